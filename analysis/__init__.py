@@ -1,0 +1,1 @@
+"""What it means: results, statistics, verdicts and reports. Starts no process, needs no root."""

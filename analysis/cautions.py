@@ -1,0 +1,46 @@
+"""What a reader should know before quoting a result."""
+
+from collections.abc import Iterator
+
+from analysis.result import End, Result
+from scenarios.scenario import Role
+
+_NOTABLE_STEAL = 0.03
+_NOTABLE_LOST = 0.01
+_NOTABLE_CONTROL = 0.03
+_FEW_WHOLE_STACKS = 0.8
+
+
+def cautions(result: Result) -> Iterator[str]:
+    scenario, ends = result.scenario, result.known_ends
+    if result.misleading:
+        yield (
+            "EMULATED: these wall-clock figures describe QEMU, not a real CPU, and rank ciphers "
+            "wrongly. Use clock=instructions."
+        )
+    for role, end in ends.items():
+        yield from _about_end(role, end)
+    if fragments := sum(end.load.ip_fragments for end in ends.values() if end.load):
+        yield (
+            f"Outer packets were cut into {fragments:,} IP fragments; many real paths drop those. "
+            "Lower tun_mtu, or raise link_mtu."
+        )
+    mss = min((t.slice.mss_bytes for t in result.trials if t.slice.mss_bytes), default=None)
+    if mss and mss < 0.8 * scenario.tun_mtu - 100:
+        yield (
+            f"TCP used segments of {mss} bytes on a tunnel MTU of {scenario.tun_mtu}, because of "
+            "OpenVPN's mssfix."
+        )
+
+
+def _about_end(role: Role, end: End) -> Iterator[str]:
+    if end.load and (stolen := end.load.steal_seconds / end.load.seconds) >= _NOTABLE_STEAL:
+        yield f"A hypervisor took {stolen:.0%} of the {role}'s core."
+    if not (profile := end.profile):
+        return
+    if profile.lost_samples > _NOTABLE_LOST * profile.samples:
+        yield f"The sampler lost {profile.lost_samples} samples at the {role}."
+    if (profile.whole_stack_share or 1) < _FEW_WHOLE_STACKS:
+        yield f"Only {profile.whole_stack_share:.0%} of the {role}'s stacks are whole."
+    if profile.shares and (polling := profile.shares["control-channel"]) >= _NOTABLE_CONTROL:
+        yield f"The {role} spent {polling:.0%} of its time polling TLS; starts differ in this."

@@ -1,0 +1,1 @@
+def write_result(folder, summary): pass

@@ -1,0 +1,103 @@
+"""Builds a scenario's result from its trials, and saves it with its flame graphs."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from analysis import bottleneck, flamegraph, store, wording
+from analysis.cautions import cautions
+from analysis.intervals import estimate
+from analysis.result import End, Load, Result, RoundTrip, Status
+from analysis.trials import TrialRecord
+from scenarios.scenario import ROLES, Role, Scenario
+from tracing import stacks
+from tracing.profile import build_profile
+from tracing.stacks import Stacks
+from tracing.tally import add_up
+
+
+@dataclass
+class Summary:
+    result: Result
+    stacks: dict[Role, Stacks]
+
+
+def add_loads(loads: Sequence[Load]) -> Load:
+    columns = {name: [getattr(load, name) for load in loads] for name in Load.model_fields}
+    return Load(**{name: None if None in c else sum(c) for name, c in columns.items()})
+
+
+def summarise(
+    scenario: Scenario,
+    started_at: datetime,
+    records: Sequence[TrialRecord],
+    status: Status = "ok",
+    error: str | None = None,
+) -> Summary:
+    result = Result(
+        started_at=started_at,
+        ovpnlab_version=version("ovpnlab"),
+        status=status,
+        error=error,
+        scenario=scenario,
+        trials=[record.trial for record in records],
+    )
+    if not records:
+        return Summary(result, {})
+    ends, folded = {}, {}
+    for role in ROLES:
+        ends[role], found = _end(scenario, records, role)
+        if found:
+            folded[role] = found
+    result.ends = dict(ends)
+    result.scenario = _with_arches(scenario, ends)
+    result.observed = records[-1].trial.observed
+
+    slices = [trial.slice for trial in result.trials]
+    result.throughput_mbps = estimate([cut.mbps for cut in slices])
+    loaded = [cut.round_trip_ms for cut in slices if cut.round_trip_ms]
+    result.round_trip_ms = RoundTrip(
+        idle=statistics.median(trial.idle_round_trip_ms for trial in result.trials),
+        loaded=statistics.median(loaded) if loaded else None,
+    )
+    verdict = bottleneck.judge(scenario, ends, scenario.link_mbps)
+    result.bottleneck, result.bottleneck_evidence = verdict.bottleneck, verdict.evidence
+    if not result.misleading:
+        result.free_cipher_gain = bottleneck.free_cipher_gain(verdict.bottleneck, ends)
+    result.warnings = list(cautions(result))
+    return Summary(result, folded)
+
+
+def _with_arches(scenario: Scenario, ends: dict[Role, End]) -> Scenario:
+    """A remote machine's architecture is known only once it has answered."""
+    arches: dict[str, Any] = {f"{role}_arch": end.arch for role, end in ends.items()}
+    arches["arch"] = scenario.arch or ends["client"].arch
+    return replace(scenario, **arches)
+
+
+def _end(
+    scenario: Scenario, records: Sequence[TrialRecord], role: Role
+) -> tuple[End, Stacks | None]:
+    end = records[-1].ends[role].model_copy()
+    end.load = add_loads([record.trial.slice.ends[role] for record in records])
+    traced = [record for record in records if role in record.tallies]
+    if not traced:
+        end.no_profile = end.no_profile or "trace is off"
+        return end, None
+    tally = add_up([record.tallies[role] for record in traced])
+    load = add_loads([record.trial.slice.ends[role] for record in traced])
+    end.profile, end.no_profile = build_profile(tally, load.tun_packets / load.seconds), None
+    return end, tally.stacks
+
+
+def save_summary(folder: Path, summary: Summary) -> None:
+    """result.json comes last: where it is, the rest is too."""
+    for role, found in summary.stacks.items():
+        store.write(folder / f"{role}.folded", stacks.to_folded(found), replace=True)
+        title = f"{role.capitalize()}: {wording.title(summary.result)}"
+        store.write(folder / f"{role}.svg", flamegraph.standalone(found, title), replace=True)
+    store.save(folder / store.RESULT, summary.result)

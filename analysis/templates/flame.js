@@ -1,0 +1,93 @@
+// Draws a flame graph from the data of analysis/flamegraph.py, with zoom, search and a core filter.
+function drawFlame(svg, data) {
+  const WIDTH = 1200, MARGIN = 10, ROW = 16, HEADER = 92, FOOTER = 30, LETTER = 6.6;
+  const maker = (space) => (parent, tag, attributes = {}, text = "") => {
+    const element = parent.appendChild(document.createElementNS(space, tag));
+    for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+    element.textContent = text;
+    return element;
+  };
+  const shape = maker("http://www.w3.org/2000/svg"), control = maker("http://www.w3.org/1999/xhtml");
+
+  const path = [];
+  let deepest = 0;
+  for (const [depth, name, category, ...weights] of data.nodes) {
+    const node = { name: data.names[name], category, weights, depth, children: [], parent: path[depth - 1] };
+    node.parent?.children.push(node);
+    path[depth] = node;
+    deepest = Math.max(deepest, depth);
+  }
+  const root = path[0], height = HEADER + FOOTER + ROW * (deepest + 1);
+  let focus = root;
+
+  svg.querySelector(".picture")?.remove();
+  svg.setAttribute("viewBox", `0 0 ${WIDTH} ${height}`);
+  svg.removeAttribute("role");
+  const picture = shape(svg, "g", { class: "picture" });
+  shape(picture, "rect", { class: "paper", width: WIDTH, height });
+  shape(picture, "text", { class: "heading", x: MARGIN, y: 22 }, data.title);
+  const legend = data.differential
+    ? [["costs less", "#6aa6dd"], ["costs the same", "#e4e4e4"], ["costs more", "#f0904a"]]
+    : data.categories;
+  legend.forEach(([name, fill], place) => {
+    shape(picture, "rect", { x: MARGIN + place * 148, y: 36, width: 12, height: 12, fill });
+    shape(picture, "text", { class: "note", x: 27 + place * 148, y: 46 }, name);
+  });
+  const holder = shape(picture, "foreignObject", { x: MARGIN, y: 56, width: WIDTH - 2 * MARGIN, height: 30 });
+  const bar = control(holder, "div", { class: "controls" });
+  const search = control(bar, "input", { type: "search", placeholder: "Search frames", "aria-label": "Search frames" });
+  const series = control(bar, "select", { "aria-label": data.differential ? "Arm" : "Core" });
+  control(series, "option", { value: "" }, data.differential ? "both arms" : "all cores");
+  data.series.forEach((name, value) => control(series, "option", { value }, name));
+  const reset = control(bar, "button", { type: "button" }, "Reset zoom");
+  const found = control(bar, "span", { class: "found" });
+  const frames = shape(picture, "g");
+  const status = shape(picture, "text", { class: "note status", x: MARGIN, y: height - 10 });
+
+  const weight = (node) => series.value === "" ? node.weights.reduce((a, b) => a + b, 0) : node.weights[series.value];
+  const share = (amount) => `${(100 * amount / (weight(root) || 1)).toFixed(1)}%`;
+  const describe = (node) => data.differential
+    ? `${node.name}: ${node.weights.map((w) => w.toFixed(0)).join(" → ")} ${data.unit}`
+    : `${node.name}: ${weight(node)} ${data.unit}, ${share(weight(node))}, ${data.categories[node.category][0]}`;
+
+  function colour(node) {
+    if (!data.differential) return data.categories[node.category][1];
+    // A change counts against the frame's own size, but a sliver's is mostly sampling noise.
+    const [before, after] = node.weights, floor = 0.01 * (root.weights[0] + root.weights[1]);
+    const change = (after - before) / (Math.max(before, after) + floor);
+    const target = change > 0 ? [240, 144, 74] : [106, 166, 221], strength = Math.min(1, 1.5 * Math.abs(change));
+    return `rgb(${target.map((value) => Math.round(228 + (value - 228) * strength))})`;
+  }
+
+  function drawBox(node, x, width, matches) {
+    const kind = !search.value ? "" : matches(node) ? " match" : " dim";
+    const group = shape(frames, "g", { class: `frame${kind}` }), y = height - FOOTER - ROW * (node.depth + 1);
+    shape(group, "title", {}, describe(node));
+    shape(group, "rect", { x, y, width, height: ROW - 1, fill: colour(node) });
+    const room = Math.floor((width - 6) / LETTER);
+    if (room > 2) shape(group, "text", { x: x + 3, y: y + 11 }, node.name.length <= room ? node.name : `${node.name.slice(0, room - 1)}…`);
+    group.onclick = () => { focus = node; draw(); };
+    group.onmouseenter = () => { status.textContent = describe(node); };
+  }
+
+  function draw() {
+    const wanted = search.value.toLowerCase(), matches = (node) => node.name.toLowerCase().includes(wanted);
+    const matched = (node) => matches(node) ? weight(node) : node.children.reduce((sum, child) => sum + matched(child), 0);
+    if (!weight(focus)) focus = root;
+    const full = WIDTH - 2 * MARGIN, scale = full / (weight(focus) || 1);
+    const descend = (node, x) => {
+      if (weight(node) * scale < 0.4) return;
+      drawBox(node, x, weight(node) * scale, matches);
+      for (const child of node.children) { descend(child, x); x += weight(child) * scale; }
+    };
+    frames.replaceChildren();
+    for (let above = focus.parent; above; above = above.parent) drawBox(above, MARGIN, full, matches);
+    descend(focus, MARGIN);
+    found.textContent = wanted ? `${share(matched(root))} matches` : "Click a frame to zoom.";
+    reset.disabled = focus === root;
+  }
+
+  search.oninput = series.onchange = draw;
+  reset.onclick = () => { focus = root; draw(); };
+  draw();
+}

@@ -1,0 +1,147 @@
+"""A result on one screen."""
+
+from collections.abc import Mapping
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from analysis import bottleneck, wording
+from analysis.result import End, Result
+from analysis.wording import number
+from scenarios.scenario import Role
+from tracing.profile import Profile
+from tracing.rules import BYSTANDERS, CATEGORIES
+
+_BAR_CELLS = 44
+_MOST_BARS = 8
+_ALL = {**CATEGORIES, **BYSTANDERS}
+
+# Letters as well as colours, so that a bar reads in a pipe and to a colour-blind reader.
+_LETTERS = {"crypto": "C", "control-channel": "L", "iperf3": "i", "other": "-", "idle": "."}
+
+
+def letter(category: str) -> str:
+    return _LETTERS.get(category, category[0].upper())
+
+
+def _swatch(category: str, cells: int = 1) -> Text:
+    style = "dim" if category == "idle" else f"black on {_ALL[category].colour}"
+    return Text(letter(category) * cells, style)
+
+
+def bar(seconds: Mapping[str, float]) -> Text:
+    total, passed, drawn = sum(seconds.values()) or 1, 0.0, Text()
+    for category in _ALL:
+        passed += seconds.get(category, 0)
+        drawn += _swatch(category, round(passed / total * _BAR_CELLS) - len(drawn))
+    return drawn
+
+
+def facts(*rows: tuple[str, RenderableType | None]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in rows:
+        if value:
+            table.add_row(Text(name), Text(value) if isinstance(value, str) else value)
+    return table
+
+
+def budget(profiles: Mapping[str, Profile]) -> RenderableType | None:
+    """The cost of a packet, side by side. It is also the bars' legend."""
+    known = {name: profile for name, profile in profiles.items() if profile.shares}
+    if not known:
+        return None
+    per_packet = all(profile.per_packet for profile in known.values())
+    unit = next(iter(known.values())).per_packet_unit
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column(f"{unit} per packet" if per_packet else "share of CPU time", no_wrap=True)
+    for name in known:
+        table.add_column(Text(name), justify="right")
+        table.add_column("", justify="right")
+    for category in CATEGORIES:
+        cells = []
+        for p in known.values():
+            assert p.shares and p.share_error
+            if per_packet and p.per_packet and p.per_packet_error:
+                cells += [f"{p.per_packet[category]:,.0f} ±{p.per_packet_error[category]:<3,.0f}"]
+                cells += [wording.percent(p.shares[category])]
+            else:
+                cells += [wording.percent(p.shares[category]), f"±{p.share_error[category] * 100:.1f}"]
+        table.add_row(_swatch(category) + f" {category}", *cells)
+    if per_packet:
+        totals = [
+            (f"{sum((p.per_packet or {}).values()):,.0f}     ", f"{_rate(p)}/s")
+            for p in known.values()
+        ]
+        table.add_row("  total", *(cell for pair in totals for cell in pair), style="bold")
+    return table
+
+
+def _rate(profile: Profile) -> str:
+    rate = profile.packets_per_second or 0
+    return f"{rate / 1000:.0f}k" if rate >= 10_000 else f"{rate:.0f}"
+
+
+def core_bars(rows: list[tuple[str, Mapping[str, float]]]) -> RenderableType:
+    table = Table.grid(padding=(0, 2))
+    for name, seconds in rows[:_MOST_BARS]:
+        busy = 1 - seconds["idle"] / (sum(seconds.values()) or 1)
+        table.add_row(name, bar(seconds), f"{busy:4.0%} busy")
+    legend = Text("  ").join(_swatch(name) + f" {name}" for name in BYSTANDERS)
+    table.add_row("", legend, "")
+    return table
+
+
+def own_cores(role: Role, end: End) -> list[tuple[str, Mapping[str, float]]]:
+    """Each of an end's cores, by category; without a profile, from the kernel's counters."""
+    cores = dict.fromkeys((end.openvpn_core, end.iperf3_core))
+    if end.profile:
+        known = end.profile.cores
+        return [(f"{role} core {core}", known[str(core)]) for core in cores if str(core) in known]
+    if not end.load:
+        return []
+    busy, ran = bottleneck.busy_share(end.load) * end.load.seconds, end.load.openvpn_cpu_seconds
+    seconds = {"openvpn": ran, "other": max(busy - ran, 0), "idle": end.load.seconds - busy}
+    return [(f"{role} core {end.openvpn_core}", seconds)]
+
+
+def _ran(result: Result) -> str | None:
+    if not result.observed:
+        return None
+    ends = result.known_ends.values()
+    path = "the kernel (DCO)" if result.observed.data_path == "dco" else "userspace"
+    software = dict.fromkeys(f"OpenVPN {e.openvpn_version}, {e.crypto_library}" for e in ends)
+    hardware = dict.fromkeys(wording.hardware(end) for end in ends)
+    return (
+        f"{result.observed.cipher} in {path}, at both ends; {' against '.join(software)}; "
+        f"{' against '.join(hardware)}"
+    )
+
+
+def show_result(result: Result) -> RenderableType:
+    figure, trip, ends = result.figure, result.round_trip_ms, result.known_ends
+    headline = figure and Text.assemble(
+        (f"{number(figure.median)} {wording.unit(result)}", "bold"), f" ({wording.interval(figure)})"
+    )
+    limit = f"{wording.BOTTLENECKS[result.bottleneck].capitalize()}. {result.bottleneck_evidence}"
+    parts: list[RenderableType | None] = [
+        Text(wording.title(result), "bold"),
+        facts(
+            ("Status", None if result.status == "ok" else Text(result.status.upper(), "bold red")),
+            ("Throughput" if result.throughput_mbps else "Cost", headline),
+            ("Bottleneck", result.bottleneck_evidence and limit),
+            ("Crypto", wording.crypto(result) if ends else None),
+            ("Round trip", trip and f"{number(trip.idle)} ms idle, {number(trip.loaded)} ms loaded"),
+            ("Ran", _ran(result)),
+            *(("Caution", Text(warning, "yellow")) for warning in result.warnings),
+        ),
+    ]
+    if table := budget({role: end.profile for role, end in ends.items() if end.profile}):
+        parts += ["", table]
+    if rows := [row for role, end in ends.items() for row in own_cores(role, end)]:
+        parts += ["", core_bars(rows)]
+        if not table:
+            parts.append(_swatch("openvpn") + " is all of OpenVPN's time, since it has no profile.")
+    return Group(*(part for part in parts if part is not None))

@@ -1,0 +1,71 @@
+"""The options that commands share, and the scenario keys as flags."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+
+from scenarios.errors import InvalidInput
+from scenarios.scenario import KEYS, LIST_KEYS
+
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Where to save; a new folder under results/ by default."),
+]
+Json = Annotated[
+    bool, typer.Option("--json", help="Print the saved document, alone, on standard output.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop; needs no root.")]
+
+Keys = dict[str, Any]
+
+
+def _flag(key: str) -> inspect.Parameter:
+    field = KEYS[key]
+    choices = next(
+        (get_args(t) for t in (field.type, *get_args(field.type)) if get_origin(t) is Literal), ()
+    )
+    default = field.default if field.default not in (None, ()) else False
+    option = typer.Option(
+        f"--{key.replace('_', '-')}",
+        help=f"{field.metadata['description']}.",
+        metavar="|".join(map(str, choices)) or "VALUE",
+        show_default=f"{default:g}" if isinstance(default, float) else default and str(default),
+        rich_help_panel=field.metadata["group"],
+        autocompletion=(lambda: [str(choice) for choice in choices]) if choices else None,
+    )
+    # Every flag takes a list, so that one given twice is refused, not silently overridden.
+    annotation = Annotated[list[str] | None, option]
+    return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def with_scenario_keys(
+    names: Iterable[str] = tuple(KEYS),
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Adds a flag for each key, and passes those that were given as `keys`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def gather(**arguments: Any) -> None:
+            keys = {}
+            for key in names:
+                values = arguments.pop(key)
+                if values and key not in LIST_KEYS and len(set(values)) > 1:
+                    raise InvalidInput(
+                        f"--{key.replace('_', '-')} is given twice. To measure both values, use "
+                        f"`ovpnlab compare --vary {key}=A,B`."
+                    )
+                if values:
+                    keys[key] = values if key in LIST_KEYS else values[0]
+            command(keys=keys, **arguments)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "keys"]
+        parameters = [*own, *map(_flag, names)]
+        gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        gather.__annotations__ = {p.name: p.annotation for p in parameters}
+        return gather
+
+    return decorate

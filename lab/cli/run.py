@@ -1,0 +1,40 @@
+"""ovpnlab run"""
+
+from contextlib import suppress
+
+from lab.cli.options import Json, Keys, Out, with_scenario_keys
+
+
+@with_scenario_keys()
+def run(keys: Keys, out: Out = None, json: Json = False) -> None:
+    """Measure one scenario, and show where its CPU time goes.
+
+    Example: ovpnlab run --cipher chacha20-poly1305 --proto tcp
+    """
+    from analysis import store
+    from scenarios.parse import parse_scenario
+
+    scenario = parse_scenario(keys)
+    if out:
+        store.check_free(out)
+
+    from analysis import report, terminal
+    from analysis.summarise import save_summary
+    from lab.cli.answer import answer, uninterrupted
+    from lab.errors import Unsupported
+    from lab.progress import Progress
+    from lab.run import run_scenario
+    from lab.workshop import Workshop
+
+    with Workshop(Progress()) as workshop:
+        # Bad input leaves no folder. What the machine cannot do is a result, made below.
+        with suppress(Unsupported):
+            workshop.runner(scenario).check(scenario)
+        folder = store.claim(out, scenario.cipher.lower())
+        summary, failure = run_scenario(workshop, scenario, folder)
+        with uninterrupted():
+            save_summary(folder, summary)
+            report.write_result(folder, summary)
+    answer(summary.result, terminal.show_result(summary.result), json, folder)
+    if failure:
+        raise failure

@@ -1,0 +1,33 @@
+"""Expected failures. Each message says what failed, the evidence, and what to do."""
+
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+EXIT_UNSUPPORTED = 3
+EXIT_REGRESSION = 4
+EXIT_INTERRUPTED = 130
+
+
+class LabError(Exception):
+    exit_code = EXIT_FAILED
+
+
+class MeasurementFailed(LabError):
+    """Something died, hung, or was not what was asked for."""
+
+
+class MachineLost(MeasurementFailed):
+    """The supervisor no longer answers."""
+
+
+class Unsupported(LabError):
+    """This machine cannot do that."""
+
+    exit_code = EXIT_UNSUPPORTED
+
+
+def quote(text: str, lines: int = 8) -> str:
+    """The end of a program's output, indented, and with nothing that a terminal would obey."""
+    kept = [line for line in text.splitlines() if line.strip()][-lines:]
+    return "".join(
+        "\n    " + "".join(c if c.isprintable() else " " for c in line[:300]) for line in kept
+    )

@@ -1,0 +1,68 @@
+"""Programs that the controller runs itself, as the user: compilers, apt, a first look."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab.errors import Unsupported, quote
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+Command = Sequence[str | int | Path]
+
+
+@dataclass(frozen=True)
+class Completed:
+    code: int
+    stdout: str
+    stderr: str
+
+
+def search_path() -> str:
+    """The user's PATH, and the sbin folders that it often lacks."""
+    folders = f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}".split(":")
+    return ":".join(dict.fromkeys(folder for folder in folders if folder.startswith("/")))
+
+
+def which(program: str) -> str | None:
+    return shutil.which(program, path=search_path())
+
+
+def attempt(
+    command: Command,
+    seconds: float = 20,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+) -> Completed:
+    try:
+        done = subprocess.run(
+            [str(word) for word in command],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=seconds,
+            cwd=cwd,
+            env={**os.environ, "PATH": search_path(), "LC_ALL": "C", **(env or {})},
+        )
+    except OSError as error:
+        return Completed(127, "", f"cannot run {command[0]}: {error.strerror}")
+    except subprocess.TimeoutExpired:
+        return Completed(124, "", f"{command[0]} did not end within {seconds:g} s")
+    return Completed(done.returncode, done.stdout, done.stderr)
+
+
+def require(
+    purpose: str,
+    command: Command,
+    seconds: float = 120,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+) -> str:
+    done = attempt(command, seconds, cwd, env)
+    if done.code:
+        raise Unsupported(f"Could not {purpose}:{quote(done.stderr or done.stdout, 12)}")
+    return done.stdout

@@ -1,0 +1,69 @@
+"""Starts this machine's supervisor, the one process that the lab raises to root."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal
+
+from lab import local
+from lab.build import static_program
+from lab.channel import PATIENCE_SECONDS, Channel
+from lab.errors import MachineLost, Unsupported
+from lab.machine import Machine
+from scenarios.cpus import host_arch
+
+Mode = Literal["own", "observe"]
+
+_PASSWORD_SECONDS = 300
+
+
+def _sudo_works(own_session: bool) -> bool:
+    command = [local.which("sudo") or "sudo", "-n", "true"]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(
+            command, input=b"", capture_output=True, timeout=30, start_new_session=own_session
+        )
+        return done.returncode == 0
+    return False
+
+
+def _raise_to_root() -> tuple[list[str], bool]:
+    """The prefix for a command, and whether that can run apart from the terminal."""
+    if os.geteuid() == 0:
+        return [], True
+    if sudo := local.which("sudo"):
+        if _sudo_works(own_session=True):
+            return [sudo, "-n"], True
+        # sudo remembers a password for the terminal on which it was typed.
+        with suppress(subprocess.TimeoutExpired):
+            prompt = "ovpnlab needs root for namespaces and BPF. Password of %p: "
+            subprocess.run([sudo, "-v", "-p", prompt], timeout=_PASSWORD_SECONDS)
+        if _sudo_works(own_session=False):
+            return [sudo, "-n"], False
+    raise Unsupported(
+        "Network namespaces and BPF need root, and sudo did not grant it. Run as root, or as a "
+        "user who may use sudo."
+    )
+
+
+@contextmanager
+def local_machine(mode: Mode) -> Iterator[Machine]:
+    if not (arch := host_arch()):
+        raise Unsupported("ovpnlab runs on x86_64, aarch64 and armv7, and this machine is none.")
+    supervisor = static_program("supervisor", arch)
+    prefix, own_session = _raise_to_root()
+    command = [*prefix, str(supervisor), "serve", mode, str(PATIENCE_SECONDS), local.search_path()]
+    channel = Channel("this machine", command, own_session)
+    try:
+        try:
+            pid = channel.await_hello(30)
+        except MachineLost as error:
+            _, _, said = str(error).partition("\n")
+            raise Unsupported(
+                f"The lab's supervisor cannot start here.\n{said}\n"
+                "It needs root with CAP_SYS_ADMIN; in a container, use --privileged."
+            ) from None
+        yield Machine(channel, pid)
+    finally:
+        channel.close()

@@ -1,0 +1,85 @@
+"""iperf3's command lines and its JSON report."""
+
+import json
+import math
+import re
+from dataclasses import dataclass
+from itertools import accumulate
+
+from lab.errors import Unsupported, quote
+from lab.local import Command
+from lab.machine import Machine
+from scenarios.scenario import Scenario
+
+PORT = 5201
+BLOCK_BYTES = 128 << 10
+
+# What iperf3 reports when the lab ends it, as it always does: its own -t takes whole seconds.
+_ENDED_BY_US = re.compile(r"interrupt - the (server|client) has terminated")
+
+
+def version(machine: Machine) -> str:
+    said = machine.attempt(["iperf3", "--version"])
+    if not (found := re.match(r"iperf (3\.(\d+)\S*)", said.stdout)):
+        raise Unsupported(
+            f"iperf3 does not run on {machine.name}:{quote(said.stderr or said.stdout, 2)}\n"
+            "Install it; `ovpnlab provision` does that."
+        )
+    if int(found[2]) < 9:
+        raise Unsupported(f"iperf {found[1]} on {machine.name} is too old. Use 3.9 or later.")
+    return found[1]
+
+
+def _interval(lifetime: float) -> str:
+    return "0.1" if lifetime < 300 else "1"
+
+
+def receiver(address: str, port: int, lifetime: float) -> Command:
+    return ["iperf3", "-s", "-1", "-J", "-B", address, "-p", port, "-i", _interval(lifetime)]
+
+
+def sender(scenario: Scenario, address: str, port: int, lifetime: float) -> Command:
+    command: list[str | int] = ["iperf3", "-c", address, "-p", port, "-J", "-i", "1"]
+    command += ["-t", min(math.ceil(lifetime), 86400), "-P", scenario.streams]
+    command += ["--connect-timeout", 60_000]
+    if scenario.packet_bytes:
+        # Headers make the link's rate more than it can carry. 0 is "as fast as possible".
+        rate = (scenario.link_mbps or 0) * 1e6 / scenario.streams
+        command += ["-u", "-l", scenario.packet_bytes, "-b", round(rate)]
+    return command
+
+
+@dataclass(frozen=True)
+class Report:
+    error: str | None  # iperf3 exits 0 on many failures, so this is the only sign
+    times: list[float]  # the end of each interval
+    totals: list[int]  # the bytes moved by then
+
+    def mbps_between(self, first_byte: int, last_byte: int) -> float | None:
+        """The rate over a stretch of the transfer, by iperf3's own count and clock."""
+        start, end = self._time_of(first_byte), self._time_of(last_byte)
+        if start is None or end is None or end <= start:
+            return None
+        return (last_byte - first_byte) * 8 / (end - start) / 1e6
+
+    def _time_of(self, byte: int) -> float | None:
+        time, total = 0.0, 0
+        for next_time, next_total in zip(self.times, self.totals, strict=True):
+            if next_total >= byte and next_total > total:
+                return time + (next_time - time) * (byte - total) / (next_total - total)
+            time, total = next_time, next_total
+        return None
+
+
+def parse_report(text: str) -> Report:
+    try:
+        document, _ = json.JSONDecoder().raw_decode(text[text.index("{") :])
+        sums = [interval["sum"] for interval in document.get("intervals", [])]
+        error = str(document.get("error", ""))
+        return Report(
+            error=error if error and not _ENDED_BY_US.match(error) else None,
+            times=[float(interval["end"]) for interval in sums],
+            totals=list(accumulate(int(interval["bytes"]) for interval in sums)),
+        )
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        return Report("it wrote no readable report", [], [])

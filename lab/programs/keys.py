@@ -1,0 +1,42 @@
+"""Throwaway keys. They exist in the controller's memory and on the supervisors' tmpfs only."""
+
+import secrets
+import textwrap
+from datetime import UTC, datetime
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from scenarios.scenario import ROLES, Role, peer_of
+
+_PEM = serialization.Encoding.PEM
+
+
+def self_signed(name: str) -> tuple[bytes, bytes]:
+    """A certificate and its key, valid whatever a board with no clock believes the date to be."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+    certificate = (
+        x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
+        .not_valid_before(datetime(1970, 1, 1, tzinfo=UTC))
+        .not_valid_after(datetime(2200, 1, 1, tzinfo=UTC))
+        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    return certificate.public_bytes(_PEM), key.private_bytes(_PEM, *plain)
+
+
+def for_tunnel(keying: str) -> dict[Role, dict[str, bytes]]:
+    """Each end's files, by the directive that names them."""
+    if keying == "static":
+        rows = textwrap.wrap(secrets.token_hex(256), 32)
+        begin, end = (f"-----{edge} OpenVPN Static key V1-----" for edge in ("BEGIN", "END"))
+        return {role: {"secret": "\n".join([begin, *rows, end, ""]).encode()} for role in ROLES}
+    # Each end takes the other's certificate as its CA, which 2.5 can do too.
+    pairs = {role: self_signed(f"ovpnlab-{role}") for role in ROLES}
+    return {
+        role: {"cert": pairs[role][0], "key": pairs[role][1], "ca": pairs[peer_of(role)][0]}
+        for role in ROLES
+    }

@@ -1,0 +1,56 @@
+"""Hides AES instructions from OpenSSL, and checks that they are hidden."""
+
+import re
+from collections.abc import Mapping
+
+from lab.errors import MeasurementFailed, quote
+from lab.machine import Machine
+
+_AES_NI, _PCLMULQDQ = 1 << 57, 1 << 33
+_VAES, _VPCLMULQDQ = 1 << 41, 1 << 42
+
+# OpenSSL clears every word of the vector that the variable leaves out, which would take AVX2
+# from ChaCha20 too. So all five are named; versions with fewer ignore the rest.
+_X86_MASK = f"~{_AES_NI | _PCLMULQDQ:#x}:~{_VAES | _VPCLMULQDQ:#x}:~0:~0:~0"
+
+# On Arm the variable replaces the vector. These are its bits in OpenSSL's arm_arch.h.
+_ARM_AES, _ARM_PMULL = 1 << 2, 1 << 5
+_ARM_BITS = {"neon": 1, "asimd": 1, "sha1": 1 << 3, "sha2": 1 << 4, "sha512": 1 << 6}
+
+
+def mask(arch: str, cpu_flags: list[str], neon_only: bool = False) -> dict[str, str]:
+    """The environment that hides AES and carry-less multiply, and keeps all else."""
+    if arch == "x86_64":
+        return {"OPENSSL_ia32cap": _X86_MASK}
+    bits = sum({bit for flag, bit in _ARM_BITS.items() if flag in cpu_flags})
+    return {"OPENSSL_armcap": f"{bits & 1 if neon_only else bits:#x}"}
+
+
+def parse_sees_aes(cpu_settings: str) -> bool | None:
+    """From `openssl info -cpusettings`; None where OpenSSL is too old to have that."""
+    if not (found := re.search(r"OPENSSL_(ia32cap|armcap)=(0x[0-9a-fA-F]+)", cpu_settings)):
+        return None
+    return bool(int(found[2], 16) & (_AES_NI if found[1] == "ia32cap" else _ARM_AES))
+
+
+def sees_aes(machine: Machine, env: Mapping[str, str]) -> bool | None:
+    return parse_sees_aes(machine.attempt(["openssl", "info", "-cpusettings"], env=env).stdout)
+
+
+def check_mask(machine: Machine, env: Mapping[str, str], cpu_has_aes: bool) -> None:
+    seen = sees_aes(machine, env)
+    if seen is None and cpu_has_aes:
+        seen = _aes_speed(machine, env) > 0.6 * _aes_speed(machine, {})
+    if seen:
+        raise MeasurementFailed(
+            f"OpenSSL on {machine.name} still uses AES instructions under {dict(env)}. "
+            "Hide them in the CPU instead, with --runner qemu."
+        )
+
+
+def _aes_speed(machine: Machine, env: Mapping[str, str]) -> float:
+    command = "openssl speed -mr -elapsed -seconds 1 -bytes 1400 -evp aes-256-gcm"
+    done = machine.attempt(command.split(), env=env)
+    if not (found := re.search(r"(?m)^\+F:\d+:[^:]+:(\d+(\.\d+)?)", done.stdout)):
+        raise MeasurementFailed(f"Cannot check the CPU mask; openssl said:{quote(done.stderr)}")
+    return float(found[1])

@@ -1,0 +1,126 @@
+"""What an OpenVPN build offers, and the config that makes it run a scenario."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from lab.errors import Unsupported, quote
+from lab.local import Command, Completed
+from scenarios import ciphers
+from scenarios.errors import ImpossibleScenario, InvalidInput, nearest
+from scenarios.scenario import Role, Scenario, peer_of
+
+INNER_ADDRESS = {"server": "198.19.0.1", "client": "198.19.0.2"}
+
+_STATIC_KEY_CONSENT = "allow-deprecated-insecure-static-crypto"
+
+
+@dataclass(frozen=True)
+class Build:
+    program: str
+    version: str
+    crypto_library: str
+    ciphers: tuple[str, ...]
+    digests: tuple[str, ...]
+    has_dco: bool
+    has_legacy_provider: bool
+
+    @property
+    def series(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in re.findall(r"\d+", self.version)[:2])
+
+
+def parse_version(text: str) -> tuple[str, str] | None:
+    """OpenVPN's version and its crypto library's."""
+    version = re.search(r"(?m)^OpenVPN (\d+\.\d+[\w.]*)", text)
+    library = re.search(r"(?m)^library versions: ([A-Za-z][A-Za-z -]*? [\w.]+)", text)
+    return (version[1], library[1] if library else "unknown") if version else None
+
+
+def inspect(attempt: Callable[[Command], Completed], program: str) -> Build:
+    said = attempt([program, "--version"])
+    if not (versions := parse_version(said.stdout)):
+        problem = f"`{program} --version` does not answer as OpenVPN does:"
+        problem += quote(said.stderr or said.stdout or "(it printed nothing)", 3)
+        if program == "openvpn":
+            raise Unsupported(f"{problem}\nInstall OpenVPN; `ovpnlab provision` does that.")
+        raise InvalidInput(f"{problem}\nGive the path of an OpenVPN build.")
+    legacy = False
+    if re.match(r"OpenSSL [3-9]", versions[1]):
+        listing = attempt([program, "--providers", "legacy", "default", "--show-ciphers"])
+        legacy = listing.code == 0
+    if not legacy:
+        listing = attempt([program, "--show-ciphers"])
+    digests = attempt([program, "--show-digests"]).stdout
+    return Build(
+        program,
+        *versions,
+        ciphers=tuple(re.findall(r"(?m)^(\S+) +\(\d+ BIT KEY", listing.stdout.upper())),
+        digests=tuple(re.findall(r"(?m)^(\S+) [1-9]\d* BIT DIGEST", digests.upper())),
+        has_dco="[DCO]" in said.stdout,
+        has_legacy_provider=legacy,
+    )
+
+
+def check_offer(build: Build, scenario: Scenario) -> None:
+    name = f"OpenVPN {build.version}"
+    if build.series < (2, 5):
+        raise Unsupported(f"{name} is too old for the lab. Use 2.5 or later.")
+    for kind, wanted, offered in (
+        ("cipher", scenario.cipher, build.ciphers),
+        ("digest", scenario.auth or "none", build.digests),
+    ):
+        if wanted.upper() not in (*offered, ciphers.NONE):
+            raise ImpossibleScenario(
+                f"{name} has no {kind} {wanted}.{nearest(wanted, [*offered, 'none'])} "
+                f"`openvpn --show-{kind}s` lists them."
+            )
+    if scenario.dco == "on" and not build.has_dco:
+        raise Unsupported(f"{name} was built without DCO. Use --dco off, or --runner qemu.")
+
+
+def config(
+    scenario: Scenario,
+    role: Role,
+    build: Build,
+    *,
+    addresses: Mapping[Role, str],
+    port: int,
+    device: str,
+    keys: Mapping[str, str],
+) -> list[str]:
+    """`keys` maps directives such as `cert` to files."""
+    lines = [f"dev {device}", "dev-type tun", f"tun-mtu {scenario.tun_mtu}"]
+    transport = f"{scenario.proto}{scenario.ip}" + (f"-{role}" if scenario.proto == "tcp" else "")
+    lines.append(f"proto {transport}")
+    if role == "server":
+        lines += [f"local {addresses['server']}", f"lport {port}"]
+    else:
+        lines += [f"remote {addresses['server']} {port}", f"local {addresses['client']}", "lport 0"]
+
+    if scenario.mode == "p2p":
+        lines.append(f"ifconfig {INNER_ADDRESS[role]} {INNER_ADDRESS[peer_of(role)]}")
+    elif role == "server":
+        lines += ["topology subnet", "server 198.19.0.0 255.255.255.0"]
+    else:
+        lines.append("client")
+
+    cipher = "none" if scenario.cipher == ciphers.NONE else scenario.cipher
+    if build.has_legacy_provider and ciphers.needs_legacy_provider(scenario.cipher):
+        lines.append("providers legacy default")
+    # From 2.6 only the list chooses under TLS; `cipher` serves a static key, and 2.5 in p2p.
+    lines.append(f"cipher {cipher}")
+    if scenario.keying == "tls":
+        lines += [f"data-ciphers {cipher}", f"data-ciphers-fallback {cipher}", f"tls-{role}"]
+        lines += ["dh none"] if role == "server" else []
+    elif build.series >= (2, 7):
+        lines.append(_STATIC_KEY_CONSENT)
+    if scenario.auth:
+        lines.append(f"auth {scenario.auth}")
+    lines += [f"{directive} {path}" for directive, path in keys.items()]
+    if scenario.dco == "off" and build.has_dco:
+        lines.append("disable-dco")  # it turns itself on wherever the module is
+
+    # The proof of the cipher needs verb 4. A restart would hide a fault, so it is fatal.
+    lines += ["verb 4", "mute 50", "mute-replay-warnings", "remap-usr1 SIGTERM"]
+    return [*lines, *scenario.end(role).directives]

@@ -1,0 +1,52 @@
+"""Reads from OpenVPN's log what it really runs."""
+
+import re
+
+from analysis.result import Observed
+from lab.errors import quote
+from scenarios import ciphers
+
+LISTENING = re.compile(rb"link remote: |Listening for incoming TCP connection")
+
+_CIPHER = re.compile(
+    r"(?:Data Channel|Static Key Encryption): [Cc]ipher '([^']+)'(?: initialized|,|$)", re.MULTILINE
+)
+_DIGEST = re.compile(r"(?:Data Channel|Static Key Encryption): Using \d+ bit message hash '([^']+)'")
+_DEVICE = re.compile(r"(DCO|TUN/TAP) device \S+ opened")
+_NO_CIPHER = "'--cipher none' was specified"
+_KEYED = re.compile(r"Peer Connection Initiated")
+_TROUBLE = re.compile(
+    r"(?i)error|fatal|fail|cannot|can't|unable|bad |not supported|unsupported|exiting|SIG[A-Z]+\d?\["
+)
+_OPTION_DUMP = re.compile(r"us=\d+ +\S+ = ")
+
+
+def observe(log: str) -> Observed | None:
+    """None until the log shows both the device and the data channel's keys."""
+    named = [name.upper() for name in _CIPHER.findall(log)]
+    # With no cipher, some versions log only a warning about the option.
+    if not named and _NO_CIPHER in log and _KEYED.search(log):
+        named = [ciphers.NONE]
+    if not named or not (device := _DEVICE.search(log)):
+        return None
+    digests = _DIGEST.findall(log)
+    return Observed(
+        cipher=ciphers.NONE if named[-1] == "[NULL-CIPHER]" else named[-1],
+        data_path="dco" if device[1] == "DCO" else "userspace",
+        auth=digests[-1].upper() if digests else None,
+    )
+
+
+def same_digest(asked: str | None, seen: str | None) -> bool:
+    """OpenSSL 3 spells SHA256 as SHA2-256."""
+
+    def plain(name: str | None) -> str:
+        return re.sub(r"[-/]", "", (name or "none").upper().replace("SHA2-", "SHA"))
+
+    return plain(asked) == plain(seen)
+
+
+def explain(log: str) -> str:
+    """The lines that tell what went wrong; failing any, the last ones."""
+    lines = [line for line in log.splitlines() if not _OPTION_DUMP.search(line)]
+    return quote("\n".join(filter(_TROUBLE.search, lines)), 6) or quote("\n".join(lines), 4)

@@ -1,0 +1,49 @@
+"""Progress, on standard error: one live line on a terminal, plain lines elsewhere."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+
+class Progress:
+    def __init__(self, quiet: bool = False, prefix: str = "") -> None:
+        self._console = Console(stderr=True, quiet=quiet, highlight=False, soft_wrap=True)
+        self._prefix = prefix
+        self._animated = (
+            sys.stderr.isatty()
+            and not (quiet or prefix or os.environ.get("NO_COLOR"))
+            and threading.current_thread() is threading.main_thread()
+        )
+        self._busy = False
+
+    def note(self, text: str) -> None:
+        self._console.print(Text(self._prefix + text))
+
+    @contextmanager
+    def step(self, text: str, log: bool = True) -> Iterator[None]:
+        """Shows `text` while the block runs. Without `log`, only on a terminal."""
+        if not self._animated or self._busy:
+            if log:
+                self.note(text)
+            yield
+            return
+        start = time.monotonic()
+
+        def line() -> Text:
+            return Text.assemble(text, (f"  {time.monotonic() - start:.0f} s", "dim"))
+
+        # Drawing takes CPU time from the measurement, so it is rare.
+        live = Live(console=self._console, get_renderable=line, refresh_per_second=1, transient=True)
+        self._busy = True
+        try:
+            with live:
+                yield
+        finally:
+            self._busy = False

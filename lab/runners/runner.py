@@ -1,0 +1,21 @@
+"""What a runner has to provide."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+
+from lab.endpoint import Ends
+from lab.workshop import Workshop
+from scenarios.scenario import Scenario
+
+
+class Runner(ABC):
+    def __init__(self, workshop: Workshop) -> None:
+        self.workshop = workshop
+
+    @abstractmethod
+    def check(self, scenario: Scenario) -> None:
+        """Refuses what can be refused before anything starts, and installs what is needed."""
+
+    @abstractmethod
+    def endpoints(self, scenario: Scenario) -> AbstractContextManager[Ends]:
+        """A fresh pair. Several may be in use at once, for different scenarios too."""

@@ -1,0 +1,183 @@
+#include "children.h"
+
+#include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "message.h"
+
+#define EXIT_NOT_STARTED 127
+
+static struct child {
+	pid_t pid; /* 0 for a free place */
+	char id[24];
+	int pipe[2]; /* its standard output and error; -1 once closed */
+} children[MAX_CHILDREN];
+
+static struct child *find(pid_t pid)
+{
+	for (int i = 0; i < MAX_CHILDREN; i++)
+		if (children[i].pid == pid)
+			return &children[i];
+	return NULL;
+}
+
+static void pin(const char *cores)
+{
+	cpu_set_t set;
+	char *end;
+
+	CPU_ZERO(&set);
+	for (const char *at = cores; *at; at = end + (*end != '\0'))
+		CPU_SET(strtoul(at, &end, 10), &set);
+	if (sched_setaffinity(0, sizeof(set), &set))
+		err(EXIT_NOT_STARTED, "cannot run on cores %s", cores);
+}
+
+static _Noreturn void become(const struct launch *launch, int out, int errors)
+{
+	char **word = launch->words;
+	sigset_t none;
+
+	dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+	dup2(out, STDOUT_FILENO);
+	dup2(errors, STDERR_FILENO);
+	setsid();
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }); /* a core dump holds keys */
+	for (int number = 1; number < NSIG; number++)
+		signal(number, SIG_DFL);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+
+	if (launch->netns >= 0 && setns(launch->netns, CLONE_NEWNET))
+		err(EXIT_NOT_STARTED, "cannot enter the network namespace");
+	if (*launch->cores)
+		pin(launch->cores);
+	if (launch->nice)
+		setpriority(PRIO_PROCESS, 0, launch->nice);
+	for (; *word && strcmp(*word, "--"); word++)
+		putenv(*word);
+	if (!*word || !*++word)
+		errx(EXIT_NOT_STARTED, "no command");
+	execvp(*word, word);
+	err(EXIT_NOT_STARTED, "cannot run %s", *word);
+}
+
+pid_t child_spawn(const struct launch *launch)
+{
+	struct child *child = find(0);
+	int out[2], errors[2];
+	pid_t pid;
+
+	if (!child)
+		return errno = EAGAIN, -1;
+	if (pipe2(out, O_CLOEXEC))
+		return -1;
+	if (pipe2(errors, O_CLOEXEC))
+		return close(out[0]), close(out[1]), -1;
+	if ((pid = fork()) == 0)
+		become(launch, out[1], errors[1]);
+	close(out[1]);
+	close(errors[1]);
+	if (pid < 0)
+		return close(out[0]), close(errors[0]), -1;
+	*child = (struct child){ .pid = pid, .pipe = { out[0], errors[0] } };
+	snprintf(child->id, sizeof(child->id), "%s", launch->id);
+	fcntl(out[0], F_SETFL, O_NONBLOCK);
+	fcntl(errors[0], F_SETFL, O_NONBLOCK);
+	return pid;
+}
+
+/* A child has no group of its own until it has run for a moment. */
+static int signal_group(pid_t pid, int signal)
+{
+	return kill(-pid, signal) ? kill(pid, signal) : 0;
+}
+
+int child_signal(const char *id, int signal)
+{
+	for (int i = 0; i < MAX_CHILDREN; i++)
+		if (children[i].pid && !strcmp(children[i].id, id))
+			return signal_group(children[i].pid, signal);
+	return 0; /* it has ended already */
+}
+
+int children_list_pipes(struct pollfd *waits)
+{
+	int count = 0;
+
+	for (int i = 0; i < MAX_CHILDREN; i++)
+		for (int stream = 0; children[i].pid && stream < 2; stream++)
+			if (children[i].pipe[stream] >= 0)
+				waits[count++] = (struct pollfd){ children[i].pipe[stream], POLLIN, 0 };
+	return count;
+}
+
+static void close_pipe(struct child *child, int stream)
+{
+	if (child->pipe[stream] >= 0)
+		close(child->pipe[stream]);
+	child->pipe[stream] = -1;
+}
+
+static bool forward(struct child *child, int stream)
+{
+	static char buffer[1 << 16];
+	ssize_t got = read(child->pipe[stream], buffer, sizeof(buffer));
+
+	if (got > 0)
+		message_write(stream ? "stderr" : "stdout", child->id, buffer, got);
+	else if (got == 0)
+		close_pipe(child, stream);
+	return got > 0;
+}
+
+void children_forward(const struct pollfd *waits, int count)
+{
+	for (const struct pollfd *wait = waits; wait < waits + count; wait++)
+		for (int i = 0; wait->revents && i < MAX_CHILDREN; i++)
+			for (int stream = 0; children[i].pid && stream < 2; stream++)
+				if (children[i].pipe[stream] == wait->fd)
+					forward(&children[i], stream);
+}
+
+void children_reap(void)
+{
+	char code[16];
+	int status;
+	pid_t pid;
+
+	while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+		struct child *child = find(pid);
+
+		if (!child)
+			continue; /* an orphan that fell to us */
+		for (int stream = 0; stream < 2; stream++) {
+			/* Bounded, since a grandchild may hold the pipe and keep writing. */
+			for (int reads = 0; reads < 32 && forward(child, stream); reads++)
+				;
+			close_pipe(child, stream);
+		}
+		message_write("exit", child->id, code,
+			      sprintf(code, "%d",
+				      WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status)));
+		child->pid = 0;
+	}
+}
+
+void children_kill(void)
+{
+	for (int i = 0; i < MAX_CHILDREN; i++)
+		if (children[i].pid)
+			signal_group(children[i].pid, SIGKILL);
+}

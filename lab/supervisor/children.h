@@ -1,0 +1,28 @@
+/* The processes that the supervisor started, and their output. */
+#ifndef CHILDREN_H
+#define CHILDREN_H
+
+#include <poll.h>
+#include <sys/types.h>
+
+#define MAX_CHILDREN 400
+
+struct launch {
+	const char *id;
+	int netns;         /* a descriptor, or -1 to stay in the machine's own */
+	const char *cores; /* comma-separated; empty for all */
+	int nice;
+	char **words; /* NAME=VALUE..., then "--", then the command */
+};
+
+/* These return -1 and set errno on failure. */
+pid_t child_spawn(const struct launch *launch);
+int child_signal(const char *id, int signal);
+
+/* Fills 2 * MAX_CHILDREN entries at most, and returns how many. */
+int children_list_pipes(struct pollfd *waits);
+void children_forward(const struct pollfd *waits, int count);
+void children_reap(void);
+void children_kill(void);
+
+#endif

@@ -1,0 +1,85 @@
+/*
+ * supervisor echo ADDRESS START_NS END_NS STEP_NS REPLIES
+ *
+ * Sends an ICMP echo request every step, until it has REPLIES answers or
+ * END_NS has come, then prints each round trip in nanoseconds. It saves a
+ * measured machine from needing ping.
+ */
+#include <arpa/inet.h>
+#include <err.h>
+#include <inttypes.h>
+#include <netinet/ip_icmp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "supervisor.h"
+
+struct echo {
+	struct icmphdr header;
+	uint64_t sent_ns;
+};
+
+static void send_request(int fd, const struct sockaddr_in *peer, uint16_t sequence)
+{
+	struct echo echo = { { .type = ICMP_ECHO, .un.echo = { getpid(), htons(sequence) } },
+			     monotonic_ns() };
+	uint16_t halves[sizeof(echo) / 2];
+	uint32_t sum = 0;
+
+	memcpy(halves, &echo, sizeof(echo));
+	for (size_t i = 0; i < sizeof(echo) / 2; i++)
+		sum += halves[i];
+	sum = (sum & 0xffff) + (sum >> 16);
+	echo.header.checksum = ~(sum + (sum >> 16));
+	/* This fails until the tunnel has a route, which is what a caller waits for. */
+	sendto(fd, &echo, sizeof(echo), 0, (const struct sockaddr *)peer, sizeof(*peer));
+}
+
+static int receive_reply(int fd)
+{
+	uint8_t packet[128] = {};
+	ssize_t length = recv(fd, packet, sizeof(packet), MSG_DONTWAIT);
+	size_t start = (packet[0] & 0xf) * 4;
+	struct echo echo;
+
+	if (length != (ssize_t)(start + sizeof(echo)))
+		return 0;
+	memcpy(&echo, packet + start, sizeof(echo));
+	if (echo.header.type != ICMP_ECHOREPLY || echo.header.un.echo.id != (uint16_t)getpid())
+		return 0;
+	printf("%" PRIu64 "\n", monotonic_ns() - echo.sent_ns);
+	return 1;
+}
+
+int echo_main(int argc, char **argv)
+{
+	struct sockaddr_in peer = { .sin_family = AF_INET };
+	struct pollfd wait = { socket(AF_INET, SOCK_RAW, IPPROTO_ICMP), POLLIN, 0 };
+	uint64_t next_ns, end_ns, now;
+	uint16_t sequence = 0;
+	int wanted;
+
+	if (argc != 5 || !inet_pton(AF_INET, argv[0], &peer.sin_addr))
+		errx(2, "usage: echo ADDRESS START_NS END_NS STEP_NS REPLIES");
+	if (wait.fd < 0)
+		err(1, "cannot open an ICMP socket");
+	next_ns = strtoull(argv[1], NULL, 10);
+	end_ns = strtoull(argv[2], NULL, 10);
+	wanted = atoi(argv[4]);
+	while (wanted > 0 && (now = monotonic_ns()) < end_ns) {
+		uint64_t left;
+
+		if (now >= next_ns) {
+			send_request(wait.fd, &peer, sequence++);
+			next_ns = now + strtoull(argv[3], NULL, 10);
+		}
+		left = (next_ns < end_ns ? next_ns : end_ns) - now;
+		if (ppoll(&wait, 1, &(struct timespec){ left / NS_PER_SECOND, left % NS_PER_SECOND },
+			  NULL) > 0)
+			wanted -= receive_reply(wait.fd);
+	}
+	return 0;
+}

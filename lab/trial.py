@@ -1,0 +1,88 @@
+"""A trial: one slice on a fresh tunnel that has settled."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from analysis.result import Trial, now
+from analysis.trials import TrialRecord
+from lab import sampling, slices
+from lab.errors import MeasurementFailed
+from lab.programs.iperf3 import BLOCK_BYTES
+from lab.traffic import Traffic
+from lab.tunnel import Tunnel
+from lab.workshop import Workshop
+from scenarios.scenario import ROLES, Role, Scenario
+from tracing.tally import Tally
+
+_AES_SAMPLES = 5
+
+
+@contextmanager
+def launched(workshop: Workshop, scenario: Scenario, files: dict[str, str]) -> Iterator[Tunnel]:
+    """A tunnel on its way up. However it ends, its configs and logs are left in `files`."""
+    with ExitStack() as stack:
+        ends = stack.enter_context(workshop.runner(scenario).endpoints(scenario))
+        tunnel = stack.enter_context(Tunnel(scenario, ends))
+        stack.callback(lambda: files.update(tunnel.files()))
+        tunnel.launch()
+        yield tunnel
+
+
+def make_ready(tunnel: Tunnel) -> None:
+    tunnel.await_ready()
+    if tunnel.scenario.trace == "on":
+        for end in tunnel.ends.values():
+            sampling.prepare(end.machine)
+
+
+def run_trial(tunnel: Tunnel, files: dict[str, str]) -> TrialRecord:
+    scenario = tunnel.scenario
+    tunnel.settle()
+    started_at, idle_ms = now(), tunnel.idle_round_trip_ms()
+    lead = slices.slow_start_seconds(scenario)
+    with Traffic(tunnel, lead + scenario.duration) as traffic:
+        try:
+            traffic.start()
+            measured = slices.measure(traffic, lead, scenario.duration, scenario.trace == "on")
+            reports = traffic.finish()
+        finally:
+            files.update(traffic.files())
+
+    rates = []
+    for role, (first, last) in measured.spans.items():
+        total = max(reports[role].totals, default=0)
+        if not last > first:
+            raise tunnel.failure(f"No traffic reached the {role} in the measured window")
+        if total < 0.95 * last - 2 * BLOCK_BYTES * scenario.streams:
+            raise MeasurementFailed(
+                f"The {role}'s sockets took {last} bytes, but iperf3 reports only {total}."
+            )
+        rates.append(reports[role].mbps_between(first, min(last, total)))
+    check_mask(tunnel, measured.tallies)
+    trial = Trial(
+        started_at=started_at,
+        observed=tunnel.observed(),
+        slice=measured.slice,
+        iperf3_mbps=None if None in rates else sum(filter(None, rates)),
+        idle_round_trip_ms=idle_ms,
+    )
+    ends = {
+        role: tunnel.surveys[role].end.model_copy(
+            update={"no_profile": measured.no_profile.get(role)}
+        )
+        for role in ROLES
+    }
+    return TrialRecord(trial, ends, measured.tallies)
+
+
+def check_mask(tunnel: Tunnel, tallies: dict[Role, Tally]) -> None:
+    """The last word on a CPU mask: which instructions the samples caught."""
+    if tunnel.scenario.dco == "on":
+        return  # a peer's decryption runs in this end's time
+    for role, tally in tallies.items():
+        caught = tally.counts.cipher_code["aes"]
+        if tunnel.surveys[role].end.cpu_mask and caught >= _AES_SAMPLES:
+            raise MeasurementFailed(
+                f"The CPU mask had no effect: {caught} samples caught the {role} at AES "
+                "instructions. Hide them in the CPU instead, with --runner qemu."
+            )

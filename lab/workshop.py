@@ -1,0 +1,44 @@
+"""All that one command holds: machines, their locks, and the runners on them."""
+
+import pkgutil
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from lab.machine import Machine
+from lab.privilege import local_machine
+from lab.progress import Progress
+from lab.runners import RUNNERS
+from scenarios.scenario import Scenario
+
+if TYPE_CHECKING:
+    from lab.runners.runner import Runner
+
+
+class Workshop(ExitStack):
+    """Everything starts on first use, and ends when the `with` block does."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self.progress = progress
+        self._runners: dict[str, Runner] = {}
+        self._this_machine: Machine | None = None
+        self._lock_holders: dict[str, Machine] = {}
+
+    def runner(self, scenario: Scenario) -> "Runner":
+        if scenario.runner not in self._runners:
+            self._runners[scenario.runner] = pkgutil.resolve_name(RUNNERS[scenario.runner])(self)
+        return self._runners[scenario.runner]
+
+    def this_machine(self, locked: bool = True) -> Machine:
+        if self._this_machine is None or self._this_machine.channel.lost:
+            self._this_machine = self.enter_context(local_machine("own"))
+        if locked:
+            self.lock(self._this_machine)
+        return self._this_machine
+
+    def lock(self, machine: Machine) -> None:
+        """Once for each kernel: two names may lead to the same one."""
+        holder = self._lock_holders.get(machine.boot_id)
+        if holder is None or holder.channel.lost:
+            machine.lock(self.progress)
+            self._lock_holders[machine.boot_id] = machine

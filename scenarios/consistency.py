@@ -1,0 +1,101 @@
+"""Values that are each valid but cannot go together."""
+
+from collections.abc import Iterator
+
+from scenarios import ciphers, directives
+from scenarios.cpus import BOARDS, EVERYWHERE, host_arch
+from scenarios.errors import ImpossibleScenario
+from scenarios.scenario import ROLES, EndKeys, Scenario
+
+UDP_HEADER_BYTES = 28
+_IPV6_SMALLEST_MTU = 1280
+
+
+def check(scenario: Scenario) -> None:
+    for conflicts in (_tunnel, _offload, _traffic, _machines):
+        for conflict in conflicts(scenario):
+            raise ImpossibleScenario(conflict)
+
+
+def _tunnel(s: Scenario) -> Iterator[str]:
+    if s.keying == "static" and not ciphers.works_with_static_key(s.cipher):
+        yield (
+            f"{s.cipher} needs TLS keying; a static key allows only CBC ciphers or none. "
+            "Use --keying tls or --cipher AES-256-CBC."
+        )
+    if s.keying == "static" and s.mode == "server":
+        yield "Server mode needs TLS keying. Use --keying tls or --mode p2p."
+    if s.ip == 6 and s.link_mtu < _IPV6_SMALLEST_MTU:
+        yield f"IPv6 needs a link MTU of {_IPV6_SMALLEST_MTU}. Raise --link-mtu or use --ip 4."
+    names = [{directives.name_of(d) for d in s.end(role).directives} for role in ROLES]
+    if "fragment" in names[0] | names[1] and s.proto == "tcp":
+        yield "OpenVPN's fragment works only over UDP. Use --proto udp or leave it out."
+    for framing in ({"fragment"}, {"compress", "comp-lzo"}):
+        if bool(framing & names[0]) != bool(framing & names[1]):
+            yield (
+                f"{' or '.join(sorted(framing))} changes the packet format, so both ends need it. "
+                "Give it with --openvpn-option."
+            )
+
+
+def _offload(s: Scenario) -> Iterator[str]:
+    if s.dco == "off":
+        return
+    if s.cipher not in ("AES-128-GCM", "AES-192-GCM", "AES-256-GCM", "CHACHA20-POLY1305"):
+        yield f"DCO has only AES-GCM and ChaCha20-Poly1305, not {s.cipher}. Use one, or --dco off."
+    for end in map(s.end, ROLES):
+        for directive in filter(directives.blocks_offload, end.directives):
+            yield f"OpenVPN turns DCO off for `{directive}`. Leave it out, or use --dco off."
+        if _masks_only_openssl(s, end):
+            yield (
+                f"Here cpu={end.cpu} hides AES from OpenSSL only, and DCO encrypts in the kernel. "
+                "Use --dco off, or an x86_64 guest, whose CPU can really lack AES."
+            )
+
+
+def _masks_only_openssl(s: Scenario, end: EndKeys) -> bool:
+    hides = end.cpu == "noaes" or (end.cpu in BOARDS and not BOARDS[end.cpu].has_aes)
+    if s.runner in ("netns", "ssh"):
+        return hides
+    shares_a_cpu = s.clock == "instructions" and s.client_cpu != s.server_cpu
+    return hides and (end.arch == "aarch64" or shares_a_cpu)
+
+
+def _traffic(s: Scenario) -> Iterator[str]:
+    if s.packet_bytes and s.traffic != "udp":
+        yield "packet_bytes applies to UDP traffic. Add --traffic udp, or size TCP with --tun-mtu."
+    if s.packet_bytes and s.packet_bytes + UDP_HEADER_BYTES > s.tun_mtu:
+        yield (
+            f"A datagram of {s.packet_bytes} bytes does not fit a tunnel MTU of {s.tun_mtu}. "
+            f"Use --packet-bytes {s.tun_mtu - UDP_HEADER_BYTES} or less, or raise --tun-mtu."
+        )
+
+
+def _machines(s: Scenario) -> Iterator[str]:
+    guests = s.runner in ("qemu", "vagrant")
+    if s.runner == "ssh" and not (s.client_host or s.server_host):
+        yield "The ssh runner needs a machine. Give --client-host, --server-host or both."
+    if s.runner != "ssh" and (s.client_host or s.server_host or s.ssh_config):
+        yield f"Hosts and ssh_config are for the ssh runner, not {s.runner}. Add --runner ssh."
+    for end in map(s.end, ROLES):
+        if not guests and end.cpu not in EVERYWHERE:
+            yield (
+                f"The {s.runner} runner uses the real CPU, so cpu is host or noaes, not {end.cpu}. "
+                "For boards and QEMU models add --runner qemu."
+            )
+        if s.runner == "netns" and end.arch != host_arch():
+            yield f"This machine is {host_arch()}, not {end.arch}. Add --runner qemu."
+        if end.cpu in BOARDS and end.arch not in BOARDS[end.cpu].models:
+            offered = " or ".join(BOARDS[end.cpu].models)
+            yield f"The board {end.cpu} runs {offered} here, not {end.arch}. Change --arch."
+    if s.clock != "instructions":
+        return
+    if not guests:
+        yield "Only a guest has an instruction clock. Add --runner qemu."
+    if s.client_arch != s.server_arch:
+        yield "The instruction clock runs both ends in one guest. Use one arch, or --clock real."
+    if s.client_cpu != s.server_cpu and "noaes" not in (s.client_cpu, s.server_cpu):
+        yield (
+            "The instruction clock runs both ends on one CPU, so they can differ only by noaes. "
+            "Use one cpu, or --clock real."
+        )

@@ -1,0 +1,41 @@
+"""The values of `cpu` that mean more than a QEMU model's name."""
+
+import platform
+import sys
+from dataclasses import dataclass
+
+from scenarios.scenario import Arch
+
+EVERYWHERE = ("host", "noaes")
+
+
+@dataclass(frozen=True)
+class Board:
+    models: dict[Arch, str]  # the nearest core that QEMU has, by the system's architecture
+    has_aes: bool
+
+
+# A 32-bit system on a Pi 3 or 4 is built for Armv7, and sees NEON without AES as on a Cortex-A7.
+BOARDS = {
+    "pi3": Board({"aarch64": "cortex-a53", "armv7": "cortex-a7"}, has_aes=False),
+    "pi4": Board({"aarch64": "cortex-a72", "armv7": "cortex-a15"}, has_aes=False),
+    "pi5": Board({"aarch64": "cortex-a76"}, has_aes=True),
+    "rockpro64": Board({"aarch64": "cortex-a72"}, has_aes=True),
+}
+
+ARCH_SPELLINGS: dict[str, Arch] = {
+    "x86_64": "x86_64",
+    "amd64": "x86_64",
+    "aarch64": "aarch64",
+    "arm64": "aarch64",
+    "armv7": "armv7",
+    "armv7l": "armv7",
+    "armv8l": "armv7",
+    "armhf": "armv7",
+}
+
+
+def host_arch() -> Arch | None:
+    """This machine's userland, which may be 32-bit on a 64-bit kernel."""
+    arch = ARCH_SPELLINGS.get(platform.machine())
+    return "armv7" if arch == "aarch64" and sys.maxsize < 2**32 else arch

@@ -1,0 +1,85 @@
+"""The OpenVPN directives that `openvpn_option` accepts.
+
+This is an allow-list of tuning directives and of the shape of their arguments. OpenVPN runs as
+root, so nothing may pass that runs a program, touches a file or changes the peer.
+"""
+
+import re
+
+from scenarios.errors import InvalidInput, nearest
+
+_NUMBER = r"\d{1,10}"
+_SIZE_MODE = rf"{_NUMBER}( (mtu|fixed))?"
+
+# Each directive's arguments, as a regular expression and as the user is told.
+TUNING = {
+    "allow-compression": ("yes|no|asym", "yes, no or asym"),
+    "bcast-buffers": (_NUMBER, "a number"),
+    "comp-lzo": ("|yes|no|adaptive", "nothing, yes, no or adaptive"),
+    "comp-noadapt": ("", "nothing"),
+    "compress": ("|lzo|lz4|lz4-v2|stub|stub-v2|migrate", "nothing, lzo, lz4, lz4-v2 or stub-v2"),
+    "fast-io": ("", "nothing"),
+    "fragment": (rf"{_NUMBER}( mtu)?", "a size, and optionally mtu"),
+    "mlock": ("", "nothing"),
+    "mssfix": (rf"|{_SIZE_MODE}", "a size, and optionally mtu or fixed"),
+    "mtu-disc": ("yes|no|maybe", "yes, no or maybe"),
+    "nice": (r"-?\d{1,2}", "a number from -20 to 19"),
+    "passtos": ("", "nothing"),
+    "rcvbuf": (_NUMBER, "a size in bytes"),
+    "reneg-bytes": (_NUMBER, "a number"),
+    "reneg-pkts": (_NUMBER, "a number"),
+    "reneg-sec": (rf"{_NUMBER}( {_NUMBER})?", "one or two numbers of seconds"),
+    "replay-window": (rf"{_NUMBER}( {_NUMBER})?", "one or two numbers"),
+    "shaper": (_NUMBER, "bytes per second"),
+    "sndbuf": (_NUMBER, "a size in bytes"),
+    "socket-flags": ("TCP_NODELAY", "TCP_NODELAY"),
+    "tcp-nodelay": ("", "nothing"),
+    "tcp-queue-limit": (_NUMBER, "a number"),
+    "tun-mtu-extra": (_NUMBER, "a size in bytes"),
+    "txqueuelen": (_NUMBER, "a number of packets"),
+}
+
+_HAS_A_KEY = {
+    "auth": "auth",
+    "cipher": "cipher",
+    "data-ciphers": "cipher",
+    "disable-dco": "dco",
+    "link-mtu": "tun_mtu",
+    "ncp-ciphers": "cipher",
+    "proto": "proto",
+    "tun-mtu": "tun_mtu",
+}
+
+
+def name_of(directive: str) -> str:
+    return directive.partition(" ")[0]
+
+
+def clean(text: str) -> str:
+    """One directive in its plain spelling."""
+    if not text.strip().replace("\t", " ").isprintable():
+        raise InvalidInput(
+            f"{text!r} is not one line of text. Repeat the option, or put commas between directives."
+        )
+    name, *words = text.strip().removeprefix("--").lower().split() or [""]
+    if name in _HAS_A_KEY:
+        raise InvalidInput(f"The lab sets {name} itself. Use the scenario key {_HAS_A_KEY[name]}.")
+    if name not in TUNING:
+        raise InvalidInput(
+            f"{name!r} is not a tuning directive, and openvpn_option takes none that could run a "
+            f"program, touch a file or change the peer. It takes: {', '.join(TUNING)}."
+            + nearest(name, TUNING)
+        )
+    arguments = " ".join(words).replace("tcp_nodelay", "TCP_NODELAY")
+    pattern, meaning = TUNING[name]
+    if not re.fullmatch(pattern, arguments, re.ASCII):
+        raise InvalidInput(f"The directive {name} takes {meaning}, not {arguments!r}.")
+    return f"{name} {arguments}".strip()
+
+
+def blocks_offload(directive: str) -> bool:
+    """OpenVPN turns DCO off, without an error, when it meets one of these."""
+    return name_of(directive) in ("comp-lzo", "compress", "fragment") or directive in (
+        "allow-compression yes",
+        "allow-compression asym",
+    )

@@ -1,0 +1,19 @@
+"""How this package refuses input."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InvalidInput(Exception):
+    """The message names the cause and the fix."""
+
+
+class ImpossibleScenario(InvalidInput):
+    """Each value is valid, but they do not go together. A matrix skips such a cell."""
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the closest choice, or nothing when none is close."""
+    spellings = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=0.5)
+    return f" Did you mean {spellings[close[0]]}?" if close else ""

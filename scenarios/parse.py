@@ -1,0 +1,170 @@
+"""From what a user typed to a whole, consistent Scenario."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from scenarios import ciphers, consistency, directives
+from scenarios.cpus import ARCH_SPELLINGS, BOARDS, host_arch
+from scenarios.errors import InvalidInput, nearest
+from scenarios.scenario import KEYS, LIST_KEYS, ROLES, Scenario
+
+_MAX_DIRECTIVES = 32
+_SWITCHES = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
+
+# Free text that reaches a config file or a command line is held to these shapes.
+_SHAPES = {
+    "cipher": (r"[A-Z0-9][A-Z0-9-]{0,63}", "a cipher's name, such as AES-256-GCM"),
+    "auth": (r"none|[A-Z0-9][A-Z0-9/-]{0,31}", "a digest's name, such as SHA256, or none"),
+    "cpu": (r"[a-z0-9][\w.-]{0,63}", "host, noaes, a board such as pi4, or a QEMU model"),
+    "host": (r"\w[\w.@:/%\[\]-]{0,254}", "an SSH destination, such as pi@pi4.lan"),
+    "openvpn": (r"[^\x00-\x1f-][^\x00-\x1f]{0,1023}", "a program's path, or a version"),
+    "ssh_config": (r"[^\x00-\x1f]{1,1024}", "a file's path"),
+}
+
+
+def key_name(text: str) -> str:
+    """A key in any of its spellings: tun_mtu, --tun-mtu or TUN_MTU."""
+    name = text.strip().removeprefix("--").lower().replace("-", "_")
+    if name not in KEYS:
+        raise InvalidInput(
+            f"{text.strip()!r} is not a scenario key."
+            + (nearest(name, KEYS) or " `ovpnlab run --help` lists them.")
+        )
+    return name
+
+
+def _common_key(key: str) -> str:
+    return key.removeprefix("client_").removeprefix("server_")
+
+
+@cache
+def _validator(key: str) -> TypeAdapter[Any]:
+    return TypeAdapter(get_type_hints(Scenario, include_extras=True)[key])
+
+
+def _directives(key: str, value: object) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise InvalidInput(f'{key} takes directives as text, such as "sndbuf 524288".')
+    texts = [text for item in items for text in item.split(",") if text.strip()]
+    if len(texts) > _MAX_DIRECTIVES:
+        raise InvalidInput(f"{key} takes {_MAX_DIRECTIVES} directives at most, not {len(texts)}.")
+    return tuple(map(directives.clean, texts))
+
+
+def _respell(key: str, text: str) -> object:
+    if key in ("openvpn", "ssh_config", "host"):
+        return text
+    if key == "cipher" or (key == "auth" and text.lower() != "none"):
+        return text.upper()
+    text = text.lower()
+    if key in ("dco", "trace"):
+        return _SWITCHES.get(text, text)
+    if key == "ip":
+        return {"4": 4, "6": 6, "ipv4": 4, "ipv6": 6}.get(text, text)
+    if key == "link_mbps" and text in ("none", "unlimited"):
+        return None
+    return ARCH_SPELLINGS.get(text, text) if key == "arch" else text
+
+
+def parse_value(key: str, value: object) -> Any:
+    """One key's value in its plain spelling and type, checked on its own."""
+    if key in LIST_KEYS:
+        return _directives(key, value)
+    common = _common_key(key)
+    plain = value if value is None else _respell(common, str(value).strip())
+    try:
+        if isinstance(value, list | tuple | dict):
+            raise InvalidInput(f"{key} takes one value, not {value!r}.")
+        parsed = _validator(key).validate_python(plain)
+    except ValidationError as error:
+        expected = error.errors()[0]["msg"].removeprefix("Input ").partition(", unable")[0]
+        raise InvalidInput(f"{key} {expected}, not {value!r}.") from None
+    if isinstance(parsed, float) and not math.isfinite(parsed):
+        raise InvalidInput(f"{key} should be a number, not {value!r}.")
+    if common in _SHAPES and parsed is not None:
+        pattern, meaning = _SHAPES[common]
+        if not re.fullmatch(pattern, parsed, re.ASCII) or not parsed.isprintable():
+            raise InvalidInput(f"{key} should be {meaning}, not {value!r}.")
+    return parsed
+
+
+def parse_values(pairs: Iterable[tuple[str, object]]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for text, value in pairs:
+        if (key := key_name(text)) in values:
+            raise InvalidInput(f"{key} is given twice. Keep one.")
+        values[key] = parse_value(key, value)
+    return values
+
+
+def parse_scenario(given: Mapping[str, object]) -> Scenario:
+    return complete(parse_values(given.items()))
+
+
+def complete(values: Mapping[str, Any]) -> Scenario:
+    """The scenario of parsed values, with every default and `auto` resolved."""
+    scenario = _with_defaults(Scenario(**values))
+    consistency.check(scenario)
+    return scenario
+
+
+def _with_defaults(given: Scenario) -> Scenario:
+    changes: dict[str, Any] = {}
+    for role in ROLES:
+        end = given.end(role)
+        changes[f"{role}_cpu"] = end.cpu
+        changes[f"{role}_arch"] = end.arch or _default_arch(given, end.cpu)
+        changes[f"{role}_openvpn"] = _program(given, end.openvpn)
+    arches = {changes[f"{role}_arch"] for role in ROLES}
+    changes["arch"] = given.arch or (min(arches) if len(arches) == 1 else _default_arch(given, ""))
+    changes["openvpn"] = _program(given, given.openvpn)
+    if given.clock == "auto":
+        foreign = given.runner in ("qemu", "vagrant") and host_arch() not in arches
+        changes["clock"] = "instructions" if foreign and len(arches) == 1 else "real"
+    auth = ciphers.default_auth(given.cipher)
+    changes["auth"] = auth and (given.auth or auth)
+    udp = given.traffic == "udp"
+    changes["packet_bytes"] = (given.packet_bytes or given.tun_mtu - 100) if udp else None
+    if given.packet_bytes and not udp:
+        changes["packet_bytes"] = given.packet_bytes  # so that the check can refuse it
+    return replace(given, **changes)
+
+
+def _default_arch(given: Scenario, cpu: str) -> str | None:
+    if given.runner == "ssh":
+        return None  # known once the machine answers
+    if cpu in BOARDS and given.runner != "netns":
+        return next(iter(BOARDS[cpu].models))
+    if cpu.startswith(("cortex-", "neoverse-")) and given.runner != "netns":
+        return "armv7" if cpu in ("cortex-a7", "cortex-a15") else "aarch64"
+    return host_arch()
+
+
+def _program(given: Scenario, program: str) -> str:
+    """A local path is made absolute, since the lab runs it from another folder."""
+    if given.runner == "netns" and "/" in program:
+        return str(Path(program.replace("~/", f"{Path.home()}/", program[:2] == "~/")).absolute())
+    return program
+
+
+def differences(scenario: Scenario) -> dict[str, Any]:
+    """The fewest keys that give this scenario again, on a machine like the one that ran it."""
+    stored = asdict(scenario)
+    given = {key: value for key, value in stored.items() if value != KEYS[key].default}
+    whole = _with_defaults(scenario)
+    for key in reversed(list(given)):
+        fewer = {name: value for name, value in given.items() if name != key}
+        guest_arch = key == "arch" and scenario.runner != "netns"
+        if not guest_arch and _with_defaults(Scenario(**fewer)) == whole:
+            given = fewer
+    if scenario.runner in ("netns", "ssh"):
+        given = {key: value for key, value in given.items() if _common_key(key) != "arch"}
+    return given

@@ -1,0 +1,122 @@
+"""A scenario: every key that says what to measure.
+
+A field here is a key in TOML, a flag and a Make variable at once. This module stays free of
+heavy imports, because the command line's help is built from it. Make a Scenario from a user's
+values with `scenarios.parse.parse_scenario`.
+"""
+
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, Literal
+
+from annotated_types import Interval
+
+Role = Literal["client", "server"]
+ROLES: tuple[Role, Role] = ("client", "server")
+
+Arch = Literal["x86_64", "aarch64", "armv7"]
+Switch = Literal["on", "off"]
+
+
+def _key(default: Any, group: str, meaning: str) -> Any:
+    return field(default=default, metadata={"group": group, "description": meaning})
+
+
+def _for_end(key: str, role: Role, default: Any = None) -> Any:
+    return _key(default, "One end", f"{key}, for the {role} alone")
+
+
+@dataclass(frozen=True)
+class EndKeys:
+    """The keys as they apply to one end."""
+
+    role: Role
+    cpu: str
+    arch: Arch | None
+    openvpn: str
+    directives: tuple[str, ...]
+    host: str | None
+
+
+@dataclass(frozen=True)
+class Scenario:
+    cipher: str = _key("AES-256-GCM", "Tunnel", "Any cipher that OpenVPN offers, or none")
+    auth: str | None = _key(
+        None, "Tunnel", "HMAC digest: SHA256 for CBC ciphers, none for no cipher; unused with AEAD"
+    )
+    mode: Literal["p2p", "server"] = _key("p2p", "Tunnel", "Point to point, or server and client")
+    proto: Literal["udp", "tcp"] = _key("udp", "Tunnel", "The outer transport")
+    keying: Literal["tls", "static"] = _key("tls", "Tunnel", "TLS, or a static key")
+    ip: Literal[4, 6] = _key(4, "Tunnel", "IP version of the outer transport")
+    dco: Switch = _key("off", "Tunnel", "Data channel offload to the kernel")
+    tun_mtu: Annotated[int, Interval(ge=576, le=65000)] = _key(1500, "Tunnel", "The tunnel's MTU")
+    openvpn: str = _key(
+        "openvpn", "Tunnel", "The path of another build, or a version that a guest image offers"
+    )
+    openvpn_option: tuple[str, ...] = _key((), "Tunnel", "A further tuning directive; repeatable")
+
+    runner: Literal["netns", "qemu", "vagrant", "ssh"] = _key(
+        "netns", "Machines", "Where the two ends run"
+    )
+    arch: Arch | None = _key(None, "Machines", "The guests' architecture; the host's by default")
+    cpu: str = _key(
+        "host", "Machines", "host, noaes, or for guests a board (pi3, pi4, pi5, rockpro64) or model"
+    )
+    clock: Literal["auto", "real", "instructions"] = _key(
+        "auto", "Machines", "With instructions, a guest's time advances by instructions executed"
+    )
+    client_host: str | None = _key(None, "Machines", "SSH destination, inventory name, or local")
+    server_host: str | None = _key(None, "Machines", "SSH destination, inventory name, or local")
+    ssh_config: str | None = _key(None, "Machines", "An OpenSSH config file for the ssh runner")
+
+    client_cpu: str | None = _for_end("cpu", "client")
+    server_cpu: str | None = _for_end("cpu", "server")
+    client_arch: Arch | None = _for_end("arch", "client")
+    server_arch: Arch | None = _for_end("arch", "server")
+    client_openvpn: str | None = _for_end("openvpn", "client")
+    server_openvpn: str | None = _for_end("openvpn", "server")
+    client_openvpn_option: tuple[str, ...] = _for_end("A further directive", "client", ())
+    server_openvpn_option: tuple[str, ...] = _for_end("A further directive", "server", ())
+
+    direction: Literal["up", "down", "both"] = _key("up", "Traffic", "With up, the client sends")
+    streams: Annotated[int, Interval(ge=1, le=64)] = _key(1, "Traffic", "Streams in each direction")
+    traffic: Literal["tcp", "udp"] = _key("tcp", "Traffic", "What iperf3 sends through the tunnel")
+    packet_bytes: Annotated[int, Interval(ge=16, le=64972)] | None = _key(
+        None, "Traffic", "Payload of each UDP datagram; 100 less than tun_mtu by default"
+    )
+
+    link_mbps: Annotated[float, Interval(ge=1, le=100_000)] | None = _key(
+        None, "Link", "The link's rate in each direction; unlimited by default"
+    )
+    link_delay_ms: Annotated[float, Interval(ge=0, le=1000)] = _key(
+        0.0, "Link", "Delay in each direction, so a round trip takes twice this"
+    )
+    link_loss_percent: Annotated[float, Interval(ge=0, le=50)] = _key(
+        0.0, "Link", "Packets lost in each direction"
+    )
+    link_mtu: Annotated[int, Interval(ge=576, le=65535)] = _key(1500, "Link", "The link's MTU")
+
+    duration: Annotated[float, Interval(ge=0.1, le=3600)] = _key(
+        3.0, "Measurement", "Seconds measured in each trial"
+    )
+    repeats: Annotated[int, Interval(ge=1, le=1000)] = _key(
+        5, "Measurement", "Trials, each on a fresh tunnel"
+    )
+    trace: Switch = _key("on", "Measurement", "Sample where CPU time goes, with eBPF")
+
+    def end(self, role: Role) -> EndKeys:
+        def own(key: str) -> Any:
+            return getattr(self, f"{role}_{key}") or getattr(self, key, None)
+
+        directives = self.openvpn_option + getattr(self, f"{role}_openvpn_option")
+        return EndKeys(role, own("cpu"), own("arch"), own("openvpn"), directives, own("host"))
+
+    def senders(self) -> tuple[Role, ...]:
+        return ROLES if self.direction == "both" else (ROLES[self.direction == "down"],)
+
+
+KEYS = {key.name: key for key in fields(Scenario)}
+LIST_KEYS = frozenset(name for name, key in KEYS.items() if key.default == ())
+
+
+def peer_of(role: Role) -> Role:
+    return "server" if role == "client" else "client"

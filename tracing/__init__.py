@@ -1,0 +1,1 @@
+"""Where CPU time goes: capture, then stacks, then categories, then a profile."""

@@ -1,0 +1,165 @@
+"""Turns one machine's capture into a tally for each end of a tunnel on it."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tracing import classify, implementation, rules, stacks
+from tracing.address_space import AddressSpace, Place, file_name
+from tracing.architecture import Architecture
+from tracing.binary import Binary
+from tracing.capture import (
+    TASK_IDLE,
+    CaptureReader,
+    DamagedCapture,
+    Layout,
+    Mapping,
+    Sample,
+    Summary,
+)
+from tracing.kernel_symbols import KernelSymbols
+from tracing.stacks import Frames
+from tracing.tally import Counts, Tally
+from tracing.unwind import unwind
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One end of a tunnel."""
+
+    name: str
+    openvpn_pid: int
+    traffic_pids: tuple[int, ...] = ()
+    cores: frozenset[int] = frozenset()  # those that carry only this tunnel's traffic
+
+
+class Attribution:
+    """Feed it the output of a sampler that was started with `targets`, then call `finish`."""
+
+    def __init__(
+        self,
+        subjects: Sequence[Subject],
+        architecture: Architecture,
+        kernel: KernelSymbols,
+        load: Callable[[int, Mapping], Binary | None],
+    ) -> None:
+        self._subjects = subjects
+        self._architecture = architecture
+        self._kernel = kernel
+        self._load = load
+        self._tasks = [
+            (subject, pid)
+            for subject in subjects
+            for pid in (subject.openvpn_pid, *subject.traffic_pids)
+        ]
+        self.targets = [
+            f"{'stack' if pid == subject.openvpn_pid else 'task'}:{pid}"
+            for subject, pid in self._tasks
+        ]
+        self._reader = CaptureReader()
+        self._spaces: dict[int, AddressSpace] = {}
+        self._summary: Summary | None = None
+        self._tallies = {s: Tally(Counts(period_ns=0, window_ns=0)) for s in subjects}
+        self._ticks: defaultdict[int, Counter[tuple[Subject | None, str]]] = defaultdict(Counter)
+        self._turn = 0
+
+    def feed(self, data: bytes) -> None:
+        for item in self._reader.feed(data):
+            if isinstance(item, Sample):
+                self._count(item)
+            elif isinstance(item, Layout):
+                self._learn(item)
+            else:
+                self._summary = item
+
+    def _learn(self, layout: Layout) -> None:
+        if layout.task >= len(self._tasks):
+            raise DamagedCapture("the layout of a process that was not asked for")
+        subject, pid = self._tasks[layout.task]
+        space = AddressSpace(layout.mappings, lambda mapping: self._load(pid, mapping))
+        self._spaces[layout.task] = space
+        self._tallies[subject].counts.blind = self._blindness(space)
+
+    def _blindness(self, space: AddressSpace) -> str | None:
+        if self._kernel.hidden:
+            return "the kernel hides its symbols' addresses; set kernel.kptr_restrict to 1 or 0"
+        if any(re.fullmatch(rules.CRYPTO_LIBRARIES, file_name(m)) for m in space.mappings):
+            return None
+        program = space.binary(space.mappings[0]) if space.mappings else None
+        if program is None or program.stripped:
+            return (
+                "this OpenVPN has its crypto library linked in and its symbols stripped, so "
+                "crypto cannot be told from the rest; install its debug symbols"
+            )
+        return None
+
+    def _count(self, sample: Sample) -> None:
+        # All but the leaf are return addresses, which may lie just past their function.
+        kernel = tuple(
+            self._kernel.frame(address - (depth > 0)) for depth, address in enumerate(sample.kernel)
+        )[::-1]
+        owner = self._tasks[sample.task][0] if sample.task < len(self._tasks) else None
+        if owner and sample.task in self._spaces:
+            self._count_openvpn(owner, sample, kernel)
+            return
+        task = "iperf3" if owner else "idle" if sample.task == TASK_IDLE else "other"
+        hosts = [subject for subject in self._subjects if sample.core in subject.cores]
+        if not (work := classify.tunnel_work(kernel, on_own_core=bool(hosts))):
+            self._ticks[sample.core][owner, task] += sample.ticks
+            return
+        # Where nothing tells whose work it was, the ends take turns.
+        candidates = [owner] if owner else hosts or list(self._subjects)
+        for place, subject in enumerate(candidates):
+            ticks = (sample.ticks + (place + self._turn) % len(candidates)) // len(candidates)
+            self._keep(subject, sample.core, (f"{task} (kernel)", *work), ticks, None)
+        self._turn += 1
+
+    def _count_openvpn(self, subject: Subject, sample: Sample, kernel: Frames) -> None:
+        places: list[Place] = []
+        failure: str | None = "no-user-registers"
+        if sample.user:
+            unwound = unwind(sample.user, self._spaces[sample.task], self._architecture)
+            places, failure = unwound.places, unwound.failure
+        self._tallies[subject].counts.unwinding[failure or "whole"] += sample.ticks
+        frames = (
+            *(("openvpn", stacks.BROKEN) if failure else ("openvpn",)),
+            *(place.frame for place in reversed(places)),
+            *kernel,
+        )
+        leaf = places[0] if places and not kernel else None
+        self._keep(subject, sample.core, frames, sample.ticks, leaf)
+
+    def _keep(
+        self, subject: Subject, core: int, frames: Frames, ticks: int, user_leaf: Place | None
+    ) -> None:
+        if not ticks:
+            return
+        tally = self._tallies[subject]
+        tally.stacks[core, frames] += ticks
+        self._ticks[core][subject, "tunnel"] += ticks
+        if classify.label_of(frames) not in ("crypto", "crypto/encrypt", "crypto/decrypt"):
+            return
+        if user_leaf is None:
+            tally.counts.cipher_code[implementation.kind_of_kernel_function(frames[-1])] += ticks
+        elif user_leaf.binary:
+            kind = implementation.kind_at(user_leaf.binary, user_leaf.address)
+            tally.counts.cipher_code[kind] += ticks
+
+    def finish(self) -> dict[str, Tally]:
+        if not (summary := self._summary):
+            raise DamagedCapture("the capture ends before its summary")
+        for subject, tally in self._tallies.items():
+            counts = tally.counts
+            counts.period_ns, counts.window_ns = summary.period_ns, summary.window_ns
+            counts.lost = sum(summary.lost.values())
+            counts.sampler_cpu_ns = summary.sampler_cpu_ns
+            counts.sampler_peak_bytes = summary.sampler_peak_bytes
+            for core in summary.lost:
+                rest = counts.bystanders[core] = Counter()
+                for (owner, what), ticks in self._ticks[core].items():
+                    if owner not in (subject, None):
+                        rest["other"] += ticks
+                    elif what != "tunnel":
+                        rest[what] += ticks
+        return {subject.name: tally for subject, tally in self._tallies.items()}

@@ -1,0 +1,141 @@
+"""The parts of an ELF file that profiling reads."""
+
+import io
+import lzma
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from elftools.common.exceptions import ELFError
+from elftools.construct.core import ConstructError
+from elftools.elf.elffile import ELFFile
+
+# pyelftools lets these through when a file is cut short or corrupt.
+PARSE_ERRORS = (
+    ELFError,
+    ConstructError,
+    struct.error,
+    AssertionError,
+    LookupError,
+    OverflowError,
+    ValueError,
+)
+
+_STT_FUNC = 2
+_MAX_EMBEDDED_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Symbol:
+    start: int
+    size: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Segment:
+    kind: str
+    offset: int
+    address: int
+    size: int
+
+
+def build_id(head: bytes) -> str | None:
+    """The GNU build id, from the first few KiB of a file, where linkers put it."""
+    for length in (20, 16, 8):
+        header = struct.pack("<III4s", 4, length, 3, b"GNU\0")
+        if (at := head.find(header, 0, 4096)) >= 0:
+            return head[at + len(header) : at + len(header) + length].hex()
+    return None
+
+
+class Elf:
+    """A parsed file. Making one raises one of PARSE_ERRORS if it is no ELF file."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.file = ELFFile(io.BytesIO(data))
+        self.segments = [
+            Segment(str(part["p_type"]), part["p_offset"], part["p_vaddr"], part["p_filesz"])
+            for part in self.file.iter_segments()
+        ]
+        self._loads = [segment for segment in self.segments if segment.kind == "PT_LOAD"]
+
+    def segment(self, kind: str) -> Segment | None:
+        return next((segment for segment in self.segments if segment.kind == kind), None)
+
+    def address_of(self, offset: int) -> int | None:
+        for load in self._loads:
+            if 0 <= offset - load.offset < load.size:
+                return offset - load.offset + load.address
+        return None
+
+    def read(self, address: int, size: int) -> bytes:
+        for load in self._loads:
+            if 0 <= (inside := address - load.address) < load.size:
+                start = load.offset + inside
+                return self.data[start : start + min(size, load.size - inside)]
+        return b""
+
+    @cached_property
+    def _sections(self) -> dict[str, tuple[int, int, int]]:
+        try:
+            return {
+                section.name: (section["sh_offset"], section["sh_size"], section["sh_addr"])
+                for section in self.file.iter_sections()
+                if section["sh_type"] != "SHT_NOBITS"
+            }
+        except PARSE_ERRORS:
+            return {}
+
+    def section(self, name: str) -> bytes:
+        offset, size, _ = self._sections.get(name, (0, 0, 0))
+        return self.data[offset : offset + size]
+
+    def in_plt(self, address: int) -> bool:
+        return any(
+            name.startswith((".plt", ".iplt")) and start <= address < start + size
+            for name, (_, size, start) in self._sections.items()
+        )
+
+    def functions(self, table: str, names: str) -> Iterator[Symbol]:
+        """Unpacked here because pyelftools takes a third of a second over libcrypto's."""
+        wide, text = self.file.elfclass == 64, self.section(names)
+        layout = struct.Struct("<IBBHQQ" if wide else "<IIIBBH")
+        data = self.section(table)
+        thumb_bit = int(self.file["e_machine"] == "EM_ARM")
+        for entry in layout.iter_unpack(data[: len(data) - len(data) % layout.size]):
+            name, info, section, start, size = (
+                (entry[0], entry[1], entry[3], entry[4], entry[5])
+                if wide
+                else (entry[0], entry[3], entry[5], entry[1], entry[2])
+            )
+            if info & 0xF == _STT_FUNC and section and size:
+                spelling = text[name : text.find(b"\0", name)].decode(errors="replace")
+                yield Symbol(start & ~thumb_bit, size, spelling.partition("@")[0])
+
+    def embedded_symbols(self) -> "Elf | None":
+        """The small symbol table that Fedora and others compress into `.gnu_debugdata`."""
+        try:
+            packed = self.section(".gnu_debugdata")
+            return Elf(lzma.LZMADecompressor().decompress(packed, _MAX_EMBEDDED_BYTES))
+        except (lzma.LZMAError, *PARSE_ERRORS):
+            return None
+
+
+class SymbolTable:
+    def __init__(self, symbols: list[Symbol]) -> None:
+        # Of several names for one function, the last in this order wins: the plainest.
+        self._symbols = sorted(
+            symbols, key=lambda s: (s.start, not s.name.startswith("_"), -len(s.name), s.name)
+        )
+        self._starts = [symbol.start for symbol in self._symbols]
+
+    def covering(self, address: int) -> Symbol | None:
+        """Never the nearest symbol: in a stripped file that is some other function."""
+        place = bisect_right(self._starts, address) - 1
+        if place >= 0 and address - self._starts[place] < self._symbols[place].size:
+            return self._symbols[place]
+        return None

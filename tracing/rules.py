@@ -1,0 +1,119 @@
+"""The table that says what a stack's time was spent on.
+
+A stack is read from its root to its leaf, starting as `openvpn`. At each frame, the first rule
+that fits sets the label, and the label at the leaf is the stack's. A label is a category, or
+`crypto/PART`. To add a category, give it a line in CATEGORIES and a rule in RULES.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Category:
+    meaning: str
+    colour: str  # from Paul Tol's "light" scheme, which colour-blind readers can tell apart
+
+
+CATEGORIES = {
+    "crypto": Category("the data path's cipher, HMAC and their per-packet set-up", "#EE8866"),
+    "control-channel": Category("TLS: handshakes, and polling for them", "#FFAABB"),
+    "openvpn": Category("OpenVPN's own code, and the libc that it calls", "#EEDD88"),
+    "tun-io": Category("reading and writing the tun device", "#44BB99"),
+    "socket-io": Category("sending and receiving on the tunnel's socket", "#77AADD"),
+    "event-wait": Category("poll and epoll, with going to sleep and waking", "#BBCC33"),
+    "network-stack": Category("IP, TCP, queueing and drivers, softirqs included", "#99DDFF"),
+    "kernel-other": Category("interrupts, page faults and other system calls", "#C8B8E0"),
+}
+
+# The rest of a core: not the tunnel's time.
+BYSTANDERS = {
+    "iperf3": Category("making and taking the test traffic", "#AAAA00"),
+    "other": Category("every other task", "#999999"),
+    "idle": Category("nothing to do", "#DDDDDD"),
+}
+
+# `other` is crypto whose entry point has no name, so that its part is unknown.
+CRYPTO_PARTS = ("encrypt", "decrypt", "hmac", "setup", "other")
+
+
+@dataclass(frozen=True)
+class Rule:
+    label: str
+    function: str = ".*"  # regular expressions, matched whole
+    origin: str = ".*"  # a file's name, `kernel`, or `kernel:MODULE`
+    under: str = ".*"  # the label so far
+
+
+CRYPTO_LIBRARIES = r"lib(crypto|mbedcrypto|tfpsacrypto|wolfssl)\b.*|(legacy|fips)\.so"
+
+_KERNEL = "kernel.*"
+_USER = "(?!kernel).*"
+_UNDECIDED = "openvpn|crypto"
+_SYSTEM_CALL = "(__(x64|ia32|arm64|se|do)_(compat_)?sys|__sys|ksys|sys)_"
+_NETWORK_SOFTIRQ = (
+    r"net_[rt]x_action|tcp_(write|delack)_timer|tcp_tasklet_func|tcp_tsq_workfn"
+    r"|tcp_(pace|compressed_ack)_kick"
+)
+
+# Another task's time is the tunnel's from the first frame that matches one of these. Network
+# softirqs count only on cores that the lab gave to the tunnel; elsewhere they may be any traffic.
+TUNNEL_WORK = r"ovpn_.*|tun_napi_poll"
+TUNNEL_WORK_ON_OWN_CORES = _NETWORK_SOFTIRQ
+
+# Under a send, this frame is the other end receiving: a veth delivers in the sender's time.
+PEER_RECEIVE = "process_backlog"
+
+RULES = (
+    # The first call into the crypto library decides. Time in libcrypto alone is not crypto:
+    # OpenVPN polls its TLS session through BIO_read and ERR_clear_error.
+    Rule("control-channel", origin=r"lib(ssl|mbedtls|mbedx509)\b.*", under="openvpn"),
+    Rule(
+        "control-channel",
+        r"(SSL|BIO|ERR|X509|PEM|ASN1|BN|EC|EVP_PKEY|mbedtls_ssl)_.*|tls_multi_process",
+        _USER,
+        under="openvpn",
+    ),
+    Rule("crypto/encrypt", r"EVP_Encrypt(Update|Final.*)", under=_UNDECIDED),
+    Rule("crypto/decrypt", r"EVP_Decrypt(Update|Final.*)", under=_UNDECIDED),
+    Rule(
+        "crypto/hmac",
+        r"EVP_(MAC_|MD_|Digest).*|HMAC.*|(SHA\d+|MD5)_.*|CRYPTO_memcmp|mbedtls_md_.*",
+        under=_UNDECIDED,
+    ),
+    Rule(
+        "crypto/setup",
+        r"EVP_(Cipher|Encrypt|Decrypt)Init.*|EVP_(CIPHER|RAND)_.*|RAND_.*|OSSL_PARAM_.*"
+        r"|mbedtls_(cipher_(set_iv|reset)|ctr_drbg_.*)",
+        under=_UNDECIDED,
+    ),
+    Rule("crypto", r"EVP_Cipher.*|mbedtls_cipher_.*", under="openvpn"),
+    Rule("crypto", origin=CRYPTO_LIBRARIES, under="openvpn"),
+    # OpenVPN reads and writes only the tun device; it sends and receives on sockets.
+    Rule("tun-io", r"_*(libc_)?(read|write)v?(_chk)?", _USER, under="openvpn"),
+    Rule("socket-io", r"_*(libc_)?(send|recv)(to|from|m?msg)?(_chk|64)?", _USER, under="openvpn"),
+    Rule("event-wait", r"_*(p?poll|p?select|epoll_.*)(_chk|64)?", _USER, under="openvpn"),
+    # An interrupt is not the work of the code that it interrupts.
+    Rule(
+        "kernel-other",
+        r"asm_(sysvec_.*|common_interrupt)|el[01](t_(32|64)|h_64)_irq(_handler)?|__irq_(svc|usr)",
+        _KERNEL,
+    ),
+    # Data channel offload: the ovpn module.
+    Rule("crypto/encrypt", "ovpn_aead_encrypt", _KERNEL),
+    Rule("crypto/decrypt", "ovpn_aead_decrypt", _KERNEL),
+    Rule("openvpn", r"ovpn_.*", _KERNEL),
+    Rule("network-stack", "skb_cow_data", _KERNEL, under="crypto/.*"),
+    Rule(
+        "network-stack",
+        _NETWORK_SOFTIRQ + r"|netif_(rx|receive_skb).*|ip6?_(send_skb|local_out|output|xmit)"
+        r"|_*ip_queue_xmit|udp_tunnel6?_xmit_skb|tcp_(write_xmit|send_ack|v[46]_do_rcv)"
+        r"|__tcp_send_ack|gro_cells_receive|__skb_gso_segment",
+        _KERNEL,
+    ),
+    # The same calls, known by their kernel side where the user stack did not tell.
+    Rule("tun-io", _SYSTEM_CALL + "(read|write)v?|tun_chr_.*_iter", _KERNEL, under="kernel-other"),
+    Rule("socket-io", _SYSTEM_CALL + "(send|recv).*", _KERNEL, under="kernel-other"),
+    Rule("event-wait", _SYSTEM_CALL + "(p?poll|p?select|epoll).*", _KERNEL, under="kernel-other"),
+    Rule("kernel-other", r"(pipe|tty|sock|\w+_file)_(read|write)(_iter)?", _KERNEL, under="tun-io"),
+    Rule("kernel-other", origin=_KERNEL, under="openvpn"),
+)

@@ -1,0 +1,332 @@
+/*
+ * sampler HZ START_NS END_NS [stack:PID | task:PID]...
+ *
+ * Samples every core between two CLOCK_MONOTONIC times, then writes the
+ * capture (output.h). "stack" processes get user stacks; "task" processes are
+ * only told apart from the rest. SIGINT ends the window early. Exits 3 when
+ * the kernel refuses BPF or perf events. All that it holds in the kernel hangs
+ * on its file descriptors, so exiting is the one clean-up path.
+ */
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <err.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <linux/perf_event.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "output.h"
+#include "process.h"
+
+#define EXIT_REFUSED 3
+#define NS_PER_SECOND 1000000000ull
+
+__asm__(".pushsection .rodata\n.balign 8\n"
+	"bpf_object_start: .incbin \"sampler.bpf.o\"\n"
+	"bpf_object_end:\n.popsection");
+extern const char bpf_object_start[], bpf_object_end[];
+
+struct ring {
+	int fd;
+	struct perf_event_mmap_page *page;
+	size_t bytes;
+};
+
+struct core {
+	uint32_t number;
+	struct ring samples; /* written by perf, for the processes under test */
+	struct ring ticks;   /* written by the BPF program, for all other tasks */
+	uint64_t received;
+};
+
+static struct settings settings;
+static struct process processes[MAX_TARGETS];
+static struct core *cores;
+static int core_count, possible_cores;
+static volatile sig_atomic_t interrupted;
+
+static uint64_t clock_ns(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+static void on_interrupt(int signal)
+{
+	interrupted = signal;
+}
+
+static void add_target(const char *argument)
+{
+	uint32_t task = settings.target_count++;
+	const char *pid = strchr(argument, ':');
+
+	if (!pid || task == MAX_TARGETS)
+		errx(2, "expected at most %d of stack:PID or task:PID", MAX_TARGETS);
+	processes[task].pid = atoi(pid + 1);
+	process_identify(processes[task].pid, &settings.targets[task]);
+	settings.targets[task].user_stack = !strncmp(argument, "stack:", 6);
+	if (settings.targets[task].user_stack)
+		process_read_layout(&processes[task], task);
+}
+
+static struct bpf_object *load_program(void)
+{
+	struct bpf_object *object;
+	struct bpf_map *map;
+
+	object = bpf_object__open_mem(bpf_object_start, bpf_object_end - bpf_object_start, NULL);
+	if (libbpf_get_error(object))
+		errx(1, "libbpf cannot read the BPF object");
+	bpf_object__for_each_map(map, object)
+		if (strstr(bpf_map__name(map), ".rodata") &&
+		    bpf_map__set_initial_value(map, &settings, sizeof(settings)))
+			errx(1, "libbpf cannot configure the BPF object");
+	if (bpf_object__load(object))
+		err(EXIT_REFUSED, "the kernel refused the BPF program");
+	return object;
+}
+
+/* Returns false for a core that is offline. */
+static bool open_ring(struct ring *ring, struct perf_event_attr *attr, int core, size_t bytes)
+{
+	attr->size = sizeof(*attr);
+	attr->type = PERF_TYPE_SOFTWARE;
+	attr->watermark = 1;
+	attr->wakeup_watermark = bytes / 4;
+	ring->fd = syscall(SYS_perf_event_open, attr, -1, core, -1, PERF_FLAG_FD_CLOEXEC);
+	if (ring->fd < 0 && errno == ENODEV)
+		return false;
+	if (ring->fd < 0)
+		err(EXIT_REFUSED, "the kernel refused a perf event on core %d", core);
+	ring->bytes = bytes;
+	ring->page = mmap(NULL, bytes + getpagesize(), PROT_READ | PROT_WRITE, MAP_SHARED,
+			  ring->fd, 0);
+	if (ring->page == MAP_FAILED)
+		err(EXIT_REFUSED, "the kernel refused a perf ring on core %d", core);
+	return true;
+}
+
+static void attach(struct bpf_object *object, uint64_t period_ns)
+{
+	int program = bpf_program__fd(bpf_object__find_program_by_name(object, "ovpnlab_tick"));
+	int tick_rings = bpf_object__find_map_fd_by_name(object, "ticks");
+	long online = sysconf(_SC_NPROCESSORS_ONLN);
+	size_t ring_bytes = 4 << 20;
+	struct perf_event_attr samples = {
+		.config = PERF_COUNT_SW_CPU_CLOCK,
+		.sample_period = period_ns,
+		.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER |
+			       PERF_SAMPLE_STACK_USER,
+		.sample_regs_user = REGISTER_MASK,
+		.sample_stack_user = STACK_BYTES_MAX,
+		.exclude_callchain_user = 1,
+		.disabled = 1,
+	};
+	struct perf_event_attr ticks = {
+		.config = PERF_COUNT_SW_BPF_OUTPUT,
+		.sample_period = 1,
+		.sample_type = PERF_SAMPLE_RAW,
+	};
+
+	/* The rings share 8 MiB, as long as each still holds 16 samples. */
+	while (ring_bytes * online > 8 << 20 && ring_bytes > 16 * STACK_BYTES_MAX)
+		ring_bytes /= 2;
+	possible_cores = libbpf_num_possible_cpus();
+	if (possible_cores < 1 || !(cores = calloc(possible_cores, sizeof(*cores))))
+		errx(1, "cannot count the cores");
+	for (int number = 0; number < possible_cores; number++) {
+		struct core *core = &cores[core_count];
+
+		if (!open_ring(&core->samples, &samples, number, ring_bytes) ||
+		    !open_ring(&core->ticks, &ticks, number, ring_bytes / 8))
+			continue;
+		if (bpf_map_update_elem(tick_rings, &number, &core->ticks.fd, BPF_ANY) ||
+		    ioctl(core->samples.fd, PERF_EVENT_IOC_SET_BPF, program))
+			err(EXIT_REFUSED, "the kernel refused BPF on a perf event");
+		core->number = number;
+		core_count++;
+	}
+}
+
+/*
+ * A sample's words: core and task, the kernel's program counter (0 in user
+ * mode), the piece with its callers, then process_user_state() if there is one.
+ */
+static unsigned begin_sample(struct core *core, uint32_t task, const uint64_t *frames,
+			     uint64_t count, uint64_t *words)
+{
+	output_begin_sample();
+	core->received++;
+	if (count && frames[0] >= (uint64_t)PERF_CONTEXT_MAX)
+		frames++, count--;
+	words[0] = (uint64_t)core->number << 32 | task;
+	words[1] = count ? frames[0] : 0;
+	words[2] = output_piece(frames + 1, count ? count - 1 : 0, 0);
+	return 3;
+}
+
+static void on_sample(struct core *core, const uint64_t *field)
+{
+	uint64_t words[3 + USER_STATE_WORDS];
+	pid_t pid = (uint32_t)*field++;
+	uint64_t frame_count = *field++;
+	uint32_t task = 0;
+	unsigned count;
+
+	while (task < settings.target_count && processes[task].pid != pid)
+		task++;
+	if (task == settings.target_count)
+		return;
+	count = begin_sample(core, task, field, frame_count, words);
+	field += frame_count;
+	if (*field++ != PERF_SAMPLE_REGS_ABI_NONE) {
+		const uint64_t *stack = field + REGISTER_COUNT + 1;
+		uint64_t reserved = stack[-1];
+		uint64_t copied = reserved ? stack[reserved / sizeof(*stack)] : 0;
+
+		count += process_user_state(&processes[task], field, stack, copied, words + count);
+	}
+	output_piece(words, count, 1);
+}
+
+static void on_tick(struct core *core, const uint64_t *field)
+{
+	const uint32_t *raw = (const uint32_t *)field;
+	struct tick tick;
+	uint64_t words[3];
+
+	/* The payload follows its 32-bit length, so it is not aligned. */
+	memcpy(&tick, raw + 1, raw[0] < sizeof(tick) ? raw[0] : sizeof(tick));
+	begin_sample(core, tick.task, (const uint64_t *)tick.frames, tick.frame_count, words);
+	output_piece(words, 3, 1);
+}
+
+static void drain(struct core *core, struct ring *ring,
+		  void (*handle)(struct core *, const uint64_t *))
+{
+	static uint64_t joined[65536 / sizeof(uint64_t)];
+	const char *data = (const char *)ring->page + getpagesize();
+	uint64_t head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+	uint64_t tail = ring->page->data_tail;
+
+	while (tail < head) {
+		size_t at = tail & (ring->bytes - 1), to_edge = ring->bytes - at;
+		const struct perf_event_header *event = (const void *)(data + at);
+
+		if (event->size > to_edge) {
+			memcpy(joined, event, to_edge);
+			memcpy((char *)joined + to_edge, data, event->size - to_edge);
+			event = (const void *)joined;
+		}
+		if (event->type == PERF_RECORD_SAMPLE)
+			handle(core, (const uint64_t *)(event + 1));
+		tail += event->size;
+	}
+	__atomic_store_n(&ring->page->data_tail, tail, __ATOMIC_RELEASE);
+}
+
+static void drain_all(void)
+{
+	for (struct core *core = cores; core < cores + core_count; core++) {
+		drain(core, &core->samples, on_sample);
+		drain(core, &core->ticks, on_tick);
+	}
+}
+
+static void drain_until(uint64_t end_ns)
+{
+	struct pollfd waits[2 * core_count];
+	uint64_t now;
+
+	for (int i = 0; i < core_count; i++) {
+		waits[2 * i] = (struct pollfd){ cores[i].samples.fd, POLLIN, 0 };
+		waits[2 * i + 1] = (struct pollfd){ cores[i].ticks.fd, POLLIN, 0 };
+	}
+	while (!interrupted && (now = clock_ns(CLOCK_MONOTONIC)) < end_ns) {
+		uint64_t left = end_ns - now < NS_PER_SECOND / 2 ? end_ns - now : NS_PER_SECOND / 2;
+
+		ppoll(waits, 2 * core_count, &(struct timespec){ 0, left }, NULL);
+		drain_all();
+	}
+}
+
+static uint64_t switch_sampling(unsigned long request)
+{
+	for (int i = 0; i < core_count; i++)
+		if (ioctl(cores[i].samples.fd, request, 0))
+			err(1, "switching core %u", cores[i].number);
+	return clock_ns(CLOCK_MONOTONIC);
+}
+
+static void write_summary(struct bpf_object *object, uint64_t period_ns, uint64_t window_ns,
+			  uint64_t cpu_ns)
+{
+	uint64_t counted[possible_cores];
+	struct rusage usage;
+	uint32_t zero = 0;
+	size_t length;
+	char *text;
+	FILE *json = open_memstream(&text, &length);
+
+	if (!json || bpf_map_lookup_elem(bpf_object__find_map_fd_by_name(object, "tick_count"),
+					 &zero, counted))
+		err(1, "reading the tick counts");
+	getrusage(RUSAGE_SELF, &usage);
+	fprintf(json,
+		"{\"period_ns\":%" PRIu64 ",\"window_ns\":%" PRIu64 ",\"sampler_cpu_ns\":%" PRIu64
+		",\"sampler_peak_bytes\":%ld,\"lost\":{",
+		period_ns, window_ns, cpu_ns, usage.ru_maxrss * 1024);
+	for (int i = 0; i < core_count; i++)
+		fprintf(json, "%s\"%u\":%" PRIu64, i ? "," : "", cores[i].number,
+			counted[cores[i].number] - cores[i].received);
+	fputs("}}", json);
+	fclose(json);
+	output_record(RECORD_SUMMARY, text, length);
+}
+
+int main(int argc, char **argv)
+{
+	uint64_t period_ns, start_ns, end_ns, cpu_ns;
+	struct bpf_object *object;
+
+	if (argc < 4 || atoi(argv[1]) < 1)
+		errx(2, "usage: sampler HZ START_NS END_NS [stack:PID | task:PID]...");
+	period_ns = NS_PER_SECOND / atoi(argv[1]);
+
+	/* Stack bytes must reach no disk: no core dump, and no swap. */
+	prctl(PR_SET_DUMPABLE, 0);
+	if (mlockall(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT))
+		err(EXIT_REFUSED, "cannot lock the samples in memory");
+	sigaction(SIGINT, &(struct sigaction){ .sa_handler = on_interrupt }, NULL);
+
+	for (int i = 4; i < argc; i++)
+		add_target(argv[i]);
+	object = load_program();
+	attach(object, period_ns);
+	output_flush(); /* touches the table's pages before the window */
+
+	drain_until(strtoull(argv[2], NULL, 10));
+	cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+	start_ns = switch_sampling(PERF_EVENT_IOC_ENABLE);
+	drain_until(strtoull(argv[3], NULL, 10));
+	end_ns = switch_sampling(PERF_EVENT_IOC_DISABLE);
+	cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns;
+
+	drain_all();
+	output_flush();
+	write_summary(object, period_ns, end_ns - start_ns, cpu_ns);
+	return 0;
+}

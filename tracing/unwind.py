@@ -1,0 +1,45 @@
+"""Walks a sampled user stack from its leaf to the program's entry point."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from tracing.address_space import AddressSpace, Place
+from tracing.architecture import Architecture
+from tracing.call_frames import ReadWord, Registers
+from tracing.capture import UserState
+
+_MAX_FRAMES = 128
+
+
+@dataclass(frozen=True, slots=True)
+class Unwound:
+    places: list[Place]  # leaf first
+    failure: str | None  # None when the stack is whole
+
+
+def unwind(state: UserState, space: AddressSpace, architecture: Architecture) -> Unwound:
+    registers = dict(zip(architecture.sampled_registers, state.registers, strict=False))
+    sp = registers.setdefault(architecture.stack_pointer, 0)
+    read = partial(state.word, sp)
+    result = _walk(space.place(state.pc), state.pc, registers, read, space)
+    if result.failure == "bad-unwind-data" and state.cut_at:
+        return Unwound(result.places, "stack-too-deep")
+    return result
+
+
+def _walk(
+    place: Place, pc: int, registers: Registers, read: ReadWord, space: AddressSpace
+) -> Unwound:
+    places = [place]
+    while len(places) < _MAX_FRAMES:
+        if place.rule is None:
+            return Unwound(places, "no-unwind-data" if place.binary else "unreadable-code")
+        if place.rule.outermost:
+            return Unwound(places, None)
+        if not (pc := place.rule.step(registers, read, pc)):
+            return Unwound(places, "bad-unwind-data")
+        # The call is before the return address, which may be past the function's end.
+        # Stepping back by 2 also clears the Thumb bit's effect.
+        place = space.place(pc - 2)
+        places.append(place)
+    return Unwound(places, "stack-too-deep")
