@@ -47,7 +47,9 @@ def judge(scenario: Scenario, ends: Mapping[Role, End], link_mbps: float | None)
 
     sent_mbps = max(load.link_bytes_sent * 8 / load.seconds / 1e6 for load in loads.values())
     if link_mbps and sent_mbps >= SATURATED * link_mbps:
-        return Verdict("link", f"The link carries {sent_mbps:.1f} of its {link_mbps:.4g} Mbit/s. {facts}.")
+        return Verdict(
+            "link", f"The link carries {sent_mbps:.1f} of its {link_mbps:.4g} Mbit/s. {facts}."
+        )
     if max(demand.values()) < _AT_EASE and (scenario.link_delay_ms or scenario.link_loss_percent):
         return Verdict("link", f"{facts}, so the link's delay or loss holds the traffic back.")
     if max(demand.values()) < SATURATED:

@@ -1,1 +1,2 @@
-def write_result(folder, summary): pass
+def write_result(folder, summary):
+    pass

@@ -40,7 +40,9 @@ def check_free(folder: Path) -> None:
         standing = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
         usable = standing.is_dir() and os.access(standing, os.W_OK | os.X_OK)
     except OSError as error:
-        raise InvalidInput(f"Cannot use {folder}: {error.strerror}. Choose another --out.") from None
+        raise InvalidInput(
+            f"Cannot use {folder}: {error.strerror}. Choose another --out."
+        ) from None
     if taken:
         raise InvalidInput(
             f"{folder} already holds a result ({taken[0]}), and the lab overwrites none. "

@@ -68,7 +68,10 @@ def budget(profiles: Mapping[str, Profile]) -> RenderableType | None:
                 cells += [f"{p.per_packet[category]:,.0f} ±{p.per_packet_error[category]:<3,.0f}"]
                 cells += [wording.percent(p.shares[category])]
             else:
-                cells += [wording.percent(p.shares[category]), f"±{p.share_error[category] * 100:.1f}"]
+                cells += [
+                    wording.percent(p.shares[category]),
+                    f"±{p.share_error[category] * 100:.1f}",
+                ]
         table.add_row(_swatch(category) + f" {category}", *cells)
     if per_packet:
         totals = [
@@ -123,17 +126,21 @@ def _ran(result: Result) -> str | None:
 def show_result(result: Result) -> RenderableType:
     figure, trip, ends = result.figure, result.round_trip_ms, result.known_ends
     headline = figure and Text.assemble(
-        (f"{number(figure.median)} {wording.unit(result)}", "bold"), f" ({wording.interval(figure)})"
+        (f"{number(figure.median)} {wording.unit(result)}", "bold"),
+        f" ({wording.interval(figure)})",
     )
-    limit = f"{wording.BOTTLENECKS[result.bottleneck].capitalize()}. {result.bottleneck_evidence}"
+    limit = wording.limit(result)
     parts: list[RenderableType | None] = [
         Text(wording.title(result), "bold"),
         facts(
             ("Status", None if result.status == "ok" else Text(result.status.upper(), "bold red")),
             ("Throughput" if result.throughput_mbps else "Cost", headline),
-            ("Bottleneck", result.bottleneck_evidence and limit),
+            ("Bottleneck", limit),
             ("Crypto", wording.crypto(result) if ends else None),
-            ("Round trip", trip and f"{number(trip.idle)} ms idle, {number(trip.loaded)} ms loaded"),
+            (
+                "Round trip",
+                trip and f"{number(trip.idle)} ms idle, {number(trip.loaded)} ms loaded",
+            ),
             ("Ran", _ran(result)),
             *(("Caution", Text(warning, "yellow")) for warning in result.warnings),
         ),

@@ -84,6 +84,16 @@ def interval(figure: Estimate) -> str:
     return f"95% interval {number(figure.low)} to {number(figure.high)}, {trials}"
 
 
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def limit(result: Result) -> str | None:
+    if not result.bottleneck_evidence:
+        return None
+    return f"{sentence(BOTTLENECKS[result.bottleneck])}. {result.bottleneck_evidence}"
+
+
 def crypto(result: Result) -> str:
     """The crypto share of each end, and what it leaves to gain."""
     shares, gaps = [], {}

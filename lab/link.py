@@ -38,7 +38,9 @@ def configure(machine: Machine, netns: Netns, role: Role, scenario: Scenario) ->
         f"address add {address_of(role, scenario)}/{prefix} dev {DEVICE}",
     )
     for kind, settings in queueing(scenario):
-        done = machine.attempt(["tc", "qdisc", "add", "dev", DEVICE, *settings.split()], netns=netns)
+        done = machine.attempt(
+            ["tc", "qdisc", "add", "dev", DEVICE, *settings.split()], netns=netns
+        )
         if done.code:
             keys = "link_delay_ms and link_loss_percent" if kind == "netem" else "link_mbps"
             raise Unsupported(
@@ -59,7 +61,9 @@ def queueing(scenario: Scenario) -> list[tuple[str, str]]:
     if rate:
         burst, limit = max(3 * frame, rate / 250), max(32 * frame, rate * _QUEUE_SECONDS)
         place = "parent 1:1" if steps else "root"
-        steps.append(("tbf", f"{place} tbf rate {rate * 8:.0f}bit burst {burst:.0f} limit {limit:.0f}"))
+        steps.append(
+            ("tbf", f"{place} tbf rate {rate * 8:.0f}bit burst {burst:.0f} limit {limit:.0f}")
+        )
     return steps
 
 

@@ -40,7 +40,9 @@ class Progress:
             return Text.assemble(text, (f"  {time.monotonic() - start:.0f} s", "dim"))
 
         # Drawing takes CPU time from the measurement, so it is rare.
-        live = Live(console=self._console, get_renderable=line, refresh_per_second=1, transient=True)
+        live = Live(
+            console=self._console, get_renderable=line, refresh_per_second=1, transient=True
+        )
         self._busy = True
         try:
             with live:

@@ -159,11 +159,17 @@ def _rates(watched: Watchlist, snapshots: list[Snapshot]) -> list[float]:
 
 def _check_flow(traffic: Traffic, cut: Slice, sink: Role, series: list[float]) -> None:
     scenario, load = traffic.tunnel.scenario, cut.ends[sink]
-    dead_steps = max((len(list(run)) for alive, run in groupby(series, bool) if not alive), default=0)
+    dead_steps = max(
+        (len(list(run)) for alive, run in groupby(series, bool) if not alive), default=0
+    )
     stalled = dead_steps * cut.seconds / len(series)
     # On a link that loses packets, TCP's time-outs are part of the answer.
-    allowed = _STALL_SECONDS * (30 if scenario.link_loss_percent else 1 + scenario.link_delay_ms / 100)
-    if stalled >= 0.95 * allowed * traffic.tunnel.slowness**0.5 or (not series[-1] and traffic.hung()):
+    allowed = _STALL_SECONDS * (
+        30 if scenario.link_loss_percent else 1 + scenario.link_delay_ms / 100
+    )
+    if stalled >= 0.95 * allowed * traffic.tunnel.slowness**0.5 or (
+        not series[-1] and traffic.hung()
+    ):
         raise traffic.failure(f"The traffic stalled for {stalled:.1f} s")
     # TCP counts a stretch as received only when its last gap fills, up to a window later.
     if load.tun_bytes_in < load.payload_bytes - min(8 << 20, load.payload_bytes * 0.9):

@@ -50,8 +50,10 @@ class Traffic(ExitStack):
             f"{name}-receiver", sink, iperf3.receiver(address, iperf3.PORT, self._lifetime)
         )
         self._poll(
-            lambda: f":{iperf3.PORT:04X} 00000000:0000 0A"
-            in receiver.machine.text(f"/proc/{receiver.pid}/net/tcp"),
+            lambda: (
+                f":{iperf3.PORT:04X} 00000000:0000 0A"
+                in receiver.machine.text(f"/proc/{receiver.pid}/net/tcp")
+            ),
             "iperf3 hangs: it did not listen",
         )
         before = self._received(receiver)

@@ -18,7 +18,9 @@ def console(stderr: bool = False) -> Console:
     plain = bool(os.environ.get("NO_COLOR"))
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else 100
     system = None if plain else "auto"
-    return Console(stderr=stderr, highlight=False, markup=False, emoji=False, width=width, color_system=system)  # type: ignore[arg-type]
+    return Console(
+        stderr=stderr, highlight=False, markup=False, emoji=False, width=width, color_system=system
+    )  # type: ignore[arg-type]
 
 
 def answer(

@@ -35,7 +35,9 @@ def _print_version(wanted: bool) -> None:
 def _overview(
     version: Annotated[
         bool,
-        typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True),
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
     ] = False,
 ) -> None:
     """How fast is this OpenVPN set-up, where does its CPU time go, and what should change?

@@ -39,7 +39,9 @@ def _flag(key: str) -> inspect.Parameter:
     )
     # Every flag takes a list, so that one given twice is refused, not silently overridden.
     annotation = Annotated[list[str] | None, option]
-    return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    return inspect.Parameter(
+        key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
 
 
 def with_scenario_keys(

@@ -11,7 +11,9 @@ LISTENING = re.compile(rb"link remote: |Listening for incoming TCP connection")
 _CIPHER = re.compile(
     r"(?:Data Channel|Static Key Encryption): [Cc]ipher '([^']+)'(?: initialized|,|$)", re.MULTILINE
 )
-_DIGEST = re.compile(r"(?:Data Channel|Static Key Encryption): Using \d+ bit message hash '([^']+)'")
+_DIGEST = re.compile(
+    r"(?:Data Channel|Static Key Encryption): Using \d+ bit message hash '([^']+)'"
+)
 _DEVICE = re.compile(r"(DCO|TUN/TAP) device \S+ opened")
 _NO_CIPHER = "'--cipher none' was specified"
 _KEYED = re.compile(r"Peer Connection Initiated")

@@ -31,6 +31,9 @@ static struct child *find(pid_t pid)
 	return NULL;
 }
 
+/* exit() would run the supervisor's own handler, which kills every other child. */
+#define give_up(...) (warn(__VA_ARGS__), _exit(EXIT_NOT_STARTED))
+
 static void pin(const char *cores)
 {
 	cpu_set_t set;
@@ -40,7 +43,7 @@ static void pin(const char *cores)
 	for (const char *at = cores; *at; at = end + (*end != '\0'))
 		CPU_SET(strtoul(at, &end, 10), &set);
 	if (sched_setaffinity(0, sizeof(set), &set))
-		err(EXIT_NOT_STARTED, "cannot run on cores %s", cores);
+		give_up("cannot run on cores %s", cores);
 }
 
 static _Noreturn void become(const struct launch *launch, int out, int errors)
@@ -60,7 +63,7 @@ static _Noreturn void become(const struct launch *launch, int out, int errors)
 	sigprocmask(SIG_SETMASK, &none, NULL);
 
 	if (launch->netns >= 0 && setns(launch->netns, CLONE_NEWNET))
-		err(EXIT_NOT_STARTED, "cannot enter the network namespace");
+		give_up("cannot enter the network namespace");
 	if (*launch->cores)
 		pin(launch->cores);
 	if (launch->nice)
@@ -68,9 +71,9 @@ static _Noreturn void become(const struct launch *launch, int out, int errors)
 	for (; *word && strcmp(*word, "--"); word++)
 		putenv(*word);
 	if (!*word || !*++word)
-		errx(EXIT_NOT_STARTED, "no command");
+		errno = EINVAL, give_up("no command");
 	execvp(*word, word);
-	err(EXIT_NOT_STARTED, "cannot run %s", *word);
+	give_up("cannot run %s", *word);
 }
 
 pid_t child_spawn(const struct launch *launch)
