@@ -7,7 +7,7 @@ from analysis.result import Bottleneck, End, Load
 from scenarios.scenario import ROLES, Role, Scenario, peer_of
 
 SATURATED = 0.90
-_CLEAR_LEAD = 0.02
+_CLEAR_LEAD = 0.08
 _AT_EASE = 0.70
 _OVERFLOWING = 0.02
 
@@ -18,18 +18,22 @@ class Verdict:
     evidence: str
 
 
-def busy_share(load: Load) -> float:
+def busy_share(end: End) -> float:
     """Of OpenVPN's core."""
-    return min(max(1 - load.core_idle_seconds / load.seconds, 0), 1)
+    assert end.load
+    # /proc/stat samples on the scheduler's own tick, and so can be far out; the sampler does not.
+    if end.profile and (seconds := end.profile.cores.get(str(end.openvpn_core))):
+        return min((sum(seconds.values()) - seconds["idle"]) / end.profile.window_seconds, 1)
+    return min(max(1 - end.load.core_idle_seconds / end.load.seconds, 0), 1)
 
 
-def _demand(scenario: Scenario, load: Load) -> float:
+def _demand(scenario: Scenario, end: End, load: Load) -> float:
     """How much of the time this end had work to do."""
     # A UDP flood fills the core whatever limits the tunnel, so ask OpenVPN itself.
     if scenario.traffic == "udp" and scenario.dco == "off":
         wanted = load.openvpn_cpu_seconds + (load.openvpn_wait_seconds or 0) + load.steal_seconds
-        return min(wanted / load.seconds, busy_share(load))
-    return busy_share(load)
+        return min(wanted / load.seconds, busy_share(end))
+    return busy_share(end)
 
 
 def judge(scenario: Scenario, ends: Mapping[Role, End], link_mbps: float | None) -> Verdict:
@@ -37,9 +41,9 @@ def judge(scenario: Scenario, ends: Mapping[Role, End], link_mbps: float | None)
     loads = {role: end.load for role, end in ends.items() if end.load}
     if scenario.clock == "instructions":
         return Verdict("unknown", "Under the instruction clock both ends share one core.")
-    demand = {role: _demand(scenario, loads[role]) for role in ROLES}
+    demand = {role: _demand(scenario, ends[role], loads[role]) for role in ROLES}
     cores = ", ".join(
-        f"the {role}'s core is {busy_share(loads[role]):.0%} busy "
+        f"the {role}'s core is {busy_share(ends[role]):.0%} busy "
         f"(OpenVPN {loads[role].openvpn_cpu_seconds / loads[role].seconds:.0%})"
         for role in ROLES
     )
@@ -68,9 +72,15 @@ def judge(scenario: Scenario, ends: Mapping[Role, End], link_mbps: float | None)
         if dropped >= _OVERFLOWING and demand[role] >= SATURATED and scenario.direction != "both":
             return Verdict(_cpu(role), f"{facts}, and the {role} drops {dropped:.0%} unread.")
     busier = max(ROLES, key=demand.__getitem__)
-    if demand[busier] - demand[peer_of(busier)] < _CLEAR_LEAD:
-        return Verdict("unknown", f"{facts}: both are saturated, so neither alone is the limit.")
-    return Verdict(_cpu(busier), f"{facts}.")
+    if demand[busier] - demand[peer_of(busier)] >= _CLEAR_LEAD:
+        return Verdict(_cpu(busier), f"{facts}.")
+    # A receiving iperf3 fills what is left of a core by reading in smaller parts, so between
+    # two full cores OpenVPN's own time decides.
+    own = {role: loads[role].openvpn_cpu_seconds / loads[role].seconds for role in ROLES}
+    busier = max(ROLES, key=own.__getitem__)
+    if own[busier] - own[peer_of(busier)] >= 2 * _CLEAR_LEAD and demand[busier] >= SATURATED:
+        return Verdict(_cpu(busier), f"{facts}.")
+    return Verdict("unknown", f"{facts}: they are too close for either alone to be the limit.")
 
 
 def _cpu(role: Role) -> Bottleneck:

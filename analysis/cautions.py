@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from analysis.result import End, Result
 from scenarios.scenario import Role
+from tracing.profile import Profile
 
 _NOTABLE_STEAL = 0.03
 _NOTABLE_LOST = 0.01
@@ -36,11 +37,14 @@ def cautions(result: Result) -> Iterator[str]:
 def _about_end(role: Role, end: End) -> Iterator[str]:
     if end.load and (stolen := end.load.steal_seconds / end.load.seconds) >= _NOTABLE_STEAL:
         yield f"A hypervisor took {stolen:.0%} of the {role}'s core."
-    if not (profile := end.profile):
-        return
+    if end.profile:
+        yield from about_profile(role, end.profile)
+
+
+def about_profile(role: str, profile: Profile) -> Iterator[str]:
     if profile.lost_samples > _NOTABLE_LOST * profile.samples:
         yield f"The sampler lost {profile.lost_samples} samples at the {role}."
-    if (profile.whole_stack_share or 1) < _FEW_WHOLE_STACKS:
+    if profile.whole_stack_share is not None and profile.whole_stack_share < _FEW_WHOLE_STACKS:
         yield f"Only {profile.whole_stack_share:.0%} of the {role}'s stacks are whole."
     if profile.shares and (polling := profile.shares["control-channel"]) >= _NOTABLE_CONTROL:
         yield f"The {role} spent {polling:.0%} of its time polling TLS; starts differ in this."

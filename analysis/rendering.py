@@ -1,14 +1,14 @@
 """The templates' environment. Everything is escaped unless a template says otherwise."""
 
-import json
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from analysis import wording
-from tracing.rules import BYSTANDERS, CATEGORIES
+from analysis import end_facts, wording
+from analysis.axes import axis, steps
+from tracing.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS
 
 
 def _printable(value: Any) -> Any:
@@ -28,13 +28,13 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=_printable,
     )
-    environment.globals.update(wording=wording, categories=CATEGORIES, bystanders=BYSTANDERS)
-    environment.filters.update(number=wording.number, percent=wording.percent, json=compact_json)
+    environment.globals.update(wording=wording, end_facts=end_facts, axis=axis, steps=steps)
+    environment.globals.update(categories=CATEGORIES, bystanders=BYSTANDERS)
+    environment.globals.update(crypto_parts=CRYPTO_PARTS)
+    environment.filters.update(number=wording.number, percent=wording.percent)
+    environment.filters.update(moment=wording.moment)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
-
-
-def compact_json(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"))
 
 
 def render(template: str, **values: object) -> str:

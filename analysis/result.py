@@ -53,6 +53,7 @@ class MachineFacts(Model):
     threads_per_core: int | None = None
     governor: str | None = None
     kernel: str
+    congestion_control: str | None = Field(None, description="TCP's default, which iperf3 takes")
     system: str | None = None
 
 
@@ -150,6 +151,10 @@ class Result(Document):
     @property
     def known_ends(self) -> dict[Role, End]:
         return {role: end for role, end in self.ends.items() if end}
+
+    @property
+    def profiles(self) -> dict[str, Profile]:
+        return {role: end.profile for role, end in self.known_ends.items() if end.profile}
 
     @property
     def misleading(self) -> bool:

@@ -6,10 +6,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from analysis import bottleneck, wording
-from analysis.result import End, Result
+from analysis import end_facts, wording
+from analysis.end_facts import CoreRows
+from analysis.process_profile import ProcessProfile
+from analysis.result import Result
 from analysis.wording import number
-from scenarios.scenario import Role
 from tracing.profile import Profile
 from tracing.rules import BYSTANDERS, CATEGORIES
 
@@ -74,10 +75,7 @@ def budget(profiles: Mapping[str, Profile]) -> RenderableType | None:
                 ]
         table.add_row(_swatch(category) + f" {category}", *cells)
     if per_packet:
-        totals = [
-            (f"{sum((p.per_packet or {}).values()):,.0f}     ", f"{_rate(p)}/s")
-            for p in known.values()
-        ]
+        totals = [(f"{p.total_per_packet:,.0f}     ", f"{_rate(p)}/s") for p in known.values()]
         table.add_row("  total", *(cell for pair in totals for cell in pair), style="bold")
     return table
 
@@ -87,7 +85,7 @@ def _rate(profile: Profile) -> str:
     return f"{rate / 1000:.0f}k" if rate >= 10_000 else f"{rate:.0f}"
 
 
-def core_bars(rows: list[tuple[str, Mapping[str, float]]]) -> RenderableType:
+def core_bars(rows: CoreRows) -> RenderableType:
     table = Table.grid(padding=(0, 2))
     for name, seconds in rows[:_MOST_BARS]:
         busy = 1 - seconds["idle"] / (sum(seconds.values()) or 1)
@@ -97,58 +95,42 @@ def core_bars(rows: list[tuple[str, Mapping[str, float]]]) -> RenderableType:
     return table
 
 
-def own_cores(role: Role, end: End) -> list[tuple[str, Mapping[str, float]]]:
-    """Each of an end's cores, by category; without a profile, from the kernel's counters."""
-    cores = dict.fromkeys((end.openvpn_core, end.iperf3_core))
-    if end.profile:
-        known = end.profile.cores
-        return [(f"{role} core {core}", known[str(core)]) for core in cores if str(core) in known]
-    if not end.load:
-        return []
-    busy, ran = bottleneck.busy_share(end.load) * end.load.seconds, end.load.openvpn_cpu_seconds
-    seconds = {"openvpn": ran, "other": max(busy - ran, 0), "idle": end.load.seconds - busy}
-    return [(f"{role} core {end.openvpn_core}", seconds)]
+def _attribution(profiles: Mapping[str, Profile], cores: CoreRows) -> list[RenderableType]:
+    parts: list[RenderableType] = []
+    if table := budget(profiles):
+        parts += ["", table]
+    if cores:
+        parts += ["", core_bars(cores)]
+        if not table:
+            parts.append(_swatch("openvpn") + " is all of OpenVPN's time, since it has no shares.")
+    return parts
 
 
-def _ran(result: Result) -> str | None:
-    if not result.observed:
-        return None
-    ends = result.known_ends.values()
-    path = "the kernel (DCO)" if result.observed.data_path == "dco" else "userspace"
-    software = dict.fromkeys(f"OpenVPN {e.openvpn_version}, {e.crypto_library}" for e in ends)
-    hardware = dict.fromkeys(wording.hardware(end) for end in ends)
-    return (
-        f"{result.observed.cipher} in {path}, at both ends; {' against '.join(software)}; "
-        f"{' against '.join(hardware)}"
-    )
+def cautions(warnings: list[str]) -> list[tuple[str, Text]]:
+    return [("Caution", Text(warning, "yellow")) for warning in warnings]
 
 
 def show_result(result: Result) -> RenderableType:
-    figure, trip, ends = result.figure, result.round_trip_ms, result.known_ends
+    figure = result.figure
     headline = figure and Text.assemble(
         (f"{number(figure.median)} {wording.unit(result)}", "bold"),
         f" ({wording.interval(figure)})",
     )
-    limit = wording.limit(result)
-    parts: list[RenderableType | None] = [
+    return Group(
         Text(wording.title(result), "bold"),
         facts(
             ("Status", None if result.status == "ok" else Text(result.status.upper(), "bold red")),
             ("Throughput" if result.throughput_mbps else "Cost", headline),
-            ("Bottleneck", limit),
-            ("Crypto", wording.crypto(result) if ends else None),
-            (
-                "Round trip",
-                trip and f"{number(trip.idle)} ms idle, {number(trip.loaded)} ms loaded",
-            ),
-            ("Ran", _ran(result)),
-            *(("Caution", Text(warning, "yellow")) for warning in result.warnings),
+            *wording.findings(result).items(),
+            *cautions(result.warnings),
         ),
-    ]
-    if table := budget({role: end.profile for role, end in ends.items() if end.profile}):
-        parts += ["", table]
-    if rows := [row for role, end in ends.items() for row in own_cores(role, end)]:
-        parts += ["", core_bars(rows)]
-        if not table:
-            parts.append(_swatch("openvpn") + " is all of OpenVPN's time, since it has no profile.")
-    return Group(*(part for part in parts if part is not None))
+        *_attribution(result.profiles, end_facts.own_cores(result)),
+    )
+
+
+def show_profile(profile: ProcessProfile) -> RenderableType:
+    return Group(
+        Text(profile.title, "bold"),
+        facts(*wording.process_findings(profile).items(), *cautions(profile.warnings)),
+        *_attribution({"process": profile}, end_facts.every_core(profile) * bool(profile.shares)),
+    )

@@ -1,9 +1,11 @@
 """Figures and scenarios in words, the same on the terminal and in reports."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
+from analysis.process_profile import ProcessProfile
 from analysis.result import End, Estimate, Result
 from scenarios.parse import differences
 from scenarios.scenario import LIST_KEYS, Scenario
@@ -16,6 +18,7 @@ BOTTLENECKS = {
     "unknown": "unknown",
 }
 
+_NOTABLE_SHARE = 0.005
 _IN_EVERY_TITLE = ("cipher", "proto", "keying")
 _NOT_IN_A_TITLE = ("duration", "repeats", "trace", "ssh_config")
 
@@ -31,6 +34,10 @@ def number(value: float | None) -> str:
 
 def percent(share: float | None) -> str:
     return "unknown" if share is None else f"{share:.1%}"
+
+
+def moment(time: datetime) -> str:
+    return time.astimezone(UTC).strftime("%Y-%m-%d %H:%M UTC")
 
 
 def value_text(value: Any) -> str:
@@ -94,13 +101,17 @@ def limit(result: Result) -> str | None:
     return f"{sentence(BOTTLENECKS[result.bottleneck])}. {result.bottleneck_evidence}"
 
 
+def _crypto_share(profile: Profile) -> str:
+    assert profile.share_error
+    return f"{percent(profile.crypto_share)} ±{profile.share_error['crypto'] * 100:.1f}"
+
+
 def crypto(result: Result) -> str:
     """The crypto share of each end, and what it leaves to gain."""
     shares, gaps = [], {}
     for role, end in result.known_ends.items():
         if end.profile and end.profile.share_error:
-            error = end.profile.share_error["crypto"] * 100
-            shares.append(f"{percent(end.profile.crypto_share)} ±{error:.1f} at the {role}")
+            shares.append(f"{_crypto_share(end.profile)} at the {role}")
         else:
             gaps[role] = (end.profile.unknown if end.profile else end.no_profile) or "no profile"
     text = f"{' and '.join(shares)}, of the tunnel's CPU time. " if shares else ""
@@ -123,10 +134,66 @@ def hardware(end: End) -> str:
     return ", ".join(filter(None, [end.machine.board or end.machine.cpu_model, guest, aes]))
 
 
-def peer_receive(role: str, profile: Profile) -> str | None:
-    if not profile.peer_receive_share or profile.peer_receive_share < 0.005:
+def _ran(result: Result) -> str | None:
+    if not result.observed:
         return None
+    ends = result.known_ends.values()
+    path = "the kernel (DCO)" if result.observed.data_path == "dco" else "userspace"
+    software = dict.fromkeys(f"OpenVPN {e.openvpn_version}, {e.crypto_library}" for e in ends)
+    processors = dict.fromkeys(hardware(end) for end in ends)
+    cipher = "No cipher" if result.observed.cipher == "NONE" else result.observed.cipher
     return (
-        f"{percent(profile.peer_receive_share)} of the {role}'s time is its peer's receive path, "
-        "which the kernel runs inside the send when both ends share a machine."
+        f"{cipher} in {path}, at both ends; {' against '.join(software)}; "
+        f"{' against '.join(processors)}"
     )
+
+
+def findings(result: Result) -> dict[str, str]:
+    trip = result.round_trip_ms
+    found = {
+        "Bottleneck": limit(result),
+        "Crypto": crypto(result),
+        "Round trip": trip and f"{number(trip.idle)} ms idle, {number(trip.loaded)} ms loaded",
+        "Ran": _ran(result),
+    }
+    return {name: text for name, text in found.items() if text}
+
+
+def process_findings(profile: ProcessProfile) -> dict[str, str]:
+    verdict = "This machine's CPU" if profile.bottleneck == "cpu" else "Unknown"
+    found = {"Bottleneck": f"{verdict}. {profile.bottleneck_evidence}"}
+    if profile.share_error:
+        found["Crypto"] = f"{_crypto_share(profile)} of the tunnel's CPU time."
+    else:
+        found["Crypto"] = f"Unknown: {profile.unknown}."
+    if profile.free_cipher_gain:
+        found["Crypto"] += f" A free cipher would gain at most {profile.free_cipher_gain - 1:.0%}."
+    if profile.implementation:
+        found["Cipher code"] = sentence(profile.implementation.summary)
+    path = "the kernel (DCO)" if profile.data_path == "dco" else "userspace"
+    found["Packets"] = f"{number(profile.packets_per_second)} per second, in {path}"
+    found["Samples"] = sampling(profile)
+    return found
+
+
+def sampling(profile: Profile) -> str:
+    text = f"{profile.samples:,} at {profile.sample_hz:.0f} Hz, {profile.lost_samples} lost"
+    if profile.whole_stack_share is not None:
+        text += f"; {percent(profile.whole_stack_share)} of stacks whole"
+    failures = ", ".join(f"{count} {why}" for why, count in profile.unwind_failures.items())
+    return f"{text} ({failures})" if failures else text
+
+
+def profile_notes(name: str, profile: Profile) -> Iterator[str]:
+    if code := profile.implementation:
+        yield f"The {name}'s cipher ran as {code.summary}: {code.evidence}."
+    if (profile.peer_receive_share or 0) >= _NOTABLE_SHARE:
+        yield (
+            f"{percent(profile.peer_receive_share)} of the {name}'s time is its peer's receive "
+            "path, which the kernel runs inside the send when both ends share a machine."
+        )
+    if (profile.other_task_share or 0) >= _NOTABLE_SHARE:
+        yield (
+            f"{percent(profile.other_task_share)} of the {name}'s time ran in other tasks: "
+            "softirqs, ksoftirqd and offload."
+        )

@@ -6,9 +6,13 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import Literal, get_args
 
 from lab.errors import Unsupported
+
+Kind = Literal["programs", "debug"]
 
 _WAIT_SECONDS = 3600
 
@@ -27,7 +31,7 @@ def digest(inputs: Iterable[str | Path]) -> str:
     return summed.hexdigest()[:16]
 
 
-def cached(kind: str, name: str, make: Callable[[Path], None]) -> Path:
+def cached(kind: Kind, name: str, make: Callable[[Path], None]) -> Path:
     """A folder that `make` fills once. It gets its name only when whole."""
     final = cache_root() / kind / name
     if final.is_dir():
@@ -35,7 +39,7 @@ def cached(kind: str, name: str, make: Callable[[Path], None]) -> Path:
     partial = final.with_name(f"{name}.partial")
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
-        with final.with_name(f"{name}.lock").open("w") as lock:
+        with _lock_file(final).open("w") as lock:
             _wait_for(lock.fileno(), final)
             if not final.is_dir():
                 shutil.rmtree(partial, ignore_errors=True)
@@ -58,3 +62,28 @@ def _wait_for(lock: int, what: Path) -> None:
         except BlockingIOError:
             time.sleep(0.2)
     raise Unsupported(f"Another ovpnlab has been building {what} for an hour. End it and retry.")
+
+
+def sweep() -> int:
+    """Removes all that is not being built now, and returns the bytes freed."""
+    freed = 0
+    for folder in (cache_root() / kind for kind in get_args(Kind)):
+        for entry in (
+            sorted(folder.iterdir()) if folder.is_dir() and not folder.is_symlink() else []
+        ):
+            if entry.suffix == ".lock" or entry.is_symlink():
+                continue
+            with _lock_file(entry).open("w") as lock, suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                freed += sum(path.lstat().st_blocks * 512 for path in (entry, *entry.rglob("*")))
+                if entry.is_dir():
+                    # Renamed first, so that an interrupted sweep leaves nothing that looks whole.
+                    partial = _lock_file(entry).with_suffix(".partial")
+                    shutil.rmtree(entry if partial.exists() else entry.rename(partial))
+                else:
+                    entry.unlink(missing_ok=True)
+    return freed
+
+
+def _lock_file(entry: Path) -> Path:
+    return entry.with_name(f"{entry.name.removesuffix('.partial')}.lock")

@@ -161,9 +161,11 @@ class Machine:
         return self.text("/proc/sys/kernel/random/boot_id")
 
     @contextmanager
-    def netns(self) -> Iterator[Netns]:
+    def netns(self, of_pid: int | None = None) -> Iterator[Netns]:
+        """A new one, or the one that a process is in."""
         try:
-            fd = self.channel.number(self.request("netns"))
+            opened = self.request("open", f"/proc/{of_pid}/ns/net") if of_pid else None
+            fd = self.channel.number(opened or self.request("netns"))
         except Refused as error:
             raise Unsupported(f"{self.name} cannot make a network namespace: {error}.") from None
         try:

@@ -56,7 +56,8 @@ def _watchlist(traffic: Traffic, role: Role) -> Watchlist:
 def _subject(traffic: Traffic, role: Role) -> Subject:
     watched, cores = _watchlist(traffic, role), traffic.tunnel.ends[role].cores
     iperf3 = tuple(pid for pid in (watched.sender, watched.receiver) if pid)
-    return Subject(role, watched.openvpn, iperf3, frozenset({cores.openvpn, cores.iperf3}))
+    own = frozenset({cores.openvpn, cores.iperf3})
+    return Subject(role, watched.openvpn, iperf3, own, traffic.tunnel.scenario.dco == "on")
 
 
 def measure(traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Measured:

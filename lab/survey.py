@@ -64,6 +64,8 @@ def machine_facts(machine: Machine) -> MachineFacts:
         or None,
         governor=_printable(machine.text(f"{cpu}/cpufreq/scaling_governor")) or None,
         kernel=_printable(machine.text("/proc/sys/kernel/osrelease")),
+        congestion_control=_printable(machine.text("/proc/sys/net/ipv4/tcp_congestion_control"))
+        or None,
         system=_printable(system[1]) if system else None,
     )
 
@@ -85,7 +87,7 @@ def checked_mask(machine: Machine, neon_only: bool) -> dict[str, str]:
 
 
 @cache
-def _check_tun(machine: Machine) -> None:
+def check_tun(machine: Machine) -> None:
     with machine.netns() as netns:
         done = machine.attempt(["ip", "tuntap", "add", "probe", "mode", "tun"], netns=netns)
     if done.code:
@@ -111,7 +113,7 @@ def survey(endpoint: Endpoint, scenario: Scenario, role: Role) -> Survey:
     machine = endpoint.machine
     facts, build = machine_facts(machine), openvpn_build(machine, endpoint.openvpn)
     openvpn.check_offer(build, scenario)
-    _check_tun(machine)
+    check_tun(machine)
     if scenario.dco == "on":
         check_offload(machine, build)
     env, cpu = {}, scenario.end(role).cpu

@@ -36,6 +36,10 @@ class Workshop(ExitStack):
             self.lock(self._this_machine)
         return self._this_machine
 
+    def observed_machine(self) -> Machine:
+        """With the machine's own PIDs and without its lock, to look at what runs there."""
+        return self.enter_context(local_machine("observe"))
+
     def lock(self, machine: Machine) -> None:
         """Once for each kernel: two names may lead to the same one."""
         holder = self._lock_holders.get(machine.boot_id)

@@ -32,6 +32,7 @@ class Subject:
     openvpn_pid: int
     traffic_pids: tuple[int, ...] = ()
     cores: frozenset[int] = frozenset()  # those that carry only this tunnel's traffic
+    offloaded: bool = False  # whether the kernel's DCO work is its own
 
 
 class Attribution:
@@ -105,7 +106,8 @@ class Attribution:
             return
         task = "iperf3" if owner else "idle" if sample.task == TASK_IDLE else "other"
         hosts = [subject for subject in self._subjects if sample.core in subject.cores]
-        if not (work := classify.tunnel_work(kernel, on_own_core=bool(hosts))):
+        offloaded = any(subject.offloaded for subject in self._subjects)
+        if not (work := classify.tunnel_work(kernel, bool(hosts), offloaded)):
             self._ticks[sample.core][owner, task] += sample.ticks
             return
         # Where nothing tells whose work it was, the ends take turns.

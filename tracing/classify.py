@@ -31,18 +31,18 @@ def category_of(label: str) -> str:
 
 
 @lru_cache(maxsize=1 << 16)
-def _starts_tunnel_work(frame: str, on_own_core: bool) -> bool:
+def _starts_tunnel_work(frame: str, on_own_core: bool, offloaded: bool) -> bool:
     function, _ = split_frame(frame)
     return bool(
-        re.fullmatch(rules.TUNNEL_WORK, function)
-        or (on_own_core and re.fullmatch(rules.TUNNEL_WORK_ON_OWN_CORES, function))
+        (offloaded and re.fullmatch(rules.OFFLOADED_WORK, function))
+        or (on_own_core and re.fullmatch(rules.NETWORK_SOFTIRQ, function))
     )
 
 
-def tunnel_work(kernel_frames: Frames, on_own_core: bool) -> Frames:
+def tunnel_work(kernel_frames: Frames, on_own_core: bool, offloaded: bool) -> Frames:
     """The part of another task's kernel stack that is the tunnel's; empty if none is."""
     for depth, frame in enumerate(kernel_frames):
-        if _starts_tunnel_work(frame, on_own_core):
+        if _starts_tunnel_work(frame, on_own_core, offloaded):
             return kernel_frames[depth:]
     return ()
 

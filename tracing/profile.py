@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from tracing import classify, implementation
 from tracing.implementation import Implementation
@@ -18,6 +18,8 @@ Unit = Literal["ns", "instructions"]
 
 
 class Profile(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
     samples: int = Field(description="Samples of the tunnel's work at this end")
     lost_samples: int = Field(description="Ticks on any core that the sampler could not keep")
     whole_stack_share: float | None = Field(
@@ -50,6 +52,10 @@ class Profile(BaseModel):
     implementation: Implementation | None = None
     sampler_cpu_seconds: float
     sampler_peak_bytes: int
+
+    @property
+    def total_per_packet(self) -> float | None:
+        return sum(self.per_packet.values()) if self.per_packet else None
 
 
 def sampling_error(hits: int, samples: int) -> float:

@@ -32,8 +32,13 @@ BYSTANDERS = {
     "idle": Category("nothing to do", "#DDDDDD"),
 }
 
-# `other` is crypto whose entry point has no name, so that its part is unknown.
-CRYPTO_PARTS = ("encrypt", "decrypt", "hmac", "setup", "other")
+CRYPTO_PARTS = {
+    "encrypt": "the cipher, with an AEAD's tag",
+    "decrypt": "the cipher, with an AEAD's tag",
+    "hmac": "the digest of a CBC cipher",
+    "setup": "IVs, parameter look-ups and random bytes",
+    "other": "calls that do not show their part",
+}
 
 
 @dataclass(frozen=True)
@@ -50,15 +55,14 @@ _KERNEL = "kernel.*"
 _USER = "(?!kernel).*"
 _UNDECIDED = "openvpn|crypto"
 _SYSTEM_CALL = "(__(x64|ia32|arm64|se|do)_(compat_)?sys|__sys|ksys|sys)_"
-_NETWORK_SOFTIRQ = (
-    r"net_[rt]x_action|tcp_(write|delack)_timer|tcp_tasklet_func|tcp_tsq_workfn"
-    r"|tcp_(pace|compressed_ack)_kick"
-)
 
 # Another task's time is the tunnel's from the first frame that matches one of these. Network
 # softirqs count only on cores that the lab gave to the tunnel; elsewhere they may be any traffic.
-TUNNEL_WORK = r"ovpn_.*|tun_napi_poll"
-TUNNEL_WORK_ON_OWN_CORES = _NETWORK_SOFTIRQ
+OFFLOADED_WORK = r"ovpn_.*"
+NETWORK_SOFTIRQ = (
+    r"net_[rt]x_action|tcp_(write|delack)_timer|tcp_tasklet_func|tcp_tsq_workfn"
+    r"|tcp_(pace|compressed_ack)_kick"
+)
 
 # Under a send, this frame is the other end receiving: a veth delivers in the sender's time.
 PEER_RECEIVE = "process_backlog"
@@ -105,7 +109,7 @@ RULES = (
     Rule("network-stack", "skb_cow_data", _KERNEL, under="crypto/.*"),
     Rule(
         "network-stack",
-        _NETWORK_SOFTIRQ + r"|netif_(rx|receive_skb).*|ip6?_(send_skb|local_out|output|xmit)"
+        NETWORK_SOFTIRQ + r"|netif_(rx|receive_skb).*|ip6?_(send_skb|local_out|output|xmit)"
         r"|_*ip_queue_xmit|udp_tunnel6?_xmit_skb|tcp_(write_xmit|send_ack|v[46]_do_rcv)"
         r"|__tcp_send_ack|gro_cells_receive|__skb_gso_segment",
         _KERNEL,

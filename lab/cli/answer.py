@@ -8,33 +8,36 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import BaseModel
-from rich.console import Console, RenderableType
-from rich.text import Text
+from rich.console import Console, Group, RenderableType
 
 from analysis import store
 
 
-def console(stderr: bool = False) -> Console:
-    plain = bool(os.environ.get("NO_COLOR"))
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 100
-    system = None if plain else "auto"
-    return Console(
-        stderr=stderr, highlight=False, markup=False, emoji=False, width=width, color_system=system
-    )  # type: ignore[arg-type]
+def show(shown: RenderableType, stderr: bool = False) -> None:
+    stream = sys.stderr if stderr else sys.stdout
+    screen = Console(
+        file=stream,
+        highlight=False,
+        markup=False,
+        emoji=False,
+        width=None if stream.isatty() else 100,
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
+    )
+    with screen.capture() as drawn:
+        screen.print(shown)
+    text = "".join(f"{line.rstrip()}\n" for line in drawn.get().splitlines())
+    stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
+    stream.flush()
 
 
 def answer(
     document: BaseModel, shown: RenderableType, as_json: bool, folder: Path | None = None
 ) -> None:
-    screen = console(stderr=as_json)
-    screen.print()
-    screen.print(shown)
+    show(Group("", shown), stderr=as_json)
     if folder:
         kinds = (".html", ".json", ".svg", ".csv", ".md", ".xml")
         paths = [path for kind in kinds for path in sorted(folder.glob(f"*{kind}"))]
-        screen.print()
-        for path in paths:
-            screen.print(Text(str(path)), soft_wrap=True)
+        print("", *paths, sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
     if as_json:
         sys.stdout.write(store.to_json(document))
 

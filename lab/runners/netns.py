@@ -16,7 +16,7 @@ from scenarios.scenario import ROLES, Scenario
 class NetnsRunner(Runner):
     def check(self, scenario: Scenario) -> None:
         try:
-            packages.ensure("run")
+            packages.ensure("run", "build")
         except Unsupported:
             # Without the sampler's libraries a run still measures throughput.
             if not all(map(local.which, ("iperf3", "ip", "openssl"))):

@@ -54,7 +54,7 @@ static _Noreturn void become(const struct launch *launch, int out, int errors)
 	dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
 	dup2(out, STDOUT_FILENO);
 	dup2(errors, STDERR_FILENO);
-	setsid();
+	setpgid(0, 0); /* in a session of its own, autogroup would void its nice value */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 }); /* a core dump holds keys */
 	for (int number = 1; number < NSIG; number++)

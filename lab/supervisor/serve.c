@@ -109,6 +109,8 @@ static void obey(struct message *request)
 		reply_number(id, !flock(lock_fd, LOCK_EX | LOCK_NB) ? 1 : errno == EAGAIN ? 0 : -1);
 	else if (!strcmp(verb, "netns"))
 		reply_number(id, new_netns());
+	else if (!strcmp(verb, "open") && count == 1)
+		reply_number(id, open(arg[0], O_RDONLY | O_CLOEXEC));
 	else if (!strcmp(verb, "close") && count == 1)
 		reply_number(id, close(atoi(arg[0])));
 	else if (!strcmp(verb, "remove") && count == 1)

@@ -1,0 +1,55 @@
+# Variables come from the command line alone, and reach ovpnlab as text: neither Make nor a
+# shell expands them. lab/cli/make.py turns them into flags.
+
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+MAKEOVERRIDES :=
+
+override given := $(foreach v,$(.VARIABLES),$(if $(filter command,$(origin $v)),$v))
+$(foreach v,$(given),$(eval unexport $v)$(eval override export OVPNLAB_MAKE_$v := $$(value $v)))
+override export OVPNLAB_MAKE := $(given)
+
+override bin := .venv/bin
+override commands := doctor clean
+
+.PHONY: help setup scenario $(commands) test test-guests lint bench lock dev
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@echo 'A flag such as --tun-mtu 9000 is TUN_MTU=9000 here. docs/scenarios.md lists the keys.'
+
+setup: ## Install what is missing: system packages, and .venv/bin/ovpnlab
+	@sh requirements/install.sh run
+
+scenario: ## Measure one tunnel: make scenario CIPHER=chacha20-poly1305
+doctor: ## Say what this machine can and cannot do
+clean: ## Empty the lab's cache; results stay
+
+scenario $(commands): setup
+	@exec $(bin)/python -m lab.cli.make $(patsubst scenario,run,$@)
+
+dev: setup
+	@sh requirements/install.sh dev
+
+test: dev ## Run the tests, on real tunnels
+	@$(bin)/pytest
+
+test-guests: dev ## Run the tests that boot QEMU and Vagrant guests
+	@$(bin)/pytest -m guests
+
+lint: dev ## Run ruff, mypy and import-linter
+	@$(bin)/ruff check .
+	@$(bin)/ruff format --check .
+	@$(bin)/mypy
+	@$(bin)/lint-imports --no-cache
+
+bench: dev ## Check the lab against its own targets; ONLY=NAME,NAME picks some
+	@exec $(bin)/python -m bench
+
+override compile := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
+	--no-annotate --custom-compile-command 'make lock'
+
+lock: ## Lock the Python versions again; needs uv
+	$(compile) pyproject.toml --group build -o requirements/run.txt
+	$(compile) --group dev -c requirements/run.txt -o requirements/dev.txt

@@ -1,0 +1,41 @@
+"""Chart axes. The templates draw; this places values along them, in percent."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    step: float
+
+    @property
+    def ticks(self) -> list[float]:
+        count = round((self.high - self.low) / self.step)
+        return [float(f"{self.low + n * self.step:.10g}") for n in range(count + 1)]
+
+    def at(self, value: float) -> float:
+        return round(100 * min(max((value - self.low) / (self.high - self.low), 0), 1), 2)
+
+
+def axis(values: Iterable[float | None], origin: float = 0) -> Axis:
+    """Round ticks that span the values. It always holds `origin`, so no gap is exaggerated."""
+    known = [origin, *(value for value in values if value is not None)]
+    span = (max(known) - min(known)) or 1
+    power = 10.0 ** math.floor(math.log10(span / 5))
+    step = next(size * power for size in (1, 2, 5, 10) if span / (size * power) <= 6)
+    low, high = math.floor(min(known) / step) * step, math.ceil(max(known) / step) * step
+    return Axis(low, max(high, low + step), step)
+
+
+def steps(
+    series: Sequence[float], seconds: float, across: Axis, up: Axis
+) -> list[tuple[float, float]]:
+    """The corners of a step chart: each value is a mean over its step, not a point."""
+    return [
+        (across.at(seconds * (place + edge) / len(series)), up.at(value))
+        for place, value in enumerate(series)
+        for edge in (0, 1)
+    ]

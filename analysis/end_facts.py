@@ -1,0 +1,65 @@
+"""What is recorded of an end, as rows for a reader."""
+
+from collections.abc import Mapping
+
+from analysis import bottleneck, wording
+from analysis.result import End, MachineFacts, Result
+from tracing.profile import Profile
+
+CoreRows = list[tuple[str, Mapping[str, float]]]
+
+
+def of_machine(machine: MachineFacts) -> dict[str, str]:
+    return {
+        "Machine": ", ".join(filter(None, [machine.hostname, machine.board, machine.system])),
+        "Processor": f"{machine.cpu_model}, {machine.core_count} cores",
+        "Governor": machine.governor or "none",
+        "Kernel": machine.kernel,
+        "TCP congestion control": machine.congestion_control or "unknown",
+    }
+
+
+def of_end(end: End) -> dict[str, str]:
+    rows = {
+        "Software": f"OpenVPN {end.openvpn_version}, {end.crypto_library}, "
+        f"iperf {end.iperf3_version}",
+        "Hardware": f"{end.arch}, {wording.hardware(end)}",
+        **of_machine(end.machine),
+        "Cores": f"OpenVPN on {end.openvpn_core}, iperf3 on {end.iperf3_core}",
+    }
+    if guest := end.guest:
+        rows["Guest"] = f"QEMU {guest.cpu_model} under {guest.accelerator}"
+        rows["Guest"] += f", on {guest.host.hostname} ({guest.host.cpu_model})"
+    if load := end.load:
+        rows["Retransmits"] = f"{load.retransmits:,} inside, {load.outer_retransmits:,} outside"
+        rows["Drops"] = f"{load.tun_drops:,} at the tun device, {load.socket_drops:,} at the "
+        rows["Drops"] += f"socket, {load.link_drops:,} at the link"
+        rows["IP fragments"] = f"{load.ip_fragments:,}"
+        rows["Stolen by a hypervisor"] = wording.percent(load.steal_seconds / load.seconds)
+    rows["Samples"] = wording.sampling(end.profile) if end.profile else f"none: {end.no_profile}"
+    return rows
+
+
+def of_result(result: Result) -> dict[str, dict[str, str]]:
+    return {role: of_end(end) for role, end in result.known_ends.items()}
+
+
+def own_cores(result: Result) -> CoreRows:
+    """Each end's cores, by category; without a profile, from the kernel's counters."""
+    rows: CoreRows = []
+    for role, end in result.known_ends.items():
+        if end.profile:
+            cores = dict.fromkeys(map(str, (end.openvpn_core, end.iperf3_core)))
+            known = end.profile.cores
+            rows += [(f"{role} core {core}", known[core]) for core in cores if core in known]
+        elif load := end.load:
+            busy, ran = bottleneck.busy_share(end) * load.seconds, load.openvpn_cpu_seconds
+            seconds = {"openvpn": ran, "other": max(busy - ran, 0), "idle": load.seconds - busy}
+            rows.append((f"{role} core {end.openvpn_core}", seconds))
+    return rows
+
+
+def every_core(profile: Profile) -> CoreRows:
+    """Those that did most of the tunnel's work come first."""
+    rows: CoreRows = [(f"core {core}", seconds) for core, seconds in profile.cores.items()]
+    return sorted(rows, key=lambda row: row[1]["idle"] + row[1]["other"])

@@ -1,0 +1,116 @@
+"""ovpnlab profile and ovpnlab probe: look at an OpenVPN that is already running."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from lab.cli.options import Json, Out
+from scenarios.errors import InvalidInput, nearest
+from tracing.probes import SCRIPTS
+
+Pid = Annotated[int, typer.Option(metavar="PID", min=1, help="The running OpenVPN.")]
+Seconds = Annotated[float, typer.Option(metavar="SECONDS", help="How long to watch.")]
+
+_LONGEST_SECONDS = 86400
+
+
+def _check_duration(seconds: float) -> None:
+    if not 0.1 <= seconds <= _LONGEST_SECONDS:
+        raise InvalidInput(f"duration should be 0.1 to {_LONGEST_SECONDS} s, not {seconds:g}.")
+
+
+def profile(pid: Pid, duration: Seconds = 10, out: Out = None, json: Json = False) -> None:
+    """Show where a running OpenVPN's CPU time goes, without disturbing it.
+
+    Example: ovpnlab profile --pid "$(pidof -s openvpn)" --duration 30
+    """
+    from analysis import flamegraph, report, store, terminal
+    from lab import packages, running
+    from lab.cli.answer import answer, uninterrupted
+    from lab.profile import profile_process
+    from lab.progress import Progress
+    from lab.workshop import Workshop
+    from tracing.stacks import to_folded
+
+    _check_duration(duration)
+    if out:
+        store.check_free(out)
+    packages.ensure("build")
+    with Workshop(Progress()) as workshop:
+        openvpn = running.find(workshop.observed_machine(), pid)
+        with workshop.progress.step(f"Sampling PID {pid} for {duration:g} s"):
+            document, stacks, interrupted = profile_process(openvpn, duration)
+    with uninterrupted():
+        folder = store.claim(out, "profile")
+        store.write(folder / "profile.folded", to_folded(stacks))
+        if document.shares:
+            store.write(folder / "profile.svg", flamegraph.standalone(stacks, document.title))
+        report.write_profile(folder, document, stacks)
+        store.save(folder / "profile.json", document)
+    answer(document, terminal.show_profile(document), json, folder)
+    if interrupted:
+        raise KeyboardInterrupt
+
+
+def probe(
+    name: Annotated[
+        str,
+        typer.Argument(metavar="NAME", help=", ".join(SCRIPTS), autocompletion=lambda: [*SCRIPTS]),
+    ],
+    pid: Pid,
+    duration: Seconds = 5,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Run a bpftrace script on a running OpenVPN, for what sampling cannot show.
+
+    Probes slow OpenVPN down while they run, `cipher` by far the most.
+
+    Example: ovpnlab probe syscalls --pid "$(pidof -s openvpn)"
+    """
+    from analysis import store
+    from analysis.probe_result import ProbeResult, show_probe
+    from analysis.result import now
+    from lab import packages, running
+    from lab.cli.answer import answer
+    from lab.programs import bpftrace
+    from lab.progress import Progress
+    from lab.survey import machine_facts
+    from lab.workshop import Workshop
+
+    name = name.strip().lower().removesuffix(".bt")
+    if name not in SCRIPTS:
+        listing = "".join(f"\n  {key:9} {script.summary}" for key, script in SCRIPTS.items())
+        raise InvalidInput(f"There is no probe {name!r}.{nearest(name, SCRIPTS)}{listing}")
+    _check_duration(duration)
+    if out:
+        store.check_free(out)
+    packages.ensure("build")
+    with Workshop(Progress()) as workshop:
+        machine, script = workshop.observed_machine(), SCRIPTS[name]
+        openvpn = running.find(machine, pid)
+        packages.ensure("probe")
+        version = bpftrace.version(machine)
+        bpftrace.check_pids_are_global(machine)
+        workshop.progress.note(f"{script.summary} Cost: {script.cost}")
+        with bpftrace.attached(machine, script, pid, openvpn.library("libcrypto")) as process:
+            started_at, start = now(), time.monotonic()
+            with workshop.progress.step(f"Watching PID {pid} for {duration:g} s"):
+                process.wait(duration / machine.slowness)
+            seconds, found = time.monotonic() - start, bpftrace.finish(process)
+        openvpn.check()
+        document = ProbeResult(
+            **dict(found),
+            started_at=started_at,
+            probe=name,
+            pid=pid,
+            seconds=seconds,
+            cost=script.cost,
+            bpftrace_version=version,
+            machine=machine_facts(machine),
+        )
+    folder = store.claim(out, f"probe-{name}")
+    store.write(folder / store.RAW / "bpftrace.jsonl", process.stdout)
+    store.save(folder / "probe.json", document)
+    answer(document, show_probe(document), json, folder)

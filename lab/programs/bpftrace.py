@@ -1,0 +1,98 @@
+"""Runs a shipped bpftrace script, after checking that the kernel has what it attaches to."""
+
+import re
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lab.channel import wait_until
+from lab.errors import MeasurementFailed, Unsupported, quote
+from lab.machine import Machine, Process
+from tracing.probes import READY, Script
+from tracing.probes.output import Findings, parse_output, reason_names
+
+_TRACEFS = "/sys/kernel/tracing"
+_START_SECONDS = 30
+_ROOT_PID_NAMESPACE = "pid:[4026531836]"
+
+
+def version(machine: Machine) -> str:
+    said = machine.attempt(["bpftrace", "--version"])
+    if not (found := re.match(r"bpftrace v([\w.-]+)", said.stdout)):
+        raise Unsupported(f"bpftrace does not run on {machine.name}. Install it there.")
+    return found[1]
+
+
+def _format(machine: Machine, tracepoint: str) -> str:
+    if not machine.text(f"{_TRACEFS}/events/header_page"):
+        # Only the supervisor's own mount namespace gets this.
+        machine.attempt(["mount", "-t", "tracefs", "tracefs", _TRACEFS])
+    return machine.text(f"{_TRACEFS}/events/{tracepoint}/format")
+
+
+def lacking(machine: Machine, script: Script) -> str | None:
+    """What the kernel would need in order to run the script."""
+    if script.uses_uprobes and not machine.text("/sys/bus/event_source/devices/uprobe/type"):
+        return "uprobes (CONFIG_UPROBE_EVENTS)"
+    for tracepoint, fields in script.tracepoints.items():
+        if not (described := _format(machine, tracepoint)):
+            return f"tracepoint {tracepoint}"
+        for field in fields:
+            if f" {field};" not in described:
+                return f"field `{field}` in the tracepoint {tracepoint}"
+    return None
+
+
+def check_pids_are_global(machine: Machine) -> None:
+    if machine.attempt(["readlink", "/proc/self/ns/pid"]).stdout.strip() != _ROOT_PID_NAMESPACE:
+        raise Unsupported(
+            "Tracepoints give the host's PIDs, which differ from this container's. "
+            "Run the probe on the host, with OpenVPN's PID there."
+        )
+
+
+@contextmanager
+def attached(
+    machine: Machine, script: Script, pid: int, libcrypto: str | None
+) -> Iterator[Process]:
+    if missing := lacking(machine, script):
+        raise Unsupported(
+            f"The kernel of {machine.name} has no {missing}, which this probe needs. "
+            "`ovpnlab profile` works without."
+        )
+    if script.uses_uprobes and not libcrypto:
+        raise Unsupported("This probe needs an OpenVPN that loads OpenSSL's libcrypto.")
+    # With -p, only this process takes a uprobe's trap, not every user of the library.
+    scope, library = (["-p", str(pid)], [libcrypto or ""]) if script.uses_uprobes else ([], [])
+    with (
+        machine.scratch_file(script.path.name, script.text.encode()) as file,
+        machine.spawn(["bpftrace", "-f", "json", *scope, file, pid, *library]) as process,
+    ):
+        wait_until(
+            lambda: READY in process.stdout or process.ended, _START_SECONDS * machine.slowness
+        )
+        if process.ended or READY not in process.stdout:
+            raise _refusal(process)
+        yield process
+
+
+def _refusal(process: Process) -> Unsupported:
+    said = [line for line in process.stderr.splitlines() if "RLIMIT_MEMLOCK" not in line]
+    return Unsupported(
+        f"bpftrace {process.fate()} on {process.machine.name}:{quote(chr(10).join(said))}\n"
+        "`ovpnlab profile` needs less of the kernel."
+    )
+
+
+def finish(process: Process) -> Findings:
+    process.signal(signal.SIGINT)
+    if not process.wait(_START_SECONDS) or process.output.code:
+        raise _refusal(process)
+    try:
+        found = parse_output(process.stdout)
+    except ValueError:
+        raise MeasurementFailed(f"bpftrace's output is malformed:{quote(process.stdout)}") from None
+    if reasons := found.tables.get("by_reason"):
+        names = reason_names(_format(process.machine, "skb/kfree_skb"))
+        found.tables["by_reason"] = {names.get(key, key): n for key, n in reasons.items()}
+    return found
