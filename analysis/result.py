@@ -53,7 +53,9 @@ class MachineFacts(Model):
     threads_per_core: int | None = None
     governor: str | None = None
     kernel: str
-    congestion_control: str | None = Field(None, description="TCP's default, which iperf3 takes")
+    congestion_control: str | None = Field(
+        default=None, description="TCP's default, which iperf3 takes"
+    )
     system: str | None = None
 
 
@@ -115,9 +117,9 @@ class End(Model):
     iperf3_version: str
     machine: MachineFacts
     guest: Guest | None = None
-    load: Load | None = Field(None, description="Summed over the trials")
+    load: Load | None = Field(default=None, description="Summed over the trials")
     profile: Profile | None = None
-    no_profile: str | None = Field(None, description="Why the profile is null")
+    no_profile: str | None = Field(default=None, description="Why the profile is null")
 
 
 class RoundTrip(Model):
@@ -131,12 +133,17 @@ class Result(Document):
     error: str | None
     scenario: Scenario
     observed: Observed | None = None
-    throughput_mbps: Estimate | None = Field(None, description="Null under the instruction clock")
-    instructions_per_byte: Estimate | None = Field(None, description="Null under the real clock")
+    throughput_mbps: Estimate | None = Field(
+        default=None, description="Null under the instruction clock"
+    )
+    instructions_per_byte: Estimate | None = Field(
+        default=None, description="Null under the real clock"
+    )
     bottleneck: Bottleneck = "unknown"
     bottleneck_evidence: str | None = None
     free_cipher_gain: float | None = Field(
-        None, description="The most that throughput could be multiplied by if crypto cost nothing"
+        default=None,
+        description="The most that throughput could be multiplied by if crypto cost nothing",
     )
     round_trip_ms: RoundTrip | None = None
     ends: dict[Role, End | None] = {"client": None, "server": None}

@@ -28,7 +28,7 @@ class Summary:
 
 def add_loads(loads: Sequence[Load]) -> Load:
     columns = {name: [getattr(load, name) for load in loads] for name in Load.model_fields}
-    return Load(**{name: None if None in c else sum(c) for name, c in columns.items()})
+    return Load.model_validate({name: None if None in c else sum(c) for name, c in columns.items()})
 
 
 def summarise(

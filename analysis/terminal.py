@@ -111,11 +111,10 @@ def cautions(warnings: list[str]) -> list[tuple[str, Text]]:
 
 
 def show_result(result: Result) -> RenderableType:
-    figure = result.figure
-    headline = figure and Text.assemble(
-        (f"{number(figure.median)} {wording.unit(result)}", "bold"),
-        f" ({wording.interval(figure)})",
-    )
+    headline = Text()
+    if figure := result.figure:
+        headline.append(f"{number(figure.median)} {wording.unit(result)}", "bold")
+        headline.append(f" ({wording.interval(figure)})")
     return Group(
         Text(wording.title(result), "bold"),
         facts(

@@ -130,7 +130,7 @@ def hardware(end: End) -> str:
     aes = "with AES instructions" if end.aes_hardware else "no AES instructions"
     if end.cpu_mask:
         aes = "AES hidden in the CPU" if end.cpu_mask == "cpu" else "AES hidden from OpenSSL only"
-    guest = end.guest and ("emulated" if end.emulated else "under KVM")
+    guest = "emulated" if end.emulated else "under KVM" if end.guest else None
     return ", ".join(filter(None, [end.machine.board or end.machine.cpu_model, guest, aes]))
 
 

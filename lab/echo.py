@@ -1,5 +1,7 @@
 """Round trips through a tunnel, by the supervisor's `echo`."""
 
+import re
+
 from lab.machine import SUPERVISOR, Machine, Netns, Process
 
 
@@ -17,5 +19,10 @@ def start(
     return machine.spawn([SUPERVISOR, "echo", address, start_ns, end_ns, step_ns, replies], netns)
 
 
+def answered_ns(output: str) -> list[tuple[int, int]]:
+    """When each request left, and when its answer came."""
+    return [(int(a), int(b)) for a, b in re.findall(r"(?m)^(\d{1,19}) (\d{1,19})$", output)]
+
+
 def round_trips_ms(output: str) -> list[float]:
-    return [int(line) / 1e6 for line in output.split() if line.isdecimal() and len(line) < 19]
+    return [(back - left) / 1e6 for left, back in answered_ns(output)]

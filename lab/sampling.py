@@ -127,3 +127,7 @@ def prepare(machine: Machine) -> None:
     """Does the slow first steps, so that they fall outside any measured window."""
     _sampler_or_why_not(machine)
     kernel_symbols(machine)
+
+
+def forget_binaries() -> None:
+    _binaries.clear()

@@ -53,7 +53,7 @@ def _watchlist(traffic: Traffic, role: Role) -> Watchlist:
     )
 
 
-def _subject(traffic: Traffic, role: Role) -> Subject:
+def subject(traffic: Traffic, role: Role) -> Subject:
     watched, cores = _watchlist(traffic, role), traffic.tunnel.ends[role].cores
     iperf3 = tuple(pid for pid in (watched.sender, watched.receiver) if pid)
     own = frozenset({cores.openvpn, cores.iperf3})
@@ -77,7 +77,7 @@ def measure(traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) 
             start, end = starts[machine], starts[machine] + int(seconds * 1e9)
             try:
                 if trace:
-                    subjects = [_subject(traffic, role) for role in roles]
+                    subjects = [subject(traffic, role) for role in roles]
                     captures[machine] = stack.enter_context(Capture(machine, subjects, start, end))
             except NoProfile as error:
                 no_profile.update(dict.fromkeys(roles, str(error)))

@@ -90,11 +90,14 @@ class Tunnel(ExitStack):
         first = self._first_echo
         assert first
         problem = "No packet came back through the tunnel"
-        self.wait_for(lambda: first.output.stdout, problem)
-        self._up_by_ns = self.ends["client"].machine.now_ns()
+        self.wait_for(lambda: echo.answered_ns(first.stdout), problem)
         self.wait_for(
             lambda: all(openvpn_log.observe(self.log(role)) for role in ROLES),
             "OpenVPN did not log which cipher it runs",
+        )
+        # The handshake's last packets can follow the first answer by a second.
+        self._up_by_ns = min(
+            self.ends["client"].machine.now_ns(), echo.answered_ns(first.stdout)[0][1] + 10**9
         )
         for role in ROLES:
             self._check_process(role)
@@ -110,7 +113,7 @@ class Tunnel(ExitStack):
             if f"{name}={value}" not in environment:
                 raise MeasurementFailed(
                     f"The CPU mask did not reach the {role}'s OpenVPN: its environment lacks "
-                    f"{name}={value}. If {self.ends[role].openvpn} is a wrapper, let it pass that on."
+                    f"{name}={value}. If {self.ends[role].openvpn} is a wrapper, let it pass."
                 )
 
     def observed(self) -> Observed:

@@ -58,9 +58,7 @@ def name_of(directive: str) -> str:
 def clean(text: str) -> str:
     """One directive in its plain spelling."""
     if not text.strip().replace("\t", " ").isprintable():
-        raise InvalidInput(
-            f"{text!r} is not one line of text. Repeat the option, or put commas between directives."
-        )
+        raise InvalidInput(f"{text!r} is not one line of text. Put commas between directives.")
     name, *words = text.strip().removeprefix("--").lower().split() or [""]
     if name in _HAS_A_KEY:
         raise InvalidInput(f"The lab sets {name} itself. Use the scenario key {_HAS_A_KEY[name]}.")

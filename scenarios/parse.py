@@ -53,7 +53,7 @@ def _directives(key: str, value: object) -> tuple[str, ...]:
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) for item in items):
         raise InvalidInput(f'{key} takes directives as text, such as "sndbuf 524288".')
-    texts = [text for item in items for text in item.split(",") if text.strip()]
+    texts = [text for item in items for text in str(item).split(",") if text.strip()]
     if len(texts) > _MAX_DIRECTIVES:
         raise InvalidInput(f"{key} takes {_MAX_DIRECTIVES} directives at most, not {len(texts)}.")
     return tuple(map(directives.clean, texts))

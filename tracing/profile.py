@@ -32,22 +32,29 @@ class Profile(BaseModel):
     cores: dict[str, dict[str, float]] = Field(
         description="Seconds by category on each core; the other end's time is under `other`"
     )
-    unknown: str | None = Field(None, description="Why the shares are null, if they are")
-    shares: dict[str, float] | None = Field(None, description="Of the tunnel's CPU time here")
-    share_error: dict[str, float] | None = Field(None, description="95% sampling error")
+    unknown: str | None = Field(default=None, description="Why the shares are null, if they are")
+    shares: dict[str, float] | None = Field(
+        default=None, description="Of the tunnel's CPU time here"
+    )
+    share_error: dict[str, float] | None = Field(default=None, description="95% sampling error")
     crypto_share: float | None = None
-    crypto_parts: dict[str, float] | None = Field(None, description="They add up to crypto_share")
-    packets: int | None = Field(None, description="Read from and written to the tun device")
+    crypto_parts: dict[str, float] | None = Field(
+        default=None, description="They add up to crypto_share"
+    )
+    packets: int | None = Field(default=None, description="Read from and written to the tun device")
     packets_per_second: float | None = None
     per_packet: dict[str, float] | None = None
-    per_packet_error: dict[str, float] | None = Field(None, description="95% sampling error")
+    per_packet_error: dict[str, float] | None = Field(
+        default=None, description="95% sampling error"
+    )
     crypto_per_packet: dict[str, float] | None = None
     per_packet_unit: Unit = "ns"
     other_task_share: float | None = Field(
-        None, description="The share that ran in other tasks' time: softirqs and offload"
+        default=None, description="The share that ran in other tasks' time: softirqs and offload"
     )
     peer_receive_share: float | None = Field(
-        None, description="The share that is the peer's receive path, run inside this end's sends"
+        default=None,
+        description="The share that is the peer's receive path, run inside this end's sends",
     )
     implementation: Implementation | None = None
     sampler_cpu_seconds: float

@@ -18,7 +18,8 @@ _DEVICE = re.compile(r"(DCO|TUN/TAP) device \S+ opened")
 _NO_CIPHER = "'--cipher none' was specified"
 _KEYED = re.compile(r"Peer Connection Initiated")
 _TROUBLE = re.compile(
-    r"(?i)error|fatal|fail|cannot|can't|unable|bad |not supported|unsupported|exiting|SIG[A-Z]+\d?\["
+    r"(?i)error|fatal|fail|cannot|can't|unable|bad |not supported|unsupported|exiting"
+    r"|SIG[A-Z]+\d?\["
 )
 _OPTION_DUMP = re.compile(r"us=\d+ +\S+ = ")
 

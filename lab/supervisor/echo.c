@@ -2,8 +2,8 @@
  * supervisor echo ADDRESS START_NS END_NS STEP_NS REPLIES
  *
  * Sends an ICMP echo request every step, until it has REPLIES answers or
- * END_NS has come, then prints each round trip in nanoseconds. It saves a
- * measured machine from needing ping.
+ * END_NS has come, then prints when each answered one left and came back. It
+ * saves a measured machine from needing ping.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -50,7 +50,7 @@ static int receive_reply(int fd)
 	memcpy(&echo, packet + start, sizeof(echo));
 	if (echo.header.type != ICMP_ECHOREPLY || echo.header.un.echo.id != (uint16_t)getpid())
 		return 0;
-	printf("%" PRIu64 "\n", monotonic_ns() - echo.sent_ns);
+	printf("%" PRIu64 " %" PRIu64 "\n", echo.sent_ns, monotonic_ns());
 	return 1;
 }
 

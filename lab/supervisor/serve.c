@@ -21,6 +21,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mount.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
@@ -33,6 +34,7 @@
 
 #define WORKSPACE "/run/ovpnlab"
 #define EXIT_REFUSED 3
+#define READ_BYTES 65536
 
 static int lock_fd, home_netns;
 
@@ -84,7 +86,9 @@ static void get(const char *id, const char *path, off_t offset, size_t limit)
 	ssize_t got = data && (!offset || lseek(fd, offset, SEEK_SET) >= 0) ? 0 : -1;
 	size_t length = 0;
 
-	while (got >= 0 && length < limit && (got = read(fd, data + length, limit - length)) > 0)
+	/* Files under /proc/sys refuse a read of several megabytes. */
+	while (got >= 0 && length < limit &&
+	       (got = read(fd, data + length, MIN(limit - length, READ_BYTES))) > 0)
 		length += got;
 	if (got < 0)
 		reply_number(id, -1);

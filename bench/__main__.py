@@ -1,0 +1,42 @@
+"""Runs the benchmarks, prints each figure beside its target, and exits 1 if one is missed."""
+
+import pkgutil
+import sys
+
+from lab import packages
+from lab.cli.make import given_variables
+from lab.errors import EXIT_BAD_INPUT, EXIT_FAILED, LabError
+
+BENCHMARKS = {
+    "by-hand": "bench.by_hand:against_a_pair_run_by_hand",
+    "wall-time": "bench.cost:wall_time",
+    "analysis": "bench.cost:analysis_cost",
+    "accuracy": "bench.accuracy:against_perf",
+    "verdicts": "bench.accuracy:verdicts",
+    "overhead": "bench.overhead:of_samplers",
+    "probes": "bench.overhead:of_probes",
+}
+
+
+def main() -> int:
+    only = given_variables().get("ONLY", "")
+    names = [name.strip().lower() for name in only.split(",") if name.strip()] or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        print(f"No benchmark {min(unknown)}; there are {', '.join(BENCHMARKS)}.", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    missed = 0
+    try:
+        packages.ensure("bench")
+        for name in names:
+            print(f"\n{name}", flush=True)
+            for figure in pkgutil.resolve_name(BENCHMARKS[name])():
+                print(f"  {figure}", flush=True)
+                missed += figure.missed
+    except LabError as error:
+        print(f"ovpnlab: {error}", file=sys.stderr)
+        return error.exit_code
+    print(f"\nTargets missed: {missed}")
+    return EXIT_FAILED if missed else 0
+
+
+sys.exit(main())

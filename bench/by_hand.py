@@ -1,0 +1,66 @@
+"""Does the lab itself slow a tunnel? Its untraced figure against a pair typed by hand."""
+
+import json
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from bench.figure import Figure, ratio_of
+from bench.rig import quiet_workshop
+from lab import cores, link
+from lab.machine import Machine
+from lab.programs import keys
+from lab.trial import launched, make_ready, run_trial
+from scenarios.parse import parse_scenario
+from scenarios.scenario import ROLES
+
+_STARTS, _PAIRS_PER_START = 20, 5
+_SCENARIO = parse_scenario({"trace": "off", "duration": 0.7})
+_BY_HAND = {
+    "server": "--tls-server --dh none --ifconfig 198.19.0.1 198.19.0.2",
+    "client": "--tls-client --remote 198.18.0.1 --ifconfig 198.19.0.2 198.19.0.1",
+}
+
+
+@contextmanager
+def _pair_by_hand(machine: Machine) -> Iterator[Callable[[], float]]:
+    """It shares the lab's link and cores, and none of its configs, counters or arithmetic."""
+    places, material = cores.for_both_ends(cores.usable_cores(machine)), keys.for_tunnel("tls")
+    with ExitStack() as stack:
+        spaces = stack.enter_context(link.linked_namespaces(machine, _SCENARIO))
+        for role in reversed(ROLES):
+            command = f"openvpn --dev tun --data-ciphers AES-256-GCM {_BY_HAND[role]}".split()
+            for name, data in material[role].items():
+                command += [f"--{name}", stack.enter_context(machine.scratch_file(name, data))]
+            stack.enter_context(machine.spawn(command, spaces[role], [places[role].openvpn]))
+        server = ["iperf3", "-s", "-J", "-i", "0.1"]
+        stack.enter_context(machine.spawn(server, spaces["server"], [places["server"].iperf3]))
+        time.sleep(6)
+
+        def measure() -> float:
+            client = ["iperf3", "-c", "198.19.0.1", "-t", "1", "-J", "--get-server-output"]
+            with machine.spawn(client, spaces["client"], [places["client"].iperf3]) as process:
+                intervals = json.loads(process.result(20).stdout)["server_output_json"]["intervals"]
+            steady = [interval["sum"] for interval in intervals[3:10]]
+            return float(sum(s["bytes"] for s in steady) * 8e-6 / sum(s["seconds"] for s in steady))
+
+        yield measure
+
+
+def against_a_pair_run_by_hand() -> Iterator[Figure]:
+    pairs = []
+    with quiet_workshop() as workshop:
+        for _ in range(_STARTS):
+            with (
+                launched(workshop, _SCENARIO, {}) as tunnel,
+                _pair_by_hand(workshop.this_machine()) as by_hand,
+            ):
+                make_ready(tunnel)
+                sums = [0.0, 0.0]
+                for _ in range(_PAIRS_PER_START):
+                    for arm in random.sample((0, 1), 2):
+                        sums[arm] += by_hand() if arm else run_trial(tunnel, {}).trial.slice.mbps
+                        time.sleep(0.1)
+                pairs.append((sums[0], sums[1]))
+    yield ratio_of("untraced throughput / a pair run by hand", pairs, at_least=0.97)

@@ -1,0 +1,108 @@
+"""What tracing costs a tunnel: the lab's sampler, perf, and each bpftrace probe."""
+
+import random
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from bench.figure import Figure, ratio_of
+from bench.rig import flowing, quiet_workshop
+from lab import running, sampling, slices
+from lab.errors import MeasurementFailed, quote
+from lab.machine import Machine, Process
+from lab.privilege import local_machine
+from lab.programs import bpftrace
+from lab.traffic import Traffic
+from scenarios.scenario import ROLES
+from tracing.probes import SCRIPTS
+
+_SWITCH = [sys.executable, str(Path(__file__).with_name("switch.py"))]
+_PROBE_ROUNDS = 30
+
+
+def _pairs(process: Process, seconds: int) -> list[tuple[float, float]]:
+    done = process.result(2 * seconds + 30)
+    if done.code:
+        raise MeasurementFailed(f"Could not switch the tracer:{quote(done.stderr)}")
+    return [(float(on), float(off)) for on, off in map(str.split, done.stdout.splitlines())]
+
+
+def _sampler(machine: Machine, *pids: int) -> Process:
+    start_ns = machine.now_ns()
+    window = [sampling.SAMPLE_HZ, start_ns, start_ns + 1200 * 10**9]
+    return machine.spawn([sampling.sampler(machine), *window, *(f"stack:{pid}" for pid in pids)])
+
+
+def _switched(traffic: Traffic, tracer: Process, seconds: int) -> list[tuple[float, float]]:
+    with tracer:
+        time.sleep(2)
+        command = [*_SWITCH, "traffic", tracer.pid, traffic.flows[0].receiver.pid, seconds]
+        with tracer.machine.spawn([str(word) for word in command], nice=-20) as switch:
+            return _pairs(switch, seconds)
+
+
+def _taken_from_a_spinner(machine: Machine, seconds: int = 20) -> float:
+    """The share of a core that the sampler's interrupts take from a traced process."""
+    with machine.scratch_file("tracer") as answer:
+        command = [*_SWITCH, "spin", "ask", "0", str(seconds), answer]
+        with machine.spawn(command) as spinner:
+            time.sleep(1)
+            with _sampler(machine, spinner.pid) as sampler:
+                time.sleep(1)
+                machine.put(answer, str(sampler.pid).encode())
+                return statistics.median(on - off for on, off in _pairs(spinner, seconds))
+
+
+def of_samplers() -> Iterator[Figure]:
+    with quiet_workshop() as workshop:
+        machine = workshop.this_machine()
+        with flowing(workshop) as traffic:
+            pids = traffic.tunnel.pids.values()
+            pairs = _switched(traffic, _sampler(machine, *pids), 180)
+            yield ratio_of("traced / untraced throughput", pairs, at_least=0.98)
+            record = "perf record -N -e cpu-clock -F 997 --call-graph dwarf -o /dev/null -p"
+            perf = machine.spawn([*record.split(), ",".join(map(str, pids))])
+            yield ratio_of("the same with perf's DWARF stacks", _switched(traffic, perf, 60))
+            counts = slices.measure(traffic, 0.3, 10, trace=True).tallies["client"].counts
+        own = counts.sampler_cpu_ns / counts.window_ns / len(ROLES)
+        interrupts = _taken_from_a_spinner(machine)
+    yield Figure("directly: its interrupts, % of a core", 100 * interrupts)
+    yield Figure("directly: its process, % of a core for each end", 100 * own)
+    yield Figure("directly: what they leave of a core", 1 - interrupts - own, at_least=0.98)
+
+
+def _global_pid(observer: Machine, traffic: Traffic) -> int:
+    """The client's OpenVPN as the machine sees it, known by its network namespace."""
+    inside = traffic.tunnel.processes["client"].machine
+    wanted = inside.attempt(["readlink", f"/proc/{traffic.tunnel.pids['client']}/ns/net"]).stdout
+    return next(
+        int(pid)
+        for pid in observer.attempt(["pidof", "openvpn"]).stdout.split()
+        if observer.attempt(["readlink", f"/proc/{pid}/ns/net"]).stdout == wanted
+    )
+
+
+def of_probes() -> Iterator[Figure]:
+    rates: dict[str, list[float]] = {name: [] for name in (*SCRIPTS, "")}
+    with (
+        quiet_workshop() as workshop,
+        local_machine("observe") as observer,
+        flowing(workshop) as traffic,
+    ):
+        client = running.find(observer, _global_pid(observer, traffic))
+        traffic.halt()
+        for _ in range(_PROBE_ROUNDS):
+            for name in random.sample(list(rates), len(rates)):
+                with ExitStack() as stack:
+                    if name:
+                        library = client.library("libcrypto")
+                        probe = bpftrace.attached(observer, SCRIPTS[name], client.pid, library)
+                        stack.enter_context(probe)
+                    traffic.resume()
+                    rates[name].append(slices.measure(traffic, 0.1, 0.5, trace=False).slice.mbps)
+    for name in SCRIPTS:
+        pairs = list(zip(rates[name], rates[""], strict=True))
+        yield ratio_of(f"throughput with probe {name} on the sender / without", pairs)

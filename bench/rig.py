@@ -1,0 +1,39 @@
+"""What benchmarks stand on: a tunnel with traffic, and the command as a user runs it."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lab import local
+from lab.progress import Progress
+from lab.traffic import Traffic
+from lab.trial import launched, make_ready
+from lab.workshop import Workshop
+from scenarios.parse import parse_scenario
+
+_LIFETIME_SECONDS = 1200
+
+
+def quiet_workshop() -> Workshop:
+    return Workshop(Progress(quiet=True))
+
+
+@contextmanager
+def flowing(workshop: Workshop, **keys: object) -> Iterator[Traffic]:
+    with launched(workshop, parse_scenario(keys), {}) as tunnel:
+        make_ready(tunnel)
+        tunnel.settle()
+        with Traffic(tunnel, _LIFETIME_SECONDS) as traffic:
+            traffic.start()
+            yield traffic
+
+
+def ovpnlab(words: str) -> Any:
+    """The command's saved document."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [Path(sys.executable).with_name("ovpnlab"), *words.split(), "--json"]
+        return json.loads(local.require(f"run {words}", [*map(str, command), "--out", out], 3600))
