@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from analysis.result import End, Result
+from scenarios.cpus import EVERYWHERE
 from scenarios.scenario import Role
 from tracing.profile import Profile
 
@@ -19,6 +20,15 @@ def cautions(result: Result) -> Iterator[str]:
             "EMULATED: these wall-clock figures describe QEMU, not a real CPU, and rank ciphers "
             "wrongly. Use clock=instructions."
         )
+    if scenario.clock == "instructions":
+        yield "Instructions are not cycles: this ranks set-ups on one CPU, not one CPU against another."
+    stand_ins = {
+        end.guest.cpu_model
+        for role, end in ends.items()
+        if end.guest and end.emulated and scenario.end(role).cpu in EVERYWHERE
+    }
+    if stand_ins:
+        yield f"No real CPU is passed through: QEMU emulates {' and '.join(sorted(stand_ins))}."
     for role, end in ends.items():
         yield from _about_end(role, end)
     if fragments := sum(end.load.ip_fragments for end in ends.values() if end.load):

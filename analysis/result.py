@@ -95,6 +95,12 @@ class Slice(Model):
     round_trip_ms: float | None
     mss_bytes: int | None
     ends: dict[Role, Load]
+    instructions_per_byte: Positive | None = None
+
+    @property
+    def speed(self) -> float:
+        """More is better, under either clock."""
+        return 1 / self.instructions_per_byte if self.instructions_per_byte else self.mbps
 
 
 class Trial(Model):

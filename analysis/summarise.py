@@ -58,12 +58,15 @@ def summarise(
     result.observed = records[-1].trial.observed
 
     slices = [trial.slice for trial in result.trials]
-    result.throughput_mbps = estimate([cut.mbps for cut in slices])
-    loaded = [cut.round_trip_ms for cut in slices if cut.round_trip_ms]
-    result.round_trip_ms = RoundTrip(
-        idle=statistics.median(trial.idle_round_trip_ms for trial in result.trials),
-        loaded=statistics.median(loaded) if loaded else None,
-    )
+    if scenario.clock == "instructions":
+        result.instructions_per_byte = estimate([1 / cut.speed for cut in slices])
+    else:
+        result.throughput_mbps = estimate([cut.mbps for cut in slices])
+        loaded = [cut.round_trip_ms for cut in slices if cut.round_trip_ms]
+        result.round_trip_ms = RoundTrip(
+            idle=statistics.median(trial.idle_round_trip_ms for trial in result.trials),
+            loaded=statistics.median(loaded) if loaded else None,
+        )
     verdict = bottleneck.judge(scenario, ends, scenario.link_mbps)
     result.bottleneck, result.bottleneck_evidence = verdict.bottleneck, verdict.evidence
     if not result.misleading:

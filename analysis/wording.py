@@ -7,6 +7,7 @@ from typing import Any
 
 from analysis.process_profile import ProcessProfile
 from analysis.result import End, Estimate, Result
+from analysis.trials import TrialRecord
 from scenarios.parse import differences
 from scenarios.scenario import LIST_KEYS, Scenario
 from tracing.profile import Profile
@@ -197,3 +198,10 @@ def profile_notes(name: str, profile: Profile) -> Iterator[str]:
             f"{percent(profile.other_task_share)} of the {name}'s time ran in other tasks: "
             "softirqs, ksoftirqd and offload."
         )
+
+
+def slice_text(record: TrialRecord) -> str:
+    cut, emulated = record.trial.slice, any(end.emulated for end in record.ends.values())
+    if cut.instructions_per_byte:
+        return f"{number(cut.instructions_per_byte)} instructions per byte"
+    return f"{number(cut.mbps)} Mbit/s" + ", emulated" * emulated

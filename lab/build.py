@@ -1,53 +1,62 @@
-"""Builds the lab's small static programs, on first use, into the cache."""
+"""Builds the lab's small C programs, on first use, into the cache."""
 
 import os
-import platform
 from dataclasses import dataclass
 from pathlib import Path
 
 import tracing
-from lab import local
+from lab import debian, local, packages
 from lab.cache import cached, digest
+from lab.platforms import PLATFORMS
+from scenarios.cpus import host_arch
 
 _FLAGS = ["-O2", "-Wall", "-Wextra", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"]
+_SYSROOT = ("base-files", "libc6-dev", "libgcc-14-dev", "libbpf-dev", "libzstd-dev")
 
 
 @dataclass(frozen=True)
 class Program:
     folder: Path
-    libraries: tuple[str, ...] = ()
+    linking: tuple[str, ...] = ("-static",)
 
 
 PROGRAMS = {
     "supervisor": Program(Path(__file__).with_name("supervisor")),
-    "sampler": Program(Path(tracing.__file__).with_name("sampler"), ("bpf", "elf", "z", "zstd")),
+    "sampler": Program(
+        Path(tracing.__file__).with_name("sampler"), ("-static", "-lbpf", "-lelf", "-lz", "-lzstd")
+    ),
 }
 
 
-def static_program(name: str, arch: str) -> Path:
-    program = PROGRAMS[name]
+def _sysroot(arch: str) -> Path:
+    def make(folder: Path) -> None:
+        debian.unpack(folder / "root", arch, _SYSROOT)
+
+    return cached("sysroots", f"{arch}-{digest([debian.SUITE, *_SYSROOT])}", make) / "root"
+
+
+def built_program(name: str, arch: str) -> Path:
+    program, triplet = PROGRAMS[name], PLATFORMS[arch].triplet
     flags = [*_FLAGS, *os.environ.get("OVPNLAB_CFLAGS", "").split()]
     sources = sorted(program.folder.glob("*.c"))
 
     def make(folder: Path) -> None:
-        headers = f"-I/usr/include/{_triplet()}"
+        root, compiler = Path("/"), ["clang" if local.which("clang") else "cc"]
+        if arch != host_arch():
+            packages.ensure("cross")
+            root = _sysroot(arch)
+            compiler = ["clang", f"--target={triplet}", f"--sysroot={root}", "-fuse-ld=lld"]
+        headers = [f"-idirafter{root}/usr/include/{part}" for part in (triplet, "")]
         for source in sources:
             if source.name.endswith(".bpf.c"):
-                command = ["clang", "-target", "bpf", "-g", *flags, headers, "-c", str(source)]
-                local.require(f"compile {source.name}", command, cwd=folder)
+                command = ["clang", "-target", "bpf", "-nostdlibinc", "-g", *flags, *headers]
+                local.require(f"compile {source.name}", [*command, "-c", source], cwd=folder)
         plain = [source for source in sources if not source.name.endswith(".bpf.c")]
-        libraries = [f"-l{library}" for library in program.libraries]
-        compiler = "clang" if local.which("clang") else "cc"
         local.require(
             f"build the {name} for {arch}",
-            [compiler, *flags, "-static", "-s", *plain, *libraries, "-o", name],
+            [*compiler, *flags, "-s", *plain, *program.linking, "-o", name],
             cwd=folder,
         )
 
-    key = digest([*flags, *sources, *sorted(program.folder.glob("*.h"))])
+    key = digest([*flags, *program.linking, *sources, *sorted(program.folder.glob("*.h"))])
     return cached("programs", f"{name}-{arch}-{key}", make) / name
-
-
-def _triplet() -> str:
-    machine = platform.machine()
-    return "arm-linux-gnueabihf" if machine.startswith("arm") else f"{machine}-linux-gnu"

@@ -12,7 +12,7 @@ from typing import Literal, get_args
 
 from lab.errors import Unsupported
 
-Kind = Literal["programs", "debug"]
+Kind = Literal["programs", "debug", "libraries", "sysroots", "images", "facts"]
 
 _WAIT_SECONDS = 3600
 
@@ -64,25 +64,31 @@ def _wait_for(lock: int, what: Path) -> None:
     raise Unsupported(f"Another ovpnlab has been building {what} for an hour. End it and retry.")
 
 
-def sweep() -> int:
-    """Removes all that is not being built now, and returns the bytes freed."""
-    freed = 0
-    for folder in (cache_root() / kind for kind in get_args(Kind)):
-        for entry in (
-            sorted(folder.iterdir()) if folder.is_dir() and not folder.is_symlink() else []
-        ):
-            if entry.suffix == ".lock" or entry.is_symlink():
-                continue
-            with _lock_file(entry).open("w") as lock, suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                freed += sum(path.lstat().st_blocks * 512 for path in (entry, *entry.rglob("*")))
-                if entry.is_dir():
-                    # Renamed first, so that an interrupted sweep leaves nothing that looks whole.
-                    partial = _lock_file(entry).with_suffix(".partial")
-                    shutil.rmtree(entry if partial.exists() else entry.rename(partial))
-                else:
-                    entry.unlink(missing_ok=True)
+def discard(kind: Kind, name: str) -> int:
+    """Removes an entry unless it is being built now, and returns the bytes freed."""
+    entry, freed = cache_root() / kind / name, 0
+    if not entry.exists() or entry.is_symlink():
+        return 0
+    with _lock_file(entry).open("w") as lock, suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        freed = sum(path.lstat().st_blocks * 512 for path in (entry, *entry.rglob("*")))
+        if entry.is_dir():
+            # Renamed first, so that an interrupted removal leaves nothing that looks whole.
+            partial = _lock_file(entry).with_suffix(".partial")
+            shutil.rmtree(entry if partial.exists() else entry.rename(partial))
+        else:
+            entry.unlink(missing_ok=True)
     return freed
+
+
+def sweep() -> int:
+    return sum(
+        discard(kind, entry.name)
+        for kind in get_args(Kind)
+        if not (cache_root() / kind).is_symlink()
+        for entry in sorted((cache_root() / kind).glob("*"))
+        if entry.suffix != ".lock"
+    )
 
 
 def _lock_file(entry: Path) -> Path:

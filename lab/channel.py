@@ -5,18 +5,15 @@ A remote machine may send anything, so every length is bounded and every wait ha
 
 import itertools
 import os
-import select
-import signal
 import struct
-import subprocess
 import threading
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO
 
 from lab.errors import MachineLost, quote
+from lab.pipes import Pipe
 
 MAX_BODY_BYTES = 256 << 20
 PATIENCE_SECONDS = 20  # of silence, after which a supervisor ends all that it started
@@ -51,35 +48,22 @@ class Output:
 
 
 class Channel:
-    def __init__(self, name: str, command: Sequence[str], own_session: bool = True) -> None:
+    def __init__(self, name: str, pipe: Pipe) -> None:
         self.name = name
         self.lost: str | None = None
         self.outputs: dict[str, Output] = {}
+        self._pipe = pipe
         self._ids = itertools.count()
         self._replies: dict[str, tuple[bytes, bytes]] = {}
-        self._complaints = bytearray()
         self._sending = threading.Lock()
         self._closing = threading.Event()
-        self._child = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=own_session,
-        )
-        assert self._child.stdin and self._child.stdout and self._child.stderr
-        self._pipe = self._child.stdin
-        os.set_blocking(self._pipe.fileno(), False)
-        self._listener = threading.Thread(
-            target=self._collect_complaints, args=[self._child.stderr], daemon=True
-        )
-        self._listener.start()
-        threading.Thread(target=self._receive, args=[self._child.stdout], daemon=True).start()
+        threading.Thread(target=self._receive, args=[pipe.replies], daemon=True).start()
 
-    def await_hello(self, seconds: float) -> int:
+    def await_hello(self, seconds: float, heartbeat: bool = True) -> int:
         """Returns the supervisor's PID, as it sees it."""
         pid = self.number(self._await_reply("hello", seconds))
-        threading.Thread(target=self._beat, daemon=True).start()
+        if heartbeat:
+            threading.Thread(target=self._beat, daemon=True).start()
         return pid
 
     def new_id(self) -> str:
@@ -118,9 +102,9 @@ class Channel:
                 raise MachineLost(self.lost)
             try:
                 while rest:
-                    if not select.select([], [self._pipe], [], seconds)[1]:
-                        raise self._lose(f"it took nothing for {seconds:g} s")
-                    rest = rest[os.write(self._pipe.fileno(), rest) :]
+                    rest = self._pipe.write(rest, seconds)
+            except TimeoutError:
+                raise self._lose(f"it took nothing for {seconds:g} s") from None
             except (OSError, ValueError):
                 raise self._lose("the connection closed") from None
             except KeyboardInterrupt:
@@ -129,9 +113,8 @@ class Channel:
                 raise
 
     def _lose(self, why: str) -> MachineLost:
-        self._listener.join(0.3)
+        said = "" if self.lost or self._closing.is_set() else quote(self._pipe.complaints(), 12)
         with _news:
-            said = quote(self._complaints.decode(errors="replace"))
             self.lost = self.lost or f"Lost {self.name}: {why}.{said}"
             _news.notify_all()
         return MachineLost(self.lost)
@@ -140,11 +123,6 @@ class Channel:
         with suppress(MachineLost):
             while not self._closing.wait(_BEAT_SECONDS):
                 self.send("beat", "")
-
-    def _collect_complaints(self, stream: IO[bytes]) -> None:
-        with stream:
-            while data := os.read(stream.fileno(), 4096):
-                self._complaints = (self._complaints + data)[-8192:]
 
     def _receive(self, stream: IO[bytes]) -> None:
         def take(limit: int) -> bytes:
@@ -177,16 +155,8 @@ class Channel:
                     kept += body
             _news.notify_all()
 
-    def close(self) -> int:
-        """Closing the pipe is all that clean-up takes. Returns the supervisor's exit code."""
+    def close(self) -> None:
+        """Closing the pipe is all that clean-up takes."""
         self._closing.set()
-        with self._sending, suppress(OSError):
-            self._pipe.close()
-        deadline = time.monotonic() + (1 if self.lost else 10)
-        while self._child.poll() is None and time.monotonic() < deadline:
-            time.sleep(0.005)
-        for ending in (signal.SIGTERM, signal.SIGKILL):
-            with suppress(PermissionError, subprocess.TimeoutExpired):
-                self._child.send_signal(ending)
-                self._child.wait(2)
-        return self._child.returncode or 0
+        with self._sending:
+            self._pipe.close(1 if self.lost else 10)

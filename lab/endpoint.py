@@ -1,8 +1,9 @@
 """An Endpoint is a place on a machine where one end of a tunnel runs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from analysis.result import Guest
+from lab import link
 from lab.machine import Machine, Netns
 from scenarios.scenario import Role
 
@@ -16,15 +17,14 @@ class Placement:
 @dataclass(frozen=True)
 class Endpoint:
     machine: Machine
-    netns: Netns | None  # where OpenVPN's socket is; None for the machine's own
-    device: str  # the link's interface there
-    address: str
+    netns: Netns  # where the tun device and iperf3 are
+    address: str  # on the link
     cores: Placement
-    openvpn: str  # the program
-    mask_openssl: bool  # hide AES from OpenSSL, since the CPU itself shows it
+    openvpn: str = "openvpn"  # the program
+    mask_openssl: bool = False  # hide AES from OpenSSL, since the CPU itself shows it
+    device: str = link.DEVICE  # the link's interface
     port: int = 1194
     guest: Guest | None = None
-    env: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 Ends = dict[Role, Endpoint]

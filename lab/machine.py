@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from lab.build import static_program
+from lab.build import built_program
 from lab.channel import MAX_BODY_BYTES, Channel, Output, Refused, wait_until
 from lab.errors import MachineLost, MeasurementFailed, Unsupported, quote
 from lab.local import Command, Completed
@@ -89,14 +89,13 @@ class Machine:
         channel: Channel,
         supervisor_pid: int,
         slowness: float = 1,
-        ns_per_instruction: int | None = None,
     ) -> None:
         self.channel = channel
         self.name = channel.name
         self.supervisor_pid = supervisor_pid
         self.slowness = slowness  # how much longer than on a desktop things may take
-        self.ns_per_instruction = ns_per_instruction  # set under the instruction clock
-        self._pushed: set[str] = set()
+        self.ns_per_instruction: int | None = None  # set under the instruction clock
+        self._pushed: dict[Path, str] = {}
         self._file_numbers = itertools.count()
 
     def request(self, verb: str, *fields: object, handle: str | None = None) -> bytes:
@@ -140,15 +139,15 @@ class Machine:
                 self.request("remove", path)
 
     def push(self, program: Path) -> str:
-        path = f"{WORKSPACE}/{program.parent.name}"
-        if path not in self._pushed:
+        if program not in self._pushed:
+            path = f"{WORKSPACE}/{next(self._file_numbers)}-{program.name}"
             self.put(path, program.read_bytes(), 0o700)
-            self._pushed.add(path)
-        return path
+            self._pushed[program] = path
+        return self._pushed[program]
 
     def tool(self, name: str) -> str:
         """One of the lab's static programs, built for this machine and put on it."""
-        return self.push(static_program(name, self.architecture.name))
+        return self.push(built_program(name, self.architecture.name))
 
     @cached_property
     def architecture(self) -> Architecture:

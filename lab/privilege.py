@@ -1,16 +1,18 @@
 """Starts this machine's supervisor, the one process that the lab raises to root."""
 
 import os
+import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Literal
 
 from lab import local
-from lab.build import static_program
+from lab.build import built_program
 from lab.channel import PATIENCE_SECONDS, Channel
 from lab.errors import MachineLost, Unsupported
-from lab.machine import Machine
+from lab.machine import Machine, Netns
+from lab.pipes import LocalPipe
 from scenarios.cpus import host_arch
 
 Mode = Literal["own", "observe"]
@@ -51,10 +53,10 @@ def _raise_to_root() -> tuple[list[str], bool]:
 def local_machine(mode: Mode) -> Iterator[Machine]:
     if not (arch := host_arch()):
         raise Unsupported("ovpnlab runs on x86_64, aarch64 and armv7, and this machine is none.")
-    supervisor = static_program("supervisor", arch)
+    supervisor = built_program("supervisor", arch)
     prefix, own_session = _raise_to_root()
     command = [*prefix, str(supervisor), "serve", mode, str(PATIENCE_SECONDS), local.search_path()]
-    channel = Channel("this machine", command, own_session)
+    channel = Channel("this machine", LocalPipe(command, own_session))
     try:
         try:
             pid = channel.await_hello(30)
@@ -67,3 +69,19 @@ def local_machine(mode: Mode) -> Iterator[Machine]:
         yield Machine(channel, pid)
     finally:
         channel.close()
+
+
+def open_shell(machine: Machine, netns: Netns, env: Mapping[str, str]) -> int:
+    """A root shell on the user's terminal, inside the namespaces of this machine's supervisor."""
+    pid = machine.channel.number(machine.request("outer-pid"))
+    enter = ["nsenter", f"--target={pid}", "--mount", "--pid", f"--net=/proc/{pid}/fd/{netns.fd}"]
+    kept = {"PATH": local.search_path(), "TERM": os.environ.get("TERM", "dumb"), "PS1": "ovpnlab# "}
+    settings = [f"{name}={value}" for name, value in {**kept, **env}.items()]
+    # Ctrl-C there is meant for what runs in the shell. It lasts as long as the user likes.
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        return subprocess.call(
+            [*_raise_to_root()[0], *enter, "env", "-i", *settings, "bash", "--norc"]
+        )
+    finally:
+        signal.signal(signal.SIGINT, before)

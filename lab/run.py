@@ -7,7 +7,7 @@ from pathlib import Path
 from analysis.result import Status, now
 from analysis.summarise import Summary, summarise
 from analysis.trials import TrialRecord, save_trial
-from analysis.wording import number
+from analysis.wording import slice_text
 from lab.errors import LabError, Unsupported
 from lab.trial import launched, make_ready, run_trial
 from lab.tunnel import Tunnel
@@ -74,7 +74,7 @@ def run_scenario(
                     name = f"Trial {len(records) + 1} of {scenario.repeats}"
                     with progress.step(name, log=False):
                         records.append(pending.run())
-                    progress.note(f"{name}: {number(records[-1].trial.slice.mbps)} Mbit/s")
+                    progress.note(f"{name}: {slice_text(records[-1])}")
     except (LabError, InvalidInput, KeyboardInterrupt) as error:
         message = str(error) or INTERRUPTED
         return summarise(scenario, started_at, records, status_of(error), message), error

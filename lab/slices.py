@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
 from analysis.result import Slice
-from lab import counters, echo
+from lab import counters, echo, instructions
 from lab.channel import wait_until
 from lab.counters import Snapshot, Watchlist
 from lab.errors import MeasurementFailed
@@ -24,6 +24,7 @@ _STEP_SECONDS = 0.25
 _MOST_STEPS = 240
 _ECHO_SECONDS = 0.1
 _STALL_SECONDS = 1.0
+_EMULATED_LEAD_SECONDS = 0.2  # for the sampler and the counters to start
 
 
 @dataclass
@@ -61,8 +62,29 @@ def subject(traffic: Traffic, role: Role) -> Subject:
 
 
 def measure(traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Measured:
-    """Lets the traffic run for `lead_seconds`, then measures it for `seconds`."""
+    """Lets the traffic run for `lead_seconds`, measures it for `seconds`, and halts it."""
+    if not (step_ns := traffic.tunnel.ends["client"].machine.ns_per_instruction):
+        return _window(traffic, lead_seconds, seconds, trace)
+    untraced = _window(traffic, lead_seconds, seconds / 2, trace=False, halt=False).slice
+    measured = _window(traffic, 0, seconds / 2, trace=True)
+    if measured.no_profile or not untraced.mbps:
+        why = next(iter(measured.no_profile.values()), "No traffic came through.")
+        raise MeasurementFailed(f"The instructions could not be counted. {why}")
+    costs = instructions.per_byte(untraced, measured.tallies, step_ns)
+    measured.slice.instructions_per_byte = sum(costs.values())
+    for role, tally in measured.tallies.items():
+        payload = measured.slice.mbps * 1e6 / 8 * tally.counts.window_ns / 1e9
+        tally.counts.instructions = costs[role] * payload
+    if not trace:
+        measured.tallies.clear()
+    return measured
+
+
+def _window(
+    traffic: Traffic, lead_seconds: float, seconds: float, trace: bool, halt: bool = True
+) -> Measured:
     tunnel = traffic.tunnel
+    lead_seconds += _EMULATED_LEAD_SECONDS * (tunnel.slowness > 1) * (1 + 2 * trace)
     roles_on: dict[Machine, list[Role]] = {}
     for role in ROLES:
         roles_on.setdefault(tunnel.ends[role].machine, []).append(role)
@@ -107,7 +129,8 @@ def measure(traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) 
         if not in_time:
             raise traffic.failure("The counters did not come back")
         measured = _cut(traffic, watchers, echo.round_trips_ms(echoes.stdout))
-        traffic.halt()
+        if halt:
+            traffic.halt()
 
         for machine, capture in captures.items():
             try:

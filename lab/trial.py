@@ -30,7 +30,7 @@ def launched(workshop: Workshop, scenario: Scenario, files: dict[str, str]) -> I
 
 def make_ready(tunnel: Tunnel) -> None:
     tunnel.await_ready()
-    if tunnel.scenario.trace == "on":
+    if tunnel.scenario.trace == "on" or tunnel.scenario.clock == "instructions":
         for end in tunnel.ends.values():
             sampling.prepare(end.machine)
 

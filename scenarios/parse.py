@@ -150,7 +150,7 @@ def _default_arch(given: Scenario, cpu: str) -> str | None:
 
 def _program(given: Scenario, program: str) -> str:
     """A local path is made absolute, since the lab runs it from another folder."""
-    if given.runner == "netns" and "/" in program:
+    if given.runner != "ssh" and "/" in program:
         return str(Path(program.replace("~/", f"{Path.home()}/", program[:2] == "~/")).absolute())
     return program
 

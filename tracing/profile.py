@@ -75,9 +75,7 @@ def sampling_error(hits: int, samples: int) -> float:
     ) / (1 + weight)
 
 
-def build_profile(
-    tally: Tally, packets_per_second: float | None, ns_per_instruction: int | None = None
-) -> Profile:
+def build_profile(tally: Tally, packets_per_second: float | None) -> Profile:
     counts, tick_seconds = tally.counts, tally.counts.period_ns / 1e9
     labels: Counter[str] = Counter()
     cipher_leaves: Counter[str] = Counter()
@@ -109,7 +107,7 @@ def build_profile(
         },
         packets=None if packets_per_second is None else round(packets_per_second * window),
         packets_per_second=packets_per_second,
-        per_packet_unit="instructions" if ns_per_instruction else "ns",
+        per_packet_unit="ns" if counts.instructions is None else "instructions",
         sampler_cpu_seconds=counts.sampler_cpu_ns / 1e9,
         sampler_peak_bytes=counts.sampler_peak_bytes,
         unknown=counts.blind,
@@ -133,7 +131,7 @@ def build_profile(
     hottest = max(cipher_leaves, key=cipher_leaves.__getitem__, default=None)
     profile.implementation = implementation.judge(counts.cipher_code, hottest)
     if profile.packets:
-        cost = samples * counts.period_ns / profile.packets / (ns_per_instruction or 1)
+        cost = (counts.instructions or samples * counts.period_ns) / profile.packets
         profile.per_packet, profile.per_packet_error, profile.crypto_per_packet = (
             {name: share * cost for name, share in shares.items()}
             for shares in (profile.shares, profile.share_error, profile.crypto_parts)

@@ -18,6 +18,7 @@ class Counts(BaseModel):
     unwinding: Counter[str] = Counter()  # `whole`, or the reason why not
     cipher_code: Counter[str] = Counter()  # samples in the cipher, by kind of instruction
     blind: str | None = None  # why categories cannot be told apart, if they cannot
+    instructions: float | None = None  # the stacks' own, without the sampler's interrupts
     sampler_cpu_ns: int = 0
     sampler_peak_bytes: int = 0
 
@@ -40,6 +41,8 @@ def add_up(tallies: list[Tally]) -> Tally:
         whole.unwinding.update(part.unwinding)
         whole.cipher_code.update(part.cipher_code)
         whole.blind = whole.blind or part.blind
+        if part.instructions is not None:
+            whole.instructions = (whole.instructions or 0) + part.instructions
         whole.sampler_cpu_ns += part.sampler_cpu_ns
         whole.sampler_peak_bytes = max(whole.sampler_peak_bytes, part.sampler_peak_bytes)
     return total

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lab.cli import observe, run, upkeep
+from lab.cli import guests, observe, run, upkeep
 from lab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, LabError
 from scenarios.errors import InvalidInput
 
@@ -19,7 +19,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-for command in (run.run, observe.profile, observe.probe, upkeep.doctor, upkeep.clean):
+for command in (
+    run.run,
+    observe.profile,
+    observe.probe,
+    upkeep.doctor,
+    guests.image,
+    guests.vagrant,
+    upkeep.clean,
+):
     app.command()(command)
 
 

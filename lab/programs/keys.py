@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 from scenarios.scenario import ROLES, Role, peer_of
 
@@ -40,3 +40,13 @@ def for_tunnel(keying: str) -> dict[Role, dict[str, bytes]]:
         role: {"cert": pairs[role][0], "key": pairs[role][1], "ca": pairs[peer_of(role)][0]}
         for role in ROLES
     }
+
+
+def for_ssh() -> tuple[str, bytes]:
+    """The public key's base64 word, and the private key's file."""
+    key = ed25519.Ed25519PrivateKey.generate()
+    public = key.public_key().public_bytes(
+        serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    )
+    plain = serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
+    return public.decode().split()[1], key.private_bytes(_PEM, *plain)

@@ -66,6 +66,13 @@ def check_offer(build: Build, scenario: Scenario) -> None:
     name = f"OpenVPN {build.version}"
     if build.series < (2, 5):
         raise Unsupported(f"{name} is too old for the lab. Use 2.5 or later.")
+    check_names(build, scenario)
+    if scenario.dco == "on" and not build.has_dco:
+        raise Unsupported(f"{name} was built without DCO. Use --dco off, or --runner qemu.")
+
+
+def check_names(build: Build, scenario: Scenario) -> None:
+    name = f"OpenVPN {build.version}"
     for kind, wanted, offered in (
         ("cipher", scenario.cipher, build.ciphers),
         ("digest", scenario.auth or "none", build.digests),
@@ -75,8 +82,6 @@ def check_offer(build: Build, scenario: Scenario) -> None:
                 f"{name} has no {kind} {wanted}.{nearest(wanted, [*offered, 'none'])} "
                 f"`openvpn --show-{kind}s` lists them."
             )
-    if scenario.dco == "on" and not build.has_dco:
-        raise Unsupported(f"{name} was built without DCO. Use --dco off, or --runner qemu.")
 
 
 def config(

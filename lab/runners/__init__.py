@@ -5,4 +5,6 @@ To add one, subclass Runner in a module of its own, name it here and in Scenario
 
 RUNNERS = {
     "netns": "lab.runners.netns:NetnsRunner",
+    "qemu": "lab.runners.qemu:QemuRunner",
+    "vagrant": "lab.runners.vagrant:VagrantRunner",
 }

@@ -44,7 +44,6 @@ def on_one_machine(machine: Machine, scenario: Scenario, usable: list[int]) -> I
             role: Endpoint(
                 machine,
                 spaces[role],
-                link.DEVICE,
                 link.address_of(role, scenario),
                 placements[role],
                 scenario.end(role).openvpn,

@@ -37,6 +37,7 @@
 #define READ_BYTES 65536
 
 static int lock_fd, home_netns;
+static char outer_pid[16]; /* as the machine sees this process */
 
 static void reply_number(const char *id, int64_t number)
 {
@@ -109,6 +110,8 @@ static void obey(struct message *request)
 		return;
 	if (!strcmp(verb, "now"))
 		reply_number(id, monotonic_ns());
+	else if (!strcmp(verb, "outer-pid"))
+		reply_number(id, atoi(outer_pid));
 	else if (!strcmp(verb, "lock"))
 		reply_number(id, !flock(lock_fd, LOCK_EX | LOCK_NB) ? 1 : errno == EAGAIN ? 0 : -1);
 	else if (!strcmp(verb, "netns"))
@@ -154,7 +157,8 @@ static void become_process_one(void)
 		exit(WIFEXITED(status) ? WEXITSTATUS(status) : 1);
 	}
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL))
+	if (readlink("/proc/self", outer_pid, sizeof(outer_pid) - 1) < 0 ||
+	    mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL))
 		err(EXIT_REFUSED, "cannot mount /proc");
 }
 

@@ -1,0 +1,1 @@
+"""Virtual machines: their images, their CPUs, and how QEMU and libvirt start them."""

@@ -1,0 +1,71 @@
+"""Guest images, built from Debian's packages and cached by their inputs."""
+
+import json
+import shutil
+import tarfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from lab import debian, local, packages
+from lab.cache import cached, digest, discard
+from lab.platforms import PLATFORMS
+from lab.progress import Progress
+from scenarios.scenario import Arch
+
+OPENVPNS = {"openvpn": "openvpn", "2.7": "openvpn-2.7", "2.6": "openvpn-2.6"}
+
+_HERE = Path(__file__).parent
+_PACKAGES = ("base-files", "busybox-static", "dropbear-bin", "iproute2", "openssl")
+_PACKAGES_MEASURED = ("openvpn", "iperf3", "android-boringssl")
+
+
+@dataclass(frozen=True)
+class Image:
+    arch: Arch
+    folder: Path
+
+    @cached_property
+    def packages(self) -> dict[str, str]:
+        versions: dict[str, str] = {}
+        for name, version in map(
+            str.split, (self.folder / "packages.txt").read_text().splitlines()
+        ):
+            versions.setdefault(name if name not in versions else f"{name}-2.6", version)
+        return dict(sorted(versions.items()))
+
+
+def image_for(arch: Arch, progress: Progress, rebuild: bool = False) -> Image:
+    wanted = (*_PACKAGES, *_PACKAGES_MEASURED)
+    inputs = [debian.SUITE, debian.mirror() or "", *wanted, *sorted(_HERE.glob("*.sh"))]
+
+    def make(folder: Path) -> None:
+        packages.ensure("debian", "image")
+        assemble = ["sh", _HERE / "assemble.sh", PLATFORMS[arch].kernel, debian.SUITE]
+        with progress.step(f"Building the {arch} guest image from Debian's packages, once"):
+            debian.unpack(folder / "root", arch, wanted, assemble)
+        shutil.rmtree(folder / "root")
+
+    name = f"{arch}-{digest(inputs)}"
+    if rebuild:
+        discard("images", name)
+    return Image(arch, cached("images", name, make))
+
+
+def box_for(image: Image) -> Path:
+    """The same disk as a Vagrant box."""
+
+    def make(folder: Path) -> None:
+        disk, metadata = folder / "box.img", folder / "metadata.json"
+        convert = ["qemu-img", "convert", "-f", "raw", "-O", "qcow2", image.folder / "disk.img"]
+        local.require("convert the guest's disk", [*convert, disk])
+        metadata.write_text(
+            json.dumps({"provider": "libvirt", "format": "qcow2", "virtual_size": 1})
+        )
+        with tarfile.open(folder / "ovpnlab.box", "w") as box:
+            for part in (metadata, disk):
+                box.add(part, part.name)
+                part.unlink()
+
+    key = digest([image.folder.name, image.folder / "packages.txt"])
+    return cached("images", f"box-{image.arch}-{key}", make) / "ovpnlab.box"

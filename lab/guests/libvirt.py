@@ -1,0 +1,122 @@
+"""A libvirtd of the lab's own, and the settings with which the Vagrantfile uses it."""
+
+import json
+import time
+from pathlib import Path
+
+from lab import local
+from lab.errors import Unsupported, quote
+from lab.guests.image import Image, box_for
+from lab.guests.site import Site, trunk_mac
+from lab.guests.spec import ICOUNT_SHIFT, MEMORY_MIB, TRUNK_MTU, GuestSpec
+from lab.machine import WORKSPACE
+from lab.platforms import PLATFORMS
+
+_START_SECONDS = 60
+
+# The supervisor has a mount namespace of its own, so these mounts hide the user's libvirt from
+# the lab and the lab's from the user.
+_START = """
+for folder in /etc/libvirt /run/libvirt /var/lib/libvirt /var/log/libvirt /var/cache/libvirt; do
+    mkdir -p $folder
+    mount -t tmpfs -o mode=700 ovpnlab $folder
+done
+mkdir /var/lib/libvirt/images
+echo 'auth_unix_rw = "none"' >/etc/libvirt/libvirtd.conf
+cat >/etc/libvirt/qemu.conf <<END
+user = "root"
+group = "root"
+security_driver = "none"
+stdio_handler = "file"
+cgroup_controllers = []
+namespaces = []
+dynamic_ownership = 0
+remember_owner = 0
+END
+# Debian's build looks its own user up before it reads that file.
+for table in passwd group; do
+    { cat /etc/$table; sed -n s/^root:/libvirt-qemu:/p /etc/$table; } >/etc/libvirt/$table
+    mount --bind /etc/libvirt/$table /etc/$table
+done
+exec libvirtd --pid-file /run/libvirt/libvirtd.pid
+"""
+
+_ENVIRONMENT = {
+    "HOME": WORKSPACE,
+    "TMPDIR": WORKSPACE,
+    "LC_ALL": "C.UTF-8",
+    "DBUS_SYSTEM_BUS_ADDRESS": "unix:path=/nonexistent",
+    "VAGRANT_CHECKPOINT_DISABLE": "1",
+    "VAGRANT_DEFAULT_PROVIDER": "libvirt",
+}
+
+
+def _vagrant_folder() -> Path:
+    """In a wheel it travels inside the package."""
+    package = Path(__file__).parents[1]
+    return next(f for f in (package / "vagrant", package.parent / "vagrant") if f.is_dir())
+
+
+def start(site: Site) -> None:
+    daemon = site.enter_context(
+        site.host.spawn(["sh", "-ec", _START], site.netns, env=_ENVIRONMENT)
+    )
+    deadline = time.monotonic() + _START_SECONDS
+    while not (
+        site.host.text("/run/libvirt/libvirtd.pid") == str(daemon.pid)
+        and virsh(site, "uri").strip()
+    ):
+        if daemon.wait(0.1) or time.monotonic() > deadline:
+            raise Unsupported(f"The lab's libvirtd {daemon.fate()}:{quote(daemon.stderr)}")
+
+
+def virsh(site: Site, *words: str) -> str:
+    command = ["virsh", "-qc", "qemu:///system", *words]
+    return site.host.attempt(command, _START_SECONDS, site.netns, _ENVIRONMENT).stdout
+
+
+class Project:
+    """Some guests, as one Vagrant project."""
+
+    def __init__(self, site: Site, images: dict[GuestSpec, Image]) -> None:
+        self._site = site
+        self.prefix = f"ovpnlab-{next(site.numbers)}-"
+        self.env = {
+            **_ENVIRONMENT,
+            "VAGRANT_CWD": str(_vagrant_folder()),
+            "VAGRANT_DOTFILE_PATH": f"{WORKSPACE}/{self.prefix}state",
+            "OVPNLAB_GUESTS": json.dumps([self._entry(*guest) for guest in images.items()]),
+        }
+
+    def _console_path(self, spec: GuestSpec) -> str:
+        return f"{WORKSPACE}/{self.prefix}{spec.name}.log"
+
+    def console(self, spec: GuestSpec) -> str:
+        return self._site.host.text(self._console_path(spec))[-8192:]
+
+    def _entry(self, spec: GuestSpec, image: Image) -> dict[str, object]:
+        site, platform, box = self._site, PLATFORMS[spec.arch], box_for(image)
+        return {
+            "name": spec.name,
+            "prefix": self.prefix,
+            "box": f"ovpnlab-{box.parent.name}",
+            "box_url": str(box),
+            "key_file": site.key_file,
+            "kvm": spec.kvm,
+            "arch": platform.libvirt,
+            "machine": platform.machine,
+            "memory_mib": MEMORY_MIB,
+            "cores": site.cores_of(spec),
+            "model": spec.model,
+            "hidden_flags": spec.hidden_flags,
+            "icount_shift": ICOUNT_SHIFT if spec.counted else None,
+            "kernel": str(image.folder / "kernel"),
+            "initrd": str(image.folder / "initrd"),
+            "kernel_arguments": spec.kernel_arguments(site.public_key),
+            "console": self._console_path(spec),
+            "trunk_mtu": TRUNK_MTU,
+            "trunk_mac": trunk_mac(next(site.numbers)),
+        }
+
+    def vagrant(self, *words: str, seconds: float) -> local.Completed:
+        return self._site.host.attempt(["vagrant", *words], seconds, self._site.netns, self.env)

@@ -1,0 +1,83 @@
+"""Starts a guest under QEMU, as a child of the supervisor, and finds out whether KVM works."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from lab import local
+from lab.cache import cached, digest
+from lab.channel import wait_until
+from lab.errors import MachineLost, quote
+from lab.guests.image import Image
+from lab.guests.spec import ICOUNT_SHIFT, MEMORY_MIB, TRUNK_MTU, GuestSpec
+from lab.machine import Machine, Netns, Process
+from lab.platforms import PLATFORMS
+
+BOOT_SECONDS = 180
+
+_READY = "ovpnlab: ready"
+_KVM_SECONDS = 30
+_FATAL = "KVM internal error"  # QEMU stays alive after it
+
+
+def _option(path: Path) -> str:
+    return str(path).replace(",", ",,")
+
+
+def command(spec: GuestSpec, image: Image, public_key: str, cores: int, ssh_port: int) -> list[str]:
+    platform = PLATFORMS[spec.arch]
+    cpu = ",".join([spec.model, *(f"{flag}=off" for flag in spec.hidden_flags)])
+    words = [platform.qemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]
+    words += ["-machine", platform.machine, "-accel", "kvm" if spec.kvm else "tcg", "-cpu", cpu]
+    words += ["-smp", str(cores), "-m", str(MEMORY_MIB), "-serial", "stdio"]
+    words += ["-icount", f"shift={ICOUNT_SHIFT}"] * spec.counted
+    words += ["-kernel", str(image.folder / "kernel"), "-initrd", str(image.folder / "initrd")]
+    words += ["-append", spec.kernel_arguments(public_key), "-device", "virtio-rng-pci"]
+    words += [
+        "-drive",
+        f"file={_option(image.folder / 'disk.img')},format=raw,if=virtio,snapshot=on",
+    ]
+    words += ["-netdev", f"user,id=control,restrict=on,hostfwd=tcp:127.0.0.1:{ssh_port}-:22"]
+    return [*words, "-device", "virtio-net-pci,netdev=control,romfile="]
+
+
+def trunk(tap: str, mac: str, vhost: bool) -> list[str]:
+    """The interface that carries the tunnels between two guests."""
+    netdev = f"tap,id=trunk,ifname={tap},script=no,downscript=no,vhost={'on' if vhost else 'off'}"
+    device = f"virtio-net-pci,netdev=trunk,romfile=,mac={mac},host_mtu={TRUNK_MTU}"
+    return ["-netdev", netdev, "-device", device]
+
+
+def console(process: Process) -> str:
+    """QEMU's warnings about flags that it does not emulate explain nothing."""
+    said = [line for line in process.stderr.splitlines() if "TCG doesn't support" not in line]
+    return "\n".join([process.stdout[-8192:], *said])
+
+
+def await_boot(process: Process, name: str, seconds: float = BOOT_SECONDS) -> None:
+    wait_until(
+        lambda: _READY in process.stdout or process.ended or _FATAL in process.stderr, seconds
+    )
+    process.machine.check()
+    if process.ended or _READY not in process.stdout:
+        fate = f": QEMU {process.fate()}" if process.ended else f" within {seconds:.0f} s"
+        raise MachineLost(
+            f"{name[0].upper()}{name[1:]} did not boot{fate}. Its console ends:"
+            f"{quote(console(process), 15) or ' (it is empty)'}\n"
+            "`ovpnlab image --rebuild` builds the image again."
+        )
+
+
+def kvm_works(host: Machine, netns: Netns, image: Image) -> bool:
+    """Only a real boot tells: nested KVM may open, and then fail. Asked once for each boot."""
+
+    def probe(folder: Path) -> None:
+        spec = GuestSpec("probe", image.arch, "host", kvm=True)
+        with host.spawn(command(spec, image, "", 1, 22), netns) as process, suppress(MachineLost):
+            await_boot(process, "the probe", _KVM_SECONDS)
+            (folder / "works").touch()
+        host.check()
+
+    if not Path("/dev/kvm").exists():
+        return False
+    version = local.attempt([PLATFORMS[image.arch].qemu, "--version"]).stdout
+    return (cached("facts", f"kvm-{digest([host.boot_id, version])}", probe) / "works").exists()

@@ -1,0 +1,85 @@
+"""Which guests a scenario needs, and what each is started with."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from lab import local
+from lab.platforms import PLATFORMS
+from scenarios.cpus import BOARDS, EVERYWHERE, host_arch
+from scenarios.errors import InvalidInput, nearest
+from scenarios.scenario import ROLES, Arch, Role, Scenario
+
+MEMORY_MIB = 640
+TRUNK_MTU = 65000
+ICOUNT_SHIFT = 2  # an instruction takes 2**2 ns of the guest's time
+
+_AES_FLAGS = ("aes", "pclmulqdq", "vaes", "vpclmulqdq")
+
+
+@dataclass(frozen=True)
+class GuestSpec:
+    name: str  # a role, or `both` under the instruction clock
+    arch: Arch
+    model: str
+    hidden_flags: tuple[str, ...] = ()
+    kvm: bool = False
+    counted: bool = False
+
+    @property
+    def slowness(self) -> float:
+        return 1 if self.kvm else 12 if self.counted else 6
+
+    def kernel_arguments(self, public_key: str) -> str:
+        # A guest's kernel is the same on every boot, and does nothing on a timer that it need not.
+        return (
+            f"console={PLATFORMS[self.arch].console} quiet panic=-1 nokaslr cryptomgr.notests "
+            "nowatchdog no_timer_check apparmor=0 ima_appraise=off "
+            f"OVPNLAB_NAME={self.name} OVPNLAB_KEY={public_key}"
+        )
+
+
+@cache
+def _models(arch: str) -> dict[str, str]:
+    listing = local.require("ask QEMU for its CPUs", [PLATFORMS[arch].qemu, "-cpu", "help"])
+    models = re.findall(r"(?m)^(?:x86 |  )([\w.-]+)", listing.partition("\n\n")[0])
+    if arch != "x86_64":  # the virt board takes application cores only, and the kernel one width
+        wide = r"cortex-a([3-9]\d+)|neoverse-.*|a64fx|max"
+        fits = wide if arch == "aarch64" else r"cortex-a(7|15)|max"
+        models = [model for model in models if re.fullmatch(fits, model)]
+    return {model.lower(): model for model in models if model not in ("host", "base")}
+
+
+def _spec(name: str, arch: Arch, cpu: str, counted: bool, has_kvm: Callable[[], bool]) -> GuestSpec:
+    if cpu in EVERYWHERE:
+        model = None
+    elif not (model := _models(arch).get(BOARDS[cpu].models[arch] if cpu in BOARDS else cpu)):
+        raise InvalidInput(
+            f"QEMU has no {arch} CPU {cpu}.{nearest(cpu, [*EVERYWHERE, *BOARDS, *_models(arch)])} "
+            f"`{PLATFORMS[arch].qemu} -cpu help` lists its models."
+        )
+    # KVM on Arm offers only the host's own CPU.
+    kvm = not counted and arch == host_arch() and (arch == "x86_64" or not model) and has_kvm()
+    hidden = _AES_FLAGS if (cpu, arch) == ("noaes", "x86_64") else ()
+    model = model or ("host" if kvm else PLATFORMS[arch].emulated_host)
+    return GuestSpec(name, arch, model, hidden, kvm, counted)
+
+
+def guests_for(scenario: Scenario, has_kvm: Callable[[], bool]) -> dict[Role, GuestSpec]:
+    """Two guests would not share an instruction clock, so under it both ends are in one."""
+    specs = {}
+    counted = scenario.clock == "instructions"
+    shared_cpu = min((scenario.end(role).cpu for role in ROLES), key="noaes".__eq__)
+    for role in ROLES:
+        end = scenario.end(role)
+        assert end.arch
+        name, cpu = ("both", shared_cpu) if counted else (role, end.cpu)
+        specs[role] = _spec(name, end.arch, cpu, counted, has_kvm)
+    return specs
+
+
+def needs_openssl_mask(spec: GuestSpec, cpu: str, cpu_flags: list[str]) -> bool:
+    """QEMU cannot take AES from an aarch64 CPU, nor from one end of a shared guest."""
+    lacks_aes = cpu == "noaes" or (cpu in BOARDS and not BOARDS[cpu].has_aes)
+    return lacks_aes and "aes" in cpu_flags and not spec.hidden_flags

@@ -1,0 +1,174 @@
+"""What the QEMU and Vagrant runners share: a pool of booted guests, and links between them."""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from analysis.result import Guest
+from lab import cores, link, local, packages
+from lab.build import built_program
+from lab.endpoint import Endpoint, Ends
+from lab.guests import qemu
+from lab.guests.image import OPENVPNS, Image, image_for
+from lab.guests.site import Site, name_of
+from lab.guests.spec import TRUNK_MTU, GuestSpec, guests_for, needs_openssl_mask
+from lab.machine import Machine
+from lab.programs import openvpn
+from lab.runners.netns import on_one_machine
+from lab.runners.runner import Runner
+from lab.survey import machine_facts
+from lab.workshop import Workshop
+from scenarios.cpus import host_arch
+from scenarios.errors import ImpossibleScenario, InvalidInput
+from scenarios.scenario import ROLES, Arch, Role, Scenario
+from tracing.architecture import of_elf_header
+
+_MOST_GUESTS = 6
+
+
+@dataclass
+class _Booted:
+    machine: Machine
+    stack: ExitStack
+    users: int = 0
+
+
+class GuestRunner(Runner):
+    def __init__(self, workshop: Workshop) -> None:
+        super().__init__(workshop)
+        self._site: Site | None = None
+        self._pool: dict[GuestSpec, _Booted] = {}  # the least lately used comes first
+        self._vlans = itertools.cycle(range(2, 4095))
+
+    @abstractmethod
+    def boot(self, guests: dict[GuestSpec, ExitStack]) -> Sequence[Machine]:
+        """Boots them side by side. Closing a guest's stack ends it."""
+
+    def prepare(self, site: Site) -> None:
+        """Called once, before the first guest."""
+
+    @property
+    def site(self) -> Site:
+        host = self.workshop.this_machine()
+        if self._site is None or self._site.host is not host:
+            site = self.workshop.enter_context(Site(host))
+            self.prepare(site)
+            site.callback(self._end_guests)
+            self._site = site
+        return self._site
+
+    def image(self, arch: Arch) -> Image:
+        return image_for(arch, self.workshop.progress)
+
+    def has_kvm(self) -> bool:
+        arch = host_arch()
+        assert arch
+        return qemu.kvm_works(self.site.host, self.site.netns, self.image(arch))
+
+    def check(self, scenario: Scenario) -> None:
+        ends = [scenario.end(role) for role in ROLES]
+        packages.ensure("run", "build", "ssh", *{f"qemu-{end.arch}" for end in ends})
+        guests_for(scenario, lambda: False)
+        for end in ends:
+            _check_program(end.openvpn, end.arch)
+            if scenario.dco == "on" and end.openvpn == "2.6":
+                raise ImpossibleScenario("The guests' DCO needs OpenVPN 2.7. Use --openvpn 2.7.")
+        if scenario.link_mtu > TRUNK_MTU:
+            raise ImpossibleScenario(f"Between guests, link_mtu is {TRUNK_MTU} at most.")
+        # A guest is asked again; this catches a misspelt cipher before one is built.
+        openvpn.check_names(openvpn.inspect(local.attempt, "openvpn"), scenario)
+
+    def _end_guests(self, keep: int = 0) -> None:
+        for spec, booted in list(self._pool.items()):
+            spare = len(self._pool) > keep and not booted.users
+            if spare or not keep or booted.machine.channel.lost:
+                self._pool.pop(spec).stack.close()
+
+    @contextmanager
+    def _guests(self, specs: dict[Role, GuestSpec]) -> Iterator[dict[Role, Machine]]:
+        wanted = list(dict.fromkeys(specs.values()))
+        for spec in wanted:
+            if spec in self._pool:
+                self._pool[spec] = self._pool.pop(spec)
+        self._end_guests(keep=_MOST_GUESTS)
+        if new := [spec for spec in wanted if spec not in self._pool]:
+            for spec in new:
+                self.image(spec.arch)
+                built_program("supervisor", spec.arch)
+            names = " and ".join(map(name_of, new))
+            with ExitStack() as failing, self.workshop.progress.step(f"Booting {names}"):
+                stacks = {spec: failing.enter_context(ExitStack()) for spec in new}
+                for spec, machine in zip(new, self.boot(stacks), strict=True):
+                    self._pool[spec] = _Booted(machine, stacks[spec].pop_all())
+        held = {role: self._pool[spec] for role, spec in specs.items()}
+        for booted in held.values():
+            booted.users += 1
+        try:
+            yield {role: booted.machine for role, booted in held.items()}
+        finally:
+            for booted in held.values():
+                booted.users -= 1
+
+    @contextmanager
+    def endpoints(self, scenario: Scenario) -> Iterator[Ends]:
+        host = machine_facts(self.site.host)
+        specs = guests_for(scenario, self.has_kvm)
+        with self._guests(specs) as machines, self._linked(machines, scenario) as ends:
+            for role, spec in specs.items():
+                machine, keys = machines[role], scenario.end(role)
+                ends[role] = replace(
+                    ends[role],
+                    openvpn=OPENVPNS.get(keys.openvpn) or machine.push(Path(keys.openvpn)),
+                    mask_openssl=needs_openssl_mask(
+                        spec, keys.cpu, machine_facts(machine).cpu_flags
+                    ),
+                    guest=Guest(
+                        accelerator="kvm" if spec.kvm else "tcg",
+                        cpu_model=spec.model,
+                        hidden_flags=list(spec.hidden_flags),
+                        packages=self.image(spec.arch).packages,
+                        host=host,
+                    ),
+                )
+            yield ends
+
+    @contextmanager
+    def _linked(self, machines: dict[Role, Machine], scenario: Scenario) -> Iterator[Ends]:
+        if machines["client"] is machines["server"]:
+            with on_one_machine(machines["client"], scenario, [0]) as ends:
+                yield ends
+            return
+        # Each tunnel has a VLAN of its own on the guests' shared trunk.
+        vlan, ends = next(self._vlans), {}
+        with ExitStack() as stack:
+            for role, machine in machines.items():
+                netns = stack.enter_context(machine.netns())
+                link.run_ip(
+                    machine,
+                    None,
+                    "make the link",
+                    f"link set trunk mtu {TRUNK_MTU} up",
+                    f"link add link trunk name {link.DEVICE} netns {netns.path} type vlan id {vlan}",
+                )
+                link.configure(machine, netns, role, scenario)
+                place = cores.for_one_end(cores.usable_cores(machine))
+                ends[role] = Endpoint(machine, netns, link.address_of(role, scenario), place)
+            yield ends
+
+
+def _check_program(program: str, arch: str | None) -> None:
+    if program in OPENVPNS:
+        return
+    try:
+        with Path(program).open("rb") as file:
+            found = of_elf_header(file.read(20))
+    except OSError:
+        raise InvalidInput(
+            f"The guests have OpenVPN 2.7 and 2.6, and {program} is neither, nor a file. "
+            "Give one of those versions, or the path of a build."
+        ) from None
+    if not found or found.name != arch:
+        raise ImpossibleScenario(f"{program} is not a program for {arch}. Give a build for it.")

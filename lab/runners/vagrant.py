@@ -1,0 +1,59 @@
+"""Each end in a guest that Vagrant brings up, on a private libvirtd."""
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from lab import packages
+from lab.errors import LabError, MachineLost, MeasurementFailed, quote
+from lab.guests import libvirt
+from lab.guests.qemu import BOOT_SECONDS
+from lab.guests.site import Site
+from lab.guests.spec import GuestSpec
+from lab.machine import Machine
+from lab.runners.guests import GuestRunner
+from scenarios.scenario import Scenario
+
+
+class VagrantRunner(GuestRunner):
+    def check(self, scenario: Scenario) -> None:
+        super().check(scenario)
+        packages.ensure("vagrant")
+
+    def prepare(self, site: Site) -> None:
+        libvirt.start(site)
+
+    def project(self, specs: Sequence[GuestSpec]) -> libvirt.Project:
+        return libvirt.Project(self.site, {spec: self.image(spec.arch) for spec in specs})
+
+    def boot(self, guests: dict[GuestSpec, ExitStack]) -> Sequence[Machine]:
+        project = self.project(list(guests))
+
+        def destroy(spec: GuestSpec, failure: type[BaseException] | None, *_: object) -> None:
+            # After a failure there is no time to lose, and the supervisor's end does the same.
+            with suppress(LabError):
+                if failure:
+                    libvirt.virsh(self.site, "destroy", project.prefix + spec.name)
+                else:
+                    project.vagrant("destroy", "--force", spec.name, seconds=60)
+
+        for spec, stack in guests.items():
+            stack.push(partial(destroy, spec))
+        try:
+            done = project.vagrant("up", "--no-destroy-on-error", seconds=BOOT_SECONDS + 60)
+            problem = done.code and f"`vagrant up` failed:{quote(done.stderr or done.stdout, 12)}"
+        except MeasurementFailed as error:
+            problem = str(error)
+        if problem:
+            consoles = (f"\nThe {s.name} console ends:{quote(project.console(s))}" for s in guests)
+            raise MachineLost(f"{problem}{''.join(consoles)}")
+
+        machines = []
+        for spec, stack in guests.items():
+            leases = libvirt.virsh(self.site, "domifaddr", project.prefix + spec.name)
+            if not (address := re.search(r"198\.18\.255\.\d+", leases)):
+                raise MachineLost(f"libvirt knows no address of the {spec.name}:{quote(leases)}")
+            connection = self.site.connected(spec, address[0], 22, partial(project.console, spec))
+            machines.append(stack.enter_context(connection))
+        return machines
