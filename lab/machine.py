@@ -89,10 +89,12 @@ class Machine:
         channel: Channel,
         supervisor_pid: int,
         slowness: float = 1,
+        remote: bool = False,
     ) -> None:
         self.channel = channel
         self.name = channel.name
         self.supervisor_pid = supervisor_pid
+        self.remote = remote  # reached over SSH
         self.slowness = slowness  # how much longer than on a desktop things may take
         self.ns_per_instruction: int | None = None  # set under the instruction clock
         self._pushed: dict[Path, str] = {}

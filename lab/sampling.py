@@ -3,9 +3,10 @@
 import signal
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, lru_cache
+from pathlib import Path
 
-from lab.cache import cache_root
+from lab.cache import cache_root, cached, digest
 from lab.errors import Unsupported, quote
 from lab.machine import Machine
 from tracing import debug_files
@@ -28,9 +29,28 @@ class NoProfile(Unsupported):
     """Sampling did not work. A run goes on without it, and says why."""
 
 
-@cache
 def kernel_symbols(machine: Machine) -> KernelSymbols:
+    """Read again after a scenario has loaded a module, such as netem or a cipher."""
+    modules = frozenset(
+        line.partition(" ")[0] for line in machine.text("/proc/modules").split("\n")
+    )
+    return _kernel_symbols(machine, modules)
+
+
+@lru_cache(maxsize=8)
+def _kernel_symbols(machine: Machine, _modules: frozenset[str]) -> KernelSymbols:
     return KernelSymbols(machine.get("/proc/kallsyms") or b"")
+
+
+def _fetch(machine: Machine, path: str, identity: str | None) -> bytes:
+    """Another machine's file crosses the network once for each build."""
+    if not identity or not machine.remote:
+        return machine.get(path) or b""
+
+    def keep(folder: Path) -> None:
+        (folder / "file").write_bytes(Elf(machine.get(path) or b"").data)
+
+    return (cached("libraries", digest([identity]), keep) / "file").read_bytes()
 
 
 def _load_binary(machine: Machine, pid: int, mapping: Mapping) -> Binary | None:
@@ -52,7 +72,7 @@ def _load_binary(machine: Machine, pid: int, mapping: Mapping) -> Binary | None:
         try:
             _binaries[key] = Binary(
                 file_name(mapping),
-                Elf(data or machine.get(path) or b""),
+                Elf(data or _fetch(machine, path, key[1] if identity else None)),
                 machine.architecture,
                 lambda wanted: debug_files.find(
                     wanted,

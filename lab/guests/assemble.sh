@@ -6,21 +6,32 @@
 set -eu
 here=$(dirname "$0")
 
-depends() { apt-cache depends "$1" | awk "/Depends: $2/ { print \$2 }"; }
+# fetch PACKAGE...: all of them into debs/, or none.
+fetch() {
+    rm -rf fetching
+    mkdir fetching
+    (cd fetching && apt-get -qq download "$@") && mv fetching/* debs/
+}
 
+# A mirror may list files that it does not have yet, so older kernels are tried too. Newer ones
+# are split over several packages.
 mkdir debs linux boot
-image=$(depends "linux-image-$1/$2-backports" 'linux-image-[0-9]')
-# Newer kernels are split over several packages.
 # shellcheck disable=SC2046
-(cd debs && apt-get -qq download "openvpn/$2-backports" "$image" \
-    $(depends "$image" 'linux-(binary|modules)-[0-9]'))
+for image in $(apt-cache pkgnames linux-image- | grep -E "^linux-image-[0-9.]+\+deb[0-9]+-$1\$" | sort -rV); do
+    fetch "$image" $(apt-cache depends "$image" |
+        awk '/Depends: linux-(binary|modules)-[0-9]/ { print $2 }') && break
+done
+
+mv root/usr/sbin/openvpn root/usr/sbin/openvpn-2.6
+if fetch "openvpn/$2-backports"; then
+    dpkg-deb --fsys-tarfile debs/openvpn_*.deb | tar -xC root ./usr/sbin/openvpn
+    ln -s openvpn root/usr/sbin/openvpn-2.7
+else
+    ln -s openvpn-2.6 root/usr/sbin/openvpn
+fi
 for deb in debs/*.deb root/var/cache/apt/archives/*.deb; do
     dpkg-deb -W "$deb"
 done >packages.txt
-
-mv root/usr/sbin/openvpn root/usr/sbin/openvpn-2.6
-dpkg-deb --fsys-tarfile debs/openvpn_*.deb | tar -xC root ./usr/sbin/openvpn
-ln -s openvpn root/usr/sbin/openvpn-2.7
 
 mkdir -p linux/usr/lib
 ln -s usr/lib linux/lib
@@ -65,6 +76,7 @@ rm -rf root/usr/share/doc root/usr/share/man root/usr/share/locale
 
 mkdir -p boot/bin boot/dev boot/mnt
 cp root/usr/bin/busybox boot/bin/
+for applet in mount insmod switch_root; do ln -s busybox "boot/bin/$applet"; done
 cat >boot/init <<'END'
 #!/bin/busybox sh
 mount -t devtmpfs dev /dev
@@ -82,4 +94,4 @@ for link in root/*; do if [ -L "$link" ]; then cp -a "$link" disk/; fi; done
 mkdir -p disk/etc/dropbear disk/dev disk/proc disk/sys disk/run disk/tmp disk/root disk/var
 fakeroot mke2fs -q -t ext4 -O ^has_journal,^metadata_csum -d disk disk.img \
     "$(($(du -sm disk | cut -f 1) + 48))M" >/dev/null
-rm -rf debs linux boot disk
+rm -rf fetching debs linux boot disk

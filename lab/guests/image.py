@@ -9,6 +9,7 @@ from pathlib import Path
 
 from lab import debian, local, packages
 from lab.cache import cached, digest, discard
+from lab.errors import Unsupported
 from lab.platforms import PLATFORMS
 from lab.progress import Progress
 from scenarios.scenario import Arch
@@ -33,6 +34,13 @@ class Image:
         ):
             versions.setdefault(name if name not in versions else f"{name}-2.6", version)
         return dict(sorted(versions.items()))
+
+    def check_offer(self, program: str, offload: bool) -> None:
+        if (offload or program == "2.7") and self.packages["openvpn"].startswith("2.6"):
+            raise Unsupported(
+                f"The {self.arch} image has no OpenVPN 2.7, which DCO needs too: the mirror lacked "
+                f"it. `ovpnlab image --arch {self.arch} --rebuild` tries again."
+            )
 
 
 def image_for(arch: Arch, progress: Progress, rebuild: bool = False) -> Image:

@@ -7,6 +7,7 @@ from pathlib import Path
 from lab import local
 from lab.errors import Unsupported, quote
 from lab.guests.image import Image, box_for
+from lab.guests.qemu import up_to_panic
 from lab.guests.site import Site, trunk_mac
 from lab.guests.spec import ICOUNT_SHIFT, MEMORY_MIB, TRUNK_MTU, GuestSpec
 from lab.machine import WORKSPACE
@@ -92,7 +93,7 @@ class Project:
         return f"{WORKSPACE}/{self.prefix}{spec.name}.log"
 
     def console(self, spec: GuestSpec) -> str:
-        return self._site.host.text(self._console_path(spec))[-8192:]
+        return up_to_panic(self._site.host.text(self._console_path(spec)))
 
     def _entry(self, spec: GuestSpec, image: Image) -> dict[str, object]:
         site, platform, box = self._site, PLATFORMS[spec.arch], box_for(image)

@@ -47,10 +47,16 @@ def trunk(tap: str, mac: str, vhost: bool) -> list[str]:
     return ["-netdev", netdev, "-device", device]
 
 
+def up_to_panic(log: str) -> str:
+    """The cause comes before a panic, and only registers after."""
+    before, panic, after = log.partition("Kernel panic")
+    return before[-8192:] + panic + after.partition("\n")[0]
+
+
 def console(process: Process) -> str:
     """QEMU's warnings about flags that it does not emulate explain nothing."""
     said = [line for line in process.stderr.splitlines() if "TCG doesn't support" not in line]
-    return "\n".join([process.stdout[-8192:], *said])
+    return "\n".join([up_to_panic(process.stdout), *said])
 
 
 def await_boot(process: Process, name: str, seconds: float = BOOT_SECONDS) -> None:

@@ -64,7 +64,7 @@ def supervised(
         raise
     with closing(Channel(name, pipe)) as channel:
         pid = channel.await_hello(30 + 5 * slowness, heartbeat=bool(patience_seconds))
-        yield Machine(channel, pid, slowness)
+        yield Machine(channel, pid, slowness, remote=True)
 
 
 def _push_supervisor(name: str, pipe: Pipe, seconds: float) -> None:

@@ -80,6 +80,9 @@ class GuestRunner(Runner):
             raise ImpossibleScenario(f"Between guests, link_mtu is {TRUNK_MTU} at most.")
         # A guest is asked again; this catches a misspelt cipher before one is built.
         openvpn.check_names(openvpn.inspect(local.attempt, "openvpn"), scenario)
+        for end in ends:
+            assert end.arch
+            self.image(end.arch).check_offer(end.openvpn, scenario.dco == "on")
 
     def _end_guests(self, keep: int = 0) -> None:
         for spec, booted in list(self._pool.items()):
