@@ -11,7 +11,7 @@ $(foreach v,$(given),$(eval unexport $v)$(eval override export OVPNLAB_MAKE_$v :
 override export OVPNLAB_MAKE := $(given)
 
 override bin := .venv/bin
-override commands := doctor clean
+override commands := compare matrix report speed negotiate advise nightly doctor image provision clean
 
 .PHONY: help setup scenario $(commands) test test-guests lint bench lock dev
 
@@ -23,7 +23,16 @@ setup: ## Install what is missing: system packages, and .venv/bin/ovpnlab
 	@sh requirements/install.sh run
 
 scenario: ## Measure one tunnel: make scenario CIPHER=chacha20-poly1305
+compare: ## Compare set-ups: make compare VARY=proto=udp,tcp
+matrix: ## Measure many scenarios: make matrix STUDY=ciphers
+report: ## Rebuild or merge reports: make report DIRS='results/a;results/b'
+speed: ## Benchmark the ciphers alone: make speed CPU='host;noaes'
+negotiate: ## Show which client gets which cipher
+advise: ## Measure what would speed a config up: make advise CONFIG=client.ovpn
+nightly: ## Run a study unattended: make nightly INVENTORY=inventory.toml
 doctor: ## Say what this machine can and cannot do
+image: ## Build guest images: make image ARCH=aarch64
+provision: ## Prepare a runner: make provision HOST=pi@pi4.lan
 clean: ## Empty the lab's cache; results stay
 
 scenario $(commands): setup

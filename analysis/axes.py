@@ -4,6 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from analysis.ratios import Ratio
+from analysis.result import Result
+from analysis.wording import unit
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -39,3 +43,20 @@ def steps(
         for place, value in enumerate(series)
         for edge in (0, 1)
     ]
+
+
+def ratio_axis(ratios: Sequence[Ratio]) -> Axis:
+    """A very wide interval runs off the edge, so that it does not squeeze the rest."""
+    edges = [0.95, 1.05]
+    for ratio in ratios:
+        edges += [
+            ratio.low or ratio.estimate,
+            min(ratio.high or 0, 2 * ratio.estimate),
+            ratio.estimate,
+        ]
+    return axis(filter(None, edges), origin=1)
+
+
+def figure_axis(results: Sequence[Result], wanted_unit: str) -> Axis:
+    figures = [r.figure for r in results if r.figure and unit(r) == wanted_unit]
+    return axis(max(*f.trials, min(f.high or 0, 1.5 * f.median)) for f in figures)

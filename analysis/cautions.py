@@ -21,7 +21,7 @@ def cautions(result: Result) -> Iterator[str]:
             "wrongly. Use clock=instructions."
         )
     if scenario.clock == "instructions":
-        yield "Instructions are not cycles: this ranks set-ups on one CPU, not one CPU against another."
+        yield "Instructions are not cycles: they rank set-ups on one CPU, not CPUs."
     stand_ins = {
         end.guest.cpu_model
         for role, end in ends.items()

@@ -14,6 +14,13 @@ WIDTH, MARGIN, ROW, HEADER, FOOTER = 1200, 10, 16, 92, 30
 _LETTER = 6.6
 
 _MAX_DEPTH = 300
+_SIDES = {"less": -1, "the same": 0, "more": 1}
+
+
+def _blend(change: float) -> str:
+    """From blue at -1, through grey, to orange at 1."""
+    target, strength = (240, 144, 74) if change > 0 else (106, 166, 221), min(abs(change), 1)
+    return "#" + "".join(f"{round(228 + (value - 228) * strength):02x}" for value in target)
 
 
 @dataclass
@@ -32,6 +39,7 @@ class Box:
     text: str
     share: float
     category: str
+    colour: str
 
 
 @dataclass
@@ -47,6 +55,20 @@ class Flame:
     def height(self) -> int:
         return HEADER + FOOTER + ROW * (max(depth for depth, *_ in self.nodes) + 1)
 
+    @property
+    def legend(self) -> list[tuple[str, str]]:
+        if self.differential:
+            return [(f"costs {name}", _blend(side)) for name, side in _SIDES.items()]
+        return [(name, row.colour) for name, row in CATEGORIES.items()]
+
+    def _colour(self, category: str, weights: list[float]) -> str:
+        if not self.differential:
+            return CATEGORIES[category].colour
+        # A change counts against the frame's own size, but a sliver's is mostly sampling noise.
+        return _blend(
+            1.5 * (weights[1] - weights[0]) / (max(weights) + sum(self.nodes[0][3]) / 100)
+        )
+
     def data(self) -> dict[str, Any]:
         names = {name: n for n, name in enumerate(dict.fromkeys(n[1] for n in self.nodes))}
         order = list(CATEGORIES)
@@ -55,7 +77,8 @@ class Flame:
             "series": self.series,
             "unit": self.unit,
             "differential": self.differential,
-            "categories": [[name, row.colour] for name, row in CATEGORIES.items()],
+            "legend": self.legend,
+            "colours": [self._colour(*node[2:]) for node in self.nodes if self.differential],
             "names": list(names),
             "nodes": [
                 [depth, names[name], order.index(category), *(round(w, 2) for w in weights)]
@@ -74,7 +97,16 @@ class Flame:
             if width >= 0.6:
                 room = int((width - 6) / _LETTER)
                 text = name if len(name) <= room else f"{name[: room - 1]}…" * (room > 2)
-                yield Box(x, base - depth * ROW, width, name, text, share, category)
+                yield Box(
+                    x,
+                    base - depth * ROW,
+                    width,
+                    name,
+                    text,
+                    share,
+                    category,
+                    self._colour(category, weights),
+                )
 
 
 def _flatten(

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from analysis import end_facts, wording
-from analysis.axes import axis, steps
+from analysis.axes import axis, figure_axis, ratio_axis, steps
 from tracing.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS
 
 
@@ -31,8 +31,9 @@ def _environment() -> Environment:
     environment.globals.update(wording=wording, end_facts=end_facts, axis=axis, steps=steps)
     environment.globals.update(categories=CATEGORIES, bystanders=BYSTANDERS)
     environment.globals.update(crypto_parts=CRYPTO_PARTS)
+    environment.globals.update(figure_axis=figure_axis, ratio_axis=ratio_axis)
     environment.filters.update(number=wording.number, percent=wording.percent)
-    environment.filters.update(moment=wording.moment)
+    environment.filters.update(moment=wording.moment, unit=wording.unit)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 

@@ -28,4 +28,6 @@ def write_result(folder: Path, summary: Summary) -> None:
 
 def write_profile(folder: Path, profile: ProcessProfile, stacks: Stacks) -> None:
     drawn = [flamegraph.of_stacks(stacks, profile.title)] if profile.shares else []
+    for flame in drawn:
+        store.write(folder / "profile.svg", flamegraph.to_svg(flame), replace=True)
     write_page(folder, "profile.html", profile=profile, flames=drawn)

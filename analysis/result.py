@@ -1,9 +1,9 @@
 """The format of `result.json`. Shares run from 0 to 1; what was not measured is null."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from scenarios.scenario import Role, Scenario
 from tracing.profile import Profile
@@ -97,6 +97,12 @@ class Slice(Model):
     ends: dict[Role, Load]
     instructions_per_byte: Positive | None = None
 
+    @model_validator(mode="after")
+    def _has_both_ends(self) -> Self:
+        if len(self.ends) < 2 or not self.series_mbps or self.mbps < 0:
+            raise ValueError("a slice needs both ends' counters and its throughput")
+        return self
+
     @property
     def speed(self) -> float:
         """More is better, under either clock."""
@@ -156,10 +162,28 @@ class Result(Document):
     trials: list[Trial] = []
     warnings: list[str] = []
 
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        counted = len(self.figure.trials) if self.figure else 0
+        if counted != len(self.trials) or not all(self.speeds):
+            raise ValueError("its figure and its trials disagree")
+        if self.status == "ok" and not (counted and len(self.known_ends) == 2):
+            raise ValueError("it is ok, but lacks a figure or an end")
+        return self
+
     @property
     def figure(self) -> Estimate | None:
         """The headline figure, under either clock."""
         return self.throughput_mbps or self.instructions_per_byte
+
+    @property
+    def speeds(self) -> list[float]:
+        return [trial.slice.speed for trial in self.trials]
+
+    @property
+    def machine_ids(self) -> tuple[str, ...]:
+        """A guest counts as the machine that it ran on."""
+        return tuple((e.guest.host if e.guest else e.machine).id for e in self.known_ends.values())
 
     @property
     def known_ends(self) -> dict[Role, End]:

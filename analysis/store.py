@@ -71,6 +71,22 @@ def claim(folder: Path | None, label: str) -> Path:
     raise InvalidInput("Found no free folder under results/. Choose one with --out.")
 
 
+def claim_for_view(folder: Path | None, kind: str) -> Path:
+    """For `report` and `history`, which measure nothing, and so may replace their own output."""
+    if folder and (folder / f"{kind}.json").is_file():
+        others = set(_SIGNS_OF_A_RESULT) - {
+            "report.html",
+            "client.svg",
+            "server.svg",
+            "profile.svg",
+        }
+        if not any(os.path.lexists(folder / name) for name in others):
+            return folder
+    chosen = claim(folder, kind)
+    (chosen / RAW).rmdir()
+    return chosen
+
+
 def write(path: Path, text: str, replace: bool = False) -> None:
     """`replace` is for what can be rebuilt from results: reports and indexes."""
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")

@@ -11,8 +11,8 @@ from typing import Any
 from analysis import bottleneck, flamegraph, store, wording
 from analysis.cautions import cautions
 from analysis.intervals import estimate
-from analysis.result import End, Load, Result, RoundTrip, Status
-from analysis.trials import TrialRecord
+from analysis.result import End, Load, Result, RoundTrip, Slice, Status
+from analysis.trials import TrialRecord, load_stacks
 from scenarios.scenario import ROLES, Role, Scenario
 from tracing import stacks
 from tracing.profile import build_profile
@@ -31,6 +31,22 @@ def add_loads(loads: Sequence[Load]) -> Load:
     return Load.model_validate({name: None if None in c else sum(c) for name, c in columns.items()})
 
 
+def join_slices(slices: Sequence[Slice]) -> Slice:
+    """Several slices of one tunnel, as one whose steps they are."""
+    seconds = sum(cut.seconds for cut in slices)
+    trips = [cut.round_trip_ms for cut in slices if cut.round_trip_ms]
+    costs = [cut.instructions_per_byte for cut in slices if cut.instructions_per_byte]
+    return Slice(
+        seconds=seconds,
+        mbps=sum(cut.mbps * cut.seconds for cut in slices) / seconds,
+        series_mbps=[step for cut in slices for step in cut.series_mbps],
+        round_trip_ms=statistics.median(trips) if trips else None,
+        mss_bytes=slices[-1].mss_bytes,
+        ends={role: add_loads([cut.ends[role] for cut in slices]) for role in ROLES},
+        instructions_per_byte=statistics.fmean(costs) if costs else None,
+    )
+
+
 def summarise(
     scenario: Scenario,
     started_at: datetime,
@@ -38,7 +54,7 @@ def summarise(
     status: Status = "ok",
     error: str | None = None,
 ) -> Summary:
-    result = Result(
+    result = Result.model_construct(
         started_at=started_at,
         ovpnlab_version=version("ovpnlab"),
         status=status,
@@ -92,8 +108,8 @@ def _end(
         end.no_profile = end.no_profile or "trace is off"
         return end, None
     tally = add_up([record.tallies[role] for record in traced])
-    load = add_loads([record.trial.slice.ends[role] for record in traced])
-    end.profile, end.no_profile = build_profile(tally, load.tun_packets / load.seconds), None
+    rate = tally.counts.packets / tally.counts.window_ns * 1e9
+    end.profile, end.no_profile = build_profile(tally, rate), None
     return end, tally.stacks
 
 
@@ -101,6 +117,22 @@ def save_summary(folder: Path, summary: Summary) -> None:
     """result.json comes last: where it is, the rest is too."""
     for role, found in summary.stacks.items():
         store.write(folder / f"{role}.folded", stacks.to_folded(found), replace=True)
+    write_flame_graphs(folder, summary)
+    store.save(folder / store.RESULT, summary.result)
+
+
+def write_flame_graphs(folder: Path, summary: Summary) -> None:
+    for role, found in summary.stacks.items():
         title = f"{role.capitalize()}: {wording.title(summary.result)}"
         store.write(folder / f"{role}.svg", flamegraph.standalone(found, title), replace=True)
-    store.save(folder / store.RESULT, summary.result)
+
+
+def load_summary(folder: Path) -> Summary:
+    return Summary(store.load(folder / store.RESULT, Result), stored_stacks(folder))
+
+
+def stored_stacks(folder: Path) -> dict[Role, Stacks]:
+    """Those that were not kept are left out."""
+    paths = {role: folder / f"{role}.folded" for role in ROLES}
+    found = {role: load_stacks(path) for role, path in paths.items() if path.exists()}
+    return {role: counted for role, counted in found.items() if counted}

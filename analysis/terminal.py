@@ -1,6 +1,6 @@
 """A result on one screen."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -49,7 +49,20 @@ def facts(*rows: tuple[str, RenderableType | None]) -> Table:
     return table
 
 
-def budget(profiles: Mapping[str, Profile]) -> RenderableType | None:
+def heading(text: str) -> Text:
+    return Text("".join(filter(str.isprintable, text)), "bold")
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
+    drawn = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in headings:
+        drawn.add_column(Text(heading), overflow="fold")
+    for row in rows:
+        drawn.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+    return drawn
+
+
+def budget(profiles: Mapping[str, Profile], whose: str = "") -> RenderableType | None:
     """The cost of a packet, side by side. It is also the bars' legend."""
     known = {name: profile for name, profile in profiles.items() if profile.shares}
     if not known:
@@ -57,7 +70,7 @@ def budget(profiles: Mapping[str, Profile]) -> RenderableType | None:
     per_packet = all(profile.per_packet for profile in known.values())
     unit = next(iter(known.values())).per_packet_unit
     table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column(f"{unit} per packet" if per_packet else "share of CPU time", no_wrap=True)
+    table.add_column(whose + (f"{unit} per packet" if per_packet else "share"), no_wrap=True)
     for name in known:
         table.add_column(Text(name), justify="right")
         table.add_column("", justify="right")

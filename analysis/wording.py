@@ -84,6 +84,10 @@ def unit(result: Result) -> str:
     return "Mbit/s, emulated" if result.misleading else "Mbit/s"
 
 
+def figure_text(result: Result) -> str:
+    return f"{number(result.figure.median)} {unit(result)}" if result.figure else result.status
+
+
 def interval(figure: Estimate) -> str:
     count = len(figure.trials)
     trials = f"{count} trial{'s' * (count != 1)}"

@@ -1,6 +1,7 @@
 """Installs the system packages that the command in hand needs."""
 
 import subprocess
+from functools import cache
 from pathlib import Path
 
 from lab import local
@@ -13,6 +14,7 @@ def missing(*groups: str) -> list[str]:
     return local.require("list missing packages", ["sh", SCRIPT, "--list", *groups]).split()
 
 
+@cache
 def ensure(*groups: str) -> None:
     # The script keeps its own deadlines, and needs the terminal for sudo's prompt.
     if (lacking := missing(*groups)) and subprocess.run(["sh", SCRIPT, *groups]).returncode:

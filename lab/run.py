@@ -1,6 +1,7 @@
 """`ovpnlab run`: one scenario's trials, each saved as it ends."""
 
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,15 +31,26 @@ class Pending:
     files: dict[str, str]
     stack: ExitStack
 
-    def run(self) -> TrialRecord:
-        record = None
+    @contextmanager
+    def saving(self) -> Iterator[Callable[[TrialRecord], None]]:
+        """Ends the tunnel after the block, and saves its files with the record, if it got one."""
+        kept: list[TrialRecord] = []
         try:
             with self.stack:
-                make_ready(self.tunnel)
-                record = run_trial(self.tunnel, self.files)
-                return record
+                yield kept.append
         finally:
-            save_trial(self.folder, self.files, record)
+            save_trial(self.folder, self.files, kept[0] if kept else None)
+
+    def await_quietly(self) -> None:
+        """So that no handshake falls into another tunnel's window. `run` reports a failure."""
+        with suppress(LabError):
+            self.tunnel.await_ready()
+
+    def run(self) -> TrialRecord:
+        with self.saving() as keep:
+            make_ready(self.tunnel)
+            keep(record := run_trial(self.tunnel, self.files))
+        return record
 
 
 def start_trial(workshop: Workshop, batch: ExitStack, scenario: Scenario, folder: Path) -> Pending:

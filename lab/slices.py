@@ -138,6 +138,9 @@ def _window(
                 measured.tallies.update({role: tallies[role] for role in roles_on[machine]})
             except NoProfile as error:
                 no_profile.update(dict.fromkeys(roles_on[machine], str(error)))
+    for role, tally in measured.tallies.items():
+        load = measured.slice.ends[role]
+        tally.counts.packets = load.tun_packets / load.seconds * tally.counts.window_ns / 1e9
     measured.no_profile = no_profile
     return measured
 

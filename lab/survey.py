@@ -11,7 +11,6 @@ from lab.endpoint import Endpoint
 from lab.errors import Unsupported, quote
 from lab.machine import Machine
 from lab.programs import iperf3, openssl, openvpn
-from scenarios.cpus import BOARDS
 from scenarios.scenario import Role, Scenario
 
 # Arm's /proc/cpuinfo has no model name, only a part number.
@@ -79,9 +78,9 @@ def openvpn_build(machine: Machine, program: str) -> openvpn.Build:
 
 
 @cache
-def checked_mask(machine: Machine, neon_only: bool) -> dict[str, str]:
+def checked_mask(machine: Machine, bare: bool) -> dict[str, str]:
     flags = machine_facts(machine).cpu_flags
-    env = openssl.mask(machine.architecture.name, flags, neon_only)
+    env = openssl.mask(machine.architecture.name, flags, bare)
     openssl.check_mask(machine, env, "aes" in flags)
     return env
 
@@ -123,7 +122,7 @@ def survey(endpoint: Endpoint, scenario: Scenario, role: Role) -> Survey:
                 f"cpu={cpu} masks OpenSSL, but this OpenVPN uses {build.crypto_library}. "
                 "Hide AES in the CPU instead, with --runner qemu."
             )
-        env = checked_mask(machine, cpu in BOARDS)
+        env = checked_mask(machine, cpu != "noaes")
     hidden_in_cpu = endpoint.guest and endpoint.guest.hidden_flags
     end = End(
         arch=machine.architecture.name,

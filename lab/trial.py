@@ -58,7 +58,6 @@ def run_trial(tunnel: Tunnel, files: dict[str, str]) -> TrialRecord:
                 f"The {role}'s sockets took {last} bytes, but iperf3 reports only {total}."
             )
         rates.append(reports[role].mbps_between(first, min(last, total)))
-    check_mask(tunnel, measured.tallies)
     trial = Trial(
         started_at=started_at,
         observed=tunnel.observed(),
@@ -66,6 +65,11 @@ def run_trial(tunnel: Tunnel, files: dict[str, str]) -> TrialRecord:
         iperf3_mbps=None if None in rates else sum(filter(None, rates)),
         idle_round_trip_ms=idle_ms,
     )
+    return record_of(tunnel, trial, measured)
+
+
+def record_of(tunnel: Tunnel, trial: Trial, measured: slices.Measured) -> TrialRecord:
+    _check_mask(tunnel, measured.tallies)
     ends = {
         role: tunnel.surveys[role].end.model_copy(
             update={"no_profile": measured.no_profile.get(role)}
@@ -75,7 +79,7 @@ def run_trial(tunnel: Tunnel, files: dict[str, str]) -> TrialRecord:
     return TrialRecord(trial, ends, measured.tallies)
 
 
-def check_mask(tunnel: Tunnel, tallies: dict[Role, Tally]) -> None:
+def _check_mask(tunnel: Tunnel, tallies: dict[Role, Tally]) -> None:
     """The last word on a CPU mask: which instructions the samples caught."""
     if tunnel.scenario.dco == "on":
         return  # a peer's decryption runs in this end's time

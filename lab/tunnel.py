@@ -87,6 +87,8 @@ class Tunnel(ExitStack):
 
     def await_ready(self) -> Observed:
         """Ready means that a packet came back through the tunnel; a log line can come sooner."""
+        if self.pids:
+            return self.observed()
         first = self._first_echo
         assert first
         problem = "No packet came back through the tunnel"

@@ -1,9 +1,11 @@
 """All that one command holds: machines, their locks, and the runners on them."""
 
 import pkgutil
-from contextlib import ExitStack
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
+from lab.errors import LabError
 from lab.machine import Machine
 from lab.privilege import local_machine
 from lab.progress import Progress
@@ -20,6 +22,7 @@ class Workshop(ExitStack):
     def __init__(self, progress: Progress) -> None:
         super().__init__()
         self.progress = progress
+        self.stopping = False  # set from another thread, to end after the trial in hand
         self._runners: dict[str, Runner] = {}
         self._this_machine: Machine | None = None
         self._lock_holders: dict[str, Machine] = {}
@@ -28,6 +31,12 @@ class Workshop(ExitStack):
         if scenario.runner not in self._runners:
             self._runners[scenario.runner] = pkgutil.resolve_name(RUNNERS[scenario.runner])(self)
         return self._runners[scenario.runner]
+
+    def refuse_bad_input(self, scenarios: Iterable[Scenario]) -> None:
+        """Before a folder is made. What a machine cannot do is a result, and comes up again."""
+        for scenario in scenarios:
+            with suppress(LabError):
+                self.runner(scenario).check(scenario)
 
     def this_machine(self, locked: bool = True) -> Machine:
         if self._this_machine is None or self._this_machine.channel.lost:

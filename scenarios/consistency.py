@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from scenarios import ciphers, directives
-from scenarios.cpus import BOARDS, EVERYWHERE, host_arch
+from scenarios.cpus import BOARDS, EVERYWHERE, LIKE_KVM64, host_arch
 from scenarios.errors import ImpossibleScenario
 from scenarios.scenario import ROLES, EndKeys, Scenario
 
@@ -56,7 +56,7 @@ def _offload(s: Scenario) -> Iterator[str]:
 def _masks_only_openssl(s: Scenario, end: EndKeys) -> bool:
     hides = end.cpu == "noaes" or (end.cpu in BOARDS and not BOARDS[end.cpu].has_aes)
     if s.runner in ("netns", "ssh"):
-        return hides
+        return end.cpu != "host"
     shares_a_cpu = s.clock == "instructions" and s.client_cpu != s.server_cpu
     return hides and (end.arch == "aarch64" or shares_a_cpu)
 
@@ -78,7 +78,9 @@ def _machines(s: Scenario) -> Iterator[str]:
     if s.runner != "ssh" and (s.client_host or s.server_host or s.ssh_config):
         yield f"Hosts and ssh_config are for the ssh runner, not {s.runner}. Add --runner ssh."
     for end in map(s.end, ROLES):
-        if not guests and end.cpu not in EVERYWHERE:
+        if end.cpu == LIKE_KVM64 and end.arch not in ("x86_64", None):
+            yield f"{LIKE_KVM64} is an x86_64 CPU, not {end.arch}. Use noaes."
+        if not guests and end.cpu not in (*EVERYWHERE, LIKE_KVM64):
             yield (
                 f"The {s.runner} runner uses the real CPU, so cpu is host or noaes, not {end.cpu}. "
                 "For boards and QEMU models add --runner qemu."

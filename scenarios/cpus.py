@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from scenarios.scenario import Arch
 
 EVERYWHERE = ("host", "noaes")
+# On a real x86 CPU it shows OpenSSL only the flags of QEMU's kvm64; in a guest it is that model.
+LIKE_KVM64 = "like-kvm64"
 
 
 @dataclass(frozen=True)

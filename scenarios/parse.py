@@ -111,12 +111,12 @@ def parse_scenario(given: Mapping[str, object]) -> Scenario:
 
 def complete(values: Mapping[str, Any]) -> Scenario:
     """The scenario of parsed values, with every default and `auto` resolved."""
-    scenario = _with_defaults(Scenario(**values))
+    scenario = with_defaults(Scenario(**values))
     consistency.check(scenario)
     return scenario
 
 
-def _with_defaults(given: Scenario) -> Scenario:
+def with_defaults(given: Scenario) -> Scenario:
     changes: dict[str, Any] = {}
     for role in ROLES:
         end = given.end(role)
@@ -159,11 +159,11 @@ def differences(scenario: Scenario) -> dict[str, Any]:
     """The fewest keys that give this scenario again, on a machine like the one that ran it."""
     stored = asdict(scenario)
     given = {key: value for key, value in stored.items() if value != KEYS[key].default}
-    whole = _with_defaults(scenario)
+    whole = with_defaults(scenario)
     for key in reversed(list(given)):
         fewer = {name: value for name, value in given.items() if name != key}
         guest_arch = key == "arch" and scenario.runner != "netns"
-        if not guest_arch and _with_defaults(Scenario(**fewer)) == whole:
+        if not guest_arch and with_defaults(Scenario(**fewer)) == whole:
             given = fewer
     if scenario.runner in ("netns", "ssh"):
         given = {key: value for key, value in given.items() if _common_key(key) != "arch"}

@@ -18,6 +18,7 @@ class Counts(BaseModel):
     unwinding: Counter[str] = Counter()  # `whole`, or the reason why not
     cipher_code: Counter[str] = Counter()  # samples in the cipher, by kind of instruction
     blind: str | None = None  # why categories cannot be told apart, if they cannot
+    packets: float = 0  # through the tun device in this window
     instructions: float | None = None  # the stacks' own, without the sampler's interrupts
     sampler_cpu_ns: int = 0
     sampler_peak_bytes: int = 0
@@ -35,6 +36,7 @@ def add_up(tallies: list[Tally]) -> Tally:
         part, whole = tally.counts, total.counts
         total.stacks.update(tally.stacks)
         whole.window_ns += part.window_ns
+        whole.packets += part.packets
         whole.lost += part.lost
         for core, ticks in part.bystanders.items():
             whole.bystanders.setdefault(core, Counter()).update(ticks)

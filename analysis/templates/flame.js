@@ -11,8 +11,9 @@ function drawFlame(svg, data) {
 
   const path = [];
   let deepest = 0;
-  for (const [depth, name, category, ...weights] of data.nodes) {
+  for (const [place, [depth, name, category, ...weights]] of data.nodes.entries()) {
     const node = { name: data.names[name], category, weights, depth, children: [], parent: path[depth - 1] };
+    node.colour = data.colours[place] ?? data.legend[category][1];
     node.parent?.children.push(node);
     path[depth] = node;
     deepest = Math.max(deepest, depth);
@@ -26,10 +27,7 @@ function drawFlame(svg, data) {
   const picture = shape(svg, "g", { class: "picture" });
   shape(picture, "rect", { class: "paper", width: WIDTH, height });
   shape(picture, "text", { class: "heading", x: MARGIN, y: 22 }, data.title);
-  const legend = data.differential
-    ? [["costs less", "#6aa6dd"], ["costs the same", "#e4e4e4"], ["costs more", "#f0904a"]]
-    : data.categories;
-  legend.forEach(([name, fill], place) => {
+  data.legend.forEach(([name, fill], place) => {
     shape(picture, "rect", { x: MARGIN + place * 148, y: 36, width: 12, height: 12, fill });
     shape(picture, "text", { class: "note", x: 27 + place * 148, y: 46 }, name);
   });
@@ -48,22 +46,13 @@ function drawFlame(svg, data) {
   const share = (amount) => `${(100 * amount / (weight(root) || 1)).toFixed(1)}%`;
   const describe = (node) => data.differential
     ? `${node.name}: ${node.weights.map((w) => w.toFixed(0)).join(" → ")} ${data.unit}`
-    : `${node.name}: ${weight(node)} ${data.unit}, ${share(weight(node))}, ${data.categories[node.category][0]}`;
-
-  function colour(node) {
-    if (!data.differential) return data.categories[node.category][1];
-    // A change counts against the frame's own size, but a sliver's is mostly sampling noise.
-    const [before, after] = node.weights, floor = 0.01 * (root.weights[0] + root.weights[1]);
-    const change = (after - before) / (Math.max(before, after) + floor);
-    const target = change > 0 ? [240, 144, 74] : [106, 166, 221], strength = Math.min(1, 1.5 * Math.abs(change));
-    return `rgb(${target.map((value) => Math.round(228 + (value - 228) * strength))})`;
-  }
+    : `${node.name}: ${weight(node)} ${data.unit}, ${share(weight(node))}, ${data.legend[node.category][0]}`;
 
   function drawBox(node, x, width, matches) {
     const kind = !search.value ? "" : matches(node) ? " match" : " dim";
     const group = shape(frames, "g", { class: `frame${kind}` }), y = height - FOOTER - ROW * (node.depth + 1);
     shape(group, "title", {}, describe(node));
-    shape(group, "rect", { x, y, width, height: ROW - 1, fill: colour(node) });
+    shape(group, "rect", { x, y, width, height: ROW - 1, fill: node.colour });
     const room = Math.floor((width - 6) / LETTER);
     if (room > 2) shape(group, "text", { x: x + 3, y: y + 11 }, node.name.length <= room ? node.name : `${node.name.slice(0, room - 1)}…`);
     group.onclick = () => { focus = node; draw(); };

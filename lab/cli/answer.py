@@ -1,10 +1,7 @@
 """The end of every command: the answer on the terminal, or the saved document alone."""
 
 import os
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -40,15 +37,3 @@ def answer(
         print("", *paths, sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
     if as_json:
         sys.stdout.write(store.to_json(document))
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """For saving what was measured: a second Ctrl-C must not lose it."""
-    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    before = [signal.signal(number, signal.SIG_IGN) for number in endings]
-    try:
-        yield
-    finally:
-        for number, handler in zip(endings, before, strict=True):
-            signal.signal(number, handler)

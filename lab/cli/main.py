@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lab.cli import guests, observe, run, upkeep
+from lab.cli import compare, guests, matrix, observe, report, run, upkeep
 from lab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, LabError
 from scenarios.errors import InvalidInput
 
@@ -21,6 +21,9 @@ app = typer.Typer(
 
 for command in (
     run.run,
+    compare.compare,
+    matrix.matrix,
+    report.report,
     observe.profile,
     observe.probe,
     upkeep.doctor,

@@ -25,9 +25,10 @@ def profile(pid: Pid, duration: Seconds = 10, out: Out = None, json: Json = Fals
 
     Example: ovpnlab profile --pid "$(pidof -s openvpn)" --duration 30
     """
-    from analysis import flamegraph, report, store, terminal
+    from analysis import report, store, terminal
     from lab import packages, running
-    from lab.cli.answer import answer, uninterrupted
+    from lab.cli.answer import answer
+    from lab.interrupts import uninterrupted
     from lab.profile import profile_process
     from lab.progress import Progress
     from lab.workshop import Workshop
@@ -44,8 +45,6 @@ def profile(pid: Pid, duration: Seconds = 10, out: Out = None, json: Json = Fals
     with uninterrupted():
         folder = store.claim(out, "profile")
         store.write(folder / "profile.folded", to_folded(stacks))
-        if document.shares:
-            store.write(folder / "profile.svg", flamegraph.standalone(stacks, document.title))
         report.write_profile(folder, document, stacks)
         store.save(folder / "profile.json", document)
     answer(document, terminal.show_profile(document), json, folder)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import shlex
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -21,6 +22,27 @@ Json = Annotated[
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop; needs no root.")]
 
 Keys = dict[str, Any]
+
+_LONGEST_BUDGET_SECONDS = 7 * 86400
+
+
+def check_budget(seconds: float) -> None:
+    if not 1 <= seconds <= _LONGEST_BUDGET_SECONDS:
+        raise InvalidInput(f"budget should be 1 to {_LONGEST_BUDGET_SECONDS} s, not {seconds:g}.")
+
+
+def command_line(name: str, keys: Keys, *words: object, **flags: Any) -> str:
+    """The command that repeats a run."""
+    given = [
+        word
+        for flag, value in {**flags, **keys}.items()
+        for item in (value if isinstance(value, list) else [value] * (value is not None))
+        for word in (
+            f"--{flag.replace('_', '-')}",
+            f"{item:g}" if isinstance(item, float) else item,
+        )
+    ]
+    return shlex.join(["ovpnlab", name, *map(str, words), *map(str, given)])
 
 
 def _flag(key: str) -> inspect.Parameter:

@@ -1,7 +1,5 @@
 """ovpnlab run"""
 
-from contextlib import suppress
-
 from lab.cli.options import Json, Keys, Out, with_scenario_keys
 
 
@@ -20,16 +18,14 @@ def run(keys: Keys, out: Out = None, json: Json = False) -> None:
 
     from analysis import report, terminal
     from analysis.summarise import save_summary
-    from lab.cli.answer import answer, uninterrupted
-    from lab.errors import Unsupported
+    from lab.cli.answer import answer
+    from lab.interrupts import uninterrupted
     from lab.progress import Progress
     from lab.run import run_scenario
     from lab.workshop import Workshop
 
     with Workshop(Progress()) as workshop:
-        # Bad input leaves no folder. What the machine cannot do is a result, made below.
-        with suppress(Unsupported):
-            workshop.runner(scenario).check(scenario)
+        workshop.refuse_bad_input([scenario])
         folder = store.claim(out, scenario.cipher.lower())
         summary, failure = run_scenario(workshop, scenario, folder)
         with uninterrupted():

@@ -7,7 +7,7 @@ from functools import cache
 
 from lab import local
 from lab.platforms import PLATFORMS
-from scenarios.cpus import BOARDS, EVERYWHERE, host_arch
+from scenarios.cpus import BOARDS, EVERYWHERE, LIKE_KVM64, host_arch
 from scenarios.errors import InvalidInput, nearest
 from scenarios.scenario import ROLES, Arch, Role, Scenario
 
@@ -52,6 +52,7 @@ def _models(arch: str) -> dict[str, str]:
 
 
 def _spec(name: str, arch: Arch, cpu: str, counted: bool, has_kvm: Callable[[], bool]) -> GuestSpec:
+    cpu = "kvm64" if cpu == LIKE_KVM64 else cpu
     if cpu in EVERYWHERE:
         model = None
     elif not (model := _models(arch).get(BOARDS[cpu].models[arch] if cpu in BOARDS else cpu)):

@@ -12,18 +12,20 @@ _VAES, _VPCLMULQDQ = 1 << 41, 1 << 42
 # OpenSSL clears every word of the vector that the variable leaves out, which would take AVX2
 # from ChaCha20 too. So all five are named; versions with fewer ignore the rest.
 _X86_MASK = f"~{_AES_NI | _PCLMULQDQ:#x}:~{_VAES | _VPCLMULQDQ:#x}:~0:~0:~0"
+_KVM64_MASK = "~0xfffffffe00000000:0"  # nothing later than SSE3
 
 # On Arm the variable replaces the vector. These are its bits in OpenSSL's arm_arch.h.
 _ARM_AES, _ARM_PMULL = 1 << 2, 1 << 5
 _ARM_BITS = {"neon": 1, "asimd": 1, "sha1": 1 << 3, "sha2": 1 << 4, "sha512": 1 << 6}
 
 
-def mask(arch: str, cpu_flags: list[str], neon_only: bool = False) -> dict[str, str]:
-    """The environment that hides AES and carry-less multiply, and keeps all else."""
+def mask(arch: str, cpu_flags: list[str], bare: bool = False) -> dict[str, str]:
+    """The environment that hides AES and carry-less multiply, and keeps all else; or with `bare`,
+    no more than kvm64 or a Pi 4 has."""
     if arch == "x86_64":
-        return {"OPENSSL_ia32cap": _X86_MASK}
+        return {"OPENSSL_ia32cap": _KVM64_MASK if bare else _X86_MASK}
     bits = sum({bit for flag, bit in _ARM_BITS.items() if flag in cpu_flags})
-    return {"OPENSSL_armcap": f"{bits & 1 if neon_only else bits:#x}"}
+    return {"OPENSSL_armcap": f"{bits & 1 if bare else bits:#x}"}
 
 
 def parse_sees_aes(cpu_settings: str) -> bool | None:

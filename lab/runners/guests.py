@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from analysis.result import Guest
-from lab import cores, link, local, packages
+from lab import cores, link, packages
 from lab.build import built_program
 from lab.endpoint import Endpoint, Ends
 from lab.guests import qemu
@@ -70,7 +70,7 @@ class GuestRunner(Runner):
 
     def check(self, scenario: Scenario) -> None:
         ends = [scenario.end(role) for role in ROLES]
-        packages.ensure("run", "build", "ssh", *{f"qemu-{end.arch}" for end in ends})
+        packages.ensure("run", "build", "ssh", *(f"qemu-{end.arch}" for end in ends))
         guests_for(scenario, lambda: False)
         for end in ends:
             _check_program(end.openvpn, end.arch)
@@ -79,7 +79,7 @@ class GuestRunner(Runner):
         if scenario.link_mtu > TRUNK_MTU:
             raise ImpossibleScenario(f"Between guests, link_mtu is {TRUNK_MTU} at most.")
         # A guest is asked again; this catches a misspelt cipher before one is built.
-        openvpn.check_names(openvpn.inspect(local.attempt, "openvpn"), scenario)
+        openvpn.check_names(self.local_build("openvpn"), scenario)
         for end in ends:
             assert end.arch
             self.image(end.arch).check_offer(end.openvpn, scenario.dco == "on")
@@ -154,7 +154,7 @@ class GuestRunner(Runner):
                     None,
                     "make the link",
                     f"link set trunk mtu {TRUNK_MTU} up",
-                    f"link add link trunk name {link.DEVICE} netns {netns.path} type vlan id {vlan}",
+                    f"link add {link.DEVICE} link trunk netns {netns.path} type vlan id {vlan}",
                 )
                 link.configure(machine, netns, role, scenario)
                 place = cores.for_one_end(cores.usable_cores(machine))

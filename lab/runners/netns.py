@@ -27,7 +27,7 @@ class NetnsRunner(Runner):
                     f"{program} is not a program that can be run. Give the path of an OpenVPN "
                     "build; a bare version number needs --runner qemu."
                 )
-            openvpn.check_offer(openvpn.inspect(local.attempt, program), scenario)
+            openvpn.check_offer(self.local_build(program), scenario)
 
     @contextmanager
     def endpoints(self, scenario: Scenario) -> Iterator[Ends]:
@@ -47,7 +47,7 @@ def on_one_machine(machine: Machine, scenario: Scenario, usable: list[int]) -> I
                 link.address_of(role, scenario),
                 placements[role],
                 scenario.end(role).openvpn,
-                mask_openssl=scenario.end(role).cpu == "noaes",
+                mask_openssl=scenario.end(role).cpu != "host",
             )
             for role in ROLES
         }

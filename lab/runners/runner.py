@@ -2,8 +2,11 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
+from functools import cache, partial
 
+from lab import local
 from lab.endpoint import Ends
+from lab.programs import openvpn
 from lab.workshop import Workshop
 from scenarios.scenario import Scenario
 
@@ -11,6 +14,7 @@ from scenarios.scenario import Scenario
 class Runner(ABC):
     def __init__(self, workshop: Workshop) -> None:
         self.workshop = workshop
+        self.local_build = cache(partial(openvpn.inspect, local.attempt))
 
     @abstractmethod
     def check(self, scenario: Scenario) -> None:

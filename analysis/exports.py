@@ -1,0 +1,34 @@
+"""Tables as CSV and Markdown, in which a user's text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+
+def _spreadsheet_safe(value: object) -> object:
+    """A spreadsheet runs a cell that starts like a formula."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value
+
+
+def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows([headings, *([_spreadsheet_safe(v) for v in row] for row in rows)])
+    return text.getvalue()
+
+
+def markdown_text(text: str) -> str:
+    escaped = re.sub(r"[\\`*\[\]|~#$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "".join(f"| {' | '.join(map(markdown_text, line))} |\n" for line in lines)
+
+
+def to_markdown(title: str, sentences: Iterable[str], table: str) -> str:
+    bullets = "".join(f"- {markdown_text(sentence)}\n" for sentence in sentences)
+    return f"# {markdown_text(title)}\n\n{bullets}\n{table}"

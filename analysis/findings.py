@@ -1,0 +1,118 @@
+"""What a set of results shows, in sentences. It claims only what the intervals bear out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from analysis import ratios, wording
+from analysis.collection import Entry
+from analysis.ratios import Mean, Ratio
+from analysis.result import Result
+from scenarios.cpus import EVERYWHERE
+from scenarios.parse import differences
+from scenarios.scenario import Scenario
+
+_MOST_SENTENCES = 16
+_MOST_LISTED = 8
+_NOT_A_SETTING = ("duration", "repeats", "ssh_config")
+
+Keys = dict[str, Any]
+Pair = tuple[str, Mean]  # what else the two cells have in common, and their ratio
+
+
+def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
+    """For each scenario, the keys that tell it from the others."""
+    given = [differences(scenario) for scenario in scenarios]
+    names = dict.fromkeys(key for keys in given for key in keys if key not in _NOT_A_SETTING)
+    varied = [name for name in names if len({keys.get(name) for keys in given}) > 1]
+    return [{name: getattr(scenario, name) for name in varied} for scenario in scenarios]
+
+
+def _other_cpu(key: str, results: tuple[Result, Result], values: tuple[Any, Any]) -> bool:
+    """Instructions of different CPUs take different times."""
+    if results[0].scenario.clock != "instructions":
+        return False
+    return key.endswith("arch") or (key.endswith("cpu") and not set(values) <= set(EVERYWHERE))
+
+
+def _pairs(results: list[Result], keys: list[Keys]) -> dict[tuple[str, Any, Any], list[Pair]]:
+    """Cells that differ in one key alone, each against the first of its group."""
+    pairs = defaultdict(list)
+    for key in keys[0] if keys else ():
+        order = {value: n for n, value in enumerate(dict.fromkeys(own[key] for own in keys))}
+        groups = defaultdict(list)
+        for result, own in zip(results, keys, strict=True):
+            rest = wording.keys_text({name: value for name, value in own.items() if name != key})
+            machines = () if key.endswith("host") else result.machine_ids
+            groups[rest, machines].append((own[key], result))
+        for (rest, _), group in groups.items():
+            (first, baseline), *others = sorted(group, key=lambda cell: order[cell[0]])
+            for value, result in others:
+                mean = ratios.between(result, baseline)
+                if (
+                    mean
+                    and value != first
+                    and not _other_cpu(key, (result, baseline), (value, first))
+                ):
+                    pairs[key, value, first].append((rest, mean))
+    return pairs
+
+
+def _claim(ratio: Ratio, counted: str = "") -> str:
+    words = {"same": f"the same within {ratios.MARGIN:.0%}", "undecided": "undecided"}
+    verdict = ratios.verdict_of(ratio)
+    return f"{words.get(verdict, verdict)}{counted}, {ratio}"
+
+
+def _sentence(names: tuple[str, Any, Any], pairs: list[Pair], error_rate: float) -> str:
+    key, value, first = names
+    start = f"{key}={wording.value_text(value)} against {wording.value_text(first)}"
+    if len(pairs) == 1:
+        where = f", with {pairs[0][0]}" * bool(pairs[0][0])
+        return f"{start}{where}: {_claim(pairs[0][1].ratio(error_rate))}."
+    each = [(rest, mean.ratio(error_rate / len(pairs))) for rest, mean in pairs]
+    # An average says nothing where the cases disagree.
+    if max(r.low or 0 for _, r in each) <= min(r.high or float("inf") for _, r in each):
+        pooled = ratios.average([mean for _, mean in pairs]).ratio(error_rate)
+        return f"{start}: {_claim(pooled, f' on average over {len(pairs)} pairs of cells')}."
+    if len(each) > _MOST_LISTED:
+        each = [choose(each, key=lambda case: case[1].estimate) for choose in (min, max)]
+        start += f", from least to most of {len(pairs)} pairs,"
+    return f"{start} depends: " + "; ".join(f"with {r} {_claim(x)}" for r, x in each) + "."
+
+
+def _span(results: list[Result], keys: list[Keys]) -> Iterator[str]:
+    rated = [
+        (result.throughput_mbps.median, wording.keys_text(own))
+        for result, own in zip(results, keys, strict=True)
+        if result.throughput_mbps
+    ]
+    if len(rated) > 1:
+        low, high = (
+            f"{wording.number(m)} Mbit/s ({n or 'one run'})" for m, n in (min(rated), max(rated))
+        )
+        yield f"Medians run from {low} to {high}."
+
+
+def findings(entries: Sequence[Entry], keys: Sequence[Keys]) -> list[str]:
+    counts = Counter(entry.status for entry in entries)
+    rest = ", ".join(f"{n} {status}" for status, n in counts.items() if status != "ok")
+    found = [f"{counts['ok']} of {len(entries)} cells were measured{f'; {rest}' * bool(rest)}."]
+    usable = [
+        (entry.result, own)
+        for entry, own in zip(entries, keys, strict=True)
+        if entry.result and entry.status == "ok" and not entry.result.misleading
+    ]
+    if emulated := counts["ok"] - len(usable):
+        found.append(f"{emulated} ran on an emulated CPU by the wall clock, and are not ranked.")
+    results, own_keys = [result for result, _ in usable], [own for _, own in usable]
+    found += _span(results, own_keys)
+    pairs = _pairs(results, own_keys)
+    shown = list(pairs.items())[:_MOST_SENTENCES]
+    found += [_sentence(names, group, 0.05 / len(shown)) for names, group in shown]
+    if len(pairs) > len(shown):
+        found.append(f"{len(pairs) - len(shown)} more values are in the table only.")
+    if limits := Counter(r.bottleneck for r in results if r.throughput_mbps):
+        told = (f"{wording.BOTTLENECKS[limit]} in {n}" for limit, n in limits.most_common())
+        found.append(f"The bottleneck is {', '.join(told)}.")
+    return found

@@ -1,0 +1,84 @@
+"""ovpnlab matrix"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lab.cli.options import DryRun, Json, Keys, Out, command_line, with_scenario_keys
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from analysis.collection import Cell
+
+
+@with_scenario_keys()
+def matrix(
+    keys: Keys,
+    study: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE_OR_NAME",
+            help="A TOML file, or a study: quick, ciphers, transport, keying, cpu-passthrough, "
+            "boards, mtu, dco, sustained.",
+        ),
+    ] = "quick",
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Run only the Ith of N parts.")
+    ] = None,
+    dry_run: DryRun = False,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Measure many scenarios. With the same --out again, it resumes.
+
+    A scenario key given here holds for every cell.
+
+    Example: ovpnlab matrix ciphers --out results/ciphers
+    """
+    from scenarios.matrix import load_matrix, take_shard
+    from scenarios.parse import parse_values
+
+    loaded = load_matrix(study)
+    cells = loaded.cells(parse_values(keys.items()))
+    cells = take_shard(cells, shard) if shard is not None else cells
+
+    from analysis.collection import collect
+    from analysis.collection_report import Overview, show_plan
+    from lab.cli.answer import answer, show
+    from lab.matrix import MatrixRun, claimed, plan_of
+    from lab.progress import Progress
+    from lab.workshop import Workshop
+
+    plan = plan_of(loaded, cells, shard, command_line("matrix", keys, study, shard=shard))
+    if dry_run:
+        return answer(plan, show_plan(plan), json)
+    show(show_plan(plan), stderr=True)
+    with claimed(out, plan) as folder:
+        with Workshop(Progress()) as workshop:
+            run = MatrixRun(workshop, plan, folder)
+            try:
+                run.run()
+            except KeyboardInterrupt:
+                workshop.progress.note(f"Interrupted. To go on, run it again with --out {folder}")
+                raise
+            finally:
+                document = run.save()
+        overview = Overview(collect([folder]))
+        overview.write(folder)
+    answer(document, overview.show(), json, folder)
+    return check_cells(document.cells)
+
+
+def check_cells(cells: "Sequence[Cell]") -> None:
+    """Raises what the exit code should tell."""
+    from lab.errors import MeasurementFailed, Unsupported
+    from scenarios.errors import InvalidInput
+
+    statuses = [cell.status for cell in cells]
+    if failed := statuses.count("failed"):
+        raise MeasurementFailed(f"{failed} of {len(cells)} cells failed; the report says why.")
+    if "ok" not in statuses and "unsupported" in statuses:
+        raise Unsupported("No cell could be measured here; the report says why.")
+    if statuses and "ok" not in statuses:
+        raise InvalidInput(f"Every cell was skipped. The first: {cells[0].reason}")

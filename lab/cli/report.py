@@ -1,0 +1,67 @@
+"""ovpnlab report"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lab.cli.options import Json
+from scenarios.errors import InvalidInput
+
+
+def report(
+    dirs: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Folders that hold results.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Where to save; by default in one run's own folder, or a new one."
+        ),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Rebuild a report from stored results, or merge several into one. Needs no root.
+
+    Example: ovpnlab report results/shard-1 results/shard-2 --out results/merged
+    """
+    from analysis import rebuild, store
+    from analysis.collection import MATRIX, Report, collect
+    from analysis.collection_report import Overview
+    from analysis.result import now
+    from lab.cli.answer import answer
+
+    dirs = [path.parent if path.suffix == ".json" and path.is_file() else path for path in dirs]
+    found = collect(dirs)
+    page = rebuild.own_page(dirs[0]) if len(dirs) == 1 else None
+    if not found.entries and (found.damaged or not page):
+        raise InvalidInput(
+            "".join(f"{why}.\n" for why in found.damaged)
+            + f"There is no readable result under {', '.join(map(str, dirs))}. Give a run's folder."
+        )
+    one_run = len(dirs) == 1 and bool(page or (dirs[0] / MATRIX).exists())
+    if one_run and (out is None or out.resolve() == dirs[0].resolve()):
+        folder = dirs[0]
+    else:
+        folder = store.claim_for_view(out, "report")
+    overview = Overview(found)
+    try:
+        if page:
+            rebuild.PAGES[page.name](page, folder)
+    except store.Damaged as error:
+        if not found.entries:
+            raise
+        overview.leave_out(str(error))
+        page = None
+    if not page:
+        overview.write(folder)
+    elif found.entries:
+        overview.write_exports(folder)
+    document = Report(
+        started_at=now(),
+        findings=overview.findings,
+        cells=overview.cells(folder),
+        damaged=found.damaged,
+    )
+    store.save(folder / "report.json", document, replace=True)
+    answer(document, overview.show() if found.entries else "", json, folder)

@@ -1,0 +1,142 @@
+"""Matrix files and the shipped studies, expanded into cells."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scenarios import consistency
+from scenarios.errors import ImpossibleScenario, InvalidInput, nearest
+from scenarios.parse import key_name, parse_value, with_defaults
+from scenarios.scenario import LIST_KEYS, Scenario
+from scenarios.user_files import Table, TomlFile
+
+MAX_CELLS = 10_000
+
+STUDIES = {p.stem: p for p in sorted(Path(__file__).with_name("studies").glob("*.toml"))}
+
+_PARTS = ("question", "published", "base", "axes", "include", "exclude")
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Planned:
+    scenario: Scenario
+    impossible: str | None = None
+
+
+@dataclass(frozen=True)
+class Matrix:
+    name: str
+    question: str | None
+    published: str | None  # the source of others' figures that its report shows
+    base: Values
+    axes: dict[str, list[Any]]
+    includes: list[Values]
+    excludes: list[dict[str, list[Any]]]
+
+    def cells(self, overrides: Mapping[str, Any]) -> list[Planned]:
+        """Cells that come to the same scenario count once."""
+        axes = {key: values for key, values in self.axes.items() if key not in overrides}
+        count = math.prod(map(len, axes.values())) * bool(axes) + len(self.includes)
+        if count > MAX_CELLS:
+            raise InvalidInput(
+                f"{self.name} has {count:,} cells, and a matrix takes {MAX_CELLS:,} at most. "
+                "Shorten an axis, or split the file."
+            )
+
+        def scenario_of(values: Values) -> Scenario:
+            return with_defaults(Scenario(**{**self.base, **values, **overrides}))
+
+        rows = itertools.product(*axes.values()) if self.axes or not self.includes else ()
+        crossed = (scenario_of(dict(zip(axes, row, strict=True))) for row in rows)
+        wanted = [scenario for scenario in crossed if not self._excluded(scenario)]
+        wanted += map(scenario_of, self.includes)
+        if not wanted:
+            raise InvalidInput(f"{self.name} excludes every cell. Narrow its [[exclude]] tables.")
+        return [_planned(scenario) for scenario in dict.fromkeys(wanted)]
+
+    def _excluded(self, scenario: Scenario) -> bool:
+        return any(
+            all(getattr(scenario, key) in values for key, values in rule.items())
+            for rule in self.excludes
+        )
+
+
+def _planned(scenario: Scenario) -> Planned:
+    try:
+        consistency.check(scenario)
+    except ImpossibleScenario as error:
+        return Planned(scenario, str(error))
+    return Planned(scenario)
+
+
+def _choices(key: str, value: object) -> list[Any]:
+    if value == [] and key not in LIST_KEYS:
+        raise InvalidInput(f"{key} has no values. Give one at least, or remove it.")
+    items = value if isinstance(value, list) and value else [value]
+    if len(items) > MAX_CELLS:
+        raise InvalidInput(f"{key} has more than {MAX_CELLS:,} values, the most cells of a matrix.")
+    return list(dict.fromkeys(parse_value(key, item) for item in items))
+
+
+def _values(
+    file: TomlFile, table: Table, name: str, place: int, parse: Callable[[str, object], Any]
+) -> Values:
+    values: Values = {}
+    for text, value in table.items():
+        with file.at(text, name, place):
+            if (key := key_name(text)) in values:
+                raise InvalidInput(f"{key} is given twice. Keep one.")
+            values[key] = parse(key, value)
+    return values
+
+
+def load_matrix(file_or_name: str) -> Matrix:
+    path, name = Path(file_or_name), file_or_name.strip().lower()
+    if name in STUDIES and not path.is_file():
+        path = STUDIES[name]
+    elif re.fullmatch(r"[\w-]{0,64}", name) and not path.exists():
+        raise InvalidInput(
+            f"{file_or_name!r} is neither a file nor a study.{nearest(name, STUDIES)} "
+            f"The studies are {', '.join(STUDIES)}."
+        )
+    file = TomlFile(path)
+    parts = file.named(file.root, _PARTS)
+    if not parts.keys() & {"base", "axes", "include"}:
+        raise InvalidInput(f'{path} has no cells. Add an [axes] table, such as proto = ["udp"].')
+
+    def tables(name: str, parse: Callable[[str, object], Any]) -> list[Values]:
+        given = parts.get(name, [])
+        several = isinstance(given, list) and name in ("include", "exclude")
+        found = given if several else [given] * (name in parts)
+        with file.at(name):
+            if name == "exclude" and {} in found:
+                raise InvalidInput("An empty [[exclude]] would exclude every cell. Remove it.")
+        return [_values(file, file.table(t, name), name, n, parse) for n, t in enumerate(found)]
+
+    def text(name: str) -> str | None:
+        return " ".join(str(parts[name]).split()) if name in parts else None
+
+    return Matrix(
+        path.stem,
+        text("question"),
+        text("published"),
+        base=next(iter(tables("base", parse_value)), {}),
+        axes=next(iter(tables("axes", _choices)), {}),
+        includes=tables("include", parse_value),
+        excludes=tables("exclude", _choices),
+    )
+
+
+def take_shard(cells: list[Planned], shard: str) -> list[Planned]:
+    found = re.fullmatch(r"\s*(\d{1,5})\s*/\s*(\d{1,5})\s*", shard)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise InvalidInput(f"shard should be I/N with I from 1 to N, such as 2/4, not {shard!r}.")
+    # Impossible cells come last, so that the work is dealt evenly.
+    order = sorted(range(len(cells)), key=lambda place: bool(cells[place].impossible))
+    return [cells[place] for place in sorted(order[int(found[1]) - 1 :: int(found[2])])]
