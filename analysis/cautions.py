@@ -22,12 +22,14 @@ def cautions(result: Result) -> Iterator[str]:
         )
     if scenario.clock == "instructions":
         yield "Instructions are not cycles: they rank set-ups on one CPU, not CPUs."
+    if scenario.dco == "on" and (scenario.clock == "instructions" or scenario.runner == "netns"):
+        yield "Both ends share a kernel, so the receiver's decryption counts in the sender's time."
     stand_ins = {
         end.guest.cpu_model
         for role, end in ends.items()
         if end.guest and end.emulated and scenario.end(role).cpu in EVERYWHERE
     }
-    if stand_ins:
+    if stand_ins and result.misleading:
         yield f"No real CPU is passed through: QEMU emulates {' and '.join(sorted(stand_ins))}."
     for role, end in ends.items():
         yield from _about_end(role, end)

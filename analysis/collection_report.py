@@ -91,7 +91,7 @@ class Overview:
             Cell(
                 scenario=entry.scenario,
                 status=entry.status,
-                result=entry.folder and os.path.relpath(entry.folder, folder),
+                result=os.path.relpath(entry.folder, folder) if entry.folder else None,
                 reason=entry.reason,
             )
             for entry in self.collection.entries

@@ -146,7 +146,7 @@ def of_stored(
     command: str,
 ) -> Comparison:
     means = [ratios.between(result, results[0]) for result in results[1:]]
-    found = [mean and mean.ratio(0.05 / len(means)) for mean in means]
+    found = [mean.ratio(0.05 / len(means)) if mean else None for mean in means]
     warnings = list(mismatches(results))
     warnings += [
         f"{name} failed, and only its finished trials count."
@@ -155,7 +155,7 @@ def of_stored(
     ]
     if any(mean and len(mean.parts) > 2 for mean in means):
         warnings.append(
-            f"These ran one after the other, so the intervals allow for a drift of {ratios.DRIFT:.0%}"
+            f"These did not alternate, so the intervals allow for a drift of {ratios.DRIFT:.0%}"
             " in the machine's speed. `ovpnlab compare --vary` gives narrower ones."
         )
     return Comparison(

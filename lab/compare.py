@@ -227,7 +227,7 @@ def compare(
         run.run()
     except (LabError, InvalidInput, KeyboardInterrupt) as error:
         failure = error
-    status, message = (status_of(failure), str(failure) or INTERRUPTED) if failure else ("ok", None)
+    status, message = status_of(failure), (str(failure) or INTERRUPTED) if failure else None
     with uninterrupted():
         summaries = [
             summarise(arm.scenario, run.started_at, records, status, message)

@@ -27,11 +27,17 @@ def per_byte(
     everything += sum(ticks.total() - ticks["idle"] for ticks in counts.bystanders.values())
     in_openvpn = sum(tallies[role].stacks.total() - borrowed[role] for role in ROLES)
     outside = max(everything - in_openvpn - counts.sampler_cpu_ns / counts.period_ns, 1)
-    payload = untraced.mbps * 1e6 / 8 * load.seconds
+    # Queues fill and empty, so each end is charged for what it moved itself in the window.
+    loads = untraced.ends.values()
+    sinks = [load for load in loads if load.payload_bytes]
+    useful = sum(s.payload_bytes for s in sinks) / sum(
+        s.tun_bytes_in + s.tun_bytes_out for s in sinks
+    )
+    moved = {role: useful * (e.tun_bytes_in + e.tun_bytes_out) for role, e in untraced.ends.items()}
     return {
         role: (own[role] + remaining * borrowed[role] / outside)
         * 1e9
         / ns_per_instruction
-        / payload
+        / moved[role]
         for role in ROLES
     }

@@ -14,7 +14,7 @@ from pathlib import Path
 from analysis import store, trials, wording
 from analysis.collection import MATRIX, Cell, MatrixResult, Plan
 from analysis.findings import varied_keys
-from analysis.result import Result, Status, now
+from analysis.result import Result, now
 from analysis.summarise import save_summary, summarise
 from lab.cache import digest
 from lab.errors import LabError
@@ -125,11 +125,11 @@ class MatrixRun:
         cell.result = str(folder.relative_to(self._folder))
 
     def _close(self, entry: _Open, failure: Exception | None = None) -> None:
-        status: Status = status_of(failure) if failure else "ok"
+        status = status_of(failure)
         records = [trials.load_trial(path) for path in trials.finished_trials(entry.folder)]
         started_at = records[0].trial.started_at if records else now()
         summary = summarise(
-            entry.cell.scenario, started_at, records, status, failure and str(failure)
+            entry.cell.scenario, started_at, records, status, str(failure) if failure else None
         )
         save_summary(entry.folder, summary)
         self._note(entry.cell, entry.folder, summary.result)

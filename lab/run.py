@@ -64,7 +64,9 @@ def start_trial(workshop: Workshop, batch: ExitStack, scenario: Scenario, folder
     return Pending(tunnel, folder, files, stack)
 
 
-def status_of(error: BaseException) -> Status:
+def status_of(error: BaseException | None) -> Status:
+    if error is None:
+        return "ok"
     return "unsupported" if isinstance(error, Unsupported | InvalidInput) else "failed"
 
 

@@ -1,5 +1,6 @@
 """Runs the sampler on a machine, and fetches what attribution needs from there."""
 
+import re
 import signal
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -31,9 +32,7 @@ class NoProfile(Unsupported):
 
 def kernel_symbols(machine: Machine) -> KernelSymbols:
     """Read again after a scenario has loaded a module, such as netem or a cipher."""
-    modules = frozenset(
-        line.partition(" ")[0] for line in machine.text("/proc/modules").split("\n")
-    )
+    modules = frozenset(re.findall(r"(?m)^\S+", machine.text("/proc/modules")))
     return _kernel_symbols(machine, modules)
 
 

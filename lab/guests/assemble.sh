@@ -89,7 +89,7 @@ chmod 755 boot/init
 # Neither apt's files nor its settings, which may hold a mirror's password, go into the guest.
 mkdir disk
 cp -al root/usr root/etc disk/
-rm -rf disk/etc/apt
+rm -rf disk/etc/apt disk/etc/fstab
 for link in root/*; do if [ -L "$link" ]; then cp -a "$link" disk/; fi; done
 mkdir -p disk/etc/dropbear disk/dev disk/proc disk/sys disk/run disk/tmp disk/root disk/var
 fakeroot mke2fs -q -t ext4 -O ^has_journal,^metadata_csum -d disk disk.img \

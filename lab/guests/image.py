@@ -45,11 +45,11 @@ class Image:
 
 def image_for(arch: Arch, progress: Progress, rebuild: bool = False) -> Image:
     wanted = (*_PACKAGES, *_PACKAGES_MEASURED)
-    inputs = [debian.SUITE, debian.mirror() or "", *wanted, *sorted(_HERE.glob("*.sh"))]
+    inputs: list[str | Path] = [debian.SUITE, debian.mirror() or "", *wanted, *sorted(_HERE.glob("*.sh"))]
 
     def make(folder: Path) -> None:
         packages.ensure("debian", "image")
-        assemble = ["sh", _HERE / "assemble.sh", PLATFORMS[arch].kernel, debian.SUITE]
+        assemble = ["sh", str(_HERE / "assemble.sh"), PLATFORMS[arch].kernel, debian.SUITE]
         with progress.step(f"Building the {arch} guest image from Debian's packages, once"):
             debian.unpack(folder / "root", arch, wanted, assemble)
         shutil.rmtree(folder / "root")
@@ -65,8 +65,8 @@ def box_for(image: Image) -> Path:
 
     def make(folder: Path) -> None:
         disk, metadata = folder / "box.img", folder / "metadata.json"
-        convert = ["qemu-img", "convert", "-f", "raw", "-O", "qcow2", image.folder / "disk.img"]
-        local.require("convert the guest's disk", [*convert, disk])
+        convert = ["qemu-img", "convert", "-f", "raw", "-O", "qcow2"]
+        local.require("convert the guest's disk", [*convert, image.folder / "disk.img", disk])
         metadata.write_text(
             json.dumps({"provider": "libvirt", "format": "qcow2", "virtual_size": 1})
         )

@@ -42,6 +42,9 @@ def sender(scenario: Scenario, address: str, port: int, lifetime: float) -> Comm
     command: list[str | int] = ["iperf3", "-c", address, "-p", port, "-J", "-i", "1"]
     command += ["-t", min(math.ceil(lifetime), 86400), "-P", scenario.streams]
     command += ["--connect-timeout", 60_000]
+    if scenario.clock == "instructions" and not (scenario.link_delay_ms or scenario.packet_bytes):
+        # A window that overflows no queue: losses come at random, and their repair is counted.
+        command += ["-w", "64K"]
     if scenario.packet_bytes:
         # Headers make the link's rate more than it can carry. 0 is "as fast as possible".
         rate = (scenario.link_mbps or 0) * 1e6 / scenario.streams

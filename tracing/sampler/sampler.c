@@ -32,6 +32,7 @@
 #define NS_PER_SECOND 1000000000ull
 
 __asm__(".pushsection .rodata\n.balign 8\n"
+	".globl bpf_object_start, bpf_object_end\n"
 	"bpf_object_start: .incbin \"sampler.bpf.o\"\n"
 	"bpf_object_end:\n.popsection");
 extern const char bpf_object_start[], bpf_object_end[];
