@@ -6,7 +6,10 @@ from pathlib import Path
 from analysis import report, store, trials
 from analysis.comparison import Comparison
 from analysis.comparison_report import write_comparison
+from analysis.negotiation import Negotiation, write_negotiation
 from analysis.process_profile import ProcessProfile
+from analysis.speed import Speed
+from analysis.speed_report import write_speed
 from analysis.summarise import load_summary, write_flame_graphs
 
 
@@ -33,6 +36,8 @@ PAGES: dict[str, Callable[[Path, Path], None]] = {
     store.RESULT: _result,
     "profile.json": _profile,
     "compare.json": _comparison,
+    "speed.json": lambda path, out: write_speed(out, store.load(path, Speed)),
+    "negotiate.json": lambda path, out: write_negotiation(out, store.load(path, Negotiation)),
 }
 
 

@@ -1,8 +1,10 @@
 """A result on one screen."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from rich.console import Group, RenderableType
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
@@ -47,6 +49,16 @@ def facts(*rows: tuple[str, RenderableType | None]) -> Table:
         if value:
             table.add_row(Text(name), Text(value) if isinstance(value, str) else value)
     return table
+
+
+@dataclass
+class Verbatim:
+    """A line to be copied, which must not be folded."""
+
+    line: str
+
+    def __rich_console__(self, *_: object) -> Iterator[Segment]:
+        yield Segment(f"  {self.line}\n")
 
 
 def heading(text: str) -> Text:

@@ -22,6 +22,7 @@ class Program:
 
 PROGRAMS = {
     "supervisor": Program(Path(__file__).with_name("supervisor")),
+    "per-packet": Program(Path(__file__).with_name("per_packet"), ("-ldl",)),
     "sampler": Program(
         Path(tracing.__file__).with_name("sampler"), ("-static", "-lbpf", "-lelf", "-lz", "-lzstd")
     ),

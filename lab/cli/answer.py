@@ -21,7 +21,7 @@ def show(shown: RenderableType, stderr: bool = False) -> None:
         color_system=None if os.environ.get("NO_COLOR") else "auto",
     )
     with screen.capture() as drawn:
-        screen.print(shown)
+        screen.print(shown, crop=False)
     text = "".join(f"{line.rstrip()}\n" for line in drawn.get().splitlines())
     stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
     stream.flush()
@@ -32,7 +32,7 @@ def answer(
 ) -> None:
     show(Group("", shown), stderr=as_json)
     if folder:
-        kinds = (".html", ".json", ".svg", ".csv", ".md", ".xml")
+        kinds = (".html", ".json", ".svg", ".csv", ".md", ".xml", ".sh")
         paths = [path for kind in kinds for path in sorted(folder.glob(f"*{kind}"))]
         print("", *paths, sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
     if as_json:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lab.cli import compare, guests, matrix, observe, report, run, upkeep
+from lab.cli import ciphers, compare, guests, matrix, observe, report, run, upkeep
 from lab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, LabError
 from scenarios.errors import InvalidInput
 
@@ -24,6 +24,8 @@ for command in (
     compare.compare,
     matrix.matrix,
     report.report,
+    ciphers.speed,
+    ciphers.negotiate,
     observe.profile,
     observe.probe,
     upkeep.doctor,

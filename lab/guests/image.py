@@ -45,7 +45,12 @@ class Image:
 
 def image_for(arch: Arch, progress: Progress, rebuild: bool = False) -> Image:
     wanted = (*_PACKAGES, *_PACKAGES_MEASURED)
-    inputs: list[str | Path] = [debian.SUITE, debian.mirror() or "", *wanted, *sorted(_HERE.glob("*.sh"))]
+    inputs: list[str | Path] = [
+        debian.SUITE,
+        debian.mirror() or "",
+        *wanted,
+        *sorted(_HERE.glob("*.sh")),
+    ]
 
     def make(folder: Path) -> None:
         packages.ensure("debian", "image")

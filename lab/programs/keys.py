@@ -6,16 +6,20 @@ from datetime import UTC, datetime
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from scenarios.scenario import ROLES, Role, peer_of
 
 _PEM = serialization.Encoding.PEM
 
 
-def self_signed(name: str) -> tuple[bytes, bytes]:
+def self_signed(name: str, with_rsa: bool = False) -> tuple[bytes, bytes]:
     """A certificate and its key, valid whatever a board with no clock believes the date to be."""
-    key = ec.generate_private_key(ec.SECP256R1())
+    key = (
+        rsa.generate_private_key(65537, 2048)
+        if with_rsa
+        else ec.generate_private_key(ec.SECP256R1())
+    )
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     certificate = (
         x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())

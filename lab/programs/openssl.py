@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from lab.errors import MeasurementFailed, quote
 from lab.machine import Machine
+from lab.programs.cipher_benchmarks import parse_openssl
 
 _AES_NI, _PCLMULQDQ = 1 << 57, 1 << 33
 _VAES, _VPCLMULQDQ = 1 << 41, 1 << 42
@@ -53,6 +54,6 @@ def check_mask(machine: Machine, env: Mapping[str, str], cpu_has_aes: bool) -> N
 def _aes_speed(machine: Machine, env: Mapping[str, str]) -> float:
     command = "openssl speed -mr -elapsed -seconds 1 -bytes 1400 -evp aes-256-gcm"
     done = machine.attempt(command.split(), env=env)
-    if not (found := re.search(r"(?m)^\+F:\d+:[^:]+:(\d+(\.\d+)?)", done.stdout)):
+    if not (found := parse_openssl(done.stdout)):
         raise MeasurementFailed(f"Cannot check the CPU mask; openssl said:{quote(done.stderr)}")
-    return float(found[1])
+    return max(found.values())

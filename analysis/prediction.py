@@ -1,0 +1,79 @@
+"""Predicts a tunnel's speed with another cipher. docs/ciphers.md has the model and its error."""
+
+from collections.abc import Callable
+
+from analysis.bottleneck import busy_share
+from analysis.result import Result
+from analysis.speed import Operation, Prediction
+from scenarios.scenario import ROLES, peer_of
+
+ACK_BYTES = 52  # IPv4 and TCP headers, with timestamps
+
+Cost = Callable[[Operation, int], float]  # of one packet, by the per-packet benchmark
+
+
+def data_bytes(result: Result) -> int:
+    """The size of a full packet in the tunnel."""
+    return (result.trials[-1].slice.mss_bytes or 1400) + ACK_BYTES
+
+
+def _crypto_costs(result: Result, cost: Cost) -> list[float]:
+    """What the benchmark says that each end's packets cost, over all the trials."""
+    size, costs = data_bytes(result), []
+    for role in ROLES:
+        own, peer = (result.known_ends[r].load for r in (role, peer_of(role)))
+        assert own and peer
+        sent, received = (
+            peer.payload_bytes / (size - ACK_BYTES),
+            own.payload_bytes / (size - ACK_BYTES),
+        )
+        acks = max(own.tun_packets - sent - received, 0)
+        costs.append(
+            sent * cost("encrypt", size)
+            + received * cost("decrypt", size)
+            + acks * cost("decrypt" if sent else "encrypt", ACK_BYTES)
+        )
+    return costs
+
+
+def tunnel_ratio(result: Result, before: Cost, after: Cost) -> float:
+    """All of a packet's cost stays as measured, but for the difference that the benchmark finds."""
+    added = [
+        new - old
+        for old, new in zip(
+            _crypto_costs(result, before), _crypto_costs(result, after), strict=True
+        )
+    ]
+    ends = [result.known_ends[role] for role in ROLES]
+    loads = [end.load for end in ends if end.load]
+    # No cipher can save more than the samples found in crypto.
+    shares = [(end.profile and end.profile.crypto_share) or 0 for end in ends]
+    if result.instructions_per_byte:
+        spent = result.instructions_per_byte.median * sum(load.payload_bytes for load in loads)
+        return spent / max(spent + sum(added), spent * (1 - max(shares)))
+    busy = [busy_share(end) for end in ends]
+    needed = max(
+        now + max(more / 1e9, -share * load.openvpn_cpu_seconds) / load.seconds
+        for now, more, share, load in zip(busy, added, shares, loads, strict=True)
+    )
+    return min(1, 1 / needed) if result.bottleneck == "link" else max(busy) / needed
+
+
+def predict(
+    result: Result, folder: str, cipher: str, cpu: str, before: Cost, after: Cost
+) -> Prediction:
+    figure, ratio, size = result.figure, tunnel_ratio(result, before, after), data_bytes(result)
+    assert figure
+    scale = ratio if result.throughput_mbps else 1 / ratio
+    return Prediction(
+        cipher=cipher,
+        cpu=cpu,
+        predicted=(cipher, cpu) != (result.scenario.cipher, result.scenario.cpu),
+        throughput_mbps=figure.median * scale if result.throughput_mbps else None,
+        instructions_per_byte=None if result.throughput_mbps else figure.median * scale,
+        low=figure.low and figure.low * scale,
+        high=figure.high and figure.high * scale,
+        tunnel_ratio=ratio,
+        benchmark_ratio=before("encrypt", size) / after("encrypt", size),
+        result=folder,
+    )

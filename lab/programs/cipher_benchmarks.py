@@ -1,0 +1,137 @@
+"""The three cipher benchmarks: how to run each once, and how to read it."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from analysis.speed import Operation, Tool
+from lab.channel import wait_until
+from lab.endpoint import Endpoint
+from lab.errors import MeasurementFailed, Unsupported, quote
+from lab.local import Command
+from scenarios import ciphers
+
+Rates = dict[tuple[Operation, int], float]  # bytes per second, by operation and block size
+
+BORINGSSL_NAMES = {
+    "AES-128-GCM": "AES-128-GCM",
+    "AES-256-GCM": "AES-256-GCM",
+    "CHACHA20-POLY1305": "ChaCha20-Poly1305",
+}
+
+_PER_PACKET_SECONDS = 0.1
+
+
+def parse_openssl(text: str) -> Rates:
+    """From `openssl speed -mr`."""
+    sizes = re.search(r"(?m)^\+H:([\d:]+)", text)
+    rates = re.search(r"(?m)^\+F:\d+:[^:\n]+:(\d[\d.:]*)", text)
+    with suppress(ValueError):
+        if sizes and rates:
+            pairs = zip(sizes[1].split(":"), rates[1].split(":"), strict=True)
+            return {("encrypt", int(size)): float(rate) for size, rate in pairs}
+    return {}
+
+
+def parse_boringssl(text: str, name: str) -> Rates:
+    """Its filter also matches GCM-SIV, so the name is matched whole here."""
+    pattern = (
+        rf"(?m)^Did (\d{{1,15}}) {name} \((\d{{1,6}}) bytes?\) seal operations in ([1-9]\d*)us"
+    )
+    return {
+        ("encrypt", int(size)): int(calls) * int(size) / int(microseconds) * 1e6
+        for calls, size, microseconds in re.findall(pattern, text)
+    }
+
+
+def parse_per_packet(text: str) -> Rates:
+    lines = re.findall(r"(?m)^(encrypt|decrypt) (\d{1,6}) ([1-9]\d*\.\d+)$", text)
+    return {(operation, int(size)): int(size) / float(ns) * 1e9 for operation, size, ns in lines}
+
+
+def measures_gcm_differently(openssl_version: str) -> bool:
+    """These set a new key and take a tag for every block of GCM, but stream ChaCha20-Poly1305."""
+    version = tuple(map(int, re.findall(r"\d+", openssl_version)[:3]))
+    first = {(3, 0): 16, (3, 1): 8, (3, 2): 4, (3, 3): 3, (3, 4): 1}
+    return version >= (3, 5) or version >= (*version[:2], first.get(version[:2], 1000))
+
+
+@dataclass
+class Bench:
+    """One CPU, as a place to run benchmarks on."""
+
+    end: Endpoint
+    env: Mapping[str, str]
+    auth: str | None
+    _said: str = ""
+
+    def output(self) -> str:
+        """What the programs printed since the last call."""
+        said, self._said = self._said, ""
+        return said
+
+    def rates(self, tool: Tool, cipher: str, sizes: Sequence[int]) -> Rates:
+        run = {"openssl": self._openssl, "boringssl": self._boringssl}.get(tool, self._per_packet)
+        return run(cipher, sizes)
+
+    def _run(
+        self, command: Command, parse: Callable[[str], Rates], wanted: int, env: Mapping[str, str]
+    ) -> Rates:
+        machine = self.end.machine
+        with machine.spawn(command, self.end.netns, [self.end.cores.openvpn], env) as process:
+            seconds = (20 + 5 * wanted) * machine.slowness
+            wait_until(lambda: process.ended or len(parse(process.stdout)) >= wanted, seconds)
+            machine.check()
+            self._said += process.stdout
+            if len(rates := parse(process.stdout)) < wanted or not all(rates.values()):
+                kind = Unsupported if process.output.code in (3, 127) else MeasurementFailed
+                raise kind(f"{process.name} {process.fate()}:{quote(process.stderr, 4)}")
+        return rates
+
+    def _openssl(self, cipher: str, sizes: Sequence[int]) -> Rates:
+        command = ["openssl", "speed", "-mr", "-elapsed", "-seconds", "1", "-evp", cipher.lower()]
+        if ciphers.needs_legacy_provider(cipher) and " 1." not in self.version("openssl"):
+            command += ["-provider", "legacy", "-provider", "default"]
+        rates: Rates = {}
+        for size in sizes:
+            rates |= self._run([*command, "-bytes", size], parse_openssl, 1, self.env)
+        return rates
+
+    def _boringssl(self, cipher: str, sizes: Sequence[int]) -> Rates:
+        name, chunks = BORINGSSL_NAMES[cipher], ",".join(map(str, sizes))
+        # With its lines unbuffered, it can be ended before it goes on to GCM-SIV.
+        script = 'command -v stdbuf >/dev/null && set -- stdbuf -oL "$@"; exec "$@"'
+        command = [
+            "sh",
+            "-c",
+            script,
+            "sh",
+            "bssl-tool",
+            "speed",
+            "-filter",
+            name,
+            "-chunks",
+            chunks,
+        ]
+        env = boringssl_mask(self.env)
+        return self._run(command, lambda text: parse_boringssl(text, name), len(sizes), env)
+
+    def _per_packet(self, cipher: str, sizes: Sequence[int]) -> Rates:
+        auth = "none" if ciphers.is_aead(cipher) else self.auth or "SHA256"
+        program = self.end.machine.tool("per-packet")
+        command = [program, cipher, auth, str(_PER_PACKET_SECONDS), *map(str, sizes)]
+        return self._run(command, parse_per_packet, 2 * len(sizes), self.env)
+
+    def version(self, program: str) -> str:
+        said = self.end.machine.attempt([program, "version"]).stdout
+        return " ".join(quote(said, 1).split()[:2])
+
+
+def boringssl_mask(env: Mapping[str, str]) -> dict[str, str]:
+    if "OPENSSL_armcap" in env:
+        raise Unsupported(
+            "BoringSSL ignores OpenSSL's mask on Arm, so AES cannot be hidden from it."
+        )
+    # It refuses more than two words.
+    return {name: ":".join(value.split(":")[:2]) for name, value in env.items()}
