@@ -59,7 +59,7 @@ class Speed(Document):
     clock: Literal["real", "instructions"]
     cpus: dict[str, End] = Field(description="What each value of `cpu` ran on")
     rows: list[SpeedRow]
-    predictions: list[Prediction] = []
+    predictions: list[Prediction]
     warnings: list[str]
 
     @property

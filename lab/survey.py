@@ -50,12 +50,13 @@ def machine_facts(machine: Machine) -> MachineFacts:
     usable = cores.usable_cores(machine)
     cpu = f"/sys/devices/system/cpu/cpu{usable[0]}"
     system = re.search(r'(?m)^PRETTY_NAME="?([^"\n]*)', machine.text("/etc/os-release"))
+    board = _printable(machine.text("/sys/firmware/devicetree/base/model"))
     # The machine id is not to be published, so only a digest of it is kept.
     identity = f"ovpnlab {machine.text('/etc/machine-id')} {hostname}"
     return MachineFacts(
         id=hashlib.sha256(identity.encode()).hexdigest()[:12],
         hostname=hostname,
-        board=_printable(machine.text("/sys/firmware/devicetree/base/model")) or None,
+        board=board if board and "dummy-virt" not in board else None,
         cpu_model=_printable(model),
         cpu_flags=[_printable(flag) for flag in flags],
         core_count=len(usable),

@@ -160,9 +160,10 @@ def differences(scenario: Scenario) -> dict[str, Any]:
     stored = asdict(scenario)
     given = {key: value for key, value in stored.items() if value != KEYS[key].default}
     whole = with_defaults(scenario)
+    one_arch = whole.client_arch == whole.server_arch
     for key in reversed(list(given)):
         fewer = {name: value for name, value in given.items() if name != key}
-        guest_arch = key == "arch" and scenario.runner != "netns"
+        guest_arch = key == "arch" and scenario.runner != "netns" and one_arch
         if not guest_arch and with_defaults(Scenario(**fewer)) == whole:
             given = fewer
     if scenario.runner in ("netns", "ssh"):

@@ -77,13 +77,6 @@ class ArmFrames:
         self._starts = [_target(w, self._address + 8 * n) for n, w in enumerate(words[::2])]
         self._entries = words[1::2]
 
-    def bounds(self, address: int) -> tuple[int, int] | None:
-        """The linker joins neighbours that unwind alike, so this may span several functions."""
-        place = bisect_right(self._starts, address)
-        if 0 < place < len(self._starts):
-            return self._starts[place - 1], self._starts[place]
-        return None
-
     def rule(self, address: int) -> ArmRule | None:
         place = bisect_right(self._starts, address) - 1
         if place < 0 or (entry := self._entries[place]) == _CANNOT_UNWIND:

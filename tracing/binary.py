@@ -6,13 +6,15 @@ from functools import cached_property
 from tracing import stacks
 from tracing.architecture import Architecture
 from tracing.arm_frames import ArmFrames, ArmRule
+from tracing.arm_functions import ArmFunctions
+from tracing.arm_returns import ArmReturns, FollowedRule
 from tracing.call_frames import CallFrames, FrameRule
 from tracing.elf import PARSE_ERRORS, Elf, SymbolTable, build_id
 
-Rule = FrameRule | ArmRule
+Rule = FrameRule | ArmRule | FollowedRule
 
-# The entry point's own code is shorter than this on every architecture.
-_ENTRY_BYTES = 64
+# The entry point's own code is shorter than this.
+_ENTRY_BYTES = 48
 
 
 class Binary:
@@ -29,6 +31,7 @@ class Binary:
         self._find_debug_file = find_debug_file
         self._call_frames = CallFrames(elf, architecture)
         self._arm_frames = ArmFrames(elf)
+        self._arm_returns = ArmReturns(elf)
         self._places: dict[int, tuple[str, Rule | None]] = {}
 
     @cached_property
@@ -58,7 +61,13 @@ class Binary:
     def bounds(self, address: int) -> tuple[int, int] | None:
         if symbol := self._symbols.covering(address):
             return symbol.start, symbol.start + symbol.size
-        return self._call_frames.bounds(address) or self._arm_frames.bounds(address)
+        if self.architecture.name == "armv7":
+            return self._call_frames.bounds(address) or self._arm_functions.bounds(address)
+        return self._call_frames.bounds(address)
+
+    @cached_property
+    def _arm_functions(self) -> ArmFunctions:
+        return ArmFunctions(self.elf)
 
     def place(self, address: int) -> tuple[str, Rule | None]:
         """The frame's name, and the rule that leads to its caller."""
@@ -78,8 +87,9 @@ class Binary:
         return f"{bounds[0]:#x}" if bounds else stacks.UNKNOWN
 
     def _rule(self, address: int) -> Rule | None:
-        rule = self._call_frames.rule(address) or self._arm_frames.rule(address)
+        if (rule := self._call_frames.rule(address)) or self.architecture.name != "armv7":
+            return rule
         entry = self.elf.file["e_entry"]
-        if not rule and entry and 0 <= address - (entry & ~1) < _ENTRY_BYTES:
+        if entry and 0 <= address - (entry & ~1) < _ENTRY_BYTES:
             return ArmRule(b"", outermost=True)  # Arm marks `_start` only as "cannot unwind"
-        return rule
+        return FollowedRule(self._arm_returns, address, self._arm_frames.rule(address))

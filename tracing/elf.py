@@ -94,6 +94,9 @@ class Elf:
         offset, size, _ = self._sections.get(name, (0, 0, 0))
         return self.data[offset : offset + size]
 
+    def section_address(self, name: str) -> int:
+        return self._sections.get(name, (0, 0, 0))[2]
+
     def in_plt(self, address: int) -> bool:
         return any(
             name.startswith((".plt", ".iplt")) and start <= address < start + size

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache, lru_cache
-from typing import Any
+from functools import lru_cache
 
-import capstone
 from pydantic import BaseModel
 
+from tracing import disassembly
 from tracing.binary import Binary
 
 _WINDOW_BYTES = 96
@@ -30,26 +29,6 @@ class Implementation(BaseModel):
     evidence: str
 
 
-@cache
-def _decoders(architecture: str) -> list[Any]:
-    modes = {
-        "x86_64": [(capstone.CS_ARCH_X86, capstone.CS_MODE_64)],
-        "aarch64": [(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM)],
-        "armv7": [
-            (capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_V8),
-            (capstone.CS_ARCH_ARM, capstone.CS_MODE_ARM | capstone.CS_MODE_V8),
-        ],
-    }
-    return [capstone.Cs(*mode) for mode in modes[architecture]]
-
-
-def _is_arm_state(code: bytes, address: int) -> bool:
-    """A sample does not say whether the core was in Thumb state. Nearly every Arm-state
-    instruction has "always" or NEON in its top four bits, and few Thumb pairs do."""
-    tops = [byte >> 4 >= 0xE for byte in code[3::4]]
-    return address % 4 == 0 and sum(tops) >= 0.8 * len(tops)
-
-
 def _is_evex(code: bytes) -> str | None:
     """Capstone stops at some 512-bit and VAES forms, which their prefix gives away."""
     if len(code) > 4 and code[0] in (0x62, 0xC4):
@@ -60,9 +39,8 @@ def _is_evex(code: bytes) -> str | None:
 
 def kind_of_code(code: bytes, address: int, architecture: str) -> str:
     """`aes`, `vector` or `scalar`, for code that starts at an instruction."""
-    decoder = _decoders(architecture)[architecture == "armv7" and _is_arm_state(code, address)]
     kind, decoded = "scalar", 0
-    for _, size, mnemonic, operands in decoder.disasm_lite(code, address):
+    for _, size, mnemonic, operands in disassembly.decode(code, address, architecture):
         decoded += size
         if _AES.match(mnemonic):
             return "aes"
