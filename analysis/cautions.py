@@ -24,6 +24,11 @@ def cautions(result: Result) -> Iterator[str]:
         yield "Instructions are not cycles: they rank set-ups on one CPU, not CPUs."
     if scenario.dco == "on" and (scenario.clock == "instructions" or scenario.runner == "netns"):
         yield "Both ends share a kernel, so the receiver's decryption counts in the sender's time."
+    if throttled := [str(n) for n, t in enumerate(result.trials, 1) if t.slice.throttled]:
+        yield (
+            f"THROTTLED by heat or low voltage in trial {', '.join(throttled)}; history leaves those "
+            "out. Check the cooling and the power supply."
+        )
     stand_ins = {
         end.guest.cpu_model
         for role, end in ends.items()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from analysis import bottleneck, wording
-from analysis.result import End, MachineFacts, Result
+from analysis.result import End, Health, MachineFacts, Result
 from tracing.profile import Profile
 
 CoreRows = list[tuple[str, Mapping[str, float]]]
@@ -30,6 +30,10 @@ def of_end(end: End) -> dict[str, str]:
     if guest := end.guest:
         rows["Guest"] = f"QEMU {guest.cpu_model} under {guest.accelerator}"
         rows["Guest"] += f", on {guest.host.hostname} ({guest.host.cpu_model})"
+    if end.bare_link_mbps:
+        rows["Bare link"] = f"{wording.number(end.bare_link_mbps)} Mbit/s from here"
+    if end.joules_per_gigabyte:
+        rows["Energy"] = f"{wording.number(end.joules_per_gigabyte)} J per gigabyte"
     if load := end.load:
         rows["Retransmits"] = f"{load.retransmits:,} inside, {load.outer_retransmits:,} outside"
         rows["Drops"] = f"{load.tun_drops:,} at the tun device, {load.socket_drops:,} at the "
@@ -41,7 +45,18 @@ def of_end(end: End) -> dict[str, str]:
 
 
 def of_result(result: Result) -> dict[str, dict[str, str]]:
-    return {role: of_end(end) for role, end in result.known_ends.items()}
+    return {
+        role: of_end(end) | _sensors([t.slice.health.get(role, Health()) for t in result.trials])
+        for role, end in result.known_ends.items()
+    }
+
+
+def _sensors(readings: list[Health]) -> dict[str, str]:
+    spans = {
+        ("Temperature", "°C"): [t for r in readings for t in r.temperature_celsius or ()],
+        ("Clock rate", "MHz"): [f for r in readings for f in r.frequency_mhz or ()],
+    }
+    return {name: f"{min(v):.0f} to {max(v):.0f} {unit}" for (name, unit), v in spans.items() if v}
 
 
 def own_cores(result: Result) -> CoreRows:

@@ -14,7 +14,7 @@ from scenarios.scenario import Scenario
 
 _MOST_SENTENCES = 16
 _MOST_LISTED = 8
-_NOT_A_SETTING = ("duration", "repeats", "ssh_config")
+_NOT_A_SETTING = ("duration", "repeats", "ssh_config", "inventory")
 
 Keys = dict[str, Any]
 Pair = tuple[str, Mean]  # what else the two cells have in common, and their ratio

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from analysis import report, store, trials
+from analysis.advice import Advised, write_advice
 from analysis.comparison import Comparison
 from analysis.comparison_report import write_comparison
 from analysis.negotiation import Negotiation, write_negotiation
@@ -36,6 +37,7 @@ PAGES: dict[str, Callable[[Path, Path], None]] = {
     store.RESULT: _result,
     "profile.json": _profile,
     "compare.json": _comparison,
+    "advise.json": lambda path, out: write_advice(out, store.load(path, Advised)),
     "speed.json": lambda path, out: write_speed(out, store.load(path, Speed)),
     "negotiate.json": lambda path, out: write_negotiation(out, store.load(path, Negotiation)),
 }

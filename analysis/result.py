@@ -32,7 +32,7 @@ class Estimate(Model):
     median: Positive
     low: float | None = Field(description="With `high`, a 95% interval; null under 3 trials")
     high: float | None
-    trials: list[Positive]
+    trials: list[Positive] = Field(min_length=1)
 
 
 class Observed(Model):
@@ -88,6 +88,16 @@ class Load(Model):
     steal_seconds: float = Field(description="Of OpenVPN's core, taken by a hypervisor")
 
 
+class Health(Model):
+    """A machine's sensors, just before a window and at its end. Null where it has none."""
+
+    temperature_celsius: tuple[float, float] | None = None
+    frequency_mhz: tuple[float, float] | None = None
+    under_voltage: bool | None = None
+    throttled: bool | None = Field(default=None, description="In this window, not earlier")
+    watts: float | None = Field(default=None, description="Of the processor packages")
+
+
 class Slice(Model):
     seconds: Positive
     mbps: float = Field(description="Payload per second of the machine's clock")
@@ -96,6 +106,11 @@ class Slice(Model):
     mss_bytes: int | None
     ends: dict[Role, Load]
     instructions_per_byte: Positive | None = None
+    health: dict[Role, Health] = {}
+
+    @property
+    def throttled(self) -> bool:
+        return any(health.throttled for health in self.health.values())
 
     @model_validator(mode="after")
     def _has_both_ends(self) -> Self:
@@ -115,6 +130,9 @@ class Trial(Model):
     slice: Slice
     iperf3_mbps: float | None = Field(description="The same window, from iperf3's own intervals")
     idle_round_trip_ms: float
+    control_ns: Positive | None = Field(
+        default=None, description="What a fixed piece of work took around it; nightly runs only"
+    )
 
 
 class End(Model):
@@ -129,6 +147,8 @@ class End(Model):
     iperf3_version: str
     machine: MachineFacts
     guest: Guest | None = None
+    bare_link_mbps: float | None = Field(default=None, description="From here, with no tunnel")
+    joules_per_gigabyte: float | None = Field(default=None, description="For the whole processor")
     load: Load | None = Field(default=None, description="Summed over the trials")
     profile: Profile | None = None
     no_profile: str | None = Field(default=None, description="Why the profile is null")
@@ -164,11 +184,9 @@ class Result(Document):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        counted = len(self.figure.trials) if self.figure else 0
-        if counted != len(self.trials) or not all(self.speeds):
-            raise ValueError("its figure and its trials disagree")
-        if self.status == "ok" and not (counted and len(self.known_ends) == 2):
-            raise ValueError("it is ok, but lacks a figure or an end")
+        measured = self.figure and self.trials and len(self.known_ends) == 2
+        if not measured and (self.status == "ok" or self.figure or self.trials):
+            raise ValueError("it lacks its figure, its trials or an end")
         return self
 
     @property
@@ -178,7 +196,9 @@ class Result(Document):
 
     @property
     def speeds(self) -> list[float]:
-        return [trial.slice.speed for trial in self.trials]
+        """Each trial's; more is better, under either clock."""
+        trials = self.figure.trials if self.figure else []
+        return trials if self.throughput_mbps else [1 / cost for cost in trials]
 
     @property
     def machine_ids(self) -> tuple[str, ...]:

@@ -44,6 +44,7 @@ def join_slices(slices: Sequence[Slice]) -> Slice:
         mss_bytes=slices[-1].mss_bytes,
         ends={role: add_loads([cut.ends[role] for cut in slices]) for role in ROLES},
         instructions_per_byte=statistics.fmean(costs) if costs else None,
+        health=max(slices, key=lambda cut: cut.throttled).health,
     )
 
 
@@ -83,7 +84,8 @@ def summarise(
             idle=statistics.median(trial.idle_round_trip_ms for trial in result.trials),
             loaded=statistics.median(loaded) if loaded else None,
         )
-    verdict = bottleneck.judge(scenario, ends, scenario.link_mbps)
+    bare = [rate for end in ends.values() if (rate := end.bare_link_mbps)]
+    verdict = bottleneck.judge(scenario, ends, scenario.link_mbps or min(bare, default=None))
     result.bottleneck, result.bottleneck_evidence = verdict.bottleneck, verdict.evidence
     if not result.misleading:
         result.free_cipher_gain = bottleneck.free_cipher_gain(verdict.bottleneck, ends)
@@ -103,6 +105,10 @@ def _end(
 ) -> tuple[End, Stacks | None]:
     end = records[-1].ends[role].model_copy()
     end.load = add_loads([record.trial.slice.ends[role] for record in records])
+    slices = [record.trial.slice for record in records]
+    powers = [(c.health[role].watts, c.mbps) for c in slices if role in c.health]
+    if costs := [watts * 8000 / mbps for watts, mbps in powers if watts]:
+        end.joules_per_gigabyte = statistics.median(costs)
     traced = [record for record in records if role in record.tallies]
     if not traced:
         end.no_profile = end.no_profile or "trace is off"

@@ -21,7 +21,7 @@ BOTTLENECKS = {
 
 _NOTABLE_SHARE = 0.005
 _IN_EVERY_TITLE = ("cipher", "proto", "keying")
-_NOT_IN_A_TITLE = ("duration", "repeats", "trace", "ssh_config")
+_NOT_IN_A_TITLE = ("duration", "repeats", "trace", "ssh_config", "inventory")
 
 
 def number(value: float | None) -> str:

@@ -33,7 +33,6 @@ _COUNTED_SECONDS = 1.0
 _TRACED_SECONDS = 0.4
 _TRACED_STARTS = 6
 _MOST_CYCLES = 4
-_TUNNELS_AT_ONCE = 16
 _STARTS_WANTED = 12
 
 
@@ -98,7 +97,10 @@ class Interleaving:
     def run(self) -> None:
         began, progress = None, self._workshop.progress
         while not self.found and (left := self._starts_that_fit()) > 0:
-            at_once = 1 if self._counted else max(_TUNNELS_AT_ONCE // len(self.arms), 1)
+            room = min(
+                self._workshop.runner(a.scenario).tunnels_at_once(a.scenario) for a in self.arms
+            )
+            at_once = 1 if self._counted else max(room // len(self.arms), 1)
             with ExitStack() as batch:
                 with progress.step("Starting the tunnels", log=began is None):
                     waiting = [self._launch(batch) for _ in range(min(left, at_once))]

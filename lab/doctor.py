@@ -1,19 +1,26 @@
 """`ovpnlab doctor`: finds what a machine can do by trying it. It installs nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
 from analysis.result import Document, Model
+from analysis.wording import number
 from lab import link, packages, sampling, survey
 from lab.errors import LabError, Unsupported
 from lab.machine import Machine
+from lab.platforms import PLATFORMS
 from lab.programs import bpftrace, iperf3
+from lab.runners.ssh import SshRunner
+from lab.trial import launched
 from lab.workshop import Workshop
 from scenarios.errors import InvalidInput
 from scenarios.parse import parse_scenario
+from scenarios.scenario import ROLES, Role, Scenario
 from tracing.probes import SCRIPTS
 
 
@@ -126,3 +133,42 @@ def check_this_machine(workshop: Workshop) -> Iterator[Check]:
     yield root
     if root.status == "yes":
         yield from check_machine(workshop.this_machine(locked=False))
+    for arch in PLATFORMS:
+        yield attempt(f"{arch} guests", partial(_installed, "debian", "image", f"qemu-{arch}"))
+    yield attempt("Vagrant", lambda: _installed("vagrant"))
+    yield attempt("KVM", _kvm)
+
+
+def _kvm() -> str:
+    if not Path("/dev/kvm").exists():
+        raise Unsupported("There is no /dev/kvm, so guests are emulated. Use clock=instructions.")
+    return "/dev/kvm is there; the first guest run boots with it to see whether it works"
+
+
+def _tunnel_between(workshop: Workshop, scenario: Scenario) -> str:
+    with launched(workshop, scenario, {}) as tunnel:
+        tunnel.await_ready()
+        server, rate = tunnel.ends["server"], tunnel.ends["client"].bare_link_mbps
+    return f"to {server.address} port {server.port}; the bare link carries {number(rate)} Mbit/s"
+
+
+def check_hosts(workshop: Workshop, keys: Mapping[str, object]) -> Iterator[Check]:
+    scenario, runner = parse_scenario({**keys, "runner": "ssh"}), SshRunner(workshop)
+    runner.tunnels_at_once(scenario)  # refuses a bad inventory as bad input
+    roles = {scenario.end(role).host: role for role in ROLES if scenario.end(role).host}
+    checks = []
+    for name, role in roles.items():
+
+        def login(role: Role = role) -> str:
+            facts = survey.machine_facts(machine := runner.machine(scenario, role))
+            return f"{facts.board or facts.cpu_model}, {machine.architecture.name}, {facts.kernel}"
+
+        own = [attempt("SSH and root", login, essential=True)]
+        if own[0].status == "yes":
+            own += check_machine(runner.machine(scenario, role))
+        checks += [check.model_copy(update={"name": f"{name}: {check.name}"}) for check in own]
+    yield from checks
+    if len(roles) == 2 and all(check.status == "yes" for check in checks if check.essential):
+        for each in (scenario, replace(scenario, proto="tcp")):
+            test = partial(_tunnel_between, workshop, each)
+            yield attempt(f"a {each.proto.upper()} tunnel", test, essential=each is scenario)

@@ -24,6 +24,8 @@ class Endpoint:
     mask_openssl: bool = False  # hide AES from OpenSSL, since the CPU itself shows it
     device: str = link.DEVICE  # the link's interface
     port: int = 1194
+    outside: bool = False  # the link is the machine's own, so OpenVPN runs outside `netns`
+    bare_link_mbps: float | None = None
     guest: Guest | None = None
 
 

@@ -25,6 +25,10 @@ class Unsupported(LabError):
     exit_code = EXIT_UNSUPPORTED
 
 
+class RegressionFound(LabError):
+    exit_code = EXIT_REGRESSION
+
+
 def quote(text: str, lines: int = 8) -> str:
     """The end of a program's output, indented, and with nothing that a terminal would obey."""
     kept = [line for line in text.splitlines() if line.strip()][-lines:]

@@ -1,9 +1,10 @@
 #!/bin/sh
-# install-packages.sh [--list] GROUP|+PACKAGE...
+# install-packages.sh [--list|--dnf] GROUP|+PACKAGE...
 #
 # Installs what is missing of the groups in packages.txt, with no recommended
 # packages, no upgrades, and no service started or restarted. --list only prints
-# the missing packages. Exits 3 if it cannot install them.
+# the missing packages, and --dnf lets root use dnf where there is no apt.
+# Exits 3 if it cannot install them.
 set -eu
 PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
 
@@ -20,7 +21,11 @@ refuse() {
 }
 
 list_only=
-if [ "${1:-}" = --list ]; then list_only=yes; shift; fi
+dnf=
+case ${1:-} in
+--list) list_only=yes; shift ;;
+--dnf) dnf=yes; shift ;;
+esac
 
 missing=
 for wanted in "$@"; do
@@ -33,6 +38,13 @@ for wanted in "$@"; do
 done
 [ -n "$missing" ] || exit 0
 if [ -n "$list_only" ]; then echo "${missing# }"; exit 0; fi
+
+if [ -n "$dnf" ] && ! present apt-get && present dnf; then
+    missing=$(echo "$missing" | sed 's/iproute2/iproute iproute-tc/')
+    echo "ovpnlab: installing system packages:$missing" >&2
+    # shellcheck disable=SC2086
+    exec timeout 3600 dnf -qy --setopt=install_weak_deps=False install $missing >&2
+fi
 
 command -v apt-get >/dev/null ||
     refuse "this is not Debian or Ubuntu. Install your distribution's equivalents of these, with

@@ -3,7 +3,7 @@
 import itertools
 import signal
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -89,12 +89,13 @@ class Machine:
         channel: Channel,
         supervisor_pid: int,
         slowness: float = 1,
-        remote: bool = False,
+        ssh_address: str | None = None,
     ) -> None:
         self.channel = channel
         self.name = channel.name
         self.supervisor_pid = supervisor_pid
-        self.remote = remote  # reached over SSH
+        self.ssh_address = ssh_address  # its own, if it is reached over SSH
+        self.remote = ssh_address is not None
         self.slowness = slowness  # how much longer than on a desktop things may take
         self.ns_per_instruction: int | None = None  # set under the instruction clock
         self._pushed: dict[Path, str] = {}
@@ -209,14 +210,13 @@ class Machine:
             raise Unsupported(f"Could not {purpose} on {self.name}:{quote(done.stderr)}")
         return done.stdout
 
-    def lock(self, progress: Progress) -> None:
+    def lock(self, progress: Progress, give_up: Callable[[], bool]) -> None:
         """Held until the supervisor ends, so it cannot go stale."""
         deadline, told = time.monotonic() + _LOCK_WAIT_SECONDS, False
         while self.request("lock") != b"1":
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or give_up():
                 raise MeasurementFailed(
-                    f"Another run has held {self.name} for {_LOCK_WAIT_SECONDS // 3600} hours. "
-                    "End it, or try later."
+                    f"Another run still holds {self.name}. End it, or try later."
                 )
             if not told:
                 progress.note(f"Another ovpnlab run is using {self.name}; waiting for it to end.")

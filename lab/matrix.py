@@ -1,7 +1,6 @@
 """Runs a matrix's cells, a trial of each at a time, and resumes from what its folder holds."""
 
 import fcntl
-import math
 import os
 import random
 import re
@@ -94,7 +93,8 @@ class _Open:
 
 
 class MatrixRun:
-    def __init__(self, workshop: Workshop, plan: Plan, folder: Path) -> None:
+    def __init__(self, workshop: Workshop, plan: Plan, folder: Path, control: bool = False) -> None:
+        self._control = control
         self._workshop, self._plan, self._folder = workshop, plan, folder
         self._cells = [cell.model_copy() for cell in plan.cells]
         self._open: list[_Open] = []
@@ -158,8 +158,8 @@ class MatrixRun:
             order += random.sample(due, len(due))
         return order + [e for e in counted for _ in range(e.cell.scenario.repeats - e.done)]
 
-    def run(self, deadline: float = math.inf) -> None:
-        """At the deadline, each cell ends with the trials that it has."""
+    def run(self) -> None:
+        """At the workshop's deadline, each cell ends with the trials that it has."""
         progress = self._workshop.progress
         possible = sum(not cell.reason for cell in self._plan.cells)
         if finished := possible - len(self._open):
@@ -172,12 +172,16 @@ class MatrixRun:
 
         def in_time(entry: _Open) -> bool:
             ends_at = time.monotonic() + trial_seconds(entry.cell.scenario)
-            return not entry.closed and ends_at < deadline and not self._workshop.stopping
+            return (
+                not entry.closed
+                and ends_at < self._workshop.deadline
+                and not self._workshop.stopping
+            )
 
         while queue:
             with ExitStack() as batch:
                 started: list[tuple[int, _Open, Pending]] = []
-                while queue and len(started) < BATCH:
+                while queue and len(started) < self._at_once(queue[-1][1]):
                     number, entry = queue.pop()
                     with self._failing_alone(entry):
                         if in_time(entry):
@@ -197,10 +201,14 @@ class MatrixRun:
             if entry.done and not entry.closed:
                 self._close(entry)
 
+    def _at_once(self, entry: _Open) -> int:
+        scenario = entry.cell.scenario
+        return min(self._workshop.runner(scenario).tunnels_at_once(scenario), BATCH)
+
     def _trial(self, name: str, entry: _Open, pending: Pending) -> None:
         with self._failing_alone(entry):
             with self._workshop.progress.step(name, log=False):
-                record = pending.run()
+                record = pending.run(self._control)
             entry.done += 1
             self._workshop.progress.note(f"{name}: {wording.slice_text(record)}")
             if entry.done >= entry.cell.scenario.repeats:

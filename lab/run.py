@@ -46,10 +46,10 @@ class Pending:
         with suppress(LabError):
             self.tunnel.await_ready()
 
-    def run(self) -> TrialRecord:
+    def run(self, control: bool = False) -> TrialRecord:
         with self.saving() as keep:
             make_ready(self.tunnel)
-            keep(record := run_trial(self.tunnel, self.files))
+            keep(record := run_trial(self.tunnel, self.files, control))
         return record
 
 
@@ -82,7 +82,9 @@ def run_scenario(
                 with progress.step("Starting the tunnels"):
                     waiting = [
                         start_trial(workshop, batch, scenario, folder)
-                        for _ in range(min(left, BATCH))
+                        for _ in range(
+                            min(left, workshop.runner(scenario).tunnels_at_once(scenario), BATCH)
+                        )
                     ]
                 for pending in waiting:
                     name = f"Trial {len(records) + 1} of {scenario.repeats}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
 from analysis.result import Slice
-from lab import counters, echo, instructions
+from lab import counters, echo, health, instructions
 from lab.channel import wait_until
 from lab.counters import Snapshot, Watchlist
 from lab.errors import MeasurementFailed
@@ -93,7 +93,12 @@ def _window(
     captures: dict[Machine, Capture] = {}
     no_profile: dict[Role, str] = {}
 
+    def sensors() -> dict[Role, health.Reading]:
+        found = {r: health.read(end.machine, end.cores.openvpn) for r, end in tunnel.ends.items()}
+        return {role: reading for role, reading in found.items() if reading}
+
     with ExitStack() as stack:
+        before = sensors()
         starts = {machine: machine.now_ns() + int(lead_seconds * 1e9) for machine in roles_on}
         for machine, roles in roles_on.items():
             start, end = starts[machine], starts[machine] + int(seconds * 1e9)
@@ -129,6 +134,7 @@ def _window(
         if not in_time:
             raise traffic.failure("The counters did not come back")
         measured = _cut(traffic, watchers, echo.round_trips_ms(echoes.stdout))
+        measured.slice.health = {r: health.between(before[r], now) for r, now in sensors().items()}
         if halt:
             traffic.halt()
 

@@ -70,7 +70,7 @@ def machine_facts(machine: Machine) -> MachineFacts:
     )
 
 
-_iperf3_version = cache(iperf3.version)
+iperf3_version = cache(iperf3.version)
 
 
 @cache
@@ -134,8 +134,9 @@ def survey(endpoint: Endpoint, scenario: Scenario, role: Role) -> Survey:
         iperf3_core=endpoint.cores.iperf3,
         openvpn_version=build.version,
         crypto_library=build.crypto_library,
-        iperf3_version=_iperf3_version(machine),
+        iperf3_version=iperf3_version(machine),
         machine=facts,
         guest=endpoint.guest,
+        bare_link_mbps=endpoint.bare_link_mbps,
     )
     return Survey(end, build, env)

@@ -1,12 +1,14 @@
 """A trial: one slice on a fresh tunnel that has settled."""
 
+import statistics
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from analysis.result import Trial, now
 from analysis.trials import TrialRecord
 from lab import sampling, slices
-from lab.errors import MeasurementFailed
+from lab.errors import MeasurementFailed, quote
+from lab.machine import SUPERVISOR
 from lab.programs.iperf3 import BLOCK_BYTES
 from lab.traffic import Traffic
 from lab.tunnel import Tunnel
@@ -15,6 +17,7 @@ from scenarios.scenario import ROLES, Role, Scenario
 from tracing.tally import Tally
 
 _AES_SAMPLES = 5
+_CONTROL_NS = 100_000_000
 
 
 @contextmanager
@@ -35,10 +38,11 @@ def make_ready(tunnel: Tunnel) -> None:
             sampling.prepare(end.machine)
 
 
-def run_trial(tunnel: Tunnel, files: dict[str, str]) -> TrialRecord:
+def run_trial(tunnel: Tunnel, files: dict[str, str], control: bool = False) -> TrialRecord:
     scenario = tunnel.scenario
     tunnel.settle()
     started_at, idle_ms = now(), tunnel.idle_round_trip_ms()
+    controls = [control_ns(tunnel)] if control and scenario.clock == "real" else []
     lead = slices.slow_start_seconds(scenario)
     with Traffic(tunnel, lead + scenario.duration) as traffic:
         try:
@@ -64,6 +68,7 @@ def run_trial(tunnel: Tunnel, files: dict[str, str]) -> TrialRecord:
         slice=measured.slice,
         iperf3_mbps=None if None in rates else sum(filter(None, rates)),
         idle_round_trip_ms=idle_ms,
+        control_ns=statistics.fmean([*controls, control_ns(tunnel)]) if controls else None,
     )
     return record_of(tunnel, trial, measured)
 
@@ -90,3 +95,20 @@ def _check_mask(tunnel: Tunnel, tallies: dict[Role, Tally]) -> None:
                 f"The CPU mask had no effect: {caught} samples caught the {role} at AES "
                 "instructions. Hide them in the CPU instead, with --runner qemu."
             )
+
+
+def control_ns(tunnel: Tunnel) -> float:
+    """How slow the ends' cores are just now, at work that no upgrade of OpenVPN changes."""
+    with ExitStack() as stack:
+        command = [SUPERVISOR, "control", str(_CONTROL_NS)]
+        running = [
+            stack.enter_context(end.machine.spawn(command, end.netns, [end.cores.openvpn]))
+            for end in tunnel.ends.values()
+        ]
+        said = [process.result(10) for process in running]
+    try:
+        return statistics.geometric_mean(float(done.stdout[:20]) for done in said)
+    except ValueError:
+        raise MeasurementFailed(
+            f"The control failed:{quote(said[0].stderr + said[1].stderr)}"
+        ) from None

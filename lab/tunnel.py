@@ -1,20 +1,21 @@
 """A Tunnel: two OpenVPN processes on a pair of endpoints, and the proof of what they run."""
 
 import re
+import secrets
 import statistics
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
 from analysis.result import Observed
-from lab import echo
+from lab import echo, link
 from lab.channel import wait_until
 from lab.endpoint import Ends
 from lab.errors import MeasurementFailed
 from lab.machine import Process
 from lab.programs import keys, openvpn, openvpn_log
 from lab.survey import survey
-from scenarios.scenario import ROLES, Role, Scenario
+from scenarios.scenario import ROLES, Role, Scenario, peer_of
 
 DEVICE = "tun0"
 
@@ -38,6 +39,7 @@ class Tunnel(ExitStack):
         self._pid_files: dict[Role, str] = {}
         self._first_echo: Process | None = None
         self._up_by_ns = 0
+        self._outer_device = f"ovpnlab{secrets.token_hex(3)}"
         self.slowness = max(end.machine.slowness for end in ends.values())
         # Each lost packet of a handshake costs a doubling time-out.
         self.patience = _START_SECONDS + 3 * scenario.link_loss_percent
@@ -48,7 +50,9 @@ class Tunnel(ExitStack):
         self._start("server", material["server"])
         log = self.processes["server"].output.stdout
         self.wait_for(lambda: openvpn_log.LISTENING.search(log), "The server did not start")
+        self._take_device_in("server")
         self._start("client", material["client"])
+        self._take_device_in("client")
         self._first_echo = self.enter_context(self._echo(self.patience * self.slowness, 0.05, 1))
 
     def _start(self, role: Role, material: dict[str, bytes]) -> None:
@@ -64,13 +68,36 @@ class Tunnel(ExitStack):
             found.build,
             addresses={role: self.ends[role].address for role in ROLES},
             port=self.ends["server"].port,
-            device=DEVICE,
+            device=self._outer_device if end.outside else DEVICE,
             keys={name: file(name, data) for name, data in material.items()},
         )
+        lines += ["ifconfig-noexec", "route-noexec"] * end.outside
         self._configs[role] = "\n".join([*lines, f"writepid {self._pid_files[role]}", ""])
         command = [end.openvpn, "--config", file(f"{role}.conf", self._configs[role].encode())]
         self.processes[role] = self.enter_context(
-            end.machine.spawn(command, end.netns, [end.cores.openvpn], found.env)
+            end.machine.spawn(
+                command, None if end.outside else end.netns, [end.cores.openvpn], found.env
+            )
+        )
+
+    def _take_device_in(self, role: Role) -> None:
+        """On a real machine the tun device gets its address only inside the private namespace,
+        so the machine's own routes never change."""
+        end, name = self.ends[role], self._outer_device
+        if not end.outside:
+            return
+        self.wait_for(lambda: f"{name} opened" in self.log(role), f"The {role} did not connect")
+        link.run_ip(
+            end.machine, None, "move the tun device", f"link set {name} netns {end.netns.path}"
+        )
+        own, peer = (openvpn.INNER_ADDRESS[r] for r in (role, peer_of(role)))
+        link.run_ip(
+            end.machine,
+            end.netns,
+            "set the tun device up",
+            f"link set {name} name {DEVICE} mtu {self.scenario.tun_mtu}",
+            f"address add {own} peer {peer} dev {DEVICE}",
+            f"link set {DEVICE} up",
         )
 
     def _echo(self, seconds: float, every_seconds: float, replies: int) -> Process:

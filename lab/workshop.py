@@ -1,15 +1,20 @@
 """All that one command holds: machines, their locks, and the runners on them."""
 
+import math
 import pkgutil
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from lab.errors import LabError
+from lab.hosts import Hosts
 from lab.machine import Machine
 from lab.privilege import local_machine
 from lab.progress import Progress
 from lab.runners import RUNNERS
+from scenarios.inventory import LOCAL
+from scenarios.parse import parse_value
 from scenarios.scenario import Scenario
 
 if TYPE_CHECKING:
@@ -22,6 +27,7 @@ class Workshop(ExitStack):
     def __init__(self, progress: Progress) -> None:
         super().__init__()
         self.progress = progress
+        self.deadline = math.inf  # on the monotonic clock; no trial starts that would pass it
         self.stopping = False  # set from another thread, to end after the trial in hand
         self._runners: dict[str, Runner] = {}
         self._this_machine: Machine | None = None
@@ -45,13 +51,15 @@ class Workshop(ExitStack):
             self.lock(self._this_machine)
         return self._this_machine
 
-    def observed_machine(self) -> Machine:
+    def observed_machine(self, host: str | None, keys: Mapping[str, str]) -> Machine:
         """With the machine's own PIDs and without its lock, to look at what runs there."""
-        return self.enter_context(local_machine("observe"))
+        hosts = Hosts.given(keys.get("inventory"), keys.get("ssh_config"))
+        named = hosts.inventory.host(parse_value("client_host", LOCAL if host is None else host))
+        return self.enter_context(hosts.connect(named, "observe"))
 
     def lock(self, machine: Machine) -> None:
         """Once for each kernel: two names may lead to the same one."""
         holder = self._lock_holders.get(machine.boot_id)
         if holder is None or holder.channel.lost:
-            machine.lock(self.progress)
+            machine.lock(self.progress, lambda: self.stopping or time.monotonic() > self.deadline)
             self._lock_holders[machine.boot_id] = machine

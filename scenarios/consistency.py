@@ -75,6 +75,14 @@ def _machines(s: Scenario) -> Iterator[str]:
     guests = s.runner in ("qemu", "vagrant")
     if s.runner == "ssh" and not (s.client_host or s.server_host):
         yield "The ssh runner needs a machine. Give --client-host, --server-host or both."
+    if s.runner == "ssh" and len({s.client_host, s.server_host} - {None}) == 2:
+        if s.link_mbps or s.link_delay_ms or s.link_loss_percent or s.link_mtu != Scenario.link_mtu:
+            yield "The lab does not shape a real link. Leave the link keys out, or name one host."
+        if s.dco == "on":
+            yield (
+                "Between two machines the tunnel's device moves into a private namespace, and a "
+                "DCO device cannot. Name one host, to run both ends on it, or use --dco off."
+            )
     if s.runner != "ssh" and (s.client_host or s.server_host or s.ssh_config):
         yield f"Hosts and ssh_config are for the ssh runner, not {s.runner}. Add --runner ssh."
     for end in map(s.end, ROLES):

@@ -26,6 +26,7 @@ _SHAPES = {
     "host": (r"\w[\w.@:/%\[\]-]{0,254}", "an SSH destination, such as pi@pi4.lan"),
     "openvpn": (r"[^\x00-\x1f-][^\x00-\x1f]{0,1023}", "a program's path, or a version"),
     "ssh_config": (r"[^\x00-\x1f]{1,1024}", "a file's path"),
+    "inventory": (r"[^\x00-\x1f]{1,1024}", "a file's path"),
 }
 
 
@@ -60,7 +61,7 @@ def _directives(key: str, value: object) -> tuple[str, ...]:
 
 
 def _respell(key: str, text: str) -> object:
-    if key in ("openvpn", "ssh_config", "host"):
+    if key in ("openvpn", "ssh_config", "inventory", "host"):
         return text
     if key == "cipher" or (key == "auth" and text.lower() != "none"):
         return text.upper()

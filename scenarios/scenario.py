@@ -67,6 +67,7 @@ class Scenario:
     client_host: str | None = _key(None, "Machines", "SSH destination, inventory name, or local")
     server_host: str | None = _key(None, "Machines", "SSH destination, inventory name, or local")
     ssh_config: str | None = _key(None, "Machines", "An OpenSSH config file for the ssh runner")
+    inventory: str | None = _key(None, "Machines", "A TOML file that names the ssh runner's hosts")
 
     client_cpu: str | None = _for_end("cpu", "client")
     server_cpu: str | None = _for_end("cpu", "server")

@@ -10,7 +10,16 @@ import typer
 from lab.cli.options import Json, Keys, Out, check_budget, command_line, with_scenario_keys
 from scenarios.errors import InvalidInput, nearest
 
-_SPEED_KEYS = ("runner", "arch", "clock", "client_host", "server_host", "ssh_config", "auth")
+_SPEED_KEYS = (
+    "runner",
+    "arch",
+    "clock",
+    "client_host",
+    "server_host",
+    "ssh_config",
+    "inventory",
+    "auth",
+)
 _TOOLS = ("openssl", "boringssl", "per-packet")
 _SERVERS = ("nginx-boringssl", "nginx-openssl", "openvpn")
 _MOST_VALUES = 16

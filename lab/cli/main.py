@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lab.cli import ciphers, compare, guests, matrix, observe, report, run, upkeep
+from lab.cli import advise, ciphers, compare, guests, matrix, nights, observe, report, run, upkeep
 from lab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, LabError
 from scenarios.errors import InvalidInput
 
@@ -24,11 +24,15 @@ for command in (
     compare.compare,
     matrix.matrix,
     report.report,
+    advise.advise,
     ciphers.speed,
     ciphers.negotiate,
     observe.profile,
     observe.probe,
+    nights.nightly,
+    nights.history,
     upkeep.doctor,
+    upkeep.provision,
     guests.image,
     guests.vagrant,
     upkeep.clean,

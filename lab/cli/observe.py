@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lab.cli.options import Json, Out
+from lab.cli.options import HOST_KEYS, Host, Json, Keys, Out, with_scenario_keys
 from scenarios.errors import InvalidInput, nearest
 from tracing.probes import SCRIPTS
 
@@ -20,7 +20,15 @@ def _check_duration(seconds: float) -> None:
         raise InvalidInput(f"duration should be 0.1 to {_LONGEST_SECONDS} s, not {seconds:g}.")
 
 
-def profile(pid: Pid, duration: Seconds = 10, out: Out = None, json: Json = False) -> None:
+@with_scenario_keys(HOST_KEYS)
+def profile(
+    keys: Keys,
+    pid: Pid,
+    duration: Seconds = 10,
+    host: Host = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
     """Show where a running OpenVPN's CPU time goes, without disturbing it.
 
     Example: ovpnlab profile --pid "$(pidof -s openvpn)" --duration 30
@@ -39,7 +47,7 @@ def profile(pid: Pid, duration: Seconds = 10, out: Out = None, json: Json = Fals
         store.check_free(out)
     packages.ensure("build")
     with Workshop(Progress()) as workshop:
-        openvpn = running.find(workshop.observed_machine(), pid)
+        openvpn = running.find(workshop.observed_machine(host, keys), pid)
         with workshop.progress.step(f"Sampling PID {pid} for {duration:g} s"):
             document, stacks, interrupted = profile_process(openvpn, duration)
     with uninterrupted():
@@ -52,13 +60,16 @@ def profile(pid: Pid, duration: Seconds = 10, out: Out = None, json: Json = Fals
         raise KeyboardInterrupt
 
 
+@with_scenario_keys(HOST_KEYS)
 def probe(
+    keys: Keys,
     name: Annotated[
         str,
         typer.Argument(metavar="NAME", help=", ".join(SCRIPTS), autocompletion=lambda: [*SCRIPTS]),
     ],
     pid: Pid,
     duration: Seconds = 5,
+    host: Host = None,
     out: Out = None,
     json: Json = False,
 ) -> None:
@@ -87,9 +98,10 @@ def probe(
         store.check_free(out)
     packages.ensure("build")
     with Workshop(Progress()) as workshop:
-        machine, script = workshop.observed_machine(), SCRIPTS[name]
+        machine, script = workshop.observed_machine(host, keys), SCRIPTS[name]
         openvpn = running.find(machine, pid)
-        packages.ensure("probe")
+        if not machine.remote:
+            packages.ensure("probe")
         version = bpftrace.version(machine)
         bpftrace.check_pids_are_global(machine)
         workshop.progress.note(f"{script.summary} Cost: {script.cost}")

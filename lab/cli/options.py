@@ -21,7 +21,13 @@ Json = Annotated[
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop; needs no root.")]
 
+Host = Annotated[
+    str | None,
+    typer.Option("--host", metavar="HOST", help="An SSH destination or an inventory's name."),
+]
+
 Keys = dict[str, Any]
+HOST_KEYS = ("ssh_config", "inventory")
 
 _LONGEST_BUDGET_SECONDS = 7 * 86400
 

@@ -1,25 +1,35 @@
-"""ovpnlab doctor and ovpnlab clean"""
+"""ovpnlab doctor, provision and clean"""
 
-from lab.cli.options import Json
+from typing import Annotated
+
+import typer
+
+from lab.cli.options import HOST_KEYS, Host, Json, Keys, with_scenario_keys
 
 
-def doctor(json: Json = False) -> None:
-    """Say what this machine can and cannot do, with the fix for each.
+@with_scenario_keys(("client_host", "server_host", *HOST_KEYS))
+def doctor(keys: Keys, host: Host = None, json: Json = False) -> None:
+    """Say what a machine can and cannot do, with the fix for each.
 
-    Exits 3 if it cannot measure at all. Example: ovpnlab doctor
+    With --client-host and --server-host it checks both, and the ports between them. It exits 3
+    if nothing can be measured.
+
+    Example: ovpnlab doctor --host pi@pi4.lan
     """
     from rich.table import Table
     from rich.text import Text
 
     from analysis.result import now
     from lab.cli.answer import answer
-    from lab.doctor import Diagnosis, check_this_machine
+    from lab.doctor import Diagnosis, check_hosts, check_this_machine
     from lab.errors import Unsupported
     from lab.progress import Progress
     from lab.workshop import Workshop
 
+    keys |= {} if host is None else {"client_host": host}
     with Workshop(Progress()) as workshop:
-        diagnosis = Diagnosis(started_at=now(), checks=list(check_this_machine(workshop)))
+        checks = check_hosts(workshop, keys) if keys else check_this_machine(workshop)
+        diagnosis = Diagnosis(started_at=now(), checks=list(checks))
     table = Table.grid(padding=(0, 2))
     for check in diagnosis.checks:
         colour = "green" if check.status == "yes" else "red" if check.essential else "yellow"
@@ -28,6 +38,30 @@ def doctor(json: Json = False) -> None:
     answer(diagnosis, table, json)
     if not diagnosis.usable:
         raise Unsupported("Nothing can be measured here until the first `no` above is mended.")
+
+
+@with_scenario_keys(HOST_KEYS)
+def provision(
+    keys: Keys,
+    host: Annotated[
+        str, typer.Argument(metavar="HOST", help="An SSH destination or an inventory's name.")
+    ],
+    probes: Annotated[bool, typer.Option("--probes", help="Install bpftrace too.")] = False,
+) -> None:
+    """Install OpenVPN, iperf3, OpenSSL and iproute2 on a runner, with apt or dnf.
+
+    Example: ovpnlab provision pi@pi4.lan
+    """
+    from lab import hosts, packages
+    from lab.progress import Progress
+    from lab.workshop import Workshop
+
+    packages.ensure("build")
+    with Workshop(Progress()) as workshop:
+        machine = workshop.observed_machine(host, keys)
+        with workshop.progress.step(f"Installing what {machine.name} lacks"):
+            said = hosts.provision(machine, ["run", *["probe"] * probes])
+    print(said)
 
 
 def clean() -> None:

@@ -19,7 +19,9 @@ _ROOT_PID_NAMESPACE = "pid:[4026531836]"
 def version(machine: Machine) -> str:
     said = machine.attempt(["bpftrace", "--version"])
     if not (found := re.match(r"bpftrace v([\w.-]+)", said.stdout)):
-        raise Unsupported(f"bpftrace does not run on {machine.name}. Install it there.")
+        raise Unsupported(
+            f"bpftrace does not run on {machine.name}. `ovpnlab provision --probes` installs it."
+        )
     return found[1]
 
 

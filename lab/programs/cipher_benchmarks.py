@@ -53,7 +53,7 @@ def parse_per_packet(text: str) -> Rates:
 def measures_gcm_differently(openssl_version: str) -> bool:
     """These set a new key and take a tag for every block of GCM, but stream ChaCha20-Poly1305."""
     version = tuple(map(int, re.findall(r"\d+", openssl_version)[:3]))
-    first = {(3, 0): 16, (3, 1): 8, (3, 2): 4, (3, 3): 3, (3, 4): 1}
+    first: dict[tuple[int, ...], int] = {(3, 0): 16, (3, 1): 8, (3, 2): 4, (3, 3): 3, (3, 4): 1}
     return version >= (3, 5) or version >= (*version[:2], first.get(version[:2], 1000))
 
 

@@ -118,6 +118,9 @@ def config(
     if scenario.keying == "tls":
         lines += [f"data-ciphers {cipher}", f"data-ciphers-fallback {cipher}", f"tls-{role}"]
         lines += ["dh none"] if role == "server" else []
+        if scenario.clock == "instructions" and not scenario.link_loss_percent:
+            # Nothing is lost, and a needless retransmission restarts the polling of TLS.
+            lines.append("tls-timeout 120")
     elif build.series >= (2, 7):
         lines.append(_STATIC_KEY_CONSENT)
     if scenario.auth:

@@ -1,5 +1,6 @@
 """Starts a supervisor at the far end of one SSH connection, which then carries everything."""
 
+import re
 import shlex
 import time
 from collections.abc import Callable, Iterator
@@ -7,7 +8,7 @@ from contextlib import closing, contextmanager
 
 from lab.build import built_program
 from lab.channel import Channel
-from lab.errors import MachineLost, Unsupported, quote
+from lab.errors import LabError, MachineLost, Unsupported, quote
 from lab.local import SYSTEM_PATH
 from lab.machine import Machine
 from lab.pipes import Pipe
@@ -30,7 +31,13 @@ exec 3<$file
 rm $file
 exec /proc/self/fd/3 serve "$@"
 """
-_AS_ROOT = '[ "$(id -u)" = 0 ] || set -- sudo -n "$@"; exec "$@"'
+_AS_ROOT = 'echo ovpnlab-at $SSH_CONNECTION; [ $(id -u) = 0 ] || set -- sudo -n "$@"; exec "$@"'
+
+_FIXES = {
+    "HAS CHANGED": "Its host key has changed. If you know why, forget the old one: ssh-keygen -R.",
+    "Host key verification failed": "Its host key is not known. Check it once, with plain ssh.",
+    "Permission denied": "The lab types no passwords. Install a key there, with ssh-copy-id.",
+}
 
 OPTIONS = ("BatchMode=yes", "ClearAllForwardings=yes", "ForwardAgent=no", "ForwardX11=no")
 
@@ -57,23 +64,24 @@ def supervised(
     guest, which ends with its host's supervisor and needs no heartbeat."""
     pipe = connect(as_root(_BOOTSTRAP, mode, str(patience_seconds), SYSTEM_PATH))
     try:
-        _push_supervisor(name, pipe, 30 + 5 * slowness)
+        address = _push_supervisor(name, pipe, 30 + 5 * slowness)
     except BaseException:
         pipe.close(0)
         pipe.replies.close()
         raise
     with closing(Channel(name, pipe)) as channel:
         pid = channel.await_hello(30 + 5 * slowness, heartbeat=bool(patience_seconds))
-        yield Machine(channel, pid, slowness, remote=True)
+        yield Machine(channel, pid, slowness, ssh_address=address)
 
 
-def _push_supervisor(name: str, pipe: Pipe, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
+def _push_supervisor(name: str, pipe: Pipe, seconds: float) -> str:
+    """Returns the address at which the machine took the connection."""
+    deadline, address = time.monotonic() + seconds, "unknown"
     while _MARK not in (line := pipe.read_line(deadline)):  # a login script may print first
+        if found := re.search(rb"ovpnlab-at \S+ \d+ ([0-9a-f.:]+) ", line):
+            address = found[1].decode()
         if not line:
-            raise MachineLost(
-                f"Cannot reach {name}:{quote(pipe.complaints(), 14) or ' no answer.'}"
-            )
+            raise _refusal(name, pipe.complaints())
     try:
         architecture = of_elf_header(bytes.fromhex(line.partition(_MARK)[2].decode()))
     except ValueError:
@@ -87,3 +95,14 @@ def _push_supervisor(name: str, pipe: Pipe, seconds: float) -> None:
             rest = pipe.write(rest, seconds)
     except OSError:
         raise MachineLost(f"Lost {name} at the start:{quote(pipe.complaints())}") from None
+    return address
+
+
+def _refusal(name: str, said: str) -> LabError:
+    if "sudo" in said:
+        return Unsupported(
+            f"The user on {name} is not root, and sudo did not grant it:{quote(said, 2)}\n"
+            "Let that user run sudo without a password."
+        )
+    fix = next((fix for sign, fix in _FIXES.items() if sign in said), "")
+    return MachineLost(f"Cannot reach {name}:{quote(said, 14) or ' no answer.'}\n{fix}".strip())

@@ -7,4 +7,5 @@ RUNNERS = {
     "netns": "lab.runners.netns:NetnsRunner",
     "qemu": "lab.runners.qemu:QemuRunner",
     "vagrant": "lab.runners.vagrant:VagrantRunner",
+    "ssh": "lab.runners.ssh:SshRunner",
 }

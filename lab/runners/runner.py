@@ -20,6 +20,9 @@ class Runner(ABC):
     def check(self, scenario: Scenario) -> None:
         """Refuses what can be refused before anything starts, and installs what is needed."""
 
+    def tunnels_at_once(self, scenario: Scenario) -> int:
+        return 16
+
     @abstractmethod
     def endpoints(self, scenario: Scenario) -> AbstractContextManager[Ends]:
         """A fresh pair. Several may be in use at once, for different scenarios too."""

@@ -29,5 +29,7 @@ int main(int argc, char **argv)
 		return watch_main(argc - 2, argv + 2);
 	if (argc > 1 && !strcmp(argv[1], "echo"))
 		return echo_main(argc - 2, argv + 2);
-	errx(2, "ovpnlab starts this program; it has the subcommands serve, watch and echo");
+	if (argc > 1 && !strcmp(argv[1], "control"))
+		return control_main(argc - 2, argv + 2);
+	errx(2, "ovpnlab starts this program; it has serve, watch, echo and control");
 }

@@ -1,0 +1,79 @@
+"""ovpnlab advise"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lab.cli.options import DryRun, Json, Keys, Out, check_budget, command_line, with_scenario_keys
+from scenarios.errors import InvalidInput
+
+
+@with_scenario_keys()
+def advise(
+    keys: Keys,
+    config: Annotated[
+        list[Path],
+        typer.Argument(metavar="CONFIG...", help="A client's or a server's, or one of each."),
+    ],
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The longest to measure.")] = 210,
+    dry_run: DryRun = False,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Rebuild your config's data path in the lab, and measure what would make it faster.
+
+    It contacts no remote, runs no script and opens no key. Describe your line with the link keys,
+    and a CPU without AES with --cpu noaes.
+
+    Example: ovpnlab advise client.ovpn --link-mbps 300
+    """
+    from analysis import store
+    from analysis.result import now
+    from scenarios.candidates import candidates_for, security_flags
+    from scenarios.config import read_configs
+    from scenarios.parse import complete, parse_values
+
+    check_budget(budget)
+    if len(config) > 2:
+        raise InvalidInput("Give one config, or one client's and one server's.")
+    reading = read_configs(config)
+    scenario = complete({**reading.values, **parse_values(keys.items())})
+    candidates = candidates_for(scenario, reading.offload_blockers)
+    if out:
+        store.check_free(out)
+
+    from analysis.advice import Rebuilt, show_advice, show_rebuilt, write_advice
+    from lab.cli.answer import answer
+
+    rebuilt = Rebuilt(
+        started_at=now(),
+        scenario=scenario,
+        notes=list(dict.fromkeys(reading.notes)),
+        left_out=reading.left_out,
+        security=list(security_flags(scenario)),
+        to_try=[candidate.title for candidate in candidates],
+    )
+    if dry_run:
+        if out:
+            store.save(store.claim(out, "advise") / "advise.json", rebuilt)
+        return answer(rebuilt, show_rebuilt(rebuilt), json, out)
+
+    from lab.advise import Adviser
+    from lab.compare import Rules
+    from lab.interrupts import uninterrupted
+    from lab.progress import Progress
+    from lab.workshop import Workshop
+
+    with Workshop(Progress()) as workshop:
+        workshop.refuse_bad_input([scenario])
+        folder = store.claim(out, "advise")
+        adviser = Adviser(workshop, rebuilt, folder, Rules(budget, own_duration="duration" in keys))
+        document, failure = adviser.advise(candidates, command_line("advise", keys, *config))
+        with uninterrupted():
+            write_advice(folder, document)
+            store.save(folder / "advise.json", document)
+    answer(document, show_advice(document), json, folder)
+    if failure:
+        raise failure
+    return None
