@@ -20,7 +20,7 @@ from scenarios.scenario import ROLES
 from tracing.probes import SCRIPTS
 
 _SWITCH = [sys.executable, str(Path(__file__).with_name("switch.py"))]
-_PROBE_ROUNDS = 30
+_PROBE_ROUNDS = 16
 
 
 def _pairs(process: Process, seconds: int) -> list[tuple[float, float]]:
@@ -99,7 +99,7 @@ def of_probes() -> Iterator[Figure]:
                 with ExitStack() as stack:
                     if name:
                         library = client.library("libcrypto")
-                        probe = bpftrace.attached(observer, SCRIPTS[name], client.pid, library)
+                        probe = bpftrace.attached(observer, SCRIPTS[name], client.pid, 0, library)
                         stack.enter_context(probe)
                     traffic.resume()
                     rates[name].append(slices.measure(traffic, 0.1, 0.5, trace=False).slice.mbps)

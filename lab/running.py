@@ -45,9 +45,11 @@ class RunningOpenVPN:
             raise MeasurementFailed(f"{folder}/stat on {machine.name} is malformed.") from None
 
     def library(self, name: str) -> str | None:
-        """A path to the very file that is mapped, also if it has since been replaced."""
-        files = _code_files(self.machine, self.pid)
-        return next((path for file, path in files.items() if file.startswith(name)), None)
+        """Its path for the process; or if it has since been replaced, one under /proc."""
+        for path, mapped in _code_files(self.machine, self.pid).items():
+            if path.rpartition("/")[2].startswith(name):
+                return path if re.fullmatch(r"[\w/.+-]+", path) else mapped
+        return None
 
 
 def _birth(machine: Machine, pid: int) -> str | None:
@@ -59,13 +61,17 @@ def _code_files(machine: Machine, pid: int) -> dict[str, str]:
     maps = machine.text(f"/proc/{pid}/maps")
     return {
         name: f"/proc/{pid}/map_files/{int(start, 16):x}-{int(end, 16):x}"
-        for start, end, name in re.findall(r"(?m)^([0-9a-f]+)-([0-9a-f]+) ..x. .*/(.*)$", maps)
+        for start, end, name in re.findall(r"(?m)^([0-9a-f]+)-([0-9a-f]+) ..x. [^/\n]*(/.*)$", maps)
     }
 
 
 def _version(machine: Machine, pid: int) -> str | None:
     """From the program's own text, since the file on disk may be a newer one."""
-    programs = [path for name, path in _code_files(machine, pid).items() if ".so" not in name]
+    programs = [
+        path
+        for name, path in _code_files(machine, pid).items()
+        if ".so" not in name.rpartition("/")[2]
+    ]
     text = machine.get(programs[0], limit=64 << 20) if programs else None
     found = re.search(rb"OpenVPN (\d+\.\d+[\w.]*) [^\0]*\[SSL \(", text or b"")
     return found[1].decode() if found else None

@@ -48,7 +48,7 @@ class Directive:
 
 
 def _words(text: str, path: Path, line: int) -> list[str]:
-    words, at = [], 0
+    words, at = list[str](), 0
     while len(words) < _MOST_WORDS and (found := _WORD.match(text, at)):
         quoted, literal, bare = found.groups()
         words.append(

@@ -1,6 +1,6 @@
 """ovpnlab profile and ovpnlab probe: look at an OpenVPN that is already running."""
 
-import time
+import math
 from typing import Annotated
 
 import typer
@@ -105,11 +105,12 @@ def probe(
         version = bpftrace.version(machine)
         bpftrace.check_pids_are_global(machine)
         workshop.progress.note(f"{script.summary} Cost: {script.cost}")
-        with bpftrace.attached(machine, script, pid, openvpn.library("libcrypto")) as process:
-            started_at, start = now(), time.monotonic()
-            with workshop.progress.step(f"Watching PID {pid} for {duration:g} s"):
-                process.wait(duration / machine.slowness)
-            seconds, found = time.monotonic() - start, bpftrace.finish(process)
+        seconds, library = math.ceil(duration), openvpn.library("libcrypto")
+        with (
+            bpftrace.attached(machine, script, pid, seconds, library) as process,
+            workshop.progress.step(f"Watching PID {pid} for {seconds} s"),
+        ):
+            started_at, found = now(), bpftrace.finish(process, seconds)
         openvpn.check()
         document = ProbeResult(
             **dict(found),

@@ -1,7 +1,6 @@
 """Runs a shipped bpftrace script, after checking that the kernel has what it attaches to."""
 
 import re
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -55,7 +54,7 @@ def check_pids_are_global(machine: Machine) -> None:
 
 @contextmanager
 def attached(
-    machine: Machine, script: Script, pid: int, libcrypto: str | None
+    machine: Machine, script: Script, pid: int, seconds: int, libcrypto: str | None
 ) -> Iterator[Process]:
     if missing := lacking(machine, script):
         raise Unsupported(
@@ -64,11 +63,12 @@ def attached(
         )
     if script.uses_uprobes and not libcrypto:
         raise Unsupported("This probe needs an OpenVPN that loads OpenSSL's libcrypto.")
-    # With -p, only this process takes a uprobe's trap, not every user of the library.
-    scope, library = (["-p", str(pid)], [libcrypto or ""]) if script.uses_uprobes else ([], [])
+    library = [libcrypto] if libcrypto and script.uses_uprobes else []
+    # With -p, only this process takes a uprobe's trap, and the path is read in its own root.
+    scope = ["-p", str(pid)] if library and not library[0].startswith("/proc/") else []
     with (
         machine.scratch_file(script.path.name, script.text.encode()) as file,
-        machine.spawn(["bpftrace", "-f", "json", *scope, file, pid, *library]) as process,
+        machine.spawn(["bpftrace", "-f", "json", *scope, file, pid, seconds, *library]) as process,
     ):
         wait_until(
             lambda: READY in process.stdout or process.ended, _START_SECONDS * machine.slowness
@@ -86,9 +86,8 @@ def _refusal(process: Process) -> Unsupported:
     )
 
 
-def finish(process: Process) -> Findings:
-    process.signal(signal.SIGINT)
-    if not process.wait(_START_SECONDS) or process.output.code:
+def finish(process: Process, seconds: int) -> Findings:
+    if not process.wait(seconds + _START_SECONDS) or process.output.code:
         raise _refusal(process)
     try:
         found = parse_output(process.stdout)

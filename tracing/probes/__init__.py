@@ -1,6 +1,7 @@
 """The shipped bpftrace scripts. A new `.bt` file here is a new `ovpnlab probe NAME`.
 
-A script takes OpenVPN's PID as $1 and its libcrypto as $2, and prints `watching` when it starts.
+A script takes OpenVPN's PID as $1, whole seconds as $2 (0 for until Ctrl-C) and its libcrypto as
+$3. It prints `watching` when it starts, and ends itself: bpftrace 0.17 can miss a signal.
 Its first comment is its summary, and a comment that starts with `Cost:` gives what it costs.
 """
 
