@@ -42,9 +42,11 @@ dev: setup
 	@sh requirements/install.sh dev
 
 test: dev ## Run the tests, on real tunnels
+	@sh .ci/tools.sh
 	@$(bin)/pytest
 
 test-guests: dev ## Run the tests that boot QEMU and Vagrant guests
+	@sh .ci/tools.sh
 	@$(bin)/pytest -m guests
 
 lint: dev ## Run ruff, mypy and import-linter

@@ -15,6 +15,14 @@ BENCHMARKS = {
     "verdicts": "bench.accuracy:verdicts",
     "overhead": "bench.overhead:of_samplers",
     "probes": "bench.overhead:of_probes",
+    "boot": "bench.guests:launch_to_ssh",
+    "instructions": "bench.guests:instruction_clock",
+    "false-verdicts": "bench.comparisons:false_verdicts",
+    "width": "bench.comparisons:width",
+    "prediction": "bench.comparisons:prediction",
+    "advice": "bench.comparisons:advice",
+    "report-scale": "bench.scale:of_reports",
+    "history-scale": "bench.scale:of_history",
 }
 
 

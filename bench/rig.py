@@ -32,8 +32,12 @@ def flowing(workshop: Workshop, **keys: object) -> Iterator[Traffic]:
             yield traffic
 
 
-def ovpnlab(words: str) -> Any:
+PROGRAM = Path(sys.executable).with_name("ovpnlab")
+DATA = Path(__file__).parents[1] / "tests" / "data"
+
+
+def ovpnlab(words: str, *whole_words: str | Path) -> Any:
     """The command's saved document."""
     with tempfile.TemporaryDirectory() as out:
-        command = [Path(sys.executable).with_name("ovpnlab"), *words.split(), "--json"]
+        command = [PROGRAM, *words.split(), *whole_words, "--json"]
         return json.loads(local.require(f"run {words}", [*map(str, command), "--out", out], 3600))

@@ -1,0 +1,14 @@
+#!/bin/sh
+# Installs what only the tests need, so that none has to skip. Without root it does what it can.
+set -eu
+cd "$(dirname "$0")/.."
+sh lab/install-packages.sh test boringssl probe ssh || echo "Some tests will be skipped." >&2
+
+# Ubuntu's Chromium is a snap, which would start a service.
+if grep -qs '^ID=debian' /etc/os-release; then sh lab/install-packages.sh browser || true; fi
+
+# Debian has no actionlint.
+if ! command -v actionlint >/dev/null && [ ! -x .venv/tools/bin/actionlint ] &&
+    command -v micromamba >/dev/null; then
+    timeout 600 micromamba create -q -y -p "$PWD/.venv/tools" -c conda-forge actionlint >&2
+fi

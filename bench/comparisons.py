@@ -1,0 +1,63 @@
+"""Do comparisons, predictions and advice hold on a live machine?"""
+
+import math
+import statistics
+import time
+from collections.abc import Iterator
+
+from analysis.intervals import t_quantile
+from bench.figure import Figure
+from bench.rig import DATA, ovpnlab
+
+_ROUNDS = 2
+_PAIRS = [
+    (cpu, cipher)
+    for cpu in ("host", "noaes")
+    for cipher in ("AES-256-GCM", "CHACHA20-POLY1305", "AES-256-CBC", "CAMELLIA-128-CBC")
+]
+
+
+def false_verdicts() -> Iterator[Figure]:
+    arms = [ovpnlab("compare --vary proto=udp,udp --budget 20")["arms"][1] for _ in range(20)]
+    wrong = sum(arm["verdict"] in ("faster", "slower") for arm in arms)
+    yield Figure("false verdicts in 20 comparisons of a set-up with itself", wrong, at_most=2)
+
+
+def width() -> Iterator[Figure]:
+    """Both get a minute. The plain runs alternate, and get Student's 95% interval."""
+    ours, plain = [], []
+    for _ in range(_ROUNDS):
+        ratio = ovpnlab("compare --vary proto=udp,udp --margin 0.01 --trace off")["arms"][1]["ratio"]
+        ours.append(math.log(ratio["high"] / ratio["low"]) / 2)
+        runs = ovpnlab("run --duration 10 --repeats 6 --trace off")["throughput_mbps"]["trials"]
+        variance = sum(statistics.variance(map(math.log, runs[arm::2])) / 3 for arm in (0, 1))
+        plain.append(t_quantile(4, 0.975) * math.sqrt(variance))
+    yield Figure("half-width of a comparison in 60 s, %", 100 * statistics.fmean(ours))
+    yield Figure("half-width of back-to-back runs of 10 s, %", 100 * statistics.fmean(plain))
+    yield Figure("the first / the second", sum(ours) / sum(plain), at_most=0.5)
+
+
+def prediction() -> Iterator[Figure]:
+    ciphers = ",".join(dict.fromkeys(cipher for _, cipher in _PAIRS))
+    speed = ovpnlab(f"speed --tool per-packet --cpu host,noaes --cipher {ciphers} --tunnel")
+    predicted = {(p["cpu"], p["cipher"]): p["tunnel_ratio"] for p in speed["predictions"]}
+    arms = [f"--arm=cpu={cpu} cipher={cipher}" for cpu, cipher in _PAIRS]
+    measured = ovpnlab("compare --budget 180 --trace off", *arms)["arms"]
+    errors = []
+    for pair, arm in list(zip(_PAIRS, measured, strict=True))[1:]:
+        ratio = arm["ratio"]["estimate"]
+        errors.append(100 * abs(predicted[pair] / ratio - 1))
+        name = f"{' '.join(pair)}: ×{predicted[pair]:.2f} against ×{ratio:.2f}; error, %"
+        yield Figure(name, errors[-1])
+    yield Figure("the median error, %", statistics.median(errors), at_most=10)
+
+
+def advice() -> Iterator[Figure]:
+    start = time.monotonic()
+    best = ovpnlab("advise", DATA / "configs" / "legacy-static.conf")["advice"][0]
+    yield Figure("BF-CBC, static key, TCP: minutes", (time.monotonic() - start) / 60, at_most=5)
+    ratio = best["ratio"]
+    yield Figure(best["title"], ratio["estimate"], (ratio["low"], ratio["high"]), at_least=1.5)
+    capped = ovpnlab("advise --link-mbps 50", DATA / "configs" / "pivpn.ovpn")["advice"]
+    count = sum(each["recommended"] for each in capped)
+    yield Figure("a good config on a capped link: changes recommended", count, at_most=0)

@@ -1,0 +1,102 @@
+"""Guests: how soon one answers, and how exact the instruction clock is."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench.figure import Figure, ratio_of
+from bench.rig import ovpnlab, quiet_workshop
+from lab import debian, local
+from lab.cache import cached
+from lab.errors import MeasurementFailed, Unsupported
+from lab.guests import qemu
+from lab.guests.image import Image
+from lab.guests.spec import GuestSpec, guests_for
+from lab.platforms import PLATFORMS
+from lab.runners.qemu import QemuRunner
+from scenarios.parse import parse_scenario
+from scenarios.scenario import Arch
+
+_BOOTS = 3
+_STOCK = ("systemd-sysv", "udev", "dbus", "openssh-server", "initramfs-tools", "ifupdown", "dhcpcd-base")
+# Its network comes up as Debian's installer leaves it, and sshd takes this run's key.
+_FINISH_STOCK = r"""
+printf 'allow-hotplug eth0\niface eth0 inet dhcp\n' >root/etc/network/interfaces.d/eth0
+printf '#!/bin/sh\nsed "s/.*OVPNLAB_KEY=/ssh-ed25519 /" /proc/cmdline\n' >root/usr/local/bin/key
+chmod 755 root/usr/local/bin/key
+printf 'AuthorizedKeysCommand /usr/local/bin/key\nAuthorizedKeysCommandUser root\n' \
+    >root/etc/ssh/sshd_config.d/key.conf
+cp root/boot/vmlinuz-* kernel
+cp root/boot/initrd.img-* initrd
+mke2fs -q -t ext4 -d root disk.img 2G
+"""
+
+
+def _stock_image(arch: Arch) -> Image:
+    def make(folder: Path) -> None:
+        if os.geteuid():
+            raise Unsupported("Installing a stock Debian needs root. Run this benchmark as root.")
+        wanted = [*_STOCK, f"linux-image-{PLATFORMS[arch].kernel}"]
+        debian.unpack(folder / "root", arch, wanted, variant="minbase")
+        local.require("finish the stock guest", ["sh", "-ec", _FINISH_STOCK], 600, folder)
+        shutil.rmtree(folder / "root")
+
+    return Image(arch, cached("images", f"stock-{debian.SUITE}-{arch}", make))
+
+
+def _seconds_to_ssh(runner: QemuRunner, spec: GuestSpec, image: Image, arguments: str) -> float:
+    site = runner.site
+    port = 2200 + next(site.numbers)
+    command = qemu.command(spec, image, site.public_key, 1, port)
+    place = command.index("-append") + 1
+    command[place] = arguments + command[place]
+    start = time.monotonic()
+    with site.host.spawn(command, site.netns, site.cores_of(spec)[:1]):
+        while time.monotonic() < start + 2 * qemu.BOOT_SECONDS:
+            ssh = site.ssh_command("127.0.0.1", port, "/dev/null")
+            if not site.host.attempt([ssh[0], "-oConnectTimeout=2", *ssh[1:], "true"], 60, site.netns).code:
+                return time.monotonic() - start
+            time.sleep(0.1)
+    raise MeasurementFailed(f"The guest from {image.folder} never answered.")
+
+
+def launch_to_ssh() -> Iterator[Figure]:
+    scenario = parse_scenario({"runner": "qemu"})
+    with quiet_workshop() as workshop:
+        runner = QemuRunner(workshop)
+        runner.check(scenario)
+        spec = guests_for(scenario, runner.has_kvm)["client"]
+        ours, stock = runner.image(spec.arch), _stock_image(spec.arch)
+        pairs = [
+            (
+                _seconds_to_ssh(runner, spec, ours, ""),
+                _seconds_to_ssh(runner, spec, stock, "root=/dev/vda rw net.ifnames=0 "),
+            )
+            for _ in range(_BOOTS)
+        ]
+    found = ratio_of("", pairs)
+    seconds = " and ".join(f"{sum(column) / _BOOTS:.1f}" for column in zip(*pairs, strict=True))
+    yield Figure(f"launch to SSH / a stock guest's ({seconds} s)", found.value, found.interval, at_most=0.4)
+
+
+def instruction_clock() -> Iterator[Figure]:
+    for arch, cpu, aes_wins, whole in (
+        ("x86_64", "host", True, 0.99),
+        ("aarch64", "rockpro64", True, 0.95),
+        ("aarch64", "pi4", False, 0.95),
+        ("armv7", "pi4", False, 0.8),
+    ):
+        costs = []
+        for cipher in ("AES-256-GCM", "CHACHA20-POLY1305"):
+            flags = f"--arch {arch} --cpu {cpu} --cipher {cipher} --repeats 4 --duration 2"
+            result, case = ovpnlab(f"run --runner qemu --clock instructions {flags}"), f"{arch} {cpu}"
+            trials = result["instructions_per_byte"]["trials"]
+            costs.append(result["instructions_per_byte"]["median"])
+            spread = 100 * (max(trials) / min(trials) - 1)
+            yield Figure(f"{case} {cipher} ({costs[-1]:.1f} per byte): spread, %", spread, at_most=4)
+            least = min(end["profile"]["whole_stack_share"] for end in result["ends"].values())
+            yield Figure(f"{case} {cipher}: whole stacks", least, at_least=whole)
+        bounds = (1, None) if aes_wins else (None, 1)
+        yield Figure(f"{case}: AES's speed / ChaCha20's", costs[1] / costs[0], None, *bounds)

@@ -1,0 +1,100 @@
+"""Runs the product as a user does, and looks at the processes that it starts."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+PROGRAM = str(Path(sys.executable).with_name("ovpnlab"))
+BRIEFLY = ("--duration", "0.5", "--repeats", "1")
+
+
+def ovpnlab(*words, check=0, before=(), **options):
+    """`check` is the exit code to expect."""
+    command = [*before, PROGRAM, *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert check is False or done.returncode == check, done.stderr
+    return done
+
+
+def document(*words, out, **options):
+    return json.loads(ovpnlab(*words, "--out", out, "--json", **options).stdout)
+
+
+def load(path):
+    return json.loads(Path(path).read_text())
+
+
+@contextmanager
+def running(*words, before=()):
+    command = [*before, PROGRAM, *map(str, words)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+        try:
+            yield run
+        finally:
+            run.kill()
+
+
+def ended(run, seconds=90):
+    """Its exit code and its standard error."""
+    said = run.communicate(timeout=seconds)[1]
+    assert "Traceback" not in said, said
+    return run.returncode, said
+
+
+def wait_for(found, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := found()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+def proc(pid, name):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace").replace("\0", " ")
+    return ""
+
+
+def descendants(pid, *words):
+    """Those whose command lines hold all the words."""
+    parents = {
+        int(path.name): int(fields[1])
+        for path in Path("/proc").glob("[0-9]*")
+        if (fields := proc(path.name, "stat").rpartition(") ")[2].split())
+    }
+    found = [pid]
+    for parent in found:
+        found += [child for child, of in parents.items() if of == parent]
+    return [each for each in found[1:] if all(word in proc(each, "cmdline") for word in words)]
+
+
+def alive(pids):
+    return [pid for pid in pids if proc(pid, "stat").rpartition(") ")[2][:1] not in ("", "Z")]
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+def with_path(folder):
+    return {**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+def all_text(folder):
+    return "".join(p.read_text(errors="replace") for p in Path(folder).rglob("*") if p.is_file())
+
+
+def variants(text):
+    """A file as people really save it."""
+    spaced = "\n\n".join(f"  {line}\t " for line in text.splitlines())
+    yield from (text.replace("\n", "\r\n").encode(), text.encode("utf-8-sig"), text.encode("utf-16"))
+    yield from (text.rstrip().encode(), spaced.encode(), f"# caf\xe9\n{text}".encode("cp1252"))

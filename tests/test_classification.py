@@ -1,0 +1,82 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bench.synthetic import STORED
+from tracing import classify, implementation, stacks
+from tracing.capture import CaptureReader, DamagedCapture
+from tracing.profile import build_profile
+from tracing.tally import Counts, Tally
+
+FILES = {"c": "libc.so.6", "crypto": "libcrypto.so.3", "ssl": "libssl.so.3", "k": "kernel"}
+
+
+def frames(text):
+    pairs = (word.split("@") for word in text.split())
+    return ("openvpn", "main [openvpn]", *(stacks.frame(name, FILES[file]) for name, file in pairs))
+
+
+@pytest.mark.parametrize(
+    ("stack", "label"),
+    [
+        ("memcpy@c", "openvpn"),
+        ("EVP_EncryptUpdate@crypto 0x10@crypto memcpy@c", "crypto/encrypt"),
+        ("EVP_CipherInit_ex@crypto OSSL_PARAM_locate@crypto strcmp@c", "crypto/setup"),
+        ("RAND_bytes@crypto EVP_EncryptUpdate@crypto", "crypto/setup"),
+        ("EVP_MAC_update@crypto", "crypto/hmac"),
+        ("BIO_read@crypto 0x20@ssl EVP_DecryptUpdate@crypto", "control-channel"),
+        ("ERR_clear_error@crypto", "control-channel"),
+        ("read@c do_syscall_64@k tun_chr_read_iter@k", "tun-io"),
+        ("sendto@c udp_sendmsg@k", "socket-io"),
+        ("sendto@c udp_sendmsg@k ip_send_skb@k net_rx_action@k", "network-stack"),
+        ("poll@c schedule@k", "event-wait"),
+        ("EVP_EncryptUpdate@crypto asm_sysvec_apic_timer_interrupt@k", "kernel-other"),
+        ("ovpn_net_xmit@k ovpn_aead_encrypt@k aes_gcm_enc_update@k", "crypto/encrypt"),
+    ],
+)
+def test_a_stack_gets_its_label(stack, label):
+    assert classify.label_of(frames(stack)) == label
+
+
+def test_a_packet_budget_divides_time_by_packets():
+    found = stacks.Stacks({(0, frames("EVP_EncryptUpdate@crypto")): 100, (0, frames("poll@c")): 300})
+    counts = Counts(period_ns=2 * 10**6, window_ns=10**9, bystanders={0: {"idle": 100}})
+    profile = build_profile(Tally(counts, found), packets_per_second=10_000)
+    assert profile.crypto_share == 0.25
+    assert profile.per_packet["crypto"] == pytest.approx(20_000)
+    assert profile.share_error["crypto"] == pytest.approx(0.0447, abs=0.0005)
+    assert sum(profile.cores["0"].values()) == pytest.approx(1)
+
+
+def test_too_few_samples_give_no_shares():
+    tally = Tally(Counts(period_ns=10**6, window_ns=10**9), stacks.Stacks({(0, frames("poll@c")): 9}))
+    profile = build_profile(tally, 10)
+    assert profile.crypto_share is None and "too few samples" in profile.unknown
+
+
+@pytest.mark.parametrize(
+    ("architecture", "code", "kind"),
+    [
+        ("x86_64", "660f38dcc1c3", "aes"),
+        ("x86_64", "c5fdfec1c3", "vector"),
+        ("x86_64", "4801d8c3660f38dcc1", "scalar"),  # the AES instruction is past its return
+        ("aarch64", "2048284e", "aes"),
+        ("armv7", "500100f3", "vector"),
+    ],
+)
+def test_instructions_tell_the_implementation(architecture, code, kind):
+    assert implementation.kind_of_code(bytes.fromhex(code), 0, architecture) == kind
+
+
+def test_folded_stacks_survive_a_round_trip():
+    text = (STORED / "client.folded").read_text()
+    assert stacks.to_folded(stacks.from_folded(text.replace("\n", "\r\n"))) == text
+
+
+@given(st.integers(1, 3), st.binary(max_size=96))
+def test_a_hostile_capture_is_only_damaged(kind, body):
+    record = kind.to_bytes(4, "little") + len(body).to_bytes(4, "little") + body
+    try:
+        assert len(list(CaptureReader().feed(record))) <= len(body) + 1
+    except DamagedCapture as error:
+        assert str(kind) in str(error)

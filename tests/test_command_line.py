@@ -1,0 +1,117 @@
+"""What happens before anything is measured: help, bad input, Make, and the shipped files."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+import typer
+
+from lab.cli.main import app
+from lab.cli.make import arguments_for
+from scenarios.scenario import KEYS
+from tests.rig import ROOT, ovpnlab
+
+COMMANDS = typer.main.get_command(app).commands
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def make(*words, **environment):
+    command, env = ["make", *words], {**os.environ, **environment}
+    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("run --cipher chacha20-poly135", "Did you mean CHACHA20-POLY1305"),
+        ("run --keying static", "needs TLS keying"),
+        ("run --duration 0", "duration"),
+        ("run --openvpn-option 'up /bin/true'", "not a tuning directive"),
+        ("run --openvpn /bin/true", "does not answer as OpenVPN"),
+        ("compare --vary cipher=AES-256-GCM", "two arms"),
+        ("matrix cyphers", "Did you mean ciphers"),
+        ("matrix quick --shard 3/2", "shard"),
+        ("speed --block-bytes 0", "block_bytes"),
+        ("negotiate --ciphers 'x\"; load_module y;'", "not a cipher string"),
+        ("probe nothing --pid 1", "There is no probe"),
+        ("report .", "no readable result"),
+        ("history nowhere", "not a folder"),
+    ],
+)
+def test_bad_input_exits_2_and_leaves_nothing(words, said, tmp_path):
+    assert said in ovpnlab(*shlex.split(words), check=2, cwd=tmp_path).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_out_that_holds_a_result_is_refused(tmp_path):
+    (tmp_path / "result.json").write_text("mine")
+    assert "overwrites none" in ovpnlab("run", "--out", tmp_path, check=2).stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_help_has_examples_and_loads_no_heavy_library():
+    assert all("Example: ovpnlab " in command.help for command in COMMANDS.values())
+    code = "import sys; from lab.cli.main import app; app(['run', '--help'], standalone_mode=False)"
+    said = subprocess.check_output([sys.executable, "-c", f"{code}; print(*sys.modules)"], text=True)
+    assert "--tun-mtu" in said
+    assert not {"pydantic", "scipy", "numpy", "jinja2", "capstone"} & set(said.split())
+
+
+def test_version_and_completion():
+    assert re.fullmatch(r"ovpnlab \d+\.\d+\.\d+\n", ovpnlab("--version").stdout)
+    env = {**os.environ, "_OVPNLAB_COMPLETE": "complete_bash", "COMP_CWORD": "3"}
+    assert ovpnlab(env={**env, "COMP_WORDS": "ovpnlab run --proto t"}).stdout.split() == ["tcp"]
+
+
+def test_make_passes_text_as_text_and_ignores_the_environment(tmp_path):
+    hostile = f"$(shell touch {tmp_path}/a)`touch {tmp_path}/b`';touch {tmp_path}/c;'"
+    assert hostile in make("scenario", f"PROTO={hostile}").stderr
+    assert list(tmp_path.iterdir()) == []
+    assert "4 cells" in make("matrix", "DRY_RUN=1", CPU="m68k", ARCH="vax", HOST="x").stdout
+    assert "Did you mean CIPHER" in make("scenario", "CIHPER=x").stderr
+    assert "make scenario" in make("help").stdout
+
+
+def shown_commands():
+    for page in PAGES:
+        for block in re.findall(r"(?s)```sh\n(.*?)```", page.read_text()):
+            for line in block.replace("\\\n", " ").splitlines():
+                words = shlex.split(line, comments=True)
+                if words[:1] == ["ovpnlab"] and words[1] in COMMANDS:
+                    yield words[1:]
+                elif words[:1] == ["make"] and words[1] in (*COMMANDS, "scenario"):
+                    variables = dict(word.split("=", 1) for word in words[2:])
+                    yield arguments_for(words[1].replace("scenario", "run"), variables)
+
+
+def test_the_manual_names_only_flags_and_pages_that_exist():
+    shown = list(shown_commands())
+    assert {words[0] for words in shown} == set(COMMANDS)
+    for name, *words in shown:
+        flags = {flag for parameter in COMMANDS[name].params for flag in parameter.opts}
+        assert {word.partition("=")[0] for word in words if word[:2] == "--"} <= {*flags, "--"}
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^):#]+)[#)]", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    keys = (ROOT / "docs/scenarios.md").read_text()
+    assert [key for key in KEYS if f"`{key}`" not in keys] == []
+
+
+def test_the_workflow_is_valid_and_closed_to_forks(needs):
+    subprocess.run([needs("actionlint"), ".github/workflows/nightly.yml"], cwd=ROOT, check=True)
+    triggers = (ROOT / ".github/workflows/nightly.yml").read_text().partition("\non:")[2]
+    assert re.findall(r"(?m)^  (\w+):", triggers.partition("\n\n")[0]) == ["schedule", "workflow_dispatch"]
+
+
+def test_the_systemd_units_are_valid(needs):
+    command = [needs("systemd-analyze"), "verify", *ROOT.glob("deploy/ovpnlab-nightly.*")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0 and "ovpnlab" not in done.stderr
+
+
+def test_the_shell_scripts_are_sound(needs):
+    scripts = [p for f in (".ci", "lab", "requirements") for p in (ROOT / f).rglob("*.sh")]
+    assert subprocess.run([needs("shellcheck"), "-S", "warning", *scripts], timeout=60).returncode == 0

@@ -1,0 +1,130 @@
+"""Things die, hang and get interrupted. Each test signals only processes under its own run."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.rig import BRIEFLY, alive, descendants, document, ended, load, ovpnlab, running, script, wait_for
+
+pytestmark = pytest.mark.usefixtures("root")
+
+REFUSE_BPF = """
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_bpf, 0, 1),
+        BPF_STMT(BPF_RET, SECCOMP_RET_ERRNO | 1), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW) };
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ 4, rules }) ||
+           execv(argv[1], argv + 1);
+}
+"""
+TWO_TRIALS = ("run", "--duration", 2, "--repeats", 2)
+
+
+def in_second_window(run, out):
+    wait_for((out / "raw/trial-01/trial.json").exists)
+    wait_for(lambda: descendants(run.pid, "supervisor watch"))
+
+
+@pytest.mark.parametrize(
+    ("victim", "fate", "said"),
+    [
+        ("server.conf", signal.SIGKILL, "server's OpenVPN was killed by signal 9. Its log says:\n    "),
+        ("client.conf", signal.SIGSTOP, "client's OpenVPN hangs"),
+        ("iperf3 -c", signal.SIGKILL, "iperf3 ended"),
+        ("iperf3 -s", signal.SIGSTOP, "receiver hangs"),
+    ],
+)
+def test_a_fault_fails_the_run_and_keeps_finished_trials(tmp_path, victim, fate, said):
+    with running(*TWO_TRIALS, "--out", tmp_path) as run:
+        in_second_window(run, tmp_path)
+        (pid,) = descendants(run.pid, victim)
+        os.kill(pid, fate)
+        assert ended(run)[0] == 1
+    result = load(tmp_path / "result.json")
+    assert result["status"] == "failed" and said in result["error"]
+    assert len(result["throughput_mbps"]["trials"]) == 1
+
+
+def machine_state():
+    interfaces = sorted(path.name for path in Path("/sys/class/net").iterdir())
+    return interfaces, Path("/proc/net/route").read_text(), Path("/proc/mounts").read_text()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nothing_outlives_the_run(tmp_path, ending):
+    """Namespaces, BPF programs and keys have no names: they end with the processes."""
+    before = machine_state()
+    with running(*TWO_TRIALS, "--out", tmp_path) as run:
+        in_second_window(run, tmp_path)
+        started = descendants(run.pid)
+        assert descendants(run.pid, "sampler") and machine_state() == before
+        run.send_signal(ending)
+        assert ended(run)[0] == (-9 if ending == signal.SIGKILL else 130)
+    wait_for(lambda: not alive(started), 10)
+    assert machine_state() == before and list(Path("/run/ovpnlab").iterdir()) == []
+    assert (tmp_path / "result.json").exists() is (ending != signal.SIGKILL)
+
+
+def test_a_second_run_waits_and_says_so(tmp_path):
+    with running("run", "--duration", 60, "--out", tmp_path / "first") as first:
+        wait_for(lambda: descendants(first.pid, "client.conf"))
+        with running("run", *BRIEFLY, "--out", tmp_path / "second") as second:
+            assert any("waiting for it to end" in line for line in second.stderr)
+            assert not descendants(second.pid, "client.conf")
+            first.kill()
+            assert ended(second)[0] == 0
+
+
+def test_without_bpf_a_run_still_measures_and_says_why(tmp_path, needs):
+    command = [needs("clang"), "-x", "c", "-", "-o", tmp_path / "refuse"]
+    subprocess.run(command, input=REFUSE_BPF, text=True, check=True)
+    result = document("run", *BRIEFLY, out=tmp_path / "out", before=[tmp_path / "refuse"])
+    assert result["throughput_mbps"]["median"] > 0 and result["ends"]["client"]["profile"] is None
+    assert "refused the BPF program" in result["ends"]["client"]["no_profile"]
+
+
+def matrix_file(folder, programs):
+    base = 'duration = 0.2\nrepeats = 2\ntrace = "off"\ncipher = "none"\nkeying = "static"'
+    (folder / "m.toml").write_text(f"[base]\n{base}\n[axes]\nstreams = [1, 2, 3]\nopenvpn = {programs}")
+    return folder / "m.toml"
+
+
+def test_a_matrix_resumes_after_kill_and_retries_only_what_failed(tmp_path):
+    flaky = script(tmp_path / "flaky", f'[ "$1" != --config ] || [ -e {tmp_path}/mended ] || exit 7\nexec openvpn "$@"')
+    file, out = matrix_file(tmp_path, ["openvpn", str(flaky)]), tmp_path / "out"
+    with running("matrix", file, "--out", out) as run:
+        wait_for(lambda: list(out.glob("cells/*/raw/*/trial.json")))
+    cells = document("matrix", file, out=out, check=1)["cells"]
+    assert [cell["status"] for cell in cells] == ["ok", "failed"] * 3
+    assert load(out / cells[1]["result"] / "result.json")["throughput_mbps"] is None
+
+    kept = {path: path.read_bytes() for path in out.glob("cells/*/result.json")}
+    (tmp_path / "mended").touch()
+    again = document("matrix", file, out=out)["cells"]
+    assert [new["result"] == old["result"] for new, old in zip(again, cells, strict=True)] == [True, False] * 3
+    assert len(list(out.glob("cells/*/raw/*/trial.json"))) == 12
+    assert all(path.read_bytes() == data for path, data in kept.items())
+    assert "another matrix" in ovpnlab("matrix", "quick", "--out", out, check=2).stderr
+
+
+def test_a_matrix_resumes_after_a_full_disk(tmp_path):
+    file, disk = matrix_file(tmp_path, ["openvpn"]), tmp_path / "disk"
+    disk.mkdir()
+    steps = f'mount -t tmpfs -o size=200k t {disk}; "$@" && exit 9; mount -o remount,size=50m {disk}; "$@"'
+    done = ovpnlab("matrix", file, "--out", disk, before=["unshare", "-m", "sh", "-ec", steps, "sh"])
+    assert "No space left" in done.stderr and "3 of 3 cells were measured" in done.stdout
+
+
+def test_shards_merge_into_the_whole(tmp_path):
+    file = matrix_file(tmp_path, ["openvpn"])
+    sizes = [len(document("matrix", file, "--shard", f"{n}/2", out=tmp_path / f"s{n}")["cells"]) for n in (1, 2)]
+    merged = document("report", tmp_path / "s1", tmp_path / "s2", out=tmp_path / "all")["cells"]
+    assert sizes == [2, 1] and sorted(cell["scenario"]["streams"] for cell in merged) == [1, 2, 3]

@@ -1,0 +1,142 @@
+"""QEMU and Vagrant guests. `make test-guests` runs these."""
+
+import os
+import signal
+
+import pytest
+
+from lab.guests import qemu
+from lab.guests.spec import GuestSpec
+from lab.progress import Progress
+from lab.runners.qemu import QemuRunner
+from lab.workshop import Workshop
+from scenarios.parse import parse_scenario
+from tests.rig import alive, descendants, document, ended, load, ovpnlab, running, wait_for
+
+pytestmark = [pytest.mark.guests, pytest.mark.usefixtures("lab")]
+
+CPUS = [("x86_64", "host"), ("aarch64", "rockpro64"), ("aarch64", "pi4"), ("armv7", "pi4")]
+CIPHERS = ["AES-256-GCM", "CHACHA20-POLY1305"]
+ONCE = "--duration", 2, "--repeats", 1
+
+
+@pytest.fixture(scope="module")
+def counted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("counted")
+    cells = [f'arch = "{arch}"\ncpu = "{cpu}"\ncipher = "{c}"' for arch, cpu in CPUS for c in CIPHERS]
+    cells[2] += "\nrepeats = 3"
+    cells.append('arch = "aarch64"\ncpu = "rockpro64"\ndco = "on"\ntun_mtu = 1400')
+    base = '[base]\nrunner = "qemu"\nclock = "instructions"\nduration = 1.2\nrepeats = 1\n'
+    (folder / "m.toml").write_text(base + "".join(f"[[include]]\n{cell}\n" for cell in cells))
+    done = ovpnlab("matrix", folder / "m.toml", "--out", folder / "out")
+    assert done.stderr.count("Booting") == len(CPUS)
+    return [load(folder / "out" / c["result"] / "result.json") for c in load(folder / "out/matrix.json")["cells"]]
+
+
+@pytest.mark.parametrize("place", range(len(CPUS)), ids=map("-".join, CPUS))
+def test_the_instruction_clock_ranks_ciphers_as_real_boards_do(counted, place):
+    (arch, cpu), (aes, chacha) = CPUS[place], counted[2 * place : 2 * place + 2]
+    costs = [result["instructions_per_byte"]["median"] for result in (aes, chacha)]
+    assert (costs[0] < costs[1]) is (cpu != "pi4")
+    assert aes["throughput_mbps"] is None
+    for end in (*aes["ends"].values(), *chacha["ends"].values()):
+        assert (end["arch"], end["emulated"], end["aes_hardware"]) == (arch, True, cpu != "pi4")
+        assert end["profile"]["whole_stack_share"] >= (0.8 if arch == "armv7" else 0.95)
+        assert end["profile"]["per_packet_unit"] == "instructions" and "openssl" in end["guest"]["packages"]
+    assert (aes["ends"]["client"]["profile"]["crypto_share"] > 0.5) is (cpu == "pi4")
+
+
+def test_repeats_agree(counted):
+    trials = counted[2]["instructions_per_byte"]["trials"]
+    assert max(trials) / min(trials) < 1.04
+
+
+def test_offload_is_proven_and_its_crypto_found_in_other_tasks(counted):
+    offloaded, plain = counted[-1], counted[2]
+    assert offloaded["observed"]["data_path"] == "dco"
+    assert offloaded["instructions_per_byte"]["median"] < plain["instructions_per_byte"]["median"]
+    assert offloaded["ends"]["client"]["openvpn_version"] == plain["ends"]["client"]["openvpn_version"]
+    profile = offloaded["ends"]["client"]["profile"]
+    assert profile["other_task_share"] > 0.9 and profile["crypto_parts"]["encrypt"] > 0.02
+
+
+def test_two_different_guests_on_a_slow_and_lossy_link(tmp_path):
+    ends = "--client-arch", "armv7", "--server-arch", "x86_64", "--server-cpu", "kvm64"
+    link = "--link-delay-ms", 20, "--link-loss-percent", 0.1
+    result = document("run", "--runner", "qemu", *ends, *link, *ONCE, out=tmp_path)
+    assert [end["arch"] for end in result["ends"].values()] == ["armv7", "x86_64"]
+    assert "aes" not in result["ends"]["server"]["machine"]["cpu_flags"]
+    assert result["round_trip_ms"]["idle"] > 40 and "EMULATED" in result["warnings"][0]
+
+
+def test_vagrant_hides_flags_in_the_cpu_and_leaves_nothing(tmp_path):
+    flags = "--runner", "vagrant", "--arch", "x86_64", "--clock", "real", "--client-cpu", "noaes"
+    with running("run", *flags, *ONCE, "--out", tmp_path) as run:
+        wait_for(lambda: descendants(run.pid, "fd/3 serve") or run.poll() is not None, 600)
+        started = descendants(run.pid)
+        assert descendants(run.pid, "libvirtd") and len(descendants(run.pid, "qemu-system")) == 2
+        assert ended(run, 300)[0] == 0
+    assert not alive(started)
+    client, server = load(tmp_path / "result.json")["ends"].values()
+    assert (client["cpu_mask"], client["aes_hardware"], server["aes_hardware"]) == ("cpu", False, True)
+    assert client["profile"]["samples"] > 100
+
+
+def test_a_person_can_bring_a_guest_up_by_hand():
+    typed = "vagrant up && vagrant ssh both -c 'uname -m' </dev/null && vagrant destroy -f"
+    assert "armv7l" in ovpnlab("vagrant", "--arch", "armv7", "--clock", "instructions", input=typed).stdout
+
+
+@pytest.mark.parametrize("victim", ["guest", "controller"])
+def test_a_death_leaves_no_guest(root, tmp_path, victim):
+    with running("run", "--runner", "qemu", "--arch", "aarch64", "--out", tmp_path) as run:
+        wait_for(lambda: descendants(run.pid, "OVPNLAB_NAME=both") and (victim == "controller" or descendants(run.pid, "ssh -F")), 300)
+        started, (guest,) = descendants(run.pid), descendants(run.pid, "OVPNLAB_NAME=both")
+        os.kill(guest if victim == "guest" else run.pid, signal.SIGKILL)
+        code, said = ended(run)
+    assert victim == "controller" or (code == 1 and "console ends" in said and "ovpnlab: ready" in said)
+    wait_for(lambda: not alive(started), 10)
+
+
+def test_a_guest_that_cannot_boot_shows_its_console():
+    with Workshop(Progress(quiet=True)) as workshop:
+        runner = QemuRunner(workshop)
+        site, spec = runner.site, GuestSpec("both", "aarch64", "cortex-a53")
+        command = qemu.command(spec, runner.image("aarch64"), "x rdinit=/bin/mount", 1, 2222)
+        with site.host.spawn(command, site.netns) as process, pytest.raises(Exception, match="Kernel panic"):
+            qemu.await_boot(process, "the guest")
+
+
+def test_the_ssh_runner_on_an_armv7_board_without_btf(root, tmp_path):
+    """The nearest thing to a Pi. The guest's host is driven in this process, and not locked."""
+    with Workshop(Progress(quiet=True)) as workshop:
+        workshop.lock = lambda _: None
+        runner = QemuRunner(workshop)
+        runner.check(parse_scenario({"runner": "qemu", "arch": "armv7"}))
+        process, port = runner.start(GuestSpec("pi", "armv7", "cortex-a7"))
+        qemu.await_boot(process, "the board")
+        site, pid = runner.site, int(runner.site.host.request("outer-pid"))
+        (tmp_path / "key").touch(0o600)
+        (tmp_path / "key").write_bytes(site.host.get(site.key_file))
+        look = "while [ ! -e /run/modules-loaded ]; do sleep 1; done; ls /sys/kernel"
+        with site.host.scratch_file("known") as known:
+            listing = site.host.attempt([*site.ssh_command("127.0.0.1", port, known), look], 120, site.netns)
+            (tmp_path / "known").write_bytes(site.host.get(known))
+        assert "mm" in listing.stdout.split() and "btf" not in listing.stdout.split()
+        (tmp_path / "config").write_text(
+            f"HostName 127.0.0.1\nPort {port}\nUser root\nIdentityFile {tmp_path}/key\n"
+            f"UserKnownHostsFile {tmp_path}/known\n"
+        )
+        flags = "--runner", "ssh", "--client-host", "pi", "--ssh-config", tmp_path / "config"
+        inside = ["nsenter", f"--net=/proc/{pid}/fd/{site.netns.fd}"]
+        result = document("run", *flags, *ONCE, out=tmp_path / "out", before=inside)
+    client = result["ends"]["client"]
+    assert client["arch"] == "armv7" and client["profile"]["whole_stack_share"] > 0.8
+
+
+def test_speed_under_the_instruction_clock(tmp_path):
+    flags = "--runner", "qemu", "--cpu", "rockpro64,pi4", "--tool", "openssl,per-packet", "--repeats", 1
+    rows = document("speed", *flags, out=tmp_path)["rows"]
+    chacha = [row for row in rows if row["cipher"] == "CHACHA20-POLY1305"]
+    assert len(chacha) == 6 and all(row["mb_per_s"] is None for row in chacha)
+    assert all((row["share_of_aes"] > 1) is (row["cpu"] == "pi4") for row in chacha)

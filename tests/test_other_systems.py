@@ -1,0 +1,74 @@
+"""Other versions of the programs, and other ways to install. They fetch much, so they run with
+the guests."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from lab import debian
+from lab.cache import cached
+from lab.platforms import PLATFORMS
+from scenarios.cpus import host_arch
+from tests.rig import BRIEFLY, ROOT, document, load, script, with_path
+from tests.test_running_process import check_probes, sender  # noqa: F401
+
+pytestmark = [pytest.mark.guests, pytest.mark.usefixtures("lab")]
+
+
+def programs_of(suite, paths, folder):
+    """Another Debian's programs, each behind a script that runs it on its own libraries."""
+    names = [path.rpartition("/")[2] for path in paths]
+
+    def make(place):
+        debian.unpack(place / "root", host_arch(), names, suite=suite)
+
+    root = cached("sysroots", f"{suite}-{'-'.join(names)}", make) / "root"
+    libraries = [root / top / PLATFORMS[host_arch()].triplet for top in ("lib", "usr/lib")]
+    loader = next(path for folder in libraries for path in sorted(folder.glob("ld-*")))
+    for name, path in zip(names, paths, strict=True):
+        script(folder / name, f'exec {loader} --library-path {":".join(map(str, libraries))} {root}{path} "$@"')
+    return with_path(folder)
+
+
+def test_openvpn_2_5_and_iperf3_3_9(tmp_path):
+    env = programs_of("bullseye", ["/usr/sbin/openvpn", "/usr/bin/iperf3"], tmp_path)
+    (tmp_path / "m.toml").write_text(
+        '[axes]\ncipher = ["CHACHA20-POLY1305", "BF-CBC", "none"]\nmode = ["p2p", "server"]\n'
+        '[[include]]\ncipher = "AES-256-CBC"\nkeying = "static"\n[[include]]\ncpu = "noaes"'
+    )
+    cells = document("matrix", tmp_path / "m.toml", *BRIEFLY, out=tmp_path / "out", env=env)["cells"]
+    assert [cell["status"] for cell in cells] == ["ok"] * 8
+    end = load(tmp_path / "out" / cells[0]["result"] / "result.json")["ends"]["client"]
+    assert (end["openvpn_version"][:3], end["iperf3_version"]) == ("2.5", "3.9")
+    assert end["profile"]["crypto_share"] > 0.03
+
+
+def test_probes_on_bpftrace_0_23(root, sender, tmp_path):  # noqa: F811
+    env = programs_of("trixie", ["/usr/bin/bpftrace"], tmp_path)
+    assert check_probes(min(sender[0]), tmp_path, env=env).startswith("0.23")
+
+
+def test_a_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
+    def run(*command):
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=900)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    run(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "--no-build-isolation", ROOT)
+    (wheel,) = tmp_path.glob("ovpnlab-*.whl")
+    shutil.unpack_archive(wheel, tmp_path / "unpacked", "zip")
+    for package in ("analysis", "lab", "scenarios", "tracing"):
+        sources = [p for p in (ROOT / package).rglob("*") if p.is_file() and "__pycache__" not in p.parts]
+        assert [p for p in sources if not (tmp_path / "unpacked" / p.relative_to(ROOT)).exists()] == []
+    assert (tmp_path / "unpacked/lab/vagrant/Vagrantfile").exists()
+
+    run(sys.executable, "-m", "venv", "env")
+    run("env/bin/pip", "install", "-q", "--no-compile", wheel)
+    assert "Throughput" in run("env/bin/ovpnlab", "run", *BRIEFLY)
+    assert "4 of 4 cells" in run("env/bin/ovpnlab", "matrix", "quick", *BRIEFLY)
+    guest = "--runner", "qemu", "--arch", "aarch64", "--clock", "instructions"
+    assert "instructions per byte" in run("env/bin/ovpnlab", "run", *guest, *BRIEFLY)

@@ -1,0 +1,118 @@
+"""What the lab reads from other programs, on their recorded output."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lab import cores, health
+from lab.programs import cipher_benchmarks, iperf3, openssl, openvpn_log
+from tests.rig import DATA
+
+RECORDED = DATA / "recorded"
+
+
+def recorded(pattern):
+    paths = sorted(RECORDED.glob(pattern))
+    assert len(paths) > 1
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.name)
+
+
+@recorded("openvpn_*.log")
+def test_the_log_tells_the_cipher_and_the_data_path(path):
+    _, _, cipher, data_path = path.stem.split("_")
+    seen = openvpn_log.observe(path.read_text())
+    assert (seen.cipher, seen.data_path) == (cipher, data_path)
+    assert openvpn_log.observe(path.read_text()[:400]) is None
+
+
+@recorded("iperf3_*.json")
+def test_an_interrupted_receiver_reports_its_intervals(path):
+    report = iperf3.parse_report(path.read_text())
+    assert report.error is None
+    whole = report.mbps_between(1, report.totals[-1])
+    assert whole == pytest.approx(report.totals[-1] * 8e-6 / report.times[-1], rel=0.3)
+    assert iperf3.parse_report(path.read_text()[:-200]).error
+
+
+def test_a_failure_of_iperf3_shows_only_in_its_report():
+    said = '{"start": {}, "intervals": [], "end": {}, "error": "unable to connect to server"}'
+    assert iperf3.parse_report(said).error == "unable to connect to server"
+
+
+@recorded("openssl_*.txt")
+def test_openssl_speed(path):
+    text = path.read_text()
+    assert cipher_benchmarks.parse_openssl(text) == {("encrypt", 1500): float(text.rpartition(":")[2])}
+
+
+@recorded("boringssl_*.txt")
+def test_boringssl_speed_leaves_gcm_siv_out(path):
+    lines = path.read_text().splitlines()
+    assert any("GCM-SIV" in line for line in lines)
+    rates = cipher_benchmarks.parse_boringssl("\n".join(lines), "AES-256-GCM")
+    assert rates == {("encrypt", 1350): pytest.approx(float(lines[0].split()[-2]) * 1e6, rel=0.01)}
+
+
+@pytest.mark.parametrize(
+    ("version", "differs"),
+    [("1.1.1w", False), ("3.0.15", False), ("3.0.16", True), ("3.4.0", False), ("3.5.1", True)],
+)
+def test_which_openssl_measures_gcm_differently(version, differs):
+    assert cipher_benchmarks.measures_gcm_differently(f"OpenSSL {version}") is differs
+
+
+def test_a_mask_hides_aes_and_keeps_the_rest():
+    flags = ["asimd", "aes", "pmull", "sha1", "sha2"]
+    assert openssl.mask("aarch64", flags) == {"OPENSSL_armcap": "0x19"}
+    assert openssl.mask("aarch64", flags, bare=True) == {"OPENSSL_armcap": "0x1"}
+    assert openssl.parse_sees_aes("OPENSSL_ia32cap=0xfeda32035f8bffff:0x219c01a9") is True
+    assert openssl.parse_sees_aes("OPENSSL_ia32cap=0xfcda32015f8bffff:0x219c01a9") is False
+
+
+def test_cores_are_separate_big_and_not_core_zero():
+    threads = [cores.Core(n, (n % 6, n % 6 + 6), 0) for n in range(12)]
+    assert cores.rank(threads)[:4] == [1, 2, 3, 4]
+    rockpro64 = [cores.Core(n, (n,), 1024 if n > 3 else 380) for n in range(6)]
+    assert cores.rank(rockpro64)[:2] == [4, 5]
+
+
+def between(before, after):
+    return health.between(
+        health.Reading(0, health.parse_sensors(before)), health.Reading(2 * 10**9, health.parse_sensors(after))
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "throttled", "under_voltage"),
+    [
+        ("throttled=0x0", "throttled=0x0", False, False),
+        ("throttled=0x50000", "throttled=0x50000", False, False),  # it happened earlier
+        ("throttled=0x0", "throttled=0x50000", True, True),  # it came and went in the window
+        ("throttled=0x50000", "throttled=0x50005", True, True),
+        ("throttled 80000", "throttled 80008", True, False),  # the kernel's file has no 0x
+        ("throttlings 4\nthrottlings 0", "throttlings 5\nthrottlings 0", True, None),
+        ("", "", None, None),
+    ],
+)
+def test_only_a_trial_that_was_itself_throttled_is_flagged(before, after, throttled, under_voltage):
+    found = between(before, after)
+    assert (found.throttled, found.under_voltage) == (throttled, under_voltage)
+
+
+def test_temperature_clock_rate_and_energy():
+    found = between(
+        "temperature 48312\nfrequency 1500000\nfrequency(48)=1500345728\nenergy 262140000000",
+        "temperature 80340\nfrequency 1500000\nfrequency(48)=600169920\n"
+        "energy 26671149\nenergy_range 262143328850",
+    )
+    assert found.temperature_celsius == (48.312, 80.34)
+    assert found.frequency_mhz == (1500.345, 600.169)
+    assert found.watts == pytest.approx(15)  # across the counter's wrap
+
+
+@given(st.text() | st.text("+FH:0123456789.\n{}[]\"x-abcdef =throttled"))
+def test_no_parser_trusts_a_remote_machine(text):
+    assert iperf3.parse_report(text).error or not iperf3.parse_report(text).totals
+    assert all(rate >= 0 for rate in cipher_benchmarks.parse_openssl(text).values())
+    assert between(text, text).watts is None
+    assert openvpn_log.explain(text).replace("\n", "").isprintable()

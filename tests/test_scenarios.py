@@ -1,0 +1,88 @@
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scenarios import directives
+from scenarios.arms import parse_arms
+from scenarios.errors import InvalidInput
+from scenarios.parse import differences, parse_scenario
+from scenarios.scenario import KEYS
+
+
+def test_spellings_read_alike():
+    typed = {"CIPHER": " chacha20-Poly1305 ", "--tun-mtu": "1400", "Proto": "TCP", "trace": False}
+    clean = {"cipher": "CHACHA20-POLY1305", "tun_mtu": 1400, "proto": "tcp", "trace": "off"}
+    assert parse_scenario(typed) == parse_scenario(clean)
+
+
+@pytest.mark.parametrize(
+    ("keys", "key", "value"),
+    [
+        ({"cipher": "aes-128-cbc"}, "auth", "SHA256"),
+        ({"cipher": "none"}, "auth", "none"),
+        ({"auth": "sha1"}, "auth", None),
+        ({"cpu": "noaes", "server_cpu": "host"}, "client_cpu", "noaes"),
+        ({"runner": "qemu", "cpu": "pi4"}, "arch", "aarch64"),
+        ({"runner": "qemu", "arch": "armv7"}, "clock", "instructions"),
+        ({"runner": "qemu", "client_arch": "armv7", "server_arch": "x86_64"}, "clock", "real"),
+    ],
+)
+def test_defaults_follow_the_other_keys(keys, key, value):
+    assert getattr(parse_scenario(keys), key) == value
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"keying": "static"}, "needs TLS keying"),
+        ({"duration": 0}, "duration"),
+        ({"duration": "nan"}, "duration"),
+        ({"ciphr": "x"}, "Did you mean cipher"),
+        ({"cipher": "AES\nup /bin/true"}, "cipher should be"),
+        ({"client_host": "-oProxyCommand=x", "runner": "ssh"}, "SSH destination"),
+        ({"dco": "on", "cpu": "noaes"}, "OpenSSL only"),
+        ({"dco": "on", "runner": "qemu", "cpu": "pi4"}, "OpenSSL only"),
+        ({"clock": "instructions"}, "Only a guest"),
+        ({"runner": "ssh", "client_host": "a", "server_host": "b", "link_mbps": 5}, "real link"),
+    ],
+)
+def test_refusals_name_the_cause(keys, said):
+    with pytest.raises(InvalidInput, match=said):
+        parse_scenario(keys)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["up /bin/true", "plugin x.so", "log x", "remote 1.2.3.4", "config x", "sndbuf 1\nup x", "sndbuf 1 --up x"],
+)
+def test_only_tuning_directives_pass(text):
+    with pytest.raises(InvalidInput):
+        directives.clean(text)
+
+
+VALUES = st.one_of(
+    st.text(max_size=12),
+    st.integers(),
+    st.floats(),
+    st.booleans(),
+    st.sampled_from(["tcp", "qemu", "pi4", "noaes", "bf-cbc", "static", "fast-io", "armv7", "900"]),
+)
+
+
+@given(st.dictionaries(st.sampled_from(list(KEYS)), VALUES, max_size=3))
+def test_any_input_is_refused_or_can_be_repeated(keys):
+    with suppress(InvalidInput):
+        scenario = parse_scenario(keys)
+        assert parse_scenario(differences(scenario)) == scenario
+
+
+def test_arms_are_validated_whole_and_may_repeat():
+    assert [arm.value for arm in parse_arms(["Proto=udp, UDP,tcp"], [], {})] == ["udp", "udp", "tcp"]
+    arms = parse_arms([], ["", "cipher=bf-cbc keying=static openvpn_option=sndbuf 9"], {"openvpn_option": ("fast-io",)})
+    assert arms[1].scenario.openvpn_option == ("fast-io", "sndbuf 9")
+    with pytest.raises(InvalidInput, match="The arm static"):
+        parse_arms(["keying=tls,static"], [], {})
+    with pytest.raises(InvalidInput, match="different clocks"):
+        parse_arms(["clock=real,instructions"], [], {"runner": "qemu"})

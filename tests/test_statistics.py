@@ -1,0 +1,132 @@
+"""Verdicts and change points, in seeded simulations on noise recorded from real tunnels."""
+
+import math
+import random
+import statistics
+from datetime import timedelta
+
+import pytest
+
+from analysis import history, ratios
+from analysis.intervals import estimate
+from analysis.series import Archive, Night, Series
+from bench.synthetic import FIRST_NIGHT
+from scenarios.parse import parse_scenario
+from tests.rig import DATA, load
+
+NOISE = load(DATA / "recorded" / "noise.json")
+STARTS, TRIALS = NOISE["same_against_same_mbps"], NOISE["trials_mbps_and_control_ns"]
+
+
+def verdicts(draw, arms, starts, gain=1.0):
+    """Each start is a recorded one, with its two tunnels dealt to the arms at random."""
+    speeds, found = [], None
+    while len(speeds) < starts and not found:
+        pairs = [draw.sample(draw.choice(STARTS), 2) for _ in range(arms)]
+        own = pairs[0] if arms == 2 else [first / math.sqrt(first * second) for first, second in pairs]
+        speeds.append([own[0], *(speed * gain for speed in own[1:])])
+        found = ratios.early_answer(speeds)
+    return [ratios.verdict_of(ratio) for ratio in found or ratios.last_answer(speeds)]
+
+
+@pytest.mark.parametrize(("arms", "starts"), [(2, 3), (2, 18), (2, 40), (5, 12)])
+def test_a_set_up_differs_from_itself_in_five_percent_at_most(arms, starts):
+    draw = random.Random(1)
+    wrong = [bool({"faster", "slower"} & set(verdicts(draw, arms, starts))) for _ in range(1500)]
+    assert statistics.fmean(wrong) <= 0.05
+
+
+def test_a_real_difference_is_found():
+    draw = random.Random(2)
+    assert sum(verdicts(draw, 2, 18, gain=0.85) == ["slower"] for _ in range(200)) >= 195
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [(0.98, 1.02, "same"), (1.001, 1.01, "same"), (0.9, 1.1, "undecided"), (1.02, 1.2, "faster"), (None, None, "undecided")],
+)
+def test_same_means_within_the_margin(low, high, verdict):
+    assert ratios.verdict_of(ratios.Ratio(estimate=1, low=low, high=high)) == verdict
+
+
+@pytest.mark.parametrize("count", [3, 5, 6, 12])
+def test_an_interval_covers_the_median(count):
+    draw, speeds = random.Random(3), [mbps for mbps, _ in TRIALS]
+    found = [estimate(draw.choices(speeds, k=count)) for _ in range(1000)]
+    assert sum(each.low <= statistics.median(speeds) <= each.high for each in found) >= 925
+
+
+def test_two_trials_give_no_interval():
+    assert estimate([1.0, 2.0]).low is None
+
+
+def series_of(draw, number, factors, machine_speeds=None, kernels=None):
+    """A night is twelve recorded trials with their controls, as in the ciphers study."""
+    series = Series("m", ("m",), parse_scenario({"tun_mtu": 600 + number}))
+    for night, factor in enumerate(factors):
+        pace, trials = machine_speeds[night] if machine_speeds else 1, draw.choices(TRIALS, k=12)
+        speeds = [math.log(mbps * factor * pace) for mbps, _ in trials]
+        controls = [-math.log(ns / pace) for _, ns in trials]
+        rest = statistics.variance(s - c for s, c in zip(speeds, controls, strict=True))
+        series.nights.append(
+            Night(
+                FIRST_NIGHT + timedelta(days=night),
+                statistics.fmean(speeds),
+                min(rest, statistics.variance(speeds)) / 12,
+                12,
+                statistics.fmean(controls),
+                {"kernel": kernels[night] if kernels else "6.12"},
+                {},
+            )
+        )
+    return series
+
+
+def changes(all_series, folder):
+    return history.judge(Archive(all_series, 0, [], []), folder)[0].changes
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sixty_quiet_nights_of_fifty_scenarios_raise_one_alarm_at_most(seed, tmp_path):
+    draw = random.Random(seed)
+    pace = [draw.lognormvariate(0, 0.05) for _ in range(60)]
+    quiet = [series_of(draw, number, [1] * 60, pace) for number in range(50)]
+    alarms = set()
+    for nights in range(5, 61):  # it is asked every morning
+        so_far = [Series(s.machine, s.machine_ids, s.scenario, s.nights[:nights]) for s in quiet]
+        alarms |= {change.series for change in changes(so_far, tmp_path) if change.standing}
+    assert len(alarms) <= 1
+
+
+def test_a_drop_of_a_fifth_is_found_within_three_nights(tmp_path):
+    draw = random.Random(4)
+    quiet = [series_of(draw, number, [1] * 33) for number in range(1, 50)]
+    for _ in range(20):
+        (change,) = changes([series_of(draw, 0, [1] * 30 + [0.8] * 3), *quiet], tmp_path)
+        assert change.standing and change.scenario.tun_mtu == 600
+        assert abs(change.started_at - FIRST_NIGHT - timedelta(days=30)) <= timedelta(days=1)
+
+
+def test_five_percent_more_instructions_are_found_in_one_night(tmp_path):
+    draw, counted = random.Random(5), NOISE["instructions_per_byte"]
+    series = Series("m", ("m",), parse_scenario({"runner": "qemu", "clock": "instructions"}))
+    for night, factor in enumerate([1] * 10 + [1.05]):
+        logs = [-math.log(cost * factor) for cost in draw.choices(counted, k=3)]
+        figures = statistics.fmean(logs), statistics.variance(logs) / 3, 3, None, {}, {}
+        series.nights.append(Night(FIRST_NIGHT + timedelta(days=night), *figures))
+    (change,) = changes([series], tmp_path)
+    assert change.standing and change.ratio.estimate == pytest.approx(1 / 1.05, abs=0.01)
+
+
+def test_the_control_cancels_a_slower_machine_but_not_a_slower_kernel(tmp_path):
+    draw, pace = random.Random(6), [1] * 20 + [0.7] * 10
+    assert changes([series_of(draw, 0, [1] * 30, pace)], tmp_path) == []
+    (change,) = changes([series_of(draw, 0, [1] * 30, pace, ["6.12"] * 20 + ["6.13"] * 10)], tmp_path)
+    assert change.changed == ["kernel 6.12 to 6.13"]
+
+
+def test_one_bad_night_is_no_regression_and_a_mended_one_does_not_stand(tmp_path):
+    draw = random.Random(7)
+    assert changes([series_of(draw, 0, [1] * 20 + [0.4] + [1] * 5)], tmp_path) == []
+    found = changes([series_of(draw, 0, [1] * 20 + [0.6] * 5 + [1] * 5)], tmp_path)
+    assert [change.standing for change in found] == [False, False]

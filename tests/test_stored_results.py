@@ -1,0 +1,142 @@
+"""The commands that read results, and need no root."""
+
+import csv
+import json
+import shutil
+
+import jsonschema
+import pytest
+
+from analysis import bottleneck, store
+from analysis.result import Result
+from analysis.schema import schema_text
+from analysis.summarise import summarise
+from analysis.trials import finished_trials, load_trial
+from bench.synthetic import STORED, result_like, save
+from lab.nightly import prune_raw_files
+from tests.rig import ROOT, document, load, ovpnlab
+
+STEADY = [400, 402, 398, 401, 399]
+
+
+def contains(new, old):
+    if isinstance(old, dict):
+        return all(key in new and contains(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(contains, new, old))
+    return new == pytest.approx(old) if isinstance(old, float) else new == old
+
+
+def test_format_1_opens_whole_and_fits_the_published_schema():
+    opened = json.loads(store.to_json(store.load(STORED / "result.json", Result)))
+    assert contains(opened, load(STORED / "result.json"))
+    assert (ROOT / "docs/result.schema.json").read_text() == schema_text()
+    jsonschema.validate(load(STORED / "result.json"), json.loads(schema_text()))
+
+
+def test_a_result_can_be_built_again_from_its_raw_files():
+    stored = store.load(STORED / "result.json", Result)
+    records = [load_trial(path) for path in finished_trials(STORED)]
+    rebuilt = summarise(stored.scenario, stored.started_at, records).result
+    assert rebuilt.throughput_mbps == stored.throughput_mbps
+    assert rebuilt.profiles["client"].per_packet == pytest.approx(stored.profiles["client"].per_packet)
+
+
+def test_a_file_is_never_overwritten(tmp_path):
+    store.write(tmp_path / "result.json", "first")
+    with pytest.raises(store.StoreError):
+        store.write(tmp_path / "result.json", "second")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["first"]
+
+
+@pytest.mark.parametrize(
+    ("idle", "link_mbps", "verdict"),
+    [((0, 0.3), None, "client-cpu"), ((0.3, 0), None, "server-cpu"), ((0.5, 0.5), None, "unknown"), ((0, 0.3), 1, "link")],
+)
+def test_the_bottleneck_needs_evidence(idle, link_mbps, verdict):
+    result = store.load(STORED / "result.json", Result)
+    for end, share in zip(result.known_ends.values(), idle, strict=True):
+        end.profile, end.load.socket_drops = None, 0
+        end.load.core_idle_seconds = share * end.load.seconds
+    assert bottleneck.judge(result.scenario, result.known_ends, link_mbps).bottleneck == verdict
+
+
+def test_report_rebuilds_one_result_in_place(tmp_path):
+    folder = shutil.copytree(STORED, tmp_path / "one")
+    ovpnlab("report", folder)
+    assert "What one packet costs" in (folder / "report.html").read_text()
+    assert "EVP_EncryptUpdate" in (folder / "client.svg").read_text()
+    assert (folder / "result.json").read_bytes() == (STORED / "result.json").read_bytes()
+
+
+def test_a_damaged_result_is_named_and_the_rest_shows(tmp_path):
+    save(tmp_path / "in/udp", result_like(STEADY))
+    save(tmp_path / "in/tcp", result_like([speed / 2 for speed in STEADY], proto="tcp"))
+    save(tmp_path / "in/newer", result_like(STEADY) | {"format": 99})
+    (save(tmp_path / "in/cut", {}) / "result.json").write_text('{"format": 1, "sta')
+    report = document("report", tmp_path / "in", out=tmp_path / "out")
+    assert len(report["cells"]) == 2
+    assert "cut/result.json is damaged" in report["damaged"][0] and "upgrade" in report["damaged"][1]
+    assert "proto=udp against tcp: faster, ×2.00" in " ".join(report["findings"])
+    rows = csv.DictReader((tmp_path / "out/report.csv").read_text().splitlines())
+    assert {row["proto"]: float(row["median"]) for row in rows} == {"udp": 400, "tcp": 200}
+
+
+def test_emulated_wall_clock_figures_are_never_ranked(tmp_path):
+    for night in range(10):
+        result = result_like([speed / (1 + (night > 5)) for speed in STEADY], night)
+        result["ends"]["client"]["emulated"] = True
+        save(tmp_path / f"in/{night}", result)
+    arms = document("compare", tmp_path / "in/0", tmp_path / "in/9", out=tmp_path / "compared")["arms"]
+    assert (arms[1]["ratio"], arms[1]["verdict"]) == (None, "undecided")
+    found = document("history", tmp_path / "in", out=tmp_path / "history")
+    assert found["changes"] == [] and "emulated" in found["unusable"][0]
+
+
+def test_stored_results_are_compared_with_warnings_and_room_for_drift(tmp_path):
+    other = result_like([speed * 1.08 for speed in STEADY], night=1)
+    other["ends"]["server"]["openvpn_version"] = "2.7.0"
+    folders = save(tmp_path / "a", result_like(STEADY)), save(tmp_path / "b", other)
+    compared = document("compare", *folders, out=tmp_path / "out")
+    assert compared["arms"][1]["ratio"]["estimate"] == pytest.approx(1.08)
+    assert compared["arms"][1]["verdict"] == "undecided"
+    assert "The OpenVPN versions differ" in compared["warnings"][0]
+
+
+def test_history_exits_4_until_the_regression_is_accepted(tmp_path):
+    def add(night):
+        result = result_like([speed * (0.7 if night > 7 else 1) for speed in STEADY], night)
+        result["ends"]["client"]["crypto_library"] = f"OpenSSL 3.{int(night > 7)}"
+        save(tmp_path / f"in/{night}", result)
+
+    for night in range(11):
+        add(night)
+    (change,) = document("history", tmp_path / "in", out=tmp_path / "out", check=4)["changes"]
+    assert change["started_at"].startswith("2026-01-09") and "OpenSSL 3.1" in change["changed"][0]
+    ovpnlab("history", tmp_path / "in", "--accept", "nothing", check=2)
+    ovpnlab("history", tmp_path / "in", "--accept", change["id"], "--out", tmp_path / "out")
+    add(11)
+    assert document("history", tmp_path / "in", out=tmp_path / "out")["changes"][0]["accepted"]
+
+
+def test_throttled_trials_stay_out_of_history(tmp_path):
+    for night in range(10):
+        result = result_like([speed / (1 + (night > 5)) for speed in STEADY], night)
+        for trial in result["trials"]:
+            trial["slice"]["health"] = {"client": {"throttled": night > 5}}
+        save(tmp_path / f"in/{night}", result)
+    assert document("history", tmp_path / "in", out=tmp_path / "all")["changes"] == []
+    assert "throttled" in document("history", tmp_path / "in/9", out=tmp_path / "one")["unusable"][0]
+
+
+def test_retention_removes_only_old_raw_files_that_the_lab_wrote(tmp_path):
+    nights = [tmp_path / f"2026010{day}-020000" for day in (1, 2, 3)]
+    for night in nights:
+        shutil.copytree(STORED, night / "cell")
+        (night / "nightly.json").touch()
+    (nights[0] / "cell/raw/trial-01/notes.txt").touch()
+    (nights[1] / "cell/raw/trial-99").symlink_to(nights[2] / "cell/raw/trial-01")
+    prune_raw_files(tmp_path, keep_nights=1)
+    left = [[path.name for path in night.glob("cell/raw/trial-01/*")] for night in nights]
+    assert left[:2] == [["notes.txt"], []] and "trial.json" in left[2]
+    assert all((night / "cell/client.folded").exists() for night in nights)

@@ -1,0 +1,86 @@
+"""Names and unwinding rules, from programs that are built and stripped here."""
+
+import functools
+import http.server
+import subprocess
+import threading
+
+import pytest
+
+from tracing import debug_files
+from tracing.architecture import ARCHITECTURES, of_elf_header
+from tracing.binary import Binary
+from tracing.elf import Elf, build_id
+
+SOURCE = """
+int exported(int n) { return n + 1; }
+static __attribute__((noinline)) int hidden(volatile int *p) { return p[0] * p[1] + p[2]; }
+int caller(int *p) { return hidden(p) + 1; }
+"""
+
+
+def sh(folder, command):
+    subprocess.run(command, shell=True, check=True, cwd=folder, timeout=60)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory, needs):
+    folder = tmp_path_factory.mktemp("elf")
+    (folder / "x.c").write_text(SOURCE)
+    sh(
+        folder,
+        f"{needs('clang')} -O1 -shared -fPIC -Wl,--build-id x.c -o whole && "
+        f"{needs('objcopy')} --only-keep-debug whole debug && objcopy -S whole stripped && "
+        f"{needs('xz')} -k debug && objcopy --add-section .gnu_debugdata=debug.xz stripped embedded",
+    )
+    whole = Elf((folder / "whole").read_bytes())
+    return folder, next(s for s in whole.functions(".symtab", ".strtab") if s.name == "hidden")
+
+
+def names(built, file, find=lambda _: None):
+    folder, hidden = built
+    data = (folder / file).read_bytes()
+    binary = Binary("x", Elf(data), of_elf_header(data), find)
+    return {binary.place(at)[0] for at in range(hidden.start, hidden.start + hidden.size)}
+
+
+def test_a_stripped_function_is_one_box_with_no_borrowed_name(built):
+    assert names(built, "stripped") == {f"{built[1].start:#x} [x]"}
+
+
+@pytest.mark.parametrize("file", ["whole", "embedded"])
+def test_a_symbol_table_names_it(built, file):
+    assert names(built, file) == {"hidden [x]"}
+
+
+def test_debuginfod_is_asked_only_when_set(built, tmp_path, monkeypatch):
+    debug = (built[0] / "debug").read_bytes()
+    served = tmp_path / "buildid" / build_id((built[0] / "stripped").read_bytes()) / "debuginfo"
+    served.parent.mkdir(parents=True)
+    served.write_bytes(debug)
+    find = functools.partial(debug_files.find, read_on_target=lambda _: None, cache=tmp_path / "cache")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.delenv("DEBUGINFOD_URLS", raising=False)
+        assert names(built, "stripped", find) != {"hidden [x]"}
+        monkeypatch.setenv("DEBUGINFOD_URLS", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert names(built, "stripped", find) == {"hidden [x]"}
+        server.shutdown()
+
+
+def test_arm_code_without_tables_unwinds_at_every_instruction(tmp_path, needs):
+    # Each instruction is 2 bytes; beside it is how far sp then is below its start.
+    body = [("push {r4, r7, lr}", 0), ("sub sp, #16", 12), ("cbz r0, 1f", 28), ("blx r1", 28)]
+    body += [("1: add sp, #16", 28), ("pop {r4, r7, pc}", 12)]
+    (tmp_path / "x.s").write_text(".syntax unified\n.thumb\n" + "\n".join(line for line, _ in body))
+    sh(tmp_path, f"{needs('clang')} --target=armv7-linux-gnueabihf -c x.s")
+    elf = Elf((tmp_path / "x.o").read_bytes())
+    elf.read = lambda address, size: elf.section(".text")[address : address + size]
+    binary = Binary("x", elf, ARCHITECTURES["armv7"], lambda _: None)
+    for place, (_, depth) in enumerate(body):
+        registers = {13: 0x7000_0000 - depth, 14: 0x9999 if depth else 0x4321}
+        rule = binary.place(2 * place)[1]
+        assert rule.step(registers, lambda at: 0x4321 * (at == 0x7000_0000 - 4 and depth > 0), 2 * place) == 0x4321  # noqa: B023
+        assert registers[13] == 0x7000_0000
