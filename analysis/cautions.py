@@ -26,8 +26,8 @@ def cautions(result: Result) -> Iterator[str]:
         yield "Both ends share a kernel, so the receiver's decryption counts in the sender's time."
     if throttled := [str(n) for n, t in enumerate(result.trials, 1) if t.slice.throttled]:
         yield (
-            f"THROTTLED by heat or low voltage in trial {', '.join(throttled)}; history leaves those "
-            "out. Check the cooling and the power supply."
+            f"THROTTLED by heat or low voltage in trial {', '.join(throttled)}; history leaves "
+            "those out. Check the cooling and the power supply."
         )
     stand_ins = {
         end.guest.cpu_model

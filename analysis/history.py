@@ -22,6 +22,7 @@ from scenarios.scenario import Scenario
 _ACCEPTED = "accepted"
 _NEARBY_NIGHTS = 3
 _FEWEST_TO_FIT = 30
+_HEAVIEST = 1.5  # a tunnel can suffer more from a busy neighbour than the control does
 
 
 class Change(Model):
@@ -85,8 +86,8 @@ def _weight(group: Sequence[Series], drifts: Sequence[list[float]]) -> float:
         if late != early
     ]
     if len(moves) < _FEWEST_TO_FIT:
-        return 0.5
-    return min(max(sum(x * y for x, y in moves) / sum(x * x for x, _ in moves), 0), 1)
+        return 1
+    return min(max(sum(x * y for x, y in moves) / sum(x * x for x, _ in moves), 0), _HEAVIEST)
 
 
 def _changed(before: Night, after: Night) -> list[str]:

@@ -25,7 +25,8 @@ def sentence(change: Change) -> str:
     text = f"{kind} [{change.id}]: {change.machine}: {wording.describe(change.scenario)}: "
     text += f"{change.ratio} from {wording.moment(change.started_at)}."
     if change.category:
-        text += f" In the packet budget, {change.category} {'grew' if change.ratio.estimate < 1 else 'shrank'} most."
+        moved = "grew" if change.ratio.estimate < 1 else "shrank"
+        text += f" In the packet budget, {change.category} {moved} most."
     return f"{text} Changed then: {'; '.join(change.changed) or 'no version or flag'}."
 
 

@@ -20,7 +20,15 @@ from scenarios.parse import parse_scenario
 from scenarios.scenario import Arch
 
 _BOOTS = 3
-_STOCK = ("systemd-sysv", "udev", "dbus", "openssh-server", "initramfs-tools", "ifupdown", "dhcpcd-base")
+_STOCK = (
+    "systemd-sysv",
+    "udev",
+    "dbus",
+    "openssh-server",
+    "initramfs-tools",
+    "ifupdown",
+    "dhcpcd-base",
+)
 # Its network comes up as Debian's installer leaves it, and sshd takes this run's key.
 _FINISH_STOCK = r"""
 printf 'allow-hotplug eth0\niface eth0 inet dhcp\n' >root/etc/network/interfaces.d/eth0
@@ -56,7 +64,9 @@ def _seconds_to_ssh(runner: QemuRunner, spec: GuestSpec, image: Image, arguments
     with site.host.spawn(command, site.netns, site.cores_of(spec)[:1]):
         while time.monotonic() < start + 2 * qemu.BOOT_SECONDS:
             ssh = site.ssh_command("127.0.0.1", port, "/dev/null")
-            if not site.host.attempt([ssh[0], "-oConnectTimeout=2", *ssh[1:], "true"], 60, site.netns).code:
+            if not site.host.attempt(
+                [ssh[0], "-oConnectTimeout=2", *ssh[1:], "true"], 60, site.netns
+            ).code:
                 return time.monotonic() - start
             time.sleep(0.1)
     raise MeasurementFailed(f"The guest from {image.folder} never answered.")
@@ -78,7 +88,9 @@ def launch_to_ssh() -> Iterator[Figure]:
         ]
     found = ratio_of("", pairs)
     seconds = " and ".join(f"{sum(column) / _BOOTS:.1f}" for column in zip(*pairs, strict=True))
-    yield Figure(f"launch to SSH / a stock guest's ({seconds} s)", found.value, found.interval, at_most=0.4)
+    yield Figure(
+        f"launch to SSH / a stock guest's ({seconds} s)", found.value, found.interval, at_most=0.4
+    )
 
 
 def instruction_clock() -> Iterator[Figure]:
@@ -91,11 +103,16 @@ def instruction_clock() -> Iterator[Figure]:
         costs = []
         for cipher in ("AES-256-GCM", "CHACHA20-POLY1305"):
             flags = f"--arch {arch} --cpu {cpu} --cipher {cipher} --repeats 4 --duration 2"
-            result, case = ovpnlab(f"run --runner qemu --clock instructions {flags}"), f"{arch} {cpu}"
+            result, case = (
+                ovpnlab(f"run --runner qemu --clock instructions {flags}"),
+                f"{arch} {cpu}",
+            )
             trials = result["instructions_per_byte"]["trials"]
             costs.append(result["instructions_per_byte"]["median"])
             spread = 100 * (max(trials) / min(trials) - 1)
-            yield Figure(f"{case} {cipher} ({costs[-1]:.1f} per byte): spread, %", spread, at_most=4)
+            yield Figure(
+                f"{case} {cipher} ({costs[-1]:.1f} per byte): spread, %", spread, at_most=4
+            )
             least = min(end["profile"]["whole_stack_share"] for end in result["ends"].values())
             yield Figure(f"{case} {cipher}: whole stacks", least, at_least=whole)
         bounds = (1, None) if aes_wins else (None, 1)

@@ -27,7 +27,9 @@ def _cost(command: str, scenarios: int, nights: int) -> tuple[float, float]:
         words = [str(PROGRAM), command, f"{folder}/in", "--out", f"{folder}/out"]
         silent = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
         start = time.monotonic()
-        _, status, usage = os.wait4(os.posix_spawn(PROGRAM, words, os.environ, file_actions=silent), 0)
+        _, status, usage = os.wait4(
+            os.posix_spawn(PROGRAM, words, os.environ, file_actions=silent), 0
+        )
         if os.waitstatus_to_exitcode(status) not in (0, EXIT_REGRESSION):
             raise MeasurementFailed(f"ovpnlab {command} failed.")
         return time.monotonic() - start, usage.ru_maxrss / 1024
@@ -36,9 +38,13 @@ def _cost(command: str, scenarios: int, nights: int) -> tuple[float, float]:
 def of_reports() -> Iterator[Figure]:
     few, many = _cost("report", 100, 1), _cost("report", 1000, 1)
     for name, small, large in zip(("seconds", "peak MB"), few, many, strict=True):
-        yield Figure(f"1,000 cells / 100: {name} ({large:.0f} and {small:.0f})", large / small, at_most=12)
+        yield Figure(
+            f"1,000 cells / 100: {name} ({large:.0f} and {small:.0f})", large / small, at_most=12
+        )
 
 
 def of_history() -> Iterator[Figure]:
     few, many = _cost("history", 50, 40)[0], _cost("history", 50, 400)[0]
-    yield Figure(f"20,000 results / 2,000: seconds ({many:.0f} and {few:.0f})", many / few, at_most=12)
+    yield Figure(
+        f"20,000 results / 2,000: seconds ({many:.0f} and {few:.0f})", many / few, at_most=12
+    )

@@ -26,7 +26,9 @@ def result_like(
     result["started_at"] = (FIRST_NIGHT + timedelta(days=night)).isoformat()
     figure = {"median": median(speeds), "low": min(speeds), "high": max(speeds), "trials": speeds}
     counted = keys.get("clock") == "instructions"
-    result["throughput_mbps"], result["instructions_per_byte"] = (None, figure) if counted else (figure, None)
+    result["throughput_mbps"], result["instructions_per_byte"] = (
+        (None, figure) if counted else (figure, None)
+    )
     trial = result["trials"][0] | {"started_at": result["started_at"]}
     result["trials"] = [
         trial | {"slice": trial["slice"] | {"mbps": speed}, "control_ns": control}

@@ -1,4 +1,4 @@
-"""`ovpnlab advise`: measures each candidate against the user's set-up, then the winners together."""
+"""`ovpnlab advise`: measures each candidate against the set-up, then the winners together."""
 
 from collections.abc import Sequence
 from contextlib import suppress

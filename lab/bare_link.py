@@ -63,8 +63,8 @@ def measure(source: Endpoint, sink: Endpoint, towards_server: bool) -> float:
     total = max(report.totals, default=0)
     if report.error or not (rate := report.mbps_between(total // 4, total)):
         raise MeasurementFailed(
-            f"{client.machine.name} cannot reach TCP port {server.port} of {server.machine.name} at "
-            f"{server.address}:{quote(report.error or 'no traffic came')}\n"
+            f"{client.machine.name} cannot reach TCP port {server.port} of {server.machine.name} "
+            f"at {server.address}:{quote(report.error or 'no traffic came')}\n"
             "Open some ports for TCP and UDP there, and name them in the inventory."
         )
     return rate

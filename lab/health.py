@@ -19,7 +19,8 @@ for package in /sys/class/powercap/intel-rapl:?; do
     grep -qs ^package "$package/name" && show energy "$package/energy_uj" &&
         show energy_range "$package/max_energy_range_uj"
 done
-vcgencmd get_throttled 2>/dev/null || show throttled /sys/devices/platform/soc/soc:firmware/get_throttled
+vcgencmd get_throttled 2>/dev/null ||
+    show throttled /sys/devices/platform/soc/soc:firmware/get_throttled
 vcgencmd measure_clock arm 2>/dev/null
 """
 

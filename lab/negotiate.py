@@ -143,7 +143,7 @@ class Negotiator:
         return document, failure
 
     def _weigh(self, rows: list[Handshake], folder: Path, budget: float) -> None:
-        """Measures each client whose cipher changed, with the one that it had and the one it got."""
+        """Measures each client whose cipher changed, with the old one and the new."""
         for fixed, chosen in zip(rows[:2], rows[2:], strict=True):
             fixed.verdict, chosen.verdict = "baseline", "same"
             if fixed.cipher == chosen.cipher:

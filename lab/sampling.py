@@ -2,6 +2,7 @@
 
 import re
 import signal
+import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache, lru_cache
@@ -24,6 +25,7 @@ SAMPLE_HZ = 499
 
 _HEAD_BYTES = 4096
 _binaries: dict[tuple[str, str], Binary] = {}
+_unwinding = threading.Lock()  # machines that run side by side share those, and their parsers
 
 
 class NoProfile(Unsupported):
@@ -106,7 +108,8 @@ class Capture(AbstractContextManager["Capture"]):
     def digest(self) -> None:
         """Attributes what has come so far, and forgets its stack bytes."""
         try:
-            self._attribution.feed(self.process.output.take_stdout())
+            with _unwinding:
+                self._attribution.feed(self.process.output.take_stdout())
         except DamagedCapture as error:
             raise NoProfile(f"The sampler's output is damaged: {error}.") from None
 

@@ -148,8 +148,8 @@ def _negotiated(files: Files, reading: Reading) -> str:
     for role, file in files.items():
         if file.cipher and not file.obeys_cipher:
             reading.notes.append(
-                f"{file.path}:{file.own['cipher'].line}: `cipher {file.cipher}` has no effect under "
-                f"TLS from OpenVPN 2.6 on. data-ciphers decides, and gives {chosen}."
+                f"{file.path}:{file.own['cipher'].line}: `cipher {file.cipher}` has no effect "
+                f"under TLS from OpenVPN 2.6 on. data-ciphers decides, and gives {chosen}."
             )
         if not all(map(ciphers.is_aead, lists[role])):
             reading.offload_blockers.append(f"the {role}'s list has a cipher that is not AEAD")

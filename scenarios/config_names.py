@@ -3,9 +3,7 @@
 Only these names are ever repeated to the user. Any other first word could be a stray password.
 """
 
-SIGNS_OF_A_CONFIG = frozenset(
-    "client server server-bridge remote secret dev proto ifconfig tls-server tls-client mode".split()  # noqa: SIM905
-)
+SIGNS_OF_A_CONFIG = {"client", "server", "server-bridge", "remote", "secret", "dev", "ifconfig"}
 
 _GROUPS = {
     "never opened": "askpass auth-gen-token-secret auth-token auth-user-pass ca capath cert config "
@@ -14,8 +12,8 @@ _GROUPS = {
     "never run": "auth-user-pass-verify client-connect client-disconnect client-crresponse down "
     "ipchange iproute learn-address plugin route-pre-down route-up script-security tls-verify up",
     "never contacted": "remote local management",
-    "not reproduced, though they affect speed": "http-proxy socks-proxy link-mtu engine max-packet-size "
-    "mtu-test no-replay keysize scramble",
+    "not reproduced, though they affect speed": "http-proxy socks-proxy link-mtu engine "
+    "max-packet-size mtu-test no-replay keysize scramble",
     "no bearing on throughput": "allow-pull-fqdn auth-gen-token auth-nocache auth-retry bind "
     "block-ipv6 block-outside-dns cd chroot client-cert-not-required client-to-client "
     "connect-retry connect-retry-max connect-timeout daemon dev-node dhcp-option dns duplicate-cn "
@@ -29,7 +27,8 @@ _GROUPS = {
     "server-ipv6 server-poll-timeout setenv setenv-safe status status-version syslog "
     "tls-cert-profile tls-cipher tls-ciphersuites tls-groups tls-timeout tls-version-max "
     "tls-version-min topology tun-ipv6 user username username-as-common-name verb "
-    "verify-client-cert verify-x509-name windows-driver writepid allow-deprecated-insecure-static-crypto",
+    "verify-client-cert verify-x509-name windows-driver writepid "
+    "allow-deprecated-insecure-static-crypto",
 }
 
 LEFT_OUT = {name: why for why, names in _GROUPS.items() for name in names.split()}

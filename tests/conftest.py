@@ -7,7 +7,9 @@ from hypothesis import settings
 from lab import local
 from tests.rig import ROOT, ovpnlab
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=150
+)
 settings.load_profile("seeded")
 
 
@@ -15,7 +17,10 @@ settings.load_profile("seeded")
 def pytest_runtest_makereport():
     report = yield
     if report.skipped and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"A test may not skip in CI: {report.longrepr[2]}"
+        report.outcome, report.longrepr = (
+            "failed",
+            f"A test may not skip in CI: {report.longrepr[2]}",
+        )
     return report
 
 

@@ -34,7 +34,9 @@ def load(path):
 @contextmanager
 def running(*words, before=()):
     command = [*before, PROGRAM, *map(str, words)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as run:
         try:
             yield run
         finally:
@@ -96,5 +98,9 @@ def all_text(folder):
 def variants(text):
     """A file as people really save it."""
     spaced = "\n\n".join(f"  {line}\t " for line in text.splitlines())
-    yield from (text.replace("\n", "\r\n").encode(), text.encode("utf-8-sig"), text.encode("utf-16"))
+    yield from (
+        text.replace("\n", "\r\n").encode(),
+        text.encode("utf-8-sig"),
+        text.encode("utf-16"),
+    )
     yield from (text.rstrip().encode(), spaced.encode(), f"# caf\xe9\n{text}".encode("cp1252"))

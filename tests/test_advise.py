@@ -12,8 +12,9 @@ def test_no_secret_leaves_no_script_runs_and_no_packet_goes_to_the_remote(lab, t
     with socket.socket(type=socket.SOCK_DGRAM) as remote:
         remote.bind(("127.0.0.1", 0))
         (tmp_path / "c.ovpn").write_text(
-            f"client\ndev tun\nremote 127.0.0.1 {remote.getsockname()[1]}\nscript-security 2\nup {up}\n"
-            f"plugin {up} MARKER\nkey {tmp_path}/key\nauth-user-pass {tmp_path}/key\nconfig {tmp_path}/key\n"
+            f"client\ndev tun\nremote 127.0.0.1 {remote.getsockname()[1]}\n"
+            f"script-security 2\nup {up}\nplugin {up} MARKER\nkey {tmp_path}/key\n"
+            f"auth-user-pass {tmp_path}/key\nconfig {tmp_path}/key\n"
             "<tls-crypt>\nMARKER\n</tls-crypt>\n<auth-user-pass>\nMARKER\n</auth-user-pass>\n"
             'setenv PASSWORD MARKER\nMARKER\n# MARKER\npush "auth-token MARKER"\ncomp-lzo\n'
         )
@@ -34,7 +35,9 @@ def test_a_legacy_config_is_told_to_change_its_cipher(lab, tmp_path):
 
 
 def test_a_good_config_on_a_capped_link_gets_no_advice(lab, tmp_path):
-    found = document("advise", DATA / "configs/pivpn.ovpn", "--link-mbps", 30, "--budget", 15, out=tmp_path)
+    found = document(
+        "advise", DATA / "configs/pivpn.ovpn", "--link-mbps", 30, "--budget", 15, out=tmp_path
+    )
     assert found["advice"] and not any(advice["recommended"] for advice in found["advice"])
     assert "no cipher will help" in found["summary"]
 

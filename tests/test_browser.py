@@ -17,7 +17,9 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     for number, (speed, program) in enumerate([(90, "/b"), (1000, HOSTILE), (300, "/a")]):
         cell = save(folder / f"in/{number}", result_like([speed] * 3, client_openvpn=program))
-        stacks = (STORED / "client.folded").read_text().replace("EVP_EncryptUpdate", f"EVP_{HOSTILE}")
+        stacks = (
+            (STORED / "client.folded").read_text().replace("EVP_EncryptUpdate", f"EVP_{HOSTILE}")
+        )
         (cell / "client.folded").write_text(stacks)
     ovpnlab("report", folder / "in", "--out", folder / "out")
     ovpnlab("report", folder / "in/1")

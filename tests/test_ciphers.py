@@ -53,7 +53,10 @@ def test_the_hook_chooses_by_platform_only_what_is_offered(tmp_path):
     ],
 )
 def test_the_hook_chains_with_an_existing_one(tmp_path, existing, expected):
-    assert hook(tmp_path, "--chain", script(tmp_path / "old", existing), "x", IV_CIPHERS=CHACHA) == expected
+    assert (
+        hook(tmp_path, "--chain", script(tmp_path / "old", existing), "x", IV_CIPHERS=CHACHA)
+        == expected
+    )
 
 
 def test_real_handshakes(lab, tmp_path):
@@ -61,7 +64,9 @@ def test_real_handshakes(lab, tmp_path):
     rows = document("negotiate", "--budget", 8, "--ciphers", own, out=tmp_path)["rows"]
     table = {}
     for row in rows:
-        table.setdefault((row["server"], row["policy"]), []).append("C" if "CHACHA" in row["cipher"] else "A")
+        table.setdefault((row["server"], row["policy"]), []).append(
+            "C" if "CHACHA" in row["cipher"] else "A"
+        )
     # TLS 1.2 with AES hardware and without, then TLS 1.3 likewise.
     assert {policy: "".join(letters) for policy, letters in table.items()} == {
         ("nginx-boringssl", "fixed"): "AAAC",
@@ -77,12 +82,26 @@ def test_real_handshakes(lab, tmp_path):
 
 
 def test_a_cipher_string_that_nginx_refuses_exits_2(lab, tmp_path):
-    assert "refuses your cipher string" in ovpnlab("negotiate", "--ciphers", "NOPE", check=2, cwd=tmp_path).stderr
+    assert (
+        "refuses your cipher string"
+        in ovpnlab("negotiate", "--ciphers", "NOPE", check=2, cwd=tmp_path).stderr
+    )
     assert list(tmp_path.iterdir()) == []
 
 
 def test_speed_three_ways_and_through_a_tunnel(lab, tmp_path):
-    flags = "--cpu", "host,noaes", "--cipher", AES, "--block-bytes", 1350, "--repeats", 1, "--duration", 1
+    flags = (
+        "--cpu",
+        "host,noaes",
+        "--cipher",
+        AES,
+        "--block-bytes",
+        1350,
+        "--repeats",
+        1,
+        "--duration",
+        1,
+    )
     speed = document("speed", *flags, "--tunnel", out=tmp_path)
     rates = {(row["tool"], row["cpu"], row["operation"]): row["mb_per_s"] for row in speed["rows"]}
     assert len(rates) == 8

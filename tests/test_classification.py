@@ -39,7 +39,9 @@ def test_a_stack_gets_its_label(stack, label):
 
 
 def test_a_packet_budget_divides_time_by_packets():
-    found = stacks.Stacks({(0, frames("EVP_EncryptUpdate@crypto")): 100, (0, frames("poll@c")): 300})
+    found = stacks.Stacks(
+        {(0, frames("EVP_EncryptUpdate@crypto")): 100, (0, frames("poll@c")): 300}
+    )
     counts = Counts(period_ns=2 * 10**6, window_ns=10**9, bystanders={0: {"idle": 100}})
     profile = build_profile(Tally(counts, found), packets_per_second=10_000)
     assert profile.crypto_share == 0.25
@@ -49,7 +51,9 @@ def test_a_packet_budget_divides_time_by_packets():
 
 
 def test_too_few_samples_give_no_shares():
-    tally = Tally(Counts(period_ns=10**6, window_ns=10**9), stacks.Stacks({(0, frames("poll@c")): 9}))
+    tally = Tally(
+        Counts(period_ns=10**6, window_ns=10**9), stacks.Stacks({(0, frames("poll@c")): 9})
+    )
     profile = build_profile(tally, 10)
     assert profile.crypto_share is None and "too few samples" in profile.unknown
 

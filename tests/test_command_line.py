@@ -55,7 +55,9 @@ def test_an_out_that_holds_a_result_is_refused(tmp_path):
 def test_help_has_examples_and_loads_no_heavy_library():
     assert all("Example: ovpnlab " in command.help for command in COMMANDS.values())
     code = "import sys; from lab.cli.main import app; app(['run', '--help'], standalone_mode=False)"
-    said = subprocess.check_output([sys.executable, "-c", f"{code}; print(*sys.modules)"], text=True)
+    said = subprocess.check_output(
+        [sys.executable, "-c", f"{code}; print(*sys.modules)"], text=True
+    )
     assert "--tun-mtu" in said
     assert not {"pydantic", "scipy", "numpy", "jinja2", "capstone"} & set(said.split())
 
@@ -103,7 +105,10 @@ def test_the_manual_names_only_flags_and_pages_that_exist():
 def test_the_workflow_is_valid_and_closed_to_forks(needs):
     subprocess.run([needs("actionlint"), ".github/workflows/nightly.yml"], cwd=ROOT, check=True)
     triggers = (ROOT / ".github/workflows/nightly.yml").read_text().partition("\non:")[2]
-    assert re.findall(r"(?m)^  (\w+):", triggers.partition("\n\n")[0]) == ["schedule", "workflow_dispatch"]
+    assert re.findall(r"(?m)^  (\w+):", triggers.partition("\n\n")[0]) == [
+        "schedule",
+        "workflow_dispatch",
+    ]
 
 
 def test_the_systemd_units_are_valid(needs):
@@ -114,4 +119,6 @@ def test_the_systemd_units_are_valid(needs):
 
 def test_the_shell_scripts_are_sound(needs):
     scripts = [p for f in (".ci", "lab", "requirements") for p in (ROOT / f).rglob("*.sh")]
-    assert subprocess.run([needs("shellcheck"), "-S", "warning", *scripts], timeout=60).returncode == 0
+    assert (
+        subprocess.run([needs("shellcheck"), "-S", "warning", *scripts], timeout=60).returncode == 0
+    )

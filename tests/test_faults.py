@@ -7,7 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig import BRIEFLY, alive, descendants, document, ended, load, ovpnlab, running, script, wait_for
+from tests.rig import (
+    BRIEFLY,
+    alive,
+    descendants,
+    document,
+    ended,
+    load,
+    ovpnlab,
+    running,
+    script,
+    wait_for,
+)
 
 pytestmark = pytest.mark.usefixtures("root")
 
@@ -36,7 +47,11 @@ def in_second_window(run, out):
 @pytest.mark.parametrize(
     ("victim", "fate", "said"),
     [
-        ("server.conf", signal.SIGKILL, "server's OpenVPN was killed by signal 9. Its log says:\n    "),
+        (
+            "server.conf",
+            signal.SIGKILL,
+            "server's OpenVPN was killed by signal 9. Its log says:\n    ",
+        ),
         ("client.conf", signal.SIGSTOP, "client's OpenVPN hangs"),
         ("iperf3 -c", signal.SIGKILL, "iperf3 ended"),
         ("iperf3 -s", signal.SIGSTOP, "receiver hangs"),
@@ -93,14 +108,19 @@ def test_without_bpf_a_run_still_measures_and_says_why(tmp_path, needs):
 
 def matrix_file(folder, programs):
     base = 'duration = 0.2\nrepeats = 2\ntrace = "off"\ncipher = "none"\nkeying = "static"'
-    (folder / "m.toml").write_text(f"[base]\n{base}\n[axes]\nstreams = [1, 2, 3]\nopenvpn = {programs}")
+    (folder / "m.toml").write_text(
+        f"[base]\n{base}\n[axes]\nstreams = [1, 2, 3]\nopenvpn = {programs}"
+    )
     return folder / "m.toml"
 
 
 def test_a_matrix_resumes_after_kill_and_retries_only_what_failed(tmp_path):
-    flaky = script(tmp_path / "flaky", f'[ "$1" != --config ] || [ -e {tmp_path}/mended ] || exit 7\nexec openvpn "$@"')
+    flaky = script(
+        tmp_path / "flaky",
+        f'[ "$1" != --config ] || [ -e {tmp_path}/mended ] || exit 7\nexec openvpn "$@"',
+    )
     file, out = matrix_file(tmp_path, ["openvpn", str(flaky)]), tmp_path / "out"
-    with running("matrix", file, "--out", out) as run:
+    with running("matrix", file, "--out", out):
         wait_for(lambda: list(out.glob("cells/*/raw/*/trial.json")))
     cells = document("matrix", file, out=out, check=1)["cells"]
     assert [cell["status"] for cell in cells] == ["ok", "failed"] * 3
@@ -109,7 +129,10 @@ def test_a_matrix_resumes_after_kill_and_retries_only_what_failed(tmp_path):
     kept = {path: path.read_bytes() for path in out.glob("cells/*/result.json")}
     (tmp_path / "mended").touch()
     again = document("matrix", file, out=out)["cells"]
-    assert [new["result"] == old["result"] for new, old in zip(again, cells, strict=True)] == [True, False] * 3
+    assert [new["result"] == old["result"] for new, old in zip(again, cells, strict=True)] == [
+        True,
+        False,
+    ] * 3
     assert len(list(out.glob("cells/*/raw/*/trial.json"))) == 12
     assert all(path.read_bytes() == data for path, data in kept.items())
     assert "another matrix" in ovpnlab("matrix", "quick", "--out", out, check=2).stderr
@@ -118,13 +141,19 @@ def test_a_matrix_resumes_after_kill_and_retries_only_what_failed(tmp_path):
 def test_a_matrix_resumes_after_a_full_disk(tmp_path):
     file, disk = matrix_file(tmp_path, ["openvpn"]), tmp_path / "disk"
     disk.mkdir()
-    steps = f'mount -t tmpfs -o size=200k t {disk}; "$@" && exit 9; mount -o remount,size=50m {disk}; "$@"'
-    done = ovpnlab("matrix", file, "--out", disk, before=["unshare", "-m", "sh", "-ec", steps, "sh"])
+    steps = f'mount -t tmpfs -o size=200k t {disk}; "$@" && exit 9; '
+    steps += f'mount -o remount,size=50m {disk}; "$@"'
+    done = ovpnlab(
+        "matrix", file, "--out", disk, before=["unshare", "-m", "sh", "-ec", steps, "sh"]
+    )
     assert "No space left" in done.stderr and "3 of 3 cells were measured" in done.stdout
 
 
 def test_shards_merge_into_the_whole(tmp_path):
     file = matrix_file(tmp_path, ["openvpn"])
-    sizes = [len(document("matrix", file, "--shard", f"{n}/2", out=tmp_path / f"s{n}")["cells"]) for n in (1, 2)]
+    sizes = [
+        len(document("matrix", file, "--shard", f"{n}/2", out=tmp_path / f"s{n}")["cells"])
+        for n in (1, 2)
+    ]
     merged = document("report", tmp_path / "s1", tmp_path / "s2", out=tmp_path / "all")["cells"]
     assert sizes == [2, 1] and sorted(cell["scenario"]["streams"] for cell in merged) == [1, 2, 3]

@@ -23,14 +23,19 @@ ONCE = "--duration", 2, "--repeats", 1
 @pytest.fixture(scope="module")
 def counted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("counted")
-    cells = [f'arch = "{arch}"\ncpu = "{cpu}"\ncipher = "{c}"' for arch, cpu in CPUS for c in CIPHERS]
+    cells = [
+        f'arch = "{arch}"\ncpu = "{cpu}"\ncipher = "{c}"' for arch, cpu in CPUS for c in CIPHERS
+    ]
     cells[2] += "\nrepeats = 3"
     cells.append('arch = "aarch64"\ncpu = "rockpro64"\ndco = "on"\ntun_mtu = 1400')
     base = '[base]\nrunner = "qemu"\nclock = "instructions"\nduration = 1.2\nrepeats = 1\n'
     (folder / "m.toml").write_text(base + "".join(f"[[include]]\n{cell}\n" for cell in cells))
     done = ovpnlab("matrix", folder / "m.toml", "--out", folder / "out")
     assert done.stderr.count("Booting") == len(CPUS)
-    return [load(folder / "out" / c["result"] / "result.json") for c in load(folder / "out/matrix.json")["cells"]]
+    return [
+        load(folder / "out" / c["result"] / "result.json")
+        for c in load(folder / "out/matrix.json")["cells"]
+    ]
 
 
 @pytest.mark.parametrize("place", range(len(CPUS)), ids=map("-".join, CPUS))
@@ -42,7 +47,10 @@ def test_the_instruction_clock_ranks_ciphers_as_real_boards_do(counted, place):
     for end in (*aes["ends"].values(), *chacha["ends"].values()):
         assert (end["arch"], end["emulated"], end["aes_hardware"]) == (arch, True, cpu != "pi4")
         assert end["profile"]["whole_stack_share"] >= (0.8 if arch == "armv7" else 0.95)
-        assert end["profile"]["per_packet_unit"] == "instructions" and "openssl" in end["guest"]["packages"]
+        assert (
+            end["profile"]["per_packet_unit"] == "instructions"
+            and "openssl" in end["guest"]["packages"]
+        )
     assert (aes["ends"]["client"]["profile"]["crypto_share"] > 0.5) is (cpu == "pi4")
 
 
@@ -55,7 +63,9 @@ def test_offload_is_proven_and_its_crypto_found_in_other_tasks(counted):
     offloaded, plain = counted[-1], counted[2]
     assert offloaded["observed"]["data_path"] == "dco"
     assert offloaded["instructions_per_byte"]["median"] < plain["instructions_per_byte"]["median"]
-    assert offloaded["ends"]["client"]["openvpn_version"] == plain["ends"]["client"]["openvpn_version"]
+    assert (
+        offloaded["ends"]["client"]["openvpn_version"] == plain["ends"]["client"]["openvpn_version"]
+    )
     profile = offloaded["ends"]["client"]["profile"]
     assert profile["other_task_share"] > 0.9 and profile["crypto_parts"]["encrypt"] > 0.02
 
@@ -78,23 +88,38 @@ def test_vagrant_hides_flags_in_the_cpu_and_leaves_nothing(tmp_path):
         assert ended(run, 300)[0] == 0
     assert not alive(started)
     client, server = load(tmp_path / "result.json")["ends"].values()
-    assert (client["cpu_mask"], client["aes_hardware"], server["aes_hardware"]) == ("cpu", False, True)
+    assert (client["cpu_mask"], client["aes_hardware"], server["aes_hardware"]) == (
+        "cpu",
+        False,
+        True,
+    )
     assert client["profile"]["samples"] > 100
 
 
 def test_a_person_can_bring_a_guest_up_by_hand():
     typed = "vagrant up && vagrant ssh both -c 'uname -m' </dev/null && vagrant destroy -f"
-    assert "armv7l" in ovpnlab("vagrant", "--arch", "armv7", "--clock", "instructions", input=typed).stdout
+    assert (
+        "armv7l"
+        in ovpnlab("vagrant", "--arch", "armv7", "--clock", "instructions", input=typed).stdout
+    )
 
 
 @pytest.mark.parametrize("victim", ["guest", "controller"])
 def test_a_death_leaves_no_guest(root, tmp_path, victim):
     with running("run", "--runner", "qemu", "--arch", "aarch64", "--out", tmp_path) as run:
-        wait_for(lambda: descendants(run.pid, "OVPNLAB_NAME=both") and (victim == "controller" or descendants(run.pid, "ssh -F")), 300)
+        wait_for(
+            lambda: (
+                descendants(run.pid, "OVPNLAB_NAME=both")
+                and (victim == "controller" or descendants(run.pid, "ssh -F"))
+            ),
+            300,
+        )
         started, (guest,) = descendants(run.pid), descendants(run.pid, "OVPNLAB_NAME=both")
         os.kill(guest if victim == "guest" else run.pid, signal.SIGKILL)
         code, said = ended(run)
-    assert victim == "controller" or (code == 1 and "console ends" in said and "ovpnlab: ready" in said)
+    assert victim == "controller" or (
+        code == 1 and "console ends" in said and "ovpnlab: ready" in said
+    )
     wait_for(lambda: not alive(started), 10)
 
 
@@ -103,7 +128,10 @@ def test_a_guest_that_cannot_boot_shows_its_console():
         runner = QemuRunner(workshop)
         site, spec = runner.site, GuestSpec("both", "aarch64", "cortex-a53")
         command = qemu.command(spec, runner.image("aarch64"), "x rdinit=/bin/mount", 1, 2222)
-        with site.host.spawn(command, site.netns) as process, pytest.raises(Exception, match="Kernel panic"):
+        with (
+            site.host.spawn(command, site.netns) as process,
+            pytest.raises(Exception, match="Kernel panic"),
+        ):
             qemu.await_boot(process, "the guest")
 
 
@@ -120,7 +148,9 @@ def test_the_ssh_runner_on_an_armv7_board_without_btf(root, tmp_path):
         (tmp_path / "key").write_bytes(site.host.get(site.key_file))
         look = "while [ ! -e /run/modules-loaded ]; do sleep 1; done; ls /sys/kernel"
         with site.host.scratch_file("known") as known:
-            listing = site.host.attempt([*site.ssh_command("127.0.0.1", port, known), look], 120, site.netns)
+            listing = site.host.attempt(
+                [*site.ssh_command("127.0.0.1", port, known), look], 120, site.netns
+            )
             (tmp_path / "known").write_bytes(site.host.get(known))
         assert "mm" in listing.stdout.split() and "btf" not in listing.stdout.split()
         (tmp_path / "config").write_text(
@@ -135,7 +165,16 @@ def test_the_ssh_runner_on_an_armv7_board_without_btf(root, tmp_path):
 
 
 def test_speed_under_the_instruction_clock(tmp_path):
-    flags = "--runner", "qemu", "--cpu", "rockpro64,pi4", "--tool", "openssl,per-packet", "--repeats", 1
+    flags = (
+        "--runner",
+        "qemu",
+        "--cpu",
+        "rockpro64,pi4",
+        "--tool",
+        "openssl,per-packet",
+        "--repeats",
+        1,
+    )
     rows = document("speed", *flags, out=tmp_path)["rows"]
     chacha = [row for row in rows if row["cipher"] == "CHACHA20-POLY1305"]
     assert len(chacha) == 6 and all(row["mb_per_s"] is None for row in chacha)

@@ -6,7 +6,11 @@ from tests.rig import document, script
 
 def test_jobs_that_share_a_machine_take_turns():
     jobs = [Job(name, frozenset(name), []) for name in ("a", "bs", "c", "dt", "st")]
-    assert [[job.name for job in lane] for lane in lanes_of(jobs)] == [["a"], ["c"], ["bs", "dt", "st"]]
+    assert [[job.name for job in lane] for lane in lanes_of(jobs)] == [
+        ["a"],
+        ["c"],
+        ["bs", "dt", "st"],
+    ]
 
 
 def test_a_real_slowdown_is_found_and_laid_to_crypto(lab, tmp_path):

@@ -29,7 +29,10 @@ def programs_of(suite, paths, folder):
     libraries = [root / top / PLATFORMS[host_arch()].triplet for top in ("lib", "usr/lib")]
     loader = next(path for folder in libraries for path in sorted(folder.glob("ld-*")))
     for name, path in zip(names, paths, strict=True):
-        script(folder / name, f'exec {loader} --library-path {":".join(map(str, libraries))} {root}{path} "$@"')
+        script(
+            folder / name,
+            f'exec {loader} --library-path {":".join(map(str, libraries))} {root}{path} "$@"',
+        )
     return with_path(folder)
 
 
@@ -39,7 +42,9 @@ def test_openvpn_2_5_and_iperf3_3_9(tmp_path):
         '[axes]\ncipher = ["CHACHA20-POLY1305", "BF-CBC", "none"]\nmode = ["p2p", "server"]\n'
         '[[include]]\ncipher = "AES-256-CBC"\nkeying = "static"\n[[include]]\ncpu = "noaes"'
     )
-    cells = document("matrix", tmp_path / "m.toml", *BRIEFLY, out=tmp_path / "out", env=env)["cells"]
+    cells = document("matrix", tmp_path / "m.toml", *BRIEFLY, out=tmp_path / "out", env=env)[
+        "cells"
+    ]
     assert [cell["status"] for cell in cells] == ["ok"] * 8
     end = load(tmp_path / "out" / cells[0]["result"] / "result.json")["ends"]["client"]
     assert (end["openvpn_version"][:3], end["iperf3_version"]) == ("2.5", "3.9")
@@ -54,7 +59,9 @@ def test_probes_on_bpftrace_0_23(root, sender, tmp_path):  # noqa: F811
 def test_a_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
     def run(*command):
         env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=900)
+        done = subprocess.run(
+            command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=900
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -62,8 +69,12 @@ def test_a_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
     (wheel,) = tmp_path.glob("ovpnlab-*.whl")
     shutil.unpack_archive(wheel, tmp_path / "unpacked", "zip")
     for package in ("analysis", "lab", "scenarios", "tracing"):
-        sources = [p for p in (ROOT / package).rglob("*") if p.is_file() and "__pycache__" not in p.parts]
-        assert [p for p in sources if not (tmp_path / "unpacked" / p.relative_to(ROOT)).exists()] == []
+        sources = [
+            p for p in (ROOT / package).rglob("*") if p.is_file() and "__pycache__" not in p.parts
+        ]
+        assert [
+            p for p in sources if not (tmp_path / "unpacked" / p.relative_to(ROOT)).exists()
+        ] == []
     assert (tmp_path / "unpacked/lab/vagrant/Vagrantfile").exists()
 
     run(sys.executable, "-m", "venv", "env")

@@ -42,7 +42,9 @@ def test_a_failure_of_iperf3_shows_only_in_its_report():
 @recorded("openssl_*.txt")
 def test_openssl_speed(path):
     text = path.read_text()
-    assert cipher_benchmarks.parse_openssl(text) == {("encrypt", 1500): float(text.rpartition(":")[2])}
+    assert cipher_benchmarks.parse_openssl(text) == {
+        ("encrypt", 1500): float(text.rpartition(":")[2])
+    }
 
 
 @recorded("boringssl_*.txt")
@@ -78,7 +80,8 @@ def test_cores_are_separate_big_and_not_core_zero():
 
 def between(before, after):
     return health.between(
-        health.Reading(0, health.parse_sensors(before)), health.Reading(2 * 10**9, health.parse_sensors(after))
+        health.Reading(0, health.parse_sensors(before)),
+        health.Reading(2 * 10**9, health.parse_sensors(after)),
     )
 
 
@@ -110,7 +113,7 @@ def test_temperature_clock_rate_and_energy():
     assert found.watts == pytest.approx(15)  # across the counter's wrap
 
 
-@given(st.text() | st.text("+FH:0123456789.\n{}[]\"x-abcdef =throttled"))
+@given(st.text() | st.text('+FH:0123456789.\n{}[]"x-abcdef =throttled'))
 def test_no_parser_trusts_a_remote_machine(text):
     assert iperf3.parse_report(text).error or not iperf3.parse_report(text).totals
     assert all(rate >= 0 for rate in cipher_benchmarks.parse_openssl(text).values())

@@ -41,7 +41,11 @@ def test_an_idle_process_gets_no_percentages(sender, tmp_path):
     assert profile["shares"] is None and "too few samples" in profile["unknown"]
 
 
-@pytest.mark.parametrize(("pid", "said"), [(2**22, "has no process"), (os.getpid(), "not OpenVPN")], ids=["absent", "other"])
+@pytest.mark.parametrize(
+    ("pid", "said"),
+    [(2**22, "has no process"), (os.getpid(), "not OpenVPN")],
+    ids=["absent", "other"],
+)
 def test_a_wrong_pid_exits_2(pid, said, tmp_path):
     assert said in ovpnlab("profile", "--pid", pid, check=2, cwd=tmp_path).stderr
 
@@ -54,7 +58,9 @@ def check_probes(pid, folder, **options):
     sizes = max(found["cipher"]["histograms"]["payload_bytes"], key=lambda bucket: bucket["count"])
     assert sizes["min"] == 1024
     calls = found["syscalls"]
-    assert calls["tables"]["calls"]["send"] == pytest.approx(calls["tables"]["calls"]["read"], rel=0.02)
+    assert calls["tables"]["calls"]["send"] == pytest.approx(
+        calls["tables"]["calls"]["read"], rel=0.02
+    )
     assert 2 < calls["counts"]["all_calls"] / calls["counts"]["packets"] < 5
     assert sum(found["waits"]["tables"]["left_the_core"].values()) > 0
     assert not any(map(str.isdecimal, found["drops"]["tables"].get("by_reason", {})))

@@ -55,7 +55,15 @@ def test_refusals_name_the_cause(keys, said):
 
 @pytest.mark.parametrize(
     "text",
-    ["up /bin/true", "plugin x.so", "log x", "remote 1.2.3.4", "config x", "sndbuf 1\nup x", "sndbuf 1 --up x"],
+    [
+        "up /bin/true",
+        "plugin x.so",
+        "log x",
+        "remote 1.2.3.4",
+        "config x",
+        "sndbuf 1\nup x",
+        "sndbuf 1 --up x",
+    ],
 )
 def test_only_tuning_directives_pass(text):
     with pytest.raises(InvalidInput):
@@ -79,8 +87,16 @@ def test_any_input_is_refused_or_can_be_repeated(keys):
 
 
 def test_arms_are_validated_whole_and_may_repeat():
-    assert [arm.value for arm in parse_arms(["Proto=udp, UDP,tcp"], [], {})] == ["udp", "udp", "tcp"]
-    arms = parse_arms([], ["", "cipher=bf-cbc keying=static openvpn_option=sndbuf 9"], {"openvpn_option": ("fast-io",)})
+    assert [arm.value for arm in parse_arms(["Proto=udp, UDP,tcp"], [], {})] == [
+        "udp",
+        "udp",
+        "tcp",
+    ]
+    arms = parse_arms(
+        [],
+        ["", "cipher=bf-cbc keying=static openvpn_option=sndbuf 9"],
+        {"openvpn_option": ("fast-io",)},
+    )
     assert arms[1].scenario.openvpn_option == ("fast-io", "sndbuf 9")
     with pytest.raises(InvalidInput, match="The arm static"):
         parse_arms(["keying=tls,static"], [], {})

@@ -7,7 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig import BRIEFLY, alive, descendants, document, ended, load, ovpnlab, proc, running, wait_for
+from tests.rig import (
+    BRIEFLY,
+    alive,
+    descendants,
+    document,
+    ended,
+    load,
+    ovpnlab,
+    proc,
+    running,
+    wait_for,
+)
 
 ADDRESSES = {"controller": "198.18.9.1", "a": "198.18.9.2", "b": "198.18.9.3"}
 
@@ -34,7 +45,9 @@ class Shelf:
         return ["nsenter", f"--net=/proc/{self.pids[name]}/ns/net"]
 
     def sh(self, name, command):
-        return subprocess.check_output([*self.enter(name), "sh", "-ec", command], text=True, timeout=30)
+        return subprocess.check_output(
+            [*self.enter(name), "sh", "-ec", command], text=True, timeout=30
+        )
 
     def flags(self, client="a", server="b"):
         hosts = ["--client-host", client, *["--server-host", server] * bool(server)]
@@ -57,7 +70,9 @@ def shelf(root, needs, tmp_path_factory):
     with ExitStack() as stack:
         for name in ADDRESSES:
             job = "exec sleep 1800" if name == "controller" else SSHD
-            child = stack.enter_context(subprocess.Popen(["unshare", "-nm", "sh", "-ec", job, "sh", folder, sshd]))
+            child = stack.enter_context(
+                subprocess.Popen(["unshare", "-nm", "sh", "-ec", job, "sh", folder, sshd])
+            )
             stack.callback(child.kill)
             shelf.pids[name] = child.pid
             wait_for(lambda pid=child.pid: proc(pid, "comm").strip() in ("sleep", "sshd"))
@@ -66,7 +81,10 @@ def shelf(root, needs, tmp_path_factory):
             if name != "controller":
                 pair = f"ip link add to-{name} master eth0 up type veth peer name eth0"
                 shelf.sh("controller", f"{pair} netns {shelf.pids[name]}")
-            shelf.sh(name, f"echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6; ip address add {address}/24 dev eth0")
+            shelf.sh(
+                name,
+                f"ip link set eth0 addrgenmode none; ip address add {address}/24 dev eth0",
+            )
             shelf.sh(name, "ip link set eth0 up; ip link set lo up")
         (folder / "known").write_text(f"198.18.9.* {(folder / 'host-key.pub').read_text()}")
         (folder / "changed").write_text(f"198.18.9.* {(folder / 'other-key.pub').read_text()}")
@@ -81,7 +99,18 @@ def shelf(root, needs, tmp_path_factory):
 
 def test_two_machines_and_their_own_network_stays_as_it_was(shelf, tmp_path):
     before = shelf.state("b")
-    words = "run", *shelf.flags(), "--mode", "server", "--duration", 1.5, "--repeats", 1, "--out", tmp_path
+    words = (
+        "run",
+        *shelf.flags(),
+        "--mode",
+        "server",
+        "--duration",
+        1.5,
+        "--repeats",
+        1,
+        "--out",
+        tmp_path,
+    )
     with running(*words, before=shelf.enter("controller")) as run:
         wait_for(lambda: descendants(shelf.pids["b"], "supervisor watch") or run.poll() is not None)
         assert shelf.state("b") == before
@@ -93,7 +122,9 @@ def test_two_machines_and_their_own_network_stays_as_it_was(shelf, tmp_path):
 
 
 def test_one_board_alone(shelf, tmp_path):
-    result = shelf.document("run", *shelf.flags(server=None), *BRIEFLY, "--link-mbps", 40, out=tmp_path)
+    result = shelf.document(
+        "run", *shelf.flags(server=None), *BRIEFLY, "--link-mbps", 40, out=tmp_path
+    )
     assert result["bottleneck"] == "link" and result["scenario"]["arch"]
 
 
@@ -137,7 +168,9 @@ def test_doctor_provision_and_profile_over_ssh(shelf, tmp_path):
     with running("run", "--duration", 60, "--trace", "off", "--out", tmp_path / "busy") as run:
         wait_for(lambda: descendants(run.pid, "supervisor watch"))
         pid = min(descendants(run.pid, "client.conf"))
-        profile = shelf.document("profile", "--host", "a", *config, "--pid", pid, "--duration", 1, out=tmp_path / "p")
+        profile = shelf.document(
+            "profile", "--host", "a", *config, "--pid", pid, "--duration", 1, out=tmp_path / "p"
+        )
     assert profile["crypto_share"] > 0.02
 
 
@@ -150,6 +183,9 @@ def test_a_night_goes_on_without_an_unreachable_runner(shelf, tmp_path):
     flags = tmp_path / "study.toml", "--inventory", tmp_path / "inventory.toml"
     night = shelf.document("nightly", *flags, out=tmp_path / "nights", check=1)
     gone, pi = night["runners"]
-    assert "Cannot reach gone" in gone["error"] and "gone has no usable night" in night["history"]["unusable"][0]
+    assert (
+        "Cannot reach gone" in gone["error"]
+        and "gone has no usable night" in night["history"]["unusable"][0]
+    )
     assert pi["cells"][0]["status"] == "ok"
     assert all("lport 11940" in path.read_text() for path in tmp_path.rglob("server.conf"))

@@ -23,7 +23,11 @@ def verdicts(draw, arms, starts, gain=1.0):
     speeds, found = [], None
     while len(speeds) < starts and not found:
         pairs = [draw.sample(draw.choice(STARTS), 2) for _ in range(arms)]
-        own = pairs[0] if arms == 2 else [first / math.sqrt(first * second) for first, second in pairs]
+        own = (
+            pairs[0]
+            if arms == 2
+            else [first / math.sqrt(first * second) for first, second in pairs]
+        )
         speeds.append([own[0], *(speed * gain for speed in own[1:])])
         found = ratios.early_answer(speeds)
     return [ratios.verdict_of(ratio) for ratio in found or ratios.last_answer(speeds)]
@@ -43,7 +47,13 @@ def test_a_real_difference_is_found():
 
 @pytest.mark.parametrize(
     ("low", "high", "verdict"),
-    [(0.98, 1.02, "same"), (1.001, 1.01, "same"), (0.9, 1.1, "undecided"), (1.02, 1.2, "faster"), (None, None, "undecided")],
+    [
+        (0.98, 1.02, "same"),
+        (1.001, 1.01, "same"),
+        (0.9, 1.1, "undecided"),
+        (1.02, 1.2, "faster"),
+        (None, None, "undecided"),
+    ],
 )
 def test_same_means_within_the_margin(low, high, verdict):
     assert ratios.verdict_of(ratios.Ratio(estimate=1, low=low, high=high)) == verdict
@@ -61,10 +71,13 @@ def test_two_trials_give_no_interval():
 
 
 def series_of(draw, number, factors, machine_speeds=None, kernels=None):
-    """A night is twelve recorded trials with their controls, as in the ciphers study."""
+    """A night is twelve consecutive recorded trials, as many as the ciphers study has."""
     series = Series("m", ("m",), parse_scenario({"tun_mtu": 600 + number}))
     for night, factor in enumerate(factors):
-        pace, trials = machine_speeds[night] if machine_speeds else 1, draw.choices(TRIALS, k=12)
+        pace, trials = (
+            machine_speeds[night] if machine_speeds else 1,
+            TRIALS[(at := draw.randrange(len(TRIALS) - 12)) : at + 12],
+        )
         speeds = [math.log(mbps * factor * pace) for mbps, _ in trials]
         controls = [-math.log(ns / pace) for _, ns in trials]
         rest = statistics.variance(s - c for s, c in zip(speeds, controls, strict=True))
@@ -121,7 +134,9 @@ def test_five_percent_more_instructions_are_found_in_one_night(tmp_path):
 def test_the_control_cancels_a_slower_machine_but_not_a_slower_kernel(tmp_path):
     draw, pace = random.Random(6), [1] * 20 + [0.7] * 10
     assert changes([series_of(draw, 0, [1] * 30, pace)], tmp_path) == []
-    (change,) = changes([series_of(draw, 0, [1] * 30, pace, ["6.12"] * 20 + ["6.13"] * 10)], tmp_path)
+    (change,) = changes(
+        [series_of(draw, 0, [1] * 30, pace, ["6.12"] * 20 + ["6.13"] * 10)], tmp_path
+    )
     assert change.changed == ["kernel 6.12 to 6.13"]
 
 

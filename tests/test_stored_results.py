@@ -39,7 +39,9 @@ def test_a_result_can_be_built_again_from_its_raw_files():
     records = [load_trial(path) for path in finished_trials(STORED)]
     rebuilt = summarise(stored.scenario, stored.started_at, records).result
     assert rebuilt.throughput_mbps == stored.throughput_mbps
-    assert rebuilt.profiles["client"].per_packet == pytest.approx(stored.profiles["client"].per_packet)
+    assert rebuilt.profiles["client"].per_packet == pytest.approx(
+        stored.profiles["client"].per_packet
+    )
 
 
 def test_a_file_is_never_overwritten(tmp_path):
@@ -51,7 +53,12 @@ def test_a_file_is_never_overwritten(tmp_path):
 
 @pytest.mark.parametrize(
     ("idle", "link_mbps", "verdict"),
-    [((0, 0.3), None, "client-cpu"), ((0.3, 0), None, "server-cpu"), ((0.5, 0.5), None, "unknown"), ((0, 0.3), 1, "link")],
+    [
+        ((0, 0.3), None, "client-cpu"),
+        ((0.3, 0), None, "server-cpu"),
+        ((0.5, 0.5), None, "unknown"),
+        ((0, 0.3), 1, "link"),
+    ],
 )
 def test_the_bottleneck_needs_evidence(idle, link_mbps, verdict):
     result = store.load(STORED / "result.json", Result)
@@ -76,7 +83,9 @@ def test_a_damaged_result_is_named_and_the_rest_shows(tmp_path):
     (save(tmp_path / "in/cut", {}) / "result.json").write_text('{"format": 1, "sta')
     report = document("report", tmp_path / "in", out=tmp_path / "out")
     assert len(report["cells"]) == 2
-    assert "cut/result.json is damaged" in report["damaged"][0] and "upgrade" in report["damaged"][1]
+    assert (
+        "cut/result.json is damaged" in report["damaged"][0] and "upgrade" in report["damaged"][1]
+    )
     assert "proto=udp against tcp: faster, ×2.00" in " ".join(report["findings"])
     rows = csv.DictReader((tmp_path / "out/report.csv").read_text().splitlines())
     assert {row["proto"]: float(row["median"]) for row in rows} == {"udp": 400, "tcp": 200}
@@ -87,7 +96,9 @@ def test_emulated_wall_clock_figures_are_never_ranked(tmp_path):
         result = result_like([speed / (1 + (night > 5)) for speed in STEADY], night)
         result["ends"]["client"]["emulated"] = True
         save(tmp_path / f"in/{night}", result)
-    arms = document("compare", tmp_path / "in/0", tmp_path / "in/9", out=tmp_path / "compared")["arms"]
+    arms = document("compare", tmp_path / "in/0", tmp_path / "in/9", out=tmp_path / "compared")[
+        "arms"
+    ]
     assert (arms[1]["ratio"], arms[1]["verdict"]) == (None, "undecided")
     found = document("history", tmp_path / "in", out=tmp_path / "history")
     assert found["changes"] == [] and "emulated" in found["unusable"][0]
@@ -126,7 +137,9 @@ def test_throttled_trials_stay_out_of_history(tmp_path):
             trial["slice"]["health"] = {"client": {"throttled": night > 5}}
         save(tmp_path / f"in/{night}", result)
     assert document("history", tmp_path / "in", out=tmp_path / "all")["changes"] == []
-    assert "throttled" in document("history", tmp_path / "in/9", out=tmp_path / "one")["unusable"][0]
+    assert (
+        "throttled" in document("history", tmp_path / "in/9", out=tmp_path / "one")["unusable"][0]
+    )
 
 
 def test_retention_removes_only_old_raw_files_that_the_lab_wrote(tmp_path):

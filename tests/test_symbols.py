@@ -31,7 +31,8 @@ def built(tmp_path_factory, needs):
         folder,
         f"{needs('clang')} -O1 -shared -fPIC -Wl,--build-id x.c -o whole && "
         f"{needs('objcopy')} --only-keep-debug whole debug && objcopy -S whole stripped && "
-        f"{needs('xz')} -k debug && objcopy --add-section .gnu_debugdata=debug.xz stripped embedded",
+        f"{needs('xz')} -k debug && "
+        "objcopy --add-section .gnu_debugdata=debug.xz stripped embedded",
     )
     whole = Elf((folder / "whole").read_bytes())
     return folder, next(s for s in whole.functions(".symtab", ".strtab") if s.name == "hidden")
@@ -58,7 +59,9 @@ def test_debuginfod_is_asked_only_when_set(built, tmp_path, monkeypatch):
     served = tmp_path / "buildid" / build_id((built[0] / "stripped").read_bytes()) / "debuginfo"
     served.parent.mkdir(parents=True)
     served.write_bytes(debug)
-    find = functools.partial(debug_files.find, read_on_target=lambda _: None, cache=tmp_path / "cache")
+    find = functools.partial(
+        debug_files.find, read_on_target=lambda _: None, cache=tmp_path / "cache"
+    )
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -82,5 +85,10 @@ def test_arm_code_without_tables_unwinds_at_every_instruction(tmp_path, needs):
     for place, (_, depth) in enumerate(body):
         registers = {13: 0x7000_0000 - depth, 14: 0x9999 if depth else 0x4321}
         rule = binary.place(2 * place)[1]
-        assert rule.step(registers, lambda at: 0x4321 * (at == 0x7000_0000 - 4 and depth > 0), 2 * place) == 0x4321  # noqa: B023
+        assert (
+            rule.step(
+                registers, lambda at: 0x4321 * (at == 0x7000_0000 - 4 and depth > 0), 2 * place
+            )
+            == 0x4321
+        )  # noqa: B023
         assert registers[13] == 0x7000_0000

@@ -51,8 +51,14 @@ def test_each_cipher_transport_and_keying(cells, number):
         assert result["status"] == "skipped" and "needs TLS" in result["reason"]
         return
     assert result["status"] == "ok"
-    assert result["observed"] == {"cipher": scenario["cipher"], "data_path": "userspace", "auth": scenario["auth"]}
-    assert result["trials"][0]["iperf3_mbps"] == pytest.approx(result["throughput_mbps"]["median"], rel=0.2)
+    assert result["observed"] == {
+        "cipher": scenario["cipher"],
+        "data_path": "userspace",
+        "auth": scenario["auth"],
+    }
+    assert result["trials"][0]["iperf3_mbps"] == pytest.approx(
+        result["throughput_mbps"]["median"], rel=0.2
+    )
     profile = result["ends"]["client"]["profile"]
     assert profile["whole_stack_share"] > 0.97
     assert (profile["crypto_share"] < 0.02) == (scenario["cipher"] == "NONE")
@@ -62,7 +68,9 @@ def test_hiding_aes_about_triples_the_crypto_share(other):
     host, hidden = (other[name]["ends"]["client"] for name in ("host", "noaes"))
     assert 2 < hidden["profile"]["crypto_share"] / host["profile"]["crypto_share"] < 6
     for end, has_aes in ((host, True), (hidden, False)):
-        assert end["aes_hardware"] is end["profile"]["implementation"]["aes_instructions"] is has_aes
+        assert (
+            end["aes_hardware"] is end["profile"]["implementation"]["aes_instructions"] is has_aes
+        )
     assert [end["cpu_mask"] for end in other["server-noaes"]["ends"].values()] == [None, "openssl"]
 
 
@@ -78,7 +86,11 @@ def test_the_other_keys_take_effect(other):
     def payloads(name):
         return [end["load"]["payload_bytes"] > 0 for end in other[name]["ends"].values()]
 
-    assert (payloads("server"), payloads("down"), payloads("host")) == ([True, True], [True, False], [False, True])
+    assert (payloads("server"), payloads("down"), payloads("host")) == (
+        [True, True],
+        [True, False],
+        [False, True],
+    )
     received = other["datagrams"]["ends"]["server"]["load"]
     assert received["tun_bytes_in"] / received["tun_packets"] == pytest.approx(228, rel=0.02)
     assert other["jumbo"]["trials"][0]["slice"]["mss_bytes"] > 8000
@@ -102,15 +114,25 @@ def test_run_leaves_its_files_and_no_key(tmp_path):
 
 def test_the_answer_fits_one_plain_screen(tmp_path):
     said = ovpnlab("run", *BRIEFLY, "--out", tmp_path).stdout
-    assert re.search(r"Throughput +[\d,.]+ Mbit/s", said) and "A free cipher" in re.sub(r"\s+", " ", said)
+    assert re.search(r"Throughput +[\d,.]+ Mbit/s", said) and "A free cipher" in re.sub(
+        r"\s+", " ", said
+    )
     assert "\x1b" not in said and len(said.splitlines()) < 40
 
 
 @pytest.mark.parametrize(
     ("wrapper", "flags", "said"),
     [
-        ('exec openvpn "$@" --data-ciphers AES-128-GCM', [], "runs the cipher AES-128-GCM, not AES-256-GCM"),
-        ('exec env -u OPENSSL_ia32cap -u OPENSSL_armcap openvpn "$@"', ["--cpu", "noaes"], "mask did not reach"),
+        (
+            'exec openvpn "$@" --data-ciphers AES-128-GCM',
+            [],
+            "runs the cipher AES-128-GCM, not AES-256-GCM",
+        ),
+        (
+            'exec env -u OPENSSL_ia32cap -u OPENSSL_armcap openvpn "$@"',
+            ["--cpu", "noaes"],
+            "mask did not reach",
+        ),
     ],
 )
 def test_a_tunnel_that_is_not_what_was_asked_for_fails(tmp_path, wrapper, flags, said):
@@ -119,7 +141,9 @@ def test_a_tunnel_that_is_not_what_was_asked_for_fails(tmp_path, wrapper, flags,
     assert said in result["error"] and result["throughput_mbps"] is None
 
 
-@pytest.mark.parametrize(("check", "flags"), [("DCO", "--dco=on"), ("link delay and loss", "--link-delay-ms=5")])
+@pytest.mark.parametrize(
+    ("check", "flags"), [("DCO", "--dco=on"), ("link delay and loss", "--link-delay-ms=5")]
+)
 def test_what_doctor_denies_exits_3_and_what_it_grants_runs(tmp_path, check, flags):
     line = next(line for line in ovpnlab("doctor").stdout.splitlines() if f"  {check}" in line)
     able = line.startswith("yes")
@@ -137,5 +161,7 @@ def test_hiding_aes_is_slower_and_crypto_is_why(tmp_path):
 def test_two_builds_on_a_capped_link_are_the_same(tmp_path):
     other_build = script(tmp_path / "other build", 'exec openvpn "$@"')
     flags = "--link-mbps", 20, "--margin", 10, "--budget", 30, "--trace", "off"
-    found = document("compare", "--vary", f"openvpn=openvpn,{other_build}", *flags, out=tmp_path / "out")
+    found = document(
+        "compare", "--vary", f"openvpn=openvpn,{other_build}", *flags, out=tmp_path / "out"
+    )
     assert found["arms"][1]["verdict"] == "same"

@@ -68,7 +68,11 @@ def test_a_mangled_file_is_read_or_refused_by_name(write, data):
     read, text = data.draw(st.sampled_from(READERS))
     for _ in range(data.draw(st.integers(1, 3))):
         at, cut = data.draw(st.integers(0, len(text))), data.draw(st.integers(0, 12))
-        text = text[:at] + data.draw(st.text("\"'\\<>[]{}=#;:,.-\n\t 09aZé", max_size=4)) + text[at + cut :]
+        text = (
+            text[:at]
+            + data.draw(st.text("\"'\\<>[]{}=#;:,.-\n\t 09aZé", max_size=4))
+            + text[at + cut :]
+        )
     try:
         assert read(write(text))
     except InvalidInput as error:
@@ -91,7 +95,10 @@ def test_a_matrix_expands_and_shards(write):
         ('[[include]]\nproto = "udp"\n[[include]]\nproto = "sctp"', r"file:4: proto"),
         ("[axis]\nproto = 1", r"file:1: .*Did you mean axes"),
         ("[axes]\nproto = []", "no values"),
-        (f"[axes]\ntun_mtu = {list(range(600, 900))}\nstreams = {list(range(1, 60))}", "17,700 cells"),
+        (
+            f"[axes]\ntun_mtu = {list(range(600, 900))}\nstreams = {list(range(1, 60))}",
+            "17,700 cells",
+        ),
         ("[base]\ncipher = AES", "line 2"),
         ("", "no cells"),
     ],
@@ -119,18 +126,28 @@ def test_an_inventory_pairs_and_selects_hosts(write):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("legacy-static.conf", {"cipher": "BF-CBC", "auth": "SHA1", "proto": "tcp", "keying": "static"}),
+        (
+            "legacy-static.conf",
+            {"cipher": "BF-CBC", "auth": "SHA1", "proto": "tcp", "keying": "static"},
+        ),
         ("pivpn.ovpn", {"mode": "server"}),
         (
             "pfsense.conf",
             {
                 "mode": "server",
                 "proto": "tcp",
-                "client_openvpn_option": ("sndbuf 393216", "socket-flags TCP_NODELAY", "compress lz4-v2"),
+                "client_openvpn_option": (
+                    "sndbuf 393216",
+                    "socket-flags TCP_NODELAY",
+                    "compress lz4-v2",
+                ),
                 "server_openvpn_option": ("compress lz4-v2", "socket-flags TCP_NODELAY"),
             },
         ),
-        ("connections.ovpn", {"mode": "server", "proto": "tcp", "ip": 6, "client_openvpn_option": ("mssfix 1200",)}),
+        (
+            "connections.ovpn",
+            {"mode": "server", "proto": "tcp", "ip": 6, "client_openvpn_option": ("mssfix 1200",)},
+        ),
         (
             "openwrt",
             {
@@ -141,7 +158,10 @@ def test_an_inventory_pairs_and_selects_hosts(write):
                 "server_openvpn_option": ("comp-lzo yes", "fast-io"),
             },
         ),
-        ("office.nmconnection", {"cipher": "AES-128-CBC", "proto": "tcp", "keying": "static", "tun_mtu": 1300}),
+        (
+            "office.nmconnection",
+            {"cipher": "AES-128-CBC", "proto": "tcp", "keying": "static", "tun_mtu": 1300},
+        ),
     ],
 )
 def test_a_config_gives_its_data_path(name, expected):
@@ -152,7 +172,10 @@ def test_the_servers_order_decides_and_a_dead_cipher_line_is_named(write):
     client = write("client\ndev tun\nproto tcp\nauth sha512\ndata-ciphers AES-256-GCM:AES-128-CBC")
     scenario = scenario_of(client, CONFIGS / "pfsense.conf")
     assert (scenario.cipher, scenario.auth) == ("AES-128-CBC", "SHA512")
-    assert "pivpn.ovpn:10: `cipher AES-256-CBC` has no effect" in read_configs([CONFIGS / "pivpn.ovpn"]).notes[-1]
+    assert (
+        "pivpn.ovpn:10: `cipher AES-256-CBC` has no effect"
+        in read_configs([CONFIGS / "pivpn.ovpn"]).notes[-1]
+    )
 
 
 @pytest.mark.parametrize(

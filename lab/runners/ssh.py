@@ -17,7 +17,7 @@ from lab.runners.netns import on_one_machine
 from lab.runners.runner import Runner
 from lab.workshop import Workshop
 from scenarios.errors import ImpossibleScenario, InvalidInput
-from scenarios.inventory import Host
+from scenarios.inventory import LOCAL, Host
 from scenarios.scenario import ROLES, Role, Scenario, peer_of
 
 _FREE_PORTS = range(20000, 32000)  # below those that Linux hands out itself
@@ -60,8 +60,8 @@ class SshRunner(Runner):
         return min(fixed or most, most)
 
     def check(self, scenario: Scenario) -> None:
-        self._hosts(scenario)
-        packages.ensure("build")
+        here = any(host.ssh == LOCAL for host in self._hosts(scenario).values())
+        packages.ensure("build", *["run"] * here)
         for role in ROLES:
             machine, end = self.machine(scenario, role), scenario.end(role)
             if end.arch not in (None, machine.architecture.name):
@@ -142,8 +142,8 @@ def _addresses(
         found = ipaddress.ip_address(text) if text else None
         if not found or found.version != scenario.ip or (found.is_loopback and not one_kernel):
             raise InvalidInput(
-                f"The lab knows no IPv{scenario.ip} address of {hosts[role].name} that its peer can "
-                f"reach{f', only {text}' * bool(text)}. Give its address in an inventory, or set --ip."
+                f"The lab knows no IPv{scenario.ip} address of {hosts[role].name} that its peer "
+                f"can reach{f', only {text}' * bool(text)}. Give one in an inventory, or set --ip."
             )
         addresses[role] = str(found)
     return addresses
