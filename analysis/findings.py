@@ -10,7 +10,7 @@ from analysis.ratios import Mean, Ratio
 from analysis.result import Result
 from scenarios.cpus import EVERYWHERE
 from scenarios.parse import differences
-from scenarios.scenario import Scenario
+from scenarios.scenario import KEYS, Scenario
 
 _MOST_SENTENCES = 16
 _MOST_LISTED = 8
@@ -23,7 +23,7 @@ Pair = tuple[str, Mean]  # what else the two cells have in common, and their rat
 def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
     """For each scenario, the keys that tell it from the others."""
     given = [differences(scenario) for scenario in scenarios]
-    names = dict.fromkeys(key for keys in given for key in keys if key not in _NOT_A_SETTING)
+    names = [key for key in KEYS if key not in _NOT_A_SETTING]
     varied = [name for name in names if len({keys.get(name) for keys in given}) > 1]
     return [{name: getattr(scenario, name) for name in varied} for scenario in scenarios]
 

@@ -4,6 +4,7 @@ import functools
 import http.server
 import subprocess
 import threading
+from collections import defaultdict
 
 import pytest
 
@@ -85,10 +86,6 @@ def test_arm_code_without_tables_unwinds_at_every_instruction(tmp_path, needs):
     for place, (_, depth) in enumerate(body):
         registers = {13: 0x7000_0000 - depth, 14: 0x9999 if depth else 0x4321}
         rule = binary.place(2 * place)[1]
-        assert (
-            rule.step(
-                registers, lambda at: 0x4321 * (at == 0x7000_0000 - 4 and depth > 0), 2 * place
-            )
-            == 0x4321
-        )  # noqa: B023
+        stack = defaultdict(int, {0x7000_0000 - 4: 0x4321} if depth else {})
+        assert rule.step(registers, stack.__getitem__, 2 * place) == 0x4321
         assert registers[13] == 0x7000_0000
