@@ -20,7 +20,8 @@ def estimate(trials: Sequence[float]) -> Estimate:
     """From six trials on, order statistics give an interval whatever the distribution.
 
     With fewer, even the whole range covers the median less than 95% of the time. The interval
-    is then Student's on the logarithms, widened to that range.
+    is then Student's on the logarithms, widened to that range. Real noise is not normal, so
+    with three or four trials it takes Student's 98% to cover 95%.
     """
     count, ordered = len(trials), sorted(trials)
     low = high = None
@@ -30,7 +31,7 @@ def estimate(trials: Sequence[float]) -> Estimate:
     elif count >= _FEWEST_TRIALS:
         logs = [math.log(trial) for trial in trials]
         centre = statistics.fmean(logs)
-        reach = t_quantile(count - 1, 0.975) * statistics.stdev(logs) / math.sqrt(count)
+        reach = t_quantile(count - 1, 0.975 if count == 5 else 0.99) * statistics.stdev(logs) / math.sqrt(count)
         low = min(math.exp(centre - reach), ordered[0])
         high = max(math.exp(centre + reach), ordered[-1])
     return Estimate(median=statistics.median(trials), low=low, high=high, trials=list(trials))

@@ -36,25 +36,30 @@ def _crypto_costs(result: Result, cost: Cost) -> list[float]:
     return costs
 
 
+def _set_up_cost(cost: Cost) -> float:
+    return cost("encrypt", ACK_BYTES) + cost("decrypt", ACK_BYTES)
+
+
 def tunnel_ratio(result: Result, before: Cost, after: Cost) -> float:
-    """All of a packet's cost stays as measured, but for the difference that the benchmark finds."""
-    added = [
-        new - old
-        for old, new in zip(
-            _crypto_costs(result, before), _crypto_costs(result, after), strict=True
-        )
-    ]
-    ends = [result.known_ends[role] for role in ROLES]
+    """All of a packet's cost stays as measured, but for its crypto.
+
+    Crypto costs more in a tunnel than in a loop, since system calls leave the caches cold. That
+    excess is taken to grow with the code that a cipher runs, as its cost for a tiny packet does.
+    """
+    ends, added = [result.known_ends[role] for role in ROLES], []
     loads = [end.load for end in ends if end.load]
-    # No cipher can save more than the samples found in crypto.
-    shares = [(end.profile and end.profile.crypto_share) or 0 for end in ends]
+    colder = _set_up_cost(after) / _set_up_cost(before) - 1
+    for role, load, old, new in zip(
+        ROLES, loads, _crypto_costs(result, before), _crypto_costs(result, after), strict=True
+    ):
+        found = (result.profiles[role].per_packet or {}).get("crypto", 0) * load.tun_packets
+        added.append(max(new - old + max(found - old, 0) * colder, -found))
     if result.instructions_per_byte:
         spent = result.instructions_per_byte.median * sum(load.payload_bytes for load in loads)
-        return spent / max(spent + sum(added), spent * (1 - max(shares)))
+        return spent / (spent + sum(added))
     busy = [busy_share(end) for end in ends]
     needed = max(
-        now + max(more / 1e9, -share * load.openvpn_cpu_seconds) / load.seconds
-        for now, more, share, load in zip(busy, added, shares, loads, strict=True)
+        now + more / 1e9 / load.seconds for now, more, load in zip(busy, added, loads, strict=True)
     )
     return min(1, 1 / needed) if result.bottleneck == "link" else max(busy) / needed
 

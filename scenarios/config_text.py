@@ -128,6 +128,6 @@ def read_directives(path: Path) -> list[Directive]:
     reader = _plain
     if re.search(r"(?m)^[ \t]*config[ \t]+['\"]?openvpn['\"]?(\s|$)", text):
         reader = _openwrt
-    elif re.search(r"(?m)^service-type[ \t]*=.*openvpn", text):
+    elif re.search(r"(?m)^[ \t]*service-type[ \t]*=.*openvpn", text):
         reader = _network_manager
     return list(reader(text.split("\n"), path))

@@ -59,11 +59,11 @@ def test_same_means_within_the_margin(low, high, verdict):
     assert ratios.verdict_of(ratios.Ratio(estimate=1, low=low, high=high)) == verdict
 
 
-@pytest.mark.parametrize("count", [3, 5, 6, 12])
+@pytest.mark.parametrize("count", [3, 4, 5, 6, 12])
 def test_an_interval_covers_the_median(count):
     draw, speeds = random.Random(3), [mbps for mbps, _ in TRIALS]
     found = [estimate(draw.choices(speeds, k=count)) for _ in range(1000)]
-    assert sum(each.low <= statistics.median(speeds) <= each.high for each in found) >= 925
+    assert sum(each.low <= statistics.median(speeds) <= each.high for each in found) >= 940
 
 
 def test_two_trials_give_no_interval():

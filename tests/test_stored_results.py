@@ -38,7 +38,7 @@ def test_a_result_can_be_built_again_from_its_raw_files():
     stored = store.load(STORED / "result.json", Result)
     records = [load_trial(path) for path in finished_trials(STORED)]
     rebuilt = summarise(stored.scenario, stored.started_at, records).result
-    assert rebuilt.throughput_mbps == stored.throughput_mbps
+    assert rebuilt.throughput_mbps.trials == stored.throughput_mbps.trials
     assert rebuilt.profiles["client"].per_packet == pytest.approx(
         stored.profiles["client"].per_packet
     )
