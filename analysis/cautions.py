@@ -8,6 +8,7 @@ from scenarios.scenario import Role
 from tracing.profile import Profile
 
 _NOTABLE_STEAL = 0.03
+_NOTABLE_OTHERS = 0.1
 _NOTABLE_LOST = 0.01
 _NOTABLE_CONTROL = 0.03
 _FEW_WHOLE_STACKS = 0.8
@@ -38,6 +39,10 @@ def cautions(result: Result) -> Iterator[str]:
         yield f"No real CPU is passed through: QEMU emulates {' and '.join(sorted(stand_ins))}."
     for role, end in ends.items():
         yield from _about_end(role, end)
+        seconds = end.profile.cores.get(str(end.openvpn_core)) if end.profile else None
+        share = seconds["other"] / (sum(seconds.values()) or 1) if seconds else 0
+        if share >= _NOTABLE_OTHERS and end.machine.core_count > 1:
+            yield f"Other tasks took {share:.0%} of the {role}'s core. Stop them, and run again."
     if fragments := sum(end.load.ip_fragments for end in ends.values() if end.load):
         yield (
             f"Outer packets were cut into {fragments:,} IP fragments; many real paths drop those. "

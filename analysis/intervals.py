@@ -31,7 +31,11 @@ def estimate(trials: Sequence[float]) -> Estimate:
     elif count >= _FEWEST_TRIALS:
         logs = [math.log(trial) for trial in trials]
         centre = statistics.fmean(logs)
-        reach = t_quantile(count - 1, 0.975 if count == 5 else 0.99) * statistics.stdev(logs) / math.sqrt(count)
+        reach = (
+            t_quantile(count - 1, 0.975 if count == 5 else 0.99)
+            * statistics.stdev(logs)
+            / math.sqrt(count)
+        )
         low = min(math.exp(centre - reach), ordered[0])
         high = max(math.exp(centre + reach), ordered[-1])
     return Estimate(median=statistics.median(trials), low=low, high=high, trials=list(trials))

@@ -4,7 +4,16 @@ from collections.abc import Mapping
 
 from analysis.result import Slice
 from scenarios.scenario import ROLES, Role
+from tracing.classify import label_of
 from tracing.tally import Tally
+
+
+def polls_tls(tally: Tally) -> bool:
+    """Some starts do so on every packet for several seconds, at a tenth more instructions."""
+    polling = (
+        n for (_, frames), n in tally.stacks.items() if label_of(frames) == "control-channel"
+    )
+    return sum(polling) > 0.01 * tally.stacks.total()
 
 
 def per_byte(
@@ -13,7 +22,7 @@ def per_byte(
     """Each end's instructions for a byte of payload.
 
     The amounts come from a window without the sampler, whose interrupts would count as work.
-    The kernel's accounting gives OpenVPN's own time exactly; samples from a second window tell
+    The kernel's accounting gives OpenVPN's own time exactly; samples from another window tell
     only what part of the remaining time is the tunnel's, in softirqs and offload.
     """
     load = untraced.ends["client"]

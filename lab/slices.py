@@ -24,6 +24,7 @@ _STEP_SECONDS = 0.25
 _MOST_STEPS = 240
 _ECHO_SECONDS = 0.1
 _STALL_SECONDS = 1.0
+_MOST_TRIES = 5  # at a window in which OpenVPN has settled
 _EMULATED_LEAD_SECONDS = 0.2  # for the sampler and the counters to start
 
 
@@ -65,8 +66,12 @@ def measure(traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) 
     """Lets the traffic run for `lead_seconds`, measures it for `seconds`, and halts it."""
     if not (step_ns := traffic.tunnel.ends["client"].machine.ns_per_instruction):
         return _window(traffic, lead_seconds, seconds, trace)
-    untraced = _window(traffic, lead_seconds, seconds / 2, trace=False, halt=False).slice
-    measured = _window(traffic, 0, seconds / 2, trace=True)
+    for _ in range(_MOST_TRIES):
+        measured = _window(traffic, lead_seconds, seconds / 2, trace=True)
+        traffic.resume()
+        if not any(map(instructions.polls_tls, measured.tallies.values())):
+            break
+    untraced = _window(traffic, 0, seconds / 2, trace=False).slice
     if measured.no_profile or not untraced.mbps:
         why = next(iter(measured.no_profile.values()), "No traffic came through.")
         raise MeasurementFailed(f"The instructions could not be counted. {why}")
@@ -80,9 +85,7 @@ def measure(traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) 
     return measured
 
 
-def _window(
-    traffic: Traffic, lead_seconds: float, seconds: float, trace: bool, halt: bool = True
-) -> Measured:
+def _window(traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Measured:
     tunnel = traffic.tunnel
     lead_seconds += _EMULATED_LEAD_SECONDS * (tunnel.slowness > 1) * (1 + 2 * trace)
     roles_on: dict[Machine, list[Role]] = {}
@@ -135,8 +138,7 @@ def _window(
             raise traffic.failure("The counters did not come back")
         measured = _cut(traffic, watchers, echo.round_trips_ms(echoes.stdout))
         measured.slice.health = {r: health.between(before[r], now) for r, now in sensors().items()}
-        if halt:
-            traffic.halt()
+        traffic.halt()
 
         for machine, capture in captures.items():
             try:

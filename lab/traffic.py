@@ -38,6 +38,7 @@ class Traffic(ExitStack):
         self.flows: list[Flow] = []
         self._lifetime = lifetime_seconds + 60 * tunnel.slowness
         self._processes: dict[str, Process] = {}
+        self._halted = False
 
     def start(self) -> None:
         for source in self.tunnel.scenario.senders():
@@ -91,6 +92,7 @@ class Traffic(ExitStack):
                 raise self.failure(problem)
 
     def halt(self) -> None:
+        self._halted = True
         self._signal_senders(signal.SIGSTOP)
 
     def drain(self) -> None:
@@ -107,6 +109,7 @@ class Traffic(ExitStack):
         self._poll(drained, "The tunnel did not drain")
 
     def resume(self) -> None:
+        self._halted = False
         self._signal_senders(signal.SIGCONT)
 
     def _signal_senders(self, number: int) -> None:
@@ -149,7 +152,8 @@ class Traffic(ExitStack):
     def failure(self, problem: str) -> MeasurementFailed:
         self.check()
         for name, process in self._processes.items():
-            if process.machine.is_stopped(process.pid):
+            by_us = self._halted and name.endswith("sender")
+            if not by_us and process.machine.is_stopped(process.pid):
                 problem += f": iperf3's {name} hangs, stopped by a signal"
         return self.tunnel.failure(problem)
 

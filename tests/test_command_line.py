@@ -54,7 +54,7 @@ def test_an_out_that_holds_a_result_is_refused(tmp_path):
 
 def test_help_has_examples_and_loads_no_heavy_library():
     assert all("Example: ovpnlab " in command.help for command in COMMANDS.values())
-    code = "import sys; from lab.cli.main import app; app(['run', '--help'], standalone_mode=False)"
+    code = "import sys; from lab.cli.main import main; main(['run', '--help'])"
     said = subprocess.check_output(
         [sys.executable, "-c", f"{code}; print(*sys.modules)"], text=True
     )

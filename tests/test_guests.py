@@ -27,7 +27,8 @@ def counted(tmp_path_factory):
         f'arch = "{arch}"\ncpu = "{cpu}"\ncipher = "{c}"' for arch, cpu in CPUS for c in CIPHERS
     ]
     cells[2] += "\nrepeats = 3"
-    cells.append('arch = "aarch64"\ncpu = "rockpro64"\ndco = "on"\ntun_mtu = 1400')
+    offload = 'arch = "aarch64"\ncpu = "rockpro64"\ndco = "on"\ntun_mtu = 1400'
+    cells += [f'{offload}\ncipher = "{cipher}"' for cipher in CIPHERS]
     base = '[base]\nrunner = "qemu"\nclock = "instructions"\nduration = 1.2\nrepeats = 1\n'
     (folder / "m.toml").write_text(base + "".join(f"[[include]]\n{cell}\n" for cell in cells))
     done = ovpnlab("matrix", folder / "m.toml", "--out", folder / "out")
@@ -59,8 +60,9 @@ def test_repeats_agree(counted):
     assert max(trials) / min(trials) < 1.04
 
 
-def test_offload_is_proven_and_its_crypto_found_in_other_tasks(counted):
-    offloaded, plain = counted[-1], counted[2]
+@pytest.mark.parametrize("cipher", [0, 1], ids=CIPHERS)
+def test_offload_is_proven_and_its_crypto_found_in_other_tasks(counted, cipher):
+    offloaded, plain = counted[8 + cipher], counted[2 + cipher]
     assert offloaded["observed"]["data_path"] == "dco"
     assert offloaded["instructions_per_byte"]["median"] < plain["instructions_per_byte"]["median"]
     assert (

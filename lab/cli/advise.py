@@ -21,7 +21,7 @@ def advise(
     out: Out = None,
     json: Json = False,
 ) -> None:
-    """Rebuild your config's data path in the lab, and measure what would make it faster.
+    """Measure what would make your own config faster.
 
     It contacts no remote, runs no script and opens no key. Describe your line with the link keys,
     and a CPU without AES with --cpu noaes.

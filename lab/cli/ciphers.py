@@ -58,7 +58,7 @@ def speed(
     out: Out = None,
     json: Json = False,
 ) -> None:
-    """Benchmark ciphers alone, three ways, and predict what a tunnel would gain.
+    """Benchmark ciphers alone, and predict a tunnel from that.
 
     --repeats is 3 here, and --duration is the tunnel's.
 
@@ -130,7 +130,7 @@ def negotiate(
     out: Out = None,
     json: Json = False,
 ) -> None:
-    """Show which cipher a client with AES hardware gets, and one without, under each policy.
+    """Show which client gets which cipher, under each policy.
 
     Example: ovpnlab negotiate --server openvpn
     """

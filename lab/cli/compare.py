@@ -30,7 +30,9 @@ def compare(
     out: Out = None,
     json: Json = False,
 ) -> None:
-    """Compare set-ups against the first, in alternating slices, until the answer is clear.
+    """Compare set-ups against the first.
+
+    They take turns in short slices, until the answer is clear.
 
     Example: ovpnlab compare --vary cipher=AES-256-GCM,CHACHA20-POLY1305
     """

@@ -41,7 +41,7 @@ def image(
 
 @with_scenario_keys(_GUEST_KEYS)
 def vagrant(keys: Keys) -> None:
-    """Open a shell in which `vagrant up`, `vagrant ssh` and `vagrant destroy` drive the guests.
+    """Open a shell for `vagrant up`, `ssh` and `destroy`.
 
     It has a libvirtd of its own and no network. Leaving it ends the guests.
 

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -78,7 +78,25 @@ def _exit_code(error: Exception) -> int | None:
     return EXIT_FAILED if isinstance(error, StoreError | OSError) else None
 
 
+def _plain_help(words: list[str]) -> str | None:
+    """Typer loads pydantic to parse any option, so a bare --help goes round its parser."""
+    group: Any = typer.main.get_command(app)
+    if words[-1:] not in (["--help"], ["-h"]) or words[:-1] not in (
+        [],
+        *([n] for n in group.commands),
+    ):
+        return None
+    context = group.context_class(group, info_name="ovpnlab", **group.context_settings)
+    for name in words[:-1]:
+        context = group.context_class(group.commands[name], context, name)
+    return str(context.get_help())
+
+
 def main(arguments: list[str] | None = None) -> None:
+    words = sys.argv[1:] if arguments is None else arguments
+    if {"--help", "-h"} & set(words) and (text := _plain_help(words)):
+        print(text)
+        return
     # NumPy's idle threads would spin on the cores that are being measured.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGINT, _interrupt)

@@ -38,7 +38,7 @@ def nightly(
     ] = Path("results/nightly"),
     json: Json = False,
 ) -> None:
-    """Run a study on every host of an inventory, or here, and look for regressions.
+    """Run a study on every host, and look for regressions.
 
     Example: ovpnlab nightly ciphers --inventory inventory.toml --budget 3600
     """

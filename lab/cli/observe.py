@@ -29,7 +29,7 @@ def profile(
     out: Out = None,
     json: Json = False,
 ) -> None:
-    """Show where a running OpenVPN's CPU time goes, without disturbing it.
+    """Show where a running OpenVPN's CPU time goes.
 
     Example: ovpnlab profile --pid "$(pidof -s openvpn)" --duration 30
     """
@@ -73,7 +73,7 @@ def probe(
     out: Out = None,
     json: Json = False,
 ) -> None:
-    """Run a bpftrace script on a running OpenVPN, for what sampling cannot show.
+    """Run a bpftrace script on a running OpenVPN.
 
     Probes slow OpenVPN down while they run, `cipher` by far the most.
 

@@ -21,7 +21,7 @@ def report(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Rebuild a report from stored results, or merge several into one. Needs no root.
+    """Rebuild or merge reports from stored results. Needs no root.
 
     Example: ovpnlab report results/shard-1 results/shard-2 --out results/merged
     """

@@ -48,7 +48,7 @@ def provision(
     ],
     probes: Annotated[bool, typer.Option("--probes", help="Install bpftrace too.")] = False,
 ) -> None:
-    """Install OpenVPN, iperf3, OpenSSL and iproute2 on a runner, with apt or dnf.
+    """Install what a runner needs, with apt or dnf.
 
     Example: ovpnlab provision pi@pi4.lan
     """
