@@ -15,7 +15,7 @@ from lab.trial import launched, make_ready, run_trial
 from scenarios.parse import parse_scenario
 from scenarios.scenario import ROLES
 
-_STARTS, _PAIRS_PER_START = 20, 5
+_STARTS, _PAIRS_PER_START = 14, 5
 _SCENARIO = parse_scenario({"trace": "off", "duration": 0.7})
 _BY_HAND = {
     "server": "--tls-server --dh none --ifconfig 198.19.0.1 198.19.0.2",

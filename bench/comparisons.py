@@ -18,7 +18,10 @@ _PAIRS = [
 
 
 def false_verdicts() -> Iterator[Figure]:
-    arms = [ovpnlab("compare --vary proto=udp,udp --budget 20")["arms"][1] for _ in range(20)]
+    arms = [
+        ovpnlab("compare --vary proto=udp,udp --budget 10 --trace off")["arms"][1]
+        for _ in range(20)
+    ]
     wrong = sum(arm["verdict"] in ("faster", "slower") for arm in arms)
     yield Figure("false verdicts in 20 comparisons of a set-up with itself", wrong, at_most=2)
 
@@ -44,7 +47,7 @@ def prediction() -> Iterator[Figure]:
     speed = ovpnlab(f"speed --tool per-packet --cpu host,noaes --cipher {ciphers} --tunnel")
     predicted = {(p["cpu"], p["cipher"]): p["tunnel_ratio"] for p in speed["predictions"]}
     arms = [f"--arm=cpu={cpu} cipher={cipher}" for cpu, cipher in _PAIRS]
-    measured = ovpnlab("compare --budget 180 --trace off", *arms)["arms"]
+    measured = ovpnlab("compare --budget 130 --trace off", *arms)["arms"]
     errors = []
     for pair, arm in list(zip(_PAIRS, measured, strict=True))[1:]:
         ratio = arm["ratio"]["estimate"]

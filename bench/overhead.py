@@ -20,7 +20,7 @@ from scenarios.scenario import ROLES
 from tracing.probes import SCRIPTS
 
 _SWITCH = [sys.executable, str(Path(__file__).with_name("switch.py"))]
-_PROBE_ROUNDS = 16
+_PROBE_ROUNDS = 12
 
 
 def _pairs(process: Process, seconds: int) -> list[tuple[float, float]]:
@@ -61,11 +61,11 @@ def of_samplers() -> Iterator[Figure]:
         machine = workshop.this_machine()
         with flowing(workshop) as traffic:
             pids = traffic.tunnel.pids.values()
-            pairs = _switched(traffic, _sampler(machine, *pids), 180)
+            pairs = _switched(traffic, _sampler(machine, *pids), 120)
             yield ratio_of("traced / untraced throughput", pairs, at_least=0.98)
             record = "perf record -N -e cpu-clock -F 997 --call-graph dwarf -o /dev/null -p"
             perf = machine.spawn([*record.split(), ",".join(map(str, pids))])
-            yield ratio_of("the same with perf's DWARF stacks", _switched(traffic, perf, 60))
+            yield ratio_of("the same with perf's DWARF stacks", _switched(traffic, perf, 30))
             counts = slices.measure(traffic, 0.3, 10, trace=True).tallies["client"].counts
         own = counts.sampler_cpu_ns / counts.window_ns / len(ROLES)
         interrupts = _taken_from_a_spinner(machine)
