@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -32,7 +33,7 @@ def result_like(
     trial = result["trials"][0] | {"started_at": result["started_at"]}
     result["trials"] = [
         trial | {"slice": trial["slice"] | {"mbps": speed}, "control_ns": control}
-        for speed, control in zip(speeds, controls or [None] * len(speeds), strict=True)
+        for speed, control in zip_longest(speeds, controls)
     ]
     return result
 

@@ -122,14 +122,22 @@ def load_matrix(file_or_name: str) -> Matrix:
     def text(name: str) -> str | None:
         return " ".join(str(parts[name]).split()) if name in parts else None
 
+    axes, excludes = next(iter(tables("axes", _choices)), {}), tables("exclude", _choices)
+    for place, rule in enumerate(excludes):
+        for key in rule.keys() & axes.keys():
+            with file.at(key, "exclude", place):
+                if not set(rule[key]) & set(axes[key]):
+                    raise InvalidInput(
+                        f"The axis {key} has no {rule[key][0]}, so this excludes nothing."
+                    )
     return Matrix(
         path.stem,
         text("question"),
         text("published"),
         base=next(iter(tables("base", parse_value)), {}),
-        axes=next(iter(tables("axes", _choices)), {}),
+        axes=axes,
         includes=tables("include", parse_value),
-        excludes=tables("exclude", _choices),
+        excludes=excludes,
     )
 
 

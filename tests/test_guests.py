@@ -5,11 +5,12 @@ import signal
 
 import pytest
 
+from bench.rig import flowing, quiet_workshop
 from lab.guests import qemu
 from lab.guests.spec import GuestSpec
-from lab.progress import Progress
+from lab.profile import profile_process
 from lab.runners.qemu import QemuRunner
-from lab.workshop import Workshop
+from lab.running import find
 from scenarios.parse import parse_scenario
 from tests.rig import alive, descendants, document, ended, load, ovpnlab, running, wait_for
 
@@ -126,7 +127,7 @@ def test_a_death_leaves_no_guest(root, tmp_path, victim):
 
 
 def test_a_guest_that_cannot_boot_shows_its_console():
-    with Workshop(Progress(quiet=True)) as workshop:
+    with quiet_workshop() as workshop:
         runner = QemuRunner(workshop)
         site, spec = runner.site, GuestSpec("both", "aarch64", "cortex-a53")
         command = qemu.command(spec, runner.image("aarch64"), "x rdinit=/bin/mount", 1, 2222)
@@ -139,7 +140,7 @@ def test_a_guest_that_cannot_boot_shows_its_console():
 
 def test_the_ssh_runner_on_an_armv7_board_without_btf(root, tmp_path):
     """The nearest thing to a Pi. The guest's host is driven in this process, and not locked."""
-    with Workshop(Progress(quiet=True)) as workshop:
+    with quiet_workshop() as workshop:
         workshop.lock = lambda _: None
         runner = QemuRunner(workshop)
         runner.check(parse_scenario({"runner": "qemu", "arch": "armv7"}))
@@ -181,3 +182,12 @@ def test_speed_under_the_instruction_clock(tmp_path):
     chacha = [row for row in rows if row["cipher"] == "CHACHA20-POLY1305"]
     assert len(chacha) == 6 and all(row["mb_per_s"] is None for row in chacha)
     assert all((row["share_of_aes"] > 1) is (row["cpu"] == "pi4") for row in chacha)
+
+
+def test_profile_finds_the_kernels_crypto_for_a_running_offloaded_openvpn():
+    keys = {"runner": "qemu", "arch": "aarch64", "clock": "instructions", "dco": "on"}
+    with quiet_workshop() as workshop, flowing(workshop, **keys) as traffic:
+        tunnel = traffic.tunnel
+        profile = profile_process(find(tunnel.ends["client"].machine, tunnel.pids["client"]), 1)[0]
+    assert (profile.data_path, profile.devices) == ("dco", ["tun0"])
+    assert profile.crypto_share > 0.05 and profile.other_task_share > 0.9

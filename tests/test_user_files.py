@@ -100,6 +100,7 @@ def test_a_matrix_expands_and_shards(write):
             "17,700 cells",
         ),
         ("[base]\ncipher = AES", "line 2"),
+        ('[axes]\ncpu = ["noaes"]\n[[exclude]]\ncpu = "noaes."', "file:4: .*excludes nothing"),
         ("", "no cells"),
     ],
 )
