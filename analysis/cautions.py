@@ -23,7 +23,8 @@ def cautions(result: Result) -> Iterator[str]:
         )
     if scenario.clock == "instructions":
         yield "Instructions are not cycles: they rank set-ups on one CPU, not CPUs."
-    if scenario.dco == "on" and (scenario.clock == "instructions" or scenario.runner == "netns"):
+    one_kernel = scenario.runner in ("netns", "ssh")  # two real machines have no DCO
+    if scenario.dco == "on" and one_kernel and scenario.clock == "real":
         yield "Both ends share a kernel, so the receiver's decryption counts in the sender's time."
     if throttled := [str(n) for n, t in enumerate(result.trials, 1) if t.slice.throttled]:
         yield (

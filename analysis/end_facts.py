@@ -59,13 +59,22 @@ def _sensors(readings: list[Health]) -> dict[str, str]:
     return {name: f"{min(v):.0f} to {max(v):.0f} {unit}" for (name, unit), v in spans.items() if v}
 
 
+def _with_all_idle_time(profile: Profile) -> dict[str, dict[str, float]]:
+    """A core that sleeps, or that a hypervisor holds, misses ticks."""
+    return {
+        core: seconds
+        | {"idle": max(profile.window_seconds - sum(seconds.values()) + seconds["idle"], 0)}
+        for core, seconds in profile.cores.items()
+    }
+
+
 def own_cores(result: Result) -> CoreRows:
     """Each end's cores, by category; without a profile, from the kernel's counters."""
     rows: CoreRows = []
     for role, end in result.known_ends.items():
         if end.profile:
             cores = dict.fromkeys(map(str, (end.openvpn_core, end.iperf3_core)))
-            known = end.profile.cores
+            known = _with_all_idle_time(end.profile)
             rows += [(f"{role} core {core}", known[core]) for core in cores if core in known]
         elif load := end.load:
             busy, ran = bottleneck.busy_share(end) * load.seconds, load.openvpn_cpu_seconds
@@ -76,5 +85,7 @@ def own_cores(result: Result) -> CoreRows:
 
 def every_core(profile: Profile) -> CoreRows:
     """Those that did most of the tunnel's work come first."""
-    rows: CoreRows = [(f"core {core}", seconds) for core, seconds in profile.cores.items()]
+    rows: CoreRows = [
+        (f"core {core}", seconds) for core, seconds in _with_all_idle_time(profile).items()
+    ]
     return sorted(rows, key=lambda row: row[1]["idle"] + row[1]["other"])

@@ -59,7 +59,8 @@ def subject(traffic: Traffic, role: Role) -> Subject:
     watched, cores = _watchlist(traffic, role), traffic.tunnel.ends[role].cores
     iperf3 = tuple(pid for pid in (watched.sender, watched.receiver) if pid)
     own = frozenset({cores.openvpn, cores.iperf3})
-    return Subject(role, watched.openvpn, iperf3, own, traffic.tunnel.scenario.dco == "on")
+    offloaded = traffic.tunnel.scenario.dco == "on"
+    return Subject(role, watched.openvpn, iperf3, own, offloaded, sends=bool(watched.sender))
 
 
 def measure(traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Measured:

@@ -128,7 +128,7 @@ def load_matrix(file_or_name: str) -> Matrix:
             with file.at(key, "exclude", place):
                 if not set(rule[key]) & set(axes[key]):
                     raise InvalidInput(
-                        f"The axis {key} has no {rule[key][0]}, so this excludes nothing."
+                        f"The axis {key} has no {rule[key][0]}; this excludes nothing."
                     )
     return Matrix(
         path.stem,

@@ -28,12 +28,12 @@ def counted(tmp_path_factory):
         f'arch = "{arch}"\ncpu = "{cpu}"\ncipher = "{c}"' for arch, cpu in CPUS for c in CIPHERS
     ]
     cells[2] += "\nrepeats = 3"
-    offload = 'arch = "aarch64"\ncpu = "rockpro64"\ndco = "on"\ntun_mtu = 1400'
+    offload = 'arch = "aarch64"\ncpu = "rockpro64"\ndco = "on"\ntun_mtu = 1400\nduration = 2'
     cells += [f'{offload}\ncipher = "{cipher}"' for cipher in CIPHERS]
-    base = '[base]\nrunner = "qemu"\nclock = "instructions"\nduration = 1.2\nrepeats = 1\n'
+    base = '[base]\nrunner = "qemu"\nclock = "instructions"\nduration = 1.4\nrepeats = 1\n'
     (folder / "m.toml").write_text(base + "".join(f"[[include]]\n{cell}\n" for cell in cells))
     done = ovpnlab("matrix", folder / "m.toml", "--out", folder / "out")
-    assert done.stderr.count("Booting") == len(CPUS)
+    assert done.stderr.count("Booting") == 3  # both aarch64 boards have one core, and share a guest
     return [
         load(folder / "out" / c["result"] / "result.json")
         for c in load(folder / "out/matrix.json")["cells"]
@@ -69,8 +69,10 @@ def test_offload_is_proven_and_its_crypto_found_in_other_tasks(counted, cipher):
     assert (
         offloaded["ends"]["client"]["openvpn_version"] == plain["ends"]["client"]["openvpn_version"]
     )
-    profile = offloaded["ends"]["client"]["profile"]
-    assert profile["other_task_share"] > 0.9 and profile["crypto_parts"]["encrypt"] > 0.02
+    sender, receiver = (end["profile"] for end in offloaded["ends"].values())
+    assert sender["other_task_share"] > 0.9
+    assert sender["crypto_parts"]["encrypt"] > 0.05 + sender["crypto_parts"]["decrypt"]
+    assert receiver["crypto_parts"]["decrypt"] > 0.05 + receiver["crypto_parts"]["encrypt"]
 
 
 def test_two_different_guests_on_a_slow_and_lossy_link(tmp_path):

@@ -33,6 +33,7 @@ class Subject:
     traffic_pids: tuple[int, ...] = ()
     cores: frozenset[int] = frozenset()  # those that carry only this tunnel's traffic
     offloaded: bool = False  # whether the kernel's DCO work is its own
+    sends: bool = True  # the payload
 
 
 class Attribution:
@@ -112,6 +113,8 @@ class Attribution:
             return
         # Where nothing tells whose work it was, the ends take turns.
         candidates = [owner] if owner else hosts or list(self._subjects)
+        if len(hosts) > 1 and not all(host.sends for host in hosts):
+            candidates = [host for host in hosts if host.sends == classify.is_senders_work(kernel)]
         for place, subject in enumerate(candidates):
             ticks = (sample.ticks + (place + self._turn) % len(candidates)) // len(candidates)
             self._keep(subject, sample.core, (f"{task} (kernel)", *work), ticks, None)

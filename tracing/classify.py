@@ -56,3 +56,12 @@ def is_peer_receive(frames: Frames) -> bool:
         if sending and frame.startswith(f"{rules.PEER_RECEIVE} ["):
             return True
     return False
+
+
+def is_senders_work(kernel_frames: Frames) -> bool:
+    for function, _ in map(split_frame, reversed(kernel_frames)):
+        if re.fullmatch(rules.RECEIVERS_WORK, function):
+            return False
+        if re.fullmatch(rules.SENDERS_WORK, function):
+            break
+    return True

@@ -64,6 +64,13 @@ NETWORK_SOFTIRQ = (
     r"|tcp_(pace|compressed_ack)_kick"
 )
 
+# On a core that both ends share, the last of these in a stack tells whose work it is. Only the
+# decryption of acknowledgements goes to the wrong end.
+SENDERS_WORK = r"tcp_write_xmit|tcp_ack|(tcp|udp)_sendmsg"
+RECEIVERS_WORK = (
+    r"net_rx_action|_*tcp_send_ack|(tcp|udp)_recvmsg|tcp_(delack_timer|compressed_ack_kick)"
+)
+
 # Under a send, this frame is the other end receiving: a veth delivers in the sender's time.
 PEER_RECEIVE = "process_backlog"
 
