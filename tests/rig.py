@@ -8,6 +8,11 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from lab import debian
+from lab.cache import cached
+from lab.platforms import PLATFORMS
+from scenarios.cpus import host_arch
+
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 PROGRAM = str(Path(sys.executable).with_name("ovpnlab"))
@@ -104,3 +109,21 @@ def variants(text):
         text.encode("utf-16"),
     )
     yield from (text.rstrip().encode(), spaced.encode(), f"# caf\xe9\n{text}".encode("cp1252"))
+
+
+def programs_of(suite, paths, folder):
+    """Another Debian's programs, each behind a script that runs it on its own libraries."""
+    names = [path.rpartition("/")[2] for path in paths]
+
+    def make(place):
+        debian.unpack(place / "root", host_arch(), names, suite=suite)
+
+    root = cached("sysroots", f"{suite}-{'-'.join(names)}", make) / "root"
+    libraries = [root / top / PLATFORMS[host_arch()].triplet for top in ("lib", "usr/lib")]
+    loader = next(path for folder in libraries for path in sorted(folder.glob("ld-*")))
+    for name, path in zip(names, paths, strict=True):
+        script(
+            folder / name,
+            f'exec {loader} --library-path {":".join(map(str, libraries))} {root}{path} "$@"',
+        )
+    return with_path(folder)

@@ -8,32 +8,9 @@ import sys
 
 import pytest
 
-from lab import debian
-from lab.cache import cached
-from lab.platforms import PLATFORMS
-from scenarios.cpus import host_arch
-from tests.rig import BRIEFLY, ROOT, document, load, script, with_path
-from tests.test_running_process import check_probes, sender  # noqa: F401
+from tests.rig import BRIEFLY, ROOT, document, load, programs_of
 
 pytestmark = [pytest.mark.guests, pytest.mark.usefixtures("lab")]
-
-
-def programs_of(suite, paths, folder):
-    """Another Debian's programs, each behind a script that runs it on its own libraries."""
-    names = [path.rpartition("/")[2] for path in paths]
-
-    def make(place):
-        debian.unpack(place / "root", host_arch(), names, suite=suite)
-
-    root = cached("sysroots", f"{suite}-{'-'.join(names)}", make) / "root"
-    libraries = [root / top / PLATFORMS[host_arch()].triplet for top in ("lib", "usr/lib")]
-    loader = next(path for folder in libraries for path in sorted(folder.glob("ld-*")))
-    for name, path in zip(names, paths, strict=True):
-        script(
-            folder / name,
-            f'exec {loader} --library-path {":".join(map(str, libraries))} {root}{path} "$@"',
-        )
-    return with_path(folder)
 
 
 def test_openvpn_2_5_and_iperf3_3_9(tmp_path):
@@ -49,11 +26,6 @@ def test_openvpn_2_5_and_iperf3_3_9(tmp_path):
     end = load(tmp_path / "out" / cells[0]["result"] / "result.json")["ends"]["client"]
     assert (end["openvpn_version"][:3], end["iperf3_version"]) == ("2.5", "3.9")
     assert end["profile"]["crypto_share"] > 0.03
-
-
-def test_probes_on_bpftrace_0_23(root, sender, tmp_path):  # noqa: F811
-    env = programs_of("trixie", ["/usr/bin/bpftrace"], tmp_path)
-    assert check_probes(min(sender[0]), tmp_path, env=env).startswith("0.23")
 
 
 def test_a_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.rig import descendants, document, ovpnlab, proc, running, script, wait_for
+from tests.rig import descendants, document, ovpnlab, proc, programs_of, running, script, wait_for
 
 pytestmark = pytest.mark.usefixtures("root")
 
@@ -71,3 +71,9 @@ def check_probes(pid, folder, **options):
 def test_probes(sender, tmp_path, needs):
     needs("bpftrace")
     assert check_probes(min(sender[0]), tmp_path)
+
+
+@pytest.mark.guests  # it fetches much
+def test_probes_on_bpftrace_0_23(sender, tmp_path):
+    env = programs_of("trixie", ["/usr/bin/bpftrace"], tmp_path)
+    assert check_probes(min(sender[0]), tmp_path, env=env).startswith("0.23")
