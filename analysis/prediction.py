@@ -5,9 +5,11 @@ from collections.abc import Callable
 from analysis.bottleneck import busy_share
 from analysis.result import Result
 from analysis.speed import Operation, Prediction
+from scenarios.ciphers import is_aead
 from scenarios.scenario import ROLES, peer_of
 
 ACK_BYTES = 52  # IPv4 and TCP headers, with timestamps
+_AEAD_BYTES, _CBC_BYTES = 24, 72  # OpenVPN's header and tag; or header, HMAC-SHA256, IV and padding
 
 Cost = Callable[[Operation, int], float]  # of one packet, by the per-packet benchmark
 
@@ -64,11 +66,20 @@ def tunnel_ratio(result: Result, before: Cost, after: Cost) -> float:
     return min(1, 1 / needed) if result.bottleneck == "link" else max(busy) / needed
 
 
+def _payload_ratio(result: Result, cipher: str) -> float:
+    """mssfix holds the outer packet's size, so a cipher that adds more to it carries less."""
+    added = [
+        _AEAD_BYTES if is_aead(name) else _CBC_BYTES for name in (result.scenario.cipher, cipher)
+    ]
+    return 1 + (added[0] - added[1]) / (data_bytes(result) - ACK_BYTES)
+
+
 def predict(
     result: Result, folder: str, cipher: str, cpu: str, before: Cost, after: Cost
 ) -> Prediction:
     figure, ratio, size = result.figure, tunnel_ratio(result, before, after), data_bytes(result)
     assert figure
+    ratio *= _payload_ratio(result, cipher)
     scale = ratio if result.throughput_mbps else 1 / ratio
     return Prediction(
         cipher=cipher,

@@ -9,7 +9,7 @@ from analysis.intervals import t_quantile
 from bench.figure import Figure
 from bench.rig import DATA, ovpnlab
 
-_ROUNDS = 2
+_ROUNDS = 1
 _PAIRS = [
     (cpu, cipher)
     for cpu in ("host", "noaes")
