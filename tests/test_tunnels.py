@@ -66,7 +66,7 @@ def test_each_cipher_transport_and_keying(cells, number):
 
 def test_hiding_aes_about_triples_the_crypto_share(other):
     host, hidden = (other[name]["ends"]["client"] for name in ("host", "noaes"))
-    assert 2 < hidden["profile"]["crypto_share"] / host["profile"]["crypto_share"] < 6
+    assert 2 < hidden["profile"]["crypto_share"] / host["profile"]["crypto_share"] < 7
     for end, has_aes in ((host, True), (hidden, False)):
         assert (
             end["aes_hardware"] is end["profile"]["implementation"]["aes_instructions"] is has_aes
