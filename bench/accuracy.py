@@ -20,22 +20,13 @@ _CASES = {
     "BF-CBC": {"cipher": "bf-cbc", "keying": "static"},
     "no cipher": {"cipher": "none"},
 }
-# Written apart from tracing/rules.py on purpose. perf's stacks can break inside a cipher.
-_IN_CRYPTO = re.compile(r"libcrypto\.so|legacy\.so")
-_IN_TLS = re.compile(r"libssl\.so| (BIO|ERR)_")
+# Written apart from tracing/rules.py on purpose: the data path's entry points into libcrypto.
+_CRYPTO_ENTRY = re.compile(r"(?m)^\s+\w+ (EVP_|HMAC|RAND_|CRYPTO_memcmp|OSSL_PARAM_)")
 
 
-def _is_crypto(perf_stack: str) -> bool:
-    return bool(_IN_CRYPTO.search(perf_stack)) and not _IN_TLS.search(perf_stack)
-
-
-def _without_switches(tally: Tally) -> Tally:
-    """perf's clock for a task stops at each switch, so it sees neither those nor other tasks."""
-    kept = {
-        (core, frames): count
-        for (core, frames), count in tally.stacks.items()
-        if frames[0] == "openvpn" and "__schedule [kernel]" not in frames
-    }
+def _without_perf(tally: Tally) -> Tally:
+    """perf starts and stops its timer at each of OpenVPN's switches, and cannot see that cost."""
+    kept = {key: n for key, n in tally.stacks.items() if "perf_event_task_sched" not in str(key)}
     return Tally(tally.counts, Stacks(kept))
 
 
@@ -49,12 +40,12 @@ def against_perf() -> Iterator[Figure]:
                 measured = slices.measure(traffic, 0.3, _SECONDS, trace=True)
                 perf.result(60)
             traffic.resume()
-            alone = slices.measure(traffic, 0.3, _SECONDS / 4, trace=True)
+            alone = slices.measure(traffic, 0.3, _SECONDS / 2, trace=True)
             for role in ROLES:
-                script = f"perf script -i {data} --pid {pids[role]} --no-inline -F pid,ip,sym,dso"
+                script = f"perf script -i {data} --pid {pids[role]} --no-inline -F pid,ip,sym"
                 stacks = machine.attempt(script.split(), 600).stdout.strip().split("\n\n")
-                by_perf = sum(map(_is_crypto, stacks)) / len(stacks)
-                profile = build_profile(measured.tallies[role], None)
+                by_perf = sum(bool(_CRYPTO_ENTRY.search(stack)) for stack in stacks) / len(stacks)
+                profile = build_profile(_without_perf(measured.tallies[role]), None)
                 assert profile.crypto_share is not None
                 ours, case = profile.crypto_share, f"{name}, {role}"
                 if name == "no cipher":
@@ -62,9 +53,6 @@ def against_perf() -> Iterator[Figure]:
                 else:
                     label = f"{case}: points from perf ({ours:.1%} and {by_perf:.1%})"
                     yield Figure(label, 100 * abs(ours - by_perf), at_most=2)
-                    alike = build_profile(_without_switches(measured.tallies[role]), None)
-                    gap = 100 * abs((alike.crypto_share or 0) - by_perf)
-                    yield Figure(f"{case}: the same, on the time that perf can see", gap)
                 profile = build_profile(alone.tallies[role], None)
                 own = profile.cpu_seconds * (1 - (profile.other_task_share or 0))
                 ratio = own / alone.slice.ends[role].openvpn_cpu_seconds
