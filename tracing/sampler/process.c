@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include "output.h"
 
@@ -56,6 +57,21 @@ static uint64_t read_stack_start(pid_t pid)
 	return field ? strtoull(field, NULL, 10) : 0;
 }
 
+/*
+ * The kernel's copy of a stack ends at the first page that was never touched, such as one inside
+ * a large buffer. Reading a byte of each page maps it, and changes nothing for the process.
+ */
+static void touch_stack(const struct process *process)
+{
+	FILE *memory = open_proc(process->pid, "mem");
+	char byte;
+
+	for (unsigned depth = 0; depth <= STACK_BYTES_MAX; depth += getpagesize())
+		if (pread(fileno(memory), &byte, 1, process->stack_start - depth) != 1)
+			break;
+	fclose(memory);
+}
+
 void process_read_layout(struct process *process, uint32_t task)
 {
 	FILE *maps = open_proc(process->pid, "maps"), *record;
@@ -80,6 +96,7 @@ void process_read_layout(struct process *process, uint32_t task)
 	free(line);
 	fclose(maps);
 	process->stack_start = read_stack_start(process->pid);
+	touch_stack(process);
 }
 
 static bool is_code(const struct process *process, uint64_t address)
