@@ -1,18 +1,15 @@
 """Is attribution right? Against perf, against the kernel's accounting, and on known limits."""
 
-import re
 from collections.abc import Iterator
 
+from bench import perf
 from bench.figure import Figure
 from bench.rig import flowing, ovpnlab, quiet_workshop
 from lab import slices
-from lab.machine import WORKSPACE
 from scenarios.scenario import ROLES
 from tracing.profile import build_profile
-from tracing.stacks import Stacks
-from tracing.tally import Tally
 
-_SECONDS = 20
+_SECONDS = 30
 _CASES = {
     "AES-256-GCM": {},
     "AES hidden": {"cpu": "noaes"},
@@ -20,39 +17,35 @@ _CASES = {
     "BF-CBC": {"cipher": "bf-cbc", "keying": "static"},
     "no cipher": {"cipher": "none"},
 }
-# Written apart from tracing/rules.py on purpose: the data path's entry points into libcrypto.
-_CRYPTO_ENTRY = re.compile(r"(?m)^\s+\w+ (EVP_|HMAC|RAND_|CRYPTO_memcmp|OSSL_PARAM_)")
 
 
-def _without_perf(tally: Tally) -> Tally:
-    """perf starts and stops its timer at each of OpenVPN's switches, and cannot see that cost."""
-    kept = {key: n for key, n in tally.stacks.items() if "perf_event_task_sched" not in str(key)}
-    return Tally(tally.counts, Stacks(kept))
+def _gap(name: str, ours: float, theirs: float, at_most: float | None = None) -> Figure:
+    label = f"{name} has {theirs:.1%} and the lab {ours:.1%}; points"
+    return Figure(label, 100 * abs(ours - theirs), at_most=at_most)
 
 
 def against_perf() -> Iterator[Figure]:
     for name, keys in _CASES.items():
         with quiet_workshop() as workshop, flowing(workshop, **keys) as traffic:
             machine, pids = workshop.this_machine(), traffic.tunnel.pids
-            data, both = f"{WORKSPACE}/perf.data", ",".join(map(str, pids.values()))
-            record = f"perf record -N -e cpu-clock -F 397 --call-graph dwarf,16384 -o {data}"
-            with machine.spawn([*record.split(), "-p", both, "sleep", _SECONDS]) as perf:
+            with (
+                perf.recording(machine, _SECONDS) as by_core,
+                perf.recording(machine, _SECONDS, pids.values()) as by_task,
+            ):
                 measured = slices.measure(traffic, 0.3, _SECONDS, trace=True)
-                perf.result(60)
             traffic.resume()
-            alone = slices.measure(traffic, 0.3, _SECONDS / 2, trace=True)
+            alone = slices.measure(traffic, 0.3, _SECONDS / 3, trace=True)
             for role in ROLES:
-                script = f"perf script -i {data} --pid {pids[role]} --no-inline -F pid,ip,sym"
-                stacks = machine.attempt(script.split(), 600).stdout.strip().split("\n\n")
-                by_perf = sum(bool(_CRYPTO_ENTRY.search(stack)) for stack in stacks) / len(stacks)
-                profile = build_profile(_without_perf(measured.tallies[role]), None)
-                assert profile.crypto_share is not None
-                ours, case = profile.crypto_share, f"{name}, {role}"
+                ours, case = (
+                    build_profile(measured.tallies[role], None).crypto_share,
+                    f"{name}, {role}",
+                )
+                assert ours is not None
                 if name == "no cipher":
                     yield Figure(f"{case}: crypto share, %", 100 * ours, at_most=1)
                 else:
-                    label = f"{case}: points from perf ({ours:.1%} and {by_perf:.1%})"
-                    yield Figure(label, 100 * abs(ours - by_perf), at_most=2)
+                    yield _gap(f"{case}: perf", ours, by_core.crypto_share(pids[role]), at_most=2)
+                    yield _gap(f"{case}: perf -p", ours, by_task.crypto_share(pids[role]))
                 profile = build_profile(alone.tallies[role], None)
                 own = profile.cpu_seconds * (1 - (profile.other_task_share or 0))
                 ratio = own / alone.slice.ends[role].openvpn_cpu_seconds

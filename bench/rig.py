@@ -15,6 +15,10 @@ from lab.trial import launched, make_ready
 from lab.workshop import Workshop
 from scenarios.parse import parse_scenario
 
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+PROGRAM = Path(sys.executable).with_name("ovpnlab")
+
 _LIFETIME_SECONDS = 1200
 
 
@@ -30,10 +34,6 @@ def flowing(workshop: Workshop, **keys: object) -> Iterator[Traffic]:
         with Traffic(tunnel, _LIFETIME_SECONDS) as traffic:
             traffic.start()
             yield traffic
-
-
-PROGRAM = Path(sys.executable).with_name("ovpnlab")
-DATA = Path(__file__).parents[1] / "tests" / "data"
 
 
 def ovpnlab(words: str, *whole_words: str | Path) -> Any:

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 _PIDFD_GETFD = 438
-_ENABLE, _DISABLE = 0x2400, 0x2401
+ENABLE, DISABLE = 0x2400, 0x2401
 _BYTES_RECEIVED_AT = 128  # in struct tcp_info
 _SLICE_NS, _PAIRS = 25_000_000, 40
 _SHORTEST_GAP_NS, _LONGEST_GAP_NS = 1_500, 1_000_000
@@ -56,7 +56,7 @@ def main(mode: str, tracer: int, receiver: int, seconds: int) -> None:
     sockets = [socket.socket(fileno=fd) for fd in borrow(receiver, "socket:")] if receiver else []
     sockets = [each for each in sockets if each.type == socket.SOCK_STREAM]
     for _ in range(seconds // 2):
-        sums = {_ENABLE: 0.0, _DISABLE: 0.0}
+        sums = {ENABLE: 0.0, DISABLE: 0.0}
         for _ in range(_PAIRS):
             for request in random.sample(list(sums), 2):
                 for event in events:

@@ -21,7 +21,7 @@ _TROUBLE = re.compile(
     r"(?i)error|fatal|fail|cannot|can't|unable|bad |not supported|unsupported|exiting"
     r"|SIG[A-Z]+\d?\["
 )
-_OPTION_DUMP = re.compile(r"us=\d+ +\S+ = ")
+_BESIDE_THE_POINT = re.compile(r"us=\d+ +\S+ = |none' was specified")
 
 
 def observe(log: str) -> Observed | None:
@@ -51,5 +51,5 @@ def same_digest(asked: str | None, seen: str | None) -> bool:
 
 def explain(log: str) -> str:
     """The lines that tell what went wrong; failing any, the last ones."""
-    lines = [line for line in log.splitlines() if not _OPTION_DUMP.search(line)]
+    lines = [line for line in log.splitlines() if not _BESIDE_THE_POINT.search(line)]
     return quote("\n".join(filter(_TROUBLE.search, lines)), 6) or quote("\n".join(lines), 4)
