@@ -1,16 +1,15 @@
-"""The format of `advise.json`, and how it is shown."""
+"""The format of `advise.json`."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import Field
-from rich.console import Group, RenderableType
 
-from analysis import terminal, wording
+from analysis import store
 from analysis.ratios import Ratio, Verdict
-from analysis.report import write_page
 from analysis.result import Bottleneck, Document, Estimate, Model, Status
 from scenarios.scenario import Scenario
+
+ADVISE = "advise.json"
 
 
 class Advice(Model):
@@ -20,9 +19,16 @@ class Advice(Model):
     ratio: Ratio | None
     verdict: Verdict
     recommended: bool
-    together: bool = Field(description="The winners, measured together in a second comparison")
+    together: bool = Field(description="The winners, measured together")
+    on_top_of: list[str] = Field(
+        default=[], description="The changes that both sides of its ratio had, by title"
+    )
     why: str | None
     result: str = Field(description="The folder of its own result, from this one")
+
+    @property
+    def label(self) -> str:
+        return self.title + f", on top of {' and '.join(self.on_top_of)}" * bool(self.on_top_of)
 
 
 class Rebuilt(Document):
@@ -51,58 +57,9 @@ class Advised(Rebuilt):
         return [advice for advice in self.advice if advice.recommended]
 
 
-def _reading(rebuilt: Rebuilt) -> Iterator[tuple[str, str]]:
-    yield "Rebuilt as", wording.command(rebuilt.scenario)
-    yield from (("Note", note) for note in rebuilt.notes)
-    yield from (("Security", flag) for flag in rebuilt.security)
-    yield from (
-        ("Left out", f"{', '.join(names)} ({why})") for why, names in rebuilt.left_out.items()
-    )
+class _Kind(Model):
+    status: Status | None = None  # a dry run has none
 
 
-def _rest(advised: Advised) -> Iterator[tuple[str, str]]:
-    names = {
-        "same": "No difference",
-        "undecided": "No clear difference",
-        "slower": "Slower",
-        "faster": "Too small",
-    }
-    for verdict, name in names.items():
-        found = [a for a in advised.advice if a.verdict == verdict and not a.recommended]
-        if found:
-            yield name, "; ".join(f"{a.title} {a.ratio or ''}".strip() for a in found)
-    yield from (("Not tried", why) for why in advised.not_tried)
-
-
-def place(advice: Advice) -> str:
-    return {"both": "at both ends", "hypervisor": "outside OpenVPN"}.get(
-        advice.end, f"at the {advice.end}"
-    )
-
-
-def show_rebuilt(rebuilt: Rebuilt) -> RenderableType:
-    return Group(
-        terminal.heading(wording.describe(rebuilt.scenario)),
-        terminal.facts(*_reading(rebuilt), ("Would try", "; ".join(rebuilt.to_try))),
-    )
-
-
-def show_advice(advised: Advised) -> RenderableType:
-    ranked = [
-        Group(
-            "",
-            terminal.heading(f"{rank}. {advice.title}: {advice.ratio}, {place(advice)}"),
-            *map(terminal.Verbatim, advice.directives),
-            terminal.facts(("  Why", advice.why)),
-        )
-        for rank, advice in enumerate(advised.recommended, 1)
-    ]
-    facts = terminal.facts(
-        *_rest(advised), *_reading(advised), *terminal.cautions(advised.warnings)
-    )
-    return Group(terminal.heading(advised.summary), *ranked, "", facts)
-
-
-def write_advice(folder: Path, advised: Advised) -> None:
-    rows = [*_rest(advised), *_reading(advised)]
-    write_page(folder, "advice.html", advised=advised, rows=rows, place=place)
+def load_advice(path: Path) -> Rebuilt:
+    return store.load(path, Advised if store.load(path, _Kind).status else Rebuilt)

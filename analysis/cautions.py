@@ -44,7 +44,7 @@ def cautions(result: Result) -> Iterator[str]:
         share = seconds["other"] / (sum(seconds.values()) or 1) if seconds else 0
         if share >= _NOTABLE_OTHERS and end.machine.core_count > 1:
             yield f"Other tasks took {share:.0%} of the {role}'s core. Stop them, and run again."
-    if fragments := sum(end.load.ip_fragments for end in ends.values() if end.load):
+    if fragments := result.ip_fragments:
         yield (
             f"Outer packets were cut into {fragments:,} IP fragments; many real paths drop those. "
             "Lower tun_mtu, or raise link_mtu."

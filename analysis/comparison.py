@@ -41,14 +41,6 @@ class Comparison(Document):
         return f"{self.key}={arm.value}" if self.key else arm.value
 
 
-def bytes_per_packet(result: Result, role: Role) -> float | None:
-    """Payload, with acknowledgements counted as packets."""
-    loads = {name: end.load for name, end in result.known_ends.items() if end.load}
-    if role not in loads or not loads[role].tun_packets:
-        return None
-    return sum(load.payload_bytes for load in loads.values()) / loads[role].tun_packets
-
-
 def explain(result: Result, baseline: Result) -> str | None:
     """What changed in the packet budget, at the end that limits the slower of the two."""
     if not (result.trials and baseline.trials) or result.misleading or baseline.misleading:
@@ -78,7 +70,7 @@ def explain(result: Result, baseline: Result) -> str | None:
     }
     largest = sorted(changes, key=lambda name: -abs(changes[name]))[:3]
     text += ": " * bool(largest) + ", ".join(f"{name} {changes[name]:+,.0f}" for name in largest)
-    sizes = bytes_per_packet(baseline, role), bytes_per_packet(result, role)
+    sizes = baseline.bytes_per_packet(role), result.bytes_per_packet(role)
     if sizes[0] and sizes[1] and abs(sizes[1] / sizes[0] - 1) > 0.1:
         text += f"; and it carries {number(sizes[1])} bytes, against {number(sizes[0])}"
     return f"{text}."

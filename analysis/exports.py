@@ -1,4 +1,4 @@
-"""Tables as CSV and Markdown, in which a user's text stays text."""
+"""CSV, Markdown and XML, in which a user's text stays text."""
 
 import csv
 import io
@@ -17,6 +17,11 @@ def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([headings, *([_spreadsheet_safe(v) for v in row] for row in rows)])
     return text.getvalue()
+
+
+def xml_text(text: str) -> str:
+    """XML forbids most control characters even when they are escaped."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 
 def markdown_text(text: str) -> str:

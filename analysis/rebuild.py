@@ -4,10 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from analysis import report, store, trials
-from analysis.advice import Advised, write_advice
+from analysis.advice import ADVISE, load_advice
+from analysis.advice_report import write_advice
 from analysis.comparison import Comparison
 from analysis.comparison_report import write_comparison
-from analysis.negotiation import Negotiation, write_negotiation
+from analysis.negotiation import Negotiation
+from analysis.negotiation_report import write_negotiation
 from analysis.process_profile import ProcessProfile
 from analysis.speed import Speed
 from analysis.speed_report import write_speed
@@ -37,7 +39,7 @@ PAGES: dict[str, Callable[[Path, Path], None]] = {
     store.RESULT: _result,
     "profile.json": _profile,
     "compare.json": _comparison,
-    "advise.json": lambda path, out: write_advice(out, store.load(path, Advised)),
+    ADVISE: lambda path, out: write_advice(out, load_advice(path)),
     "speed.json": lambda path, out: write_speed(out, store.load(path, Speed)),
     "negotiate.json": lambda path, out: write_negotiation(out, store.load(path, Negotiation)),
 }

@@ -6,15 +6,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from analysis import end_facts, wording
+from analysis import end_facts, exports, wording
 from analysis.axes import axis, figure_axis, ratio_axis, steps
 from tracing.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS
 
 
 def _printable(value: Any) -> Any:
-    """XML forbids most control characters even when they are escaped."""
     if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
-        return "".join(c if c.isprintable() or c == "\n" else " " for c in value)
+        return exports.xml_text(value)
     return value
 
 

@@ -214,6 +214,17 @@ class Result(Document):
         return {role: end.profile for role, end in self.known_ends.items() if end.profile}
 
     @property
+    def ip_fragments(self) -> int:
+        return sum(end.load.ip_fragments for end in self.known_ends.values() if end.load)
+
+    @property
     def misleading(self) -> bool:
         """An emulated CPU on a wall clock ranks ciphers wrongly; nothing may be drawn from it."""
         return self.scenario.clock == "real" and any(e.emulated for e in self.known_ends.values())
+
+    def bytes_per_packet(self, role: Role) -> float | None:
+        """Payload, with acknowledgements counted as packets."""
+        loads = {name: end.load for name, end in self.known_ends.items() if end.load}
+        if role not in loads or not loads[role].tun_packets:
+            return None
+        return sum(load.payload_bytes for load in loads.values()) / loads[role].tun_packets

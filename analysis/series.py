@@ -8,7 +8,6 @@ from pathlib import Path
 
 from analysis import store, wording
 from analysis.collection import walk
-from analysis.comparison import bytes_per_packet
 from analysis.result import Result
 from scenarios.scenario import Scenario
 
@@ -73,7 +72,7 @@ def _night(result: Result) -> Night | None:
     ]
     budget: dict[str, float] = {}
     for role, end in result.known_ends.items():
-        if end.profile and end.profile.per_packet and (size := bytes_per_packet(result, role)):
+        if end.profile and end.profile.per_packet and (size := result.bytes_per_packet(role)):
             for category, cost in end.profile.per_packet.items():
                 budget[category] = budget.get(category, 0) + cost / size
     # Trials that the control explains are no evidence of noise.

@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
@@ -127,6 +128,13 @@ def to_json(document: BaseModel) -> str:
 
 def save(path: Path, document: BaseModel, replace: bool = False) -> None:
     write(path, to_json(document), replace)
+
+
+def finish(path: Path, document: BaseModel) -> None:
+    """Saves a claimed folder's document, which holds the claim from then on."""
+    save(path, document)
+    with suppress(OSError):
+        (path.parent / RAW).rmdir()  # if the command left nothing there
 
 
 def read_text(path: Path) -> str:

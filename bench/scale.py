@@ -22,7 +22,7 @@ def _cost(command: str, scenarios: int, nights: int) -> tuple[float, float]:
             night, scenario = divmod(cell, scenarios)
             speeds = [noise.lognormvariate(6, 0.08) for _ in range(5)]
             keys = {"tun_mtu": 600 + scenario // 10, "streams": 1 + scenario % 10}
-            result = synthetic.result_like(speeds, night, (), **keys)
+            result = synthetic.result_like(speeds, night, **keys)
             synthetic.save(folder / "in" / str(cell), result, with_stacks=command == "report")
         words = [str(PROGRAM), command, f"{folder}/in", "--out", f"{folder}/out"]
         silent = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]

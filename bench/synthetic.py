@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from itertools import zip_longest
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -18,23 +17,14 @@ def _original() -> str:
     return (STORED / "result.json").read_text()
 
 
-def result_like(
-    speeds: Sequence[float], night: float = 0, controls: Sequence[float] = (), **keys: object
-) -> Any:
-    """With clock=instructions among the keys, `speeds` are instructions per byte."""
+def result_like(speeds: Sequence[float], night: float = 0, **keys: object) -> Any:
     result = json.loads(_original())
     result["scenario"].update(keys)
     result["started_at"] = (FIRST_NIGHT + timedelta(days=night)).isoformat()
     figure = {"median": median(speeds), "low": min(speeds), "high": max(speeds), "trials": speeds}
-    counted = keys.get("clock") == "instructions"
-    result["throughput_mbps"], result["instructions_per_byte"] = (
-        (None, figure) if counted else (figure, None)
-    )
+    result["throughput_mbps"] = figure
     trial = result["trials"][0] | {"started_at": result["started_at"]}
-    result["trials"] = [
-        trial | {"slice": trial["slice"] | {"mbps": speed}, "control_ns": control}
-        for speed, control in zip_longest(speeds, controls)
-    ]
+    result["trials"] = [trial | {"slice": trial["slice"] | {"mbps": speed}} for speed in speeds]
     return result
 
 

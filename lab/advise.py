@@ -1,35 +1,30 @@
-"""`ovpnlab advise`: measures each candidate against the set-up, then the winners together."""
+"""`ovpnlab advise`: measures each candidate against the set-up, the rest on top of the winners,
+and then all the winners together."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from analysis import wording
-from analysis.advice import Advice, Advised, Rebuilt
-from analysis.ratios import MARGIN
+from analysis import store, wording
+from analysis.advice import ADVISE, Advice, Advised, Rebuilt
+from analysis.advice_report import write_advice
+from analysis.comparison import ComparedArm
 from analysis.result import Result
-from lab.compare import Outcome, Rules, compare
+from lab.compare import Rules, compare
+from lab.ending import Ending
 from lab.errors import LabError
-from lab.run import INTERRUPTED, status_of
+from lab.interrupts import uninterrupted
 from lab.trial import launched
 from lab.workshop import Workshop
 from scenarios.arms import Arm
-from scenarios.candidates import Candidate, apply
-from scenarios.errors import ImpossibleScenario, InvalidInput
+from scenarios.candidates import Candidate, apply, candidates_for, goes_with
+from scenarios.errors import InvalidInput
 from scenarios.scenario import Scenario
 
-_SHARE_FOR_SINGLES = 0.8
+# Each round's folder, and its share of the budget.
+_SHARES = {"singly": 0.6, "on-top": 0.25, "together": 0.15}
 
-
-@dataclass
-class _Tried:
-    candidate: Candidate
-    advice: Advice
-
-
-def _fragments(result: Result) -> int:
-    return sum(end.load.ip_fragments for end in result.known_ends.values() if end.load)
+Change = Sequence[Candidate]  # what one arm differs by
 
 
 class Adviser:
@@ -37,7 +32,7 @@ class Adviser:
         self._workshop, self._rebuilt, self._folder, self._rules = workshop, rebuilt, folder, rules
         self._baseline: Result | None = None
         self._advice: list[Advice] = []
-        self._not_tried: list[str] = []
+        self._not_tried: dict[str, str] = {}
         self._warnings: list[str] = []
 
     def _comes_up(self, scenario: Scenario) -> None:
@@ -45,111 +40,119 @@ class Adviser:
         with launched(self._workshop, scenario, {}) as tunnel:
             tunnel.await_ready()
 
-    def _possible(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+    def _possible(self, scenario: Scenario, candidates: Sequence[Candidate]) -> list[Change]:
         """One arm that cannot run would end the comparison for all."""
-        possible = []
-        self._comes_up(self._rebuilt.scenario)
-        for candidate in candidates:
-            try:
-                self._comes_up(apply(self._rebuilt.scenario, [candidate]))
-                possible.append(candidate)
-            except (LabError, InvalidInput) as error:
-                self._not_tried.append(f"{candidate.title}. {error}")
-        return possible
+        with self._workshop.progress.step("Checking which changes can run here"):
+            for each in candidates:
+                try:
+                    self._comes_up(apply(scenario, [each]))
+                except (LabError, InvalidInput) as error:
+                    self._not_tried[each.title] = f"{each.title}. {error}"
+        return [[each] for each in candidates if each.title not in self._not_tried]
 
-    def _measure(self, name: str, arms: list[Arm], share: float) -> Outcome:
-        rules = Rules(self._rules.budget_seconds * share, MARGIN, self._rules.own_duration)
-        everything = [Arm("as it is", self._rebuilt.scenario), *arms]
-        outcome = compare(self._workshop, everything, self._folder / name, rules)
-        self._baseline = self._baseline or outcome.summaries[0].result
-        return outcome
+    def _round(self, name: str, changes: Sequence[Change], made: Change = ()) -> list[Candidate]:
+        """Measures changes against the set-up with `made`, and returns that with the winners."""
+        scenario = apply(self._rebuilt.scenario, made)
+        arms = [Arm(_title(change), apply(scenario, change)) for change in changes]
+        first = Arm(_title(made) or "as it is", scenario)
+        titles = "; ".join(arm.value for arm in arms) or "nothing, since no change applies"
+        self._workshop.progress.note(f"Trying{' on top of the winners' * bool(made)}: {titles}")
+        rules = replace(self._rules, budget_seconds=self._rules.budget_seconds * _SHARES[name])
+        outcome = compare(self._workshop, [first, *(arms or [first])], self._folder / name, rules)
+        results = [summary.result for summary in outcome.summaries]
+        self._baseline = self._baseline or results[0]
+        judged = [
+            (change, self._judge(name, arm, result, change, made))
+            for change, arm, result in zip(
+                changes, outcome.comparison.arms[1:], results[1:], strict=False
+            )
+        ]
+        self._advice += [advice for _, advice in judged]
+        outcome.ending.raise_failure()
+        winners = list(made)
+        for change, advice in sorted(judged, key=lambda pair: -_gain(pair[1])):
+            if advice.recommended and goes_with(self._rebuilt.scenario, winners, change[0]):
+                winners += change
+        return winners
 
-    def _judged(
-        self, name: str, outcome: Outcome, place: int, made_of: Sequence[Candidate]
+    def _judge(
+        self, name: str, arm: ComparedArm, result: Result, change: Change, made: Change
     ) -> Advice:
-        arm, result = outcome.comparison.arms[place], outcome.summaries[place].result
-        gains = (
-            arm.verdict == "faster" and arm.ratio is not None and arm.ratio.estimate > 1 + MARGIN
-        )
-        if gains and _fragments(result) and any("mtu" in each.topics for each in made_of):
+        smallest = 1 + self._rules.margin
+        gains = arm.verdict == "faster" and arm.ratio is not None and arm.ratio.estimate > smallest
+        if gains and result.ip_fragments and any("mtu" in each.topics for each in change):
             gains = False
             self._warnings.append(f"{arm.value} is not advised: the link cut its packets up.")
-        ends = {each.end for each in made_of}
-        advice = Advice(
+        ends = {each.end for each in change}
+        return Advice(
             title=arm.value,
-            directives=list(dict.fromkeys(line for each in made_of for line in each.directives)),
+            directives=list(dict.fromkeys(line for each in change for line in each.directives)),
             end=ends.pop() if len(ends) == 1 else "both",
             ratio=arm.ratio,
             verdict=arm.verdict,
             recommended=gains,
-            together=len(made_of) > 1,
+            together=len(change) > 1,
+            on_top_of=[each.title for each in made],
             why=arm.explanation,
             result=f"{name}/{arm.result}",
         )
-        self._advice.append(advice)
-        return advice
 
     def _run(self, candidates: Sequence[Candidate]) -> None:
         scenario = self._rebuilt.scenario
-        with self._workshop.progress.step("Checking which changes can run here"):
-            possible = self._possible(candidates)
-        arms = [Arm(each.title, apply(scenario, [each])) for each in possible]
-        outcome = self._measure(
-            "singly", arms or [Arm("the same again", scenario)], _SHARE_FOR_SINGLES
-        )
-        tried = [
-            _Tried(each, self._judged("singly", outcome, place, [each]))
-            for place, each in enumerate(possible, 1)
+        self._comes_up(scenario)
+        if not (winners := self._round("singly", self._possible(scenario, candidates))):
+            return
+        # A small gain can hide behind a large cost, and a winner can make new changes apply.
+        improved = apply(scenario, winners)
+        rest = [
+            each
+            for each in candidates_for(improved)
+            if each.title not in self._not_tried and goes_with(scenario, winners, each)
         ]
-        if outcome.failure:
-            raise outcome.failure
-        winners: list[Candidate] = []
-        for each in sorted(tried, key=lambda each: -_gain(each.advice)):
-            clashes = any(each.candidate.topics & winner.topics for winner in winners)
-            with suppress(ImpossibleScenario):
-                if (
-                    each.advice.recommended
-                    and not clashes
-                    and apply(scenario, [*winners, each.candidate])
-                ):
-                    winners.append(each.candidate)
+        if possible := self._possible(improved, rest):
+            winners = self._round("on-top", possible, winners)
         if len(winners) > 1:
-            arm = Arm("Together: " + ", ".join(w.title for w in winners), apply(scenario, winners))
-            outcome = self._measure("together", [arm], 1 - _SHARE_FOR_SINGLES)
-            self._judged("together", outcome, 1, winners)
-            if outcome.failure:
-                raise outcome.failure
+            self._round("together", [winners])
 
-    def advise(
-        self, candidates: Sequence[Candidate], command: str
-    ) -> tuple[Advised, BaseException | None]:
-        failure = None
-        try:
+    def advise(self, candidates: Sequence[Candidate], command: str) -> tuple[Advised, Ending]:
+        """Measures and saves."""
+        with Ending() as ending:
             self._run(candidates)
-        except (LabError, InvalidInput, KeyboardInterrupt) as error:
-            failure = error
-        baseline, security = self._baseline, list(self._rebuilt.security)
-        ends = baseline.known_ends if baseline else {}
-        for role in (role for role, end in ends.items() if not end.aes_hardware):
-            if self._rebuilt.scenario.cipher.startswith("AES"):
-                security.append(
-                    f"The {role} runs AES in software, which is slow and may leak keys through "
-                    "timing. CHACHA20-POLY1305 does not. In a virtual machine, check the CPU type."
-                )
-        advice = sorted(self._advice, key=lambda a: (not a.recommended, not a.together, -_gain(a)))
+        baseline = self._baseline
+        security = [*self._rebuilt.security, *(_software_aes(baseline) if baseline else ())]
+        advice = sorted(
+            self._advice,
+            key=lambda a: (not a.recommended, not a.together, bool(a.on_top_of), -_gain(a)),
+        )
         document = Advised(
             **{**dict(self._rebuilt), "security": security},
-            status=status_of(failure),
-            error=(str(failure) or INTERRUPTED) if failure else None,
+            status=ending.status,
+            error=ending.error,
             command=command,
             throughput_mbps=baseline.throughput_mbps if baseline else None,
             bottleneck=baseline.bottleneck if baseline else "unknown",
             summary=_summary(baseline, advice),
             advice=advice,
-            not_tried=self._not_tried,
+            not_tried=list(self._not_tried.values()),
             warnings=[*self._warnings, *(baseline.warnings if baseline else [])],
         )
-        return document, failure
+        with uninterrupted():
+            write_advice(self._folder, document)
+            store.finish(self._folder / ADVISE, document)
+        return document, ending
+
+
+def _title(change: Change) -> str:
+    return "Together: " * (len(change) > 1) + ", ".join(each.title for each in change)
+
+
+def _software_aes(result: Result) -> Iterator[str]:
+    for role, end in result.known_ends.items():
+        if result.scenario.cipher.startswith("AES") and not end.aes_hardware:
+            yield (
+                f"The {role} runs AES in software, which is slow and may leak keys through "
+                "timing. CHACHA20-POLY1305 does not. In a virtual machine, check the CPU type."
+            )
 
 
 def _gain(advice: Advice) -> float:

@@ -1,9 +1,10 @@
-"""The real link between two machines: their addresses and ports on it, and what it carries."""
+"""The real link between two machines: their addresses on it, and what it carries."""
 
 import ipaddress
 import re
 import time
 
+from lab import ports
 from lab.endpoint import Endpoint
 from lab.errors import MeasurementFailed, quote
 from lab.machine import Machine
@@ -33,15 +34,6 @@ def device_of(machine: Machine, address: str) -> str:
     return found[1]
 
 
-def _ports(machine: Machine, tables: tuple[str, ...], state: str) -> set[int]:
-    text = "\n".join(machine.text(f"/proc/net/{table}") for table in tables)
-    return {int(port, 16) for port in re.findall(rf"\d: \w+:([0-9A-F]{{4}}) \S+ {state} ", text)}
-
-
-def ports_in_use(machine: Machine) -> set[int]:
-    return _ports(machine, ("tcp", "tcp6", "udp", "udp6"), "0[17A]")
-
-
 def measure(source: Endpoint, sink: Endpoint, towards_server: bool) -> float:
     """TCP's rate with no tunnel. The server listens either way, so one open port is enough."""
     client, server = (source, sink) if towards_server else (sink, source)
@@ -50,7 +42,7 @@ def measure(source: Endpoint, sink: Endpoint, towards_server: bool) -> float:
     connect += ["-t", str(_SECONDS), "-i", "0.1", "--connect-timeout", "5000"]
     with server.machine.spawn(listen) as listener:
         deadline = time.monotonic() + 10 * server.machine.slowness
-        while server.port not in _ports(server.machine, ("tcp", "tcp6"), "0A"):
+        while server.port not in ports.listening(listener):
             if listener.wait(0.02) or time.monotonic() > deadline:
                 why = iperf3.parse_report(listener.stdout).error or ""
                 raise MeasurementFailed(

@@ -17,15 +17,14 @@ from analysis.result import Slice, Trial, now
 from analysis.summarise import Summary, join_slices, save_summary, summarise
 from analysis.trials import TrialRecord
 from lab import slices
-from lab.errors import LabError
+from lab.ending import Ending
 from lab.interrupts import uninterrupted
-from lab.run import INTERRUPTED, Pending, start_trial, status_of
+from lab.run import Pending, start_trial
 from lab.traffic import Traffic
 from lab.trial import make_ready, record_of
 from lab.tunnel import Tunnel
 from lab.workshop import Workshop
 from scenarios.arms import Arm
-from scenarios.errors import InvalidInput
 from scenarios.scenario import Scenario
 
 _SLICE_SECONDS = 0.2
@@ -210,7 +209,7 @@ def _record(arm: _Running) -> TrialRecord:
 class Outcome:
     comparison: Comparison
     summaries: list[Summary]
-    failure: BaseException | None
+    ending: Ending
 
 
 def compare(
@@ -222,17 +221,14 @@ def compare(
     command: str = "",
 ) -> Outcome:
     """Measures and saves. What finished before a failure is kept, and judged."""
-    run, failure = Interleaving(workshop, arms, folder, rules), None
-    try:
+    run = Interleaving(workshop, arms, folder, rules)
+    with Ending() as ending:
         for arm in arms:
             workshop.runner(arm.scenario).check(arm.scenario)
         run.run()
-    except (LabError, InvalidInput, KeyboardInterrupt) as error:
-        failure = error
-    status, message = status_of(failure), (str(failure) or INTERRUPTED) if failure else None
     with uninterrupted():
         summaries = [
-            summarise(arm.scenario, run.started_at, records, status, message)
+            summarise(arm.scenario, run.started_at, records, ending.status, ending.error)
             for arm, records in zip(arms, run.records, strict=True)
         ]
         results = [summary.result for summary in summaries]
@@ -243,8 +239,8 @@ def compare(
         cautions = dict.fromkeys(warning for result in results for warning in result.warnings)
         comparison = Comparison(
             started_at=run.started_at,
-            status=status,
-            error=message,
+            status=ending.status,
+            error=ending.error,
             command=command,
             key=key,
             margin=rules.margin,
@@ -258,5 +254,5 @@ def compare(
             save_summary(path, summary)
             report.write_result(path, summary)
         write_comparison(folder, comparison, summaries)
-        store.save(folder / "compare.json", comparison)
-    return Outcome(comparison, summaries, failure)
+        store.finish(folder / "compare.json", comparison)
+    return Outcome(comparison, summaries, ending)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from analysis.negotiation import CLIENT_CPUS, Handshake, Protocol
-from lab import link, survey
+from lab import link, ports, survey
 from lab.channel import wait_until
 from lab.errors import MeasurementFailed, Unsupported, quote
 from lab.machine import WORKSPACE, Machine, Process
@@ -58,9 +58,7 @@ class Arena(ExitStack):
         machine, masks = self._machine, {cpu: boringssl_mask(e) for cpu, e in self._masks.items()}
         with machine.spawn(self._nginx_command(program, policy), self._netns) as process:
             deadline = time.monotonic() + _SECONDS
-            while f":{_PORT:04X} 00000000:0000 0A" not in machine.text(
-                f"/proc/{process.pid}/net/tcp"
-            ):
+            while _PORT not in ports.listening(process):
                 if process.wait(0.02) or time.monotonic() > deadline:
                     raise MeasurementFailed(f"nginx {process.fate()}:{quote(process.stderr)}")
             for protocol in get_args(Protocol):
@@ -107,17 +105,9 @@ class Arena(ExitStack):
             lines += ["script-security 2", f'client-connect "{hook} {allowed}"'] * client_choice
             server = start("server", [*lines, "setenv PATH /usr/bin:/bin"], {})
             wait_until(lambda: openvpn_log.LISTENING.search(server.output.stdout), _SECONDS)
+            dialling = ["client", "nobind", "remote 127.0.0.1"]
             clients = {
-                cpu: start(
-                    "client",
-                    [
-                        "client",
-                        "nobind",
-                        "remote 127.0.0.1",
-                        machine.attempt([best], env=env).stdout,
-                    ],
-                    env,
-                )
+                cpu: start("client", [*dialling, machine.attempt([best], env=env).stdout], env)
                 for cpu, env in self._masks.items()
             }
             wait_until(

@@ -16,9 +16,10 @@ from analysis.findings import varied_keys
 from analysis.result import Result, now
 from analysis.summarise import save_summary, summarise
 from lab.cache import digest
+from lab.ending import Ending
 from lab.errors import LabError
 from lab.interrupts import uninterrupted
-from lab.run import BATCH, Pending, start_trial, status_of
+from lab.run import BATCH, Pending, start_trial
 from lab.slices import slow_start_seconds
 from lab.workshop import Workshop
 from scenarios.errors import ImpossibleScenario, InvalidInput
@@ -71,8 +72,7 @@ def claimed(out: Path | None, plan: Plan) -> Iterator[Path]:
         plan.started_at = earlier.started_at
     else:
         folder = store.claim(out, re.sub(r"[^\w-]+", "-", plan.name)[:40])
-        (folder / store.RAW).rmdir()
-        store.save(folder / PLAN, plan)
+        store.finish(folder / PLAN, plan)
     with (folder / PLAN).open() as held:
         try:
             fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -125,17 +125,15 @@ class MatrixRun:
         cell.result = str(folder.relative_to(self._folder))
 
     def _close(self, entry: _Open, failure: Exception | None = None) -> None:
-        status = status_of(failure)
+        ending = Ending(failure)
         records = [trials.load_trial(path) for path in trials.finished_trials(entry.folder)]
         started_at = records[0].trial.started_at if records else now()
-        summary = summarise(
-            entry.cell.scenario, started_at, records, status, str(failure) if failure else None
-        )
+        summary = summarise(entry.cell.scenario, started_at, records, ending.status, ending.error)
         save_summary(entry.folder, summary)
         self._note(entry.cell, entry.folder, summary.result)
         entry.closed = True
         if failure:
-            self._workshop.progress.note(f"{entry.name}: {status}. {failure}")
+            self._workshop.progress.note(f"{entry.name}: {ending.status}. {failure}")
 
     @contextmanager
     def _failing_alone(self, entry: _Open) -> Iterator[None]:

@@ -6,13 +6,15 @@ from pathlib import Path
 
 from analysis import store
 from analysis.negotiation import Handshake, Negotiation
+from analysis.negotiation_report import write_negotiation
 from analysis.result import now
 from lab import packages
 from lab.compare import Rules, compare
-from lab.errors import LabError, Unsupported
+from lab.ending import Ending
+from lab.errors import Unsupported
 from lab.handshakes import SCRIPTS, Arena
+from lab.interrupts import uninterrupted
 from lab.programs import nginx
-from lab.run import INTERRUPTED, status_of
 from lab.workshop import Workshop
 from scenarios.arms import parse_arms
 from scenarios.errors import InvalidInput
@@ -107,11 +109,10 @@ class Negotiator:
                 "\n".join([*self._warnings, "Give nginx a string that `openssl ciphers` accepts."])
             )
 
-    def run(
-        self, folder: Path, budget: float, command: str
-    ) -> tuple[Negotiation, BaseException | None]:
-        started_at, rows, failure = now(), list[Handshake](), None
-        try:
+    def run(self, folder: Path, budget: float, command: str) -> tuple[Negotiation, Ending]:
+        """Measures and saves."""
+        started_at, rows = now(), list[Handshake]()
+        with Ending() as ending:
             for server in self._servers:
                 with self._workshop.progress.step(f"Handshakes with {server}"):
                     for name, lines in self._policies.get(server, {}).items():
@@ -120,17 +121,10 @@ class Negotiator:
                         rows += self._arena.with_openvpn(_ALLOWED, client_choice)
             if budget and "openvpn" in self._servers:
                 self._weigh([row for row in rows if row.server == "openvpn"], folder, budget)
-        except (LabError, KeyboardInterrupt) as error:
-            failure = error
-        for name, text in self._arena.logs.items():
-            store.write(folder / store.RAW / name, text)
-        for script in SCRIPTS.glob("*.sh"):
-            store.write(folder / script.name, script.read_text())
-            (folder / script.name).chmod(0o755)
         document = Negotiation(
             started_at=started_at,
-            status=status_of(failure),
-            error=(str(failure) or INTERRUPTED) if failure else None,
+            status=ending.status,
+            error=ending.error,
             command=command,
             rows=rows,
             configuration={
@@ -140,7 +134,15 @@ class Negotiator:
             },
             warnings=self._warnings,
         )
-        return document, failure
+        with uninterrupted():
+            for name, text in self._arena.logs.items():
+                store.write(folder / store.RAW / name, text)
+            for script in SCRIPTS.glob("*.sh"):
+                store.write(folder / script.name, script.read_text())
+                (folder / script.name).chmod(0o755)
+            write_negotiation(folder, document)
+            store.finish(folder / "negotiate.json", document)
+        return document, ending
 
     def _weigh(self, rows: list[Handshake], folder: Path, budget: float) -> None:
         """Measures each client whose cipher changed, with the old one and the new."""
@@ -155,5 +157,4 @@ class Negotiator:
             for row, arm in zip((fixed, chosen), outcome.comparison.arms, strict=True):
                 row.ratio, row.verdict = arm.ratio, arm.verdict
                 row.throughput_mbps = arm.throughput_mbps.median if arm.throughput_mbps else None
-            if outcome.failure:
-                raise outcome.failure
+            outcome.ending.raise_failure()

@@ -5,21 +5,21 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from analysis.result import Status, now
-from analysis.summarise import Summary, summarise
+from analysis import report
+from analysis.result import Result, now
+from analysis.summarise import save_summary, summarise
 from analysis.trials import TrialRecord, save_trial
 from analysis.wording import slice_text
-from lab.errors import LabError, Unsupported
+from lab.ending import Ending
+from lab.errors import LabError
+from lab.interrupts import uninterrupted
 from lab.trial import launched, make_ready, run_trial
 from lab.tunnel import Tunnel
 from lab.workshop import Workshop
-from scenarios.errors import InvalidInput
 from scenarios.scenario import Scenario
 
 # Tunnels started together, so that all settle in one wait and none starts inside a window.
 BATCH = 8
-
-INTERRUPTED = "Interrupted."
 
 
 @dataclass
@@ -64,34 +64,24 @@ def start_trial(workshop: Workshop, batch: ExitStack, scenario: Scenario, folder
     return Pending(tunnel, folder, files, stack)
 
 
-def status_of(error: BaseException | None) -> Status:
-    if error is None:
-        return "ok"
-    return "unsupported" if isinstance(error, Unsupported | InvalidInput) else "failed"
-
-
-def run_scenario(
-    workshop: Workshop, scenario: Scenario, folder: Path
-) -> tuple[Summary, BaseException | None]:
-    """The result, and what cut it short, if anything did."""
+def run_scenario(workshop: Workshop, scenario: Scenario, folder: Path) -> tuple[Result, Ending]:
+    """Measures and saves. What finished before a failure is kept."""
     started_at, records, progress = now(), list[TrialRecord](), workshop.progress
-    try:
-        workshop.runner(scenario).check(scenario)
+    with Ending() as ending:
+        runner = workshop.runner(scenario)
+        runner.check(scenario)
         while (left := scenario.repeats - len(records)) > 0:
             with ExitStack() as batch:
+                count = min(left, runner.tunnels_at_once(scenario), BATCH)
                 with progress.step("Starting the tunnels"):
-                    waiting = [
-                        start_trial(workshop, batch, scenario, folder)
-                        for _ in range(
-                            min(left, workshop.runner(scenario).tunnels_at_once(scenario), BATCH)
-                        )
-                    ]
+                    waiting = [start_trial(workshop, batch, scenario, folder) for _ in range(count)]
                 for pending in waiting:
                     name = f"Trial {len(records) + 1} of {scenario.repeats}"
                     with progress.step(name, log=False):
                         records.append(pending.run())
                     progress.note(f"{name}: {slice_text(records[-1])}")
-    except (LabError, InvalidInput, KeyboardInterrupt) as error:
-        message = str(error) or INTERRUPTED
-        return summarise(scenario, started_at, records, status_of(error), message), error
-    return summarise(scenario, started_at, records), None
+    with uninterrupted():
+        summary = summarise(scenario, started_at, records, ending.status, ending.error)
+        save_summary(folder, summary)
+        report.write_result(folder, summary)
+    return summary.result, ending

@@ -20,7 +20,7 @@ from tracing.elf import PARSE_ERRORS, Elf, build_id
 from tracing.kernel_symbols import KernelSymbols
 from tracing.tally import Tally
 
-# Prime, so that it keeps step with no timer. docs/attribution.md has its cost.
+# Prime, so that it keeps step with no timer. docs/benchmarks.md has its cost.
 SAMPLE_HZ = 499
 
 _HEAD_BYTES = 4096

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from analysis import prediction, report, store
+from analysis import prediction, store
 from analysis.result import End, now
 from analysis.speed import (
     REFERENCE,
@@ -20,15 +20,16 @@ from analysis.speed import (
     row_of,
     set_shares,
 )
-from analysis.summarise import save_summary
+from analysis.speed_report import write_speed
 from lab import packages
-from lab.errors import LabError, Unsupported
+from lab.ending import Ending
+from lab.errors import Unsupported
+from lab.interrupts import uninterrupted
 from lab.programs.cipher_benchmarks import BORINGSSL_NAMES, Bench, measures_gcm_differently
-from lab.run import INTERRUPTED, run_scenario, status_of
+from lab.run import run_scenario
 from lab.survey import survey
 from lab.workshop import Workshop
 from scenarios.ciphers import default_auth
-from scenarios.errors import InvalidInput
 from scenarios.scenario import Scenario
 
 _PAIR = (REFERENCE, "CHACHA20-POLY1305")
@@ -60,15 +61,14 @@ class SpeedRun(ExitStack):
         self._rates: defaultdict[Case, list[float]] = defaultdict(list)
         self._warnings: list[str] = []
 
-    def measure(self, command: str) -> tuple[Speed, BaseException | None]:
-        started_at, failure, predictions = now(), None, []
-        try:
+    def measure(self, command: str) -> tuple[Speed, Ending]:
+        """Measures and saves."""
+        started_at, predictions = now(), []
+        with Ending() as ending:
             self._open_benches()
             self._benchmark()
             if self._request.tunnel:
                 predictions = self._predict()
-        except (LabError, InvalidInput, KeyboardInterrupt) as error:
-            failure = error
         cpus = list(self._benches)
         cases = sorted(
             self._rates, key=lambda c: (c[0], cpus.index(c[1]), c[4], c[3] != "encrypt", c[2])
@@ -76,8 +76,8 @@ class SpeedRun(ExitStack):
         counted = next(iter(self._request.scenarios.values())).clock == "instructions"
         speed = Speed(
             started_at=started_at,
-            status=status_of(failure),
-            error=(str(failure) or INTERRUPTED) if failure else None,
+            status=ending.status,
+            error=ending.error,
             command=command,
             clock="instructions" if counted else "real",
             cpus=self._ends,
@@ -92,7 +92,10 @@ class SpeedRun(ExitStack):
             )
         else:
             set_shares(speed.rows)
-        return speed, failure
+        with uninterrupted():
+            write_speed(self._folder, speed)
+            store.finish(self._folder / "speed.json", speed)
+        return speed, ending
 
     def _row(self, case: Case, rates: Sequence[float]) -> SpeedRow:
         return row_of(case, rates, self._benches[case[1]].end.machine.ns_per_instruction)
@@ -157,12 +160,8 @@ class SpeedRun(ExitStack):
         ciphers = request.ciphers or _DEFAULTS["per-packet"][0]
         auth = default_auth(ciphers[0]) and (request.auth or default_auth(ciphers[0]))
         scenario = replace(request.scenarios[cpus[0]], cipher=ciphers[0], auth=auth)
-        summary, failure = run_scenario(self._workshop, scenario, self._folder / name)
-        save_summary(self._folder / name, summary)
-        report.write_result(self._folder / name, summary)
-        if failure:
-            raise failure
-        result = summary.result
+        result, ending = run_scenario(self._workshop, scenario, self._folder / name)
+        ending.raise_failure()
         if result.misleading or len([p for p in result.profiles.values() if p.shares]) < 2:
             self._warnings.append(
                 "No prediction: it needs a traced tunnel on a clock to be trusted."

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from lab import counters
+from lab import counters, ports
 from lab.channel import wait_until
 from lab.errors import MeasurementFailed, quote
 from lab.local import Command
@@ -51,11 +51,7 @@ class Traffic(ExitStack):
             f"{name}-receiver", sink, iperf3.receiver(address, iperf3.PORT, self._lifetime)
         )
         self._poll(
-            lambda: (
-                f":{iperf3.PORT:04X} 00000000:0000 0A"
-                in receiver.machine.text(f"/proc/{receiver.pid}/net/tcp")
-            ),
-            "iperf3 hangs: it did not listen",
+            lambda: iperf3.PORT in ports.listening(receiver), "iperf3 hangs: it did not listen"
         )
         before = self._received(receiver)
         # A UDP flood takes all the CPU that it is given, so it gets only what OpenVPN leaves.

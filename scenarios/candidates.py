@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from scenarios import ciphers, consistency
 from scenarios.directives import blocks_offload, name_of
+from scenarios.errors import ImpossibleScenario
 from scenarios.parse import with_defaults
 from scenarios.scenario import ROLES, Scenario
 
@@ -43,6 +44,14 @@ def apply(scenario: Scenario, candidates: Sequence[Candidate]) -> Scenario:
         scenario = replace(scenario, openvpn_option=(), **options, **candidate.keys)
     consistency.check(scenario := with_defaults(scenario))
     return scenario
+
+
+def goes_with(scenario: Scenario, chosen: Sequence[Candidate], candidate: Candidate) -> bool:
+    try:
+        apply(scenario, [*chosen, candidate])
+    except ImpossibleScenario:
+        return False
+    return not any(candidate.topics & each.topics for each in chosen)
 
 
 def _candidate(title: str, topics: str, *lines: str, **rest: Any) -> Candidate:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from scenarios import ciphers, directives
-from scenarios.cpus import BOARDS, EVERYWHERE, LIKE_KVM64, host_arch
+from scenarios.cpus import BOARDS, EVERYWHERE, LIKE_KVM64, host_arch, lacks_aes
 from scenarios.errors import ImpossibleScenario
 from scenarios.scenario import ROLES, EndKeys, Scenario
 
@@ -54,11 +54,10 @@ def _offload(s: Scenario) -> Iterator[str]:
 
 
 def _masks_only_openssl(s: Scenario, end: EndKeys) -> bool:
-    hides = end.cpu == "noaes" or (end.cpu in BOARDS and not BOARDS[end.cpu].has_aes)
     if s.runner in ("netns", "ssh"):
         return end.cpu != "host"
     shares_a_cpu = s.clock == "instructions" and s.client_cpu != s.server_cpu
-    return hides and (end.arch == "aarch64" or shares_a_cpu)
+    return lacks_aes(end.cpu) and (end.arch == "aarch64" or shares_a_cpu)
 
 
 def _traffic(s: Scenario) -> Iterator[str]:

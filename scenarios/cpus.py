@@ -37,6 +37,11 @@ ARCH_SPELLINGS: dict[str, Arch] = {
 }
 
 
+def lacks_aes(cpu: str) -> bool:
+    """By its name alone; a QEMU model shows its flags only when it runs."""
+    return cpu == "noaes" or (cpu in BOARDS and not BOARDS[cpu].has_aes)
+
+
 def host_arch() -> Arch | None:
     """This machine's userland, which may be 32-bit on a 64-bit kernel."""
     arch = ARCH_SPELLINGS.get(platform.machine())

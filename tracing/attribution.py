@@ -143,7 +143,7 @@ class Attribution:
         tally = self._tallies[subject]
         tally.stacks[core, frames] += ticks
         self._ticks[core][subject, "tunnel"] += ticks
-        if classify.label_of(frames) not in ("crypto", "crypto/encrypt", "crypto/decrypt"):
+        if classify.label_of(frames) not in rules.IN_THE_CIPHER:
             return
         if user_leaf is None:
             tally.counts.cipher_code[implementation.kind_of_kernel_function(frames[-1])] += ticks

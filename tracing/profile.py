@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tracing import classify, implementation
 from tracing.implementation import Implementation
-from tracing.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS
+from tracing.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS, IN_THE_CIPHER
 from tracing.tally import Tally
 
 # With fewer, a share's 95% interval is wider than 10 points either way.
@@ -89,7 +89,7 @@ def build_profile(tally: Tally, packets_per_second: float | None) -> Profile:
         ] += ticks
         in_other_tasks += ticks * (frames[0] != "openvpn")
         peer_receive += ticks * classify.is_peer_receive(frames)
-        if label in ("crypto", "crypto/encrypt", "crypto/decrypt"):
+        if label in IN_THE_CIPHER:
             cipher_leaves[frames[-1]] += ticks
 
     samples, unwound, window = labels.total(), counts.unwinding.total(), counts.window_ns / 1e9

@@ -40,6 +40,9 @@ CRYPTO_PARTS = {
     "other": "calls that do not show their part",
 }
 
+# The labels whose leaves tell which implementation of the cipher runs.
+IN_THE_CIPHER = ("crypto", "crypto/encrypt", "crypto/decrypt")
+
 
 @dataclass(frozen=True)
 class Rule:

@@ -43,7 +43,8 @@ def advise(
     if out:
         store.check_free(out)
 
-    from analysis.advice import Rebuilt, show_advice, show_rebuilt, write_advice
+    from analysis.advice import ADVISE, Rebuilt
+    from analysis.advice_report import show_advice, show_rebuilt, write_advice
     from lab.cli.answer import answer
 
     rebuilt = Rebuilt(
@@ -56,12 +57,12 @@ def advise(
     )
     if dry_run:
         if out:
-            store.save(store.claim(out, "advise") / "advise.json", rebuilt)
+            write_advice(store.claim(out, "advise"), rebuilt)
+            store.finish(out / ADVISE, rebuilt)
         return answer(rebuilt, show_rebuilt(rebuilt), json, out)
 
     from lab.advise import Adviser
     from lab.compare import Rules
-    from lab.interrupts import uninterrupted
     from lab.progress import Progress
     from lab.workshop import Workshop
 
@@ -69,11 +70,7 @@ def advise(
         workshop.refuse_bad_input([scenario])
         folder = store.claim(out, "advise")
         adviser = Adviser(workshop, rebuilt, folder, Rules(budget, own_duration="duration" in keys))
-        document, failure = adviser.advise(candidates, command_line("advise", keys, *config))
-        with uninterrupted():
-            write_advice(folder, document)
-            store.save(folder / "advise.json", document)
+        command = command_line("advise", keys, *config, budget=budget)
+        document, ending = adviser.advise(candidates, command)
     answer(document, show_advice(document), json, folder)
-    if failure:
-        raise failure
-    return None
+    return ending.raise_failure()

@@ -7,19 +7,18 @@ from typing import Annotated, Any
 
 import typer
 
-from lab.cli.options import Json, Keys, Out, check_budget, command_line, with_scenario_keys
+from lab.cli.options import (
+    HOST_KEYS,
+    Json,
+    Keys,
+    Out,
+    check_budget,
+    command_line,
+    with_scenario_keys,
+)
 from scenarios.errors import InvalidInput, nearest
 
-_SPEED_KEYS = (
-    "runner",
-    "arch",
-    "clock",
-    "client_host",
-    "server_host",
-    "ssh_config",
-    "inventory",
-    "auth",
-)
+_SPEED_KEYS = ("runner", "arch", "clock", "client_host", "server_host", *HOST_KEYS, "auth")
 _TOOLS = ("openssl", "boringssl", "per-packet")
 _SERVERS = ("nginx-boringssl", "nginx-openssl", "openvpn")
 _MOST_VALUES = 16
@@ -84,17 +83,14 @@ def speed(
     if out:
         store.check_free(out)
 
-    from analysis.speed_report import show_speed, write_speed
+    from analysis.speed_report import show_speed
     from lab.cli.answer import answer
-    from lab.interrupts import uninterrupted
     from lab.progress import Progress
     from lab.speed import Request, SpeedRun
     from lab.workshop import Workshop
 
-    repeats, auth = (
-        parse_value("repeats", keys.get("repeats", 3)),
-        parse_value("auth", keys.get("auth")),
-    )
+    repeats = parse_value("repeats", keys.get("repeats", 3))
+    auth = parse_value("auth", keys.get("auth"))
     request = Request(
         scenarios, tools, ciphers, sorted(set(map(int, sizes))), repeats, auth, tunnel
     )
@@ -107,13 +103,9 @@ def speed(
         )
         folder = store.claim(out, "speed")
         with SpeedRun(workshop, request, folder) as run:
-            document, failure = run.measure(command)
-            with uninterrupted():
-                write_speed(folder, document)
-                store.save(folder / "speed.json", document)
+            document, ending = run.measure(command)
     answer(document, show_speed(document), json, folder)
-    if failure:
-        raise failure
+    ending.raise_failure()
 
 
 def negotiate(
@@ -135,9 +127,8 @@ def negotiate(
     Example: ovpnlab negotiate --server openvpn
     """
     from analysis import store
-    from analysis.negotiation import show_negotiation, write_negotiation
+    from analysis.negotiation_report import show_negotiation
     from lab.cli.answer import answer
-    from lab.interrupts import uninterrupted
     from lab.negotiate import Negotiator, check_cipher_string
     from lab.progress import Progress
     from lab.workshop import Workshop
@@ -148,14 +139,10 @@ def negotiate(
         check_budget(budget)
     if out:
         store.check_free(out)
-    command = command_line("negotiate", {}, server=server, ciphers=own, nginx=nginx)
+    command = command_line("negotiate", {}, server=server, ciphers=own, nginx=nginx, budget=budget)
     with Workshop(Progress()) as workshop:
         negotiator = Negotiator(workshop, servers, nginx and nginx.absolute(), own)
         folder = store.claim(out, "negotiate")
-        document, failure = negotiator.run(folder, budget, command)
-        with uninterrupted():
-            write_negotiation(folder, document)
-            store.save(folder / "negotiate.json", document)
+        document, ending = negotiator.run(folder, budget, command)
     answer(document, show_negotiation(document), json, folder)
-    if failure:
-        raise failure
+    ending.raise_failure()

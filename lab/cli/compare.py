@@ -66,9 +66,7 @@ def compare(
         folder = store.claim(out, "compare")
         outcome = measuring.compare(workshop, arms, folder, rules, key, command)
     answer(outcome.comparison, show_comparison(outcome.comparison, outcome.summaries), json, folder)
-    if outcome.failure:
-        raise outcome.failure
-    return None
+    return outcome.ending.raise_failure()
 
 
 def _compare_stored(paths: list[Path], margin: float, out: Path | None, json: bool) -> None:
@@ -91,5 +89,5 @@ def _compare_stored(paths: list[Path], margin: float, out: Path | None, json: bo
         command_line("compare", {}, *paths),
     )
     write_comparison(folder, comparison, summaries)
-    store.save(folder / "compare.json", comparison)
+    store.finish(folder / "compare.json", comparison)
     answer(comparison, show_comparison(comparison, summaries), json, folder)

@@ -52,7 +52,8 @@ def nightly(
     from analysis.collection import collect
     from analysis.collection_report import Overview
     from analysis.history import judge
-    from analysis.night import Nightly, to_junit
+    from analysis.junit import to_junit
+    from analysis.night import Nightly
     from analysis.result import now
     from analysis.series import read_archive
     from lab.cli.answer import answer
@@ -62,7 +63,10 @@ def nightly(
 
     labels = [word.strip().lower() for text in label or [] for word in text.split(",")]
     jobs = jobs_of(matrix, parse_values(keys.items()), labels)
-    started_at, night = now(), Night(out, matrix, command_line("nightly", keys, study, label=label))
+    started_at, night = (
+        now(),
+        Night(out, matrix, command_line("nightly", keys, study, label=label, budget=budget)),
+    )
     night.run(jobs, budget)
 
     found, trends = judge(read_archive(out), out)

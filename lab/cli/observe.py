@@ -54,7 +54,7 @@ def profile(
         folder = store.claim(out, "profile")
         store.write(folder / "profile.folded", to_folded(stacks))
         report.write_profile(folder, document, stacks)
-        store.save(folder / "profile.json", document)
+        store.finish(folder / "profile.json", document)
     answer(document, terminal.show_profile(document), json, folder)
     if interrupted:
         raise KeyboardInterrupt
@@ -80,7 +80,8 @@ def probe(
     Example: ovpnlab probe syscalls --pid "$(pidof -s openvpn)"
     """
     from analysis import store
-    from analysis.probe_result import ProbeResult, show_probe
+    from analysis.probe_report import show_probe
+    from analysis.probe_result import ProbeResult
     from analysis.result import now
     from lab import packages, running
     from lab.cli.answer import answer
@@ -124,5 +125,5 @@ def probe(
         )
     folder = store.claim(out, f"probe-{name}")
     store.write(folder / store.RAW / "bpftrace.jsonl", process.stdout)
-    store.save(folder / "probe.json", document)
+    store.finish(folder / "probe.json", document)
     answer(document, show_probe(document), json, folder)

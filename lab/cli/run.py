@@ -16,10 +16,8 @@ def run(keys: Keys, out: Out = None, json: Json = False) -> None:
     if out:
         store.check_free(out)
 
-    from analysis import report, terminal
-    from analysis.summarise import save_summary
+    from analysis import terminal
     from lab.cli.answer import answer
-    from lab.interrupts import uninterrupted
     from lab.progress import Progress
     from lab.run import run_scenario
     from lab.workshop import Workshop
@@ -27,10 +25,6 @@ def run(keys: Keys, out: Out = None, json: Json = False) -> None:
     with Workshop(Progress()) as workshop:
         workshop.refuse_bad_input([scenario])
         folder = store.claim(out, scenario.cipher.lower())
-        summary, failure = run_scenario(workshop, scenario, folder)
-        with uninterrupted():
-            save_summary(folder, summary)
-            report.write_result(folder, summary)
-    answer(summary.result, terminal.show_result(summary.result), json, folder)
-    if failure:
-        raise failure
+        result, ending = run_scenario(workshop, scenario, folder)
+    answer(result, terminal.show_result(result), json, folder)
+    ending.raise_failure()

@@ -7,7 +7,7 @@ from functools import cache
 
 from lab import local
 from lab.platforms import PLATFORMS
-from scenarios.cpus import BOARDS, EVERYWHERE, LIKE_KVM64, host_arch
+from scenarios.cpus import BOARDS, EVERYWHERE, LIKE_KVM64, host_arch, lacks_aes
 from scenarios.errors import InvalidInput, nearest
 from scenarios.scenario import ROLES, Arch, Role, Scenario
 
@@ -82,5 +82,4 @@ def guests_for(scenario: Scenario, has_kvm: Callable[[], bool]) -> dict[Role, Gu
 
 def needs_openssl_mask(spec: GuestSpec, cpu: str, cpu_flags: list[str]) -> bool:
     """QEMU cannot take AES from an aarch64 CPU, nor from one end of a shared guest."""
-    lacks_aes = cpu == "noaes" or (cpu in BOARDS and not BOARDS[cpu].has_aes)
-    return lacks_aes and "aes" in cpu_flags and not spec.hidden_flags
+    return lacks_aes(cpu) and "aes" in cpu_flags and not spec.hidden_flags

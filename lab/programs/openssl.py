@@ -16,7 +16,7 @@ _X86_MASK = f"~{_AES_NI | _PCLMULQDQ:#x}:~{_VAES | _VPCLMULQDQ:#x}:~0:~0:~0"
 _KVM64_MASK = "~0xfffffffe00000000:0"  # nothing later than SSE3
 
 # On Arm the variable replaces the vector. These are its bits in OpenSSL's arm_arch.h.
-_ARM_AES, _ARM_PMULL = 1 << 2, 1 << 5
+_ARM_AES = 1 << 2
 _ARM_BITS = {"neon": 1, "asimd": 1, "sha1": 1 << 3, "sha2": 1 << 4, "sha512": 1 << 6}
 
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 
-from lab import bare_link, cores, link, packages, survey
+from lab import bare_link, cores, link, packages, ports, survey
 from lab.endpoint import Endpoint, Ends, Placement
 from lab.errors import LabError, Unsupported
 from lab.hosts import Hosts
@@ -111,7 +111,7 @@ class SshRunner(Runner):
 
     @contextmanager
     def _port(self, host: Host, machine: Machine) -> Iterator[int]:
-        taken = bare_link.ports_in_use(machine) | {p for m, p in self._ports if m is machine}
+        taken = ports.in_use(machine) | {p for m, p in self._ports if m is machine}
         free = [port for port in host.ports or random.sample(_FREE_PORTS, 64) if port not in taken]
         if not free:
             raise Unsupported(
