@@ -54,7 +54,7 @@ def explain(result: Result, baseline: Result) -> str | None:
         return None
     if not (before and before.per_packet and before.per_packet_error):
         return None
-    if after.per_packet_unit != before.per_packet_unit:
+    if (after.per_packet_unit, *after.per_packet) != (before.per_packet_unit, *before.per_packet):
         return None
     totals = sum(before.per_packet.values()), sum(after.per_packet.values())
     text = f"At the {role} a packet costs {number(totals[1])} {after.per_packet_unit}"

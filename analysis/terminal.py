@@ -90,7 +90,9 @@ def budget(profiles: Mapping[str, Profile], whose: str = "") -> RenderableType |
         cells = []
         for p in known.values():
             assert p.shares and p.share_error
-            if per_packet and p.per_packet and p.per_packet_error:
+            if category not in p.shares:  # it was stored before there was this category
+                cells += ["unknown", ""]
+            elif per_packet and p.per_packet and p.per_packet_error:
                 cells += [f"{p.per_packet[category]:,.0f} ±{p.per_packet_error[category]:<3,.0f}"]
                 cells += [wording.percent(p.shares[category])]
             else:

@@ -9,7 +9,7 @@ from analysis.intervals import t_quantile
 from bench.figure import Figure
 from bench.rig import DATA, ovpnlab
 
-_ROUNDS = 1
+_ROUNDS = 3
 _PAIRS = [
     (cpu, cipher)
     for cpu in ("host", "noaes")
@@ -30,9 +30,8 @@ def width() -> Iterator[Figure]:
     """Both get a minute. The plain runs alternate, and get Student's 95% interval."""
     ours, plain = [], []
     for _ in range(_ROUNDS):
-        ratio = ovpnlab("compare --vary proto=udp,udp --margin 0.01 --trace off")["arms"][1][
-            "ratio"
-        ]
+        arms = ovpnlab("compare --vary proto=udp,udp --margin 0.01 --trace off")["arms"]
+        ratio = arms[1]["ratio"]
         ours.append(math.log(ratio["high"] / ratio["low"]) / 2)
         runs = ovpnlab("run --duration 10 --repeats 6 --trace off")["throughput_mbps"]["trials"]
         variance = sum(statistics.variance(map(math.log, runs[arm::2])) / 3 for arm in (0, 1))

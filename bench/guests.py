@@ -100,13 +100,10 @@ def instruction_clock() -> Iterator[Figure]:
         ("aarch64", "pi4", False, 0.95),
         ("armv7", "pi4", False, 0.8),
     ):
-        costs = []
+        costs, case = [], f"{arch} {cpu}"
         for cipher in ("AES-256-GCM", "CHACHA20-POLY1305"):
             flags = f"--arch {arch} --cpu {cpu} --cipher {cipher} --repeats 4 --duration 2"
-            result, case = (
-                ovpnlab(f"run --runner qemu --clock instructions {flags}"),
-                f"{arch} {cpu}",
-            )
+            result = ovpnlab(f"run --runner qemu --clock instructions {flags}")
             trials = result["instructions_per_byte"]["trials"]
             costs.append(result["instructions_per_byte"]["median"])
             spread = 100 * (max(trials) / min(trials) - 1)

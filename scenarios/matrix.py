@@ -12,11 +12,10 @@ from scenarios import consistency
 from scenarios.errors import ImpossibleScenario, InvalidInput, nearest
 from scenarios.parse import key_name, parse_value, with_defaults
 from scenarios.scenario import LIST_KEYS, Scenario
+from scenarios.studies import STUDIES
 from scenarios.user_files import Table, TomlFile
 
 MAX_CELLS = 10_000
-
-STUDIES = {p.stem: p for p in sorted(Path(__file__).with_name("studies").glob("*.toml"))}
 
 _PARTS = ("question", "published", "base", "axes", "include", "exclude")
 

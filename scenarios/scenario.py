@@ -22,7 +22,7 @@ def _key(default: Any, group: str, meaning: str) -> Any:
 
 
 def _for_end(key: str, role: Role, default: Any = None) -> Any:
-    return _key(default, "One end", f"{key}, for the {role} alone")
+    return _key(default, "One end", f"As --{key.replace('_', '-')}, for the {role} alone")
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ class Scenario:
     server_arch: Arch | None = _for_end("arch", "server")
     client_openvpn: str | None = _for_end("openvpn", "client")
     server_openvpn: str | None = _for_end("openvpn", "server")
-    client_openvpn_option: tuple[str, ...] = _for_end("A further directive", "client", ())
-    server_openvpn_option: tuple[str, ...] = _for_end("A further directive", "server", ())
+    client_openvpn_option: tuple[str, ...] = _for_end("openvpn_option", "client", ())
+    server_openvpn_option: tuple[str, ...] = _for_end("openvpn_option", "server", ())
 
     direction: Literal["up", "down", "both"] = _key("up", "Traffic", "With up, the client sends")
     streams: Annotated[int, Interval(ge=1, le=64)] = _key(1, "Traffic", "Streams in each direction")

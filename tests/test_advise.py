@@ -32,11 +32,14 @@ def test_a_legacy_config_is_told_to_change_its_cipher(lab, tmp_path):
     (config := tmp_path / "c.conf").write_text(
         f"{text}socket-flags TCP_NODELAY\ntxqueuelen 1000\nauth SHA512"
     )
-    found = document("advise", config, "--budget", 40, out=tmp_path / "out")
+    found = document("advise", config, "--budget", 60, out=tmp_path / "out")
     best = found["advice"][0]
     assert best["recommended"] and best["ratio"]["low"] > 1 and "crypto -" in best["why"]
     assert any(line.startswith(("data-ciphers", "cipher AES")) for line in best["directives"])
     assert len(found["security"]) == 2
+    again = {advice["title"]: advice for advice in found["advice"] if advice["on_top_of"]}
+    assert again.keys() & {"UDP", "fast-io"}  # fast-io applies only once UDP has won
+    assert not any("TLS" in title or "AES" in title for title in again)
 
 
 def test_a_good_config_on_a_capped_link_gets_no_advice(lab, tmp_path):
@@ -50,3 +53,11 @@ def test_a_good_config_on_a_capped_link_gets_no_advice(lab, tmp_path):
 def test_a_dry_run_needs_no_program_and_leaves_nothing(tmp_path):
     said = ovpnlab("advise", DATA / "configs/openwrt", "--dry-run", cwd=tmp_path, env={}).stdout
     assert "CHACHA20-POLY1305, UDP, TLS" in said and list(tmp_path.iterdir()) == []
+
+
+def test_a_saved_dry_run_opens_again(tmp_path):
+    ovpnlab("advise", DATA / "configs/openwrt", "--dry-run", "--out", tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["advise.json", "report.html"]
+    (tmp_path / "report.html").unlink()
+    ovpnlab("report", tmp_path)
+    assert "No compression" in (tmp_path / "report.html").read_text()

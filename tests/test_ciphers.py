@@ -90,18 +90,7 @@ def test_a_cipher_string_that_nginx_refuses_exits_2(lab, tmp_path):
 
 
 def test_speed_three_ways_and_through_a_tunnel(lab, tmp_path):
-    flags = (
-        "--cpu",
-        "host,noaes",
-        "--cipher",
-        AES,
-        "--block-bytes",
-        1350,
-        "--repeats",
-        1,
-        "--duration",
-        1,
-    )
+    flags = f"--cpu host,noaes --cipher {AES} --block-bytes 1350 --repeats 1 --duration 1".split()
     speed = document("speed", *flags, "--tunnel", out=tmp_path)
     rates = {(row["tool"], row["cpu"], row["operation"]): row["mb_per_s"] for row in speed["rows"]}
     assert len(rates) == 8

@@ -170,17 +170,8 @@ def test_the_ssh_runner_on_an_armv7_board_without_btf(root, tmp_path):
 
 
 def test_speed_under_the_instruction_clock(tmp_path):
-    flags = (
-        "--runner",
-        "qemu",
-        "--cpu",
-        "rockpro64,pi4",
-        "--tool",
-        "openssl,per-packet",
-        "--repeats",
-        1,
-    )
-    rows = document("speed", *flags, out=tmp_path)["rows"]
+    flags = "--runner", "qemu", "--cpu", "rockpro64,pi4", "--tool", "openssl,per-packet"
+    rows = document("speed", *flags, "--repeats", 1, out=tmp_path)["rows"]
     chacha = [row for row in rows if row["cipher"] == "CHACHA20-POLY1305"]
     assert len(chacha) == 6 and all(row["mb_per_s"] is None for row in chacha)
     assert all((row["share_of_aes"] > 1) is (row["cpu"] == "pi4") for row in chacha)

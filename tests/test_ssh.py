@@ -99,19 +99,8 @@ def shelf(root, needs, tmp_path_factory):
 
 def test_two_machines_and_their_own_network_stays_as_it_was(shelf, tmp_path):
     before = shelf.state("b")
-    words = (
-        "run",
-        *shelf.flags(),
-        "--mode",
-        "server",
-        "--duration",
-        1.5,
-        "--repeats",
-        1,
-        "--out",
-        tmp_path,
-    )
-    with running(*words, before=shelf.enter("controller")) as run:
+    words = "run", *shelf.flags(), "--mode=server", "--duration=1.5", "--repeats=1"
+    with running(*words, "--out", tmp_path, before=shelf.enter("controller")) as run:
         wait_for(lambda: descendants(shelf.pids["b"], "supervisor watch") or run.poll() is not None)
         assert shelf.state("b") == before
         assert "0.0.0.0:" not in shelf.sh("b", "ss -Hlun | awk '{ print $4 }'")

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import jsonschema
@@ -74,6 +75,20 @@ def test_report_rebuilds_one_result_in_place(tmp_path):
     assert "What one packet costs" in (folder / "report.html").read_text()
     assert "EVP_EncryptUpdate" in (folder / "client.svg").read_text()
     assert (folder / "result.json").read_bytes() == (STORED / "result.json").read_bytes()
+
+
+def test_a_result_from_before_a_category_was_added_shows_it_as_unknown(tmp_path):
+    older = result_like(STEADY)
+    for end in older["ends"].values():
+        for table in ("shares", "share_error", "per_packet", "per_packet_error"):
+            del end["profile"][table]["event-wait"]
+    folders = save(tmp_path / "older", older), save(tmp_path / "newer", result_like(STEADY))
+    said = ovpnlab("compare", *folders, "--out", tmp_path / "out").stdout
+    assert re.search(r"event-wait +unknown +[\d,]+ ±", said)
+    ovpnlab("report", folders[0])
+    assert re.search(
+        r"event-wait</th>\s*<td[^>]*>unknown", (folders[0] / "report.html").read_text()
+    )
 
 
 def test_a_damaged_result_is_named_and_the_rest_shows(tmp_path):

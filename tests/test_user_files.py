@@ -10,8 +10,9 @@ from scenarios.candidates import apply, candidates_for, security_flags
 from scenarios.config import read_configs
 from scenarios.errors import InvalidInput
 from scenarios.inventory import load_inventory
-from scenarios.matrix import STUDIES, load_matrix, take_shard
+from scenarios.matrix import load_matrix, take_shard
 from scenarios.parse import complete, differences, parse_scenario
+from scenarios.studies import STUDIES
 from tests.rig import DATA, ROOT, variants
 
 CONFIGS = DATA / "configs"

@@ -9,12 +9,12 @@ from lab.cli.options import DryRun, Json, Keys, Out, check_budget, command_line,
 from scenarios.errors import InvalidInput
 
 
-@with_scenario_keys()
+@with_scenario_keys(with_defaults=False)
 def advise(
     keys: Keys,
     config: Annotated[
         list[Path],
-        typer.Argument(metavar="CONFIG...", help="A client's or a server's, or one of each."),
+        typer.Argument(metavar="CONFIG", help="A client's or a server's, or one of each."),
     ],
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="The longest to measure.")] = 210,
     dry_run: DryRun = False,
@@ -23,8 +23,8 @@ def advise(
 ) -> None:
     """Measure what would make your own config faster.
 
-    It contacts no remote, runs no script and opens no key. Describe your line with the link keys,
-    and a CPU without AES with --cpu noaes.
+    It contacts no remote, runs no script and opens no key. A scenario key given here overrides
+    the config: describe your line with the link keys, and a CPU without AES with --cpu noaes.
 
     Example: ovpnlab advise client.ovpn --link-mbps 300
     """

@@ -42,7 +42,7 @@ def _repeatable(metavar: str, meaning: str) -> Any:
     return typer.Option(metavar=metavar, help=f"{meaning}; repeatable.")
 
 
-@with_scenario_keys((*_SPEED_KEYS, "duration", "repeats"))
+@with_scenario_keys((*_SPEED_KEYS, "duration", "repeats"), with_defaults=False)
 def speed(
     keys: Keys,
     cipher: Annotated[
@@ -59,7 +59,7 @@ def speed(
 ) -> None:
     """Benchmark ciphers alone, and predict a tunnel from that.
 
-    --repeats is 3 here, and --duration is the tunnel's.
+    --repeats is 3 by default, and --duration is the tunnel's.
 
     Example: ovpnlab speed --cpu host --cpu noaes --tool per-packet --tunnel
     """

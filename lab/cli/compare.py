@@ -15,7 +15,7 @@ def compare(
     keys: Keys,
     results: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[DIR]...", help="Stored results to compare, without measuring."),
+        typer.Argument(metavar="DIR", help="Stored results to compare, without measuring."),
     ] = None,
     vary: Annotated[
         list[str] | None, typer.Option(metavar="KEY=A,B[,C]", help="One arm for each value.")

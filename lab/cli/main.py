@@ -3,11 +3,12 @@
 import os
 import signal
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from lab.cli import advise, ciphers, compare, guests, matrix, nights, observe, report, run, upkeep
+from lab.cli.help import Command, bare_help
 from lab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, LabError
 from scenarios.errors import InvalidInput
 
@@ -37,7 +38,7 @@ for command in (
     guests.vagrant,
     upkeep.clean,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -78,23 +79,9 @@ def _exit_code(error: Exception) -> int | None:
     return EXIT_FAILED if isinstance(error, StoreError | OSError) else None
 
 
-def _plain_help(words: list[str]) -> str | None:
-    """Typer loads pydantic to parse any option, so a bare --help goes round its parser."""
-    group: Any = typer.main.get_command(app)
-    if words[-1:] not in (["--help"], ["-h"]) or words[:-1] not in (
-        [],
-        *([n] for n in group.commands),
-    ):
-        return None
-    context = group.context_class(group, info_name="ovpnlab", **group.context_settings)
-    for name in words[:-1]:
-        context = group.context_class(group.commands[name], context, name)
-    return str(context.get_help())
-
-
 def main(arguments: list[str] | None = None) -> None:
     words = sys.argv[1:] if arguments is None else arguments
-    if {"--help", "-h"} & set(words) and (text := _plain_help(words)):
+    if text := bare_help(app, words):
         print(text)
         return
     # NumPy's idle threads would spin on the cores that are being measured.

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lab.cli.options import DryRun, Json, Keys, Out, command_line, with_scenario_keys
+from lab.cli.options import DryRun, Json, Keys, Out, Study, command_line, with_scenario_keys
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -12,17 +12,10 @@ if TYPE_CHECKING:
     from analysis.collection import Cell
 
 
-@with_scenario_keys()
+@with_scenario_keys(with_defaults=False)
 def matrix(
     keys: Keys,
-    study: Annotated[
-        str,
-        typer.Argument(
-            metavar="FILE_OR_NAME",
-            help="A TOML file, or a study: quick, ciphers, transport, keying, cpu-passthrough, "
-            "boards, mtu, dco, sustained.",
-        ),
-    ] = "quick",
+    study: Study = "quick",
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Run only the Ith of N parts.")
     ] = None,

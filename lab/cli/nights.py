@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lab.cli.options import Json, Keys, Out, check_budget, command_line, with_scenario_keys
+from lab.cli.options import Json, Keys, Out, Study, check_budget, command_line, with_scenario_keys
 from lab.errors import MeasurementFailed, RegressionFound
 from scenarios.errors import InvalidInput
 
@@ -19,12 +19,10 @@ def _check_history(found: "History") -> None:
         raise RegressionFound(f"Regressions stand that nobody has accepted: {ids}.")
 
 
-@with_scenario_keys()
+@with_scenario_keys(with_defaults=False)
 def nightly(
     keys: Keys,
-    study: Annotated[
-        str, typer.Argument(metavar="[STUDY]", help="A study's name, or a matrix file.")
-    ] = "ciphers",
+    study: Study = "ciphers",
     label: Annotated[
         list[str] | None,
         typer.Option("--label", metavar="LABEL", help="Only hosts with this label; repeatable."),
@@ -63,10 +61,8 @@ def nightly(
 
     labels = [word.strip().lower() for text in label or [] for word in text.split(",")]
     jobs = jobs_of(matrix, parse_values(keys.items()), labels)
-    started_at, night = (
-        now(),
-        Night(out, matrix, command_line("nightly", keys, study, label=label, budget=budget)),
-    )
+    command = command_line("nightly", keys, study, label=label, budget=budget)
+    started_at, night = now(), Night(out, matrix, command)
     night.run(jobs, budget)
 
     found, trends = judge(read_archive(out), out)

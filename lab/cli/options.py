@@ -11,6 +11,7 @@ import typer
 
 from scenarios.errors import InvalidInput
 from scenarios.scenario import KEYS, LIST_KEYS
+from scenarios.studies import STUDIES
 
 Out = Annotated[
     Path | None,
@@ -24,6 +25,15 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop;
 Host = Annotated[
     str | None,
     typer.Option("--host", metavar="HOST", help="An SSH destination or an inventory's name."),
+]
+
+Study = Annotated[
+    str,
+    typer.Argument(
+        metavar="STUDY",
+        help=f"A matrix file, or a shipped study: {', '.join(STUDIES)}.",
+        autocompletion=lambda: [*STUDIES],
+    ),
 ]
 
 Keys = dict[str, Any]
@@ -51,17 +61,18 @@ def command_line(name: str, keys: Keys, *words: object, **flags: Any) -> str:
     return shlex.join(["ovpnlab", name, *map(str, words), *map(str, given)])
 
 
-def _flag(key: str) -> inspect.Parameter:
+def _flag(key: str, with_default: bool) -> inspect.Parameter:
     field = KEYS[key]
     choices = next(
         (get_args(t) for t in (field.type, *get_args(field.type)) if get_origin(t) is Literal), ()
     )
-    default = field.default if field.default not in (None, ()) else False
+    default = f"{field.default:g}" if isinstance(field.default, float) else field.default
+    shown = f"  [default: {default}]" if with_default and default not in (None, ()) else ""
     option = typer.Option(
         f"--{key.replace('_', '-')}",
-        help=f"{field.metadata['description']}.",
+        help=f"{field.metadata['description']}.{shown}",
         metavar="|".join(map(str, choices)) or "VALUE",
-        show_default=f"{default:g}" if isinstance(default, float) else default and str(default),
+        show_default=False,
         rich_help_panel=field.metadata["group"],
         autocompletion=(lambda: [str(choice) for choice in choices]) if choices else None,
     )
@@ -73,9 +84,10 @@ def _flag(key: str) -> inspect.Parameter:
 
 
 def with_scenario_keys(
-    names: Iterable[str] = tuple(KEYS),
+    names: Iterable[str] = tuple(KEYS), with_defaults: bool = True
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Adds a flag for each key, and passes those that were given as `keys`."""
+    """Adds a flag for each key, and passes those that were given as `keys`. A command whose
+    defaults come from elsewhere, such as a study or a config, shows none."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
@@ -93,7 +105,7 @@ def with_scenario_keys(
             command(keys=keys, **arguments)
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "keys"]
-        parameters = [*own, *map(_flag, names)]
+        parameters = [*own, *(_flag(key, with_defaults) for key in names)]
         gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         gather.__annotations__ = {p.name: p.annotation for p in parameters}
         return gather

@@ -10,9 +10,7 @@ from scenarios.errors import InvalidInput
 
 
 def report(
-    dirs: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help="Folders that hold results.")
-    ],
+    dirs: Annotated[list[Path], typer.Argument(metavar="DIR", help="Folders that hold results.")],
     out: Annotated[
         Path | None,
         typer.Option(

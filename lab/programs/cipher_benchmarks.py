@@ -102,18 +102,8 @@ class Bench:
         name, chunks = BORINGSSL_NAMES[cipher], ",".join(map(str, sizes))
         # With its lines unbuffered, it can be ended before it goes on to GCM-SIV.
         script = 'command -v stdbuf >/dev/null && set -- stdbuf -oL "$@"; exec "$@"'
-        command = [
-            "sh",
-            "-c",
-            script,
-            "sh",
-            "bssl-tool",
-            "speed",
-            "-filter",
-            name,
-            "-chunks",
-            chunks,
-        ]
+        command = ["sh", "-c", script, "sh", "bssl-tool", "speed"]
+        command += ["-filter", name, "-chunks", chunks]
         env = boringssl_mask(self.env)
         return self._run(command, lambda text: parse_boringssl(text, name), len(sizes), env)
 
