@@ -2,10 +2,10 @@
 # Installs what only the tests need, so that none has to skip. Without root it does what it can.
 set -eu
 cd "$(dirname "$0")/.."
-sh lab/install-packages.sh test boringssl probe ssh || echo "Some tests will be skipped." >&2
+sh lab/setup/install-packages.sh test boringssl probe ssh || echo "Some tests will be skipped." >&2
 
 # Ubuntu's Chromium is a snap, which would start a service.
-if grep -qs '^ID=debian' /etc/os-release; then sh lab/install-packages.sh browser || true; fi
+if grep -qs '^ID=debian' /etc/os-release; then sh lab/setup/install-packages.sh browser || true; fi
 
 # Debian has no actionlint.
 if ! command -v actionlint >/dev/null && [ ! -x .venv/tools/bin/actionlint ] &&

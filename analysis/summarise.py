@@ -8,11 +8,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from analysis import bottleneck, flamegraph, store, wording
+from analysis import bottleneck, store, wording
 from analysis.cautions import cautions
 from analysis.intervals import estimate
 from analysis.result import End, Load, Result, RoundTrip, Slice, Status
 from analysis.trials import TrialRecord, load_stacks
+from analysis.views import flamegraph
 from scenarios.scenario import ROLES, Role, Scenario
 from tracing import stacks
 from tracing.profile import build_profile

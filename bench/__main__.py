@@ -3,9 +3,9 @@
 import pkgutil
 import sys
 
-from lab import packages
 from lab.cli.make import given_variables
 from lab.errors import EXIT_BAD_INPUT, EXIT_FAILED, LabError
+from lab.setup import packages
 
 BENCHMARKS = {
     "by-hand": "bench.by_hand:against_a_pair_run_by_hand",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from bench import perf
 from bench.figure import Figure
 from bench.rig import flowing, ovpnlab, quiet_workshop
-from lab import slices
+from lab.measuring import slices
 from scenarios.scenario import ROLES
 from tracing.profile import build_profile
 

@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 
 from bench.figure import Figure, ratio_of
 from bench.rig import quiet_workshop
-from lab import cores, link
-from lab.machine import Machine
+from lab.machines import cores, link
+from lab.machines.machine import Machine
+from lab.measuring.trial import launched, make_ready, run_trial
 from lab.programs import keys
-from lab.trial import launched, make_ready, run_trial
 from scenarios.parse import parse_scenario
 from scenarios.scenario import ROLES
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bench.figure import Figure
 from bench.rig import flowing, ovpnlab, quiet_workshop
-from lab import sampling, slices
+from lab.measuring import sampling, slices
 from scenarios.scenario import ROLES, Scenario
 
 

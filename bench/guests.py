@@ -8,14 +8,15 @@ from pathlib import Path
 
 from bench.figure import Figure, ratio_of
 from bench.rig import ovpnlab, quiet_workshop
-from lab import debian, local
-from lab.cache import cached
+from lab import local
 from lab.errors import MeasurementFailed, Unsupported
 from lab.guests import qemu
 from lab.guests.image import Image
 from lab.guests.spec import GuestSpec, guests_for
-from lab.platforms import PLATFORMS
 from lab.runners.qemu import QemuRunner
+from lab.setup import debian
+from lab.setup.cache import cached
+from lab.setup.platforms import PLATFORMS
 from scenarios.parse import parse_scenario
 from scenarios.scenario import Arch
 

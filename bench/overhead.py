@@ -10,12 +10,13 @@ from pathlib import Path
 
 from bench.figure import Figure, ratio_of
 from bench.rig import flowing, quiet_workshop
-from lab import running, sampling, slices
 from lab.errors import MeasurementFailed, quote
-from lab.machine import Machine, Process
-from lab.privilege import local_machine
+from lab.machines import running
+from lab.machines.machine import Machine, Process
+from lab.machines.privilege import local_machine
+from lab.measuring import sampling, slices
+from lab.measuring.traffic import Traffic
 from lab.programs import bpftrace
-from lab.traffic import Traffic
 from scenarios.scenario import ROLES
 from tracing.probes import SCRIPTS
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from bench.rig import ROOT
-from lab.channel import wait_until
 from lab.errors import MeasurementFailed, quote
-from lab.machine import Machine
+from lab.machines.channel import wait_until
+from lab.machines.machine import Machine
 
 # Written apart from tracing/rules.py on purpose. Names alone would not do: libcrypto's entry
 # points end in tail calls, which leave no named frame.

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from lab import local
+from lab.measuring.traffic import Traffic
+from lab.measuring.trial import launched, make_ready
 from lab.progress import Progress
-from lab.traffic import Traffic
-from lab.trial import launched, make_ready
 from lab.workshop import Workshop
 from scenarios.parse import parse_scenario
 

@@ -8,9 +8,9 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from lab.errors import LabError
-from lab.hosts import Hosts
-from lab.machine import Machine
-from lab.privilege import local_machine
+from lab.machines.hosts import Hosts
+from lab.machines.machine import Machine
+from lab.machines.privilege import local_machine
 from lab.progress import Progress
 from lab.runners import RUNNERS
 from scenarios.inventory import LOCAL

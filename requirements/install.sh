@@ -20,9 +20,9 @@ find_python() {
 }
 
 make_environment() {
-    find_python || sh lab/install-packages.sh python
+    find_python || sh lab/setup/install-packages.sh python
     find_python || refuse "Python 3.11 or later is needed. Install it, and try again."
-    "$python" -c 'import ensurepip' 2>/dev/null || sh lab/install-packages.sh \
+    "$python" -c 'import ensurepip' 2>/dev/null || sh lab/setup/install-packages.sh \
         "+$("$python" -c 'import sys; print("python3.%d-venv" % sys.version_info[1])')"
     "$python" -m venv --clear .venv
 }
@@ -32,7 +32,7 @@ pip() {
         refuse "pip could not install the Python packages. Mend what it reports, and try again."
 }
 
-if ! sh lab/install-packages.sh run build; then
+if ! sh lab/setup/install-packages.sh run build; then
     # Another distribution may lack only the sampler's static libraries, which a run can do without.
     PATH=$PATH:/usr/sbin:/sbin
     for program in openvpn iperf3 ip cc; do command -v $program >/dev/null || exit 3; done

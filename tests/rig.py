@@ -8,9 +8,9 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lab import debian
-from lab.cache import cached
-from lab.platforms import PLATFORMS
+from lab.setup import debian
+from lab.setup.cache import cached
+from lab.setup.platforms import PLATFORMS
 from scenarios.cpus import host_arch
 
 ROOT = Path(__file__).parents[1]

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from lab.handshakes import SCRIPTS
+from lab.commands.handshakes import SCRIPTS
 from tests.rig import document, ovpnlab, script
 
 AES, CHACHA = "AES-256-GCM", "CHACHA20-POLY1305"

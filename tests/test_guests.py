@@ -6,11 +6,11 @@ import signal
 import pytest
 
 from bench.rig import flowing, quiet_workshop
+from lab.commands.profile import profile_process
 from lab.guests import qemu
 from lab.guests.spec import GuestSpec
-from lab.profile import profile_process
+from lab.machines.running import find
 from lab.runners.qemu import QemuRunner
-from lab.running import find
 from scenarios.parse import parse_scenario
 from tests.rig import alive, descendants, document, ended, load, ovpnlab, running, wait_for
 

@@ -1,6 +1,6 @@
 from xml.etree import ElementTree
 
-from lab.nightly import Job, lanes_of
+from lab.commands.nightly import Job, lanes_of
 from tests.rig import document, script
 
 

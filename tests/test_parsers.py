@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab import cores, health
+from lab.machines import cores, health
 from lab.programs import cipher_benchmarks, iperf3, openssl, openvpn_log
 from tests.rig import DATA
 

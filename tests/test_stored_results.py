@@ -14,7 +14,7 @@ from analysis.schema import schema_text
 from analysis.summarise import summarise
 from analysis.trials import finished_trials, load_trial
 from bench.synthetic import STORED, result_like, save
-from lab.nightly import prune_raw_files
+from lab.commands.nightly import prune_raw_files
 from tests.rig import ROOT, document, load, ovpnlab
 
 STEADY = [400, 402, 398, 401, 399]

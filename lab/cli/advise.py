@@ -44,7 +44,7 @@ def advise(
         store.check_free(out)
 
     from analysis.advice import ADVISE, Rebuilt
-    from analysis.advice_report import show_advice, show_rebuilt, write_advice
+    from analysis.views.advice_report import show_advice, show_rebuilt, write_advice
     from lab.cli.answer import answer
 
     rebuilt = Rebuilt(
@@ -61,8 +61,8 @@ def advise(
             store.finish(out / ADVISE, rebuilt)
         return answer(rebuilt, show_rebuilt(rebuilt), json, out)
 
-    from lab.advise import Adviser
-    from lab.compare import Rules
+    from lab.commands.advise import Adviser
+    from lab.commands.compare import Rules
     from lab.progress import Progress
     from lab.workshop import Workshop
 

@@ -83,10 +83,10 @@ def speed(
     if out:
         store.check_free(out)
 
-    from analysis.speed_report import show_speed
+    from analysis.views.speed_report import show_speed
     from lab.cli.answer import answer
+    from lab.commands.speed import Request, SpeedRun
     from lab.progress import Progress
-    from lab.speed import Request, SpeedRun
     from lab.workshop import Workshop
 
     repeats = parse_value("repeats", keys.get("repeats", 3))
@@ -127,9 +127,9 @@ def negotiate(
     Example: ovpnlab negotiate --server openvpn
     """
     from analysis import store
-    from analysis.negotiation_report import show_negotiation
+    from analysis.views.negotiation_report import show_negotiation
     from lab.cli.answer import answer
-    from lab.negotiate import Negotiator, check_cipher_string
+    from lab.commands.negotiate import Negotiator, check_cipher_string
     from lab.progress import Progress
     from lab.workshop import Workshop
 

@@ -51,9 +51,9 @@ def compare(
         return _compare_stored(results, margin / 100, out, json)
     arms = parse_arms(vary or [], arm or [], parse_values(keys.items()))
 
-    from analysis.comparison_report import show_comparison
-    from lab import compare as measuring
+    from analysis.views.comparison_report import show_comparison
     from lab.cli.answer import answer
+    from lab.commands import compare as measuring
     from lab.progress import Progress
     from lab.workshop import Workshop
 
@@ -72,9 +72,9 @@ def compare(
 def _compare_stored(paths: list[Path], margin: float, out: Path | None, json: bool) -> None:
     from analysis import store
     from analysis.comparison import of_stored
-    from analysis.comparison_report import show_comparison, write_comparison
     from analysis.result import now
     from analysis.summarise import load_summary
+    from analysis.views.comparison_report import show_comparison, write_comparison
     from lab.cli.answer import answer
 
     folders = [path.parent if path.name == store.RESULT else path for path in paths]

@@ -23,10 +23,10 @@ def image(
 
     Example: ovpnlab image --arch aarch64
     """
-    from lab import packages
     from lab.guests.image import box_for, image_for
-    from lab.platforms import PLATFORMS
     from lab.progress import Progress
+    from lab.setup import packages
+    from lab.setup.platforms import PLATFORMS
     from scenarios.parse import parse_value
 
     names = [name for given in arch or PLATFORMS for name in given.split(",")]
@@ -48,7 +48,7 @@ def vagrant(keys: Keys) -> None:
     Example: ovpnlab vagrant --cpu noaes
     """
     from lab.guests.spec import guests_for
-    from lab.privilege import open_shell
+    from lab.machines.privilege import open_shell
     from lab.progress import Progress
     from lab.runners.vagrant import VagrantRunner
     from lab.workshop import Workshop

@@ -37,9 +37,9 @@ def matrix(
     cells = take_shard(cells, shard) if shard is not None else cells
 
     from analysis.collection import collect
-    from analysis.collection_report import Overview, show_plan
+    from analysis.views.collection_report import Overview, show_plan
     from lab.cli.answer import answer, show
-    from lab.matrix import MatrixRun, claimed, plan_of
+    from lab.commands.matrix import MatrixRun, claimed, plan_of
     from lab.progress import Progress
     from lab.workshop import Workshop
 

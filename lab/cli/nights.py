@@ -46,18 +46,19 @@ def nightly(
     check_budget(budget)
     matrix = load_matrix(study)
 
-    from analysis import history_report, store
+    from analysis import store
     from analysis.collection import collect
-    from analysis.collection_report import Overview
     from analysis.history import judge
-    from analysis.junit import to_junit
     from analysis.night import Nightly
     from analysis.result import now
     from analysis.series import read_archive
+    from analysis.views import history_report
+    from analysis.views.collection_report import Overview
+    from analysis.views.junit import to_junit
     from lab.cli.answer import answer
     from lab.cli.matrix import check_cells
+    from lab.commands.nightly import DOCUMENT, Night, jobs_of, prune_raw_files
     from lab.interrupts import uninterrupted
-    from lab.nightly import DOCUMENT, Night, jobs_of, prune_raw_files
 
     labels = [word.strip().lower() for text in label or [] for word in text.split(",")]
     jobs = jobs_of(matrix, parse_values(keys.items()), labels)
@@ -107,8 +108,9 @@ def history(
     Example: ovpnlab history results/nightly
     """
     from analysis import history as judging
-    from analysis import history_report, store
+    from analysis import store
     from analysis.series import read_archive
+    from analysis.views import history_report
     from lab.cli.answer import answer
 
     archive = read_archive(folder)

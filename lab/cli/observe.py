@@ -33,12 +33,14 @@ def profile(
 
     Example: ovpnlab profile --pid "$(pidof -s openvpn)" --duration 30
     """
-    from analysis import report, store, terminal
-    from lab import packages, running
+    from analysis import store
+    from analysis.views import report, terminal
     from lab.cli.answer import answer
+    from lab.commands.profile import profile_process
     from lab.interrupts import uninterrupted
-    from lab.profile import profile_process
+    from lab.machines import running
     from lab.progress import Progress
+    from lab.setup import packages
     from lab.workshop import Workshop
     from tracing.stacks import to_folded
 
@@ -80,14 +82,15 @@ def probe(
     Example: ovpnlab probe syscalls --pid "$(pidof -s openvpn)"
     """
     from analysis import store
-    from analysis.probe_report import show_probe
     from analysis.probe_result import ProbeResult
     from analysis.result import now
-    from lab import packages, running
+    from analysis.views.probe_report import show_probe
     from lab.cli.answer import answer
+    from lab.machines import running
+    from lab.machines.survey import machine_facts
     from lab.programs import bpftrace
     from lab.progress import Progress
-    from lab.survey import machine_facts
+    from lab.setup import packages
     from lab.workshop import Workshop
 
     name = name.strip().lower().removesuffix(".bt")

@@ -23,10 +23,11 @@ def report(
 
     Example: ovpnlab report results/shard-1 results/shard-2 --out results/merged
     """
-    from analysis import rebuild, store
+    from analysis import store
     from analysis.collection import MATRIX, Report, collect
-    from analysis.collection_report import Overview
     from analysis.result import now
+    from analysis.views import rebuild
+    from analysis.views.collection_report import Overview
     from lab.cli.answer import answer
 
     dirs = [path.parent if path.suffix == ".json" and path.is_file() else path for path in dirs]

@@ -16,10 +16,10 @@ def run(keys: Keys, out: Out = None, json: Json = False) -> None:
     if out:
         store.check_free(out)
 
-    from analysis import terminal
+    from analysis.views import terminal
     from lab.cli.answer import answer
+    from lab.commands.run import run_scenario
     from lab.progress import Progress
-    from lab.run import run_scenario
     from lab.workshop import Workshop
 
     with Workshop(Progress()) as workshop:

@@ -21,7 +21,7 @@ def doctor(keys: Keys, host: Host = None, json: Json = False) -> None:
 
     from analysis.result import now
     from lab.cli.answer import answer
-    from lab.doctor import Diagnosis, check_hosts, check_this_machine
+    from lab.commands.doctor import Diagnosis, check_hosts, check_this_machine
     from lab.errors import Unsupported
     from lab.progress import Progress
     from lab.workshop import Workshop
@@ -52,8 +52,9 @@ def provision(
 
     Example: ovpnlab provision pi@pi4.lan
     """
-    from lab import hosts, packages
+    from lab.machines import hosts
     from lab.progress import Progress
+    from lab.setup import packages
     from lab.workshop import Workshop
 
     packages.ensure("build")
@@ -69,6 +70,6 @@ def clean() -> None:
 
     Example: ovpnlab clean
     """
-    from lab import cache
+    from lab.setup import cache
 
     print(f"Freed {cache.sweep() / 1e6:,.0f} MB in {cache.cache_root()}.")

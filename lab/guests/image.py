@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from lab import debian, local, packages
-from lab.cache import cached, digest, discard
+from lab import local
 from lab.errors import Unsupported
-from lab.platforms import PLATFORMS
 from lab.progress import Progress
+from lab.setup import debian, packages
+from lab.setup.cache import cached, digest, discard
+from lab.setup.platforms import PLATFORMS
 from scenarios.scenario import Arch
 
 OPENVPNS = {"openvpn": "openvpn", "2.7": "openvpn-2.7", "2.6": "openvpn-2.6"}

@@ -10,8 +10,8 @@ from lab.guests.image import Image, box_for
 from lab.guests.qemu import up_to_panic
 from lab.guests.site import Site, trunk_mac
 from lab.guests.spec import ICOUNT_SHIFT, MEMORY_MIB, TRUNK_MTU, GuestSpec
-from lab.machine import WORKSPACE
-from lab.platforms import PLATFORMS
+from lab.machines.machine import WORKSPACE
+from lab.setup.platforms import PLATFORMS
 
 _START_SECONDS = 60
 

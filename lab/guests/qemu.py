@@ -4,13 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from lab import local
-from lab.cache import cached, digest
-from lab.channel import wait_until
 from lab.errors import MachineLost, quote
 from lab.guests.image import Image
 from lab.guests.spec import ICOUNT_SHIFT, MEMORY_MIB, TRUNK_MTU, GuestSpec
-from lab.machine import Machine, Netns, Process
-from lab.platforms import PLATFORMS
+from lab.machines.channel import wait_until
+from lab.machines.machine import Machine, Netns, Process
+from lab.setup.cache import cached, digest
+from lab.setup.platforms import PLATFORMS
 
 BOOT_SECONDS = 180
 

@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from lab import cores, link
 from lab.errors import MachineLost, MeasurementFailed, quote
 from lab.guests.spec import ICOUNT_SHIFT, GuestSpec
-from lab.machine import Machine
-from lab.pipes import Pipe, SupervisedPipe
+from lab.machines import cores, link
+from lab.machines.machine import Machine
+from lab.machines.pipes import Pipe, SupervisedPipe
+from lab.machines.survey import machine_facts
 from lab.programs import keys, ssh
-from lab.survey import machine_facts
 
 _MODULE_SECONDS = 20
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from lab import local
-from lab.platforms import PLATFORMS
+from lab.setup.platforms import PLATFORMS
 from scenarios.cpus import BOARDS, EVERYWHERE, LIKE_KVM64, host_arch, lacks_aes
 from scenarios.errors import InvalidInput, nearest
 from scenarios.scenario import ROLES, Arch, Role, Scenario

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lab.channel import wait_until
 from lab.errors import MeasurementFailed, Unsupported, quote
-from lab.machine import Machine, Process
+from lab.machines.channel import wait_until
+from lab.machines.machine import Machine, Process
 from tracing.probes import READY, Script
 from tracing.probes.output import Findings, parse_output, reason_names
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from analysis.speed import Operation, Tool
-from lab.channel import wait_until
-from lab.endpoint import Endpoint
 from lab.errors import MeasurementFailed, Unsupported, quote
 from lab.local import Command
+from lab.machines.channel import wait_until
+from lab.machines.endpoint import Endpoint
 from scenarios import ciphers
 
 Rates = dict[tuple[Operation, int], float]  # bytes per second, by operation and block size

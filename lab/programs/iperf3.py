@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from lab.errors import Unsupported, quote
 from lab.local import Command
-from lab.machine import Machine
+from lab.machines.machine import Machine
 from scenarios.scenario import Scenario
 
 PORT = 5201

@@ -6,11 +6,12 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from lab import debian, local, packages
-from lab.cache import cached, digest
+from lab import local
 from lab.errors import Unsupported
-from lab.platforms import PLATFORMS
 from lab.progress import Progress
+from lab.setup import debian, packages
+from lab.setup.cache import cached, digest
+from lab.setup.platforms import PLATFORMS
 from scenarios.cpus import host_arch
 
 # Only the upstream tarball is wanted, and apt checks it against Debian's signed index.

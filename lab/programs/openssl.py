@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from lab.errors import MeasurementFailed, quote
-from lab.machine import Machine
+from lab.machines.machine import Machine
 from lab.programs.cipher_benchmarks import parse_openssl
 
 _AES_NI, _PCLMULQDQ = 1 << 57, 1 << 33

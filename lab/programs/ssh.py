@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
-from lab.build import built_program
-from lab.channel import Channel
 from lab.errors import LabError, MachineLost, Unsupported, quote
 from lab.local import SYSTEM_PATH
-from lab.machine import Machine
-from lab.pipes import Pipe
-from lab.privilege import Mode
+from lab.machines.channel import Channel
+from lab.machines.machine import Machine
+from lab.machines.pipes import Pipe
+from lab.machines.privilege import Mode
+from lab.setup.build import built_program
 from tracing.architecture import of_elf_header
 
 _MARK = b"ovpnlab-elf"

@@ -8,18 +8,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from analysis.result import Guest
-from lab import cores, link, packages
-from lab.build import built_program
-from lab.endpoint import Endpoint, Ends
 from lab.guests import qemu
 from lab.guests.image import OPENVPNS, Image, image_for
 from lab.guests.site import Site, name_of
 from lab.guests.spec import TRUNK_MTU, GuestSpec, guests_for, needs_openssl_mask
-from lab.machine import Machine
+from lab.machines import cores, link
+from lab.machines.endpoint import Endpoint, Ends
+from lab.machines.machine import Machine
+from lab.machines.survey import machine_facts
 from lab.programs import openvpn
 from lab.runners.netns import on_one_machine
 from lab.runners.runner import Runner
-from lab.survey import machine_facts
+from lab.setup import packages
+from lab.setup.build import built_program
 from lab.workshop import Workshop
 from scenarios.cpus import host_arch
 from scenarios.errors import ImpossibleScenario, InvalidInput

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lab import cores, link, local, packages
-from lab.endpoint import Endpoint, Ends
+from lab import local
 from lab.errors import Unsupported
-from lab.machine import Machine
+from lab.machines import cores, link
+from lab.machines.endpoint import Endpoint, Ends
+from lab.machines.machine import Machine
 from lab.programs import openvpn
 from lab.runners.runner import Runner
+from lab.setup import packages
 from scenarios.errors import InvalidInput
 from scenarios.scenario import ROLES, Scenario
 

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from lab import link
 from lab.guests import qemu
 from lab.guests.site import Site, name_of, trunk_mac
 from lab.guests.spec import TRUNK_MTU, GuestSpec
-from lab.machine import WORKSPACE, Machine, Process
+from lab.machines import link
+from lab.machines.machine import WORKSPACE, Machine, Process
 from lab.runners.guests import GuestRunner
 
 _FIRST_PORT = 2200

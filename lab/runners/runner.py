@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from functools import cache, partial
 
 from lab import local
-from lab.endpoint import Ends
+from lab.machines.endpoint import Ends
 from lab.programs import openvpn
 from lab.workshop import Workshop
 from scenarios.scenario import Scenario

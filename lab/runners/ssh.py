@@ -7,14 +7,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 
-from lab import bare_link, cores, link, packages, ports, survey
-from lab.endpoint import Endpoint, Ends, Placement
 from lab.errors import LabError, Unsupported
-from lab.hosts import Hosts
-from lab.machine import Machine
+from lab.machines import bare_link, cores, link, ports, survey
+from lab.machines.endpoint import Endpoint, Ends, Placement
+from lab.machines.hosts import Hosts
+from lab.machines.machine import Machine
 from lab.programs import openvpn
 from lab.runners.netns import on_one_machine
 from lab.runners.runner import Runner
+from lab.setup import packages
 from lab.workshop import Workshop
 from scenarios.errors import ImpossibleScenario, InvalidInput
 from scenarios.inventory import LOCAL, Host

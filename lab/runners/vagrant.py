@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from lab import packages
 from lab.errors import LabError, MachineLost, MeasurementFailed, quote
 from lab.guests import libvirt
 from lab.guests.qemu import BOOT_SECONDS
 from lab.guests.site import Site
 from lab.guests.spec import GuestSpec
-from lab.machine import Machine
+from lab.machines.machine import Machine
 from lab.runners.guests import GuestRunner
+from lab.setup import packages
 from scenarios.scenario import Scenario
 
 

@@ -1,5 +1,5 @@
 /*
- * Messages on standard input and output; lab/channel.py is the other side.
+ * Messages on standard input and output; lab/machines/channel.py is the other side.
  * A message is a u32 count of fields; a field is a u32 length and its bytes.
  */
 #ifndef MESSAGE_H

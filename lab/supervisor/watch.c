@@ -6,7 +6,7 @@
  * sockets of each process, and each file. What follows "--" is read the first
  * and the last time only.
  * It prints only at the end, which keeps the measured link quiet.
- * lab/counters.py reads the output.
+ * lab/machines/counters.py reads the output.
  */
 #include <dirent.h>
 #include <err.h>

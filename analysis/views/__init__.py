@@ -1,0 +1,1 @@
+"""Documents for a reader: the terminal, pages, flame graphs and exports."""

@@ -1,0 +1,75 @@
+"""Advice for a reader."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+
+from analysis import wording
+from analysis.advice import Advice, Advised, Rebuilt
+from analysis.views import terminal
+from analysis.views.report import write_page
+
+
+def _reading(rebuilt: Rebuilt) -> Iterator[tuple[str, str]]:
+    yield "Rebuilt as", wording.command(rebuilt.scenario)
+    yield from (("Note", note) for note in rebuilt.notes)
+    yield from (("Security", flag) for flag in rebuilt.security)
+    yield from (
+        ("Left out", f"{', '.join(names)} ({why})") for why, names in rebuilt.left_out.items()
+    )
+
+
+def _rest(advised: Advised) -> Iterator[tuple[str, str]]:
+    names = {
+        "same": "No difference",
+        "undecided": "No clear difference",
+        "slower": "Slower",
+        "faster": "Too small",
+    }
+    winners = {advice.title for advice in advised.recommended}
+    for verdict, name in names.items():
+        found = [a for a in advised.advice if a.verdict == verdict and a.title not in winners]
+        if found:
+            yield name, "\n".join(f"{a.label} {a.ratio or ''}".strip() for a in found)
+    yield from (("Not tried", why) for why in advised.not_tried)
+
+
+def place(advice: Advice) -> str:
+    return {"both": "at both ends", "hypervisor": "outside OpenVPN"}.get(
+        advice.end, f"at the {advice.end}"
+    )
+
+
+def show_rebuilt(rebuilt: Rebuilt) -> RenderableType:
+    return Group(
+        terminal.heading(wording.describe(rebuilt.scenario)),
+        terminal.facts(*_reading(rebuilt), ("Would try", "; ".join(rebuilt.to_try))),
+    )
+
+
+def show_advice(advised: Advised) -> RenderableType:
+    ranked = [
+        Group(
+            "",
+            terminal.heading(f"{rank}. {advice.label}: {advice.ratio}, {place(advice)}"),
+            *map(terminal.Verbatim, advice.directives),
+            terminal.facts(("  Why", advice.why)),
+        )
+        for rank, advice in enumerate(advised.recommended, 1)
+    ]
+    facts = terminal.facts(
+        *_rest(advised), *_reading(advised), *terminal.cautions(advised.warnings)
+    )
+    return Group(terminal.heading(advised.summary), *ranked, "", facts)
+
+
+def write_advice(folder: Path, rebuilt: Rebuilt) -> None:
+    advised = rebuilt if isinstance(rebuilt, Advised) else None
+    rest = (
+        [("Not tried", why) for why in advised.not_tried]
+        if advised
+        else [("Would try", "; ".join(rebuilt.to_try))]
+    )
+    rows = [*_reading(rebuilt), *rest]
+    write_page(folder, "advice.html", rebuilt=rebuilt, advised=advised, rows=rows, place=place)

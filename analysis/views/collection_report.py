@@ -1,0 +1,168 @@
+"""Many results for a reader: one offline page, CSV, Markdown, and the terminal."""
+
+import base64
+import gzip
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+
+from analysis import store, wording
+from analysis.collection import Cell, Collection, Entry, Plan
+from analysis.comparison import mismatches
+from analysis.findings import findings, varied_keys
+from analysis.summarise import Summary, stored_stacks
+from analysis.views import exports, published, terminal
+from analysis.views.rendering import render
+from analysis.views.report import flames, write_page
+from scenarios.scenario import ROLES, Scenario
+
+_MOST_CHARTED = 48
+_MOST_ON_A_SCREEN = 60
+_SMALLEST_FRAME = 0.003  # narrower ones are only in each cell's own SVG
+
+_HEADINGS = ("Cell", "Result", "95% interval", "Bottleneck", "Crypto: client, server")
+_CSV_HEADINGS = (
+    *("cell", "status", "reason", "unit", "median", "low", "high", "trials", "emulated"),
+    *("bottleneck", "client_crypto_share", "server_crypto_share", "started_at", "machine"),
+    *(key.name for key in fields(Scenario)),
+)
+
+
+@dataclass
+class Row:
+    name: str
+    entry: Entry
+
+    @property
+    def shares(self) -> list[float | None]:
+        profiles = self.entry.result.profiles if self.entry.result else {}
+        return [profiles[role].crypto_share if role in profiles else None for role in ROLES]
+
+    def texts(self) -> Sequence[str]:
+        result = self.entry.result
+        if self.entry.status != "ok" or not result or not (figure := result.figure):
+            return self.name, self.entry.status, "", "", ""
+        span = f"{wording.number(figure.low)} to {wording.number(figure.high)}" * bool(figure.low)
+        shares = ", ".join(map(wording.percent, self.shares))
+        return self.name, wording.figure_text(result), span, result.bottleneck, shares
+
+    def csv(self) -> Sequence[object]:
+        entry, result = self.entry, self.entry.result
+        measured: list[object] = [None] * 11
+        if result and entry.status == "ok" and (figure := result.figure):
+            client = result.known_ends["client"]
+            measured = [wording.unit(result), figure.median, figure.low, figure.high]
+            measured += [len(figure.trials), client.emulated, result.bottleneck, *self.shares]
+            measured += [result.started_at.isoformat(), client.machine.hostname]
+        keys = (getattr(entry.scenario, key.name) for key in fields(Scenario))
+        plain = (", ".join(value) if isinstance(value, tuple) else value for value in keys)
+        return self.name, entry.status, entry.reason, *measured, *plain
+
+
+class Overview:
+    def __init__(self, collection: Collection) -> None:
+        self.collection = collection
+        entries = collection.entries
+        keys = varied_keys([entry.scenario for entry in entries])
+        self.findings = findings(entries, keys)
+        results = [entry.result for entry in entries if entry.result]
+        several_machines = len({r.machine_ids for r in results if r.trials}) > 1
+        self.rows = []
+        for entry, own in zip(entries, keys, strict=True):
+            name = wording.keys_text(own) or wording.describe(entry.scenario)
+            if several_machines and entry.result and (end := entry.result.known_ends.get("client")):
+                name += f" on {(end.guest.host if end.guest else end.machine).hostname}"
+            self.rows.append(Row(name, entry))
+        questions = {plan.question or plan.name for plan in collection.plans}
+        self.title = questions.pop() if len(questions) == 1 else f"{len(entries)} scenarios"
+        self.warnings = [f"Left out: {why}." for why in collection.damaged]
+        if len(collection.plans) != 1:
+            self.warnings += mismatches(results)
+
+    def leave_out(self, why: str) -> None:
+        if why not in self.collection.damaged:
+            self.collection.damaged.append(why)
+            self.warnings.append(f"Left out: {why}.")
+
+    def cells(self, folder: Path) -> list[Cell]:
+        return [
+            Cell(
+                scenario=entry.scenario,
+                status=entry.status,
+                result=os.path.relpath(entry.folder, folder) if entry.folder else None,
+                reason=entry.reason,
+            )
+            for entry in self.collection.entries
+        ]
+
+    def _detail(self, entry: Entry) -> str:
+        """Packed, so that a page of a thousand cells opens as fast as one of ten."""
+        if not (entry.result and entry.folder):
+            return ""
+        try:
+            drawn = flames(Summary(entry.result, stored_stacks(entry.folder)), _SMALLEST_FRAME)
+        except store.Damaged as error:
+            self.leave_out(str(error))
+            drawn = []
+        page = render("cell.html", result=entry.result, flames=drawn)
+        return base64.b64encode(gzip.compress(page.encode(errors="replace"), mtime=0)).decode()
+
+    def write_exports(self, folder: Path) -> tuple[str, str]:
+        table = exports.markdown_table(_HEADINGS, (row.texts() for row in self.rows))
+        csv = exports.to_csv(_CSV_HEADINGS, (row.csv() for row in self.rows))
+        markdown = exports.to_markdown(self.title, [*self.findings, *self.warnings], table)
+        store.write(folder / "report.csv", csv, replace=True)
+        store.write(folder / "report.md", markdown, replace=True)
+        return csv, markdown
+
+    def write(self, folder: Path) -> None:
+        details = [self._detail(row.entry) for row in self.rows]
+        plans = self.collection.plans
+        sources = {plan.published for plan in plans} & published.SOURCES.keys()
+        measured = [(n, row) for n, row in enumerate(self.rows) if row.entry.status == "ok"]
+        write_page(
+            folder,
+            "collection.html",
+            overview=self,
+            details=details,
+            charted=measured[:_MOST_CHARTED],
+            measured=len(measured),
+            exports=self.write_exports(folder),
+            commands=list(dict.fromkeys(plan.command for plan in plans)),
+            others={published.SOURCES[name]: published.figures(name) for name in sources if name},
+        )
+
+    def show(self) -> RenderableType:
+        gaps = dict.fromkeys(row.entry.reason for row in self.rows if row.entry.reason)
+        return Group(
+            terminal.heading(self.title),
+            terminal.table(_HEADINGS, (row.texts() for row in self.rows[:_MOST_ON_A_SCREEN])),
+            "",
+            terminal.facts(
+                *(("Found", sentence) for sentence in self.findings),
+                *(("Not measured", reason) for reason in list(gaps)[:5]),
+                *terminal.cautions(self.warnings),
+            ),
+        )
+
+
+def show_plan(plan: Plan) -> RenderableType:
+    keys = varied_keys([cell.scenario for cell in plan.cells])
+    rows = [
+        (wording.keys_text(own) or wording.describe(cell.scenario), cell.reason or "")
+        for cell, own in zip(plan.cells[:_MOST_ON_A_SCREEN], keys, strict=False)
+    ]
+    possible = [cell.scenario for cell in plan.cells if not cell.reason]
+    minutes = plan.estimated_seconds / 60
+    estimate = f"{minutes / 60:.1f} hours" if minutes > 120 else f"{minutes:.1f} minutes"
+    more = len(plan.cells) - len(rows)
+    return Group(
+        terminal.heading(plan.question or plan.name),
+        terminal.table(("Cell", "Skipped because" * any(why for _, why in rows)), rows),
+        *[f"and {more:,} more"] * bool(more),
+        f"\n{len(plan.cells):,} cells, {len(possible):,} to measure in "
+        f"{sum(scenario.repeats for scenario in possible):,} trials: about {estimate}.",
+    )

@@ -1,0 +1,101 @@
+"""A comparison for a reader: on the terminal, as a page, and as differential flame graphs."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from analysis import store
+from analysis.comparison import ComparedArm, Comparison
+from analysis.summarise import Summary
+from analysis.views import flamegraph, terminal
+from analysis.views.flamegraph import Flame
+from analysis.views.report import write_page
+from analysis.wording import figure_text
+from scenarios.scenario import ROLES
+from tracing.profile import Profile
+
+_MOST_SIDE_BY_SIDE = 3
+
+
+def finding(comparison: Comparison, arm: ComparedArm) -> str:
+    name, first = comparison.label(arm), comparison.label(comparison.arms[0])
+    claim = {
+        "faster": f"{name} is faster than {first}",
+        "slower": f"{name} is slower than {first}",
+        "same": f"{name} is the same as {first}, within {comparison.margin:.0%}",
+    }.get(arm.verdict, f"{name} against {first} is undecided")
+    return f"{claim}: {arm.ratio}." if arm.ratio else f"{claim}."
+
+
+def method(comparison: Comparison) -> str:
+    if not comparison.interleaved:
+        return "From stored results. The intervals hold together, at 95%."
+    text = f"{comparison.starts} fresh starts of each arm in {comparison.seconds:.0f} s, in "
+    text += "alternating slices. The intervals hold together, at 95% or more."
+    open_ones = any(arm.verdict == "undecided" and arm.ratio for arm in comparison.arms)
+    return text + " A larger --budget narrows them." * open_ones
+
+
+def _profiles(summaries: Sequence[Summary], role: str) -> dict[str, Profile]:
+    found = {f"arm {n}": s.result.profiles.get(role) for n, s in enumerate(summaries, 1)}
+    return {name: profile for name, profile in found.items() if profile}
+
+
+def _differentials(
+    comparison: Comparison, summaries: Sequence[Summary]
+) -> Iterator[tuple[str, Flame]]:
+    for place in range(1, len(summaries)):
+        for role in ROLES:
+            sides, units = [], set()
+            for arm, summary in ((comparison.arms[n], summaries[n]) for n in (0, place)):
+                profile = summary.result.profiles.get(role)
+                if profile and profile.total_per_packet and role in summary.stacks:
+                    worth = profile.total_per_packet / profile.samples
+                    sides.append((comparison.label(arm), summary.stacks[role], worth))
+                    units.add(profile.per_packet_unit)
+            if len(sides) == 2 and len(units) == 1 and comparison.arms[place].ratio:
+                title = f"{role.capitalize()}: {sides[1][0]} against {sides[0][0]}"
+                flame = flamegraph.differential(sides, title, f"{units.pop()} per packet")
+                yield f"{role}-arm-{place + 1}.svg", flame
+
+
+def write_comparison(folder: Path, comparison: Comparison, summaries: Sequence[Summary]) -> None:
+    flames = dict(_differentials(comparison, summaries))
+    for name, flame in flames.items():
+        store.write(folder / name, flamegraph.to_svg(flame), replace=True)
+    write_page(
+        folder,
+        "comparison.html",
+        comparison=comparison,
+        findings=[(finding(comparison, arm), arm.explanation) for arm in comparison.arms[1:]],
+        method=method(comparison),
+        results=[summary.result for summary in summaries],
+        profiles={role: _profiles(summaries, role) for role in ROLES},
+        flames=list(flames.values()),
+    )
+
+
+def show_comparison(comparison: Comparison, summaries: Sequence[Summary]) -> RenderableType:
+    rows = [
+        (
+            f"{place}  {comparison.label(arm)}",
+            figure_text(summary.result),
+            str(arm.ratio or "") * (place > 1),
+            Text(arm.verdict, "bold"),
+        )
+        for place, (arm, summary) in enumerate(zip(comparison.arms, summaries, strict=True), 1)
+    ]
+    said = [f"{finding(comparison, arm)} {arm.explanation or ''}" for arm in comparison.arms[1:]]
+    budget = terminal.budget(_profiles(summaries[:_MOST_SIDE_BY_SIDE], "client"), "client, ")
+    return Group(
+        terminal.table(("Arm", "Median", "Ratio", "Verdict"), rows),
+        "",
+        terminal.facts(
+            *(("Found", text) for text in said),
+            ("Method", method(comparison)),
+            *terminal.cautions(comparison.warnings),
+        ),
+        *(["", budget] if budget else []),
+    )

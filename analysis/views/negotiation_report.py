@@ -1,0 +1,62 @@
+"""Handshakes for a reader."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+
+from analysis.negotiation import Negotiation
+from analysis.views import terminal
+from analysis.views.report import write_page
+
+_HEADINGS = ("Server", "Policy", "Protocol", "Client with AES", "Client without")
+
+
+def _short(cipher: str | None) -> str:
+    """A TLS suite's cipher alone."""
+    if not cipher:
+        return "no handshake"
+    if not cipher.startswith("TLS_"):
+        return cipher
+    return cipher.removeprefix("TLS_").rpartition("WITH_")[2].rpartition("_")[0].replace("_", "-")
+
+
+def _table(negotiation: Negotiation) -> list[Sequence[str]]:
+    cases: dict[tuple[str, str, str], list[str]] = {}
+    for row in negotiation.rows:
+        cases.setdefault((row.server, row.policy, row.protocol or ""), []).append(
+            _short(row.cipher)
+        )
+    return [(*case, *ciphers) for case, ciphers in cases.items()]
+
+
+def _gains(negotiation: Negotiation) -> list[str]:
+    return [
+        f"With client-choice, the client {'with' if row.client_cpu == 'host' else 'without'}"
+        f" AES gets {row.cipher}: "
+        + (f"{row.verdict}, {row.ratio}." if row.ratio else "the same cipher, so nothing changes.")
+        for row in negotiation.rows
+        if row.verdict and row.verdict != "baseline"
+    ]
+
+
+def write_negotiation(folder: Path, negotiation: Negotiation) -> None:
+    rows, gains = _table(negotiation), _gains(negotiation)
+    write_page(
+        folder, "negotiation.html", found=negotiation, headings=_HEADINGS, rows=rows, gains=gains
+    )
+
+
+def show_negotiation(negotiation: Negotiation) -> RenderableType:
+    return Group(
+        terminal.table(_HEADINGS, _table(negotiation)),
+        "",
+        terminal.facts(
+            *(("Found", gain) for gain in _gains(negotiation)),
+            *terminal.cautions(negotiation.warnings),
+        ),
+        *(
+            Group("", terminal.heading(name), *map(terminal.Verbatim, lines))
+            for name, lines in negotiation.configuration.items()
+        ),
+    )

@@ -1,0 +1,1 @@
+"""What each command does once its flags are read: it measures, and saves its document."""

@@ -1,0 +1,176 @@
+"""`ovpnlab doctor`: finds what a machine can do by trying it. It installs nothing."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from analysis.result import Document, Model
+from analysis.wording import number
+from lab.errors import LabError, Unsupported
+from lab.machines import link, survey
+from lab.machines.machine import Machine
+from lab.measuring import sampling
+from lab.measuring.trial import launched
+from lab.programs import bpftrace, iperf3
+from lab.runners.ssh import SshRunner
+from lab.setup import packages
+from lab.setup.platforms import PLATFORMS
+from lab.workshop import Workshop
+from scenarios.errors import InvalidInput
+from scenarios.parse import parse_scenario
+from scenarios.scenario import ROLES, Role, Scenario
+from tracing.probes import SCRIPTS
+
+
+class Check(Model):
+    name: str
+    status: Literal["yes", "no"]
+    essential: bool = Field(description="Without it, nothing can be measured")
+    detail: str = Field(description="What was found, or the cause and the fix")
+
+
+class Diagnosis(Document):
+    checks: list[Check]
+
+    @property
+    def usable(self) -> bool:
+        return all(check.status == "yes" for check in self.checks if check.essential)
+
+
+def attempt(name: str, test: Callable[[], str | None], essential: bool = False) -> Check:
+    try:
+        return Check(name=name, status="yes", essential=essential, detail=test() or "")
+    except (LabError, InvalidInput) as error:
+        return Check(name=name, status="no", essential=essential, detail=str(error))
+
+
+def _openvpn(machine: Machine) -> str:
+    build = survey.openvpn_build(machine, "openvpn")
+    return f"{build.version} with {build.crypto_library}, {len(build.ciphers)} ciphers"
+
+
+def _link(machine: Machine, **keys: object) -> None:
+    with link.linked_namespaces(machine, parse_scenario(keys)):
+        pass
+
+
+def _sampler(machine: Machine) -> str:
+    start_ns = machine.now_ns()
+    with sampling.Capture(machine, [], start_ns, start_ns + 10**8) as capture:
+        capture.finish()
+    if sampling.kernel_symbols(machine).hidden:
+        raise Unsupported("The kernel hides its symbols. Set kernel.kptr_restrict to 1 or 0.")
+    return "crypto share, packet budget and flame graphs"
+
+
+def _mask(machine: Machine) -> str:
+    if "aes" not in survey.machine_facts(machine).cpu_flags:
+        raise Unsupported(
+            "This CPU shows no AES instructions, so cpu=noaes changes nothing. "
+            "In a virtual machine, choose the CPU type `host`."
+        )
+    survey.checked_mask(machine, False)
+    return "and cpu=noaes hides them from OpenSSL"
+
+
+def _cores(machine: Machine) -> str:
+    if (count := survey.machine_facts(machine).core_count) < 4:
+        raise Unsupported(
+            f"With {count} cores, iperf3 shares OpenVPN's and lowers throughput. Use 4 or more."
+        )
+    return f"{count} cores"
+
+
+def _governor(machine: Machine) -> str:
+    governor = survey.machine_facts(machine).governor
+    if governor not in (None, "performance"):
+        raise Unsupported(
+            f"The {governor} governor changes the clock rate, which adds noise. "
+            "Run `sudo cpupower frequency-set -g performance`."
+        )
+    return f"governor: {governor or 'none'}"
+
+
+def _probe(machine: Machine, name: str) -> str:
+    if missing := bpftrace.lacking(machine, SCRIPTS[name]):
+        raise Unsupported(f"The kernel has no {missing}. `ovpnlab profile` works without.")
+    return f"bpftrace {bpftrace.version(machine)}"
+
+
+def check_machine(machine: Machine) -> Iterator[Check]:
+    yield attempt("OpenVPN", lambda: _openvpn(machine), essential=True)
+    yield attempt("iperf3", lambda: iperf3.version(machine), essential=True)
+    yield attempt("tun devices", lambda: survey.check_tun(machine), essential=True)
+    yield attempt("network namespaces", lambda: _link(machine), essential=True)
+    yield attempt("eBPF sampling", lambda: _sampler(machine))
+    yield attempt("AES instructions", lambda: _mask(machine))
+    yield attempt("IPv6 transport", lambda: _link(machine, ip=6))
+    yield attempt("link rate", lambda: _link(machine, link_mbps=100))
+    yield attempt("link delay and loss", lambda: _link(machine, link_delay_ms=1))
+    yield attempt(
+        "DCO", lambda: survey.check_offload(machine, survey.openvpn_build(machine, "openvpn"))
+    )
+    yield attempt("cores for iperf3", lambda: _cores(machine))
+    yield attempt("steady clock rate", lambda: _governor(machine))
+    for name in SCRIPTS:
+        yield attempt(f"probe {name}", partial(_probe, machine, name))
+
+
+def _installed(*groups: str) -> None:
+    if lacking := packages.missing(*groups):
+        raise Unsupported(f"Missing: {' '.join(lacking)}. The lab installs them on first use.")
+
+
+def _supervisor(workshop: Workshop) -> str:
+    return f"Linux {survey.machine_facts(workshop.this_machine(locked=False)).kernel}"
+
+
+def check_this_machine(workshop: Workshop) -> Iterator[Check]:
+    yield attempt("system packages", lambda: _installed("run", "build"))
+    root = attempt("root", lambda: _supervisor(workshop), essential=True)
+    yield root
+    if root.status == "yes":
+        yield from check_machine(workshop.this_machine(locked=False))
+    for arch in PLATFORMS:
+        yield attempt(f"{arch} guests", partial(_installed, "debian", "image", f"qemu-{arch}"))
+    yield attempt("Vagrant", lambda: _installed("vagrant"))
+    yield attempt("KVM", _kvm)
+
+
+def _kvm() -> str:
+    if not Path("/dev/kvm").exists():
+        raise Unsupported("There is no /dev/kvm, so guests are emulated. Use clock=instructions.")
+    return "/dev/kvm is there; the first guest run boots with it to see whether it works"
+
+
+def _tunnel_between(workshop: Workshop, scenario: Scenario) -> str:
+    with launched(workshop, scenario, {}) as tunnel:
+        tunnel.await_ready()
+        server, rate = tunnel.ends["server"], tunnel.ends["client"].bare_link_mbps
+    return f"to {server.address} port {server.port}; the bare link carries {number(rate)} Mbit/s"
+
+
+def check_hosts(workshop: Workshop, keys: Mapping[str, object]) -> Iterator[Check]:
+    scenario, runner = parse_scenario({**keys, "runner": "ssh"}), SshRunner(workshop)
+    runner.tunnels_at_once(scenario)  # refuses a bad inventory as bad input
+    roles = {scenario.end(role).host: role for role in ROLES if scenario.end(role).host}
+    checks = []
+    for name, role in roles.items():
+
+        def login(role: Role = role) -> str:
+            facts = survey.machine_facts(machine := runner.machine(scenario, role))
+            return f"{facts.board or facts.cpu_model}, {machine.architecture.name}, {facts.kernel}"
+
+        own = [attempt("SSH and root", login, essential=True)]
+        if own[0].status == "yes":
+            own += check_machine(runner.machine(scenario, role))
+        checks += [check.model_copy(update={"name": f"{name}: {check.name}"}) for check in own]
+    yield from checks
+    if len(roles) == 2 and all(check.status == "yes" for check in checks if check.essential):
+        for each in (scenario, replace(scenario, proto="tcp")):
+            test = partial(_tunnel_between, workshop, each)
+            yield attempt(f"a {each.proto.upper()} tunnel", test, essential=each is scenario)

@@ -1,0 +1,131 @@
+"""Real handshakes with nginx and with OpenVPN, over the loopback of a private namespace."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import get_args
+
+from analysis.negotiation import CLIENT_CPUS, Handshake, Protocol
+from lab.errors import MeasurementFailed, Unsupported, quote
+from lab.machines import link, ports, survey
+from lab.machines.channel import wait_until
+from lab.machines.machine import WORKSPACE, Machine, Process
+from lab.programs import keys, nginx, openvpn_log
+from lab.programs.cipher_benchmarks import boringssl_mask
+
+SCRIPTS = Path(__file__).parents[1] / "client_choice"
+
+_PORT = 4433
+_SECONDS = 20
+
+
+class Arena(ExitStack):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__()
+        self._machine = machine
+        self._netns = self.enter_context(machine.netns())
+        link.run_ip(machine, self._netns, "bring the loopback up", "link set lo up")
+        if "aes" not in survey.machine_facts(machine).cpu_flags:
+            raise Unsupported("This CPU has no AES instructions, so all its clients are alike.")
+        self._masks = dict(zip(CLIENT_CPUS, ({}, survey.checked_mask(machine, False)), strict=True))
+        self.logs: dict[str, str] = {}
+
+    def _file(self, name: str, data: bytes = b"", mode: int = 0o600) -> str:
+        return self.enter_context(self._machine.scratch_file(name, data, mode))
+
+    def _nginx_command(self, program: Path, policy: Sequence[str]) -> list[str]:
+        wanted = re.sub(r"!\w+", "", " ".join(policy))
+        certificate, key = keys.self_signed("localhost", "RSA" in wanted and "ECDSA" not in wanted)
+        files = self._file("pid"), self._file("cert", certificate), self._file("key", key)
+        config = self._file("nginx.conf", nginx.config(_PORT, *files, policy).encode())
+        # Debian's build makes its temporary folders at a fixed place, which a mount hides.
+        script = 'mount -t tmpfs tmp /var/lib; mkdir /var/lib/nginx; exec "$@"'
+        private = ["unshare", "--mount", "sh", "-ec", script, "sh", self._machine.push(program)]
+        return [*private, "-p", WORKSPACE, "-e", "stderr", "-c", config]
+
+    def refusal(self, program: Path, policy: Sequence[str]) -> str | None:
+        """Why nginx does not take these lines, if it does not."""
+        done = self._machine.attempt(
+            [*self._nginx_command(program, policy), "-t"], netns=self._netns
+        )
+        return quote(done.stderr.partition("\n")[0]) if done.code else None
+
+    def with_nginx(
+        self, server: str, program: Path, name: str, policy: Sequence[str]
+    ) -> Iterator[Handshake]:
+        machine, masks = self._machine, {cpu: boringssl_mask(e) for cpu, e in self._masks.items()}
+        with machine.spawn(self._nginx_command(program, policy), self._netns) as process:
+            deadline = time.monotonic() + _SECONDS
+            while _PORT not in ports.listening(process):
+                if process.wait(0.02) or time.monotonic() > deadline:
+                    raise MeasurementFailed(f"nginx {process.fate()}:{quote(process.stderr)}")
+            for protocol in get_args(Protocol):
+                version = protocol.replace("TLSv", "tls")
+                command = ["bssl-tool", "client", "-connect", f"127.0.0.1:{_PORT}"]
+                command += ["-min-version", version, "-max-version", version]
+                for cpu, env in masks.items():
+                    said = machine.attempt(command, _SECONDS, self._netns, env).stderr
+                    self.logs[f"{server}-{name}-{version}-{cpu}.log"] = said.partition("-----")[0]
+                    found = re.search(rf"Version: {protocol}\n(?:.*\n)*? *Cipher: (\w+)", said)
+                    if not found and "HANDSHAKE_FAILURE" not in said:
+                        raise MeasurementFailed(f"The handshake with {server} failed:{quote(said)}")
+                    yield Handshake(
+                        server=server,
+                        policy=name,
+                        protocol=protocol,
+                        client_cpu=cpu,
+                        cipher=found[1] if found else None,
+                    )
+
+    def with_openvpn(self, allowed: str, client_choice: bool) -> Iterator[Handshake]:
+        """One server with both clients, each of which orders its ciphers by the shipped script."""
+        machine, policy = self._machine, "client-choice" if client_choice else "fixed"
+        material = keys.for_tunnel("tls")
+        hook, best = (
+            self._file(name, (SCRIPTS / name).read_bytes(), 0o700)
+            for name in ("client-connect.sh", "best-ciphers.sh")
+        )
+        shared = ["dev tun", "ifconfig-noexec", "verb 4"]
+        shared += ["disable-dco"] * survey.openvpn_build(machine, "openvpn").has_dco
+
+        with ExitStack() as stack:
+
+            def start(role: str, lines: list[str], env: Mapping[str, str]) -> Process:
+                own = material["server" if role == "server" else "client"]
+                lines += [f"{name} {self._file(name, data)}" for name, data in own.items()]
+                config = self._file("conf", "\n".join([*shared, *lines]).encode())
+                return stack.enter_context(
+                    machine.spawn(["openvpn", "--config", config], self._netns, env=env)
+                )
+
+            lines = ["local 127.0.0.1", "topology subnet", "server 198.19.0.0 255.255.255.0"]
+            lines += ["dh none", "duplicate-cn", f"data-ciphers {allowed}"]
+            lines += ["script-security 2", f'client-connect "{hook} {allowed}"'] * client_choice
+            server = start("server", [*lines, "setenv PATH /usr/bin:/bin"], {})
+            wait_until(lambda: openvpn_log.LISTENING.search(server.output.stdout), _SECONDS)
+            dialling = ["client", "nobind", "remote 127.0.0.1"]
+            clients = {
+                cpu: start("client", [*dialling, machine.attempt([best], env=env).stdout], env)
+                for cpu, env in self._masks.items()
+            }
+            wait_until(
+                lambda: all(p.ended or openvpn_log.observe(p.stdout) for p in clients.values()),
+                _SECONDS,
+            )
+            self.logs[f"openvpn-{policy}-server.log"] = server.stdout
+            for cpu, client in clients.items():
+                self.logs[f"openvpn-{policy}-{cpu}.log"] = client.stdout
+                if not (seen := openvpn_log.observe(client.stdout)):
+                    raise MeasurementFailed(
+                        f"An OpenVPN client got no cipher:{openvpn_log.explain(client.stdout)}\n"
+                        f"The server says:{openvpn_log.explain(server.stdout)}"
+                    )
+                yield Handshake(
+                    server="openvpn",
+                    policy=policy,
+                    protocol=None,
+                    client_cpu=cpu,
+                    cipher=seen.cipher,
+                )

@@ -1,0 +1,160 @@
+"""`ovpnlab negotiate`: the servers' policies, and what client choice is worth to OpenVPN."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from analysis import store
+from analysis.negotiation import Handshake, Negotiation
+from analysis.result import now
+from analysis.views.negotiation_report import write_negotiation
+from lab.commands.compare import Rules, compare
+from lab.commands.ending import Ending
+from lab.commands.handshakes import SCRIPTS, Arena
+from lab.errors import Unsupported
+from lab.interrupts import uninterrupted
+from lab.programs import nginx
+from lab.setup import packages
+from lab.workshop import Workshop
+from scenarios.arms import parse_arms
+from scenarios.errors import InvalidInput
+
+_AES = "ECDHE-ECDSA-AES128-GCM-SHA256", "ECDHE-RSA-AES128-GCM-SHA256"
+_CHACHA = "ECDHE-ECDSA-CHACHA20-POLY1305", "ECDHE-RSA-CHACHA20-POLY1305"
+_ALLOWED = "AES-256-GCM:CHACHA20-POLY1305"
+
+
+def _server_order(ciphers: str) -> list[str]:
+    return ["ssl_prefer_server_ciphers on;", f'ssl_ciphers "{ciphers}";']
+
+
+_FIXED = _server_order(":".join(_AES + _CHACHA))
+_POLICIES = {
+    "nginx-boringssl": {
+        "fixed": _FIXED,
+        "chacha-first": _server_order(":".join(_CHACHA + _AES)),
+        "groups": _server_order(f"[{'|'.join(_AES + _CHACHA)}]"),
+    },
+    "nginx-openssl": {
+        "fixed": _FIXED,
+        "prioritize-chacha": [*_FIXED, "ssl_conf_command Options PrioritizeChaCha;"],
+    },
+}
+_CONFIGURATION = {
+    "nginx-boringssl, groups": _POLICIES["nginx-boringssl"]["groups"],
+    "nginx-openssl, prioritize-chacha": _POLICIES["nginx-openssl"]["prioritize-chacha"],
+    "openvpn, client-choice": [
+        "# On the server, with client-connect.sh from this result's folder:",
+        f"data-ciphers {_ALLOWED}",
+        "script-security 2",
+        f'client-connect "/etc/openvpn/client-connect.sh {_ALLOWED}"',
+        "# On each client, the line that best-ciphers.sh prints.",
+    ],
+}
+
+
+def check_cipher_string(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9:|\[\]+!@=_,. -]{1,2000}", text := text.strip()):
+        raise InvalidInput(
+            f"{text[:80]!r} is not a cipher string. Give names as nginx's ssl_ciphers takes them, "
+            f"such as '[{_AES[0]}|{_CHACHA[0]}]'."
+        )
+    return text
+
+
+class Negotiator:
+    """Making one refuses bad input, and gets the servers."""
+
+    def __init__(
+        self,
+        workshop: Workshop,
+        servers: Sequence[str],
+        own_nginx: Path | None,
+        ciphers: str | None,
+    ) -> None:
+        self._workshop, self._servers = workshop, servers
+        self._programs: dict[str, Path] = {}
+        self._policies = {name: dict(policies) for name, policies in _POLICIES.items()}
+        self._warnings: list[str] = []
+        if own_nginx:
+            try:
+                self._programs[f"nginx-{nginx.library_of(own_nginx).lower()}"] = own_nginx
+            except Unsupported as error:
+                raise InvalidInput(str(error)) from None
+        packages.ensure("run", "build")
+        builders = {"nginx-boringssl": nginx.on_boringssl, "nginx-openssl": nginx.on_openssl}
+        for server in filter(builders.get, servers):
+            packages.ensure("boringssl")
+            if server not in self._programs:
+                self._programs[server] = builders[server](workshop.progress)
+        self._arena = workshop.enter_context(Arena(workshop.this_machine()))
+        if ciphers:
+            self._add_custom(ciphers)
+
+    def _add_custom(self, ciphers: str) -> None:
+        refusals = {}
+        for server in filter(self._programs.get, self._servers):
+            # OpenSSL has no groups, and would drop the names inside one without a word.
+            if server == "nginx-openssl" and re.search(r"[\[\]|]", ciphers):
+                refusals[server] = " OpenSSL has no [A|B] groups."
+            elif why := self._arena.refusal(self._programs[server], _server_order(ciphers)):
+                refusals[server] = why
+            else:
+                self._policies[server]["custom"] = _server_order(ciphers)
+        self._warnings += [
+            f"{name} refuses your cipher string:{why}" for name, why in refusals.items()
+        ]
+        if not any("custom" in policies for policies in self._policies.values()):
+            raise InvalidInput(
+                "\n".join([*self._warnings, "Give nginx a string that `openssl ciphers` accepts."])
+            )
+
+    def run(self, folder: Path, budget: float, command: str) -> tuple[Negotiation, Ending]:
+        """Measures and saves."""
+        started_at, rows = now(), list[Handshake]()
+        with Ending() as ending:
+            for server in self._servers:
+                with self._workshop.progress.step(f"Handshakes with {server}"):
+                    for name, lines in self._policies.get(server, {}).items():
+                        rows += self._arena.with_nginx(server, self._programs[server], name, lines)
+                    for client_choice in (False, True) * (server == "openvpn"):
+                        rows += self._arena.with_openvpn(_ALLOWED, client_choice)
+            if budget and "openvpn" in self._servers:
+                self._weigh([row for row in rows if row.server == "openvpn"], folder, budget)
+        document = Negotiation(
+            started_at=started_at,
+            status=ending.status,
+            error=ending.error,
+            command=command,
+            rows=rows,
+            configuration={
+                name: lines
+                for name, lines in _CONFIGURATION.items()
+                if name.partition(",")[0] in self._servers
+            },
+            warnings=self._warnings,
+        )
+        with uninterrupted():
+            for name, text in self._arena.logs.items():
+                store.write(folder / store.RAW / name, text)
+            for script in SCRIPTS.glob("*.sh"):
+                store.write(folder / script.name, script.read_text())
+                (folder / script.name).chmod(0o755)
+            write_negotiation(folder, document)
+            store.finish(folder / "negotiate.json", document)
+        return document, ending
+
+    def _weigh(self, rows: list[Handshake], folder: Path, budget: float) -> None:
+        """Measures each client whose cipher changed, with the old one and the new."""
+        for fixed, chosen in zip(rows[:2], rows[2:], strict=True):
+            fixed.verdict, chosen.verdict = "baseline", "same"
+            if fixed.cipher == chosen.cipher:
+                continue
+            base = {"mode": "server", "client_cpu": fixed.client_cpu}
+            arms = parse_arms([f"cipher={fixed.cipher},{chosen.cipher}"], [], base)
+            place = folder / f"client-{fixed.client_cpu}"
+            outcome = compare(self._workshop, arms, place, Rules(budget), "cipher")
+            for row, arm in zip((fixed, chosen), outcome.comparison.arms, strict=True):
+                row.ratio, row.verdict = arm.ratio, arm.verdict
+                row.throughput_mbps = arm.throughput_mbps.median if arm.throughput_mbps else None
+            outcome.ending.raise_failure()

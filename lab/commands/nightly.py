@@ -1,0 +1,140 @@
+"""`ovpnlab nightly`: a study on every runner, side by side where they share no machine."""
+
+import re
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from analysis import store
+from analysis.collection import walk
+from analysis.night import RunnerOutcome
+from lab.commands.matrix import MatrixRun, claimed, plan_of
+from lab.machines.hosts import Hosts
+from lab.progress import Progress
+from lab.workshop import Workshop
+from scenarios.errors import InvalidInput
+from scenarios.inventory import LOCAL
+from scenarios.matrix import Matrix, Planned
+
+DOCUMENT = "nightly.json"
+
+_NIGHT = re.compile(r"\d{8}-\d{6}(-\d+)?")
+_RAW_FILE = re.compile(r"(client|server)\.(conf|log|folded)|iperf3-[\w-]+\.(json|log)|trial\.json")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    machines: frozenset[str]
+    cells: list[Planned]
+
+
+def jobs_of(matrix: Matrix, keys: Mapping[str, Any], labels: list[str]) -> list[Job]:
+    if not keys.get("inventory"):
+        if labels:
+            raise InvalidInput("Labels choose hosts from an inventory. Add --inventory.")
+        return [Job(LOCAL, frozenset({LOCAL}), matrix.cells(keys))]
+    inventory, jobs = Hosts.given(keys["inventory"], keys.get("ssh_config")).inventory, []
+    for host in inventory.runners(labels):
+        own = {**keys, "runner": "ssh", "client_host": host.name, "server_host": host.peer}
+        machines = {host.ssh, inventory.host(host.peer or host.name).ssh}
+        jobs.append(Job(host.name, frozenset(machines), matrix.cells(own)))
+    if not jobs:
+        raise InvalidInput(f"No host in {keys['inventory']} has the labels {', '.join(labels)}.")
+    return jobs
+
+
+def lanes_of(jobs: Sequence[Job]) -> list[list[Job]]:
+    """Jobs that share a machine, also through a third, take turns in one lane."""
+    lanes: list[list[Job]] = []
+    for job in jobs:
+        touched = [lane for lane in lanes if any(job.machines & other.machines for other in lane)]
+        lanes = [lane for lane in lanes if lane not in touched]
+        lanes.append([*(other for lane in touched for other in lane), job])
+    return lanes
+
+
+class Night:
+    def __init__(self, root: Path, matrix: Matrix, command: str) -> None:
+        self._root, self._matrix, self._command = root, matrix, command
+        self._workshops: list[Workshop] = []
+        self._stopping = threading.Event()
+        self.outcomes: list[RunnerOutcome] = []
+        if not (root / DOCUMENT).exists():
+            store.check_free(root)
+        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+        names = (stamp + f"-{attempt}" * (attempt > 1) for attempt in range(1, 1000))
+        self.folder = next(root / name for name in names if not (root / name).exists())
+
+    def run(self, jobs: Sequence[Job], seconds: float) -> None:
+        lanes, deadline = lanes_of(jobs), time.monotonic() + seconds
+        # The controller analyses the others' samples, so it is measured last, alone.
+        here = [lane for lane in lanes if any(LOCAL in job.machines for job in lane)]
+        away = [lane for lane in lanes if lane not in here]
+        longest, own = max(map(len, away), default=0), sum(map(len, here))
+        until = deadline - seconds * own / (own + longest)
+        with ThreadPoolExecutor(max(len(away), 1)) as pool:
+            try:
+                for lane in [pool.submit(self._lane, lane, until) for lane in away]:
+                    lane.result()
+            except BaseException:
+                self._stopping.set()
+                for workshop in self._workshops:
+                    workshop.stopping = True
+                raise
+        for own_lane in here:
+            self._lane(own_lane, deadline)
+
+    def _lane(self, lane: list[Job], deadline: float) -> None:
+        for place, job in enumerate(lane):
+            if not self._stopping.is_set():
+                share = (deadline - time.monotonic()) / (len(lane) - place)
+                self._job(job, time.monotonic() + share)
+
+    def _job(self, job: Job, deadline: float) -> None:
+        plan = plan_of(self._matrix, job.cells, None, self._command)
+        with (
+            claimed(self.folder / job.name, plan) as folder,
+            Workshop(Progress(prefix=f"{job.name}: ")) as workshop,
+        ):
+            workshop.deadline = deadline
+            self._workshops.append(workshop)
+            run = MatrixRun(workshop, plan, folder, control=True)
+            try:
+                run.run()
+            finally:
+                cells = run.save().cells
+                reasons = [
+                    cell.reason for cell in sorted(cells, key=lambda c: c.status != "failed")
+                ]
+                error = None if any(cell.status == "ok" for cell in cells) else reasons[0]
+                place = str(folder.relative_to(self._root))
+                self.outcomes.append(
+                    RunnerOutcome(name=job.name, folder=place, error=error, cells=cells)
+                )
+
+
+def prune_raw_files(root: Path, keep_nights: int) -> None:
+    """Results and flame graphs stay. Only what the lab wrote goes, and no link is followed."""
+    nights = sorted(
+        folder
+        for folder in root.iterdir()
+        if _NIGHT.fullmatch(folder.name)
+        and not folder.is_symlink()
+        and (folder / DOCUMENT).is_file()
+    )
+    for night in nights[: max(len(nights) - keep_nights, 0)]:
+        for folder, _, files in walk(night):
+            if store.RESULT in files and not (raw := folder / store.RAW).is_symlink():
+                trials = [trial for trial in raw.glob("trial-[0-9]*") if not trial.is_symlink()]
+                for path in (path for trial in trials for path in trial.glob("*")):
+                    if _RAW_FILE.fullmatch(path.name) and not path.is_symlink() and path.is_file():
+                        path.unlink()
+                for emptied in (*trials, raw):
+                    with suppress(OSError):
+                        emptied.rmdir()

@@ -1,0 +1,195 @@
+"""`ovpnlab speed`: runs the cipher benchmarks in turn, and predicts tunnels from them."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from analysis import prediction, store
+from analysis.result import End, now
+from analysis.speed import (
+    REFERENCE,
+    Case,
+    Operation,
+    Prediction,
+    Speed,
+    SpeedRow,
+    Tool,
+    row_of,
+    set_shares,
+)
+from analysis.views.speed_report import write_speed
+from lab.commands.ending import Ending
+from lab.commands.run import run_scenario
+from lab.errors import Unsupported
+from lab.interrupts import uninterrupted
+from lab.machines.survey import survey
+from lab.programs.cipher_benchmarks import BORINGSSL_NAMES, Bench, measures_gcm_differently
+from lab.setup import packages
+from lab.workshop import Workshop
+from scenarios.ciphers import default_auth
+from scenarios.scenario import Scenario
+
+_PAIR = (REFERENCE, "CHACHA20-POLY1305")
+_DEFAULTS: dict[Tool, tuple[Sequence[str], Sequence[int]]] = {
+    "openssl": (_PAIR, [1500]),
+    "boringssl": (list(BORINGSSL_NAMES), [16, 1350, 8192]),
+    "per-packet": ([*_PAIR, "AES-256-CBC"], [1500]),
+}
+_PREDICTION_REPEATS = 7
+
+
+@dataclass(frozen=True)
+class Request:
+    scenarios: dict[str, Scenario]  # one for each cpu
+    tools: Sequence[Tool]
+    ciphers: Sequence[str]  # empty for each tool's usual ones
+    sizes: Sequence[int]
+    repeats: int
+    auth: str | None
+    tunnel: bool
+
+
+class SpeedRun(ExitStack):
+    def __init__(self, workshop: Workshop, request: Request, folder: Path) -> None:
+        super().__init__()
+        self._workshop, self._request, self._folder = workshop, request, folder
+        self._benches: dict[str, Bench] = {}
+        self._ends: dict[str, End] = {}
+        self._rates: defaultdict[Case, list[float]] = defaultdict(list)
+        self._warnings: list[str] = []
+
+    def measure(self, command: str) -> tuple[Speed, Ending]:
+        """Measures and saves."""
+        started_at, predictions = now(), []
+        with Ending() as ending:
+            self._open_benches()
+            self._benchmark()
+            if self._request.tunnel:
+                predictions = self._predict()
+        cpus = list(self._benches)
+        cases = sorted(
+            self._rates, key=lambda c: (c[0], cpus.index(c[1]), c[4], c[3] != "encrypt", c[2])
+        )
+        counted = next(iter(self._request.scenarios.values())).clock == "instructions"
+        speed = Speed(
+            started_at=started_at,
+            status=ending.status,
+            error=ending.error,
+            command=command,
+            clock="instructions" if counted else "real",
+            cpus=self._ends,
+            rows=[self._row(case, self._rates[case]) for case in cases],
+            predictions=predictions,
+            warnings=list(dict.fromkeys(self._warnings)),
+        )
+        if speed.misleading:
+            speed.warnings.append(
+                "EMULATED: these figures describe QEMU, and rank ciphers wrongly. "
+                "Use --clock instructions."
+            )
+        else:
+            set_shares(speed.rows)
+        with uninterrupted():
+            write_speed(self._folder, speed)
+            store.finish(self._folder / "speed.json", speed)
+        return speed, ending
+
+    def _row(self, case: Case, rates: Sequence[float]) -> SpeedRow:
+        return row_of(case, rates, self._benches[case[1]].end.machine.ns_per_instruction)
+
+    def _open_benches(self) -> None:
+        for cpu, scenario in self._request.scenarios.items():
+            runner = self._workshop.runner(scenario)
+            runner.check(scenario)
+            end = self.enter_context(runner.endpoints(scenario))["client"]
+            found = survey(end, scenario, "client")
+            self._ends[cpu] = found.end
+            self._benches[cpu] = bench = Bench(end, found.env, self._request.auth)
+            if "boringssl" in self._request.tools and not end.machine.remote:
+                with suppress(Unsupported):  # then its first run says what is missing
+                    packages.ensure("boringssl")
+            if "openssl" in self._request.tools and measures_gcm_differently(
+                version := bench.version("openssl")
+            ):
+                self._warnings.append(
+                    f"The speed command of {version} sets a key and takes a tag for each block of "
+                    "AES-GCM, but streams ChaCha20-Poly1305, which favours the second. The "
+                    "per-packet figures treat both as OpenVPN does."
+                )
+
+    def _benchmark(self) -> None:
+        request, jobs = self._request, []
+        for tool in request.tools:
+            wanted = request.ciphers or _DEFAULTS[tool][0]
+            known = [c for c in wanted if tool != "boringssl" or c in BORINGSSL_NAMES]
+            if left_out := [cipher for cipher in wanted if cipher not in known]:
+                self._warnings.append(f"BoringSSL is not measured on {', '.join(left_out)}.")
+            jobs += [(tool, cpu, cipher) for cpu in self._benches for cipher in known]
+        for repeat in range(1, request.repeats + 1):
+            with self._workshop.progress.step(f"Benchmarks, round {repeat} of {request.repeats}"):
+                for job in random.sample(jobs, len(jobs)):
+                    try:
+                        self._once(*job, repeat)
+                    except Unsupported as error:
+                        if len(jobs) == 1:
+                            raise
+                        self._warnings.append(f"No {job[0]} figures for cpu={job[1]}: {error}")
+                        jobs.remove(job)
+
+    def _once(self, tool: Tool, cpu: str, cipher: str, repeat: int) -> None:
+        bench = self._benches[cpu]
+        rates = bench.rates(tool, cipher, self._request.sizes or _DEFAULTS[tool][1])
+        for (operation, size), rate in rates.items():
+            self._rates[tool, cpu, cipher, operation, size].append(rate)
+        store.write(
+            self._folder / store.RAW / f"{tool}-{cpu}-{cipher}-{repeat}.txt", bench.output()
+        )
+
+    def _predict(self) -> list[Prediction]:
+        """One tunnel serves all the masks of one machine; another guest needs its own."""
+        groups = defaultdict(list)
+        for cpu, bench in self._benches.items():
+            groups[bench.end.machine].append(cpu)
+        return [row for cpus in groups.values() for row in self._predict_on(cpus)]
+
+    def _predict_on(self, cpus: list[str]) -> list[Prediction]:
+        request, name = self._request, f"tunnel-{cpus[0]}"
+        ciphers = request.ciphers or _DEFAULTS["per-packet"][0]
+        auth = default_auth(ciphers[0]) and (request.auth or default_auth(ciphers[0]))
+        scenario = replace(request.scenarios[cpus[0]], cipher=ciphers[0], auth=auth)
+        result, ending = run_scenario(self._workshop, scenario, self._folder / name)
+        ending.raise_failure()
+        if result.misleading or len([p for p in result.profiles.values() if p.shares]) < 2:
+            self._warnings.append(
+                "No prediction: it needs a traced tunnel on a clock to be trusted."
+            )
+            return []
+        if (
+            len({end.machine.id for end in result.known_ends.values()}) > 1
+            and scenario.runner == "ssh"
+        ):
+            self._warnings.append("The prediction takes the client's cipher costs for both ends.")
+
+        sizes = [prediction.ACK_BYTES, prediction.data_bytes(result)]
+        pairs = [(cpu, cipher) for cpu in cpus for cipher in ciphers]
+        rates = defaultdict(list)
+        with self._workshop.progress.step("Per-packet costs at the tunnel's packet sizes"):
+            for _ in range(_PREDICTION_REPEATS if scenario.clock == "real" else 1):
+                for cpu, cipher in random.sample(pairs, len(pairs)):
+                    for what, rate in self._benches[cpu].rates("per-packet", cipher, sizes).items():
+                        rates[cpu, cipher, *what].append(rate)
+
+        def cost_of(cpu: str, cipher: str) -> prediction.Cost:
+            def cost(operation: Operation, size: int) -> float:
+                case: Case = "per-packet", cpu, cipher, operation, size
+                return self._row(case, rates[case[1:]]).cost_per_block
+
+            return cost
+
+        return [
+            prediction.predict(result, name, cipher, cpu, cost_of(*pairs[0]), cost_of(cpu, cipher))
+            for cpu, cipher in pairs
+        ]

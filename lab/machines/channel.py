@@ -1,0 +1,162 @@
+"""The controller's side of the pipe to a supervisor (lab/supervisor/message.h has the format).
+
+A remote machine may send anything, so every length is bounded and every wait has a deadline.
+"""
+
+import itertools
+import os
+import struct
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import IO
+
+from lab.errors import MachineLost, quote
+from lab.machines.pipes import Pipe
+
+MAX_BODY_BYTES = 256 << 20
+PATIENCE_SECONDS = 20  # of silence, after which a supervisor ends all that it started
+
+_MAX_OUTPUT_BYTES = 128 << 20
+_BEAT_SECONDS = 2
+
+# One condition for all machines, so that a single wait can watch processes on several.
+_news = threading.Condition()
+
+
+def wait_until(happened: Callable[[], object], seconds: float) -> bool:
+    with _news:
+        return bool(_news.wait_for(happened, max(seconds, 0)))
+
+
+class Refused(Exception):
+    """The supervisor's system call failed; the message is strerror's."""
+
+
+@dataclass
+class Output:
+    stdout: bytearray = field(default_factory=bytearray)
+    stderr: bytearray = field(default_factory=bytearray)
+    code: int | None = None  # negative for a signal
+
+    def take_stdout(self) -> bytes:
+        with _news:
+            data = bytes(self.stdout)
+            self.stdout.clear()
+        return data
+
+
+class Channel:
+    def __init__(self, name: str, pipe: Pipe) -> None:
+        self.name = name
+        self.lost: str | None = None
+        self.outputs: dict[str, Output] = {}
+        self._pipe = pipe
+        self._ids = itertools.count()
+        self._replies: dict[str, tuple[bytes, bytes]] = {}
+        self._sending = threading.Lock()
+        self._closing = threading.Event()
+        threading.Thread(target=self._receive, args=[pipe.replies], daemon=True).start()
+
+    def await_hello(self, seconds: float, heartbeat: bool = True) -> int:
+        """Returns the supervisor's PID, as it sees it."""
+        pid = self.number(self._await_reply("hello", seconds))
+        if heartbeat:
+            threading.Thread(target=self._beat, daemon=True).start()
+        return pid
+
+    def new_id(self) -> str:
+        return str(next(self._ids))
+
+    def request(
+        self, verb: str, *fields: object, seconds: float, message_id: str | None = None
+    ) -> bytes:
+        message_id = message_id or self.new_id()
+        self.send(verb, message_id, *fields, seconds=seconds)
+        return self._await_reply(message_id, seconds)
+
+    def number(self, body: bytes) -> int:
+        if not body.removeprefix(b"-").isdigit() or len(body) > 20:
+            raise self._lose("its supervisor sent a malformed number")
+        return int(body)
+
+    def _await_reply(self, message_id: str, seconds: float) -> bytes:
+        if not wait_until(lambda: message_id in self._replies or self.lost, seconds):
+            raise self._lose(f"it gave no answer for {seconds:g} s")
+        if message_id not in self._replies:
+            raise MachineLost(self.lost)
+        kind, body = self._replies.pop(message_id)
+        if kind != b"ok":
+            raise Refused(quote(body.decode(errors="replace"), 1).strip())
+        return body
+
+    def send(self, *fields: object, seconds: float = PATIENCE_SECONDS) -> None:
+        parts = [f if isinstance(f, bytes) else os.fsencode(str(f)) for f in fields]
+        message = struct.pack("<I", len(parts)) + b"".join(
+            struct.pack("<I", len(part)) + part for part in parts
+        )
+        rest = memoryview(message)
+        with self._sending:
+            if self.lost:
+                raise MachineLost(self.lost)
+            try:
+                while rest:
+                    rest = self._pipe.write(rest, seconds)
+            except TimeoutError:
+                raise self._lose(f"it took nothing for {seconds:g} s") from None
+            except (OSError, ValueError):
+                raise self._lose("the connection closed") from None
+            except KeyboardInterrupt:
+                if 0 < len(rest) < len(message):
+                    self._lose("a message to it was interrupted")
+                raise
+
+    def _lose(self, why: str) -> MachineLost:
+        said = "" if self.lost or self._closing.is_set() else quote(self._pipe.complaints(), 12)
+        with _news:
+            self.lost = self.lost or f"Lost {self.name}: {why}.{said}"
+            _news.notify_all()
+        return MachineLost(self.lost)
+
+    def _beat(self) -> None:
+        with suppress(MachineLost):
+            while not self._closing.wait(_BEAT_SECONDS):
+                self.send("beat", "")
+
+    def _receive(self, stream: IO[bytes]) -> None:
+        def take(limit: int) -> bytes:
+            (length,) = struct.unpack("<I", stream.read(4))
+            if length > limit or len(data := stream.read(length)) < length:
+                raise ValueError
+            return data
+
+        with stream:
+            try:
+                while (count := stream.read(4)) == struct.pack("<I", 3):
+                    self._deliver(take(8), take(24).decode(), take(MAX_BODY_BYTES))
+                garbled = bool(count)
+            except (ValueError, struct.error):
+                garbled = True
+        self._lose("it sent what no supervisor would" if garbled else "the connection closed")
+
+    def _deliver(self, kind: bytes, message_id: str, body: bytes) -> None:
+        with _news:
+            if kind in (b"ok", b"error"):
+                if len(self._replies) > 64:
+                    raise ValueError
+                self._replies[message_id] = kind, body
+            elif output := self.outputs.get(message_id):
+                if kind == b"exit":
+                    output.code = int(body)
+                elif len(kept := output.stdout if kind == b"stdout" else output.stderr) < (
+                    _MAX_OUTPUT_BYTES
+                ):
+                    kept += body
+            _news.notify_all()
+
+    def close(self) -> None:
+        """Closing the pipe is all that clean-up takes."""
+        self._closing.set()
+        with self._sending:
+            self._pipe.close(1 if self.lost else 10)

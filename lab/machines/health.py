@@ -1,0 +1,84 @@
+"""A machine's temperature, clock rate, throttling and energy, where it has sensors for them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from analysis.result import Health
+from lab.machines.machine import Machine
+
+# It prints a `name value` line for each sensor that is there. $1 is the core.
+_READ = r"""
+show() { [ -r "$2" ] && read -r value <"$2" && echo "$1 $value"; }
+cpu=/sys/devices/system/cpu/cpu$1
+for zone in /sys/class/thermal/thermal_zone*; do show temperature "$zone/temp"; done
+show frequency "$cpu/cpufreq/scaling_cur_freq"
+for count in "$cpu"/thermal_throttle/*_throttle_count; do show throttlings "$count"; done
+for package in /sys/class/powercap/intel-rapl:?; do
+    grep -qs ^package "$package/name" && show energy "$package/energy_uj" &&
+        show energy_range "$package/max_energy_range_uj"
+done
+vcgencmd get_throttled 2>/dev/null ||
+    show throttled /sys/devices/platform/soc/soc:firmware/get_throttled
+vcgencmd measure_clock arm 2>/dev/null
+"""
+
+# A Raspberry Pi's firmware sets these while they last, and the same bits, 16 higher, for good.
+_UNDER_VOLTAGE, _ANY_LIMIT = 0x1, 0xF
+
+
+@dataclass(frozen=True)
+class Reading:
+    at_ns: int
+    values: Mapping[str, list[int]]
+
+
+def parse_sensors(text: str) -> dict[str, list[int]]:
+    values: dict[str, list[int]] = {}
+    for name, number in re.findall(
+        r"(?m)^(\w+)(?:\(\d+\))?[ =]((?:0x)?[0-9a-f]{1,16}|-\d{1,6})$", text
+    ):
+        if name == "throttled" or number.lstrip("-").isdecimal():
+            values.setdefault(name, []).append(int(number, 16 if name == "throttled" else 10))
+    # The firmware knows the real clock rate, in Hz, where the kernel shows the one it asked for.
+    if "frequency(" in text and values.get("frequency"):
+        values["frequency"] = [values["frequency"][-1] // 1000]
+    return values
+
+
+def _read(machine: Machine, core: int) -> Reading:
+    said = machine.attempt(["sh", "-c", _READ, "sh", core]).stdout
+    return Reading(machine.now_ns(), parse_sensors(said))
+
+
+@cache
+def _has_sensors(machine: Machine) -> bool:
+    return bool(_read(machine, 0).values)
+
+
+def read(machine: Machine, core: int) -> Reading | None:
+    return _read(machine, core) if _has_sensors(machine) else None
+
+
+def between(before: Reading, after: Reading) -> Health:
+    def both(name: str) -> list[tuple[int, int]]:
+        return list(zip(before.values.get(name, []), after.values.get(name, []), strict=False))
+
+    def hottest(name: str) -> tuple[float, float] | None:
+        first, last = max(both(name), key=sum, default=(0, 0))
+        return (first / 1000, last / 1000) if last else None
+
+    health = Health(temperature_celsius=hottest("temperature"), frequency_mhz=hottest("frequency"))
+    if counts := both("throttlings"):
+        health.throttled = any(last > first for first, last in counts)
+    for first, last in both("throttled"):
+        limits = first | last | (last & ~first) >> 16
+        health.under_voltage, health.throttled = (
+            bool(limits & _UNDER_VOLTAGE),
+            bool(limits & _ANY_LIMIT),
+        )
+    wraps = zip(both("energy"), after.values.get("energy_range", []), strict=False)
+    if microjoules := sum((last - first) % (wrap + 1) for (first, last), wrap in wraps if wrap > 0):
+        health.watts = microjoules * 1e3 / max(after.at_ns - before.at_ns, 1)
+    return health

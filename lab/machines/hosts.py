@@ -1,0 +1,65 @@
+"""Real machines, by SSH destination or inventory name, over the user's own OpenSSH."""
+
+import os
+import re
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import local
+from lab.errors import Unsupported, quote
+from lab.machines.channel import PATIENCE_SECONDS
+from lab.machines.machine import WORKSPACE, Machine
+from lab.machines.pipes import LocalPipe
+from lab.machines.privilege import Mode, local_machine
+from lab.machines.survey import machine_facts
+from lab.programs import ssh
+from lab.setup import packages
+from scenarios.errors import InvalidInput
+from scenarios.inventory import LOCAL, Host, Inventory, load_inventory
+
+# An unknown or changed host key is refused, whatever a config says. The connection is the lab's
+# own, so that its end is the supervisor's end.
+_OPTIONS = ("StrictHostKeyChecking=yes", "ControlPath=none", "ConnectTimeout=15")
+_ALIVE = ("ServerAliveInterval=5", "ServerAliveCountMax=4", "RemoteCommand=none")
+_PROVISION_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Hosts:
+    inventory: Inventory
+    ssh_config: str | None
+
+    @classmethod
+    def given(cls, inventory: str | None, ssh_config: str | None) -> "Hosts":
+        listed = load_inventory(Path(inventory)) if inventory else Inventory()
+        if (config := ssh_config or listed.ssh_config) and not os.path.exists(config):  # noqa: PTH110
+            raise InvalidInput(f"The ssh_config {config} does not exist. Check the path.")
+        return cls(listed, config)
+
+    def connect(self, host: Host, mode: Mode) -> AbstractContextManager[Machine]:
+        if host.ssh == LOCAL:
+            return local_machine(mode)
+        packages.ensure("ssh")
+        command = [local.which("ssh") or "ssh", *ssh.options(*_OPTIONS, *_ALIVE)]
+        command += ["-F", self.ssh_config] if self.ssh_config else []
+        return ssh.supervised(
+            host.name,
+            lambda remote: LocalPipe([*command, "--", host.ssh, remote]),
+            mode,
+            PATIENCE_SECONDS,
+        )
+
+
+def provision(machine: Machine, groups: list[str]) -> str:
+    """Installs what the machine lacks, and says what that was."""
+    script = f"{WORKSPACE}/{packages.SCRIPT.name}"
+    for path in (packages.SCRIPT, packages.SCRIPT.with_name("packages.txt")):
+        machine.put(f"{WORKSPACE}/{path.name}", path.read_bytes())
+    # In a session of its own, the package manager finishes even if the connection drops.
+    done = machine.attempt(["setsid", "-w", "sh", script, "--dnf", *groups], _PROVISION_SECONDS)
+    if done.code:
+        raise Unsupported(f"Could not provision {machine.name}:{quote(done.stderr, 12)}")
+    installed = re.search(r"installing system packages:([\w .+-]*)", done.stderr)
+    system = machine_facts(machine).system or "Linux"
+    return f"{machine.name} ({system}): " + (f"installed{installed[1]}." if installed else "ready.")

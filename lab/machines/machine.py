@@ -1,0 +1,224 @@
+"""A Machine is one kernel, reached through its supervisor."""
+
+import itertools
+import signal
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from lab.errors import MachineLost, MeasurementFailed, Unsupported, quote
+from lab.local import Command, Completed
+from lab.machines.channel import MAX_BODY_BYTES, Channel, Output, Refused, wait_until
+from lab.progress import Progress
+from lab.setup.build import built_program
+from tracing.architecture import Architecture, of_elf_header
+
+WORKSPACE = "/run/ovpnlab"  # a tmpfs that only the supervisor and its children see
+SUPERVISOR = f"{WORKSPACE}/supervisor"
+
+_LOCK_WAIT_SECONDS = 4 * 3600
+_REPLY_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Netns:
+    """A network namespace with no name: it lives while the supervisor holds it open."""
+
+    fd: int
+    path: str
+
+
+class Process:
+    def __init__(self, machine: "Machine", name: str, handle: str, pid: int) -> None:
+        self.machine = machine
+        self.name = name
+        self.pid = pid
+        self.output = machine.channel.outputs[handle]
+        self._handle = handle
+
+    @property
+    def ended(self) -> bool:
+        return self.output.code is not None or bool(self.machine.channel.lost)
+
+    @property
+    def stdout(self) -> str:
+        return self.output.stdout.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.output.stderr.decode(errors="replace")
+
+    def fate(self) -> str:
+        if (code := self.output.code) is None:
+            return "hangs"
+        return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+
+    def signal(self, number: int) -> None:
+        self.machine.request("signal", self._handle, int(number))
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it ended in time. The machine's slowness stretches the wait."""
+        ended = wait_until(lambda: self.ended, seconds * self.machine.slowness)
+        self.machine.check()
+        return ended
+
+    def result(self, seconds: float) -> Completed:
+        if not self.wait(seconds):
+            raise MeasurementFailed(
+                f"{self.name} hangs on {self.machine.name}.{quote(self.stderr or self.stdout)}"
+            )
+        return Completed(self.output.code or 0, self.stdout, self.stderr)
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(MachineLost, Refused):
+            if not self.ended:
+                self.signal(signal.SIGKILL)
+                self.wait(5)
+        self.machine.channel.outputs.pop(self._handle, None)
+
+
+class Machine:
+    def __init__(
+        self,
+        channel: Channel,
+        supervisor_pid: int,
+        slowness: float = 1,
+        ssh_address: str | None = None,
+    ) -> None:
+        self.channel = channel
+        self.name = channel.name
+        self.supervisor_pid = supervisor_pid
+        self.ssh_address = ssh_address  # its own, if it is reached over SSH
+        self.remote = ssh_address is not None
+        self.slowness = slowness  # how much longer than on a desktop things may take
+        self.ns_per_instruction: int | None = None  # set under the instruction clock
+        self._pushed: dict[Path, str] = {}
+        self._file_numbers = itertools.count()
+
+    def request(self, verb: str, *fields: object, handle: str | None = None) -> bytes:
+        seconds = _REPLY_SECONDS * self.slowness + (120 if verb in ("get", "put") else 0)
+        return self.channel.request(verb, *fields, seconds=seconds, message_id=handle)
+
+    def check(self) -> None:
+        if self.channel.lost:
+            raise MachineLost(self.channel.lost)
+
+    def now_ns(self) -> int:
+        return self.channel.number(self.request("now"))
+
+    def get(self, path: str, offset: int = 0, limit: int = MAX_BODY_BYTES) -> bytes | None:
+        try:
+            return self.request("get", path, offset, limit)
+        except Refused:
+            return None
+
+    def text(self, path: str) -> str:
+        """Empty for a file that is not there."""
+        return (self.get(path, limit=4 << 20) or b"").decode(errors="replace").strip("\0 \n")
+
+    def is_stopped(self, pid: int) -> bool:
+        return self.text(f"/proc/{pid}/stat").rpartition(") ")[2].startswith("T")
+
+    def put(self, path: str, data: bytes, mode: int = 0o600, netns: Netns | None = None) -> None:
+        try:
+            self.request("put", netns.fd if netns else -1, path, mode, data)
+        except Refused as error:
+            raise Unsupported(f"Cannot write {path} on {self.name}: {error}.") from None
+
+    @contextmanager
+    def scratch_file(self, name: str, data: bytes = b"", mode: int = 0o600) -> Iterator[str]:
+        path = f"{WORKSPACE}/{next(self._file_numbers)}-{name}"
+        self.put(path, data, mode)
+        try:
+            yield path
+        finally:
+            with suppress(MachineLost, Refused):
+                self.request("remove", path)
+
+    def push(self, program: Path) -> str:
+        if program not in self._pushed:
+            path = f"{WORKSPACE}/{next(self._file_numbers)}-{program.name}"
+            self.put(path, program.read_bytes(), 0o700)
+            self._pushed[program] = path
+        return self._pushed[program]
+
+    def tool(self, name: str) -> str:
+        """One of the lab's static programs, built for this machine and put on it."""
+        return self.push(built_program(name, self.architecture.name))
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        if found := of_elf_header(self.get(SUPERVISOR, limit=20) or b""):
+            return found
+        raise Unsupported(f"{self.name} is not x86_64, aarch64 or armv7.")
+
+    @cached_property
+    def boot_id(self) -> str:
+        return self.text("/proc/sys/kernel/random/boot_id")
+
+    @contextmanager
+    def netns(self, of_pid: int | None = None) -> Iterator[Netns]:
+        """A new one, or the one that a process is in."""
+        try:
+            opened = self.request("open", f"/proc/{of_pid}/ns/net") if of_pid else None
+            fd = self.channel.number(opened or self.request("netns"))
+        except Refused as error:
+            raise Unsupported(f"{self.name} cannot make a network namespace: {error}.") from None
+        try:
+            yield Netns(fd, f"/proc/{self.supervisor_pid}/fd/{fd}")
+        finally:
+            with suppress(MachineLost, Refused):
+                self.request("close", fd)
+
+    def spawn(
+        self,
+        command: Command,
+        netns: Netns | None = None,
+        cores: Iterable[int] = (),
+        env: Mapping[str, str] | None = None,
+        nice: int = 0,
+    ) -> Process:
+        handle = self.channel.new_id()
+        self.channel.outputs[handle] = Output()
+        settings = [f"{name}={value}" for name, value in (env or {}).items()]
+        place = (netns.fd if netns else -1, ",".join(map(str, cores)), nice)
+        try:
+            pid = self.request("spawn", *place, *settings, "--", *command, handle=handle)
+        except Refused as error:
+            raise MeasurementFailed(f"Cannot start {command[0]} on {self.name}: {error}.") from None
+        return Process(self, Path(str(command[0])).name, handle, self.channel.number(pid))
+
+    def attempt(
+        self,
+        command: Command,
+        seconds: float = 20,
+        netns: Netns | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Completed:
+        with self.spawn(command, netns, env=env) as process:
+            return process.result(seconds)
+
+    def require(self, purpose: str, command: Command, netns: Netns | None = None) -> str:
+        done = self.attempt(command, netns=netns)
+        if done.code:
+            raise Unsupported(f"Could not {purpose} on {self.name}:{quote(done.stderr)}")
+        return done.stdout
+
+    def lock(self, progress: Progress, give_up: Callable[[], bool]) -> None:
+        """Held until the supervisor ends, so it cannot go stale."""
+        deadline, told = time.monotonic() + _LOCK_WAIT_SECONDS, False
+        while self.request("lock") != b"1":
+            if time.monotonic() > deadline or give_up():
+                raise MeasurementFailed(
+                    f"Another run still holds {self.name}. End it, or try later."
+                )
+            if not told:
+                progress.note(f"Another ovpnlab run is using {self.name}; waiting for it to end.")
+                told = True
+            time.sleep(0.25)

@@ -1,0 +1,117 @@
+"""The two ways to reach a program's standard input and output: directly, or as root."""
+
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lab.machines.machine import Machine, Netns
+
+
+class Pipe(ABC):
+    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
+        self.requests, self.replies = requests, replies
+        os.set_blocking(requests.fileno(), False)
+
+    @abstractmethod
+    def complaints(self) -> str:
+        """What explains a failure of the connection."""
+
+    @abstractmethod
+    def close(self, seconds: float) -> None:
+        """Closes the program's input, and ends it if it has not ended after `seconds`."""
+
+    def write(self, data: memoryview, seconds: float) -> memoryview:
+        """Returns what is left to write. Raises TimeoutError if nothing could be."""
+        if not select.select([], [self.requests], [], seconds)[1]:
+            raise TimeoutError
+        return data[os.write(self.requests.fileno(), data) :]
+
+    def read_line(self, deadline: float) -> bytes:
+        """Unbuffered, for what comes before messages. Empty at the end or the deadline."""
+        line = b""
+        while not line.endswith(b"\n") and len(line) < 4096:
+            left = deadline - time.monotonic()
+            if left <= 0 or not select.select([self.replies], [], [], left)[0]:
+                return b""
+            if not (byte := os.read(self.replies.fileno(), 1)):
+                return b""
+            line += byte
+        return line
+
+
+class LocalPipe(Pipe):
+    def __init__(self, command: Sequence[str], own_session: bool = True) -> None:
+        self._child = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=own_session,
+        )
+        assert self._child.stdin and self._child.stdout
+        super().__init__(self._child.stdin, self._child.stdout)
+        self._said = b""
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def _listen(self) -> None:
+        assert self._child.stderr
+        with self._child.stderr as stream:
+            while data := os.read(stream.fileno(), 4096):
+                self._said = (self._said + data)[-8192:]
+
+    def complaints(self) -> str:
+        self._listener.join(0.3)
+        return self._said.decode(errors="replace")
+
+    def close(self, seconds: float) -> None:
+        with suppress(OSError):
+            self.requests.close()
+        deadline = time.monotonic() + seconds
+        while self._child.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.005)
+        for ending in (signal.SIGTERM, signal.SIGKILL):
+            with suppress(PermissionError, subprocess.TimeoutExpired):
+                self._child.send_signal(ending)
+                self._child.wait(2)
+
+
+class SupervisedPipe(Pipe):
+    """To a child of this machine's supervisor, which can be in a namespace that the user cannot
+    enter. `context` adds to its complaints."""
+
+    def __init__(
+        self, machine: "Machine", netns: "Netns", command: Sequence[str], context: Callable[[], str]
+    ) -> None:
+        self._context = context
+        with tempfile.TemporaryDirectory(prefix="ovpnlab-") as folder:
+            paths = [Path(folder, "requests"), Path(folder, "replies")]
+            for path in paths:
+                os.mkfifo(path, 0o600)
+            # Opened so, neither end waits for the other.
+            requests = os.fdopen(os.open(paths[0], os.O_RDWR), "wb")
+            replies = os.fdopen(os.open(paths[1], os.O_RDONLY | os.O_NONBLOCK), "rb")
+            script = 'exec <"$1" >"$2"; shift 2; echo; exec "$@"'
+            self._process = machine.spawn(["sh", "-c", script, "sh", *paths, *command], netns)
+            super().__init__(requests, replies)
+            self.read_line(time.monotonic() + 20)
+        os.set_blocking(replies.fileno(), True)
+
+    def complaints(self) -> str:
+        time.sleep(0.3)
+        return f"{self._process.stderr}\n{self._context()}"
+
+    def close(self, seconds: float) -> None:
+        with suppress(OSError):
+            self.requests.close()
+        self._process.__exit__()

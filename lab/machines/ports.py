@@ -1,0 +1,22 @@
+"""The ports that a network namespace has open."""
+
+import re
+
+from lab.machines.machine import Machine, Process
+
+_LISTENING, _ANY_USE = "0A", "0[17A]"  # the kernel's states; the rest are connections that ended
+
+
+def _in_state(machine: Machine, pid: int | str, tables: tuple[str, ...], state: str) -> set[int]:
+    text = "\n".join(machine.text(f"/proc/{pid}/net/{table}") for table in tables)
+    return {int(port, 16) for port in re.findall(rf"\d: \w+:([0-9A-F]{{4}}) \S+ {state} ", text)}
+
+
+def in_use(machine: Machine) -> set[int]:
+    """In the machine's own namespace."""
+    return _in_state(machine, "self", ("tcp", "tcp6", "udp", "udp6"), _ANY_USE)
+
+
+def listening(process: Process) -> set[int]:
+    """For TCP, in the namespace of the process."""
+    return _in_state(process.machine, process.pid, ("tcp", "tcp6"), _LISTENING)

@@ -1,0 +1,87 @@
+"""Starts this machine's supervisor, the one process that the lab raises to root."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Literal
+
+from lab import local
+from lab.errors import MachineLost, Unsupported
+from lab.machines.channel import PATIENCE_SECONDS, Channel
+from lab.machines.machine import Machine, Netns
+from lab.machines.pipes import LocalPipe
+from lab.setup.build import built_program
+from scenarios.cpus import host_arch
+
+Mode = Literal["own", "observe"]
+
+_PASSWORD_SECONDS = 300
+
+
+def _sudo_works(own_session: bool) -> bool:
+    command = [local.which("sudo") or "sudo", "-n", "true"]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(
+            command, input=b"", capture_output=True, timeout=30, start_new_session=own_session
+        )
+        return done.returncode == 0
+    return False
+
+
+def _raise_to_root() -> tuple[list[str], bool]:
+    """The prefix for a command, and whether that can run apart from the terminal."""
+    if os.geteuid() == 0:
+        return [], True
+    if sudo := local.which("sudo"):
+        if _sudo_works(own_session=True):
+            return [sudo, "-n"], True
+        # sudo remembers a password for the terminal on which it was typed.
+        with suppress(subprocess.TimeoutExpired):
+            prompt = "ovpnlab needs root for namespaces and BPF. Password of %p: "
+            subprocess.run([sudo, "-v", "-p", prompt], timeout=_PASSWORD_SECONDS)
+        if _sudo_works(own_session=False):
+            return [sudo, "-n"], False
+    raise Unsupported(
+        "Network namespaces and BPF need root, and sudo did not grant it. Run as root, or as a "
+        "user who may use sudo."
+    )
+
+
+@contextmanager
+def local_machine(mode: Mode) -> Iterator[Machine]:
+    if not (arch := host_arch()):
+        raise Unsupported("ovpnlab runs on x86_64, aarch64 and armv7, and this machine is none.")
+    supervisor = built_program("supervisor", arch)
+    prefix, own_session = _raise_to_root()
+    command = [*prefix, str(supervisor), "serve", mode, str(PATIENCE_SECONDS), local.search_path()]
+    channel = Channel("this machine", LocalPipe(command, own_session))
+    try:
+        try:
+            pid = channel.await_hello(30)
+        except MachineLost as error:
+            _, _, said = str(error).partition("\n")
+            raise Unsupported(
+                f"The lab's supervisor cannot start here.\n{said}\n"
+                "It needs root with CAP_SYS_ADMIN; in a container, use --privileged."
+            ) from None
+        yield Machine(channel, pid)
+    finally:
+        channel.close()
+
+
+def open_shell(machine: Machine, netns: Netns, env: Mapping[str, str]) -> int:
+    """A root shell on the user's terminal, inside the namespaces of this machine's supervisor."""
+    pid = machine.channel.number(machine.request("outer-pid"))
+    enter = ["nsenter", f"--target={pid}", "--mount", "--pid", f"--net=/proc/{pid}/fd/{netns.fd}"]
+    kept = {"PATH": local.search_path(), "TERM": os.environ.get("TERM", "dumb"), "PS1": "ovpnlab# "}
+    settings = [f"{name}={value}" for name, value in {**kept, **env}.items()]
+    # Ctrl-C there is meant for what runs in the shell. It lasts as long as the user likes.
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        return subprocess.call(
+            [*_raise_to_root()[0], *enter, "env", "-i", *settings, "bash", "--norc"]
+        )
+    finally:
+        signal.signal(signal.SIGINT, before)

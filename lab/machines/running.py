@@ -1,0 +1,96 @@
+"""An OpenVPN that the lab did not start. It is only read: never signalled, traced or stopped."""
+
+import re
+from dataclasses import dataclass
+
+from lab.errors import MeasurementFailed, quote
+from lab.machines import counters
+from lab.machines.machine import Machine
+from scenarios.errors import InvalidInput
+
+_FIND_IT = "`pidof openvpn` lists them."
+
+
+@dataclass(frozen=True)
+class Reading:
+    at_ns: int
+    packets: int | None
+    ran_seconds: float
+    waited_seconds: float | None
+
+
+@dataclass(frozen=True)
+class RunningOpenVPN:
+    machine: Machine
+    pid: int
+    birth: str  # tells it from a later process with the same PID
+    version: str
+    devices: list[str]
+    offloaded: bool
+
+    def check(self) -> None:
+        if _birth(self.machine, self.pid) != self.birth:
+            raise MeasurementFailed(f"OpenVPN (PID {self.pid}) ended while it was being watched.")
+
+    def read(self) -> Reading:
+        machine, folder = self.machine, f"/proc/{self.pid}"
+        at_ns, devices = machine.now_ns(), counters.parse_devices(machine.text(f"{folder}/net/dev"))
+        times = machine.text(f"{folder}/schedstat"), machine.text(f"{folder}/stat")
+        self.check()
+        own = [devices[name] for name in self.devices if name in devices]
+        packets = sum(device.rx_packets + device.tx_packets for device in own) if own else None
+        try:
+            return Reading(at_ns, packets, *counters.cpu_seconds(*times))
+        except (ValueError, LookupError):
+            raise MeasurementFailed(f"{folder}/stat on {machine.name} is malformed.") from None
+
+    def library(self, name: str) -> str | None:
+        """Its path for the process; or if it has since been replaced, one under /proc."""
+        for path, mapped in _code_files(self.machine, self.pid).items():
+            if path.rpartition("/")[2].startswith(name):
+                return path if re.fullmatch(r"[\w/.+-]+", path) else mapped
+        return None
+
+
+def _birth(machine: Machine, pid: int) -> str | None:
+    fields = machine.text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
+    return fields[19] if len(fields) > 19 and fields[0] != "Z" else None
+
+
+def _code_files(machine: Machine, pid: int) -> dict[str, str]:
+    maps = machine.text(f"/proc/{pid}/maps")
+    return {
+        name: f"/proc/{pid}/map_files/{int(start, 16):x}-{int(end, 16):x}"
+        for start, end, name in re.findall(r"(?m)^([0-9a-f]+)-([0-9a-f]+) ..x. [^/\n]*(/.*)$", maps)
+    }
+
+
+def _version(machine: Machine, pid: int) -> str | None:
+    """From the program's own text, since the file on disk may be a newer one."""
+    programs = [
+        path
+        for name, path in _code_files(machine, pid).items()
+        if ".so" not in name.rpartition("/")[2]
+    ]
+    text = machine.get(programs[0], limit=64 << 20) if programs else None
+    found = re.search(rb"OpenVPN (\d+\.\d+[\w.]*) [^\0]*\[SSL \(", text or b"")
+    return found[1].decode() if found else None
+
+
+def _offloaded_devices(machine: Machine, pid: int) -> list[str]:
+    with machine.netns(of_pid=pid) as netns:
+        listing = machine.attempt(["ip", "-details", "-oneline", "link"], netns=netns).stdout
+    return re.findall(r"(?m)^\d+: ([\w.-]+)[:@].*\\ +ovpn(?:-dco)? ", listing)
+
+
+def find(machine: Machine, pid: int) -> RunningOpenVPN:
+    status = machine.text(f"/proc/{pid}/status")
+    if not (birth := _birth(machine, pid)) or f"\nTgid:\t{pid}\n" not in status:
+        raise InvalidInput(f"{machine.name} has no process {pid}. Give an OpenVPN's; {_FIND_IT}")
+    if not (version := _version(machine, pid)):
+        name = quote(machine.text(f"/proc/{pid}/comm")).strip()
+        raise InvalidInput(f"Process {pid} is {name}, not OpenVPN. Give an OpenVPN's; {_FIND_IT}")
+    descriptors = machine.attempt(["sh", "-c", f"cat /proc/{pid}/fdinfo/*"]).stdout
+    tun = sorted(set(re.findall(r"(?m)^iff:\t([\w.-]+)$", descriptors)))
+    offloaded = [] if tun else _offloaded_devices(machine, pid)
+    return RunningOpenVPN(machine, pid, birth, version, tun or offloaded, bool(offloaded))

@@ -1,0 +1,1 @@
+"""From a pair of endpoints to a figure: the tunnel, its traffic, slices and trials."""

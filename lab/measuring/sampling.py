@@ -1,0 +1,155 @@
+"""Runs the sampler on a machine, and fetches what attribution needs from there."""
+
+import re
+import signal
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cache, lru_cache
+from pathlib import Path
+
+from lab.errors import Unsupported, quote
+from lab.machines.machine import Machine
+from lab.setup.cache import cache_root, cached, digest
+from tracing import debug_files
+from tracing.address_space import file_name
+from tracing.attribution import Attribution, Subject
+from tracing.binary import Binary
+from tracing.capture import DamagedCapture, Mapping
+from tracing.elf import PARSE_ERRORS, Elf, build_id
+from tracing.kernel_symbols import KernelSymbols
+from tracing.tally import Tally
+
+# Prime, so that it keeps step with no timer. docs/benchmarks.md has its cost.
+SAMPLE_HZ = 499
+
+_HEAD_BYTES = 4096
+_binaries: dict[tuple[str, str], Binary] = {}
+_unwinding = threading.Lock()  # machines that run side by side share those, and their parsers
+
+
+class NoProfile(Unsupported):
+    """Sampling did not work. A run goes on without it, and says why."""
+
+
+def kernel_symbols(machine: Machine) -> KernelSymbols:
+    """Read again after a scenario has loaded a module, such as netem or a cipher."""
+    modules = frozenset(re.findall(r"(?m)^\S+", machine.text("/proc/modules")))
+    return _kernel_symbols(machine, modules)
+
+
+@lru_cache(maxsize=8)
+def _kernel_symbols(machine: Machine, _modules: frozenset[str]) -> KernelSymbols:
+    return KernelSymbols(machine.get("/proc/kallsyms") or b"")
+
+
+def _fetch(machine: Machine, path: str, identity: str | None) -> bytes:
+    """Another machine's file crosses the network once for each build."""
+    if not identity or not machine.remote:
+        return machine.get(path) or b""
+
+    def keep(folder: Path) -> None:
+        (folder / "file").write_bytes(Elf(machine.get(path) or b"").data)
+
+    return (cached("libraries", digest([identity]), keep) / "file").read_bytes()
+
+
+def _load_binary(machine: Machine, pid: int, mapping: Mapping) -> Binary | None:
+    """Reads the very file that is mapped, also if it is in a container or since replaced."""
+    path = f"/proc/{pid}/map_files/{mapping.start:x}-{mapping.end:x}"
+    if mapping.path == "[vdso]":
+        data = head = machine.get(f"/proc/{pid}/mem", mapping.start, mapping.end - mapping.start)
+    else:
+        data, head = None, machine.get(path, limit=_HEAD_BYTES)
+    if not head:
+        return None
+    # A stripped file and its original share a build id, but not an ELF header.
+    identity = build_id(head)
+    key = (
+        file_name(mapping),
+        f"{identity}-{head[32:64].hex()}" if identity else f"{machine.boot_id} {mapping.identity}",
+    )
+    if key not in _binaries:
+        try:
+            _binaries[key] = Binary(
+                file_name(mapping),
+                Elf(data or _fetch(machine, path, key[1] if identity else None)),
+                machine.architecture,
+                lambda wanted: debug_files.find(
+                    wanted,
+                    lambda file: machine.get(f"/proc/{pid}/root{file}") or machine.get(file),
+                    cache_root() / "debug",
+                ),
+            )
+        except PARSE_ERRORS:
+            return None
+    return _binaries[key]
+
+
+class Capture(AbstractContextManager["Capture"]):
+    """One window's sampling on one machine. The processes must outlive `finish`."""
+
+    def __init__(
+        self, machine: Machine, subjects: Sequence[Subject], start_ns: int, end_ns: int
+    ) -> None:
+        self._machine = machine
+        self._attribution = Attribution(
+            subjects,
+            machine.architecture,
+            kernel_symbols(machine),
+            lambda pid, mapping: _load_binary(machine, pid, mapping),
+        )
+        command = [sampler(machine), SAMPLE_HZ, start_ns, end_ns, *self._attribution.targets]
+        self.process = machine.spawn([str(word) for word in command])
+
+    def stop_early(self) -> None:
+        self.process.signal(signal.SIGINT)
+
+    def digest(self) -> None:
+        """Attributes what has come so far, and forgets its stack bytes."""
+        try:
+            with _unwinding:
+                self._attribution.feed(self.process.output.take_stdout())
+        except DamagedCapture as error:
+            raise NoProfile(f"The sampler's output is damaged: {error}.") from None
+
+    def finish(self) -> dict[str, Tally]:
+        if not self.process.wait(60) or self.process.output.code:
+            advice = " It needs Linux 5.7 or later with BPF and perf events, and CAP_SYS_ADMIN."
+            said = self.process.stderr.strip().rpartition("\n")[2].partition(": ")[2]
+            raise NoProfile(
+                f"The sampler {self.process.fate()} on {self._machine.name}: "
+                f"{quote(said).strip()}.{advice if self.process.output.code == 3 else ''}"
+            )
+        self.digest()
+        try:
+            return self._attribution.finish()
+        except DamagedCapture as error:
+            raise NoProfile(f"The sampler's output is damaged: {error}.") from None
+
+    def __exit__(self, *_: object) -> None:
+        self.process.__exit__()
+
+
+@cache
+def _sampler_or_why_not(machine: Machine) -> str | NoProfile:
+    try:
+        return machine.tool("sampler")
+    except Unsupported as error:
+        return NoProfile(str(error))
+
+
+def sampler(machine: Machine) -> str:
+    if isinstance(found := _sampler_or_why_not(machine), NoProfile):
+        raise found
+    return found
+
+
+def prepare(machine: Machine) -> None:
+    """Does the slow first steps, so that they fall outside any measured window."""
+    _sampler_or_why_not(machine)
+    kernel_symbols(machine)
+
+
+def forget_binaries() -> None:
+    _binaries.clear()

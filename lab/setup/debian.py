@@ -1,0 +1,63 @@
+"""Unpacks Debian's packages into a folder. It runs none of their code, and needs no root."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from lab import local
+from lab.errors import Unsupported
+from lab.setup import packages
+from lab.setup.platforms import PLATFORMS
+
+SUITE = "trixie"
+
+_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+_SECONDS = 3600
+_LIST = '"$1/etc/apt/sources.list"'
+_MORE_SOURCES = (
+    # Derived from the first line that mmdebstrap wrote, so that its default mirror works too.
+    f"sed -n '1{{h;s/ {SUITE} / {SUITE}-backports /p;g;s/^deb/deb-src/p}}' {_LIST}"
+    ' >"$1/etc/apt/sources.list.d/more.list"'
+)
+
+
+@cache
+def mirror() -> str | None:
+    """The Debian mirror that this machine uses; None leaves the choice to mmdebstrap."""
+    if chosen := os.environ.get("OVPNLAB_DEBIAN_MIRROR", "").strip():
+        if not re.fullmatch(r"[a-z+]+:/[^\s\[\]#]+", chosen):
+            raise Unsupported(f"OVPNLAB_DEBIAN_MIRROR should be a mirror's URL, not {chosen!r}.")
+        return chosen
+    listing = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+    return next(iter(local.attempt(listing).stdout.split()), None)
+
+
+def unpack(
+    root: Path,
+    arch: str,
+    wanted: Iterable[str],
+    then: local.Command = (),
+    suite: str = SUITE,
+    variant: str = "extract",
+) -> None:
+    """`wanted` come with their dependencies. `then` runs in the root's parent folder, while
+    apt-get there can still fetch from the suite, its backports and its sources."""
+    packages.ensure("debian")
+    command = ["mmdebstrap", f"--variant={variant}", f"--arch={PLATFORMS[arch].debian}"]
+    command += [f"--include={','.join(wanted)}", "--aptopt=APT::Sandbox::User root"]
+    command += ["--mode=chrootless", "--skip=check/qemu,check/chrootless"] * (variant == "extract")
+    proxies = local.attempt(["apt-config", "dump"]).stdout
+    command += [f"--aptopt={line}" for line in re.findall(r"(?m)^Acquire::\w+::Proxy.*", proxies)]
+    if then:
+        hook = f"APT_CONFIG=$MMDEBSTRAP_APT_CONFIG {shlex.join(map(str, then))}"
+        command += [f"--setup-hook={_MORE_SOURCES}", f'--extract-hook=cd "$1/.." && {hook}']
+    command += [suite, str(root)]
+    if source := mirror():
+        command.append(f"deb [signed-by={_KEYRING}] {source} {suite} main")
+    try:
+        local.require(f"fetch Debian's packages for {arch}", command, _SECONDS, cwd=root.parent)
+    except Unsupported as error:
+        raise Unsupported(f"{error}\nOVPNLAB_DEBIAN_MIRROR names another mirror.") from None
