@@ -1,7 +1,7 @@
 """Figures and scenarios in words, the same on the terminal and in reports."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -139,18 +139,20 @@ def hardware(end: End) -> str:
     return ", ".join(filter(None, [end.machine.board or end.machine.cpu_model, guest, aes]))
 
 
+def _of_both_ends(result: Result, fact: Callable[[End], str]) -> str:
+    facts = {role: fact(end) for role, end in result.known_ends.items()}
+    if len(set(facts.values())) == 1:
+        return facts["client"]
+    return "; ".join(f"{role}: {text}" for role, text in facts.items())
+
+
 def _ran(result: Result) -> str | None:
     if not result.observed:
         return None
-    ends = result.known_ends.values()
     path = "the kernel (DCO)" if result.observed.data_path == "dco" else "userspace"
-    software = dict.fromkeys(f"OpenVPN {e.openvpn_version}, {e.crypto_library}" for e in ends)
-    processors = dict.fromkeys(hardware(end) for end in ends)
+    software = _of_both_ends(result, lambda e: f"OpenVPN {e.openvpn_version}, {e.crypto_library}")
     cipher = "No cipher" if result.observed.cipher == "NONE" else result.observed.cipher
-    return (
-        f"{cipher} in {path}, at both ends; {' against '.join(software)}; "
-        f"{' against '.join(processors)}"
-    )
+    return f"{cipher} in {path}, at both ends; {software}; {_of_both_ends(result, hardware)}"
 
 
 def findings(result: Result) -> dict[str, str]:

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from analysis import wording
 from analysis.advice import Advice, Advised, Rebuilt
 from analysis.views import terminal
-from analysis.views.report import write_page
+from analysis.views.report import REPORT, write_page
 
 
 def _reading(rebuilt: Rebuilt) -> Iterator[tuple[str, str]]:
@@ -72,4 +72,7 @@ def write_advice(folder: Path, rebuilt: Rebuilt) -> None:
         else [("Would try", "; ".join(rebuilt.to_try))]
     )
     rows = [*_reading(rebuilt), *rest]
-    write_page(folder, "advice.html", rebuilt=rebuilt, advised=advised, rows=rows, place=place)
+    pages = [str(path.parent.relative_to(folder)) for path in folder.glob(f"*/arms/*/{REPORT}")]
+    write_page(
+        folder, "advice.html", rebuilt=rebuilt, advised=advised, rows=rows, place=place, pages=pages
+    )

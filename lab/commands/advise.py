@@ -57,7 +57,8 @@ class Adviser:
         first = Arm(_title(made) or "as it is", scenario)
         titles = "; ".join(arm.value for arm in arms) or "nothing, since no change applies"
         self._workshop.progress.note(f"Trying{' on top of the winners' * bool(made)}: {titles}")
-        rules = replace(self._rules, budget_seconds=self._rules.budget_seconds * _SHARES[name])
+        seconds = self._rules.budget_seconds * _SHARES[name]
+        rules = replace(self._rules, budget_seconds=seconds, stops_early=name != "together")
         outcome = compare(self._workshop, [first, *(arms or [first])], self._folder / name, rules)
         results = [summary.result for summary in outcome.summaries]
         self._baseline = self._baseline or results[0]
@@ -168,5 +169,5 @@ def _summary(baseline: Result | None, advice: list[Advice]) -> str:
     if baseline.bottleneck == "link":
         text += " The link is the limit, so no cipher will help."
     if advice and advice[0].recommended:
-        return f"{text} The first change below makes it {_gain(advice[0]):.2f} times as fast."
+        return f"{text} The first change below makes that {advice[0].ratio}."
     return f"{text} No change was clearly faster, so none is recommended."

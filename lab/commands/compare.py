@@ -41,6 +41,7 @@ class Rules:
     budget_seconds: float = 60
     margin: float = ratios.MARGIN
     own_duration: bool = False  # whether a scenario's duration is the length of its slices
+    stops_early: bool = True  # once the answer is clear; going on narrows the intervals
 
 
 def _round_trip_seconds(scenario: Scenario) -> float:
@@ -135,7 +136,7 @@ class Interleaving:
             return
         so_far = ", ".join(f"×{ratio.estimate:.2f}" for ratio in ratios.last_answer(self.starts))
         self._workshop.progress.note(f"Start {len(self.starts)}: {so_far} so far")
-        if len(self.starts) >= self.arms[0].scenario.repeats:
+        if self.rules.stops_early and len(self.starts) >= self.arms[0].scenario.repeats:
             self.found = ratios.early_answer(self.starts, self.rules.margin)
 
     def _measure(self, start: list[Pending]) -> None:

@@ -27,9 +27,10 @@ function drawFlame(svg, data) {
   const picture = shape(svg, "g", { class: "picture" });
   shape(picture, "rect", { class: "paper", width: WIDTH, height });
   shape(picture, "text", { class: "heading", x: MARGIN, y: 22 }, data.title);
+  const pitch = Math.min(148, 1184 / data.legend.length);
   data.legend.forEach(([name, fill], place) => {
-    shape(picture, "rect", { x: MARGIN + place * 148, y: 36, width: 12, height: 12, fill });
-    shape(picture, "text", { class: "note", x: 27 + place * 148, y: 46 }, name);
+    shape(picture, "rect", { x: MARGIN + place * pitch, y: 36, width: 12, height: 12, fill });
+    shape(picture, "text", { class: "note", x: 27 + place * pitch, y: 46 }, name);
   });
   const holder = shape(picture, "foreignObject", { x: MARGIN, y: 56, width: WIDTH - 2 * MARGIN, height: 30 });
   const bar = control(holder, "div", { class: "controls" });
