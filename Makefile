@@ -26,7 +26,7 @@ scenario: ## Measure one tunnel: make scenario CIPHER=chacha20-poly1305
 compare: ## Compare set-ups: make compare VARY=proto=udp,tcp
 matrix: ## Measure many scenarios: make matrix STUDY=ciphers
 report: ## Rebuild or merge reports: make report DIRS='results/a;results/b'
-speed: ## Benchmark the ciphers alone: make speed CPU='host;noaes'
+speed: ## Benchmark the ciphers alone: make speed CPU=host,noaes
 negotiate: ## Show which client gets which cipher
 advise: ## Measure what would speed a config up: make advise CONFIG=client.ovpn
 nightly: ## Run a study unattended: make nightly INVENTORY=inventory.toml

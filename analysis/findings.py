@@ -14,7 +14,6 @@ from scenarios.scenario import KEYS, Scenario
 
 _MOST_SENTENCES = 16
 _MOST_LISTED = 8
-_NOT_A_SETTING = ("duration", "repeats", "ssh_config", "inventory")
 
 Keys = dict[str, Any]
 Pair = tuple[str, Mean]  # what else the two cells have in common, and their ratio
@@ -23,7 +22,7 @@ Pair = tuple[str, Mean]  # what else the two cells have in common, and their rat
 def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
     """For each scenario, the keys that tell it from the others."""
     given = [differences(scenario) for scenario in scenarios]
-    names = [key for key in KEYS if key not in _NOT_A_SETTING]
+    names = [key for key in KEYS if key not in wording.NOT_A_SETTING]
     varied = [name for name in names if len({keys.get(name) for keys in given}) > 1]
     return [{name: getattr(scenario, name) for name in varied} for scenario in scenarios]
 
@@ -98,6 +97,8 @@ def findings(entries: Sequence[Entry], keys: Sequence[Keys]) -> list[str]:
     counts = Counter(entry.status for entry in entries)
     rest = ", ".join(f"{n} {status}" for status, n in counts.items() if status != "ok")
     found = [f"{counts['ok']} of {len(entries)} cells were measured{f'; {rest}' * bool(rest)}."]
+    if shared := wording.shared_text([entry.scenario for entry in entries]):
+        found.append(f"Every cell has {shared}.")
     usable = [
         (entry.result, own)
         for entry, own in zip(entries, keys, strict=True)

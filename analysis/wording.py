@@ -1,7 +1,7 @@
 """Figures and scenarios in words, the same on the terminal and in reports."""
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,9 +19,10 @@ BOTTLENECKS = {
     "unknown": "unknown",
 }
 
+NOT_A_SETTING = ("duration", "repeats", "ssh_config", "inventory")
+
 _NOTABLE_SHARE = 0.005
-_IN_EVERY_TITLE = ("cipher", "proto", "keying")
-_NOT_IN_A_TITLE = ("duration", "repeats", "trace", "ssh_config", "inventory")
+_NOT_IN_A_TITLE = ("cipher", "proto", "keying", "trace", *NOT_A_SETTING)  # as key=value
 
 
 def number(value: float | None) -> str:
@@ -51,11 +52,21 @@ def keys_text(keys: Mapping[str, Any]) -> str:
     return " ".join(f"{key}={value_text(value)}" for key, value in keys.items())
 
 
+def shared_text(scenarios: Sequence[Scenario]) -> str:
+    """The settings that all have and that are no defaults. Names by differences leave them out."""
+    first, *rest = [differences(scenario) for scenario in scenarios] or [{}]
+    return keys_text(
+        {
+            key: value
+            for key, value in first.items()
+            if key not in NOT_A_SETTING and all(other.get(key) == value for other in rest)
+        }
+    )
+
+
 def describe(scenario: Scenario) -> str:
     rest = {
-        key: value
-        for key, value in differences(scenario).items()
-        if key not in _IN_EVERY_TITLE + _NOT_IN_A_TITLE
+        key: value for key, value in differences(scenario).items() if key not in _NOT_IN_A_TITLE
     }
     cipher = "No cipher" if scenario.cipher == "NONE" else scenario.cipher
     keying = "TLS" if scenario.keying == "tls" else "static key"

@@ -79,6 +79,20 @@ def test_make_passes_text_as_text_and_ignores_the_environment(tmp_path):
     assert "make scenario" in make("help").stdout
 
 
+@pytest.mark.parametrize(
+    ("command", "name", "words"),
+    [
+        ("speed", "CPU", ["--cpu=a", "--cpu=b", "--"]),
+        ("image", "ARCH", ["--arch=a", "--arch=b", "--"]),
+        ("run", "OPENVPN_OPTION", ["--openvpn-option=a", "--openvpn-option=b", "--"]),
+        ("run", "OPENVPN", ["--openvpn=a;b", "--"]),
+        ("report", "DIRS", ["--", "a", "b"]),
+    ],
+)
+def test_semicolons_repeat_just_the_flags_that_can_be_repeated(command, name, words):
+    assert arguments_for(command, {name: "a;b"}) == [command, *words]
+
+
 def shown_commands():
     for page in PAGES:
         for block in re.findall(r"(?s)```sh\n(.*?)```", page.read_text()):

@@ -106,6 +106,18 @@ def test_a_damaged_result_is_named_and_the_rest_shows(tmp_path):
     assert {row["proto"]: float(row["median"]) for row in rows} == {"udp": 400, "tcp": 200}
 
 
+def test_what_all_cells_share_and_their_cautions_are_stated(tmp_path):
+    hidden = {"cpu": "noaes", "client_cpu": "noaes", "server_cpu": "noaes"}
+    for proto in ("udp", "tcp"):
+        result = result_like(STEADY, proto=proto, **hidden)
+        save(tmp_path / "in" / proto, result | {"warnings": ["It was hot."] * (proto == "tcp")})
+    said = ovpnlab("report", tmp_path / "in", "--out", tmp_path / "out").stdout
+    assert re.search("Every cell has .*cpu=noaes", said) and "In proto=tcp: It was hot." in said
+    said = ovpnlab("compare", *(tmp_path / "in").iterdir(), "--out", tmp_path / "compared").stdout
+    assert re.search("Every arm has .*cpu=noaes", said)
+    assert "All with  cpu=noaes" in ovpnlab("matrix", "--shard", "2/2", "--dry-run").stdout
+
+
 def test_emulated_wall_clock_figures_are_never_ranked(tmp_path):
     for night in range(10):
         result = result_like([speed / (1 + (night > 5)) for speed in STEADY], night)

@@ -3,7 +3,8 @@
 import base64
 import gzip
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from analysis.views.report import flames, write_page
 from scenarios.scenario import ROLES, Scenario
 
 _MOST_CHARTED = 48
+_MOST_CAUTIONS = 4
 _MOST_ON_A_SCREEN = 60
 _SMALLEST_FRAME = 0.003  # narrower ones are only in each cell's own SVG
 
@@ -62,6 +64,18 @@ class Row:
         return self.name, entry.status, entry.reason, *measured, *plain
 
 
+def _cells_cautions(rows: Sequence[Row]) -> Iterator[str]:
+    names = defaultdict(list)
+    for row in rows:
+        for warning in row.entry.result.warnings if row.entry.result else ():
+            names[warning].append(row.name)
+    commonest = sorted(names.items(), key=lambda item: -len(item[1]))
+    for warning, cells in commonest[:_MOST_CAUTIONS]:
+        yield f"In {cells[0] if len(cells) == 1 else f'{len(cells)} cells'}: {warning}"
+    if len(names) > _MOST_CAUTIONS:
+        yield f"{len(names) - _MOST_CAUTIONS} more cautions are in the cells' details."
+
+
 class Overview:
     def __init__(self, collection: Collection) -> None:
         self.collection = collection
@@ -81,6 +95,7 @@ class Overview:
         self.warnings = [f"Left out: {why}." for why in collection.damaged]
         if len(collection.plans) != 1:
             self.warnings += mismatches(results)
+        self.warnings += _cells_cautions(self.rows)
 
     def leave_out(self, why: str) -> None:
         if why not in self.collection.damaged:
@@ -159,10 +174,12 @@ def show_plan(plan: Plan) -> RenderableType:
     minutes = plan.estimated_seconds / 60
     estimate = f"{minutes / 60:.1f} hours" if minutes > 120 else f"{minutes:.1f} minutes"
     more = len(plan.cells) - len(rows)
+    shared = wording.shared_text([cell.scenario for cell in plan.cells])
     return Group(
         terminal.heading(plan.question or plan.name),
         terminal.table(("Cell", "Skipped because" * any(why for _, why in rows)), rows),
         *[f"and {more:,} more"] * bool(more),
+        terminal.facts(("All with", shared)),
         f"\n{len(plan.cells):,} cells, {len(possible):,} to measure in "
         f"{sum(scenario.repeats for scenario in possible):,} trials: about {estimate}.",
     )

@@ -12,7 +12,7 @@ from analysis.summarise import Summary
 from analysis.views import flamegraph, terminal
 from analysis.views.flamegraph import Flame
 from analysis.views.report import write_page
-from analysis.wording import figure_text
+from analysis.wording import figure_text, shared_text
 from scenarios.scenario import ROLES
 from tracing.profile import Profile
 
@@ -30,9 +30,11 @@ def finding(comparison: Comparison, arm: ComparedArm) -> str:
 
 
 def method(comparison: Comparison) -> str:
+    shared = shared_text([arm.scenario for arm in comparison.arms])
+    text = f"Every arm has {shared}. " * bool(shared)
     if not comparison.interleaved:
-        return "From stored results. The intervals hold together, at 95%."
-    text = f"{comparison.starts} fresh starts of each arm in {comparison.seconds:.0f} s, in "
+        return f"{text}From stored results. The intervals hold together, at 95%."
+    text += f"{comparison.starts} fresh starts of each arm in {comparison.seconds:.0f} s, in "
     text += "alternating slices. The intervals hold together, at 95% or more."
     open_ones = any(arm.verdict == "undecided" and arm.ratio for arm in comparison.arms)
     return text + " A larger --budget narrows them." * open_ones

@@ -1,6 +1,7 @@
 """The end of every command: the answer on the terminal, or the saved document alone."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def show(shown: RenderableType, stderr: bool = False) -> None:
     with screen.capture() as drawn:
         screen.print(shown, crop=False)
     text = "".join(f"{line.rstrip()}\n" for line in drawn.get().splitlines())
+    text = re.sub(r"\n{3,}", "\n\n", text)  # around a part that had nothing to show
     stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
     stream.flush()
 

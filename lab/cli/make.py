@@ -8,9 +8,9 @@ from typing import Any
 import typer
 
 from lab.cli.main import app, main
+from lab.cli.options import is_repeatable
 from lab.errors import EXIT_BAD_INPUT
 from scenarios.errors import InvalidInput, nearest
-from scenarios.scenario import KEYS
 
 _SWITCHES = {"1": True, "yes": True, "on": True, "true": True}
 _SWITCHES |= {"0": False, "no": False, "off": False, "false": False}
@@ -37,8 +37,7 @@ def arguments_for(command: str, variables: Mapping[str, str]) -> list[str]:
         if not value.strip():
             continue
         # Make cannot repeat a variable, so semicolons part what a flag would be repeated for.
-        repeats = (parameter.multiple and parameter.name not in KEYS) or parameter.nargs < 0
-        for item in filter(str.strip, value.split(";") if repeats else [value]):
+        for item in filter(str.strip, value.split(";") if is_repeatable(parameter) else [value]):
             # Some shells leave the tilde of NAME=~/path alone.
             text = os.path.expanduser(item) if item.startswith("~/") else item  # noqa: PTH111
             if parameter.param_type_name == "argument":

@@ -83,6 +83,13 @@ def _flag(key: str, with_default: bool) -> inspect.Parameter:
     )
 
 
+def is_repeatable(parameter: Any) -> bool:
+    """A scenario key's flag, known by its group, takes a list only to refuse a second value."""
+    if parameter.rich_help_panel:
+        return parameter.name in LIST_KEYS
+    return bool(parameter.multiple or parameter.nargs < 0)
+
+
 def with_scenario_keys(
     names: Iterable[str] = tuple(KEYS), with_defaults: bool = True
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:

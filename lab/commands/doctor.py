@@ -11,6 +11,7 @@ from pydantic import Field
 from analysis.result import Document, Model
 from analysis.wording import number
 from lab.errors import LabError, Unsupported
+from lab.guests import qemu
 from lab.machines import link, survey
 from lab.machines.machine import Machine
 from lab.measuring import sampling
@@ -25,10 +26,12 @@ from scenarios.parse import parse_scenario
 from scenarios.scenario import ROLES, Role, Scenario
 from tracing.probes import SCRIPTS
 
+Status = Literal["yes", "no", "unknown"]
+
 
 class Check(Model):
     name: str
-    status: Literal["yes", "no"]
+    status: Status
     essential: bool = Field(description="Without it, nothing can be measured")
     detail: str = Field(description="What was found, or the cause and the fix")
 
@@ -138,13 +141,20 @@ def check_this_machine(workshop: Workshop) -> Iterator[Check]:
     for arch in PLATFORMS:
         yield attempt(f"{arch} guests", partial(_installed, "debian", "image", f"qemu-{arch}"))
     yield attempt("Vagrant", lambda: _installed("vagrant"))
-    yield attempt("KVM", _kvm)
+    status, detail = _kvm(workshop.this_machine(locked=False) if root.status == "yes" else None)
+    yield Check(name="KVM", status=status, essential=False, detail=detail)
 
 
-def _kvm() -> str:
+def _kvm(machine: Machine | None) -> tuple[Status, str]:
+    fix = "so guests are emulated. Use --clock instructions."
     if not Path("/dev/kvm").exists():
-        raise Unsupported("There is no /dev/kvm, so guests are emulated. Use clock=instructions.")
-    return "/dev/kvm is there; the first guest run boots with it to see whether it works"
+        return "no", f"There is no /dev/kvm, {fix}"
+    if (worked := qemu.kvm_worked(machine) if machine else None) is None:
+        return (
+            "unknown",
+            "/dev/kvm is there. The first guest on the real clock tries to boot with it.",
+        )
+    return ("yes", "a guest booted with it") if worked else ("no", f"No guest boots with it, {fix}")
 
 
 def _tunnel_between(workshop: Workshop, scenario: Scenario) -> str:

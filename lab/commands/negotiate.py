@@ -137,7 +137,7 @@ class Negotiator:
         with uninterrupted():
             for name, text in self._arena.logs.items():
                 store.write(folder / store.RAW / name, text)
-            for script in SCRIPTS.glob("*.sh"):
+            for script in SCRIPTS.glob("*.sh") if "openvpn" in self._servers else ():
                 store.write(folder / script.name, script.read_text())
                 (folder / script.name).chmod(0o755)
             write_negotiation(folder, document)

@@ -9,7 +9,7 @@ from lab.guests.image import Image
 from lab.guests.spec import ICOUNT_SHIFT, MEMORY_MIB, TRUNK_MTU, GuestSpec
 from lab.machines.channel import wait_until
 from lab.machines.machine import Machine, Netns, Process
-from lab.setup.cache import cached, digest
+from lab.setup.cache import cache_root, cached, digest
 from lab.setup.platforms import PLATFORMS
 
 BOOT_SECONDS = 180
@@ -73,6 +73,17 @@ def await_boot(process: Process, name: str, seconds: float = BOOT_SECONDS) -> No
         )
 
 
+def _kvm_record(host: Machine, arch: str) -> str:
+    version = local.attempt([PLATFORMS[arch].qemu, "--version"]).stdout
+    return f"kvm-{digest([host.boot_id, version])}"
+
+
+def kvm_worked(host: Machine) -> bool | None:
+    """What `kvm_works` found since the host booted; None if it has not been asked."""
+    folder = cache_root() / "facts" / _kvm_record(host, host.architecture.name)
+    return (folder / "works").exists() if folder.is_dir() else None
+
+
 def kvm_works(host: Machine, netns: Netns, image: Image) -> bool:
     """Only a real boot tells: nested KVM may open, and then fail. Asked once for each boot."""
 
@@ -85,5 +96,4 @@ def kvm_works(host: Machine, netns: Netns, image: Image) -> bool:
 
     if not Path("/dev/kvm").exists():
         return False
-    version = local.attempt([PLATFORMS[image.arch].qemu, "--version"]).stdout
-    return (cached("facts", f"kvm-{digest([host.boot_id, version])}", probe) / "works").exists()
+    return (cached("facts", _kvm_record(host, image.arch), probe) / "works").exists()
