@@ -9,7 +9,7 @@ from tracing.tally import Tally
 
 
 def polls_tls(tally: Tally) -> bool:
-    """Some starts do so on every packet for several seconds, at a tenth more instructions."""
+    """Once begun, that goes on at every packet, at a seventh more instructions."""
     polling = (
         n for (_, frames), n in tally.stacks.items() if label_of(frames) == "control-channel"
     )

@@ -25,7 +25,7 @@ _STEP_SECONDS = 0.25
 _MOST_STEPS = 240
 _ECHO_SECONDS = 0.1
 _STALL_SECONDS = 1.0
-_MOST_TRIES = 5  # at a window in which OpenVPN has settled
+_MOST_TRIES = 3  # at a window in which OpenVPN does not poll TLS
 _EMULATED_LEAD_SECONDS = 0.2  # for the sampler and the counters to start
 
 
@@ -68,12 +68,16 @@ def measure(traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) 
     """Lets the traffic run for `lead_seconds`, measures it for `seconds`, and halts it."""
     if not (step_ns := traffic.tunnel.ends["client"].machine.ns_per_instruction):
         return _window(traffic, lead_seconds, seconds, trace)
-    for _ in range(_MOST_TRIES):
-        measured = _window(traffic, lead_seconds, seconds / 2, trace=True)
+    # Polling lasts as long as the traffic, so the later window shows it for the earlier one too.
+    for tries_left in reversed(range(_MOST_TRIES)):
+        untraced = _window(traffic, lead_seconds, seconds / 2, trace=False).slice
         traffic.resume()
-        if not any(map(instructions.polls_tls, measured.tallies.values())):
+        measured = _window(traffic, 0, seconds / 2, trace=True)
+        if not tries_left or not any(map(instructions.polls_tls, measured.tallies.values())):
             break
-    untraced = _window(traffic, 0, seconds / 2, trace=False).slice
+        traffic.drain()
+        traffic.tunnel.settle(anew=True)
+        traffic.resume()
     if measured.no_profile or not untraced.mbps:
         why = next(iter(measured.no_profile.values()), "No traffic came through.")
         raise MeasurementFailed(f"The instructions could not be counted. {why}")

@@ -22,7 +22,8 @@ DEVICE = "tun0"
 
 _START_SECONDS = 15
 # OpenVPN polls its TLS session on every packet until 2 s after the last control packet
-# (TLS_MULTI_HORIZON), which costs it a tenth of its time.
+# (TLS_MULTI_HORIZON), which costs it a tenth of its time. A data packet that waits to be sent
+# during a poll counts as one too, so under load the polling never ends (docs/method.md).
 _SETTLE_SECONDS = 2.0
 
 
@@ -167,11 +168,13 @@ class Tunnel(ExitStack):
         assert seen
         return seen.model_copy(update={"auth": asked.auth})
 
-    def settle(self) -> None:
+    def settle(self, anew: bool = False) -> None:
+        """Waits out the polling of TLS after the handshake; or `anew`, after traffic."""
         if self.scenario.keying == "static":
             return
         machine = self.ends["client"].machine
-        while (left := _SETTLE_SECONDS - (machine.now_ns() - self._up_by_ns) / 1e9) > 0:
+        since_ns = machine.now_ns() if anew else self._up_by_ns
+        while (left := _SETTLE_SECONDS - (machine.now_ns() - since_ns) / 1e9) > 0:
             time.sleep(min(left, _SETTLE_SECONDS))
 
     def idle_round_trip_ms(self) -> float:
