@@ -71,6 +71,6 @@ def about_profile(role: str, profile: Profile) -> Iterator[str]:
         yield f"Only {profile.whole_stack_share:.0%} of the {role}'s stacks are whole."
     if profile.shares and (polling := profile.shares["control-channel"]) >= _NOTABLE_CONTROL:
         yield (
-            f"The {role} spent {polling:.0%} of its time polling TLS. A busy OpenVPN begins that by "
-            "chance, and goes on until it has been idle for 2 s."
+            f"The {role} spent {polling:.0%} of its time polling TLS. A busy OpenVPN begins that "
+            "by chance, and goes on until it has been idle for 2 s."
         )

@@ -10,10 +10,6 @@ from lab.commands.profile import profile_process
 from lab.guests import qemu
 from lab.guests.spec import GuestSpec
 from lab.machines.running import find
-from lab.measuring import slices
-from lab.measuring.instructions import polls_tls
-from lab.measuring.traffic import Traffic
-from lab.measuring.trial import launched, make_ready
 from lab.runners.qemu import QemuRunner
 from scenarios.parse import parse_scenario
 from tests.rig import alive, descendants, document, ended, load, ovpnlab, running, wait_for
@@ -77,18 +73,6 @@ def test_offload_is_proven_and_its_crypto_found_in_other_tasks(counted, cipher):
     assert sender["other_task_share"] > 0.9
     assert sender["crypto_parts"]["encrypt"] > 0.05 + sender["crypto_parts"]["decrypt"]
     assert receiver["crypto_parts"]["decrypt"] > 0.05 + receiver["crypto_parts"]["encrypt"]
-
-
-def test_a_count_leaves_out_the_polling_that_a_busy_openvpn_has_begun():
-    keys = {"runner": "qemu", "arch": "aarch64", "clock": "instructions"}
-    with quiet_workshop() as workshop, launched(workshop, parse_scenario(keys), {}) as tunnel:
-        make_ready(tunnel)
-        with Traffic(tunnel, 600) as traffic:
-            traffic.start()  # before the tunnel has settled, so that the polling goes on
-            pid, machine = tunnel.pids["client"], tunnel.ends["client"].machine
-            assert profile_process(find(machine, pid), 1)[0].shares["control-channel"] > 0.03
-            measured = slices.measure(traffic, 0.25, 1.4, trace=True)
-    assert not any(map(polls_tls, measured.tallies.values()))
 
 
 def test_two_different_guests_on_a_slow_and_lossy_link(tmp_path):

@@ -8,8 +8,12 @@ from collections import defaultdict
 
 import pytest
 
+from bench.rig import quiet_workshop
+from lab.measuring.sampling import Capture
+from tests.rig import wait_for
 from tracing import debug_files
 from tracing.architecture import ARCHITECTURES, of_elf_header
+from tracing.attribution import Subject
 from tracing.binary import Binary
 from tracing.elf import Elf, build_id
 
@@ -72,6 +76,25 @@ def test_debuginfod_is_asked_only_when_set(built, tmp_path, monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         assert names(built, "stripped", find) == {"hidden [x]"}
         server.shutdown()
+
+
+def test_a_stack_is_whole_across_pages_at_which_the_kernels_copy_ends(lab, tmp_path, needs):
+    (tmp_path / "x.c").write_text(
+        "__attribute__((noinline)) void spin(volatile char *p) { for (;;) *p += 1; }\n"
+        "__attribute__((noinline)) void hold(void) { char untouched[20000]; spin(untouched); }\n"
+        "int main(void) { hold(); }"
+    )
+    sh(tmp_path, f"{needs('clang')} -static -fno-stack-clash-protection x.c -o x")
+    with quiet_workshop() as workshop:
+        machine = workshop.this_machine()
+        with machine.spawn([tmp_path / "x"]) as process:
+            wait_for(lambda: machine.text(f"/proc/{process.pid}/comm") == "x")
+            start_ns = machine.now_ns() + 3 * 10**8
+            subjects = [Subject("x", process.pid)]
+            with Capture(machine, subjects, start_ns, start_ns + 5 * 10**8) as capture:
+                tally = capture.finish()["x"]
+    assert list(tally.counts.unwinding) == ["whole"]
+    assert all("main [x]" in frames and "spin [x]" in frames for _, frames in tally.stacks)
 
 
 def test_arm_code_without_tables_unwinds_at_every_instruction(tmp_path, needs):

@@ -6,6 +6,12 @@ import re
 import jsonschema
 import pytest
 
+from bench.rig import quiet_workshop
+from lab.measuring import sampling, slices
+from lab.measuring.instructions import polls_tls
+from lab.measuring.traffic import Traffic
+from lab.measuring.trial import launched
+from scenarios.parse import parse_scenario
 from tests.rig import BRIEFLY, ROOT, all_text, document, load, ovpnlab, script
 
 pytestmark = pytest.mark.usefixtures("lab")
@@ -165,3 +171,22 @@ def test_two_builds_on_a_capped_link_are_the_same(tmp_path):
         "compare", "--vary", f"openvpn=openvpn,{other_build}", *flags, out=tmp_path / "out"
     )
     assert found["arms"][1]["verdict"] == "same"
+
+
+def test_a_count_of_instructions_leaves_out_the_polling_that_load_sustains():
+    def polled(traffic):
+        traffic.resume()
+        return any(map(polls_tls, slices.measure(traffic, 0.2, 1, trace=True).tallies.values()))
+
+    with quiet_workshop() as workshop:
+        sampling.prepare(machine := workshop.this_machine())
+        for _ in range(8):
+            with launched(workshop, parse_scenario({"mode": "server"}), {}) as tunnel:
+                tunnel.await_ready()
+                with Traffic(tunnel, 60) as traffic:
+                    traffic.start()  # before the tunnel has settled
+                    if all(polled(traffic) for _ in range(3)):
+                        machine.ns_per_instruction = 1  # measured as a counted guest would be
+                        assert not polled(traffic)
+                        return
+    pytest.fail("The polling never outlasted the handshake's two seconds.")

@@ -57,21 +57,6 @@ static uint64_t read_stack_start(pid_t pid)
 	return field ? strtoull(field, NULL, 10) : 0;
 }
 
-/*
- * The kernel's copy of a stack ends at the first page that was never touched, such as one inside
- * a large buffer. Reading a byte of each page maps it, and changes nothing for the process.
- */
-static void touch_stack(const struct process *process)
-{
-	FILE *memory = open_proc(process->pid, "mem");
-	char byte;
-
-	for (unsigned depth = 0; depth <= STACK_BYTES_MAX; depth += getpagesize())
-		if (pread(fileno(memory), &byte, 1, process->stack_start - depth) != 1)
-			break;
-	fclose(memory);
-}
-
 void process_read_layout(struct process *process, uint32_t task)
 {
 	FILE *maps = open_proc(process->pid, "maps"), *record;
@@ -96,7 +81,7 @@ void process_read_layout(struct process *process, uint32_t task)
 	free(line);
 	fclose(maps);
 	process->stack_start = read_stack_start(process->pid);
-	touch_stack(process);
+	process->memory = fileno(open_proc(process->pid, "mem"));
 }
 
 static bool is_code(const struct process *process, uint64_t address)
@@ -130,13 +115,34 @@ static uint64_t scrub(const struct process *process, uint64_t sp, uint64_t word)
 	return is_code(process, word) ? word : 0;
 }
 
+/*
+ * The kernel's copy ends at the first page that would fault: one that was never touched, or on
+ * Arm one that has not been lately. The frames from there up have not changed since, or the page
+ * would have been touched, so they can still be read. Returns the whole stack if it can.
+ */
+static const void *complete(const struct process *process, uint64_t sp, const void *stack,
+			    uint64_t *bytes)
+{
+	static unsigned long whole[STACK_BYTES_MAX / sizeof(long)];
+	uint64_t wanted = process->stack_start - sp;
+
+	if (!*bytes || wanted <= *bytes || wanted > sizeof(whole) ||
+	    pread(process->memory, (char *)whole + *bytes, wanted - *bytes, sp + *bytes) !=
+		    (ssize_t)(wanted - *bytes))
+		return stack;
+	memcpy(whole, stack, *bytes);
+	*bytes = wanted;
+	return whole;
+}
+
 unsigned process_user_state(const struct process *process, const uint64_t *registers,
 			    const void *stack, uint64_t stack_bytes, uint64_t *words)
 {
 	uint64_t kept[2 * STACK_CHUNK_BYTES / sizeof(long)];
-	uint64_t sp = registers[REGISTER_SP], end = sp + stack_bytes;
+	uint64_t sp = registers[REGISTER_SP];
+	const unsigned long *next = complete(process, sp, stack, &stack_bytes);
+	uint64_t end = sp + stack_bytes;
 	bool whole = process->stack_start >= sp && process->stack_start <= end;
-	const unsigned long *next = stack;
 	unsigned count = 0;
 
 	for (int i = 0; i < REGISTER_COUNT; i++)

@@ -35,6 +35,7 @@
 
 struct process {
 	pid_t pid;
+	int memory; /* its /proc/PID/mem, open for reading */
 	uint64_t stack_start;
 	unsigned code_count;
 	struct {
