@@ -1,5 +1,6 @@
 """What a set of results shows, in sentences. It claims only what the intervals bear out."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -109,11 +110,14 @@ def findings(entries: Sequence[Entry], keys: Sequence[Keys]) -> list[str]:
     results, own_keys = [result for result, _ in usable], [own for _, own in usable]
     found += _span(results, own_keys)
     pairs = _pairs(results, own_keys)
-    shown = list(pairs.items())[:_MOST_SENTENCES]
-    found += [_sentence(names, group, 0.05 / len(shown)) for names, group in shown]
-    if len(pairs) > len(shown):
-        found.append(f"{len(pairs) - len(shown)} more values are in the table only.")
+    told = [_sentence(names, group, 0.05 / len(pairs)) for names, group in pairs.items()]
+    if len(told) > _MOST_SENTENCES:
+        told.sort(key=lambda sentence: not re.search(r" (faster|slower)[ ,]", sentence))
+        told[_MOST_SENTENCES:] = [
+            f"{len(told) - _MOST_SENTENCES} more values are in the table only."
+        ]
+    found += told
     if limits := Counter(r.bottleneck for r in results if r.throughput_mbps):
-        told = (f"{wording.BOTTLENECKS[limit]} in {n}" for limit, n in limits.most_common())
-        found.append(f"The bottleneck is {', '.join(told)}.")
+        counted = (f"{wording.BOTTLENECKS[limit]} in {n}" for limit, n in limits.most_common())
+        found.append(f"The bottleneck is {', '.join(counted)}.")
     return found

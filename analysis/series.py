@@ -9,7 +9,7 @@ from pathlib import Path
 from analysis import store, wording
 from analysis.collection import walk
 from analysis.result import Result
-from scenarios.scenario import Scenario
+from scenarios.scenario import ROLES, Scenario
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ class Archive:
 
 
 def _facts(result: Result) -> dict[str, str]:
-    ends = result.known_ends.values()
+    ends = [result.known_ends[role] for role in ROLES]
     facts = {
         "OpenVPN": [end.openvpn_version for end in ends],
         "crypto library": [end.crypto_library for end in ends],
@@ -57,7 +57,10 @@ def _facts(result: Result) -> dict[str, str]:
         "CPU flags": [f"{len(end.machine.cpu_flags)} flags" for end in ends],
         "governor": [end.machine.governor or "none" for end in ends],
     }
-    return {name: " and ".join(dict.fromkeys(values)) for name, values in facts.items()}
+    return {
+        name: client if client == server else f"(client {client}, server {server})"
+        for name, (client, server) in facts.items()
+    }
 
 
 def _night(result: Result) -> Night | None:

@@ -118,6 +118,14 @@ def test_what_all_cells_share_and_their_cautions_are_stated(tmp_path):
     assert "All with  cpu=noaes" in ovpnlab("matrix", "--shard", "2/2", "--dry-run").stdout
 
 
+def test_a_clear_finding_is_not_crowded_out_by_undecided_ones(tmp_path):
+    for streams in range(1, 31):
+        speeds = [speed / (1 + (streams == 30)) for speed in STEADY]
+        save(tmp_path / f"in/{streams:02}", result_like(speeds, streams=streams))
+    found = document("report", tmp_path / "in", out=tmp_path / "out")["findings"]
+    assert any(sentence.startswith("streams=30 against 1: slower") for sentence in found)
+
+
 def test_emulated_wall_clock_figures_are_never_ranked(tmp_path):
     for night in range(10):
         result = result_like([speed / (1 + (night > 5)) for speed in STEADY], night)

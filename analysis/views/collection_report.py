@@ -64,6 +64,10 @@ class Row:
         return self.name, entry.status, entry.reason, *measured, *plain
 
 
+def _more(cells: int) -> list[str]:
+    return [f"and {cells - _MOST_ON_A_SCREEN:,} more"] if cells > _MOST_ON_A_SCREEN else []
+
+
 def _cells_cautions(rows: Sequence[Row]) -> Iterator[str]:
     names = defaultdict(list)
     for row in rows:
@@ -155,6 +159,7 @@ class Overview:
         return Group(
             terminal.heading(self.title),
             terminal.table(_HEADINGS, (row.texts() for row in self.rows[:_MOST_ON_A_SCREEN])),
+            *_more(len(self.rows)),
             "",
             terminal.facts(
                 *(("Found", sentence) for sentence in self.findings),
@@ -173,12 +178,11 @@ def show_plan(plan: Plan) -> RenderableType:
     possible = [cell.scenario for cell in plan.cells if not cell.reason]
     minutes = plan.estimated_seconds / 60
     estimate = f"{minutes / 60:.1f} hours" if minutes > 120 else f"{minutes:.1f} minutes"
-    more = len(plan.cells) - len(rows)
     shared = wording.shared_text([cell.scenario for cell in plan.cells])
     return Group(
         terminal.heading(plan.question or plan.name),
         terminal.table(("Cell", "Skipped because" * any(why for _, why in rows)), rows),
-        *[f"and {more:,} more"] * bool(more),
+        *_more(len(plan.cells)),
         terminal.facts(("All with", shared)),
         f"\n{len(plan.cells):,} cells, {len(possible):,} to measure in "
         f"{sum(scenario.repeats for scenario in possible):,} trials: about {estimate}.",
