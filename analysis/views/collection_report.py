@@ -64,6 +64,22 @@ class Row:
         return self.name, entry.status, entry.reason, *measured, *plain
 
 
+def _narrow_table(rows: Sequence[Row]) -> RenderableType:
+    """A unit that all share goes in the heading, and a column with nothing known is left out."""
+    lines = [
+        [*_HEADINGS[:-1], _HEADINGS[-1].replace(": ", ":\n")],
+        *(list(r.texts()) for r in rows),
+    ]
+    units = {wording.unit(row.entry.result) for row in rows if row.entry.result}
+    if len(units) == 1:
+        lines[0][1] = (unit := units.pop()).replace(" ", "\n", 1)
+        for line in lines[1:]:
+            line[1] = line[1].removesuffix(f" {unit}")
+    columns = [c for c in zip(*lines, strict=True) if set(c[1:]) - {"", "unknown"}] or [("",)]
+    headings, *cells = zip(*columns, strict=True)
+    return terminal.table(headings, cells)
+
+
 def _more(cells: int) -> list[str]:
     return [f"and {cells - _MOST_ON_A_SCREEN:,} more"] if cells > _MOST_ON_A_SCREEN else []
 
@@ -158,7 +174,7 @@ class Overview:
         gaps = dict.fromkeys(row.entry.reason for row in self.rows if row.entry.reason)
         return Group(
             terminal.heading(self.title),
-            terminal.table(_HEADINGS, (row.texts() for row in self.rows[:_MOST_ON_A_SCREEN])),
+            _narrow_table(self.rows[:_MOST_ON_A_SCREEN]),
             *_more(len(self.rows)),
             "",
             terminal.facts(

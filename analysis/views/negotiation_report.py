@@ -32,8 +32,8 @@ def _table(negotiation: Negotiation) -> list[Sequence[str]]:
 
 def _gains(negotiation: Negotiation) -> list[str]:
     return [
-        f"With OpenVPN's client-choice, the client {'with' if row.client_cpu == 'host' else 'without'}"
-        f" AES gets {row.cipher}: "
+        "With OpenVPN's client-choice, the client "
+        f"{'with' if row.client_cpu == 'host' else 'without'} AES gets {row.cipher}: "
         + (f"{row.verdict}, {row.ratio}." if row.ratio else "the same cipher, so nothing changes.")
         for row in negotiation.rows
         if row.verdict and row.verdict != "baseline"
