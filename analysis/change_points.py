@@ -20,6 +20,10 @@ class Rules:
     fewest_after: int
     quietest: float  # no noise is believed to be below this
 
+    @property
+    def fewest(self) -> int:
+        return FEWEST_BEFORE + self.fewest_after
+
 
 REAL = Rules(smallest=0.05, fewest_after=2, quietest=0.005)
 COUNTED = Rules(smallest=0.02, fewest_after=1, quietest=0.002)
@@ -65,10 +69,7 @@ def moderated(noises: Sequence[Noise]) -> list[Noise]:
 
 def find_steps(values: Sequence[float], noise: Noise, rules: Rules, looks: int) -> list[Step]:
     """`looks` counts the nights of all the series, among which false alarms are shared out."""
-    if (
-        len(values) < FEWEST_BEFORE + rules.fewest_after
-        or max(values) - min(values) < rules.smallest
-    ):
+    if len(values) < rules.fewest or max(values) - min(values) < rules.smallest:
         return []
     import numpy
     import ruptures  # it takes two seconds to load

@@ -41,6 +41,7 @@ class Change(Model):
 class History(Document):
     results: int
     series: int
+    too_short: int = Field(default=0, description="Series with too few nights to show a change")
     changes: list[Change]
     unusable: list[str] = Field(description="Machines without one usable night")
     damaged: list[str]
@@ -173,6 +174,10 @@ def _mark_accepted(trend: Trend, accepted: Sequence[Change]) -> None:
         change.accepted |= abs(step.at - place) <= _NEARBY_NIGHTS
 
 
+def _rules(clock: str) -> Rules:
+    return COUNTED if clock == "instructions" else REAL
+
+
 def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
     groups = defaultdict(list)
     for series in archive.series:
@@ -181,7 +186,7 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
     trends = [
         trend
         for (_, clock), group in groups.items()
-        for trend in _trends(group, COUNTED if clock == "instructions" else REAL, looks)
+        for trend in _trends(group, _rules(clock), looks)
     ]
     accepted, damaged = [], list(archive.damaged)
     for path in sorted((root / _ACCEPTED).glob("*.json")):
@@ -195,6 +200,7 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
         started_at=now(),
         results=archive.results,
         series=len(trends),
+        too_short=sum(len(s.nights) < _rules(s.scenario.clock).fewest for s in archive.series),
         changes=sorted((c for trend in trends for c in trend.changes), key=lambda c: c.started_at),
         unusable=archive.unusable,
         damaged=damaged,

@@ -155,7 +155,9 @@ def test_history_exits_4_until_the_regression_is_accepted(tmp_path):
         result["ends"]["client"]["crypto_library"] = f"OpenSSL 3.{int(night > 7)}"
         save(tmp_path / f"in/{night}", result)
 
-    for night in range(11):
+    add(0)
+    assert document("history", tmp_path / "in", out=tmp_path / "out")["too_short"] == 1
+    for night in range(1, 11):
         add(night)
     (change,) = document("history", tmp_path / "in", out=tmp_path / "out", check=4)["changes"]
     assert change["started_at"].startswith("2026-01-09") and "OpenSSL 3.1" in change["changed"][0]

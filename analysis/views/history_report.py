@@ -35,6 +35,8 @@ def sentences(history: History) -> list[str]:
     standing = len(history.regressions)
     verdict = f"{standing} regression{'s' * (standing != 1)} that nobody has accepted"
     lines = [f"{history.results:,} results in {history.series:,} series: {verdict}."]
+    if history.too_short:
+        lines[0] += f" {history.too_short:,} of the series have too few nights to show one."
     lines += map(sentence, sorted(history.changes, key=lambda c: c.accepted or not c.standing))
     return lines + ["`ovpnlab history DIR --accept ID` accepts one."] * bool(standing)
 

@@ -170,4 +170,6 @@ def _summary(baseline: Result | None, advice: list[Advice]) -> str:
         text += " The link is the limit, so no cipher will help."
     if advice and advice[0].recommended:
         return f"{text} The first change below makes that {advice[0].ratio}."
-    return f"{text} No change was clearly faster, so none is recommended."
+    text += " No change was clearly faster, so none is recommended."
+    unsettled = baseline.bottleneck != "link" and any(a.verdict == "undecided" for a in advice)
+    return text + " A larger --budget could find a small gain." * unsettled
