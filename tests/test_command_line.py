@@ -37,6 +37,8 @@ def make(*words, **environment):
         ("speed --block-bytes 0", "block_bytes"),
         ("negotiate --ciphers 'x\"; load_module y;'", "not a cipher string"),
         ("probe nothing --pid 1", "There is no probe"),
+        ("profile --pid ''", "one running OpenVPN"),
+        ("profile --pid '7 8'", "one running OpenVPN"),
         ("report .", "no readable result"),
         ("history nowhere", "not a folder"),
     ],

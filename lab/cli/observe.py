@@ -1,6 +1,7 @@
 """ovpnlab profile and ovpnlab probe: look at an OpenVPN that is already running."""
 
 import math
+import re
 from typing import Annotated
 
 import typer
@@ -9,7 +10,17 @@ from lab.cli.options import HOST_KEYS, Host, Json, Keys, Out, with_scenario_keys
 from scenarios.errors import InvalidInput, nearest
 from tracing.probes import SCRIPTS
 
-Pid = Annotated[int, typer.Option(metavar="PID", min=1, help="The running OpenVPN.")]
+
+def _one_pid(text: str) -> int:
+    """`pidof` gives nothing when no OpenVPN runs, and several when several do."""
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text.strip()):
+        raise InvalidInput(
+            f"--pid takes the PID of one running OpenVPN, not {text!r}. `pidof openvpn` lists them."
+        )
+    return int(text)
+
+
+Pid = Annotated[int, typer.Option(metavar="PID", parser=_one_pid, help="The running OpenVPN.")]
 Seconds = Annotated[float, typer.Option(metavar="SECONDS", help="How long to watch.")]
 
 _LONGEST_SECONDS = 86400
