@@ -12,7 +12,7 @@ import typer
 from lab.cli.main import app
 from lab.cli.make import arguments_for
 from scenarios.scenario import KEYS
-from tests.rig import ROOT, ovpnlab
+from tests.rig import ROOT, ovpnlab, running
 
 COMMANDS = typer.main.get_command(app).commands
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -64,6 +64,12 @@ def test_help_has_examples_and_loads_no_heavy_library():
         said.split()
     )
     assert not {"pydantic", "scipy", "numpy", "jinja2", "capstone"} & set(said.split())
+
+
+def test_help_into_a_closed_pipe_shows_no_traceback():
+    with running("run", "--help") as run:
+        run.stdout.close()
+        assert run.stderr.read() == ""
 
 
 def test_version_and_completion():

@@ -82,6 +82,7 @@ def _exit_code(error: Exception) -> int | None:
 def main(arguments: list[str] | None = None) -> None:
     words = sys.argv[1:] if arguments is None else arguments
     if text := bare_help(app, words):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as `| head` expects
         print(text)
         return
     # NumPy's idle threads would spin on the cores that are being measured.
