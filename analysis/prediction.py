@@ -1,5 +1,6 @@
 """Predicts a tunnel's speed with another cipher. docs/ciphers.md has the model and its error."""
 
+import math
 from collections.abc import Callable
 
 from analysis.bottleneck import busy_share
@@ -9,7 +10,7 @@ from scenarios.ciphers import is_aead
 from scenarios.scenario import ROLES, peer_of
 
 ACK_BYTES = 52  # IPv4 and TCP headers, with timestamps
-_AEAD_BYTES, _CBC_BYTES = 24, 72  # OpenVPN's header and tag; or header, HMAC-SHA256, IV and padding
+_CBC_EXTRA_BYTES = 37  # by which OpenVPN 2.6's mssfix makes room for HMAC-SHA256, IV and padding
 
 Cost = Callable[[Operation, int], float]  # of one packet, by the per-packet benchmark
 
@@ -60,18 +61,21 @@ def tunnel_ratio(result: Result, before: Cost, after: Cost) -> float:
         spent = result.instructions_per_byte.median * sum(load.payload_bytes for load in loads)
         return spent / (spent + sum(added))
     busy = [busy_share(end) for end in ends]
+    # An iperf3 on the same core keeps its share of it: it reads a slower tunnel in smaller parts.
+    tunnel_ns = [
+        (result.profiles[role].total_per_packet or math.inf) * load.tun_packets
+        for role, load in zip(ROLES, loads, strict=True)
+    ]
     needed = max(
-        now + more / 1e9 / load.seconds for now, more, load in zip(busy, added, loads, strict=True)
+        now * (1 + more / own) for now, more, own in zip(busy, added, tunnel_ns, strict=True)
     )
     return min(1, 1 / needed) if result.bottleneck == "link" else max(busy) / needed
 
 
 def _payload_ratio(result: Result, cipher: str) -> float:
     """mssfix holds the outer packet's size, so a cipher that adds more to it carries less."""
-    added = [
-        _AEAD_BYTES if is_aead(name) else _CBC_BYTES for name in (result.scenario.cipher, cipher)
-    ]
-    return 1 + (added[0] - added[1]) / (data_bytes(result) - ACK_BYTES)
+    gained = _CBC_EXTRA_BYTES * (is_aead(cipher) - is_aead(result.scenario.cipher))
+    return 1 + gained / (data_bytes(result) - ACK_BYTES)
 
 
 def predict(
