@@ -2,6 +2,7 @@
 
 import csv
 import json
+import pkgutil
 import re
 import shutil
 
@@ -15,9 +16,20 @@ from analysis.summarise import summarise
 from analysis.trials import finished_trials, load_trial
 from bench.synthetic import STORED, result_like, save
 from lab.commands.nightly import prune_raw_files
-from tests.rig import ROOT, document, load, ovpnlab
+from tests.rig import DATA, ROOT, document, load, ovpnlab
 
 STEADY = [400, 402, 398, 401, 399]
+DOCUMENTS = {
+    "advise": "advice:Advised",
+    "compare": "comparison:Comparison",
+    "matrix": "collection:MatrixResult",
+    "negotiate": "negotiation:Negotiation",
+    "nightly": "night:Nightly",
+    "plan": "collection:Plan",
+    "probe": "probe_result:ProbeResult",
+    "profile": "process_profile:ProcessProfile",
+    "speed": "speed:Speed",
+}
 
 
 def contains(new, old):
@@ -33,6 +45,13 @@ def test_format_1_opens_whole_and_fits_the_published_schema():
     assert contains(opened, load(STORED / "result.json"))
     assert (ROOT / "docs/result.schema.json").read_text() == schema_text()
     jsonschema.validate(load(STORED / "result.json"), json.loads(schema_text()))
+
+
+@pytest.mark.parametrize("name", DOCUMENTS)
+def test_the_other_documents_of_format_1_open_whole(name):
+    path = DATA / "format-1-documents" / f"{name}.json"
+    opened = store.load(path, pkgutil.resolve_name(f"analysis.{DOCUMENTS[name]}"))
+    assert contains(json.loads(store.to_json(opened)), load(path))
 
 
 def test_a_result_can_be_built_again_from_its_raw_files():

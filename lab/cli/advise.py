@@ -71,6 +71,6 @@ def advise(
         folder = store.claim(out, "advise")
         adviser = Adviser(workshop, rebuilt, folder, Rules(budget, own_duration="duration" in keys))
         command = command_line("advise", keys, *config, budget=budget)
-        document, ending = adviser.advise(candidates, command)
+        document, ending = adviser.advise(reading.offload_blockers, command)
     answer(document, show_advice(document), json, folder)
     return ending.raise_failure()

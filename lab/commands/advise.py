@@ -98,16 +98,17 @@ class Adviser:
             result=f"{name}/{arm.result}",
         )
 
-    def _run(self, candidates: Sequence[Candidate]) -> None:
+    def _run(self, offload_blockers: Sequence[str]) -> None:
         scenario = self._rebuilt.scenario
         self._comes_up(scenario)
+        candidates = candidates_for(scenario, offload_blockers)
         if not (winners := self._round("singly", self._possible(scenario, candidates))):
             return
         # A small gain can hide behind a large cost, and a winner can make new changes apply.
         improved = apply(scenario, winners)
         rest = [
             each
-            for each in candidates_for(improved)
+            for each in candidates_for(improved, offload_blockers)
             if each.title not in self._not_tried and goes_with(scenario, winners, each)
         ]
         if possible := self._possible(improved, rest):
@@ -115,10 +116,10 @@ class Adviser:
         if len(winners) > 1:
             self._round("together", [winners])
 
-    def advise(self, candidates: Sequence[Candidate], command: str) -> tuple[Advised, Ending]:
+    def advise(self, offload_blockers: Sequence[str], command: str) -> tuple[Advised, Ending]:
         """Measures and saves."""
         with Ending() as ending:
-            self._run(candidates)
+            self._run(offload_blockers)
         baseline = self._baseline
         security = [*self._rebuilt.security, *(_software_aes(baseline) if baseline else ())]
         advice = sorted(
