@@ -36,10 +36,8 @@ def against_perf() -> Iterator[Figure]:
             traffic.resume()
             alone = slices.measure(traffic, 0.3, _SECONDS / 3, trace=True)
             for role in ROLES:
-                ours, case = (
-                    build_profile(measured.tallies[role], None).crypto_share,
-                    f"{name}, {role}",
-                )
+                case = f"{name}, {role}"
+                ours = build_profile(measured.tallies[role], None).crypto_share
                 assert ours is not None
                 if name == "no cipher":
                     yield Figure(f"{case}: crypto share, %", 100 * ours, at_most=1)

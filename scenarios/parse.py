@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -156,7 +156,8 @@ def _program(given: Scenario, program: str) -> str:
     return program
 
 
-def differences(scenario: Scenario) -> dict[str, Any]:
+@lru_cache(maxsize=1 << 14)  # a report asks several times for each of its cells
+def differences(scenario: Scenario) -> Mapping[str, Any]:
     """The fewest keys that give this scenario again, on a machine like the one that ran it."""
     stored = asdict(scenario)
     given = {key: value for key, value in stored.items() if value != KEYS[key].default}

@@ -98,4 +98,4 @@ def test_speed_three_ways_and_through_a_tunnel(lab, tmp_path):
         assert rates[tool, "host", "encrypt"] > 2 * rates[tool, "noaes", "encrypt"]
     measured, predicted = speed["predictions"]
     assert predicted["predicted"] and not measured["predicted"]
-    assert predicted["benchmark_ratio"] < 0.4 < predicted["tunnel_ratio"] < 0.95
+    assert predicted["benchmark_ratio"] < 0.4 and 0.5 < predicted["tunnel_ratio"] < 0.95

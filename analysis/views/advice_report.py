@@ -32,7 +32,12 @@ def _rest(advised: Advised) -> Iterator[tuple[str, str]]:
         found = [a for a in advised.advice if a.verdict == verdict and a.title not in winners]
         if found:
             yield name, "\n".join(f"{a.label} {a.ratio or ''}".strip() for a in found)
-    yield from (("Not tried", why) for why in advised.not_tried)
+
+
+def _unmeasured(rebuilt: Rebuilt) -> list[tuple[str, str]]:
+    if isinstance(rebuilt, Advised):
+        return [("Not tried", why) for why in rebuilt.not_tried]
+    return [("Would try", "; ".join(rebuilt.to_try))]
 
 
 def place(advice: Advice) -> str:
@@ -44,7 +49,7 @@ def place(advice: Advice) -> str:
 def show_rebuilt(rebuilt: Rebuilt) -> RenderableType:
     return Group(
         terminal.heading(wording.describe(rebuilt.scenario)),
-        terminal.facts(*_reading(rebuilt), ("Would try", "; ".join(rebuilt.to_try))),
+        terminal.facts(*_reading(rebuilt), *_unmeasured(rebuilt)),
     )
 
 
@@ -59,19 +64,17 @@ def show_advice(advised: Advised) -> RenderableType:
         for rank, advice in enumerate(advised.recommended, 1)
     ]
     facts = terminal.facts(
-        *_rest(advised), *_reading(advised), *terminal.cautions(advised.warnings)
+        *_rest(advised),
+        *_unmeasured(advised),
+        *_reading(advised),
+        *terminal.cautions(advised.warnings),
     )
     return Group(terminal.heading(advised.summary), *ranked, "", facts)
 
 
 def write_advice(folder: Path, rebuilt: Rebuilt) -> None:
     advised = rebuilt if isinstance(rebuilt, Advised) else None
-    rest = (
-        [("Not tried", why) for why in advised.not_tried]
-        if advised
-        else [("Would try", "; ".join(rebuilt.to_try))]
-    )
-    rows = [*_reading(rebuilt), *rest]
+    rows = [*_reading(rebuilt), *_unmeasured(rebuilt)]
     pages = [str(path.parent.relative_to(folder)) for path in folder.glob(f"*/arms/*/{REPORT}")]
     write_page(
         folder, "advice.html", rebuilt=rebuilt, advised=advised, rows=rows, place=place, pages=pages
