@@ -1,8 +1,8 @@
 """What a set of results shows, in sentences. It claims only what the intervals bear out."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from analysis import ratios, wording
@@ -18,6 +18,16 @@ _MOST_LISTED = 8
 
 Keys = dict[str, Any]
 Pair = tuple[str, Mean]  # what else the two cells have in common, and their ratio
+
+
+@dataclass(frozen=True)
+class _Sentence:
+    text: str
+    claims: list[Ratio]
+
+    @property
+    def shows_a_difference(self) -> bool:
+        return any(ratios.verdict_of(ratio) in ("faster", "slower") for ratio in self.claims)
 
 
 def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
@@ -64,21 +74,32 @@ def _claim(ratio: Ratio, counted: str = "") -> str:
     return f"{words.get(verdict, verdict)}{counted}, {ratio}"
 
 
-def _sentence(names: tuple[str, Any, Any], pairs: list[Pair], error_rate: float) -> str:
+def _sentence(names: tuple[str, Any, Any], pairs: list[Pair], error_rate: float) -> _Sentence:
     key, value, first = names
     start = f"{key}={wording.value_text(value)} against {wording.value_text(first)}"
     if len(pairs) == 1:
         where = f", with {pairs[0][0]}" * bool(pairs[0][0])
-        return f"{start}{where}: {_claim(pairs[0][1].ratio(error_rate))}."
+        only = pairs[0][1].ratio(error_rate)
+        return _Sentence(f"{start}{where}: {_claim(only)}.", [only])
     each = [(rest, mean.ratio(error_rate / len(pairs))) for rest, mean in pairs]
     # An average says nothing where the cases disagree.
     if max(r.low or 0 for _, r in each) <= min(r.high or float("inf") for _, r in each):
         pooled = ratios.average([mean for _, mean in pairs]).ratio(error_rate)
-        return f"{start}: {_claim(pooled, f' on average over {len(pairs)} pairs of cells')}."
+        claim = _claim(pooled, f" on average over {len(pairs)} pairs of cells")
+        return _Sentence(f"{start}: {claim}.", [pooled])
     if len(each) > _MOST_LISTED:
         each = [choose(each, key=lambda case: case[1].estimate) for choose in (min, max)]
         start += f", from least to most of {len(pairs)} pairs,"
-    return f"{start} depends: " + "; ".join(f"with {r} {_claim(x)}" for r, x in each) + "."
+    cases = "; ".join(f"with {rest} {_claim(ratio)}" for rest, ratio in each)
+    return _Sentence(f"{start} depends: {cases}.", [ratio for _, ratio in each])
+
+
+def _most_telling(told: list[_Sentence]) -> list[str]:
+    if len(told) <= _MOST_SENTENCES:
+        return [sentence.text for sentence in told]
+    ranked = sorted(told, key=lambda sentence: not sentence.shows_a_difference)
+    more = f"{len(told) - _MOST_SENTENCES} more values are in the table only."
+    return [*(sentence.text for sentence in ranked[:_MOST_SENTENCES]), more]
 
 
 def _span(results: list[Result], keys: list[Keys]) -> Iterator[str]:
@@ -111,12 +132,7 @@ def findings(entries: Sequence[Entry], keys: Sequence[Keys]) -> list[str]:
     found += _span(results, own_keys)
     pairs = _pairs(results, own_keys)
     told = [_sentence(names, group, 0.05 / len(pairs)) for names, group in pairs.items()]
-    if len(told) > _MOST_SENTENCES:
-        told.sort(key=lambda sentence: not re.search(r" (faster|slower)[ ,]", sentence))
-        told[_MOST_SENTENCES:] = [
-            f"{len(told) - _MOST_SENTENCES} more values are in the table only."
-        ]
-    found += told
+    found += _most_telling(told)
     if limits := Counter(r.bottleneck for r in results if r.throughput_mbps):
         counted = (f"{wording.BOTTLENECKS[limit]} in {n}" for limit, n in limits.most_common())
         found.append(f"The bottleneck is {', '.join(counted)}.")
