@@ -4,8 +4,9 @@ import subprocess
 import pytest
 from hypothesis import settings
 
+from bench.rig import ROOT
 from lab import local
-from tests.rig import ROOT, ovpnlab
+from tests.rig import ovpnlab
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150

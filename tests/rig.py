@@ -3,19 +3,16 @@
 import json
 import os
 import subprocess
-import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from bench.rig import PROGRAM
 from lab.setup import debian
 from lab.setup.cache import cached
 from lab.setup.platforms import PLATFORMS
 from scenarios.cpus import host_arch
 
-ROOT = Path(__file__).parents[1]
-DATA = ROOT / "tests" / "data"
-PROGRAM = str(Path(sys.executable).with_name("ovpnlab"))
 BRIEFLY = ("--duration", "0.5", "--repeats", "1")
 
 

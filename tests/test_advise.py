@@ -3,7 +3,8 @@ import socket
 
 import pytest
 
-from tests.rig import DATA, all_text, document, ovpnlab, script
+from bench.rig import DATA
+from tests.rig import all_text, document, ovpnlab, script
 
 
 def test_no_secret_leaves_no_script_runs_and_no_packet_goes_to_the_remote(lab, tmp_path):

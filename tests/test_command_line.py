@@ -9,10 +9,11 @@ import sys
 import pytest
 import typer
 
+from bench.rig import ROOT
 from lab.cli.main import app
 from lab.cli.make import arguments_for
 from scenarios.scenario import KEYS
-from tests.rig import ROOT, ovpnlab, running
+from tests.rig import ovpnlab, running
 
 COMMANDS = typer.main.get_command(app).commands
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

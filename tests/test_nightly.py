@@ -3,6 +3,19 @@ from xml.etree import ElementTree
 from lab.commands.nightly import Job, lanes_of
 from tests.rig import document, script
 
+# A static key needs no time to settle. Large packets let software crypto cost 60% of the speed;
+# at the usual size it costs 40%, and so can a shared machine's neighbours.
+SHORT_NIGHT = """
+[base]
+cipher = "AES-256-CBC"
+keying = "static"
+tun_mtu = 30000
+link_mtu = 31000
+openvpn_option = ["mssfix 0", "sndbuf 2000000", "rcvbuf 2000000"]
+duration = 0.3
+repeats = 4
+"""
+
 
 def test_jobs_that_share_a_machine_take_turns():
     jobs = [Job(name, frozenset(name), []) for name in ("a", "bs", "c", "dt", "st")]
@@ -14,9 +27,7 @@ def test_jobs_that_share_a_machine_take_turns():
 
 
 def test_a_real_slowdown_is_found_and_laid_to_crypto(lab, tmp_path):
-    # A static key needs no time to settle, so a night takes two seconds.
-    base = 'cipher = "AES-256-CBC"\nkeying = "static"\nduration = 0.3\nrepeats = 3'
-    (study := tmp_path / "study.toml").write_text(f'[base]\n{base}\nopenvpn = "{tmp_path}/openvpn"')
+    (study := tmp_path / "study.toml").write_text(f'{SHORT_NIGHT}openvpn = "{tmp_path}/openvpn"')
     script(tmp_path / "openvpn", 'exec openvpn "$@"')
     for _ in range(6):
         document("nightly", study, out=tmp_path / "nights")

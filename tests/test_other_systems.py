@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from tests.rig import BRIEFLY, ROOT, document, load, programs_of
+from bench.rig import ROOT
+from tests.rig import BRIEFLY, document, load, programs_of
 
 pytestmark = [pytest.mark.guests, pytest.mark.usefixtures("lab")]
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bench.rig import DATA
 from lab.machines import cores, health
 from lab.programs import cipher_benchmarks, iperf3, openssl, openvpn_log
-from tests.rig import DATA
 
 RECORDED = DATA / "recorded"
 

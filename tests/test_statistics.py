@@ -10,9 +10,10 @@ import pytest
 from analysis import history, ratios
 from analysis.intervals import estimate
 from analysis.series import Archive, Night, Series
+from bench.rig import DATA
 from bench.synthetic import FIRST_NIGHT
 from scenarios.parse import parse_scenario
-from tests.rig import DATA, load
+from tests.rig import load
 
 NOISE = load(DATA / "recorded" / "noise.json")
 STARTS, TRIALS = NOISE["same_against_same_mbps"], NOISE["trials_mbps_and_control_ns"]

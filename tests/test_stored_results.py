@@ -14,9 +14,10 @@ from analysis.result import Result
 from analysis.schema import schema_text
 from analysis.summarise import summarise
 from analysis.trials import finished_trials, load_trial
+from bench.rig import DATA, ROOT
 from bench.synthetic import STORED, result_like, save
 from lab.commands.nightly import prune_raw_files
-from tests.rig import DATA, ROOT, document, load, ovpnlab
+from tests.rig import document, load, ovpnlab
 
 STEADY = [400, 402, 398, 401, 399]
 DOCUMENTS = {

@@ -6,24 +6,33 @@ import re
 import jsonschema
 import pytest
 
-from bench.rig import quiet_workshop
+from bench.rig import ROOT, quiet_workshop
 from lab.measuring import sampling, slices
 from lab.measuring.instructions import polls_tls
 from lab.measuring.traffic import Traffic
 from lab.measuring.trial import launched
 from scenarios.parse import parse_scenario
-from tests.rig import BRIEFLY, ROOT, all_text, document, load, ovpnlab, script
+from tests.rig import BRIEFLY, all_text, document, load, ovpnlab, script
 
 pytestmark = pytest.mark.usefixtures("lab")
 
 MATRIX = """
 [base]
-duration = 0.6
+duration = 1
 repeats = 1
 [axes]
 cipher = ["AES-256-GCM", "CHACHA20-POLY1305", "AES-128-CBC", "CAMELLIA-128-CBC", "BF-CBC", "none"]
 proto = ["udp", "tcp"]
 keying = ["tls", "static"]
+
+# Crypto can be as little as 4% of this cell. To tell that from 2% takes 2,000 samples.
+[[exclude]]
+cipher = "AES-256-GCM"
+proto = "tcp"
+keying = "tls"
+[[include]]
+proto = "tcp"
+duration = 5
 """
 OTHERS = {
     "server": 'mode = "server"\nip = 6\ndirection = "both"\nstreams = 2',

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bench.rig import DATA, ROOT
 from scenarios.candidates import apply, candidates_for, security_flags
 from scenarios.config import read_configs
 from scenarios.errors import InvalidInput
@@ -13,7 +14,7 @@ from scenarios.inventory import load_inventory
 from scenarios.matrix import load_matrix, take_shard
 from scenarios.parse import complete, differences, parse_scenario
 from scenarios.studies import STUDIES
-from tests.rig import DATA, ROOT, variants
+from tests.rig import variants
 
 CONFIGS = DATA / "configs"
 MATRIX = """[base]
