@@ -28,12 +28,12 @@ def test_no_secret_leaves_no_script_runs_and_no_packet_goes_to_the_remote(lab, t
 
 
 def test_a_legacy_config_is_told_to_change_its_cipher(lab, tmp_path):
-    # Triple DES is slow enough to stand out in a short run, however noisy.
+    # Triple DES stands out in four or five starts; with three, noise can hide even that.
     text = (DATA / "configs/legacy-static.conf").read_text().replace("BF-CBC", "DES-EDE3-CBC")
     (config := tmp_path / "c.conf").write_text(
         f"{text}socket-flags TCP_NODELAY\ntxqueuelen 1000\nauth SHA512"
     )
-    found = document("advise", config, "--budget", 60, out=tmp_path / "out")
+    found = document("advise", config, "--budget", 90, out=tmp_path / "out")
     best = found["advice"][0]
     assert best["recommended"] and best["ratio"]["low"] > 1 and "crypto -" in best["why"]
     assert any(line.startswith(("data-ciphers", "cipher AES")) for line in best["directives"])

@@ -61,7 +61,8 @@ def test_the_hook_chains_with_an_existing_one(tmp_path, existing, expected):
 
 def test_real_handshakes(lab, tmp_path):
     own = "[ECDHE-ECDSA-CHACHA20-POLY1305|ECDHE-ECDSA-AES256-GCM-SHA384]"
-    rows = document("negotiate", "--budget", 8, "--ciphers", own, out=tmp_path)["rows"]
+    # The gain is about 15%, and one start's noise is as large.
+    rows = document("negotiate", "--budget", 45, "--ciphers", own, out=tmp_path)["rows"]
     table = {}
     for row in rows:
         table.setdefault((row["server"], row["policy"]), []).append(

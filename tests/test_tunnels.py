@@ -40,7 +40,7 @@ OTHERS = {
     "datagrams": 'traffic = "udp"\npacket_bytes = 200',
     "jumbo": 'tun_mtu = 9000\nopenvpn_option = "mssfix 0"',
     "capped": "link_mbps = 50\nduration = 1",
-    "host": "duration = 3",
+    "host": "duration = 8",
     "noaes": 'cpu = "noaes"\nduration = 3',
     "server-noaes": 'server_cpu = "noaes"\ntrace = "off"',
 }
@@ -94,7 +94,7 @@ def test_the_books_balance(other):
         profile = end["profile"]
         assert sum(profile["shares"].values()) == pytest.approx(1)
         assert profile["cpu_seconds"] == pytest.approx(end["load"]["openvpn_cpu_seconds"], rel=0.2)
-        assert sum(profile["cores"][str(end["openvpn_core"])].values()) == pytest.approx(3, rel=0.1)
+        assert sum(profile["cores"][str(end["openvpn_core"])].values()) == pytest.approx(8, rel=0.1)
 
 
 def test_the_other_keys_take_effect(other):
