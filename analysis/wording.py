@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from analysis.process_profile import ProcessProfile
-from analysis.result import End, Estimate, Result
-from analysis.trials import TrialRecord
+from analysis.formats.process_profile import ProcessProfile
+from analysis.formats.result import End, Estimate, Result
+from analysis.formats.trials import TrialRecord
 from scenarios.parse import differences
 from scenarios.scenario import LIST_KEYS, Scenario
 from tracing.profile import Profile
@@ -74,7 +74,7 @@ def describe(scenario: Scenario) -> str:
 
 
 def title(result: Result) -> str:
-    return describe(result.scenario) + (" (emulated)" if result.misleading else "")
+    return describe(result.scenario) + (" (emulated)" if result.emulated_wall_clock else "")
 
 
 def flags(scenario: Scenario) -> list[str]:
@@ -92,7 +92,7 @@ def command(scenario: Scenario) -> str:
 def unit(result: Result) -> str:
     if result.scenario.clock == "instructions":
         return "instructions per byte"
-    return "Mbit/s, emulated" if result.misleading else "Mbit/s"
+    return "Mbit/s, emulated" if result.emulated_wall_clock else "Mbit/s"
 
 
 def figure_text(result: Result) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from bench import perf
 from bench.figure import Figure
-from bench.rig import flowing, ovpnlab, quiet_workshop
-from lab.measuring import slices
+from bench.rig import flowing, ovpnlab, quiet_session
+from lab.measuring import window as slices
 from scenarios.scenario import ROLES
 from tracing.profile import build_profile
 
@@ -26,8 +26,8 @@ def _gap(name: str, ours: float, theirs: float, at_most: float | None = None) ->
 
 def against_perf() -> Iterator[Figure]:
     for name, keys in _CASES.items():
-        with quiet_workshop() as workshop, flowing(workshop, **keys) as traffic:
-            machine, pids = workshop.this_machine(), traffic.tunnel.pids
+        with quiet_session() as session, flowing(session, **keys) as traffic:
+            machine, pids = session.this_machine(), traffic.tunnel.pids
             with (
                 perf.recording(machine, _SECONDS) as by_core,
                 perf.recording(machine, _SECONDS, pids.values()) as by_task,

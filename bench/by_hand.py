@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from bench.figure import Figure, ratio_of
-from bench.rig import quiet_workshop
-from lab.machines import cores, link
+from bench.rig import quiet_session
+from lab.machines import cpus
 from lab.machines.machine import Machine
 from lab.measuring.trial import launched, make_ready, run_trial
 from lab.programs import keys
+from lab.topology import cores, link
 from scenarios.parse import parse_scenario
 from scenarios.scenario import ROLES
 
@@ -26,7 +27,7 @@ _BY_HAND = {
 @contextmanager
 def _pair_by_hand(machine: Machine) -> Iterator[Callable[[], float]]:
     """It shares the lab's link and cores, and none of its configs, counters or arithmetic."""
-    places, material = cores.for_both_ends(cores.usable_cores(machine)), keys.for_tunnel("tls")
+    places, material = cores.for_both_ends(cpus.usable_cores(machine)), keys.for_tunnel("tls")
     with ExitStack() as stack:
         spaces = stack.enter_context(link.linked_namespaces(machine, _SCENARIO))
         for role in reversed(ROLES):
@@ -50,11 +51,11 @@ def _pair_by_hand(machine: Machine) -> Iterator[Callable[[], float]]:
 
 def against_a_pair_run_by_hand() -> Iterator[Figure]:
     pairs = []
-    with quiet_workshop() as workshop:
+    with quiet_session() as session:
         for _ in range(_STARTS):
             with (
-                launched(workshop, _SCENARIO, {}) as tunnel,
-                _pair_by_hand(workshop.this_machine()) as by_hand,
+                launched(session, _SCENARIO, {}) as tunnel,
+                _pair_by_hand(session.this_machine()) as by_hand,
             ):
                 make_ready(tunnel)
                 sums = [0.0, 0.0]

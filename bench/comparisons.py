@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Iterator
 
-from analysis.intervals import t_quantile
+from analysis.statistics.intervals import t_quantile
 from bench.figure import Figure
 from bench.rig import DATA, ovpnlab
 

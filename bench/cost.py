@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterator
 
 from bench.figure import Figure
-from bench.rig import flowing, ovpnlab, quiet_workshop
-from lab.measuring import sampling, slices
+from bench.rig import flowing, ovpnlab, quiet_session
+from lab.measuring import sampling
+from lab.measuring import window as slices
 from scenarios.scenario import ROLES, Scenario
 
 
@@ -21,8 +22,8 @@ def wall_time() -> Iterator[Figure]:
 def analysis_cost() -> Iterator[Figure]:
     for seconds in (Scenario.duration, 10 * Scenario.duration):
         sampling.forget_binaries()  # reading them is part of a first analysis
-        with quiet_workshop() as workshop, flowing(workshop) as traffic:
-            machine = workshop.this_machine()
+        with quiet_session() as session, flowing(session) as traffic:
+            machine = session.this_machine()
             start_ns = machine.now_ns() + 3 * 10**8
             subjects = [slices.subject(traffic, role) for role in ROLES]
             with sampling.Capture(

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from analysis.intervals import t_quantile
+from analysis.statistics.intervals import t_quantile
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.figure import Figure, ratio_of
-from bench.rig import ovpnlab, quiet_workshop
+from bench.rig import ovpnlab, quiet_session
 from lab import local
 from lab.errors import MeasurementFailed, Unsupported
 from lab.guests import qemu
@@ -56,17 +56,17 @@ def _stock_image(arch: Arch) -> Image:
 
 
 def _seconds_to_ssh(runner: QemuRunner, spec: GuestSpec, image: Image, arguments: str) -> float:
-    site = runner.site
-    port = 2200 + next(site.numbers)
-    command = qemu.command(spec, image, site.public_key, 1, port)
+    network = runner.network
+    port = 2200 + next(network.numbers)
+    command = qemu.command(spec, image, network.public_key, 1, port)
     place = command.index("-append") + 1
     command[place] = arguments + command[place]
     start = time.monotonic()
-    with site.host.spawn(command, site.netns, site.cores_of(spec)[:1]):
+    with network.host.spawn(command, network.netns, network.cores_of(spec)[:1]):
         while time.monotonic() < start + 2 * qemu.BOOT_SECONDS:
-            ssh = site.ssh_command("127.0.0.1", port, "/dev/null")
-            if not site.host.attempt(
-                [ssh[0], "-oConnectTimeout=2", *ssh[1:], "true"], 60, site.netns
+            ssh = network.ssh_command("127.0.0.1", port, "/dev/null")
+            if not network.host.attempt(
+                [ssh[0], "-oConnectTimeout=2", *ssh[1:], "true"], 60, network.netns
             ).code:
                 return time.monotonic() - start
             time.sleep(0.1)
@@ -75,8 +75,8 @@ def _seconds_to_ssh(runner: QemuRunner, spec: GuestSpec, image: Image, arguments
 
 def launch_to_ssh() -> Iterator[Figure]:
     scenario = parse_scenario({"runner": "qemu"})
-    with quiet_workshop() as workshop:
-        runner = QemuRunner(workshop)
+    with quiet_session() as session:
+        runner = QemuRunner(session)
         runner.check(scenario)
         spec = guests_for(scenario, runner.has_kvm)["client"]
         ours, stock = runner.image(spec.arch), _stock_image(spec.arch)

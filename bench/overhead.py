@@ -9,14 +9,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench.figure import Figure, ratio_of
-from bench.rig import flowing, quiet_workshop
+from bench.rig import flowing, quiet_session
 from lab.errors import MeasurementFailed, quote
 from lab.machines import running
 from lab.machines.machine import Machine, Process
 from lab.machines.privilege import local_machine
-from lab.measuring import sampling, slices
-from lab.measuring.traffic import Traffic
+from lab.measuring import sampling
+from lab.measuring import window as slices
 from lab.programs import bpftrace
+from lab.workloads.bulk import Traffic
 from scenarios.scenario import ROLES
 from tracing.probes import SCRIPTS
 
@@ -58,9 +59,9 @@ def _taken_from_a_spinner(machine: Machine, seconds: int = 20) -> float:
 
 
 def of_samplers() -> Iterator[Figure]:
-    with quiet_workshop() as workshop:
-        machine = workshop.this_machine()
-        with flowing(workshop) as traffic:
+    with quiet_session() as session:
+        machine = session.this_machine()
+        with flowing(session) as traffic:
             pids = traffic.tunnel.pids.values()
             pairs = _switched(traffic, _sampler(machine, *pids), 120)
             yield ratio_of("traced / untraced throughput", pairs, at_least=0.98)
@@ -89,9 +90,9 @@ def _global_pid(observer: Machine, traffic: Traffic) -> int:
 def of_probes() -> Iterator[Figure]:
     rates: dict[str, list[float]] = {name: [] for name in (*SCRIPTS, "")}
     with (
-        quiet_workshop() as workshop,
+        quiet_session() as session,
         local_machine("observe") as observer,
-        flowing(workshop) as traffic,
+        flowing(session) as traffic,
     ):
         client = running.find(observer, _global_pid(observer, traffic))
         traffic.halt()

@@ -11,7 +11,7 @@ from lab.errors import MeasurementFailed, quote
 from lab.machines.channel import wait_until
 from lab.machines.machine import Machine
 
-# Written apart from tracing/rules.py on purpose. Names alone would not do: libcrypto's entry
+# Written apart from the lab's own rules on purpose. Names alone would not do: libcrypto's entry
 # points end in tail calls, which leave no named frame.
 _LIBRARY_FRAME = re.compile(r"(\S+) \(.*/(libssl|libcrypto|legacy)\.so")
 _INTERRUPT = re.compile(r" asm_(sysvec_|common_interrupt)")

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from lab import local
-from lab.measuring.traffic import Traffic
 from lab.measuring.trial import launched, make_ready
 from lab.progress import Progress
-from lab.workshop import Workshop
+from lab.session import Session
+from lab.workloads.bulk import Traffic
 from scenarios.parse import parse_scenario
 
 ROOT = Path(__file__).parents[1]
@@ -22,13 +22,13 @@ PROGRAM = Path(sys.executable).with_name("ovpnlab")
 _LIFETIME_SECONDS = 1200
 
 
-def quiet_workshop() -> Workshop:
-    return Workshop(Progress(quiet=True))
+def quiet_session() -> Session:
+    return Session(Progress(quiet=True))
 
 
 @contextmanager
-def flowing(workshop: Workshop, **keys: object) -> Iterator[Traffic]:
-    with launched(workshop, parse_scenario(keys), {}) as tunnel:
+def flowing(session: Session, **keys: object) -> Iterator[Traffic]:
+    with launched(session, parse_scenario(keys), {}) as tunnel:
         make_ready(tunnel)
         tunnel.settle()
         with Traffic(tunnel, _LIFETIME_SECONDS) as traffic:

@@ -115,7 +115,7 @@ def _is_known(name: str) -> bool:
 
 
 @dataclass
-class Reading:
+class ConfigReading:
     """`values` are scenario keys. Nothing here holds a key, a password or an address."""
 
     values: dict[str, Any] = field(default_factory=dict)
@@ -134,7 +134,7 @@ def _agreed(files: Files, what: str, values: list[Any]) -> Any:
     return values[0]
 
 
-def _negotiated(files: Files, reading: Reading) -> str:
+def _negotiated(files: Files, reading: ConfigReading) -> str:
     lists = {role: file.cipher_list() for role, file in files.items()}
     for role in (role for role in ROLES if role not in lists):
         own = lists[peer_of(role)]
@@ -156,7 +156,7 @@ def _negotiated(files: Files, reading: Reading) -> str:
     return chosen
 
 
-def _tuning(files: Files, reading: Reading) -> None:
+def _tuning(files: Files, reading: ConfigReading) -> None:
     lines = {role: files[role].tuning(files[role].own) if role in files else {} for role in ROLES}
     if server := files.get("server"):
         lines["client"] |= server.tuning({n: d for n, d in server.pushed.items() if n in _PUSHABLE})
@@ -188,14 +188,14 @@ def _left_out(files: Files) -> dict[str, list[str]]:
     return {why: list(dict.fromkeys(names))[:60] for why, names in groups.items()}
 
 
-def read_configs(paths: Sequence[Path]) -> Reading:
+def read_configs(paths: Sequence[Path]) -> ConfigReading:
     given = [ConfigFile(path) for path in paths]
     files = {file.role: file for file in given}
     if len(given) == 2 and all(file.has("secret") for file in given) and len(files) == 1:
         files = dict(zip(ROLES, given, strict=True))  # with a static key, either may dial
     if len(files) != len(given):
         raise InvalidInput("Give one config, or one client's and one server's.")
-    reading, both = Reading(left_out=_left_out(files)), files.values()
+    reading, both = ConfigReading(left_out=_left_out(files)), files.values()
     values = reading.values
     static = _agreed(files, "keying", [file.has("secret") for file in both])
     values["keying"] = "static" if static else "tls"

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.synthetic import STORED
-from tracing import classify, implementation, stacks
-from tracing.capture import CaptureReader, DamagedCapture
+from tracing import stacks
+from tracing.capture.reader import CaptureReader, DamagedCapture
+from tracing.classification import classify, implementation
 from tracing.profile import build_profile
 from tracing.tally import Counts, Tally
 

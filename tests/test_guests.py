@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from bench.rig import flowing, quiet_workshop
+from bench.rig import flowing, quiet_session
 from lab.commands.profile import profile_process
 from lab.guests import qemu
 from lab.guests.spec import GuestSpec
@@ -129,12 +129,12 @@ def test_a_death_leaves_no_guest(root, tmp_path, victim):
 
 
 def test_a_guest_that_cannot_boot_shows_its_console():
-    with quiet_workshop() as workshop:
-        runner = QemuRunner(workshop)
-        site, spec = runner.site, GuestSpec("both", "aarch64", "cortex-a53")
+    with quiet_session() as session:
+        runner = QemuRunner(session)
+        network, spec = runner.network, GuestSpec("both", "aarch64", "cortex-a53")
         command = qemu.command(spec, runner.image("aarch64"), "x rdinit=/bin/mount", 1, 2222)
         with (
-            site.host.spawn(command, site.netns) as process,
+            network.host.spawn(command, network.netns) as process,
             pytest.raises(Exception, match="Kernel panic"),
         ):
             qemu.await_boot(process, "the guest")
@@ -142,28 +142,28 @@ def test_a_guest_that_cannot_boot_shows_its_console():
 
 def test_the_ssh_runner_on_an_armv7_board_without_btf(root, tmp_path):
     """The nearest thing to a Pi. The guest's host is driven in this process, and not locked."""
-    with quiet_workshop() as workshop:
-        workshop.lock = lambda _: None
-        runner = QemuRunner(workshop)
+    with quiet_session() as session:
+        session.lock = lambda _: None
+        runner = QemuRunner(session)
         runner.check(parse_scenario({"runner": "qemu", "arch": "armv7"}))
         process, port = runner.start(GuestSpec("pi", "armv7", "cortex-a7"))
         qemu.await_boot(process, "the board")
-        site, pid = runner.site, int(runner.site.host.request("outer-pid"))
+        network, pid = runner.network, int(runner.network.host.request("outer-pid"))
         (tmp_path / "key").touch(0o600)
-        (tmp_path / "key").write_bytes(site.host.get(site.key_file))
+        (tmp_path / "key").write_bytes(network.host.get(network.key_file))
         look = "while [ ! -e /run/modules-loaded ]; do sleep 1; done; ls /sys/kernel"
-        with site.host.scratch_file("known") as known:
-            listing = site.host.attempt(
-                [*site.ssh_command("127.0.0.1", port, known), look], 120, site.netns
+        with network.host.scratch_file("known") as known:
+            listing = network.host.attempt(
+                [*network.ssh_command("127.0.0.1", port, known), look], 120, network.netns
             )
-            (tmp_path / "known").write_bytes(site.host.get(known))
+            (tmp_path / "known").write_bytes(network.host.get(known))
         assert "mm" in listing.stdout.split() and "btf" not in listing.stdout.split()
         (tmp_path / "config").write_text(
             f"HostName 127.0.0.1\nPort {port}\nUser root\nIdentityFile {tmp_path}/key\n"
             f"UserKnownHostsFile {tmp_path}/known\n"
         )
         flags = "--runner", "ssh", "--client-host", "pi", "--ssh-config", tmp_path / "config"
-        inside = ["nsenter", f"--net=/proc/{pid}/fd/{site.netns.fd}"]
+        inside = ["nsenter", f"--net=/proc/{pid}/fd/{network.netns.fd}"]
         result = document("run", *flags, *ONCE, out=tmp_path / "out", before=inside)
     client = result["ends"]["client"]
     assert client["arch"] == "armv7" and client["profile"]["whole_stack_share"] > 0.8
@@ -179,7 +179,7 @@ def test_speed_under_the_instruction_clock(tmp_path):
 
 def test_profile_finds_the_kernels_crypto_for_a_running_offloaded_openvpn():
     keys = {"runner": "qemu", "arch": "aarch64", "clock": "instructions", "dco": "on"}
-    with quiet_workshop() as workshop, flowing(workshop, **keys) as traffic:
+    with quiet_session() as session, flowing(session, **keys) as traffic:
         tunnel = traffic.tunnel
         profile = profile_process(find(tunnel.ends["client"].machine, tunnel.pids["client"]), 1)[0]
     assert (profile.data_path, profile.devices) == ("dco", ["tun0"])

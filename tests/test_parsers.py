@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.rig import DATA
-from lab.machines import cores, health
+from lab.machines import cpus, health
 from lab.programs import cipher_benchmarks, iperf3, openssl, openvpn_log
 
 RECORDED = DATA / "recorded"
@@ -72,16 +72,16 @@ def test_a_mask_hides_aes_and_keeps_the_rest():
 
 
 def test_cores_are_separate_big_and_not_core_zero():
-    threads = [cores.Core(n, (n % 6, n % 6 + 6), 0) for n in range(12)]
-    assert cores.rank(threads)[:4] == [1, 2, 3, 4]
-    rockpro64 = [cores.Core(n, (n,), 1024 if n > 3 else 380) for n in range(6)]
-    assert cores.rank(rockpro64)[:2] == [4, 5]
+    threads = [cpus.Core(n, (n % 6, n % 6 + 6), 0) for n in range(12)]
+    assert cpus.rank(threads)[:4] == [1, 2, 3, 4]
+    rockpro64 = [cpus.Core(n, (n,), 1024 if n > 3 else 380) for n in range(6)]
+    assert cpus.rank(rockpro64)[:2] == [4, 5]
 
 
 def between(before, after):
     return health.between(
-        health.Reading(0, health.parse_sensors(before)),
-        health.Reading(2 * 10**9, health.parse_sensors(after)),
+        health.SensorReading(0, health.parse_sensors(before)),
+        health.SensorReading(2 * 10**9, health.parse_sensors(after)),
     )
 
 

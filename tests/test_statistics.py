@@ -7,9 +7,10 @@ from datetime import timedelta
 
 import pytest
 
-from analysis import history, ratios
-from analysis.intervals import estimate
-from analysis.series import Archive, Night, Series
+from analysis.judgements import history
+from analysis.judgements.series import Archive, Night, Series
+from analysis.statistics import ratios
+from analysis.statistics.intervals import estimate
 from bench.rig import DATA
 from bench.synthetic import FIRST_NIGHT
 from scenarios.parse import parse_scenario

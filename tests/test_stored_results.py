@@ -9,11 +9,12 @@ import shutil
 import jsonschema
 import pytest
 
-from analysis import bottleneck, store
-from analysis.result import Result
-from analysis.schema import schema_text
-from analysis.summarise import summarise
-from analysis.trials import finished_trials, load_trial
+from analysis.formats import store
+from analysis.formats.result import Result
+from analysis.formats.schema import schema_text
+from analysis.formats.trials import finished_trials, load_trial
+from analysis.judgements import bottleneck
+from analysis.judgements.summarise import summarise
 from bench.rig import DATA, ROOT
 from bench.synthetic import STORED, result_like, save
 from lab.commands.nightly import prune_raw_files
@@ -25,7 +26,7 @@ DOCUMENTS = {
     "compare": "comparison:Comparison",
     "matrix": "collection:MatrixResult",
     "negotiate": "negotiation:Negotiation",
-    "nightly": "night:Nightly",
+    "nightly": "nightly:Nightly",
     "plan": "collection:Plan",
     "probe": "probe_result:ProbeResult",
     "profile": "process_profile:ProcessProfile",
@@ -51,7 +52,7 @@ def test_format_1_opens_whole_and_fits_the_published_schema():
 @pytest.mark.parametrize("name", DOCUMENTS)
 def test_the_other_documents_of_format_1_open_whole(name):
     path = DATA / "format-1-documents" / f"{name}.json"
-    opened = store.load(path, pkgutil.resolve_name(f"analysis.{DOCUMENTS[name]}"))
+    opened = store.load(path, pkgutil.resolve_name(f"analysis.formats.{DOCUMENTS[name]}"))
     assert contains(json.loads(store.to_json(opened)), load(path))
 
 

@@ -8,14 +8,14 @@ from collections import defaultdict
 
 import pytest
 
-from bench.rig import quiet_workshop
+from bench.rig import quiet_session
 from lab.measuring.sampling import Capture
 from tests.rig import wait_for
-from tracing import debug_files
-from tracing.architecture import ARCHITECTURES, of_elf_header
 from tracing.attribution import Subject
-from tracing.binary import Binary
-from tracing.elf import Elf, build_id
+from tracing.machine_code.architecture import ARCHITECTURES, of_elf_header
+from tracing.machine_code.elf import Elf, build_id
+from tracing.naming import debug_files
+from tracing.unwinding.binary import Binary
 
 SOURCE = """
 int exported(int n) { return n + 1; }
@@ -85,8 +85,8 @@ def test_a_stack_is_whole_across_pages_at_which_the_kernels_copy_ends(lab, tmp_p
         "int main(void) { hold(); }"
     )
     sh(tmp_path, f"{needs('clang')} -static -fno-stack-clash-protection x.c -o x")
-    with quiet_workshop() as workshop:
-        machine = workshop.this_machine()
+    with quiet_session() as session:
+        machine = session.this_machine()
         with machine.spawn([tmp_path / "x"]) as process:
             wait_for(lambda: machine.text(f"/proc/{process.pid}/comm") == "x")
             start_ns = machine.now_ns() + 3 * 10**8

@@ -6,11 +6,12 @@ import re
 import jsonschema
 import pytest
 
-from bench.rig import ROOT, quiet_workshop
-from lab.measuring import sampling, slices
+from bench.rig import ROOT, quiet_session
+from lab.measuring import sampling
+from lab.measuring import window as slices
 from lab.measuring.instructions import polls_tls
-from lab.measuring.traffic import Traffic
 from lab.measuring.trial import launched
+from lab.workloads.bulk import Traffic
 from scenarios.parse import parse_scenario
 from tests.rig import BRIEFLY, all_text, document, load, ovpnlab, script
 
@@ -187,10 +188,10 @@ def test_a_count_of_instructions_leaves_out_the_polling_that_load_sustains():
         traffic.resume()
         return any(map(polls_tls, slices.measure(traffic, 0.2, 1, trace=True).tallies.values()))
 
-    with quiet_workshop() as workshop:
-        sampling.prepare(machine := workshop.this_machine())
+    with quiet_session() as session:
+        sampling.prepare(machine := session.this_machine())
         for _ in range(8):
-            with launched(workshop, parse_scenario({"mode": "server"}), {}) as tunnel:
+            with launched(session, parse_scenario({"mode": "server"}), {}) as tunnel:
                 tunnel.await_ready()
                 with Traffic(tunnel, 60) as traffic:
                     traffic.start()  # before the tunnel has settled

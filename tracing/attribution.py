@@ -5,23 +5,24 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tracing import classify, implementation, rules, stacks
-from tracing.address_space import AddressSpace, Place, file_name
-from tracing.architecture import Architecture
-from tracing.binary import Binary
-from tracing.capture import (
+from tracing import stacks
+from tracing.capture.reader import (
     TASK_IDLE,
     CaptureReader,
+    CaptureTotals,
     DamagedCapture,
     Layout,
     Mapping,
     Sample,
-    Summary,
 )
-from tracing.kernel_symbols import KernelSymbols
+from tracing.classification import classify, implementation, rules
+from tracing.machine_code.architecture import Architecture
+from tracing.naming.kernel_symbols import KernelSymbols
 from tracing.stacks import Frames
 from tracing.tally import Counts, Tally
-from tracing.unwind import unwind
+from tracing.unwinding.address_space import AddressSpace, Place, file_name
+from tracing.unwinding.binary import Binary
+from tracing.unwinding.unwind import unwind
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Attribution:
         ]
         self._reader = CaptureReader()
         self._spaces: dict[int, AddressSpace] = {}
-        self._summary: Summary | None = None
+        self._totals: CaptureTotals | None = None
         self._tallies = {s: Tally(Counts(period_ns=0, window_ns=0)) for s in subjects}
         self._ticks: defaultdict[int, Counter[tuple[Subject | None, str]]] = defaultdict(Counter)
         self._turn = 0
@@ -73,7 +74,7 @@ class Attribution:
             elif isinstance(item, Layout):
                 self._learn(item)
             else:
-                self._summary = item
+                self._totals = item
 
     def _learn(self, layout: Layout) -> None:
         if layout.task >= len(self._tasks):
@@ -152,15 +153,15 @@ class Attribution:
             tally.counts.cipher_code[kind] += ticks
 
     def finish(self) -> dict[str, Tally]:
-        if not (summary := self._summary):
-            raise DamagedCapture("the capture ends before its summary")
+        if not (totals := self._totals):
+            raise DamagedCapture("the capture ends before its totals")
         for subject, tally in self._tallies.items():
             counts = tally.counts
-            counts.period_ns, counts.window_ns = summary.period_ns, summary.window_ns
-            counts.lost = sum(summary.lost.values())
-            counts.sampler_cpu_ns = summary.sampler_cpu_ns
-            counts.sampler_peak_bytes = summary.sampler_peak_bytes
-            for core in summary.lost:
+            counts.period_ns, counts.window_ns = totals.period_ns, totals.window_ns
+            counts.lost = sum(totals.lost.values())
+            counts.sampler_cpu_ns = totals.sampler_cpu_ns
+            counts.sampler_peak_bytes = totals.sampler_peak_bytes
+            for core in totals.lost:
                 rest = counts.bystanders[core] = Counter()
                 for (owner, what), ticks in self._ticks[core].items():
                     if owner not in (subject, None):

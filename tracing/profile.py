@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from tracing import classify, implementation
-from tracing.implementation import Implementation
-from tracing.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS, IN_THE_CIPHER
+from tracing.classification import classify, implementation
+from tracing.classification.implementation import Implementation
+from tracing.classification.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS, IN_THE_CIPHER
 from tracing.tally import Tally
 
 # With fewer, a share's 95% interval is wider than 10 points either way.

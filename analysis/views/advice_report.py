@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Group, RenderableType
 
 from analysis import wording
-from analysis.advice import Advice, Advised, Rebuilt
+from analysis.formats.advice import Advice, Advised, Rebuilt
 from analysis.views import terminal
 from analysis.views.report import REPORT, write_page
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from analysis.ratios import Ratio
-from analysis.result import Result
+from analysis.formats.ratio import Ratio
+from analysis.formats.result import Result
 from analysis.wording import unit
 
 

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from rich.console import Group, RenderableType
 
-from analysis import store, wording
-from analysis.collection import Cell, Collection, Entry, Plan
-from analysis.comparison import mismatches
-from analysis.findings import findings, varied_keys
-from analysis.summarise import Summary, stored_stacks
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.collection import Cell, Collection, Entry, Plan
+from analysis.formats.result_folder import Summary, stored_stacks
+from analysis.judgements.comparison import mismatches
+from analysis.judgements.findings import findings, varied_keys
 from analysis.views import exports, published, terminal
 from analysis.views.rendering import render
 from analysis.views.report import flames, write_page

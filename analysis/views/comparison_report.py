@@ -6,9 +6,9 @@ from pathlib import Path
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from analysis import store
-from analysis.comparison import ComparedArm, Comparison
-from analysis.summarise import Summary
+from analysis.formats import store
+from analysis.formats.comparison import ComparedArm, Comparison
+from analysis.formats.result_folder import Summary
 from analysis.views import flamegraph, terminal
 from analysis.views.flamegraph import Flame
 from analysis.views.report import write_page

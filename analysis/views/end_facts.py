@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from analysis import bottleneck, wording
-from analysis.result import End, Health, MachineFacts, Result
+from analysis import wording
+from analysis.formats.result import End, Health, MachineFacts, Result
+from analysis.judgements import bottleneck
 from tracing.profile import Profile
 
 CoreRows = list[tuple[str, Mapping[str, float]]]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from analysis.views.rendering import render
-from tracing import classify
-from tracing.rules import CATEGORIES
+from tracing.classification import classify
+from tracing.classification.rules import CATEGORIES
 from tracing.stacks import Frames, Stacks
 
 # templates/flame.js has the same measures.

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from rich.console import RenderableType
 
-from analysis import store, wording
-from analysis.history import Change, History, Trend
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.history import Change, History
+from analysis.judgements.history import Trend
 from analysis.views import exports, terminal
 from analysis.views.axes import Axis, axis
 from analysis.views.report import write_page

@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 from analysis import wording
-from analysis.night import Nightly
+from analysis.formats.nightly import Nightly
 from analysis.views import history_report
 from analysis.views.exports import xml_text
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.console import Group, RenderableType
 
-from analysis.negotiation import Negotiation
+from analysis.formats.negotiation import Negotiation
 from analysis.views import terminal
 from analysis.views.report import write_page
 

@@ -4,7 +4,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from analysis.probe_result import ProbeResult
+from analysis.formats.probe_result import ProbeResult
 from analysis.views.terminal import facts
 from tracing.probes.output import Bucket
 

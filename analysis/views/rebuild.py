@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from analysis import store, trials
-from analysis.advice import ADVISE, load_advice
-from analysis.comparison import Comparison
-from analysis.negotiation import Negotiation
-from analysis.process_profile import ProcessProfile
-from analysis.speed import Speed
-from analysis.summarise import load_summary, write_flame_graphs
+from analysis.formats import store, trials
+from analysis.formats.advice import ADVISE, load_advice
+from analysis.formats.comparison import Comparison
+from analysis.formats.negotiation import Negotiation
+from analysis.formats.process_profile import ProcessProfile
+from analysis.formats.result_folder import load_summary
+from analysis.formats.speed import Speed
 from analysis.views import report
 from analysis.views.advice_report import write_advice
 from analysis.views.comparison_report import write_comparison
 from analysis.views.negotiation_report import write_negotiation
+from analysis.views.report import write_flame_graphs
 from analysis.views.speed_report import write_speed
 
 

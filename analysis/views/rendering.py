@@ -9,7 +9,7 @@ from markupsafe import Markup
 from analysis import wording
 from analysis.views import end_facts, exports
 from analysis.views.axes import axis, figure_axis, ratio_axis, steps
-from tracing.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS
+from tracing.classification.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS
 
 
 def _printable(value: Any) -> Any:

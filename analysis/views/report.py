@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
-from analysis import store
-from analysis.process_profile import ProcessProfile
-from analysis.summarise import Summary
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.process_profile import ProcessProfile
+from analysis.formats.result_folder import Summary
 from analysis.views import flamegraph
 from analysis.views.rendering import render
+from tracing import stacks
 from tracing.stacks import Stacks
 
 REPORT = "report.html"
@@ -32,3 +34,17 @@ def write_profile(folder: Path, profile: ProcessProfile, stacks: Stacks) -> None
     for flame in drawn:
         store.write(folder / "profile.svg", flamegraph.to_svg(flame), replace=True)
     write_page(folder, "profile.html", profile=profile, flames=drawn)
+
+
+def save_summary(folder: Path, summary: Summary) -> None:
+    """result.json comes last: where it is, the rest is too."""
+    for role, found in summary.stacks.items():
+        store.write(folder / f"{role}.folded", stacks.to_folded(found), replace=True)
+    write_flame_graphs(folder, summary)
+    store.save(folder / store.RESULT, summary.result)
+
+
+def write_flame_graphs(folder: Path, summary: Summary) -> None:
+    for role, found in summary.stacks.items():
+        title = f"{role.capitalize()}: {wording.title(summary.result)}"
+        store.write(folder / f"{role}.svg", flamegraph.standalone(found, title), replace=True)

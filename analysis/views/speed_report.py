@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.console import Group, RenderableType
 
-from analysis.speed import REFERENCE, Prediction, Speed, SpeedRow, Tool
+from analysis.formats.speed import REFERENCE, Prediction, Speed, SpeedRow, Tool
 from analysis.views import published, terminal
 from analysis.views.report import write_page
 from analysis.wording import hardware, number
@@ -25,7 +25,7 @@ def unit(speed: Speed, tool: Tool) -> tuple[str, float]:
     if speed.clock == "instructions":
         return "instructions per byte", 1
     name, factor = ("kB/s", 1000) if tool == "openssl" else ("MB/s", 1)
-    return name + ", emulated" * speed.misleading, factor
+    return name + ", emulated" * speed.emulated_wall_clock, factor
 
 
 def _texts(row: SpeedRow, factor: float) -> Sequence[str]:

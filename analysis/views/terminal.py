@@ -9,13 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from analysis import wording
-from analysis.process_profile import ProcessProfile
-from analysis.result import Result
+from analysis.formats.process_profile import ProcessProfile
+from analysis.formats.result import Result
 from analysis.views import end_facts
 from analysis.views.end_facts import CoreRows
 from analysis.wording import number
+from tracing.classification.rules import BYSTANDERS, CATEGORIES
 from tracing.profile import Profile
-from tracing.rules import BYSTANDERS, CATEGORIES
 
 _BAR_CELLS = 44
 _MOST_BARS = 8

@@ -28,8 +28,8 @@ def advise(
 
     Example: ovpnlab advise client.ovpn --link-mbps 300
     """
-    from analysis import store
-    from analysis.result import now
+    from analysis.formats import store
+    from analysis.formats.result import now
     from scenarios.candidates import candidates_for, security_flags
     from scenarios.config import read_configs
     from scenarios.parse import complete, parse_values
@@ -43,7 +43,7 @@ def advise(
     if out:
         store.check_free(out)
 
-    from analysis.advice import ADVISE, Rebuilt
+    from analysis.formats.advice import ADVISE, Rebuilt
     from analysis.views.advice_report import show_advice, show_rebuilt, write_advice
     from lab.cli.answer import answer
 
@@ -62,15 +62,17 @@ def advise(
         return answer(rebuilt, show_rebuilt(rebuilt), json, out)
 
     from lab.commands.advise import Adviser
-    from lab.commands.compare import Rules
+    from lab.commands.compare import CompareSettings
     from lab.progress import Progress
-    from lab.workshop import Workshop
+    from lab.session import Session
 
-    with Workshop(Progress()) as workshop:
-        workshop.refuse_bad_input([scenario])
+    with Session(Progress()) as session:
+        session.refuse_bad_input([scenario])
         folder = store.claim(out, "advise")
-        adviser = Adviser(workshop, rebuilt, folder, Rules(budget, own_duration="duration" in keys))
+        adviser = Adviser(
+            session, rebuilt, folder, CompareSettings(budget, own_duration="duration" in keys)
+        )
         command = command_line("advise", keys, *config, budget=budget)
-        document, ending = adviser.advise(reading.offload_blockers, command)
+        document, deferred = adviser.advise(reading.offload_blockers, command)
     answer(document, show_advice(document), json, folder)
-    return ending.raise_failure()
+    return deferred.raise_failure()

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 from rich.console import Console, Group, RenderableType
 
-from analysis import store
+from analysis.formats import store
 
 
 def show(shown: RenderableType, stderr: bool = False) -> None:

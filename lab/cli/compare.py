@@ -36,7 +36,7 @@ def compare(
 
     Example: ovpnlab compare --vary cipher=AES-256-GCM,CHACHA20-POLY1305
     """
-    from analysis import store
+    from analysis.formats import store
     from scenarios.arms import parse_arms
     from scenarios.parse import key_name, parse_values
 
@@ -55,25 +55,25 @@ def compare(
     from lab.cli.answer import answer
     from lab.commands import compare as measuring
     from lab.progress import Progress
-    from lab.workshop import Workshop
+    from lab.session import Session
 
     key = key_name(vary[0].partition("=")[0]) if vary else None
     own_duration = "duration" in keys or len({each.scenario.duration for each in arms}) > 1
-    rules = measuring.Rules(budget, margin / 100, own_duration)
+    settings = measuring.CompareSettings(budget, margin / 100, own_duration)
     command = command_line("compare", keys, vary=vary, arm=arm, budget=budget, margin=margin)
-    with Workshop(Progress()) as workshop:
-        workshop.refuse_bad_input(each.scenario for each in arms)
+    with Session(Progress()) as session:
+        session.refuse_bad_input(each.scenario for each in arms)
         folder = store.claim(out, "compare")
-        outcome = measuring.compare(workshop, arms, folder, rules, key, command)
+        outcome = measuring.compare(session, arms, folder, settings, key, command)
     answer(outcome.comparison, show_comparison(outcome.comparison, outcome.summaries), json, folder)
-    return outcome.ending.raise_failure()
+    return outcome.deferred.raise_failure()
 
 
 def _compare_stored(paths: list[Path], margin: float, out: Path | None, json: bool) -> None:
-    from analysis import store
-    from analysis.comparison import of_stored
-    from analysis.result import now
-    from analysis.summarise import load_summary
+    from analysis.formats import store
+    from analysis.formats.result import now
+    from analysis.formats.result_folder import load_summary
+    from analysis.judgements.comparison import of_stored
     from analysis.views.comparison_report import show_comparison, write_comparison
     from lab.cli.answer import answer
 

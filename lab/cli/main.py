@@ -7,7 +7,12 @@ from typing import Annotated
 
 import typer
 
-from lab.cli import advise, ciphers, compare, guests, matrix, nights, observe, report, run, upkeep
+from lab.cli import advise, compare, matrix, report, run
+from lab.cli import doctor as upkeep
+from lab.cli import image as guests
+from lab.cli import nightly as nights
+from lab.cli import profile as observe
+from lab.cli import speed as ciphers
 from lab.cli.help import Command, bare_help
 from lab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, LabError
 from scenarios.errors import InvalidInput
@@ -70,7 +75,7 @@ def _interrupt(*_: object) -> None:
 
 
 def _exit_code(error: Exception) -> int | None:
-    from analysis.store import Damaged, StoreError
+    from analysis.formats.store import Damaged, StoreError
 
     if isinstance(error, InvalidInput | Damaged):
         return EXIT_BAD_INPUT

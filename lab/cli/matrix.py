@@ -9,7 +9,7 @@ from lab.cli.options import DryRun, Json, Keys, Out, Study, command_line, with_s
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from analysis.collection import Cell
+    from analysis.formats.collection import Cell
 
 
 @with_scenario_keys(with_defaults=False)
@@ -36,24 +36,24 @@ def matrix(
     cells = loaded.cells(parse_values(keys.items()))
     cells = take_shard(cells, shard) if shard is not None else cells
 
-    from analysis.collection import collect
+    from analysis.formats.collection import collect
     from analysis.views.collection_report import Overview, show_plan
     from lab.cli.answer import answer, show
     from lab.commands.matrix import MatrixRun, claimed, plan_of
     from lab.progress import Progress
-    from lab.workshop import Workshop
+    from lab.session import Session
 
     plan = plan_of(loaded, cells, shard, command_line("matrix", keys, study, shard=shard))
     if dry_run:
         return answer(plan, show_plan(plan), json)
     show(show_plan(plan), stderr=True)
     with claimed(out, plan) as folder:
-        with Workshop(Progress()) as workshop:
-            run = MatrixRun(workshop, plan, folder)
+        with Session(Progress()) as session:
+            run = MatrixRun(session, plan, folder)
             try:
                 run.run()
             except KeyboardInterrupt:
-                workshop.progress.note(f"Interrupted. To go on, run it again with --out {folder}")
+                session.progress.note(f"Interrupted. To go on, run it again with --out {folder}")
                 raise
             finally:
                 document = run.save()

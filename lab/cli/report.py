@@ -23,9 +23,9 @@ def report(
 
     Example: ovpnlab report results/shard-1 results/shard-2 --out results/merged
     """
-    from analysis import store
-    from analysis.collection import MATRIX, Report, collect
-    from analysis.result import now
+    from analysis.formats import store
+    from analysis.formats.collection import MATRIX, Report, collect
+    from analysis.formats.result import now
     from analysis.views import rebuild
     from analysis.views.collection_report import Overview
     from lab.cli.answer import answer

@@ -9,7 +9,7 @@ def run(keys: Keys, out: Out = None, json: Json = False) -> None:
 
     Example: ovpnlab run --cipher chacha20-poly1305 --proto tcp
     """
-    from analysis import store
+    from analysis.formats import store
     from scenarios.parse import parse_scenario
 
     scenario = parse_scenario(keys)
@@ -20,11 +20,11 @@ def run(keys: Keys, out: Out = None, json: Json = False) -> None:
     from lab.cli.answer import answer
     from lab.commands.run import run_scenario
     from lab.progress import Progress
-    from lab.workshop import Workshop
+    from lab.session import Session
 
-    with Workshop(Progress()) as workshop:
-        workshop.refuse_bad_input([scenario])
+    with Session(Progress()) as session:
+        session.refuse_bad_input([scenario])
         folder = store.claim(out, scenario.cipher.lower())
-        result, ending = run_scenario(workshop, scenario, folder)
+        result, deferred = run_scenario(session, scenario, folder)
     answer(result, terminal.show_result(result), json, folder)
-    ending.raise_failure()
+    deferred.raise_failure()

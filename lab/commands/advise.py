@@ -5,17 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from analysis import store, wording
-from analysis.advice import ADVISE, Advice, Advised, Rebuilt
-from analysis.comparison import ComparedArm
-from analysis.result import Result
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.advice import ADVISE, Advice, Advised, Rebuilt
+from analysis.formats.comparison import ComparedArm
+from analysis.formats.result import Result
 from analysis.views.advice_report import write_advice
-from lab.commands.compare import Rules, compare
-from lab.commands.ending import Ending
+from lab.commands.compare import CompareSettings, compare
+from lab.commands.deferred_failure import DeferredFailure
 from lab.errors import LabError
 from lab.interrupts import uninterrupted
 from lab.measuring.trial import launched
-from lab.workshop import Workshop
+from lab.session import Session
 from scenarios.arms import Arm
 from scenarios.candidates import Candidate, apply, candidates_for, goes_with
 from scenarios.errors import InvalidInput
@@ -24,25 +25,32 @@ from scenarios.scenario import Scenario
 # Each round's folder, and its share of the budget.
 _SHARES = {"singly": 0.6, "on-top": 0.25, "together": 0.15}
 
-Change = Sequence[Candidate]  # what one arm differs by
+Candidates = Sequence[Candidate]  # what one arm differs by
 
 
 class Adviser:
-    def __init__(self, workshop: Workshop, rebuilt: Rebuilt, folder: Path, rules: Rules) -> None:
-        self._workshop, self._rebuilt, self._folder, self._rules = workshop, rebuilt, folder, rules
+    def __init__(
+        self, session: Session, rebuilt: Rebuilt, folder: Path, settings: CompareSettings
+    ) -> None:
+        self._session, self._rebuilt, self._folder, self._settings = (
+            session,
+            rebuilt,
+            folder,
+            settings,
+        )
         self._baseline: Result | None = None
         self._advice: list[Advice] = []
         self._not_tried: dict[str, str] = {}
         self._warnings: list[str] = []
 
     def _comes_up(self, scenario: Scenario) -> None:
-        self._workshop.runner(scenario).check(scenario)
-        with launched(self._workshop, scenario, {}) as tunnel:
+        self._session.runner(scenario).check(scenario)
+        with launched(self._session, scenario, {}) as tunnel:
             tunnel.await_ready()
 
-    def _possible(self, scenario: Scenario, candidates: Sequence[Candidate]) -> list[Change]:
+    def _possible(self, scenario: Scenario, candidates: Sequence[Candidate]) -> list[Candidates]:
         """One arm that cannot run would end the comparison for all."""
-        with self._workshop.progress.step("Checking which changes can run here"):
+        with self._session.progress.step("Checking which changes can run here"):
             for each in candidates:
                 try:
                     self._comes_up(apply(scenario, [each]))
@@ -50,16 +58,18 @@ class Adviser:
                     self._not_tried[each.title] = f"{each.title}. {error}"
         return [[each] for each in candidates if each.title not in self._not_tried]
 
-    def _round(self, name: str, changes: Sequence[Change], made: Change = ()) -> list[Candidate]:
+    def _round(
+        self, name: str, changes: Sequence[Candidates], made: Candidates = ()
+    ) -> list[Candidate]:
         """Measures changes against the set-up with `made`, and returns that with the winners."""
         scenario = apply(self._rebuilt.scenario, made)
         arms = [Arm(_title(change), apply(scenario, change)) for change in changes]
         first = Arm(_title(made) or "as it is", scenario)
         titles = "; ".join(arm.value for arm in arms) or "nothing, since no change applies"
-        self._workshop.progress.note(f"Trying{' on top of the winners' * bool(made)}: {titles}")
-        seconds = self._rules.budget_seconds * _SHARES[name]
-        rules = replace(self._rules, budget_seconds=seconds, stops_early=name != "together")
-        outcome = compare(self._workshop, [first, *(arms or [first])], self._folder / name, rules)
+        self._session.progress.note(f"Trying{' on top of the winners' * bool(made)}: {titles}")
+        seconds = self._settings.budget_seconds * _SHARES[name]
+        settings = replace(self._settings, budget_seconds=seconds, stops_early=name != "together")
+        outcome = compare(self._session, [first, *(arms or [first])], self._folder / name, settings)
         results = [summary.result for summary in outcome.summaries]
         self._baseline = self._baseline or results[0]
         judged = [
@@ -69,7 +79,7 @@ class Adviser:
             )
         ]
         self._advice += [advice for _, advice in judged]
-        outcome.ending.raise_failure()
+        outcome.deferred.raise_failure()
         winners = list(made)
         for change, advice in sorted(judged, key=lambda pair: -_gain(pair[1])):
             if advice.recommended and goes_with(self._rebuilt.scenario, winners, change[0]):
@@ -77,9 +87,9 @@ class Adviser:
         return winners
 
     def _judge(
-        self, name: str, arm: ComparedArm, result: Result, change: Change, made: Change
+        self, name: str, arm: ComparedArm, result: Result, change: Candidates, made: Candidates
     ) -> Advice:
-        smallest = 1 + self._rules.margin
+        smallest = 1 + self._settings.margin
         gains = arm.verdict == "faster" and arm.ratio is not None and arm.ratio.estimate > smallest
         if gains and result.ip_fragments and any("mtu" in each.topics for each in change):
             gains = False
@@ -116,9 +126,11 @@ class Adviser:
         if len(winners) > 1:
             self._round("together", [winners])
 
-    def advise(self, offload_blockers: Sequence[str], command: str) -> tuple[Advised, Ending]:
+    def advise(
+        self, offload_blockers: Sequence[str], command: str
+    ) -> tuple[Advised, DeferredFailure]:
         """Measures and saves."""
-        with Ending() as ending:
+        with DeferredFailure() as deferred:
             self._run(offload_blockers)
         baseline = self._baseline
         security = [*self._rebuilt.security, *(_software_aes(baseline) if baseline else ())]
@@ -128,8 +140,8 @@ class Adviser:
         )
         document = Advised(
             **{**dict(self._rebuilt), "security": security},
-            status=ending.status,
-            error=ending.error,
+            status=deferred.status,
+            error=deferred.error,
             command=command,
             throughput_mbps=baseline.throughput_mbps if baseline else None,
             bottleneck=baseline.bottleneck if baseline else "unknown",
@@ -141,10 +153,10 @@ class Adviser:
         with uninterrupted():
             write_advice(self._folder, document)
             store.finish(self._folder / ADVISE, document)
-        return document, ending
+        return document, deferred
 
 
-def _title(change: Change) -> str:
+def _title(change: Candidates) -> str:
     return "Together: " * (len(change) > 1) + ", ".join(each.title for each in change)
 
 
@@ -165,7 +177,7 @@ def _summary(baseline: Result | None, advice: list[Advice]) -> str:
     if not baseline or not baseline.figure:
         return "Nothing was measured."
     text = f"As it is, this set-up gives {wording.figure_text(baseline)} here."
-    if baseline.misleading:
+    if baseline.emulated_wall_clock:
         return f"{text} No advice is drawn from emulated time; use --clock instructions."
     if baseline.bottleneck == "link":
         text += " The link is the limit, so no cipher will help."

@@ -9,22 +9,26 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from analysis import ratios, store
-from analysis.comparison import Comparison, arms_of, mismatches
-from analysis.ratios import Ratio
-from analysis.result import Slice, Trial, now
-from analysis.summarise import Summary, join_slices, save_summary, summarise
-from analysis.trials import TrialRecord
+from analysis.formats import store
+from analysis.formats.comparison import Comparison
+from analysis.formats.ratio import Ratio
+from analysis.formats.result import Slice, Trial, now
+from analysis.formats.result_folder import Summary
+from analysis.formats.trials import TrialRecord
+from analysis.judgements.comparison import arms_of, mismatches
+from analysis.judgements.summarise import join_slices, summarise
+from analysis.statistics import ratios
 from analysis.views import report
 from analysis.views.comparison_report import write_comparison
-from lab.commands.ending import Ending
+from analysis.views.report import save_summary
+from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.run import Pending, start_trial
 from lab.interrupts import uninterrupted
-from lab.measuring import slices
-from lab.measuring.traffic import Traffic
+from lab.measuring import window as slices
 from lab.measuring.trial import make_ready, record_of
-from lab.measuring.tunnel import Tunnel
-from lab.workshop import Workshop
+from lab.session import Session
+from lab.tunnels.openvpn import Tunnel
+from lab.workloads.bulk import Traffic
 from scenarios.arms import Arm
 from scenarios.scenario import Scenario
 
@@ -37,7 +41,7 @@ _STARTS_WANTED = 12
 
 
 @dataclass(frozen=True)
-class Rules:
+class CompareSettings:
     budget_seconds: float = 60
     margin: float = ratios.MARGIN
     own_duration: bool = False  # whether a scenario's duration is the length of its slices
@@ -48,8 +52,8 @@ def _round_trip_seconds(scenario: Scenario) -> float:
     return 2e-3 * scenario.link_delay_ms
 
 
-def slice_seconds(scenario: Scenario, rules: Rules) -> float:
-    if rules.own_duration:
+def slice_seconds(scenario: Scenario, settings: CompareSettings) -> float:
+    if settings.own_duration:
         return scenario.duration
     if scenario.clock == "instructions":
         return _COUNTED_SECONDS
@@ -73,17 +77,21 @@ class _Running:
 class Interleaving:
     """What was measured stays in `records` and `found`, however `run` ends."""
 
-    def __init__(self, workshop: Workshop, arms: Sequence[Arm], folder: Path, rules: Rules) -> None:
-        self.arms, self.folder, self.rules = arms, folder, rules
+    def __init__(
+        self, session: Session, arms: Sequence[Arm], folder: Path, settings: CompareSettings
+    ) -> None:
+        self.arms, self.folder, self.settings = arms, folder, settings
         self.folders = [folder / "arms" / str(place + 1) for place in range(len(arms))]
         self.records: list[list[TrialRecord]] = [[] for _ in arms]
         self.starts: list[list[float]] = []
         self.found: list[Ratio] | None = None
         self.started_at, self.seconds = now(), 0.0
-        self._workshop = workshop
+        self._session = session
         self._trace_varies = len({arm.scenario.trace for arm in arms}) > 1
-        cycle = sum(slice_seconds(arm.scenario, rules) + 0.1 for arm in arms)
-        fitting = round(min(rules.budget_seconds / _STARTS_WANTED / cycle, len(arms) * 1.2 / cycle))
+        cycle = sum(slice_seconds(arm.scenario, settings) + 0.1 for arm in arms)
+        fitting = round(
+            min(settings.budget_seconds / _STARTS_WANTED / cycle, len(arms) * 1.2 / cycle)
+        )
         self._cycles = min(max(fitting, 1), _MOST_CYCLES)
         self._start_seconds = cycle * self._cycles * (4 if self._counted else 1)
 
@@ -92,14 +100,14 @@ class Interleaving:
         return self.arms[0].scenario.clock == "instructions"
 
     def _starts_that_fit(self) -> int:
-        fitting = math.floor((self.rules.budget_seconds - self.seconds) / self._start_seconds)
+        fitting = math.floor((self.settings.budget_seconds - self.seconds) / self._start_seconds)
         return max(fitting, ratios.FEWEST_STARTS - len(self.starts))
 
     def run(self) -> None:
-        began, progress = None, self._workshop.progress
+        began, progress = None, self._session.progress
         while not self.found and (left := self._starts_that_fit()) > 0:
             room = min(
-                self._workshop.runner(a.scenario).tunnels_at_once(a.scenario) for a in self.arms
+                self._session.runner(a.scenario).tunnels_at_once(a.scenario) for a in self.arms
             )
             at_once = 1 if self._counted else max(room // len(self.arms), 1)
             with ExitStack() as batch:
@@ -120,9 +128,7 @@ class Interleaving:
 
     def _launch(self, batch: ExitStack) -> list[Pending]:
         started = {
-            place: start_trial(
-                self._workshop, batch, self.arms[place].scenario, self.folders[place]
-            )
+            place: start_trial(self._session, batch, self.arms[place].scenario, self.folders[place])
             for place in _shuffled(len(self.arms))
         }
         return [started[place] for place in sorted(started)]
@@ -131,13 +137,13 @@ class Interleaving:
         self.starts.append([records[-1].trial.slice.speed for records in self.records])
         emulated = any(e.emulated for records in self.records for e in records[-1].ends.values())
         if emulated and not self._counted:
-            self._workshop.progress.note(f"Start {len(self.starts)}: emulated, so not ranked")
+            self._session.progress.note(f"Start {len(self.starts)}: emulated, so not ranked")
             self._start_seconds = math.inf
             return
         so_far = ", ".join(f"×{ratio.estimate:.2f}" for ratio in ratios.last_answer(self.starts))
-        self._workshop.progress.note(f"Start {len(self.starts)}: {so_far} so far")
-        if self.rules.stops_early and len(self.starts) >= self.arms[0].scenario.repeats:
-            self.found = ratios.early_answer(self.starts, self.rules.margin)
+        self._session.progress.note(f"Start {len(self.starts)}: {so_far} so far")
+        if self.settings.stops_early and len(self.starts) >= self.arms[0].scenario.repeats:
+            self.found = ratios.early_answer(self.starts, self.settings.margin)
 
     def _measure(self, start: list[Pending]) -> None:
         with ExitStack() as stack:
@@ -163,7 +169,7 @@ class Interleaving:
         seconds = _TRACED_SECONDS if trace else 0.05
         started_at, idle_ms = now(), tunnel.idle_round_trip_ms()
         lifetime = (
-            3 * len(self.arms) * (self._cycles + 1) * (slice_seconds(scenario, self.rules) + 5)
+            3 * len(self.arms) * (self._cycles + 1) * (slice_seconds(scenario, self.settings) + 5)
         )
         with Traffic(tunnel, lifetime) as traffic:
             traffic.callback(lambda: pending.files.update(traffic.files()))
@@ -171,7 +177,7 @@ class Interleaving:
             first = slices.measure(
                 traffic,
                 slices.slow_start_seconds(scenario) - 0.15,
-                slice_seconds(scenario, self.rules) if self._counted else seconds,
+                slice_seconds(scenario, self.settings) if self._counted else seconds,
                 trace,
             )
             traffic.drain()
@@ -184,7 +190,7 @@ class Interleaving:
         trace = self._trace_varies and scenario.trace == "on"
         lead = 0.03 + 4 * _round_trip_seconds(scenario) + 0.1 * self._trace_varies
         arm.traffic.resume()
-        measured = slices.measure(arm.traffic, lead, slice_seconds(scenario, self.rules), trace)
+        measured = slices.measure(arm.traffic, lead, slice_seconds(scenario, self.settings), trace)
         arm.counted.append(measured.slice)
         arm.traffic.drain()
 
@@ -211,45 +217,45 @@ def _record(arm: _Running) -> TrialRecord:
 class Outcome:
     comparison: Comparison
     summaries: list[Summary]
-    ending: Ending
+    deferred: DeferredFailure
 
 
 def compare(
-    workshop: Workshop,
+    session: Session,
     arms: Sequence[Arm],
     folder: Path,
-    rules: Rules,
+    settings: CompareSettings,
     key: str | None = None,
     command: str = "",
 ) -> Outcome:
     """Measures and saves. What finished before a failure is kept, and judged."""
-    run = Interleaving(workshop, arms, folder, rules)
-    with Ending() as ending:
+    run = Interleaving(session, arms, folder, settings)
+    with DeferredFailure() as deferred:
         for arm in arms:
-            workshop.runner(arm.scenario).check(arm.scenario)
+            session.runner(arm.scenario).check(arm.scenario)
         run.run()
     with uninterrupted():
         summaries = [
-            summarise(arm.scenario, run.started_at, records, ending.status, ending.error)
+            summarise(arm.scenario, run.started_at, records, deferred.status, deferred.error)
             for arm, records in zip(arms, run.records, strict=True)
         ]
         results = [summary.result for summary in summaries]
         found: Sequence[Ratio | None] = [None] * (len(arms) - 1)
-        if run.starts and not any(result.misleading for result in results):
+        if run.starts and not any(result.emulated_wall_clock for result in results):
             found = run.found or ratios.last_answer(run.starts)
         names = [str(path.relative_to(folder)) for path in run.folders]
         cautions = dict.fromkeys(warning for result in results for warning in result.warnings)
         comparison = Comparison(
             started_at=run.started_at,
-            status=ending.status,
-            error=ending.error,
+            status=deferred.status,
+            error=deferred.error,
             command=command,
             key=key,
-            margin=rules.margin,
+            margin=settings.margin,
             interleaved=True,
             starts=len(run.starts),
             seconds=run.seconds,
-            arms=arms_of([arm.value for arm in arms], results, names, found, rules.margin),
+            arms=arms_of([arm.value for arm in arms], results, names, found, settings.margin),
             warnings=[*mismatches(results), *cautions],
         )
         for path, summary in zip(run.folders, summaries, strict=True):
@@ -257,4 +263,4 @@ def compare(
             report.write_result(path, summary)
         write_comparison(folder, comparison, summaries)
         store.finish(folder / "compare.json", comparison)
-    return Outcome(comparison, summaries, ending)
+    return Outcome(comparison, summaries, deferred)

@@ -8,19 +8,21 @@ from typing import Literal
 
 from pydantic import Field
 
-from analysis.result import Document, Model
+from analysis.formats.result import Document, Model
 from analysis.wording import number
 from lab.errors import LabError, Unsupported
 from lab.guests import qemu
-from lab.machines import link, survey
+from lab.machines.facts import machine_facts
 from lab.machines.machine import Machine
 from lab.measuring import sampling
 from lab.measuring.trial import launched
 from lab.programs import bpftrace, iperf3
 from lab.runners.ssh import SshRunner
+from lab.session import Session
 from lab.setup import packages
 from lab.setup.platforms import PLATFORMS
-from lab.workshop import Workshop
+from lab.topology import link
+from lab.tunnels import survey
 from scenarios.errors import InvalidInput
 from scenarios.parse import parse_scenario
 from scenarios.scenario import ROLES, Role, Scenario
@@ -71,7 +73,7 @@ def _sampler(machine: Machine) -> str:
 
 
 def _mask(machine: Machine) -> str:
-    if "aes" not in survey.machine_facts(machine).cpu_flags:
+    if "aes" not in machine_facts(machine).cpu_flags:
         raise Unsupported(
             "This CPU shows no AES instructions, so cpu=noaes changes nothing. "
             "In a virtual machine, choose the CPU type `host`."
@@ -81,7 +83,7 @@ def _mask(machine: Machine) -> str:
 
 
 def _cores(machine: Machine) -> str:
-    if (count := survey.machine_facts(machine).core_count) < 4:
+    if (count := machine_facts(machine).core_count) < 4:
         raise Unsupported(
             f"With {count} cores, iperf3 shares OpenVPN's and lowers throughput. Use 4 or more."
         )
@@ -89,7 +91,7 @@ def _cores(machine: Machine) -> str:
 
 
 def _governor(machine: Machine) -> str:
-    governor = survey.machine_facts(machine).governor
+    governor = machine_facts(machine).governor
     if governor not in (None, "performance"):
         raise Unsupported(
             f"The {governor} governor changes the clock rate, which adds noise. "
@@ -128,20 +130,20 @@ def _installed(*groups: str) -> None:
         raise Unsupported(f"Missing: {' '.join(lacking)}. The lab installs them on first use.")
 
 
-def _supervisor(workshop: Workshop) -> str:
-    return f"Linux {survey.machine_facts(workshop.this_machine(locked=False)).kernel}"
+def _supervisor(session: Session) -> str:
+    return f"Linux {machine_facts(session.this_machine(locked=False)).kernel}"
 
 
-def check_this_machine(workshop: Workshop) -> Iterator[Check]:
+def check_this_machine(session: Session) -> Iterator[Check]:
     yield attempt("system packages", lambda: _installed("run", "build"))
-    root = attempt("root", lambda: _supervisor(workshop), essential=True)
+    root = attempt("root", lambda: _supervisor(session), essential=True)
     yield root
     if root.status == "yes":
-        yield from check_machine(workshop.this_machine(locked=False))
+        yield from check_machine(session.this_machine(locked=False))
     for arch in PLATFORMS:
         yield attempt(f"{arch} guests", partial(_installed, "debian", "image", f"qemu-{arch}"))
     yield attempt("Vagrant", lambda: _installed("vagrant"))
-    status, detail = _kvm(workshop.this_machine(locked=False) if root.status == "yes" else None)
+    status, detail = _kvm(session.this_machine(locked=False) if root.status == "yes" else None)
     yield Check(name="KVM", status=status, essential=False, detail=detail)
 
 
@@ -157,22 +159,22 @@ def _kvm(machine: Machine | None) -> tuple[Status, str]:
     return ("yes", "a guest booted with it") if worked else ("no", f"No guest boots with it, {fix}")
 
 
-def _tunnel_between(workshop: Workshop, scenario: Scenario) -> str:
-    with launched(workshop, scenario, {}) as tunnel:
+def _tunnel_between(session: Session, scenario: Scenario) -> str:
+    with launched(session, scenario, {}) as tunnel:
         tunnel.await_ready()
         server, rate = tunnel.ends["server"], tunnel.ends["client"].bare_link_mbps
     return f"to {server.address} port {server.port}; the bare link carries {number(rate)} Mbit/s"
 
 
-def check_hosts(workshop: Workshop, keys: Mapping[str, object]) -> Iterator[Check]:
-    scenario, runner = parse_scenario({**keys, "runner": "ssh"}), SshRunner(workshop)
+def check_hosts(session: Session, keys: Mapping[str, object]) -> Iterator[Check]:
+    scenario, runner = parse_scenario({**keys, "runner": "ssh"}), SshRunner(session)
     runner.tunnels_at_once(scenario)  # refuses a bad inventory as bad input
     roles = {scenario.end(role).host: role for role in ROLES if scenario.end(role).host}
     checks = []
     for name, role in roles.items():
 
         def login(role: Role = role) -> str:
-            facts = survey.machine_facts(machine := runner.machine(scenario, role))
+            facts = machine_facts(machine := runner.machine(scenario, role))
             return f"{facts.board or facts.cpu_model}, {machine.architecture.name}, {facts.kernel}"
 
         own = [attempt("SSH and root", login, essential=True)]
@@ -182,5 +184,5 @@ def check_hosts(workshop: Workshop, keys: Mapping[str, object]) -> Iterator[Chec
     yield from checks
     if len(roles) == 2 and all(check.status == "yes" for check in checks if check.essential):
         for each in (scenario, replace(scenario, proto="tcp")):
-            test = partial(_tunnel_between, workshop, each)
+            test = partial(_tunnel_between, session, each)
             yield attempt(f"a {each.proto.upper()} tunnel", test, essential=each is scenario)

@@ -7,13 +7,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import get_args
 
-from analysis.negotiation import CLIENT_CPUS, Handshake, Protocol
+from analysis.formats.negotiation import CLIENT_CPUS, Handshake, Protocol
 from lab.errors import MeasurementFailed, Unsupported, quote
-from lab.machines import link, ports, survey
+from lab.machines import ports
 from lab.machines.channel import wait_until
+from lab.machines.facts import machine_facts
 from lab.machines.machine import WORKSPACE, Machine, Process
 from lab.programs import keys, nginx, openvpn_log
 from lab.programs.cipher_benchmarks import boringssl_mask
+from lab.topology import link
+from lab.tunnels import survey
 
 SCRIPTS = Path(__file__).parents[1] / "client_choice"
 
@@ -21,13 +24,13 @@ _PORT = 4433
 _SECONDS = 20
 
 
-class Arena(ExitStack):
+class HandshakeRig(ExitStack):
     def __init__(self, machine: Machine) -> None:
         super().__init__()
         self._machine = machine
         self._netns = self.enter_context(machine.netns())
         link.run_ip(machine, self._netns, "bring the loopback up", "link set lo up")
-        if "aes" not in survey.machine_facts(machine).cpu_flags:
+        if "aes" not in machine_facts(machine).cpu_flags:
             raise Unsupported("This CPU has no AES instructions, so all its clients are alike.")
         self._masks = dict(zip(CLIENT_CPUS, ({}, survey.checked_mask(machine, False)), strict=True))
         self.logs: dict[str, str] = {}

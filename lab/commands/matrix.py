@@ -10,18 +10,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from analysis import store, trials, wording
-from analysis.collection import MATRIX, Cell, MatrixResult, Plan
-from analysis.findings import varied_keys
-from analysis.result import Result, now
-from analysis.summarise import save_summary, summarise
-from lab.commands.ending import Ending
+from analysis import wording
+from analysis.formats import store, trials
+from analysis.formats.collection import MATRIX, Cell, MatrixResult, Plan
+from analysis.formats.result import Result, now
+from analysis.judgements.findings import varied_keys
+from analysis.judgements.summarise import summarise
+from analysis.views.report import save_summary
+from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.run import BATCH, Pending, start_trial
 from lab.errors import LabError
 from lab.interrupts import uninterrupted
-from lab.measuring.slices import slow_start_seconds
+from lab.measuring.window import slow_start_seconds
+from lab.session import Session
 from lab.setup.cache import digest
-from lab.workshop import Workshop
 from scenarios.errors import ImpossibleScenario, InvalidInput
 from scenarios.matrix import Matrix, Planned
 from scenarios.scenario import Scenario
@@ -93,9 +95,9 @@ class _Open:
 
 
 class MatrixRun:
-    def __init__(self, workshop: Workshop, plan: Plan, folder: Path, control: bool = False) -> None:
+    def __init__(self, session: Session, plan: Plan, folder: Path, control: bool = False) -> None:
         self._control = control
-        self._workshop, self._plan, self._folder = workshop, plan, folder
+        self._session, self._plan, self._folder = session, plan, folder
         self._cells = [cell.model_copy() for cell in plan.cells]
         self._open: list[_Open] = []
         names = varied_keys([cell.scenario for cell in self._cells])
@@ -118,22 +120,24 @@ class MatrixRun:
                 if cell.status == "ok":
                     return
             except store.Damaged as error:
-                self._workshop.progress.note(f"{error}; that cell is measured again.")
+                self._session.progress.note(f"{error}; that cell is measured again.")
 
     def _note(self, cell: Cell, folder: Path, result: Result) -> None:
         cell.status, cell.reason = result.status, result.error
         cell.result = str(folder.relative_to(self._folder))
 
     def _close(self, entry: _Open, failure: Exception | None = None) -> None:
-        ending = Ending(failure)
+        deferred = DeferredFailure(failure)
         records = [trials.load_trial(path) for path in trials.finished_trials(entry.folder)]
         started_at = records[0].trial.started_at if records else now()
-        summary = summarise(entry.cell.scenario, started_at, records, ending.status, ending.error)
+        summary = summarise(
+            entry.cell.scenario, started_at, records, deferred.status, deferred.error
+        )
         save_summary(entry.folder, summary)
         self._note(entry.cell, entry.folder, summary.result)
         entry.closed = True
         if failure:
-            self._workshop.progress.note(f"{entry.name}: {ending.status}. {failure}")
+            self._session.progress.note(f"{entry.name}: {deferred.status}. {failure}")
 
     @contextmanager
     def _failing_alone(self, entry: _Open) -> Iterator[None]:
@@ -157,23 +161,21 @@ class MatrixRun:
         return order + [e for e in counted for _ in range(e.cell.scenario.repeats - e.done)]
 
     def run(self) -> None:
-        """At the workshop's deadline, each cell ends with the trials that it has."""
-        progress = self._workshop.progress
+        """At the session's deadline, each cell ends with the trials that it has."""
+        progress = self._session.progress
         possible = sum(not cell.reason for cell in self._plan.cells)
         if finished := possible - len(self._open):
             progress.note(f"Resuming: {finished} of {possible} cells are finished.")
         for entry in self._open:
             with self._failing_alone(entry):
-                self._workshop.runner(entry.cell.scenario).check(entry.cell.scenario)
+                self._session.runner(entry.cell.scenario).check(entry.cell.scenario)
         order = self._schedule()
         queue = list(enumerate(order, 1))[::-1]
 
         def in_time(entry: _Open) -> bool:
             ends_at = time.monotonic() + trial_seconds(entry.cell.scenario)
             return (
-                not entry.closed
-                and ends_at < self._workshop.deadline
-                and not self._workshop.stopping
+                not entry.closed and ends_at < self._session.deadline and not self._session.stopping
             )
 
         while queue:
@@ -184,7 +186,7 @@ class MatrixRun:
                     with self._failing_alone(entry):
                         if in_time(entry):
                             scenario = entry.cell.scenario
-                            pending = start_trial(self._workshop, batch, scenario, entry.folder)
+                            pending = start_trial(self._session, batch, scenario, entry.folder)
                             started.append((number, entry, pending))
                     if queue and queue[-1][1] is not entry and entry.cell.scenario.clock != "real":
                         break
@@ -193,7 +195,7 @@ class MatrixRun:
                 for number, entry, pending in started:
                     if in_time(entry):
                         self._trial(f"{number}/{len(order)}  {entry.name}", entry, pending)
-        if self._workshop.stopping:
+        if self._session.stopping:
             raise KeyboardInterrupt
         for entry in self._open:
             if entry.done and not entry.closed:
@@ -201,14 +203,14 @@ class MatrixRun:
 
     def _at_once(self, entry: _Open) -> int:
         scenario = entry.cell.scenario
-        return min(self._workshop.runner(scenario).tunnels_at_once(scenario), BATCH)
+        return min(self._session.runner(scenario).tunnels_at_once(scenario), BATCH)
 
     def _trial(self, name: str, entry: _Open, pending: Pending) -> None:
         with self._failing_alone(entry):
-            with self._workshop.progress.step(name, log=False):
+            with self._session.progress.step(name, log=False):
                 record = pending.run(self._control)
             entry.done += 1
-            self._workshop.progress.note(f"{name}: {wording.slice_text(record)}")
+            self._session.progress.note(f"{name}: {wording.slice_text(record)}")
             if entry.done >= entry.cell.scenario.repeats:
                 self._close(entry)
 

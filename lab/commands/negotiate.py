@@ -4,18 +4,18 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from analysis import store
-from analysis.negotiation import Handshake, Negotiation
-from analysis.result import now
+from analysis.formats import store
+from analysis.formats.negotiation import Handshake, Negotiation
+from analysis.formats.result import now
 from analysis.views.negotiation_report import write_negotiation
-from lab.commands.compare import Rules, compare
-from lab.commands.ending import Ending
-from lab.commands.handshakes import SCRIPTS, Arena
+from lab.commands.compare import CompareSettings, compare
+from lab.commands.deferred_failure import DeferredFailure
+from lab.commands.handshakes import SCRIPTS, HandshakeRig
 from lab.errors import Unsupported
 from lab.interrupts import uninterrupted
 from lab.programs import nginx
+from lab.session import Session
 from lab.setup import packages
-from lab.workshop import Workshop
 from scenarios.arms import parse_arms
 from scenarios.errors import InvalidInput
 
@@ -67,12 +67,12 @@ class Negotiator:
 
     def __init__(
         self,
-        workshop: Workshop,
+        session: Session,
         servers: Sequence[str],
         own_nginx: Path | None,
         ciphers: str | None,
     ) -> None:
-        self._workshop, self._servers = workshop, servers
+        self._session, self._servers = session, servers
         self._programs: dict[str, Path] = {}
         self._policies = {name: dict(policies) for name, policies in _POLICIES.items()}
         self._warnings: list[str] = []
@@ -86,8 +86,8 @@ class Negotiator:
         for server in filter(builders.get, servers):
             packages.ensure("boringssl")
             if server not in self._programs:
-                self._programs[server] = builders[server](workshop.progress)
-        self._arena = workshop.enter_context(Arena(workshop.this_machine()))
+                self._programs[server] = builders[server](session.progress)
+        self._rig = session.enter_context(HandshakeRig(session.this_machine()))
         if ciphers:
             self._add_custom(ciphers)
 
@@ -97,7 +97,7 @@ class Negotiator:
             # OpenSSL has no groups, and would drop the names inside one without a word.
             if server == "nginx-openssl" and re.search(r"[\[\]|]", ciphers):
                 refusals[server] = " OpenSSL has no [A|B] groups."
-            elif why := self._arena.refusal(self._programs[server], _server_order(ciphers)):
+            elif why := self._rig.refusal(self._programs[server], _server_order(ciphers)):
                 refusals[server] = why
             else:
                 self._policies[server]["custom"] = _server_order(ciphers)
@@ -109,22 +109,22 @@ class Negotiator:
                 "\n".join([*self._warnings, "Give nginx a string that `openssl ciphers` accepts."])
             )
 
-    def run(self, folder: Path, budget: float, command: str) -> tuple[Negotiation, Ending]:
+    def run(self, folder: Path, budget: float, command: str) -> tuple[Negotiation, DeferredFailure]:
         """Measures and saves."""
         started_at, rows = now(), list[Handshake]()
-        with Ending() as ending:
+        with DeferredFailure() as deferred:
             for server in self._servers:
-                with self._workshop.progress.step(f"Handshakes with {server}"):
+                with self._session.progress.step(f"Handshakes with {server}"):
                     for name, lines in self._policies.get(server, {}).items():
-                        rows += self._arena.with_nginx(server, self._programs[server], name, lines)
+                        rows += self._rig.with_nginx(server, self._programs[server], name, lines)
                     for client_choice in (False, True) * (server == "openvpn"):
-                        rows += self._arena.with_openvpn(_ALLOWED, client_choice)
+                        rows += self._rig.with_openvpn(_ALLOWED, client_choice)
             if budget and "openvpn" in self._servers:
                 self._weigh([row for row in rows if row.server == "openvpn"], folder, budget)
         document = Negotiation(
             started_at=started_at,
-            status=ending.status,
-            error=ending.error,
+            status=deferred.status,
+            error=deferred.error,
             command=command,
             rows=rows,
             configuration={
@@ -135,14 +135,14 @@ class Negotiator:
             warnings=self._warnings,
         )
         with uninterrupted():
-            for name, text in self._arena.logs.items():
+            for name, text in self._rig.logs.items():
                 store.write(folder / store.RAW / name, text)
             for script in SCRIPTS.glob("*.sh") if "openvpn" in self._servers else ():
                 store.write(folder / script.name, script.read_text())
                 (folder / script.name).chmod(0o755)
             write_negotiation(folder, document)
             store.finish(folder / "negotiate.json", document)
-        return document, ending
+        return document, deferred
 
     def _weigh(self, rows: list[Handshake], folder: Path, budget: float) -> None:
         """Measures each client whose cipher changed, with the old one and the new."""
@@ -153,8 +153,8 @@ class Negotiator:
             base = {"mode": "server", "client_cpu": fixed.client_cpu}
             arms = parse_arms([f"cipher={fixed.cipher},{chosen.cipher}"], [], base)
             place = folder / f"client-{fixed.client_cpu}"
-            outcome = compare(self._workshop, arms, place, Rules(budget), "cipher")
+            outcome = compare(self._session, arms, place, CompareSettings(budget), "cipher")
             for row, arm in zip((fixed, chosen), outcome.comparison.arms, strict=True):
                 row.ratio, row.verdict = arm.ratio, arm.verdict
                 row.throughput_mbps = arm.throughput_mbps.median if arm.throughput_mbps else None
-            outcome.ending.raise_failure()
+            outcome.deferred.raise_failure()

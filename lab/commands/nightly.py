@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from analysis import store
-from analysis.collection import walk
-from analysis.night import RunnerOutcome
+from analysis.formats import store
+from analysis.formats.collection import walk
+from analysis.formats.nightly import RunnerOutcome
 from lab.commands.matrix import MatrixRun, claimed, plan_of
 from lab.machines.hosts import Hosts
 from lab.progress import Progress
-from lab.workshop import Workshop
+from lab.session import Session
 from scenarios.errors import InvalidInput
 from scenarios.inventory import LOCAL
 from scenarios.matrix import Matrix, Planned
@@ -59,10 +59,10 @@ def lanes_of(jobs: Sequence[Job]) -> list[list[Job]]:
     return lanes
 
 
-class Night:
+class NightlyRun:
     def __init__(self, root: Path, matrix: Matrix, command: str) -> None:
         self._root, self._matrix, self._command = root, matrix, command
-        self._workshops: list[Workshop] = []
+        self._sessions: list[Session] = []
         self._stopping = threading.Event()
         self.outcomes: list[RunnerOutcome] = []
         if not (root / DOCUMENT).exists():
@@ -84,8 +84,8 @@ class Night:
                     lane.result()
             except BaseException:
                 self._stopping.set()
-                for workshop in self._workshops:
-                    workshop.stopping = True
+                for session in self._sessions:
+                    session.stopping = True
                 raise
         for own_lane in here:
             self._lane(own_lane, deadline)
@@ -100,11 +100,11 @@ class Night:
         plan = plan_of(self._matrix, job.cells, None, self._command)
         with (
             claimed(self.folder / job.name, plan) as folder,
-            Workshop(Progress(prefix=f"{job.name}: ")) as workshop,
+            Session(Progress(prefix=f"{job.name}: ")) as session,
         ):
-            workshop.deadline = deadline
-            self._workshops.append(workshop)
-            run = MatrixRun(workshop, plan, folder, control=True)
+            session.deadline = deadline
+            self._sessions.append(session)
+            run = MatrixRun(session, plan, folder, control=True)
             try:
                 run.run()
             finally:

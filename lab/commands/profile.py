@@ -2,11 +2,12 @@
 
 import time
 
-from analysis.cautions import about_profile
-from analysis.process_profile import ProcessProfile, judge
-from analysis.result import now
+from analysis.formats.process_profile import ProcessProfile
+from analysis.formats.result import now
+from analysis.judgements.cautions import about_profile
+from analysis.judgements.process_limit import judge
+from lab.machines.facts import machine_facts
 from lab.machines.running import RunningOpenVPN
-from lab.machines.survey import machine_facts
 from lab.measuring import sampling
 from tracing.attribution import Subject
 from tracing.profile import build_profile
@@ -20,7 +21,7 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
     """Also says whether Ctrl-C ended the capture early; what it had by then is kept."""
     machine, interrupted = openvpn.machine, False
     sampling.prepare(machine)
-    started_at, lead = now(), _LEAD_SECONDS * machine.slowness
+    started_at, lead = now(), _LEAD_SECONDS * machine.timeout_scale
     start_ns = machine.now_ns() + int(lead * 1e9)
     subject = Subject(_NAME, openvpn.pid, offloaded=openvpn.offloaded)
     with sampling.Capture(machine, [subject], start_ns, start_ns + int(seconds * 1e9)) as capture:
@@ -28,7 +29,7 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
         first, deadline = openvpn.read(), time.monotonic() + seconds
         try:
             while (left := deadline - time.monotonic()) > 0 and not capture.process.wait(
-                min(left, 1) / machine.slowness
+                min(left, 1) / machine.timeout_scale
             ):
                 openvpn.check()
                 capture.digest()

@@ -7,28 +7,20 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from analysis import prediction, store
-from analysis.result import End, now
-from analysis.speed import (
-    REFERENCE,
-    Case,
-    Operation,
-    Prediction,
-    Speed,
-    SpeedRow,
-    Tool,
-    row_of,
-    set_shares,
-)
+from analysis.formats import store
+from analysis.formats.result import End, now
+from analysis.formats.speed import REFERENCE, Operation, Prediction, Speed, SpeedRow, Tool
+from analysis.judgements import prediction
+from analysis.judgements.speed import Case, row_of, set_shares
 from analysis.views.speed_report import write_speed
-from lab.commands.ending import Ending
+from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.run import run_scenario
 from lab.errors import Unsupported
 from lab.interrupts import uninterrupted
-from lab.machines.survey import survey
 from lab.programs.cipher_benchmarks import BORINGSSL_NAMES, Bench, measures_gcm_differently
+from lab.session import Session
 from lab.setup import packages
-from lab.workshop import Workshop
+from lab.tunnels.survey import survey
 from scenarios.ciphers import default_auth
 from scenarios.scenario import Scenario
 
@@ -53,18 +45,18 @@ class Request:
 
 
 class SpeedRun(ExitStack):
-    def __init__(self, workshop: Workshop, request: Request, folder: Path) -> None:
+    def __init__(self, session: Session, request: Request, folder: Path) -> None:
         super().__init__()
-        self._workshop, self._request, self._folder = workshop, request, folder
+        self._session, self._request, self._folder = session, request, folder
         self._benches: dict[str, Bench] = {}
         self._ends: dict[str, End] = {}
         self._rates: defaultdict[Case, list[float]] = defaultdict(list)
         self._warnings: list[str] = []
 
-    def measure(self, command: str) -> tuple[Speed, Ending]:
+    def measure(self, command: str) -> tuple[Speed, DeferredFailure]:
         """Measures and saves."""
         started_at, predictions = now(), []
-        with Ending() as ending:
+        with DeferredFailure() as deferred:
             self._open_benches()
             self._benchmark()
             if self._request.tunnel:
@@ -76,8 +68,8 @@ class SpeedRun(ExitStack):
         counted = next(iter(self._request.scenarios.values())).clock == "instructions"
         speed = Speed(
             started_at=started_at,
-            status=ending.status,
-            error=ending.error,
+            status=deferred.status,
+            error=deferred.error,
             command=command,
             clock="instructions" if counted else "real",
             cpus=self._ends,
@@ -85,7 +77,7 @@ class SpeedRun(ExitStack):
             predictions=predictions,
             warnings=list(dict.fromkeys(self._warnings)),
         )
-        if speed.misleading:
+        if speed.emulated_wall_clock:
             speed.warnings.append(
                 "EMULATED: these figures describe QEMU, and rank ciphers wrongly. "
                 "Use --clock instructions."
@@ -95,14 +87,14 @@ class SpeedRun(ExitStack):
         with uninterrupted():
             write_speed(self._folder, speed)
             store.finish(self._folder / "speed.json", speed)
-        return speed, ending
+        return speed, deferred
 
     def _row(self, case: Case, rates: Sequence[float]) -> SpeedRow:
         return row_of(case, rates, self._benches[case[1]].end.machine.ns_per_instruction)
 
     def _open_benches(self) -> None:
         for cpu, scenario in self._request.scenarios.items():
-            runner = self._workshop.runner(scenario)
+            runner = self._session.runner(scenario)
             runner.check(scenario)
             end = self.enter_context(runner.endpoints(scenario))["client"]
             found = survey(end, scenario, "client")
@@ -129,7 +121,7 @@ class SpeedRun(ExitStack):
                 self._warnings.append(f"BoringSSL is not measured on {', '.join(left_out)}.")
             jobs += [(tool, cpu, cipher) for cpu in self._benches for cipher in known]
         for repeat in range(1, request.repeats + 1):
-            with self._workshop.progress.step(f"Benchmarks, round {repeat} of {request.repeats}"):
+            with self._session.progress.step(f"Benchmarks, round {repeat} of {request.repeats}"):
                 for job in random.sample(jobs, len(jobs)):
                     try:
                         self._once(*job, repeat)
@@ -160,9 +152,9 @@ class SpeedRun(ExitStack):
         ciphers = request.ciphers or _DEFAULTS["per-packet"][0]
         auth = default_auth(ciphers[0]) and (request.auth or default_auth(ciphers[0]))
         scenario = replace(request.scenarios[cpus[0]], cipher=ciphers[0], auth=auth)
-        result, ending = run_scenario(self._workshop, scenario, self._folder / name)
-        ending.raise_failure()
-        if result.misleading or len([p for p in result.profiles.values() if p.shares]) < 2:
+        result, deferred = run_scenario(self._session, scenario, self._folder / name)
+        deferred.raise_failure()
+        if result.emulated_wall_clock or len([p for p in result.profiles.values() if p.shares]) < 2:
             self._warnings.append(
                 "No prediction: it needs a traced tunnel on a clock to be trusted."
             )
@@ -176,7 +168,7 @@ class SpeedRun(ExitStack):
         sizes = [prediction.ACK_BYTES, prediction.data_bytes(result)]
         pairs = [(cpu, cipher) for cpu in cpus for cipher in ciphers]
         rates = defaultdict(list)
-        with self._workshop.progress.step("Per-packet costs at the tunnel's packet sizes"):
+        with self._session.progress.step("Per-packet costs at the tunnel's packet sizes"):
             for _ in range(_PREDICTION_REPEATS if scenario.clock == "real" else 1):
                 for cpu, cipher in random.sample(pairs, len(pairs)):
                     for what, rate in self._benches[cpu].rates("per-packet", cipher, sizes).items():

@@ -7,8 +7,8 @@ from pathlib import Path
 from lab import local
 from lab.errors import Unsupported, quote
 from lab.guests.image import Image, box_for
+from lab.guests.network import GuestNetwork, trunk_mac
 from lab.guests.qemu import up_to_panic
-from lab.guests.site import Site, trunk_mac
 from lab.guests.spec import ICOUNT_SHIFT, MEMORY_MIB, TRUNK_MTU, GuestSpec
 from lab.machines.machine import WORKSPACE
 from lab.setup.platforms import PLATFORMS
@@ -58,30 +58,30 @@ def _vagrant_folder() -> Path:
     return next(f for f in (package / "vagrant", package.parent / "vagrant") if f.is_dir())
 
 
-def start(site: Site) -> None:
-    daemon = site.enter_context(
-        site.host.spawn(["sh", "-ec", _START], site.netns, env=_ENVIRONMENT)
+def start(network: GuestNetwork) -> None:
+    daemon = network.enter_context(
+        network.host.spawn(["sh", "-ec", _START], network.netns, env=_ENVIRONMENT)
     )
     deadline = time.monotonic() + _START_SECONDS
     while not (
-        site.host.text("/run/libvirt/libvirtd.pid") == str(daemon.pid)
-        and virsh(site, "uri").strip()
+        network.host.text("/run/libvirt/libvirtd.pid") == str(daemon.pid)
+        and virsh(network, "uri").strip()
     ):
         if daemon.wait(0.1) or time.monotonic() > deadline:
             raise Unsupported(f"The lab's libvirtd {daemon.fate()}:{quote(daemon.stderr)}")
 
 
-def virsh(site: Site, *words: str) -> str:
+def virsh(network: GuestNetwork, *words: str) -> str:
     command = ["virsh", "-qc", "qemu:///system", *words]
-    return site.host.attempt(command, _START_SECONDS, site.netns, _ENVIRONMENT).stdout
+    return network.host.attempt(command, _START_SECONDS, network.netns, _ENVIRONMENT).stdout
 
 
 class Project:
     """Some guests, as one Vagrant project."""
 
-    def __init__(self, site: Site, images: dict[GuestSpec, Image]) -> None:
-        self._site = site
-        self.prefix = f"ovpnlab-{next(site.numbers)}-"
+    def __init__(self, network: GuestNetwork, images: dict[GuestSpec, Image]) -> None:
+        self._network = network
+        self.prefix = f"ovpnlab-{next(network.numbers)}-"
         self.env = {
             **_ENVIRONMENT,
             "VAGRANT_CWD": str(_vagrant_folder()),
@@ -93,31 +93,33 @@ class Project:
         return f"{WORKSPACE}/{self.prefix}{spec.name}.log"
 
     def console(self, spec: GuestSpec) -> str:
-        return up_to_panic(self._site.host.text(self._console_path(spec)))
+        return up_to_panic(self._network.host.text(self._console_path(spec)))
 
     def _entry(self, spec: GuestSpec, image: Image) -> dict[str, object]:
-        site, platform, box = self._site, PLATFORMS[spec.arch], box_for(image)
+        network, platform, box = self._network, PLATFORMS[spec.arch], box_for(image)
         return {
             "name": spec.name,
             "prefix": self.prefix,
             "box": f"ovpnlab-{box.parent.name}",
             "box_url": str(box),
-            "key_file": site.key_file,
+            "key_file": network.key_file,
             "kvm": spec.kvm,
             "arch": platform.libvirt,
             "machine": platform.machine,
             "memory_mib": MEMORY_MIB,
-            "cores": site.cores_of(spec),
+            "cores": network.cores_of(spec),
             "model": spec.model,
             "hidden_flags": spec.hidden_flags,
             "icount_shift": ICOUNT_SHIFT if spec.counted else None,
             "kernel": str(image.folder / "kernel"),
             "initrd": str(image.folder / "initrd"),
-            "kernel_arguments": spec.kernel_arguments(site.public_key),
+            "kernel_arguments": spec.kernel_arguments(network.public_key),
             "console": self._console_path(spec),
             "trunk_mtu": TRUNK_MTU,
-            "trunk_mac": trunk_mac(next(site.numbers)),
+            "trunk_mac": trunk_mac(next(network.numbers)),
         }
 
     def vagrant(self, *words: str, seconds: float) -> local.Completed:
-        return self._site.host.attempt(["vagrant", *words], seconds, self._site.netns, self.env)
+        return self._network.host.attempt(
+            ["vagrant", *words], seconds, self._network.netns, self.env
+        )

@@ -28,7 +28,7 @@ class GuestSpec:
     counted: bool = False
 
     @property
-    def slowness(self) -> float:
+    def timeout_scale(self) -> float:
         return 1 if self.kvm else 12 if self.counted else 6
 
     def kernel_arguments(self, public_key: str) -> str:

@@ -16,7 +16,7 @@ from lab.errors import MachineLost, quote
 from lab.machines.pipes import Pipe
 
 MAX_BODY_BYTES = 256 << 20
-PATIENCE_SECONDS = 20  # of silence, after which a supervisor ends all that it started
+SILENCE_LIMIT_SECONDS = 20  # of silence, after which a supervisor ends all that it started
 
 _MAX_OUTPUT_BYTES = 128 << 20
 _BEAT_SECONDS = 2
@@ -91,7 +91,7 @@ class Channel:
             raise Refused(quote(body.decode(errors="replace"), 1).strip())
         return body
 
-    def send(self, *fields: object, seconds: float = PATIENCE_SECONDS) -> None:
+    def send(self, *fields: object, seconds: float = SILENCE_LIMIT_SECONDS) -> None:
         parts = [f if isinstance(f, bytes) else os.fsencode(str(f)) for f in fields]
         message = struct.pack("<I", len(parts)) + b"".join(
             struct.pack("<I", len(part)) + part for part in parts

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from analysis.result import Load
+from analysis.formats.result import EndCounters
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def parse_core_times(text: str) -> dict[int, tuple[float, float]]:
 
 @dataclass(frozen=True)
 class Watchlist:
-    """What to read at one end, and how to make a Load of it."""
+    """What to read at one end, and how to make a EndCounters of it."""
 
     openvpn: int
     sender: int | None
@@ -164,9 +164,9 @@ class Watchlist:
             "steal_seconds": stolen,
         }
 
-    def load(self, first: Snapshot, last: Snapshot) -> Load:
+    def load(self, first: Snapshot, last: Snapshot) -> EndCounters:
         before, after = self._totals(first), self._totals(last)
-        return Load.model_validate(
+        return EndCounters.model_validate(
             {
                 name: None if value is None else value - (before[name] or 0)
                 for name, value in after.items()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from analysis.result import Health
+from analysis.formats.result import Health
 from lab.machines.machine import Machine
 
 # It prints a `name value` line for each sensor that is there. $1 is the core.
@@ -29,7 +29,7 @@ _UNDER_VOLTAGE, _ANY_LIMIT = 0x1, 0xF
 
 
 @dataclass(frozen=True)
-class Reading:
+class SensorReading:
     at_ns: int
     values: Mapping[str, list[int]]
 
@@ -47,9 +47,9 @@ def parse_sensors(text: str) -> dict[str, list[int]]:
     return values
 
 
-def _read(machine: Machine, core: int) -> Reading:
+def _read(machine: Machine, core: int) -> SensorReading:
     said = machine.attempt(["sh", "-c", _READ, "sh", core]).stdout
-    return Reading(machine.now_ns(), parse_sensors(said))
+    return SensorReading(machine.now_ns(), parse_sensors(said))
 
 
 @cache
@@ -57,11 +57,11 @@ def _has_sensors(machine: Machine) -> bool:
     return bool(_read(machine, 0).values)
 
 
-def read(machine: Machine, core: int) -> Reading | None:
+def read(machine: Machine, core: int) -> SensorReading | None:
     return _read(machine, core) if _has_sensors(machine) else None
 
 
-def between(before: Reading, after: Reading) -> Health:
+def between(before: SensorReading, after: SensorReading) -> Health:
     def both(name: str) -> list[tuple[int, int]]:
         return list(zip(before.values.get(name, []), after.values.get(name, []), strict=False))
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from lab import local
 from lab.errors import Unsupported, quote
-from lab.machines.channel import PATIENCE_SECONDS
+from lab.machines import ssh
+from lab.machines.channel import SILENCE_LIMIT_SECONDS
+from lab.machines.facts import machine_facts
 from lab.machines.machine import WORKSPACE, Machine
 from lab.machines.pipes import LocalPipe
 from lab.machines.privilege import Mode, local_machine
-from lab.machines.survey import machine_facts
-from lab.programs import ssh
 from lab.setup import packages
 from scenarios.errors import InvalidInput
 from scenarios.inventory import LOCAL, Host, Inventory, load_inventory
@@ -47,7 +47,7 @@ class Hosts:
             host.name,
             lambda remote: LocalPipe([*command, "--", host.ssh, remote]),
             mode,
-            PATIENCE_SECONDS,
+            SILENCE_LIMIT_SECONDS,
         )
 
 

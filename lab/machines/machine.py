@@ -14,7 +14,7 @@ from lab.local import Command, Completed
 from lab.machines.channel import MAX_BODY_BYTES, Channel, Output, Refused, wait_until
 from lab.progress import Progress
 from lab.setup.build import built_program
-from tracing.architecture import Architecture, of_elf_header
+from tracing.machine_code.architecture import Architecture, of_elf_header
 
 WORKSPACE = "/run/ovpnlab"  # a tmpfs that only the supervisor and its children see
 SUPERVISOR = f"{WORKSPACE}/supervisor"
@@ -60,8 +60,8 @@ class Process:
         self.machine.request("signal", self._handle, int(number))
 
     def wait(self, seconds: float) -> bool:
-        """Whether it ended in time. The machine's slowness stretches the wait."""
-        ended = wait_until(lambda: self.ended, seconds * self.machine.slowness)
+        """Whether it ended in time. A slow machine gets longer."""
+        ended = wait_until(lambda: self.ended, seconds * self.machine.timeout_scale)
         self.machine.check()
         return ended
 
@@ -88,7 +88,7 @@ class Machine:
         self,
         channel: Channel,
         supervisor_pid: int,
-        slowness: float = 1,
+        timeout_scale: float = 1,
         ssh_address: str | None = None,
     ) -> None:
         self.channel = channel
@@ -96,13 +96,13 @@ class Machine:
         self.supervisor_pid = supervisor_pid
         self.ssh_address = ssh_address  # its own, if it is reached over SSH
         self.remote = ssh_address is not None
-        self.slowness = slowness  # how much longer than on a desktop things may take
+        self.timeout_scale = timeout_scale  # how much longer than on a desktop things may take
         self.ns_per_instruction: int | None = None  # set under the instruction clock
         self._pushed: dict[Path, str] = {}
         self._file_numbers = itertools.count()
 
     def request(self, verb: str, *fields: object, handle: str | None = None) -> bytes:
-        seconds = _REPLY_SECONDS * self.slowness + (120 if verb in ("get", "put") else 0)
+        seconds = _REPLY_SECONDS * self.timeout_scale + (120 if verb in ("get", "put") else 0)
         return self.channel.request(verb, *fields, seconds=seconds, message_id=handle)
 
     def check(self) -> None:

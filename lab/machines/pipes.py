@@ -1,20 +1,15 @@
-"""The two ways to reach a program's standard input and output: directly, or as root."""
+"""A program's standard input and output, with deadlines."""
 
 import os
 import select
 import signal
 import subprocess
-import tempfile
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import IO, TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from lab.machines.machine import Machine, Netns
+from typing import IO
 
 
 class Pipe(ABC):
@@ -84,34 +79,3 @@ class LocalPipe(Pipe):
             with suppress(PermissionError, subprocess.TimeoutExpired):
                 self._child.send_signal(ending)
                 self._child.wait(2)
-
-
-class SupervisedPipe(Pipe):
-    """To a child of this machine's supervisor, which can be in a namespace that the user cannot
-    enter. `context` adds to its complaints."""
-
-    def __init__(
-        self, machine: "Machine", netns: "Netns", command: Sequence[str], context: Callable[[], str]
-    ) -> None:
-        self._context = context
-        with tempfile.TemporaryDirectory(prefix="ovpnlab-") as folder:
-            paths = [Path(folder, "requests"), Path(folder, "replies")]
-            for path in paths:
-                os.mkfifo(path, 0o600)
-            # Opened so, neither end waits for the other.
-            requests = os.fdopen(os.open(paths[0], os.O_RDWR), "wb")
-            replies = os.fdopen(os.open(paths[1], os.O_RDONLY | os.O_NONBLOCK), "rb")
-            script = 'exec <"$1" >"$2"; shift 2; echo; exec "$@"'
-            self._process = machine.spawn(["sh", "-c", script, "sh", *paths, *command], netns)
-            super().__init__(requests, replies)
-            self.read_line(time.monotonic() + 20)
-        os.set_blocking(replies.fileno(), True)
-
-    def complaints(self) -> str:
-        time.sleep(0.3)
-        return f"{self._process.stderr}\n{self._context()}"
-
-    def close(self, seconds: float) -> None:
-        with suppress(OSError):
-            self.requests.close()
-        self._process.__exit__()

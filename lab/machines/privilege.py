@@ -9,7 +9,7 @@ from typing import Literal
 
 from lab import local
 from lab.errors import MachineLost, Unsupported
-from lab.machines.channel import PATIENCE_SECONDS, Channel
+from lab.machines.channel import SILENCE_LIMIT_SECONDS, Channel
 from lab.machines.machine import Machine, Netns
 from lab.machines.pipes import LocalPipe
 from lab.setup.build import built_program
@@ -55,7 +55,14 @@ def local_machine(mode: Mode) -> Iterator[Machine]:
         raise Unsupported("ovpnlab runs on x86_64, aarch64 and armv7, and this machine is none.")
     supervisor = built_program("supervisor", arch)
     prefix, own_session = _raise_to_root()
-    command = [*prefix, str(supervisor), "serve", mode, str(PATIENCE_SECONDS), local.search_path()]
+    command = [
+        *prefix,
+        str(supervisor),
+        "serve",
+        mode,
+        str(SILENCE_LIMIT_SECONDS),
+        local.search_path(),
+    ]
     channel = Channel("this machine", LocalPipe(command, own_session))
     try:
         try:

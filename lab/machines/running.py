@@ -12,7 +12,7 @@ _FIND_IT = "`pidof openvpn` lists them."
 
 
 @dataclass(frozen=True)
-class Reading:
+class ProcessCounters:
     at_ns: int
     packets: int | None
     ran_seconds: float
@@ -32,7 +32,7 @@ class RunningOpenVPN:
         if _birth(self.machine, self.pid) != self.birth:
             raise MeasurementFailed(f"OpenVPN (PID {self.pid}) ended while it was being watched.")
 
-    def read(self) -> Reading:
+    def read(self) -> ProcessCounters:
         machine, folder = self.machine, f"/proc/{self.pid}"
         at_ns, devices = machine.now_ns(), counters.parse_devices(machine.text(f"{folder}/net/dev"))
         times = machine.text(f"{folder}/schedstat"), machine.text(f"{folder}/stat")
@@ -40,7 +40,7 @@ class RunningOpenVPN:
         own = [devices[name] for name in self.devices if name in devices]
         packets = sum(device.rx_packets + device.tx_packets for device in own) if own else None
         try:
-            return Reading(at_ns, packets, *counters.cpu_seconds(*times))
+            return ProcessCounters(at_ns, packets, *counters.cpu_seconds(*times))
         except (ValueError, LookupError):
             raise MeasurementFailed(f"{folder}/stat on {machine.name} is malformed.") from None
 

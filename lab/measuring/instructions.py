@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from analysis.result import Slice
+from analysis.formats.result import Slice
 from scenarios.scenario import ROLES, Role
-from tracing.classify import label_of
+from tracing.classification.classify import label_of
 from tracing.tally import Tally
 
 

@@ -11,14 +11,14 @@ from pathlib import Path
 from lab.errors import Unsupported, quote
 from lab.machines.machine import Machine
 from lab.setup.cache import cache_root, cached, digest
-from tracing import debug_files
-from tracing.address_space import file_name
 from tracing.attribution import Attribution, Subject
-from tracing.binary import Binary
-from tracing.capture import DamagedCapture, Mapping
-from tracing.elf import PARSE_ERRORS, Elf, build_id
-from tracing.kernel_symbols import KernelSymbols
+from tracing.capture.reader import DamagedCapture, Mapping
+from tracing.machine_code.elf import PARSE_ERRORS, Elf, build_id
+from tracing.naming import debug_files
+from tracing.naming.kernel_symbols import KernelSymbols
 from tracing.tally import Tally
+from tracing.unwinding.address_space import file_name
+from tracing.unwinding.binary import Binary
 
 # Prime, so that it keeps step with no timer. docs/benchmarks.md has its cost.
 SAMPLE_HZ = 499

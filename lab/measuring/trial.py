@@ -4,15 +4,16 @@ import statistics
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from analysis.result import Trial, now
-from analysis.trials import TrialRecord
+from analysis.formats.result import Trial, now
+from analysis.formats.trials import TrialRecord
 from lab.errors import MeasurementFailed, quote
 from lab.machines.machine import SUPERVISOR
-from lab.measuring import sampling, slices
-from lab.measuring.traffic import Traffic
-from lab.measuring.tunnel import Tunnel
+from lab.measuring import sampling
+from lab.measuring import window as slices
 from lab.programs.iperf3 import BLOCK_BYTES
-from lab.workshop import Workshop
+from lab.session import Session
+from lab.tunnels.openvpn import Tunnel
+from lab.workloads.bulk import Traffic
 from scenarios.scenario import ROLES, Role, Scenario
 from tracing.tally import Tally
 
@@ -21,10 +22,10 @@ _CONTROL_NS = 100_000_000
 
 
 @contextmanager
-def launched(workshop: Workshop, scenario: Scenario, files: dict[str, str]) -> Iterator[Tunnel]:
+def launched(session: Session, scenario: Scenario, files: dict[str, str]) -> Iterator[Tunnel]:
     """A tunnel on its way up. However it ends, its configs and logs are left in `files`."""
     with ExitStack() as stack:
-        ends = stack.enter_context(workshop.runner(scenario).endpoints(scenario))
+        ends = stack.enter_context(session.runner(scenario).endpoints(scenario))
         tunnel = stack.enter_context(Tunnel(scenario, ends))
         stack.callback(lambda: files.update(tunnel.files()))
         tunnel.launch()

@@ -71,7 +71,7 @@ def attached(
         machine.spawn(["bpftrace", "-f", "json", *scope, file, pid, seconds, *library]) as process,
     ):
         wait_until(
-            lambda: READY in process.stdout or process.ended, _START_SECONDS * machine.slowness
+            lambda: READY in process.stdout or process.ended, _START_SECONDS * machine.timeout_scale
         )
         if process.ended or READY not in process.stdout:
             raise _refusal(process)

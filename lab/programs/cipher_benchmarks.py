@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from analysis.speed import Operation, Tool
+from analysis.formats.speed import Operation, Tool
 from lab.errors import MeasurementFailed, Unsupported, quote
 from lab.local import Command
 from lab.machines.channel import wait_until
-from lab.machines.endpoint import Endpoint
+from lab.topology.nodes import Endpoint
 from scenarios import ciphers
 
 Rates = dict[tuple[Operation, int], float]  # bytes per second, by operation and block size
@@ -80,7 +80,7 @@ class Bench:
     ) -> Rates:
         machine = self.end.machine
         with machine.spawn(command, self.end.netns, [self.end.cores.openvpn], env) as process:
-            seconds = (20 + 5 * wanted) * machine.slowness
+            seconds = (20 + 5 * wanted) * machine.timeout_scale
             wait_until(lambda: process.ended or len(parse(process.stdout)) >= wanted, seconds)
             machine.check()
             self._said += process.stdout

@@ -2,7 +2,7 @@
 
 import re
 
-from analysis.result import Observed
+from analysis.formats.result import Observed
 from lab.errors import quote
 from scenarios import ciphers
 

@@ -7,25 +7,26 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from analysis.result import Guest
+from analysis.formats.result import Guest
 from lab.guests import qemu
 from lab.guests.image import OPENVPNS, Image, image_for
-from lab.guests.site import Site, name_of
+from lab.guests.network import GuestNetwork, name_of
 from lab.guests.spec import TRUNK_MTU, GuestSpec, guests_for, needs_openssl_mask
-from lab.machines import cores, link
-from lab.machines.endpoint import Endpoint, Ends
+from lab.machines import cpus
+from lab.machines.facts import machine_facts
 from lab.machines.machine import Machine
-from lab.machines.survey import machine_facts
 from lab.programs import openvpn
 from lab.runners.netns import on_one_machine
 from lab.runners.runner import Runner
+from lab.session import Session
 from lab.setup import packages
 from lab.setup.build import built_program
-from lab.workshop import Workshop
+from lab.topology import cores, link
+from lab.topology.nodes import Endpoint, Ends
 from scenarios.cpus import host_arch
 from scenarios.errors import ImpossibleScenario, InvalidInput
 from scenarios.scenario import ROLES, Arch, Role, Scenario
-from tracing.architecture import of_elf_header
+from tracing.machine_code.architecture import of_elf_header
 
 _MOST_GUESTS = 6
 
@@ -38,9 +39,9 @@ class _Booted:
 
 
 class GuestRunner(Runner):
-    def __init__(self, workshop: Workshop) -> None:
-        super().__init__(workshop)
-        self._site: Site | None = None
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._network: GuestNetwork | None = None
         self._pool: dict[GuestSpec, _Booted] = {}  # the least lately used comes first
         self._vlans = itertools.cycle(range(2, 4095))
 
@@ -48,26 +49,26 @@ class GuestRunner(Runner):
     def boot(self, guests: dict[GuestSpec, ExitStack]) -> Sequence[Machine]:
         """Boots them side by side. Closing a guest's stack ends it."""
 
-    def prepare(self, site: Site) -> None:
+    def prepare(self, network: GuestNetwork) -> None:
         """Called once, before the first guest."""
 
     @property
-    def site(self) -> Site:
-        host = self.workshop.this_machine()
-        if self._site is None or self._site.host is not host:
-            site = self.workshop.enter_context(Site(host))
-            self.prepare(site)
-            site.callback(self._end_guests)
-            self._site = site
-        return self._site
+    def network(self) -> GuestNetwork:
+        host = self.session.this_machine()
+        if self._network is None or self._network.host is not host:
+            network = self.session.enter_context(GuestNetwork(host))
+            self.prepare(network)
+            network.callback(self._end_guests)
+            self._network = network
+        return self._network
 
     def image(self, arch: Arch) -> Image:
-        return image_for(arch, self.workshop.progress)
+        return image_for(arch, self.session.progress)
 
     def has_kvm(self) -> bool:
         arch = host_arch()
         assert arch
-        return qemu.kvm_works(self.site.host, self.site.netns, self.image(arch))
+        return qemu.kvm_works(self.network.host, self.network.netns, self.image(arch))
 
     def check(self, scenario: Scenario) -> None:
         ends = [scenario.end(role) for role in ROLES]
@@ -103,7 +104,7 @@ class GuestRunner(Runner):
                 self.image(spec.arch)
                 built_program("supervisor", spec.arch)
             names = " and ".join(map(name_of, new))
-            with ExitStack() as failing, self.workshop.progress.step(f"Booting {names}"):
+            with ExitStack() as failing, self.session.progress.step(f"Booting {names}"):
                 stacks = {spec: failing.enter_context(ExitStack()) for spec in new}
                 for spec, machine in zip(new, self.boot(stacks), strict=True):
                     self._pool[spec] = _Booted(machine, stacks[spec].pop_all())
@@ -118,7 +119,7 @@ class GuestRunner(Runner):
 
     @contextmanager
     def endpoints(self, scenario: Scenario) -> Iterator[Ends]:
-        host = machine_facts(self.site.host)
+        host = machine_facts(self.network.host)
         specs = guests_for(scenario, self.has_kvm)
         with self._guests(specs) as machines, self._linked(machines, scenario) as ends:
             for role, spec in specs.items():
@@ -158,7 +159,7 @@ class GuestRunner(Runner):
                     f"link add {link.DEVICE} link trunk netns {netns.path} type vlan id {vlan}",
                 )
                 link.configure(machine, netns, role, scenario)
-                place = cores.for_one_end(cores.usable_cores(machine))
+                place = cores.for_one_end(cpus.usable_cores(machine))
                 ends[role] = Endpoint(machine, netns, link.address_of(role, scenario), place)
             yield ends
 

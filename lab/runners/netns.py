@@ -5,12 +5,13 @@ from contextlib import contextmanager
 
 from lab import local
 from lab.errors import Unsupported
-from lab.machines import cores, link
-from lab.machines.endpoint import Endpoint, Ends
+from lab.machines import cpus
 from lab.machines.machine import Machine
 from lab.programs import openvpn
 from lab.runners.runner import Runner
 from lab.setup import packages
+from lab.topology import cores, link
+from lab.topology.nodes import Endpoint, Ends
 from scenarios.errors import InvalidInput
 from scenarios.scenario import ROLES, Scenario
 
@@ -33,8 +34,8 @@ class NetnsRunner(Runner):
 
     @contextmanager
     def endpoints(self, scenario: Scenario) -> Iterator[Ends]:
-        machine = self.workshop.this_machine()
-        with on_one_machine(machine, scenario, cores.usable_cores(machine)) as ends:
+        machine = self.session.this_machine()
+        with on_one_machine(machine, scenario, cpus.usable_cores(machine)) as ends:
             yield ends
 
 

@@ -6,33 +6,37 @@ from functools import partial
 from pathlib import Path
 
 from lab.guests import qemu
-from lab.guests.site import Site, name_of, trunk_mac
+from lab.guests.network import GuestNetwork, name_of, trunk_mac
 from lab.guests.spec import TRUNK_MTU, GuestSpec
-from lab.machines import link
 from lab.machines.machine import WORKSPACE, Machine, Process
 from lab.runners.guests import GuestRunner
+from lab.topology import link
 
 _FIRST_PORT = 2200
 
 
 class QemuRunner(GuestRunner):
-    def prepare(self, site: Site) -> None:
+    def prepare(self, network: GuestNetwork) -> None:
         bridge = ("link add bridge type bridge", "link set dev bridge up")
-        link.run_ip(site.host, site.netns, "make a bridge", *bridge)
+        link.run_ip(network.host, network.netns, "make a bridge", *bridge)
 
     def start(self, spec: GuestSpec) -> tuple[Process, int]:
-        """QEMU, and the port in the site's namespace that leads to the guest's SSH server."""
-        site = self.site
-        number, own_cores = next(site.numbers), site.cores_of(spec)
+        """QEMU, and the port in the network's namespace that leads to the guest's SSH server."""
+        network = self.network
+        number, own_cores = next(network.numbers), network.cores_of(spec)
         port = _FIRST_PORT + number
-        command = qemu.command(spec, self.image(spec.arch), site.public_key, len(own_cores), port)
+        command = qemu.command(
+            spec, self.image(spec.arch), network.public_key, len(own_cores), port
+        )
         if not spec.counted:
             tap = f"tap{number}"
             joining = f"link set {tap} mtu {TRUNK_MTU} master bridge up"
-            link.run_ip(site.host, site.netns, "make a tap", f"tuntap add {tap} mode tap", joining)
+            link.run_ip(
+                network.host, network.netns, "make a tap", f"tuntap add {tap} mode tap", joining
+            )
             vhost = spec.kvm and Path("/dev/vhost-net").exists()
             command += qemu.trunk(tap, trunk_mac(number), vhost)
-        return site.host.spawn(command, site.netns, own_cores, {"TMPDIR": WORKSPACE}), port
+        return network.host.spawn(command, network.netns, own_cores, {"TMPDIR": WORKSPACE}), port
 
     def boot(self, guests: dict[GuestSpec, ExitStack]) -> Sequence[Machine]:
         started = {}
@@ -42,7 +46,7 @@ class QemuRunner(GuestRunner):
         machines = []
         for spec, (process, port) in started.items():
             qemu.await_boot(process, name_of(spec))
-            connection = self.site.connected(
+            connection = self.network.connected(
                 spec, "127.0.0.1", port, partial(qemu.console, process)
             )
             machines.append(guests[spec].enter_context(connection))

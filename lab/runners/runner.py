@@ -5,15 +5,15 @@ from contextlib import AbstractContextManager
 from functools import cache, partial
 
 from lab import local
-from lab.machines.endpoint import Ends
 from lab.programs import openvpn
-from lab.workshop import Workshop
+from lab.session import Session
+from lab.topology.nodes import Ends
 from scenarios.scenario import Scenario
 
 
 class Runner(ABC):
-    def __init__(self, workshop: Workshop) -> None:
-        self.workshop = workshop
+    def __init__(self, session: Session) -> None:
+        self.session = session
         self.local_build = cache(partial(openvpn.inspect, local.attempt))
 
     @abstractmethod

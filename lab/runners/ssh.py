@@ -8,15 +8,17 @@ from dataclasses import replace
 from functools import cache
 
 from lab.errors import LabError, Unsupported
-from lab.machines import bare_link, cores, link, ports, survey
-from lab.machines.endpoint import Endpoint, Ends, Placement
+from lab.machines import cpus, ports
 from lab.machines.hosts import Hosts
 from lab.machines.machine import Machine
 from lab.programs import openvpn
 from lab.runners.netns import on_one_machine
 from lab.runners.runner import Runner
+from lab.session import Session
 from lab.setup import packages
-from lab.workshop import Workshop
+from lab.topology import cores, link, real_link
+from lab.topology.nodes import Endpoint, Ends, Placement
+from lab.tunnels import survey
 from scenarios.errors import ImpossibleScenario, InvalidInput
 from scenarios.inventory import LOCAL, Host
 from scenarios.scenario import ROLES, Role, Scenario, peer_of
@@ -25,8 +27,8 @@ _FREE_PORTS = range(20000, 32000)  # below those that Linux hands out itself
 
 
 class SshRunner(Runner):
-    def __init__(self, workshop: Workshop) -> None:
-        super().__init__(workshop)
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
         self._directory = cache(Hosts.given)
         # A machine that could not be reached is not tried again for every cell.
         self._machines: dict[Host, Machine | LabError] = {}
@@ -46,8 +48,8 @@ class SshRunner(Runner):
                 host, "own"
             )
             try:
-                with self.workshop.progress.step(f"Connecting to {host.name}"):
-                    known = self.workshop.enter_context(connection)
+                with self.session.progress.step(f"Connecting to {host.name}"):
+                    known = self.session.enter_context(connection)
             except LabError as error:
                 known = error
             self._machines[host] = known
@@ -76,7 +78,7 @@ class SshRunner(Runner):
         hosts, machines = self._hosts(scenario), {r: self.machine(scenario, r) for r in ROLES}
         # In one order, so that two controllers cannot each hold what the other waits for.
         for machine in sorted(machines.values(), key=lambda machine: machine.boot_id):
-            self.workshop.lock(machine)
+            self.session.lock(machine)
             survey.iperf3_version(machine)
         usable = {role: _cores(hosts[role], machines[role]) for role in ROLES}
         if hosts["client"] == hosts["server"]:
@@ -105,8 +107,8 @@ class SshRunner(Runner):
     def _bare(self, ends: Ends, source: Role) -> float:
         way = ends[source].address, ends[peer_of(source)].address
         if way not in self._bare_mbps:
-            with self.workshop.progress.step("Measuring the bare link"):
-                rate = bare_link.measure(ends[source], ends[peer_of(source)], source == "client")
+            with self.session.progress.step("Measuring the bare link"):
+                rate = real_link.measure(ends[source], ends[peer_of(source)], source == "client")
             self._bare_mbps[way] = rate
         return self._bare_mbps[way]
 
@@ -127,7 +129,7 @@ class SshRunner(Runner):
 
 
 def _cores(host: Host, machine: Machine) -> list[int]:
-    usable = cores.usable_cores(machine)
+    usable = cpus.usable_cores(machine)
     if absent := sorted(set(host.cores) - set(usable)):
         raise InvalidInput(f"{host.name} has no core {absent[0]}. Correct cores in the inventory.")
     return list(host.cores) or usable
@@ -136,10 +138,10 @@ def _cores(host: Host, machine: Machine) -> list[int]:
 def _addresses(
     scenario: Scenario, hosts: dict[Role, Host], machines: dict[Role, Machine]
 ) -> dict[Role, str]:
-    known = {role: bare_link.address_of(hosts[role], machines[role], None) for role in ROLES}
+    known = {role: real_link.address_of(hosts[role], machines[role], None) for role in ROLES}
     one_kernel, addresses = machines["client"].boot_id == machines["server"].boot_id, {}
     for role in ROLES:
-        text = bare_link.address_of(hosts[role], machines[role], known[peer_of(role)])
+        text = real_link.address_of(hosts[role], machines[role], known[peer_of(role)])
         found = ipaddress.ip_address(text) if text else None
         if not found or found.version != scenario.ip or (found.is_loopback and not one_kernel):
             raise InvalidInput(
@@ -161,7 +163,7 @@ def _endpoint(
 ) -> Endpoint:
     netns, keys = stack.enter_context(machine.netns()), scenario.end(role)
     link.run_ip(machine, netns, "prepare a namespace", "link set lo up")
-    device = bare_link.device_of(machine, address)
+    device = real_link.device_of(machine, address)
     masked = keys.cpu != "host"
     return Endpoint(
         machine, netns, address, place, keys.openvpn, masked, device, port, outside=True

@@ -7,8 +7,8 @@ from functools import partial
 
 from lab.errors import LabError, MachineLost, MeasurementFailed, quote
 from lab.guests import libvirt
+from lab.guests.network import GuestNetwork
 from lab.guests.qemu import BOOT_SECONDS
-from lab.guests.site import Site
 from lab.guests.spec import GuestSpec
 from lab.machines.machine import Machine
 from lab.runners.guests import GuestRunner
@@ -21,11 +21,11 @@ class VagrantRunner(GuestRunner):
         super().check(scenario)
         packages.ensure("vagrant")
 
-    def prepare(self, site: Site) -> None:
-        libvirt.start(site)
+    def prepare(self, network: GuestNetwork) -> None:
+        libvirt.start(network)
 
     def project(self, specs: Sequence[GuestSpec]) -> libvirt.Project:
-        return libvirt.Project(self.site, {spec: self.image(spec.arch) for spec in specs})
+        return libvirt.Project(self.network, {spec: self.image(spec.arch) for spec in specs})
 
     def boot(self, guests: dict[GuestSpec, ExitStack]) -> Sequence[Machine]:
         project = self.project(list(guests))
@@ -34,7 +34,7 @@ class VagrantRunner(GuestRunner):
             # After a failure there is no time to lose, and the supervisor's end does the same.
             with suppress(LabError):
                 if failure:
-                    libvirt.virsh(self.site, "destroy", project.prefix + spec.name)
+                    libvirt.virsh(self.network, "destroy", project.prefix + spec.name)
                 else:
                     project.vagrant("destroy", "--force", spec.name, seconds=60)
 
@@ -51,9 +51,11 @@ class VagrantRunner(GuestRunner):
 
         machines = []
         for spec, stack in guests.items():
-            leases = libvirt.virsh(self.site, "domifaddr", project.prefix + spec.name)
+            leases = libvirt.virsh(self.network, "domifaddr", project.prefix + spec.name)
             if not (address := re.search(r"198\.18\.255\.\d+", leases)):
                 raise MachineLost(f"libvirt knows no address of the {spec.name}:{quote(leases)}")
-            connection = self.site.connected(spec, address[0], 22, partial(project.console, spec))
+            connection = self.network.connected(
+                spec, address[0], 22, partial(project.console, spec)
+            )
             machines.append(stack.enter_context(connection))
         return machines

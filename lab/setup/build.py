@@ -26,7 +26,8 @@ PROGRAMS = {
     "supervisor": Program(_LAB / "supervisor"),
     "per-packet": Program(_LAB / "per_packet", ("-ldl",)),
     "sampler": Program(
-        Path(tracing.__file__).with_name("sampler"), ("-static", "-lbpf", "-lelf", "-lz", "-lzstd")
+        Path(tracing.__file__).parent / "capture" / "sampler",
+        ("-static", "-lbpf", "-lelf", "-lz", "-lzstd"),
     ),
 }
 

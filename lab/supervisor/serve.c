@@ -1,8 +1,8 @@
 /*
- * supervisor serve own|observe PATIENCE_SECONDS PATH
+ * supervisor serve own|observe SILENCE_LIMIT_SECONDS PATH
  *
  * Obeys the controller on standard input and output, and ends when that pipe
- * closes or stays silent for PATIENCE_SECONDS (0: for ever).
+ * closes or stays silent for SILENCE_LIMIT_SECONDS (0: for ever).
  *
  * With "own" it is process 1 of a new PID namespace. However it ends, the
  * kernel then kills all that it started, and with them go the network
@@ -177,14 +177,14 @@ int serve_main(int argc, char **argv)
 	static struct pollfd waits[2 + 2 * MAX_CHILDREN];
 	static struct message request;
 	struct signalfd_siginfo ended;
-	unsigned patience;
+	unsigned silence_limit;
 	sigset_t sigchld;
 	char self[32];
 	int self_fd;
 
 	if (argc != 3)
-		errx(2, "usage: serve own|observe PATIENCE_SECONDS PATH");
-	patience = atoi(argv[1]);
+		errx(2, "usage: serve own|observe SILENCE_LIMIT_SECONDS PATH");
+	silence_limit = atoi(argv[1]);
 	signal(SIGINT, SIG_IGN); /* Ctrl-C is the controller's, which then closes the pipe */
 	signal(SIGPIPE, SIG_IGN);
 
@@ -220,7 +220,7 @@ int serve_main(int argc, char **argv)
 	waits[1] = (struct pollfd){ signalfd(-1, &sigchld, SFD_CLOEXEC), POLLIN, 0 };
 
 	reply_number("hello", getpid());
-	alarm(patience);
+	alarm(silence_limit);
 	for (;;) {
 		int pipes = children_list_pipes(waits + 2);
 
@@ -232,7 +232,7 @@ int serve_main(int argc, char **argv)
 		if (waits[0].revents) {
 			if (!message_read(&request))
 				return 0;
-			alarm(patience);
+			alarm(silence_limit);
 			obey(&request);
 		}
 	}

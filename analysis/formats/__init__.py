@@ -1,0 +1,1 @@
+"""The stored documents, and the folders that hold them."""

@@ -1,0 +1,34 @@
+"""The format of `compare.json`."""
+
+from pydantic import Field
+
+from analysis.formats.ratio import Ratio, Verdict
+from analysis.formats.result import Document, Estimate, Model, Status
+from scenarios.scenario import Scenario
+
+
+class ComparedArm(Model):
+    value: str
+    ratio: Ratio | None = Field(description="To the first arm; null where none would be honest")
+    verdict: Verdict
+    explanation: str | None
+    scenario: Scenario
+    throughput_mbps: Estimate | None
+    instructions_per_byte: Estimate | None
+    result: str = Field(description="The folder of the arm's own result, from this one")
+
+
+class Comparison(Document):
+    status: Status
+    error: str | None
+    command: str
+    key: str | None = Field(description="What --vary varied")
+    margin: float = Field(description="`same` means within this share, either way")
+    interleaved: bool
+    starts: int = Field(description="How often every arm's tunnel was started afresh")
+    seconds: float | None
+    arms: list[ComparedArm] = Field(min_length=2)
+    warnings: list[str]
+
+    def label(self, arm: ComparedArm) -> str:
+        return f"{self.key}={arm.value}" if self.key else arm.value

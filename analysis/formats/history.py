@@ -1,0 +1,33 @@
+"""The format of `history.json`."""
+
+from pydantic import AwareDatetime, Field
+
+from analysis.formats.ratio import Ratio
+from analysis.formats.result import Document, Model
+from scenarios.scenario import Scenario
+
+
+class Change(Model):
+    id: str
+    machine: str
+    series: str = Field(description="A digest of the machine and the scenario")
+    scenario: Scenario
+    started_at: AwareDatetime = Field(description="The first night at the new level")
+    ratio: Ratio
+    changed: list[str] = Field(description="What else differed on that night")
+    category: str | None = Field(description="Of the packet budget, the one that moved most")
+    standing: bool = Field(description="A regression that later nights have not undone")
+    accepted: bool
+
+
+class History(Document):
+    results: int
+    series: int
+    too_short: int = Field(default=0, description="Series with too few nights to show a change")
+    changes: list[Change]
+    unusable: list[str] = Field(description="Machines without one usable night")
+    damaged: list[str]
+
+    @property
+    def regressions(self) -> list[Change]:
+        return [change for change in self.changes if change.standing and not change.accepted]

@@ -1,0 +1,34 @@
+"""The format of `negotiate.json`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from analysis.formats.ratio import Ratio, Verdict
+from analysis.formats.result import Document, Model, Status
+
+Protocol = Literal["TLSv1.2", "TLSv1.3"]
+
+CLIENT_CPUS = ("host", "noaes")
+
+
+class Handshake(Model):
+    server: str
+    policy: str
+    protocol: Protocol | None = Field(description="Null for OpenVPN")
+    client_cpu: str
+    cipher: str | None = Field(description="Null if the two had none in common")
+    throughput_mbps: float | None = None
+    ratio: Ratio | None = Field(default=None, description="This client's, to the fixed policy")
+    verdict: Verdict | None = None
+
+
+class Negotiation(Document):
+    status: Status
+    error: str | None
+    command: str
+    rows: list[Handshake]
+    configuration: dict[str, list[str]] = Field(
+        description="Of the policies that let clients choose"
+    )
+    warnings: list[str]

@@ -1,0 +1,21 @@
+"""The format of `nightly.json`."""
+
+from pydantic import Field
+
+from analysis.formats.collection import Cell
+from analysis.formats.history import History
+from analysis.formats.result import Document, Model
+
+
+class RunnerOutcome(Model):
+    name: str
+    folder: str = Field(description="Its matrix, from the results folder")
+    error: str | None = Field(description="Why it measured nothing, if it did not")
+    cells: list[Cell]
+
+
+class Nightly(Document):
+    study: str
+    folder: str = Field(description="This night's, from the results folder")
+    runners: list[RunnerOutcome]
+    history: History | None

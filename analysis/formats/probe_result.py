@@ -1,0 +1,13 @@
+"""The format of `probe.json`."""
+
+from analysis.formats.result import Document, MachineFacts
+from tracing.probes.output import Findings
+
+
+class ProbeResult(Findings, Document):
+    probe: str
+    pid: int
+    seconds: float
+    cost: str
+    bpftrace_version: str
+    machine: MachineFacts

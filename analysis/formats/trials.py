@@ -1,0 +1,63 @@
+"""A trial's folder under `raw/`, from which a result can be built again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from analysis.formats import store
+from analysis.formats.result import End, Model, Trial
+from scenarios.scenario import Role
+from tracing import stacks
+from tracing.stacks import Stacks
+from tracing.tally import Counts, Tally
+
+_FILE = "trial.json"
+
+
+@dataclass
+class TrialRecord:
+    trial: Trial
+    ends: dict[Role, End]
+    tallies: dict[Role, Tally]
+
+
+class _Stored(Model):
+    trial: Trial
+    ends: dict[Role, End]
+    counts: dict[Role, Counts]
+
+
+def save_trial(result_folder: Path, files: Mapping[str, str], record: TrialRecord | None) -> Path:
+    """Every attempt gets a folder; only one that finished has trial.json, written last."""
+    raw = result_folder / store.RAW
+    taken = {path.name for path in raw.glob("trial-*")}
+    folder = raw / next(n for i in range(1, len(taken) + 2) if (n := f"trial-{i:02}") not in taken)
+    for name, text in files.items():
+        store.write(folder / name, text)
+    if record:
+        for role, tally in record.tallies.items():
+            store.write(folder / f"{role}.folded", stacks.to_folded(tally.stacks))
+        counts = {role: tally.counts for role, tally in record.tallies.items()}
+        store.save(folder / _FILE, _Stored(trial=record.trial, ends=record.ends, counts=counts))
+    return folder
+
+
+def load_stacks(path: Path) -> Stacks:
+    try:
+        return stacks.from_folded(store.read_text(path))
+    except ValueError as error:
+        raise store.Damaged(f"{path} is damaged: {error}") from None
+
+
+def finished_trials(result_folder: Path) -> list[Path]:
+    found = (result_folder / store.RAW).glob(f"trial-*/{_FILE}")
+    return sorted(found, key=lambda path: (len(path.parent.name), path))
+
+
+def load_trial(path: Path) -> TrialRecord:
+    stored = store.load(path, _Stored)
+    tallies = {
+        role: Tally(counts, load_stacks(path.with_name(f"{role}.folded")))
+        for role, counts in stored.counts.items()
+    }
+    return TrialRecord(stored.trial, stored.ends, tallies)

@@ -1,0 +1,1 @@
+"""What the figures mean: summaries, bottlenecks, verdicts, findings and history."""

@@ -1,0 +1,141 @@
+"""What a set of results shows, in sentences. It claims only what the intervals bear out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from analysis import wording
+from analysis.formats.collection import Entry
+from analysis.formats.ratio import Ratio
+from analysis.formats.result import Result
+from analysis.statistics import ratios
+from analysis.statistics.ratios import Mean
+from scenarios.cpus import EVERYWHERE
+from scenarios.parse import differences
+from scenarios.scenario import KEYS, Scenario
+
+_MOST_SENTENCES = 16
+_MOST_LISTED = 8
+
+Keys = dict[str, Any]
+Pair = tuple[str, Mean]  # what else the two cells have in common, and their ratio
+
+
+@dataclass(frozen=True)
+class _Sentence:
+    text: str
+    claims: list[Ratio]
+
+    @property
+    def shows_a_difference(self) -> bool:
+        return any(ratios.verdict_of(ratio) in ("faster", "slower") for ratio in self.claims)
+
+
+def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
+    """For each scenario, the keys that tell it from the others."""
+    given = [differences(scenario) for scenario in scenarios]
+    names = [key for key in KEYS if key not in wording.NOT_A_SETTING]
+    varied = [name for name in names if len({keys.get(name) for keys in given}) > 1]
+    return [{name: getattr(scenario, name) for name in varied} for scenario in scenarios]
+
+
+def _other_cpu(key: str, results: tuple[Result, Result], values: tuple[Any, Any]) -> bool:
+    """Instructions of different CPUs take different times."""
+    if results[0].scenario.clock != "instructions":
+        return False
+    return key.endswith("arch") or (key.endswith("cpu") and not set(values) <= set(EVERYWHERE))
+
+
+def _pairs(results: list[Result], keys: list[Keys]) -> dict[tuple[str, Any, Any], list[Pair]]:
+    """Cells that differ in one key alone, each against the first of its group."""
+    pairs = defaultdict(list)
+    for key in keys[0] if keys else ():
+        order = {value: n for n, value in enumerate(dict.fromkeys(own[key] for own in keys))}
+        groups = defaultdict(list)
+        for result, own in zip(results, keys, strict=True):
+            rest = wording.keys_text({name: value for name, value in own.items() if name != key})
+            machines = () if key.endswith("host") else result.machine_ids
+            groups[rest, machines].append((own[key], result))
+        for (rest, _), group in groups.items():
+            (first, baseline), *others = sorted(group, key=lambda cell: order[cell[0]])
+            for value, result in others:
+                mean = ratios.between(result, baseline)
+                if (
+                    mean
+                    and value != first
+                    and not _other_cpu(key, (result, baseline), (value, first))
+                ):
+                    pairs[key, value, first].append((rest, mean))
+    return pairs
+
+
+def _claim(ratio: Ratio, counted: str = "") -> str:
+    words = {"same": f"the same within {ratios.MARGIN:.0%}", "undecided": "undecided"}
+    verdict = ratios.verdict_of(ratio)
+    return f"{words.get(verdict, verdict)}{counted}, {ratio}"
+
+
+def _sentence(names: tuple[str, Any, Any], pairs: list[Pair], error_rate: float) -> _Sentence:
+    key, value, first = names
+    start = f"{key}={wording.value_text(value)} against {wording.value_text(first)}"
+    if len(pairs) == 1:
+        where = f", with {pairs[0][0]}" * bool(pairs[0][0])
+        only = pairs[0][1].ratio(error_rate)
+        return _Sentence(f"{start}{where}: {_claim(only)}.", [only])
+    each = [(rest, mean.ratio(error_rate / len(pairs))) for rest, mean in pairs]
+    # An average says nothing where the cases disagree.
+    if max(r.low or 0 for _, r in each) <= min(r.high or float("inf") for _, r in each):
+        pooled = ratios.average([mean for _, mean in pairs]).ratio(error_rate)
+        claim = _claim(pooled, f" on average over {len(pairs)} pairs of cells")
+        return _Sentence(f"{start}: {claim}.", [pooled])
+    if len(each) > _MOST_LISTED:
+        each = [choose(each, key=lambda case: case[1].estimate) for choose in (min, max)]
+        start += f", from least to most of {len(pairs)} pairs,"
+    cases = "; ".join(f"with {rest} {_claim(ratio)}" for rest, ratio in each)
+    return _Sentence(f"{start} depends: {cases}.", [ratio for _, ratio in each])
+
+
+def _most_telling(told: list[_Sentence]) -> list[str]:
+    if len(told) <= _MOST_SENTENCES:
+        return [sentence.text for sentence in told]
+    ranked = sorted(told, key=lambda sentence: not sentence.shows_a_difference)
+    more = f"{len(told) - _MOST_SENTENCES} more values are in the table only."
+    return [*(sentence.text for sentence in ranked[:_MOST_SENTENCES]), more]
+
+
+def _span(results: list[Result], keys: list[Keys]) -> Iterator[str]:
+    rated = [
+        (result.throughput_mbps.median, wording.keys_text(own))
+        for result, own in zip(results, keys, strict=True)
+        if result.throughput_mbps
+    ]
+    if len(rated) > 1:
+        low, high = (
+            f"{wording.number(m)} Mbit/s ({n or 'one run'})" for m, n in (min(rated), max(rated))
+        )
+        yield f"Medians run from {low} to {high}."
+
+
+def findings(entries: Sequence[Entry], keys: Sequence[Keys]) -> list[str]:
+    counts = Counter(entry.status for entry in entries)
+    rest = ", ".join(f"{n} {status}" for status, n in counts.items() if status != "ok")
+    found = [f"{counts['ok']} of {len(entries)} cells were measured{f'; {rest}' * bool(rest)}."]
+    if shared := wording.shared_text([entry.scenario for entry in entries]):
+        found.append(f"Every cell has {shared}.")
+    usable = [
+        (entry.result, own)
+        for entry, own in zip(entries, keys, strict=True)
+        if entry.result and entry.status == "ok" and not entry.result.emulated_wall_clock
+    ]
+    if emulated := counts["ok"] - len(usable):
+        found.append(f"{emulated} ran on an emulated CPU by the wall clock, and are not ranked.")
+    results, own_keys = [result for result, _ in usable], [own for _, own in usable]
+    found += _span(results, own_keys)
+    pairs = _pairs(results, own_keys)
+    told = [_sentence(names, group, 0.05 / len(pairs)) for names, group in pairs.items()]
+    found += _most_telling(told)
+    if limits := Counter(r.bottleneck for r in results if r.throughput_mbps):
+        counted = (f"{wording.BOTTLENECKS[limit]} in {n}" for limit, n in limits.most_common())
+        found.append(f"The bottleneck is {', '.join(counted)}.")
+    return found

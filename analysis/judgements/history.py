@@ -1,0 +1,201 @@
+"""What changed in each series, and whether it still stands."""
+
+import hashlib
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.history import Change, History
+from analysis.formats.ratio import Ratio
+from analysis.formats.result import now
+from analysis.judgements.series import Archive, Night, Series
+from analysis.statistics.change_points import (
+    COUNTED,
+    REAL,
+    Step,
+    StepLimits,
+    find_steps,
+    moderated,
+    noise_of,
+)
+from scenarios.errors import InvalidInput
+
+_ACCEPTED = "accepted"
+_NEARBY_NIGHTS = 3
+_FEWEST_TO_FIT = 30
+_HEAVIEST = 1.5  # a tunnel can suffer more from a busy neighbour than the control does
+
+
+@dataclass
+class Trend:
+    series: Series
+    steps: list[Step]
+    changes: list[Change]
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()[:8]
+
+
+def _drift(series: Series) -> list[float]:
+    """How fast the machine itself was each night. The control runs through the kernel, so a new
+    kernel starts it afresh; or it would hide that kernel's regression."""
+    by_kernel = defaultdict(list)
+    for night in series.nights:
+        if night.control is not None and 2 * series.link_bound < len(series.nights):
+            by_kernel[night.facts["kernel"]].append(night.control)
+    usual = {kernel: statistics.median(controls) for kernel, controls in by_kernel.items()}
+    return [
+        night.control - usual[night.facts["kernel"]] if usual and night.control is not None else 0
+        for night in series.nights
+    ]
+
+
+def _weight(group: Sequence[Series], drifts: Sequence[list[float]]) -> float:
+    """How much of the control's movement from night to night the tunnels share."""
+    moves = [
+        (late - early, after.speed - before.speed)
+        for series, drift in zip(group, drifts, strict=True)
+        for (early, late), (before, after) in zip(
+            pairwise(drift), pairwise(series.nights), strict=True
+        )
+        if late != early
+    ]
+    if len(moves) < _FEWEST_TO_FIT:
+        return 1
+    return min(max(sum(x * y for x, y in moves) / sum(x * x for x, _ in moves), 0), _HEAVIEST)
+
+
+def _changed(before: Night, after: Night) -> list[str]:
+    return [
+        f"{name} {was} to {after.facts[name]}"
+        for name, was in before.facts.items()
+        if after.facts[name] != was
+    ]
+
+
+def _category(nights: Sequence[Night], step: Step) -> str | None:
+    before, after = (
+        [night.budget for night in part if night.budget]
+        for part in (nights[step.start : step.at][-10:], nights[step.at : step.end][:10])
+    )
+    if not before or not after:
+        return None
+    growth = {
+        name: statistics.median(b.get(name, 0) for b in after)
+        - statistics.median(b.get(name, 0) for b in before)
+        for name in after[0]
+    }
+    moved = max(growth, key=lambda name: -step.size * growth[name])
+    return moved if -step.size * growth[moved] > 0 else None
+
+
+def _changes(series: Series, values: list[float], steps: list[Step]) -> Iterator[Change]:
+    key = _digest(*series.machine_ids, wording.command(series.scenario))
+    for place, step in enumerate(steps):
+        night, before = series.nights[step.at], statistics.fmean(values[step.start : step.at])
+        later = [statistics.fmean(values[s.at : s.end]) for s in steps[place:]]
+        low, estimate, high = (math.exp(step.size + side * step.reach) for side in (-1, 0, 1))
+        yield Change(
+            id=_digest(key, night.started_at.timestamp()),
+            machine=series.machine,
+            series=key,
+            scenario=series.scenario,
+            started_at=night.started_at,
+            ratio=Ratio(estimate=estimate, low=low, high=high),
+            changed=_changed(series.nights[step.at - 1], night),
+            category=_category(series.nights, step),
+            standing=step.size < 0 and max(later) - before < step.size / 3,
+            accepted=False,
+        )
+
+
+def _trends(group: list[Series], limits: StepLimits, looks: int) -> Iterator[Trend]:
+    drifts = [_drift(series) for series in group]
+    weight = _weight(group, drifts)
+    adjusted = [
+        [night.speed - weight * moved for night, moved in zip(series.nights, drift, strict=True)]
+        for series, drift in zip(group, drifts, strict=True)
+    ]
+    noises = moderated(
+        [
+            noise_of(values, [(night.variance, night.trials) for night in series.nights])
+            for series, values in zip(group, adjusted, strict=True)
+        ]
+    )
+    for series, drift, values, noise in zip(group, drifts, adjusted, noises, strict=True):
+        steps = []
+        for step in find_steps(values, noise, limits, looks):
+            # The control may explain a step whole, though it explains only a part of the noise.
+            moved = statistics.fmean(drift[step.at : step.end]) - statistics.fmean(
+                drift[step.start : step.at]
+            )
+            if (step.size - (1 - weight) * moved) / step.size * abs(step.size) >= max(
+                limits.smallest, abs(step.size) / 3
+            ):
+                steps.append(step)
+        yield Trend(series, steps, list(_changes(series, values, steps)))
+
+
+def _mark_accepted(trend: Trend, accepted: Sequence[Change]) -> None:
+    """More nights can move a change by one or two, and its id with it."""
+    for earlier in (
+        each for each in accepted if trend.changes and each.series == trend.changes[0].series
+    ):
+        place = sum(night.started_at < earlier.started_at for night in trend.series.nights)
+        step, change = min(
+            zip(trend.steps, trend.changes, strict=True), key=lambda pair: abs(pair[0].at - place)
+        )
+        change.accepted |= abs(step.at - place) <= _NEARBY_NIGHTS
+
+
+def _limits(clock: str) -> StepLimits:
+    return COUNTED if clock == "instructions" else REAL
+
+
+def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
+    groups = defaultdict(list)
+    for series in archive.series:
+        groups[series.machine_ids, series.scenario.clock].append(series)
+    looks = sum(len(series.nights) for series in archive.series)
+    trends = [
+        trend
+        for (_, clock), group in groups.items()
+        for trend in _trends(group, _limits(clock), looks)
+    ]
+    accepted, damaged = [], list(archive.damaged)
+    for path in sorted((root / _ACCEPTED).glob("*.json")):
+        try:
+            accepted.append(store.load(path, Change))
+        except store.Damaged as error:
+            damaged.append(str(error))
+    for trend in trends:
+        _mark_accepted(trend, accepted)
+    history = History(
+        started_at=now(),
+        results=archive.results,
+        series=len(trends),
+        too_short=sum(len(s.nights) < _limits(s.scenario.clock).fewest for s in archive.series),
+        changes=sorted((c for trend in trends for c in trend.changes), key=lambda c: c.started_at),
+        unusable=archive.unusable,
+        damaged=damaged,
+    )
+    return history, trends
+
+
+def accept(history: History, root: Path, ids: Sequence[str]) -> None:
+    known = {change.id: change for change in history.changes}
+    wanted = [text.strip().lower() for text in ids]
+    if unknown := [text for text in wanted if text not in known]:
+        standing = ", ".join(change.id for change in history.regressions) or "none"
+        raise InvalidInput(f"No change has the id {unknown[0]!r}. The regressions are: {standing}.")
+    for change in (known[text] for text in wanted):
+        if not change.accepted:
+            change.accepted = True
+            store.save(root / _ACCEPTED / f"{change.id}.json", change, replace=True)

@@ -1,0 +1,99 @@
+"""Predicts a tunnel's speed with another cipher. docs/ciphers.md has the model and its error."""
+
+import math
+from collections.abc import Callable
+
+from analysis.formats.result import Result
+from analysis.formats.speed import Operation, Prediction
+from analysis.judgements.bottleneck import busy_share
+from scenarios.ciphers import is_aead
+from scenarios.scenario import ROLES, peer_of
+
+ACK_BYTES = 52  # IPv4 and TCP headers, with timestamps
+_CBC_EXTRA_BYTES = 37  # by which OpenVPN 2.6's mssfix makes room for HMAC-SHA256, IV and padding
+
+Cost = Callable[[Operation, int], float]  # of one packet, by the per-packet benchmark
+
+
+def data_bytes(result: Result) -> int:
+    """The size of a full packet in the tunnel."""
+    return (result.trials[-1].slice.mss_bytes or 1400) + ACK_BYTES
+
+
+def _crypto_costs(result: Result, cost: Cost) -> list[float]:
+    """What the benchmark says that each end's packets cost, over all the trials."""
+    size, costs = data_bytes(result), []
+    for role in ROLES:
+        own, peer = (result.known_ends[r].load for r in (role, peer_of(role)))
+        assert own and peer
+        sent, received = (
+            peer.payload_bytes / (size - ACK_BYTES),
+            own.payload_bytes / (size - ACK_BYTES),
+        )
+        acks = max(own.tun_packets - sent - received, 0)
+        costs.append(
+            sent * cost("encrypt", size)
+            + received * cost("decrypt", size)
+            + acks * cost("decrypt" if sent else "encrypt", ACK_BYTES)
+        )
+    return costs
+
+
+def _set_up_cost(cost: Cost) -> float:
+    return cost("encrypt", ACK_BYTES) + cost("decrypt", ACK_BYTES)
+
+
+def tunnel_ratio(result: Result, before: Cost, after: Cost) -> float:
+    """All of a packet's cost stays as measured, but for its crypto.
+
+    Crypto costs more in a tunnel than in a loop, since system calls leave the caches cold. That
+    excess is taken to grow with the code that a cipher runs, as its cost for a tiny packet does.
+    """
+    ends, added = [result.known_ends[role] for role in ROLES], []
+    loads = [end.load for end in ends if end.load]
+    colder = _set_up_cost(after) / _set_up_cost(before) - 1
+    for role, load, old, new in zip(
+        ROLES, loads, _crypto_costs(result, before), _crypto_costs(result, after), strict=True
+    ):
+        found = (result.profiles[role].per_packet or {}).get("crypto", 0) * load.tun_packets
+        added.append(max(new - old + max(found - old, 0) * colder, -found))
+    if result.instructions_per_byte:
+        spent = result.instructions_per_byte.median * sum(load.payload_bytes for load in loads)
+        return spent / (spent + sum(added))
+    busy = [busy_share(end) for end in ends]
+    # An iperf3 on the same core keeps its share of it: it reads a slower tunnel in smaller parts.
+    tunnel_ns = [
+        (result.profiles[role].total_per_packet or math.inf) * load.tun_packets
+        for role, load in zip(ROLES, loads, strict=True)
+    ]
+    needed = max(
+        now * (1 + more / own) for now, more, own in zip(busy, added, tunnel_ns, strict=True)
+    )
+    return min(1, 1 / needed) if result.bottleneck == "link" else max(busy) / needed
+
+
+def _payload_ratio(result: Result, cipher: str) -> float:
+    """mssfix holds the outer packet's size, so a cipher that adds more to it carries less."""
+    gained = _CBC_EXTRA_BYTES * (is_aead(cipher) - is_aead(result.scenario.cipher))
+    return 1 + gained / (data_bytes(result) - ACK_BYTES)
+
+
+def predict(
+    result: Result, folder: str, cipher: str, cpu: str, before: Cost, after: Cost
+) -> Prediction:
+    figure, ratio, size = result.figure, tunnel_ratio(result, before, after), data_bytes(result)
+    assert figure
+    ratio *= _payload_ratio(result, cipher)
+    scale = ratio if result.throughput_mbps else 1 / ratio
+    return Prediction(
+        cipher=cipher,
+        cpu=cpu,
+        predicted=(cipher, cpu) != (result.scenario.cipher, result.scenario.cpu),
+        throughput_mbps=figure.median * scale if result.throughput_mbps else None,
+        instructions_per_byte=None if result.throughput_mbps else figure.median * scale,
+        low=figure.low and figure.low * scale,
+        high=figure.high and figure.high * scale,
+        tunnel_ratio=ratio,
+        benchmark_ratio=before("encrypt", size) / after("encrypt", size),
+        result=folder,
+    )

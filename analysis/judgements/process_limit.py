@@ -1,0 +1,26 @@
+"""What limits an OpenVPN that the lab did not start."""
+
+from analysis.formats.process_profile import ProcessBottleneck
+from analysis.judgements.bottleneck import SATURATED
+from tracing.profile import Profile
+
+
+def judge(
+    profile: Profile, offloaded: bool, ran_seconds: float, waited_seconds: float | None
+) -> tuple[ProcessBottleneck, str]:
+    """Only this end is seen, so the verdict is `cpu` or nothing."""
+    window = profile.window_seconds
+    if offloaded:
+        idle = {core: seconds["idle"] for core, seconds in profile.cores.items()}
+        core = min(idle, key=idle.__getitem__)
+        demand = 1 - idle[core] / window if profile.shares else 0
+        facts = f"The busiest core, {core}, is {1 - idle[core] / window:.0%} busy"
+        facts += f", and the tunnel takes {profile.cpu_seconds / window:.0%} of a core"
+    else:
+        demand = (ran_seconds + (waited_seconds or 0)) / window
+        facts = f"OpenVPN has one thread, which runs {ran_seconds / window:.0%} of the time"
+        if waited_seconds is not None:
+            facts += f" and waits for a core {waited_seconds / window:.0%}"
+    if demand >= SATURATED:
+        return "cpu", f"{facts}."
+    return "unknown", f"{facts}: the limit is the peer, the link, or how much there is to send."

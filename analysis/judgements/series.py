@@ -1,0 +1,146 @@
+"""Stored results as series: one for each machine, scenario and clock."""
+
+import math
+import statistics
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.collection import walk
+from analysis.formats.result import Result
+from scenarios.scenario import ROLES, Scenario
+
+
+@dataclass(frozen=True, slots=True)
+class Night:
+    """What history needs of a result. Speeds and controls are logarithms."""
+
+    started_at: datetime
+    speed: float
+    variance: float  # of that, by its trials
+    trials: int
+    control: float | None
+    facts: dict[str, str]
+    budget: dict[str, float]  # per byte of payload, both ends together
+
+
+@dataclass
+class Series:
+    machine: str
+    machine_ids: tuple[str, ...]
+    scenario: Scenario
+    nights: list[Night] = field(default_factory=list)
+    link_bound: int = 0  # nights
+
+    @property
+    def name(self) -> str:
+        return f"{self.machine}: {wording.describe(self.scenario)}"
+
+
+@dataclass
+class Archive:
+    series: list[Series]
+    results: int
+    unusable: list[str]
+    damaged: list[str]
+
+
+def _facts(result: Result) -> dict[str, str]:
+    ends = [result.known_ends[role] for role in ROLES]
+    facts = {
+        "OpenVPN": [end.openvpn_version for end in ends],
+        "crypto library": [end.crypto_library for end in ends],
+        "kernel": [end.machine.kernel for end in ends],
+        "iperf3": [end.iperf3_version for end in ends],
+        "AES instructions": ["yes" if end.aes_hardware else "no" for end in ends],
+        "CPU flags": [f"{len(end.machine.cpu_flags)} flags" for end in ends],
+        "governor": [end.machine.governor or "none" for end in ends],
+    }
+    return {
+        name: client if client == server else f"(client {client}, server {server})"
+        for name, (client, server) in facts.items()
+    }
+
+
+def _night(result: Result) -> Night | None:
+    throttled = {place for place, trial in enumerate(result.trials) if trial.slice.throttled}
+    logs = [math.log(speed) for place, speed in enumerate(result.speeds) if place not in throttled]
+    if result.status != "ok" or not logs:
+        return None
+    controls = [
+        -math.log(trial.control_ns)
+        for trial in result.trials
+        if trial.control_ns and not trial.slice.throttled
+    ]
+    budget: dict[str, float] = {}
+    for role, end in result.known_ends.items():
+        if end.profile and end.profile.per_packet and (size := result.bytes_per_packet(role)):
+            for category, cost in end.profile.per_packet.items():
+                budget[category] = budget.get(category, 0) + cost / size
+    # Trials that the control explains are no evidence of noise.
+    rest = [speed - own for speed, own in zip(logs, controls, strict=False)] or logs
+    spread = min(map(_variance, (logs, rest)))
+    control = statistics.fmean(controls) if controls else None
+    return Night(
+        result.started_at,
+        statistics.fmean(logs),
+        spread / len(logs),
+        len(logs),
+        control,
+        _facts(result),
+        budget,
+    )
+
+
+def _variance(values: list[float]) -> float:
+    centre = statistics.fmean(values)
+    return sum((value - centre) ** 2 for value in values) / max(len(values) - 1, 1)
+
+
+def _machine(result: Result) -> str:
+    scenario, ends = result.scenario, result.known_ends.values()
+    hosts = [host for host in (scenario.client_host, scenario.server_host) if host]
+    names = hosts or [(end.guest.host if end.guest else end.machine).hostname for end in ends]
+    return " to ".join(dict.fromkeys(names)) or "this machine"
+
+
+def read_archive(root: Path) -> Archive:
+    series: dict[object, Series] = {}
+    gaps: dict[str, str] = {}
+    damaged, count = [], 0
+    for folder, _, files in walk(root):
+        if store.RESULT not in files:
+            continue
+        try:
+            result = store.load(folder / store.RESULT, Result)
+        except store.Damaged as error:
+            damaged.append(str(error))
+            continue
+        count += 1
+        if result.emulated_wall_clock or not (night := _night(result)):
+            why = (
+                "emulated, on the wall clock"
+                if result.emulated_wall_clock
+                else "every trial was throttled"
+            )
+            gaps[_machine(result)] = (result.error or why).partition("\n")[0]
+            continue
+        scenario = replace(result.scenario, repeats=5, trace="on", ssh_config=None, inventory=None)
+        new = Series(_machine(result), result.machine_ids, scenario)
+        own = series.setdefault((result.machine_ids, scenario), new)
+        own.nights.append(night)
+        own.link_bound += result.bottleneck == "link"
+    for own in series.values():
+        # A result that was copied is still one night.
+        nights = {(night.started_at, night.speed): night for night in own.nights}
+        own.nights = [nights[key] for key in sorted(nights)]
+    usable = {own.machine for own in series.values()}
+    usable |= (
+        {"this machine"} if any(s.scenario.runner != "ssh" for s in series.values()) else set()
+    )
+    unusable = [
+        f"{name} has no usable night: {why}" for name, why in gaps.items() if name not in usable
+    ]
+    return Archive(list(series.values()), count, unusable, damaged)

@@ -1,0 +1,111 @@
+"""Ratios with their intervals, and what may be said of them. docs/compare.md has the reasons."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from analysis.formats.ratio import Ratio, Verdict
+from analysis.formats.result import Result
+from analysis.statistics.intervals import t_quantile
+
+MARGIN = 0.03
+FEWEST_STARTS = 3
+
+# The chance of a false verdict is dealt out in advance: a little to each early look, most to the
+# last. It sums to 4%, which leaves room for noise that is not normal.
+_EARLY_LOOKS = {5: 0.003, 8: 0.003, 12: 0.002, 18: 0.001, 30: 0.0005, 60: 0.0003, 120: 0.0002}
+_LAST_LOOK = 0.03
+
+# How far a shared machine's speed wanders between runs, as a standard deviation.
+DRIFT = 0.05
+
+
+ONE = Ratio(estimate=1, low=1, high=1)
+
+
+@dataclass(frozen=True)
+class Mean:
+    """An estimate of a logarithm. Its variance is a sum of parts, each with its own degrees of
+    freedom, so that sums of these give Welch's interval."""
+
+    value: float
+    parts: tuple[tuple[float, float], ...]
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Mean":
+        logs, count = [math.log(value) for value in values], len(values)
+        variance = statistics.variance(logs) / count if count >= FEWEST_STARTS else math.inf
+        return cls(statistics.fmean(logs), ((variance, max(count - 1, 1)),))
+
+    def __sub__(self, other: "Mean") -> "Mean":
+        return Mean(self.value - other.value, self.parts + other.parts)
+
+    def ratio(self, error_rate: float = 0.05) -> Ratio:
+        variance = sum(part for part, _ in self.parts)
+        if variance == math.inf:
+            return Ratio(estimate=math.exp(self.value), low=None, high=None)
+        spread = sum(part**2 / freedom for part, freedom in self.parts)
+        freedom = variance**2 / spread if spread else 1e6
+        reach = min(t_quantile(freedom, 1 - error_rate / 2) * math.sqrt(variance), 20)
+        low, estimate, high = (math.exp(self.value + side * reach) for side in (-1, 0, 1))
+        return Ratio(estimate=estimate, low=low, high=high)
+
+
+def average(means: Sequence[Mean]) -> Mean:
+    parts = tuple((v / len(means) ** 2, freedom) for mean in means for v, freedom in mean.parts)
+    return Mean(statistics.fmean(mean.value for mean in means), parts)
+
+
+def verdict_of(ratio: Ratio | None, margin: float = MARGIN) -> Verdict:
+    if ratio is None or ratio.low is None or ratio.high is None:
+        return "undecided"
+    if ratio.low >= 1 / (1 + margin) and ratio.high <= 1 + margin:
+        return "same"
+    return "faster" if ratio.low > 1 else "slower" if ratio.high < 1 else "undecided"
+
+
+def _against_first(starts: Sequence[Sequence[float]], error_rate: float) -> list[Ratio]:
+    others = range(1, len(starts[0]))
+    means = (Mean.of([speeds[arm] / speeds[0] for speeds in starts]) for arm in others)
+    return [mean.ratio(error_rate / len(others)) for mean in means]
+
+
+def early_answer(starts: Sequence[Sequence[float]], margin: float = MARGIN) -> list[Ratio] | None:
+    """The later arms' ratios, if all are clear already. A start holds each arm's speed."""
+    if not (error_rate := _EARLY_LOOKS.get(len(starts))):
+        return None
+    ratios = _against_first(starts, error_rate)
+
+    def clear(ratio: Ratio) -> bool:
+        assert ratio.high
+        sized = math.log(ratio.high / ratio.estimate) <= abs(math.log(ratio.estimate)) / 2
+        return verdict_of(ratio, margin) == "same" or sized
+
+    return ratios if all(map(clear, ratios)) else None
+
+
+def last_answer(starts: Sequence[Sequence[float]]) -> list[Ratio]:
+    return _against_first(starts, _LAST_LOOK)
+
+
+def _interleaved(first: Result, second: Result) -> bool:
+    """Whether each ran while the other did, so that drift touched both."""
+    one, two = ([trial.started_at for trial in result.trials] for result in (first, second))
+    return min(one) < max(two) and min(two) < max(one)
+
+
+def between(result: Result, baseline: Result) -> Mean | None:
+    """Of two stored results; None where no ratio would be honest."""
+    if (
+        result.emulated_wall_clock
+        or baseline.emulated_wall_clock
+        or result.scenario.clock != baseline.scenario.clock
+    ):
+        return None
+    if not (result.trials and baseline.trials):
+        return None
+    mean = Mean.of(result.speeds) - Mean.of(baseline.speeds)
+    if result.scenario.clock == "instructions" or _interleaved(result, baseline):
+        return mean
+    return Mean(mean.value, (*mean.parts, (2 * DRIFT**2, 1e6)))

@@ -1,0 +1,127 @@
+"""ovpnlab nightly and ovpnlab history"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lab.cli.options import Json, Keys, Out, Study, check_budget, command_line, with_scenario_keys
+from lab.errors import MeasurementFailed, RegressionFound
+from scenarios.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from analysis.formats.history import History
+
+
+def _check_history(found: "History") -> None:
+    if found.regressions:
+        ids = ", ".join(change.id for change in found.regressions)
+        raise RegressionFound(f"Regressions stand that nobody has accepted: {ids}.")
+
+
+@with_scenario_keys(with_defaults=False)
+def nightly(
+    keys: Keys,
+    study: Study = "ciphers",
+    label: Annotated[
+        list[str] | None,
+        typer.Option("--label", metavar="LABEL", help="Only hosts with this label; repeatable."),
+    ] = None,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The time limit.")] = 4 * 3600,
+    keep_raw: Annotated[
+        int, typer.Option(metavar="NIGHTS", min=1, help="How many nights keep their raw files.")
+    ] = 14,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder to which each night is added.")
+    ] = Path("results/nightly"),
+    json: Json = False,
+) -> None:
+    """Run a study on every host, and look for regressions.
+
+    Example: ovpnlab nightly ciphers --inventory inventory.toml --budget 3600
+    """
+    from scenarios.matrix import load_matrix
+    from scenarios.parse import parse_values
+
+    check_budget(budget)
+    matrix = load_matrix(study)
+
+    from analysis.formats import store
+    from analysis.formats.collection import collect
+    from analysis.formats.nightly import Nightly
+    from analysis.formats.result import now
+    from analysis.judgements.history import judge
+    from analysis.judgements.series import read_archive
+    from analysis.views import history_report
+    from analysis.views.collection_report import Overview
+    from analysis.views.junit import to_junit
+    from lab.cli.answer import answer
+    from lab.cli.matrix import check_cells
+    from lab.commands.nightly import DOCUMENT, NightlyRun, jobs_of, prune_raw_files
+    from lab.interrupts import uninterrupted
+
+    labels = [word.strip().lower() for text in label or [] for word in text.split(",")]
+    jobs = jobs_of(matrix, parse_values(keys.items()), labels)
+    command = command_line("nightly", keys, study, label=label, budget=budget)
+    started_at, night = now(), NightlyRun(out, matrix, command)
+    night.run(jobs, budget)
+
+    found, trends = judge(read_archive(out), out)
+    outcomes = sorted(night.outcomes, key=lambda outcome: outcome.name)
+    document = Nightly(
+        started_at=started_at,
+        study=matrix.name,
+        folder=night.folder.name,
+        runners=outcomes,
+        history=found,
+    )
+    overview = Overview(collect([night.folder]))
+    overview.findings[:0] = history_report.sentences(found)
+    overview.warnings += [f"{o.name} measured nothing: {o.error}" for o in outcomes if o.error]
+    overview.warnings += history_report.cautions(found)
+    with uninterrupted():
+        # The folder's own files always describe its latest night.
+        for folder in (night.folder, out):
+            store.save(folder / DOCUMENT, document, replace=folder == out)
+            store.write(folder / "junit.xml", to_junit(document), replace=True)
+            overview.write(folder)
+        history_report.write_history(out / "history", found, trends)
+    prune_raw_files(out, keep_raw)
+    answer(document, overview.show(), json, out)
+    _check_history(found)
+    cells = [cell for outcome in outcomes for cell in outcome.cells]
+    if idle := [o.name for o in outcomes if all(cell.status == "skipped" for cell in o.cells)]:
+        raise MeasurementFailed(f"Nothing ran on {', '.join(idle)}. Check --budget and the study.")
+    check_cells(cells)
+
+
+def history(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that holds results.")],
+    accept: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Accept this regression; repeatable.")
+    ] = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Find what changed over time. Exits 4 while a regression stands that nobody has accepted.
+
+    Example: ovpnlab history results/nightly
+    """
+    from analysis.formats import store
+    from analysis.judgements import history as judging
+    from analysis.judgements.series import read_archive
+    from analysis.views import history_report
+    from lab.cli.answer import answer
+
+    archive = read_archive(folder)
+    if not archive.results:
+        raise InvalidInput(
+            "".join(f"{why}.\n" for why in archive.damaged[:5])
+            + f"There is no readable result under {folder}. Give the folder of your nightly runs."
+        )
+    found, trends = judging.judge(archive, folder)
+    judging.accept(found, folder, accept or [])
+    place = store.claim_for_view(out, "history")
+    history_report.write_history(place, found, trends)
+    answer(found, history_report.show_history(found), json, place)
+    _check_history(found)

@@ -1,0 +1,37 @@
+"""How a measurement ended. What it had by then is saved first, and the failure raised after."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from analysis.formats.result import Status
+from lab.errors import LabError, Unsupported
+from scenarios.errors import InvalidInput
+
+
+@dataclass
+class DeferredFailure:
+    """As a context manager, it holds back an expected failure or Ctrl-C."""
+
+    failure: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
+        if expected := isinstance(error, LabError | InvalidInput | KeyboardInterrupt):
+            self.failure = error
+        return expected
+
+    @property
+    def status(self) -> Status:
+        if self.failure is None:
+            return "ok"
+        return "unsupported" if isinstance(self.failure, Unsupported | InvalidInput) else "failed"
+
+    @property
+    def error(self) -> str | None:
+        return None if self.failure is None else str(self.failure) or "Interrupted."
+
+    def raise_failure(self) -> None:
+        if self.failure:
+            raise self.failure

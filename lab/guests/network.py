@@ -1,0 +1,77 @@
+"""Where guests live: a network namespace with no way out, and this run's SSH key."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from lab.errors import MachineLost, MeasurementFailed, quote
+from lab.guests.spec import ICOUNT_SHIFT, GuestSpec
+from lab.guests.supervised_pipe import SupervisedPipe
+from lab.machines import cpus, ssh
+from lab.machines.facts import machine_facts
+from lab.machines.machine import Machine
+from lab.machines.pipes import Pipe
+from lab.programs import keys
+from lab.topology import cores, link
+
+_MODULE_SECONDS = 20
+
+
+class GuestNetwork(ExitStack):
+    def __init__(self, host: Machine) -> None:
+        super().__init__()
+        self.host = host
+        self.netns = self.enter_context(host.netns())
+        self.public_key, private_key = keys.for_ssh()
+        self.key_file = self.enter_context(host.scratch_file("ssh-key", private_key))
+        self.numbers = itertools.count(1)
+        link.run_ip(host, self.netns, "prepare the guests' network", "link set lo up")
+
+    def cores_of(self, spec: GuestSpec) -> list[int]:
+        """The host's cores for a guest, which gets as many of its own."""
+        place = cores.for_both_ends(cpus.usable_cores(self.host))
+        own = place["server" if spec.name == "server" else "client"]
+        return [own.openvpn] if spec.counted else sorted({own.openvpn, own.iperf3})
+
+    def ssh_command(self, address: str, port: int, known_hosts: str) -> list[str]:
+        # A guest makes its host key as it boots, so the first that it shows is taken.
+        trust = ("StrictHostKeyChecking=accept-new", f"UserKnownHostsFile={known_hosts}")
+        # What is quickest on an emulated CPU; and a dead guest is noticed within a minute.
+        pace = ("KexAlgorithms=curve25519-sha256", "ServerAliveInterval=15", "LogLevel=ERROR")
+        options = ssh.options(*trust, *pace, "IdentitiesOnly=yes", "ConnectTimeout=60")
+        return ["ssh", "-F", "none", *options, "-i", self.key_file, f"-p{port}", f"root@{address}"]
+
+    @contextmanager
+    def connected(
+        self, spec: GuestSpec, address: str, port: int, console: Callable[[], str]
+    ) -> Iterator[Machine]:
+        with self.host.scratch_file("known-hosts") as known_hosts:
+
+            def connect(remote: str) -> Pipe:
+                command = [*self.ssh_command(address, port, known_hosts), remote]
+                return SupervisedPipe(
+                    self.host, self.netns, command, lambda: f"Its console ends:\n{console()}"
+                )
+
+            with ssh.supervised(name_of(spec), connect, "own", 0, spec.timeout_scale) as machine:
+                machine.ns_per_instruction = 2**ICOUNT_SHIFT if spec.counted else None
+                deadline = time.monotonic() + _MODULE_SECONDS * spec.timeout_scale
+                while machine.get("/run/modules-loaded") is None:
+                    if time.monotonic() > deadline:
+                        raise MachineLost(f"{machine.name} hangs as it starts:{quote(console())}")
+                    time.sleep(0.1)
+                if shown := set(spec.hidden_flags) & set(machine_facts(machine).cpu_flags):
+                    raise MeasurementFailed(
+                        f"The CPU of {machine.name} still shows {', '.join(sorted(shown))}."
+                    )
+                yield machine
+
+
+def name_of(spec: GuestSpec) -> str:
+    return f"the {spec.arch} guest" if spec.counted else f"the {spec.name}'s {spec.arch} guest"
+
+
+def trunk_mac(number: int) -> str:
+    """init.sh knows the trunk by this prefix."""
+    return f"52:54:01:00:{number >> 8 & 0xFF:02x}:{number & 0xFF:02x}"

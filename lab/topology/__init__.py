@@ -1,0 +1,1 @@
+"""Where the ends of a tunnel stand: nodes, their cores, and the links between them."""

@@ -1,0 +1,62 @@
+"""The real link between two machines: their addresses on it, and what it carries."""
+
+import ipaddress
+import re
+import time
+
+from lab.errors import MeasurementFailed, quote
+from lab.machines import ports
+from lab.machines.machine import Machine
+from lab.programs import iperf3
+from lab.topology.nodes import Endpoint
+from scenarios.errors import InvalidInput
+from scenarios.inventory import Host
+
+_SECONDS = 3
+
+
+def address_of(host: Host, machine: Machine, toward: str | None) -> str | None:
+    """The inventory's; or where SSH reached it; or, for this machine, where it sends from."""
+    found = host.address or machine.ssh_address
+    if not found and toward:
+        route = re.search(r" src (\S+)", machine.attempt(["ip", "route", "get", toward]).stdout)
+        found = route[1] if route else None
+    try:
+        return str(ipaddress.ip_address(found or ""))
+    except ValueError:
+        return None
+
+
+def device_of(machine: Machine, address: str) -> str:
+    listing = machine.attempt(["ip", "-oneline", "address", "show", "to", address]).stdout
+    if not (found := re.match(r"\d+: ([\w.-]+)", listing)):
+        raise InvalidInput(f"{machine.name} has no address {address}. Correct it in the inventory.")
+    return found[1]
+
+
+def measure(source: Endpoint, sink: Endpoint, towards_server: bool) -> float:
+    """TCP's rate with no tunnel. The server listens either way, so one open port is enough."""
+    client, server = (source, sink) if towards_server else (sink, source)
+    listen = iperf3.receiver(server.address, server.port, _SECONDS)
+    connect = ["iperf3", "-c", server.address, "-B", client.address, "-p", str(server.port), "-J"]
+    connect += ["-t", str(_SECONDS), "-i", "0.1", "--connect-timeout", "5000"]
+    with server.machine.spawn(listen) as listener:
+        deadline = time.monotonic() + 10 * server.machine.timeout_scale
+        while server.port not in ports.listening(listener):
+            if listener.wait(0.02) or time.monotonic() > deadline:
+                why = iperf3.parse_report(listener.stdout).error or ""
+                raise MeasurementFailed(
+                    f"iperf3 does not listen on {server.machine.name}:{quote(why)}"
+                )
+        done = client.machine.attempt([*connect, *["-R"] * (not towards_server)], _SECONDS + 20)
+        report = iperf3.parse_report(done.stdout)
+        if towards_server and not report.error:
+            report = iperf3.parse_report(listener.result(10).stdout)
+    total = max(report.totals, default=0)
+    if report.error or not (rate := report.mbps_between(total // 4, total)):
+        raise MeasurementFailed(
+            f"{client.machine.name} cannot reach TCP port {server.port} of {server.machine.name} "
+            f"at {server.address}:{quote(report.error or 'no traffic came')}\n"
+            "Open some ports for TCP and UDP there, and name them in the inventory."
+        )
+    return rate

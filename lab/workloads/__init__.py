@@ -1,0 +1,1 @@
+"""What crosses a tunnel while it is measured."""

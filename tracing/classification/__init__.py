@@ -1,0 +1,1 @@
+"""From a stack to the category that its time counts for."""

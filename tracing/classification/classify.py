@@ -1,0 +1,67 @@
+"""Applies the table in rules.py."""
+
+import re
+from functools import lru_cache, reduce
+
+from tracing.classification import rules
+from tracing.stacks import Frames, split_frame
+
+ROOT_LABEL = "openvpn"
+
+
+@lru_cache(maxsize=1 << 16)
+def label_after(label: str, frame: str) -> str:
+    function, origin = split_frame(frame)
+    for rule in rules.RULES:
+        if (
+            re.fullmatch(rule.under, label)
+            and re.fullmatch(rule.origin, origin)
+            and re.fullmatch(rule.function, function)
+        ):
+            return rule.label
+    return label
+
+
+def label_of(frames: Frames) -> str:
+    return reduce(label_after, frames, ROOT_LABEL)
+
+
+def category_of(label: str) -> str:
+    return label.partition("/")[0]
+
+
+@lru_cache(maxsize=1 << 16)
+def _starts_tunnel_work(frame: str, on_own_core: bool, offloaded: bool) -> bool:
+    function, _ = split_frame(frame)
+    return bool(
+        (offloaded and re.fullmatch(rules.OFFLOADED_WORK, function))
+        or (on_own_core and re.fullmatch(rules.NETWORK_SOFTIRQ, function))
+    )
+
+
+def tunnel_work(kernel_frames: Frames, on_own_core: bool, offloaded: bool) -> Frames:
+    """The part of another task's kernel stack that is the tunnel's; empty if none is."""
+    for depth, frame in enumerate(kernel_frames):
+        if _starts_tunnel_work(frame, on_own_core, offloaded):
+            return kernel_frames[depth:]
+    return ()
+
+
+def is_peer_receive(frames: Frames) -> bool:
+    """Whether the stack is the other end's receive path, run inside this end's send."""
+    label, sending = ROOT_LABEL, False
+    for frame in frames:
+        label = label_after(label, frame)
+        sending = sending or label in ("socket-io", "crypto/encrypt") or "ovpn_net_xmit" in frame
+        if sending and frame.startswith(f"{rules.PEER_RECEIVE} ["):
+            return True
+    return False
+
+
+def is_senders_work(kernel_frames: Frames) -> bool:
+    for function, _ in map(split_frame, reversed(kernel_frames)):
+        if re.fullmatch(rules.RECEIVERS_WORK, function):
+            return False
+        if re.fullmatch(rules.SENDERS_WORK, function):
+            break
+    return True

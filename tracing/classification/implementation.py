@@ -1,0 +1,87 @@
+"""Tells which cipher implementation ran, from the instructions at the sampled addresses."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from pydantic import BaseModel
+
+from tracing.machine_code import disassembly
+from tracing.unwinding.binary import Binary
+
+_WINDOW_BYTES = 96
+_FEWEST_SAMPLES = 10
+_AES_SHARE = 0.1
+_VECTOR_SHARE = 0.25
+
+_AES = re.compile(r"v?aes(enc|dec)|aes(e|d|i?mc)\b")
+_VECTOR_OPERAND = re.compile(r"\b([xyz]mm\d|v\d+\.|[qd]\d+\b)")
+_MOVE = re.compile(r"v?mov|v?ld|v?st|vpush|vpop")  # compilers copy memory through vectors too
+_RETURN = re.compile(r"ret|bx lr|pop.*pc")
+_KERNEL_AES = re.compile(r"aesni|vaes|aes_(ce|gcm_(en|de)c)|ce_aes|pmull_gcm_(en|de)")
+_KERNEL_VECTOR = re.compile(r"avx|ssse3|sse2|neon|clmul|pmull")
+
+
+class Implementation(BaseModel):
+    aes_instructions: bool
+    vector: bool
+    summary: str
+    evidence: str
+
+
+def _is_evex(code: bytes) -> str | None:
+    """Capstone stops at some 512-bit and VAES forms, which their prefix gives away."""
+    if len(code) > 4 and code[0] in (0x62, 0xC4):
+        opcode = code[4 if code[0] == 0x62 else 3]
+        return "aes" if code[1] & 3 == 2 and 0xDC <= opcode <= 0xDF else "vector"
+    return None
+
+
+def kind_of_code(code: bytes, address: int, architecture: str) -> str:
+    """`aes`, `vector` or `scalar`, for code that starts at an instruction."""
+    kind, decoded = "scalar", 0
+    for _, size, mnemonic, operands in disassembly.decode(code, address, architecture):
+        decoded += size
+        if _AES.match(mnemonic):
+            return "aes"
+        if _VECTOR_OPERAND.search(operands) and not _MOVE.match(mnemonic):
+            kind = "vector"
+        if _RETURN.match(f"{mnemonic} {operands}"):
+            return kind
+    return (architecture == "x86_64" and _is_evex(code[decoded:])) or kind
+
+
+@lru_cache(maxsize=1 << 16)
+def kind_at(binary: Binary, address: int) -> str:
+    bounds = binary.bounds(address)
+    size = min(_WINDOW_BYTES, bounds[1] - address) if bounds else _WINDOW_BYTES
+    return kind_of_code(binary.elf.read(address, size), address, binary.architecture.name)
+
+
+def kind_of_kernel_function(frame: str) -> str:
+    """The kernel's code is not read, but its functions are named for what they use."""
+    if _KERNEL_AES.search(frame):
+        return "aes"
+    return "vector" if _KERNEL_VECTOR.search(frame) else "scalar"
+
+
+def judge(kinds: Mapping[str, int], hottest: str | None) -> Implementation | None:
+    """From the samples in the cipher, counted by kind; None when they are too few."""
+    total = sum(kinds.values())
+    if total < _FEWEST_SAMPLES:
+        return None
+    aes, vector, scalar = (kinds.get(kind, 0) / total for kind in ("aes", "vector", "scalar"))
+    if aes >= _AES_SHARE:
+        summary = "AES instructions"
+    elif vector >= _VECTOR_SHARE:
+        summary = "software, with vector instructions"
+    else:
+        summary = "software, scalar"
+    return Implementation(
+        aes_instructions=aes >= _AES_SHARE,
+        vector=aes + vector >= _VECTOR_SHARE or aes >= _AES_SHARE,
+        summary=summary,
+        evidence=f"of {total} samples in the cipher, {aes:.0%} are at AES instructions, "
+        f"{vector:.0%} in other vector code and {scalar:.0%} in scalar code; "
+        f"the hottest function is {hottest}",
+    )

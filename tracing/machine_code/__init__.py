@@ -1,0 +1,1 @@
+"""Programs as files: architectures, ELF and disassembly."""

@@ -1,0 +1,39 @@
+"""Where functions start in stripped 32-bit Arm code: at what is called, or pointed to."""
+
+import re
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from tracing.machine_code.elf import Elf
+
+_THUMB_CALL = re.compile(rb"(?s)(?=.[\xf0-\xf7].[\xc0-\xff])")
+
+
+def _thumb_calls(code: bytes, address: int) -> Iterator[int]:
+    for at in (match.start() for match in _THUMB_CALL.finditer(code)):
+        if at % 2 == 0:
+            high, low = struct.unpack_from("<HH", code, at)
+            sign = high >> 10 & 1
+            top = (~(low >> 13 ^ sign) & 1) << 1 | ~(low >> 11 ^ sign) & 1
+            offset = (top << 22 | (high & 0x3FF) << 12 | (low & 0x7FF) << 1) - (sign << 24)
+            to_arm = not low & 0x1000
+            yield (address + at + 4 & ~(3 * to_arm)) + offset
+
+
+class ArmFunctions:
+    def __init__(self, elf: Elf) -> None:
+        code, start = elf.section(".text"), elf.section_address(".text")
+        data = elf.section(".data.rel.ro") + elf.section(".got")
+        pointers = struct.unpack_from(f"<{len(data) // 4}I", data)
+        starts = {start, *_thumb_calls(code, start), *(pointer & ~1 for pointer in pointers)}
+        for symbol in elf.functions(".dynsym", ".dynstr"):
+            starts.update((symbol.start, symbol.start + symbol.size))
+        end = start + len(code)
+        self._edges = [*sorted(edge for edge in starts if start <= edge < end), end]
+
+    def bounds(self, address: int) -> tuple[int, int] | None:
+        place = bisect_right(self._edges, address)
+        return (
+            (self._edges[place - 1], self._edges[place]) if 0 < place < len(self._edges) else None
+        )

@@ -1,0 +1,1 @@
+"""From a sample's registers and stack to its chain of callers."""

@@ -1,0 +1,95 @@
+"""One program or library: the name, bounds and unwinding rule of each address in it."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from tracing import stacks
+from tracing.machine_code.architecture import Architecture
+from tracing.machine_code.arm_functions import ArmFunctions
+from tracing.machine_code.elf import PARSE_ERRORS, Elf, SymbolTable, build_id
+from tracing.unwinding.arm_frames import ArmFrames, ArmRule
+from tracing.unwinding.arm_returns import ArmReturns, FollowedRule
+from tracing.unwinding.call_frames import CallFrames, FrameRule
+
+UnwindRule = FrameRule | ArmRule | FollowedRule
+
+# The entry point's own code is shorter than this.
+_ENTRY_BYTES = 48
+
+
+class Binary:
+    def __init__(
+        self,
+        name: str,
+        elf: Elf,
+        architecture: Architecture,
+        find_debug_file: Callable[[str], bytes | None],
+    ) -> None:
+        self.name = name
+        self.elf = elf
+        self.architecture = architecture
+        self._find_debug_file = find_debug_file
+        self._call_frames = CallFrames(elf, architecture)
+        self._arm_frames = ArmFrames(elf)
+        self._arm_returns = ArmReturns(elf)
+        self._places: dict[int, tuple[str, UnwindRule | None]] = {}
+
+    @cached_property
+    def _full_symbols(self) -> Elf | None:
+        """The file that names the functions that are not exported, if any does."""
+        if self.elf.section(".symtab"):
+            return self.elf
+        wanted = build_id(self.elf.data)
+        if wanted and (data := self._find_debug_file(wanted)) and build_id(data) == wanted:
+            try:
+                return Elf(data)
+            except PARSE_ERRORS:
+                pass
+        return self.elf.embedded_symbols()
+
+    @property
+    def stripped(self) -> bool:
+        return self._full_symbols is None
+
+    @cached_property
+    def _symbols(self) -> SymbolTable:
+        symbols = list(self.elf.functions(".dynsym", ".dynstr"))
+        if self._full_symbols:
+            symbols += self._full_symbols.functions(".symtab", ".strtab")
+        return SymbolTable(symbols)
+
+    def bounds(self, address: int) -> tuple[int, int] | None:
+        if symbol := self._symbols.covering(address):
+            return symbol.start, symbol.start + symbol.size
+        if self.architecture.name == "armv7":
+            return self._call_frames.bounds(address) or self._arm_functions.bounds(address)
+        return self._call_frames.bounds(address)
+
+    @cached_property
+    def _arm_functions(self) -> ArmFunctions:
+        return ArmFunctions(self.elf)
+
+    def place(self, address: int) -> tuple[str, UnwindRule | None]:
+        """The frame's name, and the rule that leads to its caller."""
+        if (known := self._places.get(address)) is None:
+            known = self._places[address] = (
+                stacks.frame(self._function(address), self.name),
+                self._rule(address),
+            )
+        return known
+
+    def _function(self, address: int) -> str:
+        if symbol := self._symbols.covering(address):
+            return symbol.name
+        if self.elf.in_plt(address):
+            return "plt"
+        bounds = self.bounds(address)
+        return f"{bounds[0]:#x}" if bounds else stacks.UNKNOWN
+
+    def _rule(self, address: int) -> UnwindRule | None:
+        if (rule := self._call_frames.rule(address)) or self.architecture.name != "armv7":
+            return rule
+        entry = self.elf.file["e_entry"]
+        if entry and 0 <= address - (entry & ~1) < _ENTRY_BYTES:
+            return ArmRule(b"", outermost=True)  # Arm marks `_start` only as "cannot unwind"
+        return FollowedRule(self._arm_returns, address, self._arm_frames.rule(address))
