@@ -13,7 +13,7 @@ override export OVPNLAB_MAKE := $(given)
 override bin := .venv/bin
 override commands := compare matrix report speed negotiate advise nightly doctor image provision clean
 
-.PHONY: help setup scenario $(commands) test test-guests lint bench lock dev
+.PHONY: help setup scenario $(commands) test-fast test test-guests lint bench lock dev
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -41,7 +41,10 @@ scenario $(commands): setup
 dev: setup
 	@sh requirements/install.sh dev
 
-test: dev ## Run the tests, on real tunnels
+test-fast: dev ## Run the tests of all that decides, on recorded output; needs no root
+	@$(bin)/pytest -m 'not live and not guests'
+
+test: dev ## Run those, and the tests on real tunnels
 	@sh .ci/tools.sh
 	@$(bin)/pytest
 

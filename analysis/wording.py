@@ -1,7 +1,7 @@
 """Figures and scenarios in words, the same on the terminal and in reports."""
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,6 +10,7 @@ from analysis.formats.result import End, Estimate, Result
 from analysis.formats.trials import TrialRecord
 from scenarios.parse import differences
 from scenarios.scenario import LIST_KEYS, Scenario
+from tracing.classification.rules import BYSTANDERS, CATEGORIES
 from tracing.profile import Profile
 
 BOTTLENECKS = {
@@ -22,7 +23,8 @@ BOTTLENECKS = {
 NOT_A_SETTING = ("duration", "repeats", "ssh_config", "inventory")
 
 _NOTABLE_SHARE = 0.005
-_NOT_IN_A_TITLE = ("cipher", "proto", "keying", "trace", *NOT_A_SETTING)  # as key=value
+_NOT_IN_A_TITLE = ("tunnel", "cipher", "proto", "keying", "trace", *NOT_A_SETTING)  # as key=value
+_DATA_PATHS = {"userspace": "userspace", "dco": "the kernel (DCO)", "kernel": "the kernel"}
 
 
 def number(value: float | None) -> str:
@@ -36,6 +38,18 @@ def number(value: float | None) -> str:
 
 def percent(share: float | None) -> str:
     return "unknown" if share is None else f"{share:.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def category_names(scenarios: Iterable[Scenario] = ()) -> dict[str, str]:
+    """What a reader sees for each category. `openvpn` is the key of any tunnel's own code."""
+    names = {name: name for name in (*CATEGORIES, *BYSTANDERS)}
+    if not all(scenario.tunnel_row.uses("openvpn") for scenario in scenarios):
+        names["openvpn"] = "own-code"
+    return names
 
 
 def moment(time: datetime) -> str:
@@ -68,6 +82,8 @@ def describe(scenario: Scenario) -> str:
     rest = {
         key: value for key, value in differences(scenario).items() if key not in _NOT_IN_A_TITLE
     }
+    if not scenario.tunnel_row.uses("cipher"):
+        return ", ".join(filter(None, [f"tunnel={scenario.tunnel}", keys_text(rest)]))
     cipher = "No cipher" if scenario.cipher == "NONE" else scenario.cipher
     keying = "TLS" if scenario.keying == "tls" else "static key"
     return ", ".join(filter(None, [cipher, scenario.proto.upper(), keying, keys_text(rest)]))
@@ -90,18 +106,19 @@ def command(scenario: Scenario) -> str:
 
 
 def unit(result: Result) -> str:
-    if result.scenario.clock == "instructions":
-        return "instructions per byte"
-    return "Mbit/s, emulated" if result.emulated_wall_clock else "Mbit/s"
+    name = result.scenario.clock_row.unit
+    return f"{name}, emulated" if result.emulated_wall_clock else name
 
 
 def figure_text(result: Result) -> str:
-    return f"{number(result.figure.median)} {unit(result)}" if result.figure else result.status
+    if not result.figure:
+        return result.status
+    text, both = f"{number(result.figure.median)} {unit(result)}", directions(result)
+    return f"{text} ({both})" if both else text
 
 
 def interval(figure: Estimate) -> str:
-    count = len(figure.trials)
-    trials = f"{count} trial{'s' * (count != 1)}"
+    trials = counted(len(figure.trials), "trial")
     if figure.low is None:
         return f"{trials}, too few for an interval"
     return f"95% interval {number(figure.low)} to {number(figure.high)}, {trials}"
@@ -157,23 +174,49 @@ def _of_both_ends(result: Result, fact: Callable[[End], str]) -> str:
     return "; ".join(f"{role}: {text}" for role, text in facts.items())
 
 
+def software(end: End) -> str:
+    return ", ".join(filter(None, [end.software, end.crypto_library]))
+
+
+def cores_allowed(result: Result) -> str:
+    counts = [len(end.tunnel_cores) for end in result.known_ends.values()]
+    if len(set(counts)) == 1:
+        return f"{counted(counts[0], 'core')} for each end"
+    return " and ".join(map(str, counts)) + " cores"
+
+
 def _ran(result: Result) -> str | None:
-    if not result.observed:
+    if not result.observed or not result.known_ends:
         return None
-    path = "the kernel (DCO)" if result.observed.data_path == "dco" else "userspace"
-    software = _of_both_ends(result, lambda e: f"OpenVPN {e.openvpn_version}, {e.crypto_library}")
+    machines = f"{cores_allowed(result)}; {_of_both_ends(result, hardware)}"
+    if not (path := _DATA_PATHS.get(result.observed.data_path)):
+        return f"No tunnel; {machines}"
     cipher = "No cipher" if result.observed.cipher == "NONE" else result.observed.cipher
-    return f"{cipher} in {path}, at both ends; {software}; {_of_both_ends(result, hardware)}"
+    return f"{cipher} in {path}, at both ends; {_of_both_ends(result, software)}; {machines}"
+
+
+def directions(result: Result) -> str | None:
+    """Each direction's part of a sum."""
+    rates: dict[str, float] = {}
+    for flow in result.flows:
+        rates[flow.direction] = rates.get(flow.direction, 0) + flow.mbps
+    if len(rates) < 2:
+        return None
+    return " and ".join(f"{number(mbps)} {name}" for name, mbps in rates.items())
 
 
 def findings(result: Result) -> dict[str, str]:
-    trip = result.round_trip_ms
+    trip, both = result.round_trip_ms, directions(result)
+    tunnelled = result.observed and result.observed.data_path in _DATA_PATHS
     found = {
+        "Directions": both and f"{both}, in Mbit/s, in the median trial",
         "Bottleneck": limit(result),
-        "Crypto": crypto(result),
+        "Crypto": crypto(result) if tunnelled else None,
         "Round trip": trip and f"{number(trip.idle)} ms idle, {number(trip.loaded)} ms loaded",
         "Ran": _ran(result),
     }
+    if result.lock_wait_seconds:
+        found["Waited"] = f"{result.lock_wait_seconds:.0f} s for another run to end"
     return {name: text for name, text in found.items() if text}
 
 
@@ -188,7 +231,7 @@ def process_findings(profile: ProcessProfile) -> dict[str, str]:
         found["Crypto"] += f" A free cipher would gain at most {profile.free_cipher_gain - 1:.0%}."
     if profile.implementation:
         found["Cipher code"] = sentence(profile.implementation.summary)
-    path = "the kernel (DCO)" if profile.data_path == "dco" else "userspace"
+    path = _DATA_PATHS[profile.data_path]
     found["Packets"] = f"{number(profile.packets_per_second)} per second, in {path}"
     found["Samples"] = sampling(profile)
     return found
@@ -213,7 +256,7 @@ def profile_notes(name: str, profile: Profile) -> Iterator[str]:
     if (profile.other_task_share or 0) >= _NOTABLE_SHARE:
         yield (
             f"{percent(profile.other_task_share)} of the {name}'s time ran in other tasks: "
-            "softirqs, ksoftirqd and offload."
+            "softirqs, ksoftirqd and the kernel's workers."
         )
 
 
@@ -221,4 +264,4 @@ def slice_text(record: TrialRecord) -> str:
     cut, emulated = record.trial.slice, any(end.emulated for end in record.ends.values())
     if cut.instructions_per_byte:
         return f"{number(cut.instructions_per_byte)} instructions per byte"
-    return f"{number(cut.mbps)} Mbit/s" + ", emulated" * emulated
+    return f"{number(cut.mbps)} Mbit/s, emulated" if emulated else f"{number(cut.mbps)} Mbit/s"

@@ -1,11 +1,12 @@
 """Is attribution right? Against perf, against the kernel's accounting, and on known limits."""
 
+import math
 from collections.abc import Iterator
 
 from bench import perf
 from bench.figure import Figure
-from bench.rig import flowing, ovpnlab, quiet_session
-from lab.measuring import window as slices
+from bench.rig import flowing, ovpnlab, quiet_session, tunnel_pids
+from lab.measuring import window
 from scenarios.scenario import ROLES
 from tracing.profile import build_profile
 
@@ -27,14 +28,14 @@ def _gap(name: str, ours: float, theirs: float, at_most: float | None = None) ->
 def against_perf() -> Iterator[Figure]:
     for name, keys in _CASES.items():
         with quiet_session() as session, flowing(session, **keys) as traffic:
-            machine, pids = session.this_machine(), traffic.tunnel.pids
+            machine, pids = session.this_machine(), tunnel_pids(traffic)
             with (
                 perf.recording(machine, _SECONDS) as by_core,
                 perf.recording(machine, _SECONDS, pids.values()) as by_task,
             ):
-                measured = slices.measure(traffic, 0.3, _SECONDS, trace=True)
+                measured = window.measure(traffic, 0.3, _SECONDS, trace=True)
             traffic.resume()
-            alone = slices.measure(traffic, 0.3, _SECONDS / 3, trace=True)
+            alone = window.measure(traffic, 0.3, _SECONDS / 3, trace=True)
             for role in ROLES:
                 case = f"{name}, {role}"
                 ours = build_profile(measured.tallies[role], None).crypto_share
@@ -46,7 +47,7 @@ def against_perf() -> Iterator[Figure]:
                     yield _gap(f"{case}: perf -p", ours, by_task.crypto_share(pids[role]))
                 profile = build_profile(alone.tallies[role], None)
                 own = profile.cpu_seconds * (1 - (profile.other_task_share or 0))
-                ratio = own / alone.slice.ends[role].openvpn_cpu_seconds
+                ratio = own / (alone.slice.ends[role].openvpn_cpu_seconds or math.nan)
                 yield Figure(f"{case}: OpenVPN's time / the kernel's", ratio, None, 0.95, 1.05)
                 yield Figure(f"{case}: whole stacks", profile.whole_stack_share or 0, None, 0.99)
             sums = [sum(core.values()) / profile.window_seconds for core in profile.cores.values()]

@@ -58,10 +58,17 @@ def prediction() -> Iterator[Figure]:
 
 def advice() -> Iterator[Figure]:
     start = time.monotonic()
-    best = ovpnlab("advise", DATA / "configs" / "legacy-static.conf")["advice"][0]
+    found = ovpnlab("advise", DATA / "configs" / "legacy-static.conf")["advice"]
+    best = found[0]
     yield Figure("BF-CBC, static key, TCP: minutes", (time.monotonic() - start) / 60, at_most=5)
     ratio = best["ratio"]
     yield Figure(best["title"], ratio["estimate"], (ratio["low"], ratio["high"]), at_least=1.5)
+    again = {each["title"] for each in found if each["on_top_of"]}
+    yield Figure(
+        "UDP or fast-io is tried on top of the winners",
+        bool(again & {"UDP", "fast-io"}),
+        at_least=1,
+    )
     capped = ovpnlab("advise --link-mbps 50", DATA / "configs" / "pivpn.ovpn")["advice"]
     count = sum(each["recommended"] for each in capped)
     yield Figure("a good config on a capped link: changes recommended", count, at_most=0)

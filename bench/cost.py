@@ -1,22 +1,29 @@
 """The time and memory that the lab takes beyond the traffic itself."""
 
+import statistics
 import time
 from collections.abc import Iterator
 
 from bench.figure import Figure
 from bench.rig import flowing, ovpnlab, quiet_session
-from lab.measuring import sampling
-from lab.measuring import window as slices
-from scenarios.scenario import ROLES, Scenario
+from lab.measuring import sampling, window
+from scenarios.scenario import Scenario
+
+_RUNS = 4
 
 
 def wall_time() -> Iterator[Figure]:
     ovpnlab("run --repeats 1 --duration 0.2")  # builds the lab's programs, if need be
-    start = time.monotonic()
-    result = ovpnlab("run")
-    measured = sum(trial["slice"]["seconds"] for trial in result["trials"])
-    ratio = (time.monotonic() - start) / measured
-    yield Figure("a default run's wall time / its measured traffic", ratio, at_most=1.8)
+    ratios = []
+    for place in range(_RUNS):
+        # OpenVPN settles by whole seconds of the calendar, so the runs start across one.
+        time.sleep((place / _RUNS - time.time()) % 1)
+        start = time.monotonic()
+        result = ovpnlab("run")
+        measured = sum(trial["slice"]["seconds"] for trial in result["trials"])
+        ratios.append((time.monotonic() - start) / measured)
+    name = f"a default run's wall time / its measured traffic, mean of {_RUNS}"
+    yield Figure(name, statistics.fmean(ratios), (min(ratios), max(ratios)), at_most=1.25)
 
 
 def analysis_cost() -> Iterator[Figure]:
@@ -25,12 +32,12 @@ def analysis_cost() -> Iterator[Figure]:
         with quiet_session() as session, flowing(session) as traffic:
             machine = session.this_machine()
             start_ns = machine.now_ns() + 3 * 10**8
-            subjects = [slices.subject(traffic, role) for role in ROLES]
+            ends = window.sampled_ends(window.watchlist(traffic), "openvpn")
             with sampling.Capture(
-                machine, subjects, start_ns, start_ns + int(seconds * 1e9)
+                machine, ends, start_ns, start_ns + int(seconds * 1e9)
             ) as capture:
                 capture.process.wait(seconds + 20)
-                traffic.halt()
+                traffic.pause()
                 start = time.monotonic()
                 counts = capture.finish()["client"].counts
                 took = time.monotonic() - start

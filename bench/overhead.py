@@ -9,15 +9,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bench.figure import Figure, ratio_of
-from bench.rig import flowing, quiet_session
+from bench.rig import flowing, quiet_session, tunnel_pids
 from lab.errors import MeasurementFailed, quote
 from lab.machines import running
 from lab.machines.machine import Machine, Process
 from lab.machines.privilege import local_machine
-from lab.measuring import sampling
-from lab.measuring import window as slices
+from lab.measuring import sampling, window
 from lab.programs import bpftrace
-from lab.workloads.bulk import Traffic
+from lab.workloads.traffic import Traffic
 from scenarios.scenario import ROLES
 from tracing.probes import SCRIPTS
 
@@ -41,7 +40,7 @@ def _sampler(machine: Machine, *pids: int) -> Process:
 def _switched(traffic: Traffic, tracer: Process, seconds: int) -> list[tuple[float, float]]:
     with tracer:
         time.sleep(2)
-        command = [*_SWITCH, "traffic", tracer.pid, traffic.flows[0].receiver.pid, seconds]
+        command = [*_SWITCH, "traffic", tracer.pid, traffic.flows[0].receiver_pid, seconds]
         with tracer.machine.spawn([str(word) for word in command], nice=-20) as switch:
             return _pairs(switch, seconds)
 
@@ -62,13 +61,13 @@ def of_samplers() -> Iterator[Figure]:
     with quiet_session() as session:
         machine = session.this_machine()
         with flowing(session) as traffic:
-            pids = traffic.tunnel.pids.values()
+            pids = tunnel_pids(traffic).values()
             pairs = _switched(traffic, _sampler(machine, *pids), 120)
             yield ratio_of("traced / untraced throughput", pairs, at_least=0.98)
             record = "perf record -N -e cpu-clock -F 997 --call-graph dwarf -o /dev/null -p"
             perf = machine.spawn([*record.split(), ",".join(map(str, pids))])
             yield ratio_of("the same with perf's DWARF stacks", _switched(traffic, perf, 30))
-            counts = slices.measure(traffic, 0.3, 10, trace=True).tallies["client"].counts
+            counts = window.measure(traffic, 0.3, 10, trace=True).tallies["client"].counts
         own = counts.sampler_cpu_ns / counts.window_ns / len(ROLES)
         interrupts = _taken_from_a_spinner(machine)
     yield Figure("directly: its interrupts, % of a core", 100 * interrupts)
@@ -78,8 +77,8 @@ def of_samplers() -> Iterator[Figure]:
 
 def _global_pid(observer: Machine, traffic: Traffic) -> int:
     """The client's OpenVPN as the machine sees it, known by its network namespace."""
-    inside = traffic.tunnel.processes["client"].machine
-    wanted = inside.attempt(["readlink", f"/proc/{traffic.tunnel.pids['client']}/ns/net"]).stdout
+    inside = traffic.testbed.topology.clients[0].machine
+    wanted = inside.attempt(["readlink", f"/proc/{tunnel_pids(traffic)['client']}/ns/net"]).stdout
     return next(
         int(pid)
         for pid in observer.attempt(["pidof", "openvpn"]).stdout.split()
@@ -95,7 +94,7 @@ def of_probes() -> Iterator[Figure]:
         flowing(session) as traffic,
     ):
         client = running.find(observer, _global_pid(observer, traffic))
-        traffic.halt()
+        traffic.pause()
         for _ in range(_PROBE_ROUNDS):
             for name in random.sample(list(rates), len(rates)):
                 with ExitStack() as stack:
@@ -104,7 +103,7 @@ def of_probes() -> Iterator[Figure]:
                         probe = bpftrace.attached(observer, SCRIPTS[name], client.pid, 0, library)
                         stack.enter_context(probe)
                     traffic.resume()
-                    rates[name].append(slices.measure(traffic, 0.1, 0.5, trace=False).slice.mbps)
+                    rates[name].append(window.measure(traffic, 0.1, 0.5, trace=False).slice.mbps)
     for name in SCRIPTS:
         pairs = list(zip(rates[name], rates[""], strict=True))
         yield ratio_of(f"throughput with probe {name} on the sender / without", pairs)

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from lab import local
-from lab.measuring.trial import launched, make_ready
+from lab.measuring.trial import launched, prepare_sampling
 from lab.progress import Progress
 from lab.session import Session
-from lab.workloads.bulk import Traffic
+from lab.workloads.traffic import Traffic
 from scenarios.parse import parse_scenario
+from scenarios.scenario import Role
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -28,12 +29,17 @@ def quiet_session() -> Session:
 
 @contextmanager
 def flowing(session: Session, **keys: object) -> Iterator[Traffic]:
-    with launched(session, parse_scenario(keys), {}) as tunnel:
-        make_ready(tunnel)
-        tunnel.settle()
-        with Traffic(tunnel, _LIFETIME_SECONDS) as traffic:
+    with launched(session, parse_scenario(keys), {}) as testbed:
+        prepare_sampling(testbed)
+        testbed.tunnel.await_ready()
+        with Traffic(testbed, _LIFETIME_SECONDS) as traffic:
             traffic.start()
             yield traffic
+
+
+def tunnel_pids(traffic: Traffic) -> dict[Role, int]:
+    testbed = traffic.testbed
+    return {node.role: testbed.tunnel.subject(node).pids[0] for node in testbed.topology.nodes}
 
 
 def ovpnlab(words: str, *whole_words: str | Path) -> Any:

@@ -7,9 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lab import debug
 from lab.errors import Unsupported, quote
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+CONTROLLER = "controller"
 
 Command = Sequence[str | int | Path]
 
@@ -36,6 +39,36 @@ def attempt(
     seconds: float = 20,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+) -> Completed:
+    debug.started(CONTROLLER, command)
+    done = _run(command, seconds, cwd, env)
+    debug.ended(CONTROLLER, command[0], done.code)
+    return done
+
+
+def interactive(
+    command: Command, seconds: float | None, own_session: bool = False, quiet: bool = False
+) -> int:
+    """Runs on the user's terminal, where sudo can ask for a password. Returns the exit code."""
+    debug.started(CONTROLLER, command)
+    streams = subprocess.DEVNULL if quiet else None
+    try:
+        code = subprocess.call(
+            [str(word) for word in command],
+            stdin=streams,
+            stdout=streams,
+            stderr=streams,
+            timeout=seconds,
+            start_new_session=own_session,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        code = 127
+    debug.ended(CONTROLLER, command[0], code)
+    return code
+
+
+def _run(
+    command: Command, seconds: float, cwd: Path | None, env: Mapping[str, str] | None
 ) -> Completed:
     try:
         done = subprocess.run(

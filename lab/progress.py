@@ -5,16 +5,22 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
 
+class _ForgivingConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """Nobody reads the progress any more, which is no reason to lose the measurement."""
+        self.quiet = True
+
+
 class Progress:
     def __init__(self, quiet: bool = False, prefix: str = "") -> None:
-        self._console = Console(stderr=True, quiet=quiet, highlight=False, soft_wrap=True)
+        self._console = _ForgivingConsole(stderr=True, quiet=quiet, highlight=False, soft_wrap=True)
         self._prefix = prefix
         self._animated = (
             sys.stderr.isatty()
@@ -24,7 +30,9 @@ class Progress:
         self._busy = False
 
     def note(self, text: str) -> None:
-        self._console.print(Text(self._prefix + text))
+        shown = "".join(c if c.isprintable() or c == "\n" else " " for c in self._prefix + text)
+        with suppress(OSError):
+            self._console.print(Text(shown))
 
     @contextmanager
     def step(self, text: str, log: bool = True) -> Iterator[None]:

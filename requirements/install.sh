@@ -51,4 +51,6 @@ echo "ovpnlab: installing the locked Python packages ($group) into .venv" >&2
 [ "$group" = dev ] || make_environment
 pip --require-hashes -r "requirements/$group.txt"
 [ "$group" = dev ] || pip --no-deps --no-build-isolation --editable .
+# A service may not write to the checkout, and would compile it at every start.
+.venv/bin/python -m compileall -q analysis lab scenarios tracing >&2 || true
 echo "$wanted" >".venv/$group.done"

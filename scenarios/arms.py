@@ -1,11 +1,13 @@
 """The arms of a comparison, from `--vary` and `--arm`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 from scenarios.errors import InvalidInput
+from scenarios.identity import same_tunnel
 from scenarios.parse import complete, key_name, parse_value, parse_values
 from scenarios.scenario import LIST_KEYS, Scenario
 
@@ -16,13 +18,14 @@ MAX_ARMS = 16
 class Arm:
     value: str
     scenario: Scenario
+    typed: str = ""  # its own keys, in their plain spelling, before defaults are resolved
 
 
 def _arm(value: str, base: Mapping[str, Any], own: Mapping[str, Any]) -> Arm:
     """An arm's directives add to those that all arms have."""
     added = {key: base.get(key, ()) + own[key] for key in LIST_KEYS & own.keys()}
     try:
-        return Arm(value, complete({**base, **own, **added}))
+        return Arm(value, complete({**base, **own, **added}), repr(sorted(own.items())))
     except InvalidInput as error:
         raise InvalidInput(f"The arm {value}: {error}") from None
 
@@ -62,9 +65,22 @@ def parse_arms(vary: Sequence[str], spelt_out: Sequence[str], base: Mapping[str,
     arms = _varied(vary[0], base) if vary else [_spelt_out(text, base) for text in spelt_out]
     if len(arms) < 2:
         raise InvalidInput("A comparison needs two arms at least, as in --vary proto=udp,tcp.")
-    if len({arm.scenario.clock for arm in arms}) > 1:
+    if len({arm.scenario.clock_row for arm in arms}) > 1:
         raise InvalidInput(
             "These arms run on different clocks, and instructions have no ratio to seconds. "
             "Give one --clock for all."
         )
     return arms
+
+
+def twins(arms: Sequence[Arm]) -> Iterator[str]:
+    """Says which arms only look different. A value that is simply repeated is a control."""
+    for one, other in combinations(arms, 2):
+        if one.typed != other.typed and same_tunnel(one.scenario, other.scenario):
+            text = (
+                f"The arms {one.value} and {other.value} come to the same tunnel, so any "
+                "difference between them is noise."
+            )
+            if not one.scenario.auth and "auth" in one.typed + other.typed:
+                text += f" {one.scenario.cipher} has its own tag, and ignores auth."
+            yield text

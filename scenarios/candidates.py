@@ -14,6 +14,10 @@ Where = Literal["both", "client", "server", "hypervisor"]
 
 _AEAD = ("AES-256-GCM", "CHACHA20-POLY1305")
 _COMPRESSION = ("compress", "comp-lzo", "comp-noadapt", "allow-compression")
+_TO_TLS = (
+    "# remove: secret",
+    "# add: tls-server or tls-client, with cert, key and peer-fingerprint",
+)
 _BUFFER_BYTES, _QUEUE_PACKETS = 1 << 20, 1000
 # Outer IPv6 and UDP headers, and OpenVPN's largest framing.
 _OVERHEAD_BYTES = 150
@@ -63,14 +67,10 @@ def _removal(lines: Sequence[str]) -> list[str]:
 
 
 def _crypto(s: Scenario, lines: Sequence[str], blockers: Sequence[str]) -> Iterator[Candidate]:
-    to_tls = [
-        "# remove: secret",
-        "# add: tls-server or tls-client, with cert, key and peer-fingerprint",
-    ]
-    to_tls *= s.keying == "static"
+    to_tls = _TO_TLS if s.keying == "static" else ()
     for cipher in (name for name in _AEAD if name != s.cipher and s.cipher != ciphers.NONE):
         keys = {"cipher": cipher, "keying": "tls"}
-        title = f"{'TLS with ' * bool(to_tls)}{cipher}"
+        title = f"TLS with {cipher}" if to_tls else cipher
         yield _candidate(title, "cipher auth", *to_tls, f"data-ciphers {cipher}", keys=keys)
     if to_tls:
         listed = f"data-ciphers {s.cipher}"

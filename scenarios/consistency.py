@@ -5,16 +5,37 @@ from collections.abc import Iterator
 from scenarios import ciphers, directives
 from scenarios.cpus import BOARDS, EVERYWHERE, LIKE_KVM64, host_arch, lacks_aes
 from scenarios.errors import ImpossibleScenario
-from scenarios.scenario import ROLES, EndKeys, Scenario
+from scenarios.scenario import KEYS, ROLES, EndKeys, Scenario
 
-UDP_HEADER_BYTES = 28
+_UDP_HEADER_BYTES = {4: 28, 6: 48}
 _IPV6_SMALLEST_MTU = 1280
 
 
 def check(scenario: Scenario) -> None:
-    for conflicts in (_tunnel, _offload, _traffic, _machines):
+    for conflicts in (_unused_keys, _tunnel, _offload, _traffic, _hosts, _cpus, _clock):
         for conflict in conflicts(scenario):
             raise ImpossibleScenario(conflict)
+
+
+def _unused_keys(s: Scenario) -> Iterator[str]:
+    row = s.tunnel_row
+    defaults = {key: s.default_of(key) for key in KEYS if not row.uses(key)}
+    # What the defaults resolve to is no choice of the user's either.
+    resolved = {f"{role}_openvpn": s.openvpn for role in ROLES}
+    resolved["auth"] = ciphers.default_auth(s.cipher) or ""
+    for key, default in defaults.items():
+        if getattr(s, key) not in (default, resolved.get(key, default)):
+            yield (
+                f"{key} means nothing to tunnel={s.tunnel}. Leave it out; to give it to OpenVPN "
+                f"alone, use `compare --arm '{key}=VALUE' --arm tunnel={s.tunnel}`."
+            )
+    for end in map(s.end, ROLES):
+        masked = end.cpu in ("noaes", LIKE_KVM64) and _masks_only_openssl(s, end)
+        if masked and not row.uses("openvpn"):
+            yield (
+                f"Here cpu={end.cpu} hides flags from OpenSSL only, which tunnel={s.tunnel} does "
+                "not use. Leave it out, or use an x86_64 guest, whose CPU can really lack them."
+            )
 
 
 def _tunnel(s: Scenario) -> Iterator[str]:
@@ -54,27 +75,38 @@ def _offload(s: Scenario) -> Iterator[str]:
 
 
 def _masks_only_openssl(s: Scenario, end: EndKeys) -> bool:
-    if s.runner in ("netns", "ssh"):
+    if not s.runner_row.boots_guests:
         return end.cpu != "host"
-    shares_a_cpu = s.clock == "instructions" and s.client_cpu != s.server_cpu
+    shares_a_cpu = s.clock_row.needs_one_guest and s.client_cpu != s.server_cpu
     return lacks_aes(end.cpu) and (end.arch == "aarch64" or shares_a_cpu)
 
 
 def _traffic(s: Scenario) -> Iterator[str]:
     if s.packet_bytes and s.traffic != "udp":
         yield "packet_bytes applies to UDP traffic. Add --traffic udp, or size TCP with --tun-mtu."
-    if s.packet_bytes and s.packet_bytes + UDP_HEADER_BYTES > s.tun_mtu:
+    # With no tunnel, the datagrams themselves travel over IPv6.
+    headers = _UDP_HEADER_BYTES[4 if s.tunnel_row.uses("tun_mtu") else s.ip]
+    if s.packet_bytes and s.packet_bytes + headers > s.inner_mtu:
+        flag = "--tun-mtu" if s.tunnel_row.uses("tun_mtu") else "--link-mtu"
         yield (
-            f"A datagram of {s.packet_bytes} bytes does not fit a tunnel MTU of {s.tun_mtu}. "
-            f"Use --packet-bytes {s.tun_mtu - UDP_HEADER_BYTES} or less, or raise --tun-mtu."
+            f"A datagram of {s.packet_bytes} bytes does not fit an MTU of {s.inner_mtu}. "
+            f"Use --packet-bytes {s.inner_mtu - headers} or less, or raise {flag}."
         )
 
 
-def _machines(s: Scenario) -> Iterator[str]:
-    guests = s.runner in ("qemu", "vagrant")
-    if s.runner == "ssh" and not (s.client_host or s.server_host):
-        yield "The ssh runner needs a machine. Give --client-host, --server-host or both."
-    if s.runner == "ssh" and len({s.client_host, s.server_host} - {None}) == 2:
+def _hosts(s: Scenario) -> Iterator[str]:
+    hosts = {s.client_host, s.server_host} - {None}
+    if not s.runner_row.reaches_hosts:
+        if hosts or s.ssh_config:
+            yield f"Hosts and ssh_config are for the ssh runner, not {s.runner}. Add --runner ssh."
+    elif not hosts:
+        yield f"The {s.runner} runner needs a machine. Give --client-host, --server-host or both."
+    elif len(hosts) == 2:
+        if s.traffic == "udp" and not s.tunnel_row.uses("tun_mtu"):
+            yield (
+                "On a real link the lab cannot tell its own datagrams from other traffic. "
+                "Use --traffic tcp, or a tunnel."
+            )
         if s.link_mbps or s.link_delay_ms or s.link_loss_percent or s.link_mtu != Scenario.link_mtu:
             yield "The lab does not shape a real link. Leave the link keys out, or name one host."
         if s.dco == "on":
@@ -82,24 +114,28 @@ def _machines(s: Scenario) -> Iterator[str]:
                 "Between two machines the tunnel's device moves into a private namespace, and a "
                 "DCO device cannot. Name one host, to run both ends on it, or use --dco off."
             )
-    if s.runner != "ssh" and (s.client_host or s.server_host or s.ssh_config):
-        yield f"Hosts and ssh_config are for the ssh runner, not {s.runner}. Add --runner ssh."
+
+
+def _cpus(s: Scenario) -> Iterator[str]:
     for end in map(s.end, ROLES):
         if end.cpu == LIKE_KVM64 and end.arch not in ("x86_64", None):
             yield f"{LIKE_KVM64} is an x86_64 CPU, not {end.arch}. Use noaes."
-        if not guests and end.cpu not in (*EVERYWHERE, LIKE_KVM64):
+        if not s.runner_row.boots_guests and end.cpu not in (*EVERYWHERE, LIKE_KVM64):
             yield (
                 f"The {s.runner} runner uses the real CPU, so cpu is host or noaes, not {end.cpu}. "
                 "For boards and QEMU models add --runner qemu."
             )
-        if s.runner == "netns" and end.arch != host_arch():
+        if s.runner_row.is_this_machine and end.arch != host_arch():
             yield f"This machine is {host_arch()}, not {end.arch}. Add --runner qemu."
         if end.cpu in BOARDS and end.arch not in BOARDS[end.cpu].models:
             offered = " or ".join(BOARDS[end.cpu].models)
             yield f"The board {end.cpu} runs {offered} here, not {end.arch}. Change --arch."
-    if s.clock != "instructions":
+
+
+def _clock(s: Scenario) -> Iterator[str]:
+    if not s.clock_row.needs_one_guest:
         return
-    if not guests:
+    if not s.runner_row.boots_guests:
         yield "Only a guest has an instruction clock. Add --runner qemu."
     if s.client_arch != s.server_arch:
         yield "The instruction clock runs both ends in one guest. Use one arch, or --clock real."

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,13 @@ from typing import Any
 
 from scenarios import consistency
 from scenarios.errors import ImpossibleScenario, InvalidInput, nearest
-from scenarios.parse import key_name, parse_value, with_defaults
+from scenarios.parse import key_name, parse_value, resolve
 from scenarios.scenario import LIST_KEYS, Scenario
 from scenarios.studies import STUDIES
 from scenarios.user_files import Table, TomlFile
 
 MAX_CELLS = 10_000
+MAX_EXCLUDES = 1_000
 
 _PARTS = ("question", "published", "base", "axes", "include", "exclude")
 
@@ -26,6 +28,7 @@ Values = dict[str, Any]
 class Planned:
     scenario: Scenario
     impossible: str | None = None
+    spellings: int = 1  # how many of the file's cells come to this scenario
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,14 @@ class Matrix:
     base: Values
     axes: dict[str, list[Any]]
     includes: list[Values]
-    excludes: list[dict[str, list[Any]]]
+    excludes: list[dict[str, set[Any]]]
 
     def cells(self, overrides: Mapping[str, Any]) -> list[Planned]:
         """Cells that come to the same scenario count once."""
         axes = {key: values for key, values in self.axes.items() if key not in overrides}
-        count = math.prod(map(len, axes.values())) * bool(axes) + len(self.includes)
+        count = len(self.includes)
+        if axes:
+            count += math.prod(map(len, axes.values()))
         if count > MAX_CELLS:
             raise InvalidInput(
                 f"{self.name} has {count:,} cells, and a matrix takes {MAX_CELLS:,} at most. "
@@ -49,7 +54,7 @@ class Matrix:
             )
 
         def scenario_of(values: Values) -> Scenario:
-            return with_defaults(Scenario(**{**self.base, **values, **overrides}))
+            return resolve({**self.base, **values, **overrides})
 
         rows = itertools.product(*axes.values()) if self.axes or not self.includes else ()
         crossed = (scenario_of(dict(zip(axes, row, strict=True))) for row in rows)
@@ -57,7 +62,7 @@ class Matrix:
         wanted += map(scenario_of, self.includes)
         if not wanted:
             raise InvalidInput(f"{self.name} excludes every cell. Narrow its [[exclude]] tables.")
-        return [_planned(scenario) for scenario in dict.fromkeys(wanted)]
+        return [_planned(scenario, spellings) for scenario, spellings in Counter(wanted).items()]
 
     def _excluded(self, scenario: Scenario) -> bool:
         return any(
@@ -66,12 +71,12 @@ class Matrix:
         )
 
 
-def _planned(scenario: Scenario) -> Planned:
+def _planned(scenario: Scenario, spellings: int) -> Planned:
     try:
         consistency.check(scenario)
     except ImpossibleScenario as error:
-        return Planned(scenario, str(error))
-    return Planned(scenario)
+        return Planned(scenario, str(error), spellings)
+    return Planned(scenario, None, spellings)
 
 
 def _choices(key: str, value: object) -> list[Any]:
@@ -110,10 +115,16 @@ def load_matrix(file_or_name: str) -> Matrix:
         raise InvalidInput(f'{path} has no cells. Add an [axes] table, such as proto = ["udp"].')
 
     def tables(name: str, parse: Callable[[str, object], Any]) -> list[Values]:
-        given = parts.get(name, [])
-        several = isinstance(given, list) and name in ("include", "exclude")
-        found = given if several else [given] * (name in parts)
+        if name not in parts:
+            return []
+        most = {"include": MAX_CELLS, "exclude": MAX_EXCLUDES}.get(name)
+        found = parts[name] if most and isinstance(parts[name], list) else [parts[name]]
         with file.at(name):
+            if most and len(found) > most:
+                raise InvalidInput(
+                    f"A matrix takes {most:,} [[{name}]] tables at most, not {len(found):,}. "
+                    "Split the file."
+                )
             if name == "exclude" and {} in found:
                 raise InvalidInput("An empty [[exclude]] would exclude every cell. Remove it.")
         return [_values(file, file.table(t, name), name, n, parse) for n, t in enumerate(found)]
@@ -122,10 +133,11 @@ def load_matrix(file_or_name: str) -> Matrix:
         return " ".join(str(parts[name]).split()) if name in parts else None
 
     axes, excludes = next(iter(tables("axes", _choices)), {}), tables("exclude", _choices)
+    offered = {key: set(values) for key, values in axes.items()}
     for place, rule in enumerate(excludes):
         for key in rule.keys() & axes.keys():
             with file.at(key, "exclude", place):
-                if not set(rule[key]) & set(axes[key]):
+                if offered[key].isdisjoint(rule[key]):
                     raise InvalidInput(
                         f"The axis {key} has no {rule[key][0]}; this excludes nothing."
                     )
@@ -136,7 +148,7 @@ def load_matrix(file_or_name: str) -> Matrix:
         base=next(iter(tables("base", parse_value)), {}),
         axes=axes,
         includes=tables("include", parse_value),
-        excludes=excludes,
+        excludes=[{key: set(values) for key, values in rule.items()} for rule in excludes],
     )
 
 

@@ -3,19 +3,21 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
-from scenarios import ciphers, consistency, directives
+from scenarios import ciphers, clocks, consistency, directives
 from scenarios.cpus import ARCH_SPELLINGS, BOARDS, host_arch
 from scenarios.errors import InvalidInput, nearest
 from scenarios.scenario import KEYS, LIST_KEYS, ROLES, Scenario
+from scenarios.tunnels import TUNNELS
 
 _MAX_DIRECTIVES = 32
+_LARGEST_TUN_MTU = 65000
 _SWITCHES = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
 
 # Free text that reaches a config file or a command line is held to these shapes.
@@ -112,9 +114,15 @@ def parse_scenario(given: Mapping[str, object]) -> Scenario:
 
 def complete(values: Mapping[str, Any]) -> Scenario:
     """The scenario of parsed values, with every default and `auto` resolved."""
-    scenario = with_defaults(Scenario(**values))
+    scenario = resolve(values)
     consistency.check(scenario)
     return scenario
+
+
+def resolve(values: Mapping[str, Any]) -> Scenario:
+    """As `complete`, but values that cannot go together are kept."""
+    defaults: Mapping[str, Any] = TUNNELS[values.get("tunnel", Scenario.tunnel)].defaults
+    return with_defaults(Scenario(**{**defaults, **values}))
 
 
 def with_defaults(given: Scenario) -> Scenario:
@@ -127,47 +135,48 @@ def with_defaults(given: Scenario) -> Scenario:
     arches = {changes[f"{role}_arch"] for role in ROLES}
     changes["arch"] = given.arch or (min(arches) if len(arches) == 1 else _default_arch(given, ""))
     changes["openvpn"] = _program(given, given.openvpn)
-    if given.clock == "auto":
-        foreign = given.runner in ("qemu", "vagrant") and host_arch() not in arches
-        changes["clock"] = "instructions" if foreign and len(arches) == 1 else "real"
+    foreign = given.runner_row.boots_guests and len(arches) == 1 and host_arch() not in arches
+    changes["clock"] = clocks.choose(given.clock, foreign)
+    # A value that cannot apply is left as it is, so that the check can refuse it.
     auth = ciphers.default_auth(given.cipher)
-    changes["auth"] = auth and (given.auth or auth)
-    udp = given.traffic == "udp"
-    changes["packet_bytes"] = (given.packet_bytes or given.tun_mtu - 100) if udp else None
-    if given.packet_bytes and not udp:
-        changes["packet_bytes"] = given.packet_bytes  # so that the check can refuse it
+    if auth or given.tunnel_row.uses("auth"):
+        changes["auth"] = auth and (given.auth or auth)
+    if given.traffic == "udp" and not given.packet_bytes:
+        changes["packet_bytes"] = min(given.inner_mtu, _LARGEST_TUN_MTU) - 100
     return replace(given, **changes)
 
 
 def _default_arch(given: Scenario, cpu: str) -> str | None:
-    if given.runner == "ssh":
+    if given.runner_row.reaches_hosts:
         return None  # known once the machine answers
-    if cpu in BOARDS and given.runner != "netns":
+    if given.runner_row.boots_guests and cpu in BOARDS:
         return next(iter(BOARDS[cpu].models))
-    if cpu.startswith(("cortex-", "neoverse-")) and given.runner != "netns":
+    if given.runner_row.boots_guests and cpu.startswith(("cortex-", "neoverse-")):
         return "armv7" if cpu in ("cortex-a7", "cortex-a15") else "aarch64"
     return host_arch()
 
 
 def _program(given: Scenario, program: str) -> str:
     """A local path is made absolute, since the lab runs it from another folder."""
-    if given.runner != "ssh" and "/" in program:
-        return str(Path(program.replace("~/", f"{Path.home()}/", program[:2] == "~/")).absolute())
-    return program
+    if given.runner_row.reaches_hosts or "/" not in program:
+        return program
+    if program.startswith("~/"):
+        program = f"{Path.home()}{program[1:]}"
+    return str(Path(program).absolute())
 
 
 @lru_cache(maxsize=1 << 14)  # a report asks several times for each of its cells
 def differences(scenario: Scenario) -> Mapping[str, Any]:
     """The fewest keys that give this scenario again, on a machine like the one that ran it."""
-    stored = asdict(scenario)
-    given = {key: value for key, value in stored.items() if value != KEYS[key].default}
-    whole = with_defaults(scenario)
-    one_arch = whole.client_arch == whole.server_arch
+    stored = {key: getattr(scenario, key) for key in KEYS}
+    given = {key: value for key, value in stored.items() if value != scenario.default_of(key)}
+    whole, guests = resolve(stored), scenario.runner_row.boots_guests
     for key in reversed(list(given)):
+        if key == "arch" and guests and whole.client_arch == whole.server_arch:
+            continue  # the reader's own machine may have another
         fewer = {name: value for name, value in given.items() if name != key}
-        guest_arch = key == "arch" and scenario.runner != "netns" and one_arch
-        if not guest_arch and with_defaults(Scenario(**fewer)) == whole:
+        if resolve(fewer) == whole:
             given = fewer
-    if scenario.runner in ("netns", "ssh"):
+    if not guests:
         given = {key: value for key, value in given.items() if _common_key(key) != "arch"}
-    return given
+    return {**given, **scenario.later_keys()}

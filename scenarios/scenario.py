@@ -5,13 +5,20 @@ heavy imports, because the command line's help is built from it. Make a Scenario
 values with `scenarios.parse.parse_scenario`.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
 from annotated_types import Interval
 
+from scenarios.clocks import CLOCKS, ClockChoice, ClockRow
+from scenarios.runners import RUNNERS, RunnerName, RunnerRow
+from scenarios.tunnels import TUNNELS, TunnelName, TunnelRow
+
 Role = Literal["client", "server"]
 ROLES: tuple[Role, Role] = ("client", "server")
+
+MOST_REPEATS = 1000
 
 Arch = Literal["x86_64", "aarch64", "armv7"]
 Switch = Literal["on", "off"]
@@ -39,6 +46,7 @@ class EndKeys:
 
 @dataclass(frozen=True)
 class Scenario:
+    tunnel: TunnelName = _key("openvpn", "Tunnel", "What to measure; none is the bare link")
     cipher: str = _key("AES-256-GCM", "Tunnel", "Any cipher that OpenVPN offers, or none")
     auth: str | None = _key(
         None, "Tunnel", "HMAC digest: SHA256 for CBC ciphers, none for no cipher; unused with AEAD"
@@ -54,14 +62,12 @@ class Scenario:
     )
     openvpn_option: tuple[str, ...] = _key((), "Tunnel", "A further tuning directive; repeatable")
 
-    runner: Literal["netns", "qemu", "vagrant", "ssh"] = _key(
-        "netns", "Machines", "Where the two ends run"
-    )
+    runner: RunnerName = _key("netns", "Machines", "Where the two ends run")
     arch: Arch | None = _key(None, "Machines", "The guests' architecture; the host's by default")
     cpu: str = _key(
         "host", "Machines", "host, noaes, or for guests a board (pi3, pi4, pi5, rockpro64) or model"
     )
-    clock: Literal["auto", "real", "instructions"] = _key(
+    clock: ClockChoice = _key(
         "auto", "Machines", "With instructions, a guest's time advances by instructions executed"
     )
     client_host: str | None = _key(None, "Machines", "SSH destination, inventory name, or local")
@@ -99,7 +105,7 @@ class Scenario:
     duration: Annotated[float, Interval(ge=0.1, le=3600)] = _key(
         3.0, "Measurement", "Seconds measured in each trial"
     )
-    repeats: Annotated[int, Interval(ge=1, le=1000)] = _key(
+    repeats: Annotated[int, Interval(ge=1, le=MOST_REPEATS)] = _key(
         5, "Measurement", "Trials, each on a fresh tunnel"
     )
     trace: Switch = _key("on", "Measurement", "Sample where CPU time goes, with eBPF")
@@ -112,7 +118,44 @@ class Scenario:
         return EndKeys(role, own("cpu"), own("arch"), own("openvpn"), directives, own("host"))
 
     def senders(self) -> tuple[Role, ...]:
-        return ROLES if self.direction == "both" else (ROLES[self.direction == "down"],)
+        if self.direction == "both":
+            return ROLES
+        return ("client",) if self.direction == "up" else ("server",)
+
+    @property
+    def tunnel_row(self) -> TunnelRow:
+        return TUNNELS[self.tunnel]
+
+    @property
+    def runner_row(self) -> RunnerRow:
+        return RUNNERS[self.runner]
+
+    @property
+    def clock_row(self) -> ClockRow:
+        """Only for a scenario whose defaults have been resolved."""
+        return CLOCKS[self.clock]
+
+    @property
+    def inner_mtu(self) -> int:
+        """Of the device that the test traffic enters."""
+        return self.tun_mtu if self.tunnel_row.uses("tun_mtu") else self.link_mtu
+
+    def default_of(self, key: str) -> Any:
+        return self.tunnel_row.defaults.get(key, KEYS[key].default)
+
+    def later_keys(self) -> Mapping[str, str]:
+        """Keys that this release does not know, with their values as JSON."""
+        return {}
+
+
+@dataclass(frozen=True)
+class LaterScenario(Scenario):
+    """One that a later release stored. It is equal to no scenario that lacks its further keys."""
+
+    further: tuple[tuple[str, str], ...] = ()
+
+    def later_keys(self) -> Mapping[str, str]:
+        return dict(self.further)
 
 
 KEYS = {key.name: key for key in fields(Scenario)}

@@ -3,7 +3,7 @@
 import re
 import stat
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,19 @@ from typing import Any
 from scenarios.errors import InvalidInput, nearest
 
 MAX_BYTES = 1 << 20
+MAX_DEPTH = 32  # of tables and arrays, and of a key's dotted parts
+
+# tomllib takes quadratic time over a key of very many parts, so that is looked for first.
+_LONG_KEY = re.compile(
+    rf"""(\.[ \t]*+([\w-]++|"(\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}"""
+)
 
 Table = dict[str, Any]
 
 
 def read_text(path: Path) -> str:
+    from bs4.dammit import UnicodeDammit  # slow to load, and most runs read no file
+
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise InvalidInput(f"{path} is not a regular file. Give a file's path.")
@@ -26,13 +34,7 @@ def read_text(path: Path) -> str:
         raise InvalidInput(f"Cannot read {path}: {why}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise InvalidInput(f"{path} is over 1 MB, which no such file should be. Check the path.")
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeError:
-            text = data.decode("cp1252", errors="replace")
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
         raise InvalidInput(f"{path} is not text. Check the path, or save it as UTF-8.")
     return re.sub(r"\r+\n?", "\n", text.removesuffix("\x1a")).replace("\xa0", " ")
@@ -42,6 +44,16 @@ def _plain(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
+def _children(value: object) -> Iterable[object]:
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list) else ()
+
+
+def _too_large(path: Path) -> InvalidInput:
+    return InvalidInput(f"{path} holds a number of more than 64 bits. Correct it.")
+
+
 class TomlFile:
     """A parsed file whose errors name the line."""
 
@@ -49,12 +61,27 @@ class TomlFile:
         self.path = path
         text = read_text(path)
         self._lines = text.split("\n")
+        too_deep = InvalidInput(f"{path} nests more than {MAX_DEPTH} levels deep. Flatten it.")
+        if _LONG_KEY.search(text):
+            raise too_deep
         try:
             self.root: Table = tomllib.loads(text)
-        except (ValueError, RecursionError) as error:
-            curly = " Use straight quotes." * bool(re.search("[\u201c\u201d\u2018\u2019]", text))
-            advice = curly or ' Text needs quotes, as in cipher = "AES-256-GCM".'
-            raise InvalidInput(f"{path} is not valid TOML: {error}.{advice}") from None
+        except RecursionError:
+            raise too_deep from None
+        except tomllib.TOMLDecodeError as error:
+            advice = 'Text needs quotes, as in cipher = "AES-256-GCM".'
+            if re.search("[\u201c\u201d\u2018\u2019]", text):
+                advice = "Use straight quotes."
+            raise InvalidInput(f"{path} is not valid TOML: {error}. {advice}") from None
+        except ValueError:  # Python refuses to read thousands of digits
+            raise _too_large(path) from None
+        level: list[Any] = [self.root]
+        for _ in range(MAX_DEPTH):
+            if any(isinstance(value, int) and value.bit_length() > 64 for value in level):
+                raise _too_large(path)
+            level = [child for value in level for child in _children(value)]
+        if level:
+            raise too_deep
 
     def _line_of(self, key: str, table: str, occurrence: int) -> int | None:
         headers = [
@@ -75,7 +102,8 @@ class TomlFile:
             yield
         except InvalidInput as error:
             line = self._line_of(key, table, occurrence)
-            raise InvalidInput(f"{self.path}{f':{line}' * bool(line)}: {error}") from None
+            place = f"{self.path}:{line}" if line else self.path
+            raise InvalidInput(f"{place}: {error}") from None
 
     def named(self, given: Table, names: Collection[str], table: str = "") -> Table:
         """`given` with its keys in their plain spelling, each of which must be in `names`."""

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 
@@ -25,14 +26,43 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"abilities", "needs"} & set(item.fixturenames):
+            item.add_marker("live")
+
+
 @pytest.fixture(scope="session")
-def lab():
-    """For tests that start tunnels."""
+def abilities():
+    """What `doctor` says of this machine, by the name of each check."""
     if os.geteuid() and subprocess.run(["sh", "-c", "sudo -n true"], timeout=30).returncode:
         pytest.skip("needs root, or sudo without a password")
-    done = ovpnlab("doctor", check=False)
-    if done.returncode:
-        pytest.skip(f"this machine cannot run tunnels:\n{done.stdout}")
+    checks = json.loads(ovpnlab("doctor", "--json", check=False).stdout)["checks"]
+    return {check["name"]: check for check in checks}
+
+
+@pytest.fixture(scope="session")
+def able(abilities):
+    """Skips a test for the one thing that it needs and that this machine lacks."""
+
+    def require(*names):
+        for name in names:
+            if abilities[name]["status"] != "yes":
+                pytest.skip(f"needs {name}: {abilities[name]['detail']}")
+
+    return require
+
+
+@pytest.fixture(scope="session")
+def lab(able):
+    """For tests that start tunnels."""
+    able("root", "OpenVPN", "iperf3", "tun devices", "network namespaces")
+
+
+@pytest.fixture(scope="session")
+def sampler(lab, able):
+    able("eBPF sampling")
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,18 @@
 """Runs the product as a user does, and looks at the processes that it starts."""
 
+import io
 import json
 import os
+import signal
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
+import pytest
+
 from bench.rig import PROGRAM
+from lab.cli.main import main
 from lab.setup import debian
 from lab.setup.cache import cached
 from lab.setup.platforms import PLATFORMS
@@ -27,6 +32,40 @@ def ovpnlab(*words, check=0, before=(), **options):
 
 def document(*words, out, **options):
     return json.loads(ovpnlab(*words, "--out", out, "--json", **options).stdout)
+
+
+def in_process(*words, check=0, cwd="."):
+    """As `ovpnlab`, without the time that a new Python takes. For what measures nothing."""
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8") for _ in range(2))
+    handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    try:
+        with (
+            chdir(cwd),
+            redirect_stdout(out),
+            redirect_stderr(err),
+            pytest.raises(SystemExit) as end,
+        ):
+            main([str(word) for word in words])
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    out.seek(0), err.seek(0)
+    done = subprocess.CompletedProcess(words, end.value.code or 0, out.read(), err.read())
+    assert check is False or done.returncode == check, done.stderr
+    return done
+
+
+def document_in_process(*words, out, **options):
+    return json.loads(in_process(*words, "--out", out, "--json", **options).stdout)
+
+
+def contains(new, old):
+    """Whether all that a stored document held is still there."""
+    if isinstance(old, dict):
+        return all(key in new and contains(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(contains, new, old))
+    return new == pytest.approx(old) if isinstance(old, float) else new == old
 
 
 def load(path):
@@ -77,6 +116,11 @@ def descendants(pid, *words):
     for parent in found:
         found += [child for child, of in parents.items() if of == parent]
     return [each for each in found[1:] if all(word in proc(each, "cmdline") for word in words)]
+
+
+def in_a_window(run):
+    """Waits until a run's counters are being read."""
+    wait_for(lambda: descendants(run.pid, "supervisor watch") or run.poll() is not None)
 
 
 def alive(pids):

@@ -10,6 +10,7 @@ from tracing.profile import build_profile
 from tracing.tally import Counts, Tally
 
 FILES = {"c": "libc.so.6", "crypto": "libcrypto.so.3", "ssl": "libssl.so.3", "k": "kernel"}
+FILES["go"] = "wireguard-go"
 
 
 def frames(text):
@@ -33,6 +34,17 @@ def frames(text):
         ("poll@c schedule@k", "event-wait"),
         ("EVP_EncryptUpdate@crypto asm_sysvec_apic_timer_interrupt@k", "kernel-other"),
         ("ovpn_net_xmit@k ovpn_aead_encrypt@k aes_gcm_enc_update@k", "crypto/encrypt"),
+        ("wg_packet_encrypt_worker@k", "openvpn/encrypting"),
+        ("wg_packet_decrypt_worker@k chacha20poly1305_crypt_sg_inplace@k", "crypto/decrypt"),
+        ("net_rx_action@k wg_packet_rx_poll@k", "openvpn"),
+        ("wg_packet_tx_worker@k udp_tunnel_xmit_skb@k", "network-stack"),
+        ("golang.org/x/crypto/chacha20poly1305.(*chacha20poly1305).Seal@go", "crypto/encrypt"),
+        (
+            "device.(*Device).RoutineHandshake@go golang.org/x/crypto/x.(*y).Open@go",
+            "control-channel",
+        ),
+        ("syscall.Syscall@go do_syscall_64@k __x64_sys_sendmsg@k", "socket-io"),
+        ("runtime.mcall@go runtime.park_m@go runtime.futex@go do_futex@k", "event-wait"),
     ],
 )
 def test_a_stack_gets_its_label(stack, label):
@@ -53,7 +65,8 @@ def test_a_packet_budget_divides_time_by_packets():
 
 def test_too_few_samples_give_no_shares():
     tally = Tally(
-        Counts(period_ns=10**6, window_ns=10**9), stacks.Stacks({(0, frames("poll@c")): 9})
+        Counts(period_ns=10**6, window_ns=10**9, bystanders={0: {}}),
+        stacks.Stacks({(0, frames("poll@c")): 9}),
     )
     profile = build_profile(tally, 10)
     assert profile.crypto_share is None and "too few samples" in profile.unknown

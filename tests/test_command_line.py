@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -10,12 +11,15 @@ import pytest
 import typer
 
 from bench.rig import ROOT
+from bench.synthetic import STORED
 from lab.cli.main import app
 from lab.cli.make import arguments_for
+from lab.setup import cache
 from scenarios.scenario import KEYS
-from tests.rig import ovpnlab, running
+from tests.rig import in_process, ovpnlab, running, script
 
 COMMANDS = typer.main.get_command(app).commands
+LIVE = pytest.mark.live
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -27,11 +31,13 @@ def make(*words, **environment):
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ("run --cipher chacha20-poly135", "Did you mean CHACHA20-POLY1305"),
+        pytest.param("run --cipher chacha20-poly135", "Did you mean CHACHA20-POLY1305", marks=LIVE),
+        ("run --tunnel wireguard --cipher bf-cbc", "cipher means nothing to tunnel=wireguard"),
+        ("run --proto udp --proto tcp", "--proto is given twice"),
         ("run --keying static", "needs TLS keying"),
         ("run --duration 0", "duration"),
         ("run --openvpn-option 'up /bin/true'", "not a tuning directive"),
-        ("run --openvpn /bin/true", "does not answer as OpenVPN"),
+        pytest.param("run --openvpn /bin/true", "does not answer as OpenVPN", marks=LIVE),
         ("compare --vary cipher=AES-256-GCM", "two arms"),
         ("matrix cyphers", "Did you mean ciphers"),
         ("matrix quick --shard 3/2", "shard"),
@@ -45,13 +51,13 @@ def make(*words, **environment):
     ],
 )
 def test_bad_input_exits_2_and_leaves_nothing(words, said, tmp_path):
-    assert said in ovpnlab(*shlex.split(words), check=2, cwd=tmp_path).stderr
+    assert said in in_process(*shlex.split(words), check=2, cwd=tmp_path).stderr
     assert list(tmp_path.iterdir()) == []
 
 
 def test_an_out_that_holds_a_result_is_refused(tmp_path):
     (tmp_path / "result.json").write_text("mine")
-    assert "overwrites none" in ovpnlab("run", "--out", tmp_path, check=2).stderr
+    assert "overwrites none" in in_process("run", "--out", tmp_path, check=2).stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
@@ -72,12 +78,47 @@ def test_help_into_a_closed_pipe_shows_no_traceback():
         assert run.stderr.read() == ""
 
 
+@pytest.mark.parametrize(
+    ("redirection", "code"), [(">&-", 0), (">&- 2>&- <&-", 0), (">/dev/full", 1)]
+)
+def test_a_report_is_saved_whatever_becomes_of_the_output(tmp_path, redirection, code):
+    shell = ["sh", "-c", f'"$@" {redirection}', "sh"]
+    done = ovpnlab("report", STORED, "--out", tmp_path, "--json", before=shell, check=code)
+    assert (tmp_path / "report.json").exists()
+    assert ("No space left" in done.stderr) is bool(code) and "Exception" not in done.stderr
+
+
+@pytest.mark.parametrize("damage", ["cut", "changed", "removed", "mode", "file"])
+def test_a_damaged_entry_of_the_cache_is_named_and_made_again(
+    tmp_path, monkeypatch, capsys, damage
+):
+    def make(folder):
+        script(folder / "program", "true")
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    program = cache.cached("programs", "x", make) / "program"
+    whole = program.read_bytes(), program.stat().st_mode
+    assert cache.cached("programs", "x", pytest.fail) == program.parent
+    monkeypatch.setattr(cache, "_checked", set())  # as in the next run
+    {
+        "cut": lambda: program.write_bytes(whole[0][:-1]),
+        "changed": lambda: program.write_bytes(whole[0].upper()),
+        "removed": program.unlink,
+        "mode": lambda: program.chmod(0o644),
+        "file": lambda: (shutil.rmtree(program.parent), program.parent.touch()),
+    }[damage]()
+    cache.cached("programs", "x", make)
+    assert (program.read_bytes(), program.stat().st_mode) == whole
+    assert (f"{program.parent} is damaged" in capsys.readouterr().err) is (damage != "file")
+
+
 def test_version_and_completion():
     assert re.fullmatch(r"ovpnlab \d+\.\d+\.\d+\n", ovpnlab("--version").stdout)
     env = {**os.environ, "_OVPNLAB_COMPLETE": "complete_bash", "COMP_CWORD": "3"}
     assert ovpnlab(env={**env, "COMP_WORDS": "ovpnlab run --proto t"}).stdout.split() == ["tcp"]
 
 
+@LIVE
 def test_make_passes_text_as_text_and_ignores_the_environment(tmp_path):
     hostile = f"$(shell touch {tmp_path}/a)`touch {tmp_path}/b`';touch {tmp_path}/c;'"
     assert hostile in make("scenario", f"PROTO={hostile}").stderr

@@ -1,8 +1,10 @@
 """Things die, hang and get interrupted. Each test signals only processes under its own run."""
 
 import os
+import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,10 @@ from tests.rig import (
     alive,
     descendants,
     document,
+    document_in_process,
     ended,
+    in_a_window,
+    in_process,
     load,
     ovpnlab,
     running,
@@ -36,7 +41,8 @@ int main(int argc, char **argv) {
            execv(argv[1], argv + 1);
 }
 """
-TWO_TRIALS = ("run", "--duration", 2, "--repeats", 2)
+STATIC = "--cipher", "none", "--keying", "static", "--trace", "off"
+TWO_TRIALS = ("run", "--cipher", "none", "--keying", "static", "--duration", 1.5, "--repeats", 2)
 
 
 def in_second_window(run, out):
@@ -74,7 +80,7 @@ def machine_state():
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_nothing_outlives_the_run(tmp_path, ending):
+def test_nothing_outlives_the_run(sampler, tmp_path, ending):
     """Namespaces, BPF programs and keys have no names: they end with the processes."""
     before = machine_state()
     with running(*TWO_TRIALS, "--out", tmp_path) as run:
@@ -86,16 +92,69 @@ def test_nothing_outlives_the_run(tmp_path, ending):
     wait_for(lambda: not alive(started), 10)
     assert machine_state() == before and list(Path("/run/ovpnlab").iterdir()) == []
     assert (tmp_path / "result.json").exists() is (ending != signal.SIGKILL)
+    in_process("report", tmp_path)
+    result = load(tmp_path / "result.json")
+    assert (result["status"], result["incomplete"]) == ("failed", ending == signal.SIGKILL)
+    assert len(result["trials"]) == 1 and result["ends"]["client"]["profile"]["samples"]
 
 
-def test_a_second_run_waits_and_says_so(tmp_path):
+def test_a_killed_comparison_is_rebuilt_from_the_starts_that_all_arms_finished(tmp_path):
+    with running("compare", "--vary", "proto=udp,tcp", *STATIC, "--out", tmp_path / "a") as run:
+        wait_for((tmp_path / "a/arms/2/raw/trial-02/trial.json").exists)
+        assert "still being measured" in in_process("report", tmp_path / "a", check=2).stderr
+        run.kill()
+    shutil.copytree(tmp_path / "a/arms/1/raw/trial-01", tmp_path / "a/arms/1/raw/trial-09")
+    among_others = document_in_process("report", tmp_path, out=tmp_path / "all")
+    assert [cell["reason"][:10] for cell in among_others["cells"]] == ["Incomplete"] * 2
+    in_process("report", tmp_path / "a")
+    found = load(tmp_path / "a/compare.json")
+    assert found["incomplete"] and found["key"] == "proto" and found["arms"][1]["ratio"]
+    assert [len(arm["throughput_mbps"]["trials"]) for arm in found["arms"]] == [found["starts"]] * 2
+    assert "Incomplete" in (tmp_path / "a/report.html").read_text()
+
+
+def test_a_run_that_filled_its_disk_is_rebuilt_elsewhere(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    steps = f'mount -t tmpfs -o size=160k t {disk}; "$@" && exit 9; '
+    steps += f'"$1" report {disk} --out {tmp_path}/out'
+    flags = *STATIC, "--duration", 0.2, "--repeats", 9, "--out", disk
+    done = ovpnlab("run", *flags, before=["unshare", "-m", "sh", "-ec", steps, "sh"])
+    assert "No space left" in done.stderr and "ovpnlab report DIR" in done.stderr
+    result = load(tmp_path / "out/result.json")
+    assert result["incomplete"] and 0 < len(result["trials"]) < 9
+
+
+def test_a_run_whose_output_nobody_reads_goes_on_and_saves(tmp_path):
+    with running("run", *STATIC, "--duration", 0.2, "--repeats", 3, "--out", tmp_path) as run:
+        run.stdout.close(), run.stderr.close()
+        assert run.wait(60) == 0
+    assert len(load(tmp_path / "result.json")["trials"]) == 3
+
+
+@pytest.mark.parametrize(("seconds", "code"), [(3, 0), (22, 1)])
+def test_a_suspended_run_goes_on_or_names_the_suspension(tmp_path, seconds, code):
+    with running("run", *STATIC, "--duration", 1, "--repeats", 2, "--out", tmp_path) as run:
+        in_a_window(run)
+        run.send_signal(signal.SIGSTOP)
+        time.sleep(seconds)
+        run.send_signal(signal.SIGCONT)
+        status, said = ended(run)
+    assert status == code and ("was suspended for 2" in said) is bool(code)
+
+
+def test_a_night_waits_for_another_run_names_it_and_keeps_its_budget(tmp_path):
+    (study := tmp_path / "study.toml").write_text("[base]\nduration = 0.2\nrepeats = 2")
     with running("run", "--duration", 60, "--out", tmp_path / "first") as first:
         wait_for(lambda: descendants(first.pid, "client.conf"))
-        with running("run", *BRIEFLY, "--out", tmp_path / "second") as second:
-            assert any("waiting for it to end" in line for line in second.stderr)
+        with running("nightly", study, *STATIC, "--budget", 4, "--out", tmp_path / "n") as second:
+            said = second.stderr.readline()
+            assert f"(ovpnlab run, PID {first.pid} of user 0 on " in said and "waiting" in said
+            time.sleep(4)
             assert not descendants(second.pid, "client.conf")
             first.kill()
             assert ended(second)[0] == 0
+    (runner,) = load(tmp_path / "n/nightly.json")["runners"]
+    assert runner["lock_wait_seconds"] >= 4 and runner["cells"][0]["status"] == "ok"
 
 
 def test_without_bpf_a_run_still_measures_and_says_why(tmp_path, needs):

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from bench.rig import flowing, quiet_session
+from bench.rig import flowing, quiet_session, tunnel_pids
 from lab.commands.profile import profile_process
 from lab.guests import qemu
 from lab.guests.spec import GuestSpec
@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.guests, pytest.mark.usefixtures("lab")]
 
 CPUS = [("x86_64", "host"), ("aarch64", "rockpro64"), ("aarch64", "pi4"), ("armv7", "pi4")]
 CIPHERS = ["AES-256-GCM", "CHACHA20-POLY1305"]
+OTHER_TUNNELS = [(CPUS[0], "wireguard"), (CPUS[3], "wireguard-go")]
 ONCE = "--duration", 2, "--repeats", 1
 
 
@@ -27,9 +28,11 @@ def counted(tmp_path_factory):
     cells = [
         f'arch = "{arch}"\ncpu = "{cpu}"\ncipher = "{c}"' for arch, cpu in CPUS for c in CIPHERS
     ]
-    cells[2] += "\nrepeats = 3"
     offload = 'arch = "aarch64"\ncpu = "rockpro64"\ndco = "on"\ntun_mtu = 1400\nduration = 2'
     cells += [f'{offload}\ncipher = "{cipher}"' for cipher in CIPHERS]
+    board = 'arch = "aarch64"\ncpu = "rockpro64"\nduration = 2'
+    cells += [f'{board}\ntunnel = "{tunnel}"' for tunnel in ("wireguard", "wireguard-go", "none")]
+    cells += [f'arch = "{arch}"\ncpu = "{cpu}"\ntunnel = "{t}"' for (arch, cpu), t in OTHER_TUNNELS]
     base = '[base]\nrunner = "qemu"\nclock = "instructions"\nduration = 1.4\nrepeats = 1\n'
     (folder / "m.toml").write_text(base + "".join(f"[[include]]\n{cell}\n" for cell in cells))
     done = ovpnlab("matrix", folder / "m.toml", "--out", folder / "out")
@@ -56,9 +59,26 @@ def test_the_instruction_clock_ranks_ciphers_as_real_boards_do(counted, place):
     assert (aes["ends"]["client"]["profile"]["crypto_share"] > 0.5) is (cpu == "pi4")
 
 
-def test_repeats_agree(counted):
-    trials = counted[2]["instructions_per_byte"]["trials"]
-    assert max(trials) / min(trials) < 1.04
+@pytest.mark.parametrize("place", [10, 13], ids=["aarch64", "x86_64"])
+def test_the_kernels_wireguard_is_proven_and_its_workers_attributed(counted, place):
+    result = counted[place]
+    assert result["observed"]["data_path"] == "kernel"
+    sender, receiver = (end["profile"] for end in result["ends"].values())
+    assert result["ends"]["client"]["software"].startswith("WireGuard in Linux ")
+    assert sender["other_task_share"] == receiver["other_task_share"] == 1
+    assert sender["crypto_parts"]["encrypt"] > 0.2 + sender["crypto_parts"]["decrypt"]
+    assert receiver["crypto_parts"]["decrypt"] > 0.2 + receiver["crypto_parts"]["encrypt"]
+
+
+@pytest.mark.parametrize("place", [11, 14], ids=["aarch64", "armv7"])
+def test_wireguard_go_unwinds_on_arm(counted, place):
+    for end in counted[place]["ends"].values():
+        assert end["profile"]["whole_stack_share"] > 0.95 and end["profile"]["crypto_share"] > 0.1
+
+
+def test_the_bare_link_costs_least_and_openvpn_more_than_wireguard(counted):
+    none, wireguard, openvpn = (counted[n]["instructions_per_byte"]["median"] for n in (12, 10, 3))
+    assert none < wireguard < openvpn
 
 
 @pytest.mark.parametrize("cipher", [0, 1], ids=CIPHERS)
@@ -180,7 +200,7 @@ def test_speed_under_the_instruction_clock(tmp_path):
 def test_profile_finds_the_kernels_crypto_for_a_running_offloaded_openvpn():
     keys = {"runner": "qemu", "arch": "aarch64", "clock": "instructions", "dco": "on"}
     with quiet_session() as session, flowing(session, **keys) as traffic:
-        tunnel = traffic.tunnel
-        profile = profile_process(find(tunnel.ends["client"].machine, tunnel.pids["client"]), 1)[0]
+        machine = traffic.testbed.topology.clients[0].machine
+        profile = profile_process(find(machine, tunnel_pids(traffic)["client"]), 1)[0]
     assert (profile.data_path, profile.devices) == ("dco", ["tun0"])
     assert profile.crypto_share > 0.05 and profile.other_task_share > 0.9

@@ -8,7 +8,7 @@ import pytest
 
 from tests.rig import descendants, document, ovpnlab, proc, programs_of, running, script, wait_for
 
-pytestmark = pytest.mark.usefixtures("root")
+pytestmark = pytest.mark.usefixtures("root", "sampler")
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scenarios import directives
-from scenarios.arms import parse_arms
+from scenarios.arms import parse_arms, twins
 from scenarios.errors import InvalidInput
+from scenarios.identity import identity
 from scenarios.parse import differences, parse_scenario
 from scenarios.scenario import KEYS
 
@@ -23,6 +24,9 @@ def test_spellings_read_alike():
         ({"cipher": "aes-128-cbc"}, "auth", "SHA256"),
         ({"cipher": "none"}, "auth", "none"),
         ({"auth": "sha1"}, "auth", None),
+        ({"tunnel": "wireguard"}, "cipher", "CHACHA20-POLY1305"),
+        ({"tunnel": "wireguard", "traffic": "udp"}, "packet_bytes", 1320),
+        ({"tunnel": "none", "traffic": "udp", "link_mtu": 9000}, "packet_bytes", 8900),
         ({"cpu": "noaes", "server_cpu": "host"}, "client_cpu", "noaes"),
         ({"runner": "qemu", "cpu": "pi4"}, "arch", "aarch64"),
         ({"runner": "qemu", "arch": "armv7"}, "clock", "instructions"),
@@ -45,6 +49,14 @@ def test_defaults_follow_the_other_keys(keys, key, value):
         ({"dco": "on", "cpu": "noaes"}, "OpenSSL only"),
         ({"dco": "on", "runner": "qemu", "cpu": "pi4"}, "OpenSSL only"),
         ({"clock": "instructions"}, "Only a guest"),
+        ({"tunnel": "wireguard", "cipher": "aes-256-gcm"}, "cipher means nothing"),
+        ({"tunnel": "wireguard", "dco": "on"}, "dco means nothing"),
+        ({"tunnel": "wireguard", "auth": "sha1"}, "auth means nothing"),
+        ({"tunnel": "wireguard", "proto": "tcp"}, "proto means nothing"),
+        ({"tunnel": "wireguard", "server_openvpn_option": "fast-io"}, "option means nothing"),
+        ({"tunnel": "wireguard", "cpu": "noaes"}, "from OpenSSL only"),
+        ({"tunnel": "none", "tun_mtu": 1400}, "tun_mtu means nothing"),
+        ({"tunnel": "none", "traffic": "udp", "ip": 6, "packet_bytes": 1460}, "1452 or less"),
         ({"runner": "ssh", "client_host": "a", "server_host": "b", "link_mbps": 5}, "real link"),
     ],
 )
@@ -75,7 +87,21 @@ VALUES = st.one_of(
     st.integers(),
     st.floats(),
     st.booleans(),
-    st.sampled_from(["tcp", "qemu", "pi4", "noaes", "bf-cbc", "static", "fast-io", "armv7", "900"]),
+    st.sampled_from(
+        [
+            "tcp",
+            "qemu",
+            "pi4",
+            "noaes",
+            "bf-cbc",
+            "static",
+            "fast-io",
+            "armv7",
+            "900",
+            "wireguard",
+            "none",
+        ]
+    ),
 )
 
 
@@ -102,3 +128,32 @@ def test_arms_are_validated_whole_and_may_repeat():
         parse_arms(["keying=tls,static"], [], {})
     with pytest.raises(InvalidInput, match="different clocks"):
         parse_arms(["clock=real,instructions"], [], {"runner": "qemu"})
+
+
+@pytest.mark.parametrize(
+    ("vary", "base", "alike"),
+    [
+        ("auth=SHA1,SHA512", {}, True),
+        ("auth=SHA256,SHA2-256", {"cipher": "AES-256-CBC"}, True),
+        ("clock=auto,real", {}, True),
+        ("cpu=host,noaes", {"client_cpu": "host", "server_cpu": "host"}, True),
+        ("openvpn_option=,fast-io", {"openvpn_option": ("fast-io",)}, True),
+        ("auth=SHA1,SHA512", {"cipher": "AES-256-CBC"}, False),
+        ("proto=udp,UDP", {}, False),  # a control
+    ],
+)
+def test_different_values_that_come_to_the_same_tunnel_are_named(vary, base, alike):
+    assert any("the same tunnel" in text for text in twins(parse_arms([vary], [], base))) is alike
+
+
+def test_an_identity_is_fixed_and_tells_every_key_apart():
+    typed = {"runner": "ssh", "client_host": "pi", "link_mbps": 50}
+    assert identity(parse_scenario(typed)) == "f476c20ef9ec6d38"
+    others = [
+        {},
+        {"arch": "armv7"},
+        {"arch": "aarch64"},
+        {"link_mbps": 50.00001},
+        {"tunnel": "none"},
+    ]
+    assert len({identity(parse_scenario(typed | other)) for other in others}) == len(others)

@@ -18,7 +18,7 @@ from analysis.judgements.summarise import summarise
 from bench.rig import DATA, ROOT
 from bench.synthetic import STORED, result_like, save
 from lab.commands.nightly import prune_raw_files
-from tests.rig import document, load, ovpnlab
+from tests.rig import contains, document_in_process, in_process, load
 
 STEADY = [400, 402, 398, 401, 399]
 DOCUMENTS = {
@@ -32,14 +32,6 @@ DOCUMENTS = {
     "profile": "process_profile:ProcessProfile",
     "speed": "speed:Speed",
 }
-
-
-def contains(new, old):
-    if isinstance(old, dict):
-        return all(key in new and contains(new[key], value) for key, value in old.items())
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(contains, new, old))
-    return new == pytest.approx(old) if isinstance(old, float) else new == old
 
 
 def test_format_1_opens_whole_and_fits_the_published_schema():
@@ -92,7 +84,7 @@ def test_the_bottleneck_needs_evidence(idle, link_mbps, verdict):
 
 def test_report_rebuilds_one_result_in_place(tmp_path):
     folder = shutil.copytree(STORED, tmp_path / "one")
-    ovpnlab("report", folder)
+    in_process("report", folder)
     assert "What one packet costs" in (folder / "report.html").read_text()
     assert "EVP_EncryptUpdate" in (folder / "client.svg").read_text()
     assert (folder / "result.json").read_bytes() == (STORED / "result.json").read_bytes()
@@ -104,9 +96,9 @@ def test_a_result_from_before_a_category_was_added_shows_it_as_unknown(tmp_path)
         for table in ("shares", "share_error", "per_packet", "per_packet_error"):
             del end["profile"][table]["event-wait"]
     folders = save(tmp_path / "older", older), save(tmp_path / "newer", result_like(STEADY))
-    said = ovpnlab("compare", *folders, "--out", tmp_path / "out").stdout
+    said = in_process("compare", *folders, "--out", tmp_path / "out").stdout
     assert re.search(r"event-wait +unknown +[\d,]+ ±", said)
-    ovpnlab("report", folders[0])
+    in_process("report", folders[0])
     assert re.search(
         r"event-wait</th>\s*<td[^>]*>unknown", (folders[0] / "report.html").read_text()
     )
@@ -117,7 +109,7 @@ def test_a_damaged_result_is_named_and_the_rest_shows(tmp_path):
     save(tmp_path / "in/tcp", result_like([speed / 2 for speed in STEADY], proto="tcp"))
     save(tmp_path / "in/newer", result_like(STEADY) | {"format": 99})
     (save(tmp_path / "in/cut", {}) / "result.json").write_text('{"format": 1, "sta')
-    report = document("report", tmp_path / "in", out=tmp_path / "out")
+    report = document_in_process("report", tmp_path / "in", out=tmp_path / "out")
     assert len(report["cells"]) == 2
     assert (
         "cut/result.json is damaged" in report["damaged"][0] and "upgrade" in report["damaged"][1]
@@ -132,18 +124,20 @@ def test_what_all_cells_share_and_their_cautions_are_stated(tmp_path):
     for proto in ("udp", "tcp"):
         result = result_like(STEADY, proto=proto, **hidden)
         save(tmp_path / "in" / proto, result | {"warnings": ["It was hot."] * (proto == "tcp")})
-    said = ovpnlab("report", tmp_path / "in", "--out", tmp_path / "out").stdout
+    said = in_process("report", tmp_path / "in", "--out", tmp_path / "out").stdout
     assert re.search("Every cell has .*cpu=noaes", said) and "In proto=tcp: It was hot." in said
-    said = ovpnlab("compare", *(tmp_path / "in").iterdir(), "--out", tmp_path / "compared").stdout
+    said = in_process(
+        "compare", *(tmp_path / "in").iterdir(), "--out", tmp_path / "compared"
+    ).stdout
     assert re.search("Every arm has .*cpu=noaes", said)
-    assert "All with  cpu=noaes" in ovpnlab("matrix", "--shard", "2/2", "--dry-run").stdout
+    assert "All with  cpu=noaes" in in_process("matrix", "--shard", "2/2", "--dry-run").stdout
 
 
 def test_a_clear_finding_is_not_crowded_out_by_undecided_ones(tmp_path):
     for streams in range(1, 31):
         speeds = [speed / (1 + (streams == 30)) for speed in STEADY]
         save(tmp_path / f"in/{streams:02}", result_like(speeds, streams=streams))
-    found = document("report", tmp_path / "in", out=tmp_path / "out")["findings"]
+    found = document_in_process("report", tmp_path / "in", out=tmp_path / "out")["findings"]
     assert any(sentence.startswith("streams=30 against 1: slower") for sentence in found)
 
 
@@ -152,11 +146,11 @@ def test_emulated_wall_clock_figures_are_never_ranked(tmp_path):
         result = result_like([speed / (1 + (night > 5)) for speed in STEADY], night)
         result["ends"]["client"]["emulated"] = True
         save(tmp_path / f"in/{night}", result)
-    arms = document("compare", tmp_path / "in/0", tmp_path / "in/9", out=tmp_path / "compared")[
-        "arms"
-    ]
+    arms = document_in_process(
+        "compare", tmp_path / "in/0", tmp_path / "in/9", out=tmp_path / "compared"
+    )["arms"]
     assert (arms[1]["ratio"], arms[1]["verdict"]) == (None, "undecided")
-    found = document("history", tmp_path / "in", out=tmp_path / "history")
+    found = document_in_process("history", tmp_path / "in", out=tmp_path / "history")
     assert found["changes"] == [] and "emulated" in found["unusable"][0]
 
 
@@ -164,7 +158,7 @@ def test_stored_results_are_compared_with_warnings_and_room_for_drift(tmp_path):
     other = result_like([speed * 1.08 for speed in STEADY], night=1)
     other["ends"]["server"]["openvpn_version"] = "2.7.0"
     folders = save(tmp_path / "a", result_like(STEADY)), save(tmp_path / "b", other)
-    compared = document("compare", *folders, out=tmp_path / "out")
+    compared = document_in_process("compare", *folders, out=tmp_path / "out")
     assert compared["arms"][1]["ratio"]["estimate"] == pytest.approx(1.08)
     assert compared["arms"][1]["verdict"] == "undecided"
     assert "The OpenVPN versions differ" in compared["warnings"][0]
@@ -177,15 +171,19 @@ def test_history_exits_4_until_the_regression_is_accepted(tmp_path):
         save(tmp_path / f"in/{night}", result)
 
     add(0)
-    assert document("history", tmp_path / "in", out=tmp_path / "out")["too_short"] == 1
+    assert document_in_process("history", tmp_path / "in", out=tmp_path / "out")["too_short"] == 1
     for night in range(1, 11):
         add(night)
-    (change,) = document("history", tmp_path / "in", out=tmp_path / "out", check=4)["changes"]
+    (change,) = document_in_process("history", tmp_path / "in", out=tmp_path / "out", check=4)[
+        "changes"
+    ]
     assert change["started_at"].startswith("2026-01-09") and "OpenSSL 3.1" in change["changed"][0]
-    ovpnlab("history", tmp_path / "in", "--accept", "nothing", check=2)
-    ovpnlab("history", tmp_path / "in", "--accept", change["id"], "--out", tmp_path / "out")
+    in_process("history", tmp_path / "in", "--accept", "nothing", check=2)
+    in_process("history", tmp_path / "in", "--accept", change["id"], "--out", tmp_path / "out")
     add(11)
-    assert document("history", tmp_path / "in", out=tmp_path / "out")["changes"][0]["accepted"]
+    assert document_in_process("history", tmp_path / "in", out=tmp_path / "out")["changes"][0][
+        "accepted"
+    ]
 
 
 def test_throttled_trials_stay_out_of_history(tmp_path):
@@ -194,9 +192,10 @@ def test_throttled_trials_stay_out_of_history(tmp_path):
         for trial in result["trials"]:
             trial["slice"]["health"] = {"client": {"throttled": night > 5}}
         save(tmp_path / f"in/{night}", result)
-    assert document("history", tmp_path / "in", out=tmp_path / "all")["changes"] == []
+    assert document_in_process("history", tmp_path / "in", out=tmp_path / "all")["changes"] == []
     assert (
-        "throttled" in document("history", tmp_path / "in/9", out=tmp_path / "one")["unusable"][0]
+        "throttled"
+        in document_in_process("history", tmp_path / "in/9", out=tmp_path / "one")["unusable"][0]
     )
 
 
@@ -211,3 +210,74 @@ def test_retention_removes_only_old_raw_files_that_the_lab_wrote(tmp_path):
     left = [[path.name for path in night.glob("cell/raw/trial-01/*")] for night in nights]
     assert left[:2] == [["notes.txt"], []] and "trial.json" in left[2]
     assert all((night / "cell/client.folded").exists() for night in nights)
+
+
+def test_an_accepted_regression_does_not_hide_a_larger_one_that_merges_with_it(tmp_path):
+    def add(nights, factor):
+        for night in nights:
+            save(tmp_path / f"in/{night}", result_like([s * factor for s in STEADY], night))
+
+    def changes(*words, check):
+        words = "history", tmp_path / "in", *words
+        return document_in_process(*words, out=tmp_path / "out", check=check)["changes"]
+
+    add(range(8), 1)
+    add([8, 9], 0.9)
+    (first,) = changes(check=4)
+    changes("--accept", first["id"], check=0)
+    shutil.rmtree(tmp_path / "in/9")  # one night is too few to stand as a level of its own
+    add(range(9, 14), 0.5)
+    (merged,) = changes(check=4)
+    assert merged["ratio"]["estimate"] < 0.6 and not merged["accepted"]
+    changes("--accept", merged["id"], check=0)
+    assert len(list((tmp_path / "in/accepted").iterdir())) == 2
+
+
+def test_a_key_of_a_later_release_is_kept_and_starts_a_series_of_its_own(tmp_path):
+    for night in range(10):
+        later = {"warp": {"factor": 9}} if night > 5 else {}
+        save(
+            tmp_path / f"in/{night}",
+            result_like([s / (1 + len(later)) for s in STEADY], night, **later),
+        )
+    found = document_in_process("history", tmp_path / "in", out=tmp_path / "history")
+    assert (found["series"], found["changes"]) == (2, [])
+    report = document_in_process("report", tmp_path / "in", out=tmp_path / "report")
+    assert [cell["scenario"].get("warp") for cell in report["cells"]][5:7] == [None, {"factor": 9}]
+    assert 'warp={"factor": 9}' in (tmp_path / "report/report.md").read_text()
+
+
+def counted(cost, **keys):
+    result = result_like(
+        [cost, cost * 1.001, cost * 0.999], runner="qemu", clock="instructions", **keys
+    )
+    return result | {"throughput_mbps": None, "instructions_per_byte": result["throughput_mbps"]}
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "verdict"),
+    [("pi4", "pi5", "undecided"), ("host", "kvm64", "undecided"), ("host", "noaes", "faster")],
+)
+def test_instructions_of_different_cpus_get_no_verdict(tmp_path, one, other, verdict):
+    folders = [
+        save(tmp_path / cpu, counted(cost, cpu=cpu, client_cpu=cpu, server_cpu=cpu))
+        for cpu, cost in ((one, 160), (other, 50))
+    ]
+    found = document_in_process("compare", *folders, out=tmp_path / "out")
+    arm, unranked = found["arms"][1], verdict == "undecided"
+    assert (arm["verdict"], arm["instructions_per_byte"]["median"]) == (verdict, 50)
+    assert (arm["ratio"] is None) is ("different CPUs" in " ".join(found["warnings"])) is unranked
+
+
+def test_control_characters_in_a_name_reach_no_file_and_no_terminal(tmp_path):
+    for number, program in enumerate(("/a", "/b\x1b[31m\x07\x9b")):
+        result = result_like(STEADY, client_openvpn=program)
+        result["ends"]["client"]["machine"]["hostname"] = program
+        save(tmp_path / f"in/{number}{program[1:]}", result | {"warnings": [program]})
+    said = ""
+    for command in ("report", "history"):
+        done = in_process(command, tmp_path / "in", "--out", tmp_path / "out" / command)
+        said += done.stdout + done.stderr
+    assert "/b [31m" in said and "/b \\[31m" in (tmp_path / "out/report/report.md").read_text()
+    pages = [path.read_text() for path in tmp_path.glob("out/*/report.*") if path.suffix != ".json"]
+    assert len(pages) == 5 and not re.search("[\x1b\x07\x9b]", said + "".join(pages))

@@ -11,7 +11,7 @@ import pytest
 from bench.rig import quiet_session
 from lab.measuring.sampling import Capture
 from tests.rig import wait_for
-from tracing.attribution import Subject
+from tracing.attribution import SampledEnd
 from tracing.machine_code.architecture import ARCHITECTURES, of_elf_header
 from tracing.machine_code.elf import Elf, build_id
 from tracing.naming import debug_files
@@ -78,7 +78,7 @@ def test_debuginfod_is_asked_only_when_set(built, tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_a_stack_is_whole_across_pages_at_which_the_kernels_copy_ends(lab, tmp_path, needs):
+def test_a_stack_is_whole_across_pages_at_which_the_kernels_copy_ends(sampler, tmp_path, needs):
     (tmp_path / "x.c").write_text(
         "__attribute__((noinline)) void spin(volatile char *p) { for (;;) *p += 1; }\n"
         "__attribute__((noinline)) void hold(void) { char untouched[20000]; spin(untouched); }\n"
@@ -90,7 +90,7 @@ def test_a_stack_is_whole_across_pages_at_which_the_kernels_copy_ends(lab, tmp_p
         with machine.spawn([tmp_path / "x"]) as process:
             wait_for(lambda: machine.text(f"/proc/{process.pid}/comm") == "x")
             start_ns = machine.now_ns() + 3 * 10**8
-            subjects = [Subject("x", process.pid)]
+            subjects = [SampledEnd("x", (process.pid,))]
             with Capture(machine, subjects, start_ns, start_ns + 5 * 10**8) as capture:
                 tally = capture.finish()["x"]
     assert list(tally.counts.unwinding) == ["whole"]

@@ -14,7 +14,7 @@ from scenarios.inventory import load_inventory
 from scenarios.matrix import load_matrix, take_shard
 from scenarios.parse import complete, differences, parse_scenario
 from scenarios.studies import STUDIES
-from tests.rig import variants
+from tests.rig import in_process, variants
 
 CONFIGS = DATA / "configs"
 MATRIX = """[base]
@@ -104,7 +104,16 @@ def test_a_matrix_expands_and_shards(write):
         ("[base]\ncipher = AES", "line 2"),
         ('[axes]\ncpu = ["noaes"]\n[[exclude]]\ncpu = "noaes."', "file:4: .*excludes nothing"),
         ("", "no cells"),
+        (f"[base]\nproto = {'[' * 200}{']' * 200}", "more than 32 levels"),
+        (f"[base]\nproto = {'{a=' * 9000}1{'}' * 9000}", "more than 32 levels"),
+        (f"{'a.' * 200_000}a = 1", "more than 32 levels"),
+        ("[" + '"a" . ' * 100_000 + "a]", "more than 32 levels"),
+        (f"[base]\nstreams = 0x{'f' * 9000}", "more than 64 bits"),
+        (f"question = {'9' * 9000}", "more than 64 bits"),
+        ("[axes]\nip = 4\n" + "[[exclude]]\nip = 4\n" * 20_000, r"1,000 \[\[exclude"),
+        ("[[include]]\n" * 20_000, r"10,000 \[\[include"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_a_bad_matrix_is_refused_with_its_line(write, text, said):
     with pytest.raises(InvalidInput, match=said):
@@ -115,6 +124,23 @@ def test_a_bad_matrix_is_refused_with_its_line(write, text, said):
 def test_each_study_asks_a_question_of_possible_cells(name):
     assert load_matrix(name).question.endswith("?")
     assert not any(cell.impossible for cell in cells_of(name))
+
+
+def test_text_outside_ascii_reads_alike_in_each_encoding(write):
+    text = 'question = "Caf\xe9s\xa0\u20ac?"\n[base]\nip = 4\n'
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252"):
+        assert load_matrix(str(write(text.encode(encoding)))).question == "Caf\xe9s \u20ac?"
+
+
+def test_a_key_that_means_nothing_to_a_tunnel_skips_its_cell(write):
+    cells = cells_of(write('[axes]\ntunnel = ["openvpn", "wireguard"]\ndco = ["off", "on"]'))
+    assert [bool(cell.impossible) for cell in cells] == [False, False, False, True]
+
+
+def test_a_plan_says_which_cells_come_to_the_same_tunnel(write):
+    file = write('[axes]\ncipher = ["AES-256-GCM", "AES-256-CBC"]\nauth = ["SHA1", "SHA512"]')
+    said = in_process("matrix", file, "--dry-run").stdout
+    assert "2 cells come to the same tunnel" in said and "3 cells, 3 to measure" in said
 
 
 def test_an_inventory_pairs_and_selects_hosts(write):

@@ -24,16 +24,19 @@ from tracing.unwinding.address_space import AddressSpace, Place, file_name
 from tracing.unwinding.binary import Binary
 from tracing.unwinding.unwind import unwind
 
+_HIDDEN_SYMBOLS = "the kernel hides its symbols' addresses; set kernel.kptr_restrict to 1 or 0"
+
 
 @dataclass(frozen=True)
-class Subject:
-    """One end of a tunnel."""
+class SampledEnd:
+    """One end of a tunnel, as the sampler is to see it."""
 
     name: str
-    openvpn_pid: int
+    pids: tuple[int, ...]  # of the tunnel's own processes, whose user stacks are taken
+    program: str = "openvpn"  # the root of their stacks
     traffic_pids: tuple[int, ...] = ()
     cores: frozenset[int] = frozenset()  # those that carry only this tunnel's traffic
-    offloaded: bool = False  # whether the kernel's DCO work is its own
+    kernel_work: str | None = None  # a pattern of the kernel's functions that work for it
     sends: bool = True  # the payload
 
 
@@ -42,30 +45,26 @@ class Attribution:
 
     def __init__(
         self,
-        subjects: Sequence[Subject],
+        ends: Sequence[SampledEnd],
         architecture: Architecture,
         kernel: KernelSymbols,
         load: Callable[[int, Mapping], Binary | None],
     ) -> None:
-        self._subjects = subjects
+        self._ends = ends
         self._architecture = architecture
         self._kernel = kernel
         self._load = load
-        self._tasks = [
-            (subject, pid)
-            for subject in subjects
-            for pid in (subject.openvpn_pid, *subject.traffic_pids)
-        ]
+        self._tasks = [(end, pid) for end in ends for pid in (*end.pids, *end.traffic_pids)]
         self.targets = [
-            f"{'stack' if pid == subject.openvpn_pid else 'task'}:{pid}"
-            for subject, pid in self._tasks
+            f"{'stack' if pid in end.pids else 'task'}:{pid}" for end, pid in self._tasks
         ]
         self._reader = CaptureReader()
         self._spaces: dict[int, AddressSpace] = {}
         self._totals: CaptureTotals | None = None
-        self._tallies = {s: Tally(Counts(period_ns=0, window_ns=0)) for s in subjects}
-        self._ticks: defaultdict[int, Counter[tuple[Subject | None, str]]] = defaultdict(Counter)
+        self._tallies = {s: Tally(Counts.empty()) for s in ends}
+        self._ticks: defaultdict[int, Counter[tuple[SampledEnd | None, str]]] = defaultdict(Counter)
         self._turn = 0
+        self._kernel_work = "|".join({end.kernel_work for end in ends if end.kernel_work})
 
     def feed(self, data: bytes) -> None:
         for item in self._reader.feed(data):
@@ -79,20 +78,18 @@ class Attribution:
     def _learn(self, layout: Layout) -> None:
         if layout.task >= len(self._tasks):
             raise DamagedCapture("the layout of a process that was not asked for")
-        subject, pid = self._tasks[layout.task]
+        end, pid = self._tasks[layout.task]
         space = AddressSpace(layout.mappings, lambda mapping: self._load(pid, mapping))
         self._spaces[layout.task] = space
-        self._tallies[subject].counts.blind = self._blindness(space)
+        self._tallies[end].counts.blind = self._blindness(space)
 
     def _blindness(self, space: AddressSpace) -> str | None:
-        if self._kernel.hidden:
-            return "the kernel hides its symbols' addresses; set kernel.kptr_restrict to 1 or 0"
         if any(re.fullmatch(rules.CRYPTO_LIBRARIES, file_name(m)) for m in space.mappings):
             return None
         program = space.binary(space.mappings[0]) if space.mappings else None
-        if program is None or program.stripped:
+        if program is None or program.names.stripped:
             return (
-                "this OpenVPN has its crypto library linked in and its symbols stripped, so "
+                "this program has its crypto library linked in and its symbols stripped, so "
                 "crypto cannot be told from the rest; install its debug symbols"
             )
         return None
@@ -100,50 +97,50 @@ class Attribution:
     def _count(self, sample: Sample) -> None:
         # All but the leaf are return addresses, which may lie just past their function.
         kernel = tuple(
-            self._kernel.frame(address - (depth > 0)) for depth, address in enumerate(sample.kernel)
+            self._kernel.frame(address - 1 if depth else address)
+            for depth, address in enumerate(sample.kernel)
         )[::-1]
         owner = self._tasks[sample.task][0] if sample.task < len(self._tasks) else None
         if owner and sample.task in self._spaces:
-            self._count_openvpn(owner, sample, kernel)
+            self._count_own(owner, sample, kernel)
             return
         task = "iperf3" if owner else "idle" if sample.task == TASK_IDLE else "other"
-        hosts = [subject for subject in self._subjects if sample.core in subject.cores]
-        offloaded = any(subject.offloaded for subject in self._subjects)
-        if not (work := classify.tunnel_work(kernel, bool(hosts), offloaded)):
+        hosts = [end for end in self._ends if sample.core in end.cores]
+        if not (work := classify.tunnel_work(kernel, bool(hosts), self._kernel_work)):
             self._ticks[sample.core][owner, task] += sample.ticks
             return
         # Where nothing tells whose work it was, the ends take turns.
-        candidates = [owner] if owner else hosts or list(self._subjects)
-        if len(hosts) > 1 and not all(host.sends for host in hosts):
+        candidates = [owner] if owner else hosts or list(self._ends)
+        if len({host.sends for host in hosts}) > 1:
             candidates = [host for host in hosts if host.sends == classify.is_senders_work(kernel)]
-        for place, subject in enumerate(candidates):
+        for place, end in enumerate(candidates):
             ticks = (sample.ticks + (place + self._turn) % len(candidates)) // len(candidates)
-            self._keep(subject, sample.core, (f"{task} (kernel)", *work), ticks, None)
+            self._keep(end, sample.core, (stacks.borrowed_root(task), *work), ticks, None)
         self._turn += 1
 
-    def _count_openvpn(self, subject: Subject, sample: Sample, kernel: Frames) -> None:
+    def _count_own(self, end: SampledEnd, sample: Sample, kernel: Frames) -> None:
         places: list[Place] = []
         failure: str | None = "no-user-registers"
         if sample.user:
             unwound = unwind(sample.user, self._spaces[sample.task], self._architecture)
             places, failure = unwound.places, unwound.failure
-        self._tallies[subject].counts.unwinding[failure or "whole"] += sample.ticks
+        self._tallies[end].counts.unwinding[failure or "whole"] += sample.ticks
         frames = (
-            *(("openvpn", stacks.BROKEN) if failure else ("openvpn",)),
+            *((end.program, stacks.BROKEN) if failure else (end.program,)),
             *(place.frame for place in reversed(places)),
             *kernel,
         )
         leaf = places[0] if places and not kernel else None
-        self._keep(subject, sample.core, frames, sample.ticks, leaf)
+        self._keep(end, sample.core, frames, sample.ticks, leaf)
 
     def _keep(
-        self, subject: Subject, core: int, frames: Frames, ticks: int, user_leaf: Place | None
+        self, end: SampledEnd, core: int, frames: Frames, ticks: int, user_leaf: Place | None
     ) -> None:
         if not ticks:
             return
-        tally = self._tallies[subject]
+        tally = self._tallies[end]
         tally.stacks[core, frames] += ticks
-        self._ticks[core][subject, "tunnel"] += ticks
+        self._ticks[core][end, "tunnel"] += ticks
         if classify.label_of(frames) not in rules.IN_THE_CIPHER:
             return
         if user_leaf is None:
@@ -155,17 +152,19 @@ class Attribution:
     def finish(self) -> dict[str, Tally]:
         if not (totals := self._totals):
             raise DamagedCapture("the capture ends before its totals")
-        for subject, tally in self._tallies.items():
+        for end, tally in self._tallies.items():
             counts = tally.counts
             counts.period_ns, counts.window_ns = totals.period_ns, totals.window_ns
+            if self._kernel.hidden:
+                counts.blind = _HIDDEN_SYMBOLS
             counts.lost = sum(totals.lost.values())
             counts.sampler_cpu_ns = totals.sampler_cpu_ns
             counts.sampler_peak_bytes = totals.sampler_peak_bytes
             for core in totals.lost:
                 rest = counts.bystanders[core] = Counter()
                 for (owner, what), ticks in self._ticks[core].items():
-                    if owner not in (subject, None):
+                    if owner not in (end, None):
                         rest["other"] += ticks
                     elif what != "tunnel":
                         rest[what] += ticks
-        return {subject.name: tally for subject, tally in self._tallies.items()}
+        return {end.name: tally for end, tally in self._tallies.items()}

@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from tracing.classification import classify, implementation
 from tracing.classification.implementation import Implementation
 from tracing.classification.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS, IN_THE_CIPHER
+from tracing.numbers import Amount, Count, Positive, Share
+from tracing.stacks import is_borrowed
 from tracing.tally import Tally
 
 # With fewer, a share's 95% interval is wider than 10 points either way.
@@ -18,47 +20,72 @@ Unit = Literal["ns", "instructions"]
 
 
 class Profile(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
-    samples: int = Field(description="Samples of the tunnel's work at this end")
-    lost_samples: int = Field(description="Ticks on any core that the sampler could not keep")
-    whole_stack_share: float | None = Field(
-        description="Of OpenVPN's samples, those whose user stack reaches the entry point"
+    samples: Count = Field(description="Samples of the tunnel's work at this end")
+    lost_samples: Count = Field(description="Ticks on any core that the sampler could not keep")
+    whole_stack_share: Share | None = Field(
+        description="Of the tunnel's own samples, those whose user stack reaches the entry point"
     )
-    unwind_failures: dict[str, int] = Field(description="The other samples, by reason")
-    window_seconds: float
-    sample_hz: float
-    cpu_seconds: float = Field(description="The tunnel's CPU time at this end")
-    cores: dict[str, dict[str, float]] = Field(
+    unwind_failures: dict[str, Count] = Field(description="The other samples, by reason")
+    window_seconds: Positive
+    sample_hz: Positive
+    cpu_seconds: Amount = Field(description="The tunnel's CPU time at this end")
+    cores: dict[str, dict[str, Amount]] = Field(
         description="Seconds by category on each core; the other end's time is under `other`"
     )
     unknown: str | None = Field(default=None, description="Why the shares are null, if they are")
-    shares: dict[str, float] | None = Field(
+    shares: dict[str, Share] | None = Field(
         default=None, description="Of the tunnel's CPU time here"
     )
-    share_error: dict[str, float] | None = Field(default=None, description="95% sampling error")
-    crypto_share: float | None = None
-    crypto_parts: dict[str, float] | None = Field(
+    share_error: dict[str, Amount] | None = Field(default=None, description="95% sampling error")
+    crypto_share: Share | None = None
+    crypto_parts: dict[str, Share] | None = Field(
         default=None, description="They add up to crypto_share"
     )
-    packets: int | None = Field(default=None, description="Read from and written to the tun device")
-    packets_per_second: float | None = None
-    per_packet: dict[str, float] | None = None
-    per_packet_error: dict[str, float] | None = Field(
+    packets: Count | None = Field(
+        default=None, description="Read from and written to the tun device"
+    )
+    packets_per_second: Amount | None = None
+    per_packet: dict[str, Amount] | None = None
+    per_packet_error: dict[str, Amount] | None = Field(
         default=None, description="95% sampling error"
     )
-    crypto_per_packet: dict[str, float] | None = None
+    crypto_per_packet: dict[str, Amount] | None = None
     per_packet_unit: Unit = "ns"
-    other_task_share: float | None = Field(
+    other_task_share: Share | None = Field(
         default=None, description="The share that ran in other tasks' time: softirqs and offload"
     )
-    peer_receive_share: float | None = Field(
+    peer_receive_share: Share | None = Field(
         default=None,
         description="The share that is the peer's receive path, run inside this end's sends",
     )
     implementation: Implementation | None = None
-    sampler_cpu_seconds: float
-    sampler_peak_bytes: int
+    sampler_cpu_seconds: Amount
+    sampler_peak_bytes: Count
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not self.cores or any(
+            not BYSTANDERS.keys() <= core.keys() for core in self.cores.values()
+        ):
+            raise ValueError("its cores are missing, or lack their idle time")
+        by_category = [self.shares, self.share_error]
+        by_part = [self.crypto_parts]
+        if any(
+            t is not None for t in (self.per_packet, self.per_packet_error, self.crypto_per_packet)
+        ):
+            by_category += [self.per_packet, self.per_packet_error]
+            by_part.append(self.crypto_per_packet)
+        if all(table is None for table in (*by_category, *by_part, self.crypto_share)):
+            return self
+        if not self.samples or self.crypto_share is None or "crypto" not in (self.shares or ()):
+            raise ValueError("it has shares, but no samples or no crypto share")
+        if any(set(table or ()) != set(self.shares or ()) for table in by_category):
+            raise ValueError("its tables do not have the same categories")
+        if any(not CRYPTO_PARTS.keys() <= set(table or ()) for table in by_part):
+            raise ValueError("it lacks a part of crypto")
+        return self
 
     @property
     def total_per_packet(self) -> float | None:
@@ -87,8 +114,10 @@ def build_profile(tally: Tally, packets_per_second: float | None) -> Profile:
         by_core.setdefault(core, Counter())[
             "openvpn" if counts.blind else classify.category_of(label)
         ] += ticks
-        in_other_tasks += ticks * (frames[0] != "openvpn")
-        peer_receive += ticks * classify.is_peer_receive(frames)
+        if is_borrowed(frames):
+            in_other_tasks += ticks
+        if classify.is_peer_receive(frames):
+            peer_receive += ticks
         if label in IN_THE_CIPHER:
             cipher_leaves[frames[-1]] += ticks
 

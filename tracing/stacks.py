@@ -14,6 +14,7 @@ BROKEN = "broken stack"
 Frames = tuple[str, ...]
 Stacks = Counter[tuple[int, Frames]]
 
+_BORROWED = " (kernel)"
 _UNSAFE = re.compile(r"[;\[\]\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _LINE = re.compile(r"cpu(\d{1,5});(.+) (\d{1,15})")
 
@@ -26,6 +27,15 @@ def split_frame(text: str) -> tuple[str, str]:
     """The function and the file or kernel that it is in; a task's name has neither."""
     function, bracket, origin = text.rpartition(" [")
     return (function, origin.removesuffix("]")) if bracket else ("", "")
+
+
+def borrowed_root(task: str) -> str:
+    """The root of a stack that the kernel ran for the tunnel, in the time of another task."""
+    return f"{task}{_BORROWED}"
+
+
+def is_borrowed(frames: Frames) -> bool:
+    return frames[0].endswith(_BORROWED)
 
 
 def to_folded(stacks: Stacks) -> str:

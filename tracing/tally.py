@@ -2,26 +2,39 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
-from tracing.stacks import Stacks
+from tracing.numbers import Amount, Count, PositiveCount
+from tracing.stacks import Stacks, is_borrowed
 
 
 class Counts(BaseModel):
     """All of a tally but its stacks, which are stored as a folded file."""
 
-    period_ns: int
-    window_ns: int
-    lost: int = 0
+    period_ns: PositiveCount
+    window_ns: PositiveCount
+    lost: Count = 0
     bystanders: dict[int, Counter[str]] = {}  # by core; every sampled core is here
     unwinding: Counter[str] = Counter()  # `whole`, or the reason why not
     cipher_code: Counter[str] = Counter()  # samples in the cipher, by kind of instruction
     blind: str | None = None  # why categories cannot be told apart, if they cannot
-    packets: float = 0  # through the tun device in this window
-    instructions: float | None = None  # the stacks' own, without the sampler's interrupts
-    sampler_cpu_ns: int = 0
-    sampler_peak_bytes: int = 0
+    packets: Amount = 0  # through the tun device in this window
+    instructions: Amount | None = None  # the stacks' own, without the sampler's interrupts
+    sampler_cpu_ns: Count = 0
+    sampler_peak_bytes: Count = 0
+
+    @classmethod
+    def empty(cls, period_ns: int = 0) -> Self:
+        return cls.model_construct(period_ns=period_ns, window_ns=0)
+
+    @model_validator(mode="after")
+    def _has_its_cores(self) -> Self:
+        tables = [*self.bystanders.values(), self.unwinding, self.cipher_code]
+        if not self.bystanders or any(not 0 <= n < 1 << 50 for t in tables for n in t.values()):
+            raise ValueError("its cores are missing, or a count of samples is impossible")
+        return self
 
 
 @dataclass
@@ -29,9 +42,20 @@ class Tally:
     counts: Counts
     stacks: Stacks = field(default_factory=Stacks)
 
+    def busy_seconds(self, core: int) -> float:
+        """Only ticks that were seen count: a core that sleeps misses some."""
+        others = self.counts.bystanders.get(core, Counter())
+        own = sum(ticks for (where, _), ticks in self.stacks.items() if where == core)
+        return (own + others.total() - others["idle"]) * self.counts.period_ns / 1e9
+
+    @property
+    def borrowed_ticks(self) -> int:
+        """Those that the kernel spent on the tunnel in other tasks."""
+        return sum(ticks for (_, frames), ticks in self.stacks.items() if is_borrowed(frames))
+
 
 def add_up(tallies: list[Tally]) -> Tally:
-    total = Tally(Counts(period_ns=tallies[0].counts.period_ns, window_ns=0))
+    total = Tally(Counts.empty(tallies[0].counts.period_ns))
     for tally in tallies:
         part, whole = tally.counts, total.counts
         total.stacks.update(tally.stacks)

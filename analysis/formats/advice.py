@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import Field
 
 from analysis.formats import store
+from analysis.formats.base import Document, Model, Status, StoredScenario
 from analysis.formats.ratio import Ratio, Verdict
-from analysis.formats.result import Bottleneck, Document, Estimate, Model, Status
-from scenarios.scenario import Scenario
+from analysis.formats.result import Bottleneck, Estimate
 
 ADVISE = "advise.json"
 
@@ -28,13 +28,15 @@ class Advice(Model):
 
     @property
     def label(self) -> str:
-        return self.title + f", on top of {' and '.join(self.on_top_of)}" * bool(self.on_top_of)
+        if not self.on_top_of:
+            return self.title
+        return f"{self.title}, on top of {' and '.join(self.on_top_of)}"
 
 
 class Rebuilt(Document):
     """What --dry-run gives."""
 
-    scenario: Scenario
+    scenario: StoredScenario
     notes: list[str]
     left_out: dict[str, list[str]] = Field(description="Directives by name, under the reason")
     security: list[str]

@@ -9,9 +9,11 @@ from typing import Literal
 from pydantic import Field
 
 from analysis.formats import store
-from analysis.formats.result import Document, Model, Result
+from analysis.formats.base import Document, Model, StoredScenario
+from analysis.formats.result import Result
 from scenarios.errors import InvalidInput
 from scenarios.scenario import Scenario
+from tracing.numbers import Amount
 
 MATRIX = "matrix.json"
 
@@ -19,7 +21,7 @@ CellStatus = Literal["ok", "failed", "unsupported", "skipped"]
 
 
 class Cell(Model):
-    scenario: Scenario
+    scenario: StoredScenario
     status: CellStatus
     result: str | None = Field(description="The result's folder, from this one")
     reason: str | None = Field(default=None, description="Why it is not ok")
@@ -33,8 +35,9 @@ class Plan(Document):
     published: str | None
     shard: str | None
     command: str
-    estimated_seconds: float
+    estimated_seconds: Amount
     cells: list[Cell]
+    notes: list[str] = []
 
 
 class MatrixResult(Plan):
@@ -61,6 +64,8 @@ class Collection:
     entries: list[Entry] = field(default_factory=list)
     plans: list[Plan] = field(default_factory=list)
     damaged: list[str] = field(default_factory=list)
+    # As matrices asked for them: a result's own scenario says what was done, and may differ.
+    measured: set[Scenario] = field(default_factory=set)
 
 
 def walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
@@ -89,6 +94,7 @@ def _read_matrix(found: Collection, folder: Path) -> set[Path] | None:
         found.damaged.append(str(error))
         return None
     found.plans.append(matrix)
+    found.measured |= {cell.scenario for cell in matrix.cells if cell.status == "ok"}
     for cell in matrix.cells:
         if (
             cell.result
@@ -113,7 +119,7 @@ def collect(roots: Sequence[Path]) -> Collection:
             elif store.RESULT in files:
                 _read_result(found, folder)
     # A cell that was measured after all, by a retry or another shard, is not also a gap.
-    measured = {entry.scenario for entry in found.entries if entry.status == "ok"}
+    measured = {entry.scenario for entry in found.entries if entry.status == "ok"} | found.measured
     gaps = set[Scenario]()
     kept = []
     for entry in found.entries:

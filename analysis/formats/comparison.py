@@ -2,9 +2,12 @@
 
 from pydantic import Field
 
+from analysis.formats.base import Document, Model, Status, StoredScenario
 from analysis.formats.ratio import Ratio, Verdict
-from analysis.formats.result import Document, Estimate, Model, Status
-from scenarios.scenario import Scenario
+from analysis.formats.result import Estimate
+from tracing.numbers import Amount
+
+COMPARE = "compare.json"
 
 
 class ComparedArm(Model):
@@ -12,7 +15,7 @@ class ComparedArm(Model):
     ratio: Ratio | None = Field(description="To the first arm; null where none would be honest")
     verdict: Verdict
     explanation: str | None
-    scenario: Scenario
+    scenario: StoredScenario
     throughput_mbps: Estimate | None
     instructions_per_byte: Estimate | None
     result: str = Field(description="The folder of the arm's own result, from this one")
@@ -26,7 +29,11 @@ class Comparison(Document):
     margin: float = Field(description="`same` means within this share, either way")
     interleaved: bool
     starts: int = Field(description="How often every arm's tunnel was started afresh")
-    seconds: float | None
+    seconds: Amount | None
+    incomplete: bool = Field(
+        default=False, description="Rebuilt from the trials of a run that did not end"
+    )
+    lock_wait_seconds: Amount = Field(default=0, description="For another run to end")
     arms: list[ComparedArm] = Field(min_length=2)
     warnings: list[str]
 

@@ -1,18 +1,17 @@
 """The format of `history.json`."""
 
-from pydantic import AwareDatetime, Field
+from pydantic import Field
 
+from analysis.formats.base import Document, Model, Moment, StoredScenario
 from analysis.formats.ratio import Ratio
-from analysis.formats.result import Document, Model
-from scenarios.scenario import Scenario
 
 
 class Change(Model):
     id: str
     machine: str
     series: str = Field(description="A digest of the machine and the scenario")
-    scenario: Scenario
-    started_at: AwareDatetime = Field(description="The first night at the new level")
+    scenario: StoredScenario
+    started_at: Moment = Field(description="The first night at the new level")
     ratio: Ratio
     changed: list[str] = Field(description="What else differed on that night")
     category: str | None = Field(description="Of the packet budget, the one that moved most")

@@ -4,8 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from analysis.formats.base import Document, Model, Status
 from analysis.formats.ratio import Ratio, Verdict
-from analysis.formats.result import Document, Model, Status
+from tracing.numbers import Amount
 
 Protocol = Literal["TLSv1.2", "TLSv1.3"]
 
@@ -18,7 +19,7 @@ class Handshake(Model):
     protocol: Protocol | None = Field(description="Null for OpenVPN")
     client_cpu: str
     cipher: str | None = Field(description="Null if the two had none in common")
-    throughput_mbps: float | None = None
+    throughput_mbps: Amount | None = None
     ratio: Ratio | None = Field(default=None, description="This client's, to the fixed policy")
     verdict: Verdict | None = None
 

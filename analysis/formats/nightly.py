@@ -2,9 +2,10 @@
 
 from pydantic import Field
 
+from analysis.formats.base import Document, Model
 from analysis.formats.collection import Cell
 from analysis.formats.history import History
-from analysis.formats.result import Document, Model
+from tracing.numbers import Amount
 
 
 class RunnerOutcome(Model):
@@ -12,6 +13,9 @@ class RunnerOutcome(Model):
     folder: str = Field(description="Its matrix, from the results folder")
     error: str | None = Field(description="Why it measured nothing, if it did not")
     cells: list[Cell]
+    lock_wait_seconds: Amount = Field(
+        default=0, description="For other runs to end; the budget does not count it"
+    )
 
 
 class Nightly(Document):

@@ -1,6 +1,7 @@
 """The format of `probe.json`."""
 
-from analysis.formats.result import Document, MachineFacts
+from analysis.formats.base import Document
+from analysis.formats.result import MachineFacts
 from tracing.probes.output import Findings
 
 

@@ -4,7 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from analysis.formats.result import Document, MachineFacts
+from analysis.formats.base import Document
+from analysis.formats.result import MachineFacts
+from tracing.numbers import Positive
 from tracing.profile import Profile
 
 ProcessBottleneck = Literal["cpu", "unknown"]
@@ -20,7 +22,7 @@ class ProcessProfile(Profile, Document):
     openvpn_wait_seconds: float | None = Field(description="Ready to run, without a core")
     bottleneck: ProcessBottleneck
     bottleneck_evidence: str
-    free_cipher_gain: float | None
+    free_cipher_gain: Positive | None
     warnings: list[str]
 
     @property

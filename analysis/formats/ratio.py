@@ -4,15 +4,16 @@ from typing import Literal
 
 from pydantic import Field
 
-from analysis.formats.result import Model
+from analysis.formats.base import Model
+from tracing.numbers import Amount, Positive
 
 Verdict = Literal["baseline", "faster", "slower", "same", "undecided"]
 
 
 class Ratio(Model):
-    estimate: float = Field(description="Above 1 is better, under either clock")
-    low: float | None
-    high: float | None
+    estimate: Positive = Field(description="Above 1 is better, under either clock")
+    low: Amount | None
+    high: Amount | None
 
     def __str__(self) -> str:
         if self.low is None or self.high is None:

@@ -1,45 +1,39 @@
 """The format of `result.json`. Shares run from 0 to 1; what was not measured is null."""
 
-from datetime import UTC, datetime
-from typing import Annotated, Literal, Self
+from collections.abc import Iterable
+from typing import Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-from scenarios.scenario import Role, Scenario
+from analysis.formats.base import Document, Model, Moment, Status, StoredScenario
+from scenarios.clocks import ClockRow
+from scenarios.scenario import Role
+from tracing.numbers import Amount, Count, Positive, Real, Whole
 from tracing.profile import Profile
 
-Status = Literal["ok", "failed", "unsupported"]
 Bottleneck = Literal["client-cpu", "server-cpu", "link", "unknown"]
-Positive = Annotated[float, Field(gt=0)]
-
-
-def now() -> datetime:
-    return datetime.now(UTC).replace(microsecond=0)
-
-
-class Model(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
-
-
-class Document(Model):
-    """What every saved document starts with."""
-
-    format: Literal[1] = 1
-    started_at: AwareDatetime
+Direction = Literal["up", "down"]
+DataPath = Literal["userspace", "dco", "kernel", "none"]
 
 
 class Estimate(Model):
     median: Positive
-    low: float | None = Field(description="With `high`, a 95% interval; null under 3 trials")
-    high: float | None
+    low: Amount | None = Field(description="With `high`, a 95% interval; null under 3 trials")
+    high: Amount | None
     trials: list[Positive] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _has_both_bounds_or_none(self) -> Self:
+        if (self.low is None) != (self.high is None):
+            raise ValueError("its interval has only one end")
+        return self
 
 
 class Observed(Model):
-    """Read back from the logs of both running ends."""
+    """Read back from both running ends."""
 
     cipher: str
-    data_path: Literal["userspace", "dco"]
+    data_path: DataPath
     auth: str | None = None
 
 
@@ -68,24 +62,35 @@ class Guest(Model):
 
 
 class EndCounters(Model):
-    """What one end's counters gained over a window."""
+    """What one end's counters gained over a window.
+
+    The keys that name OpenVPN and the tun device hold for any tunnel and its device.
+    """
 
     seconds: Positive
-    payload_bytes: int = Field(description="Received by iperf3 at this end")
-    tun_bytes_in: int
-    tun_bytes_out: int
-    tun_packets: int = Field(description="Both ways, acknowledgements included")
-    link_bytes_sent: int
-    tun_drops: int = Field(description="Packets that OpenVPN was too slow to read")
-    socket_drops: int = Field(description="Packets that overflowed OpenVPN's UDP socket")
-    link_drops: int = Field(description="UDP packets that the link's queue refused")
-    ip_fragments: int = Field(description="Made of outer packets")
-    retransmits: int = Field(description="By iperf3's TCP")
-    outer_retransmits: int = Field(description="By OpenVPN's TCP")
-    openvpn_cpu_seconds: float
-    openvpn_wait_seconds: float | None = Field(description="Ready to run, without a core")
-    core_idle_seconds: float = Field(description="Of OpenVPN's core")
-    steal_seconds: float = Field(description="Of OpenVPN's core, taken by a hypervisor")
+    payload_bytes: Whole = Field(description="Received by iperf3 at this end")
+    tun_bytes_in: Whole
+    tun_bytes_out: Whole
+    tun_packets: Count = Field(description="Both ways, acknowledgements included")
+    link_bytes_sent: Whole
+    tun_drops: Whole = Field(description="Packets that OpenVPN was too slow to read")
+    socket_drops: Whole = Field(description="Packets that overflowed OpenVPN's UDP socket")
+    link_drops: Whole = Field(description="UDP packets that the link's queue refused")
+    ip_fragments: Whole = Field(description="Made of outer packets")
+    retransmits: Whole = Field(description="By iperf3's TCP")
+    outer_retransmits: Whole = Field(description="By OpenVPN's TCP")
+    openvpn_cpu_seconds: Amount | None = Field(
+        description="Of all threads of the tunnel's processes; null if it has none"
+    )
+    openvpn_wait_seconds: Real | None = Field(description="Ready to run, without a core")
+    core_idle_seconds: Real = Field(description="Of the tunnel's first core")
+    steal_seconds: Real = Field(description="Of the tunnel's first core, taken by a hypervisor")
+    core_busy_seconds: dict[int, Amount] = Field(
+        default={}, description="Of each core that the tunnel may use"
+    )
+    tunnel_cpu_seconds: Amount | None = Field(
+        default=None, description="With the kernel's workers; null unless all of it was sampled"
+    )
 
 
 class Health(Model):
@@ -95,18 +100,40 @@ class Health(Model):
     frequency_mhz: tuple[float, float] | None = None
     under_voltage: bool | None = None
     throttled: bool | None = Field(default=None, description="In this window, not earlier")
-    watts: float | None = Field(default=None, description="Of the processor packages")
+    watts: Amount | None = Field(default=None, description="Of the processor packages")
+
+
+class Flow(Model):
+    """All streams in one direction between one client and its server."""
+
+    client: str
+    direction: Direction
+    mbps: Amount
+    iperf3_mbps: Amount | None = Field(
+        default=None, description="The same bytes, by iperf3's own count and clock"
+    )
+
+
+class Disturbance(Model):
+    """Something that happened in a window, and that its figure includes."""
+
+    kind: Literal["freeze", "other-tasks", "silent-streams"]
+    at_seconds: Amount = Field(description="From the start of the window")
+    seconds: Amount
+    evidence: str
 
 
 class Slice(Model):
     seconds: Positive
-    mbps: float = Field(description="Payload per second of the machine's clock")
-    series_mbps: list[float] = Field(description="The same, over equal steps of the window")
-    round_trip_ms: float | None
-    mss_bytes: int | None
+    mbps: Amount = Field(description="Payload per second of the machine's clock")
+    series_mbps: list[Real] = Field(description="The same, over equal steps of the window")
+    round_trip_ms: Amount | None
+    mss_bytes: Count | None
     ends: dict[Role, EndCounters]
     instructions_per_byte: Positive | None = None
     health: dict[Role, Health] = {}
+    flows: list[Flow] = []
+    disturbances: list[Disturbance] = []
 
     @property
     def throttled(self) -> bool:
@@ -114,7 +141,7 @@ class Slice(Model):
 
     @model_validator(mode="after")
     def _has_both_ends(self) -> Self:
-        if len(self.ends) < 2 or not self.series_mbps or self.mbps < 0:
+        if len(self.ends) < 2 or not self.series_mbps:
             raise ValueError("a slice needs both ends' counters and its throughput")
         return self
 
@@ -124,12 +151,22 @@ class Slice(Model):
         return 1 / self.instructions_per_byte if self.instructions_per_byte else self.mbps
 
 
+class Windows(Model):
+    """How a trial was measured."""
+
+    warm_up_seconds: Amount = Field(description="Of traffic before the first window")
+    seconds: Positive = Field(description="The length of each window")
+    count: Count
+    interleaved: bool = Field(description="Whether it took turns with other arms")
+
+
 class Trial(Model):
-    started_at: AwareDatetime
+    started_at: Moment
     observed: Observed
     slice: Slice
-    iperf3_mbps: float | None = Field(description="The same window, from iperf3's own intervals")
-    idle_round_trip_ms: float
+    iperf3_mbps: Amount | None = Field(description="The same window, from iperf3's own intervals")
+    idle_round_trip_ms: Amount
+    windows: Windows | None = None
     control_ns: Positive | None = Field(
         default=None, description="What a fixed piece of work took around it; nightly runs only"
     )
@@ -140,30 +177,45 @@ class End(Model):
     emulated: bool
     aes_hardware: bool = Field(description="Whether OpenVPN could use AES instructions")
     cpu_mask: Literal["cpu", "openssl"] | None = Field(description="From what AES was hidden")
-    openvpn_core: int
-    iperf3_core: int
-    openvpn_version: str
-    crypto_library: str
+    openvpn_core: Count = Field(description="The first of `tunnel_cores`")
+    iperf3_core: Count
+    tunnel_cores: list[Count] = Field(default=[], description="All that the tunnel was allowed")
+    software: str = Field(default="", description="The tunnel's program and its version")
+    openvpn_version: str | None = Field(description="Null for another tunnel")
+    crypto_library: str | None = Field(description="Null where the tunnel has its own crypto")
     iperf3_version: str
     machine: MachineFacts
     guest: Guest | None = None
-    bare_link_mbps: float | None = Field(default=None, description="From here, with no tunnel")
-    joules_per_gigabyte: float | None = Field(default=None, description="For the whole processor")
+    bare_link_mbps: Amount | None = Field(default=None, description="From here, with no tunnel")
+    joules_per_gigabyte: Amount | None = Field(default=None, description="For the whole processor")
     load: EndCounters | None = Field(default=None, description="Summed over the trials")
     profile: Profile | None = None
     no_profile: str | None = Field(default=None, description="Why the profile is null")
 
+    def model_post_init(self, _context: Any) -> None:
+        """The first release knew only OpenVPN, on one core."""
+        self.tunnel_cores = self.tunnel_cores or [self.openvpn_core]
+        self.software = self.software or f"OpenVPN {self.openvpn_version}"
+
+
+def is_emulated_wall_clock(clock: ClockRow, ends: Iterable[End]) -> bool:
+    return not clock.gives_cost and any(end.emulated for end in ends)
+
 
 class RoundTrip(Model):
-    idle: float
-    loaded: float | None
+    idle: Amount
+    loaded: Amount | None
 
 
 class Result(Document):
     ovpnlab_version: str
     status: Status
     error: str | None
-    scenario: Scenario
+    scenario: StoredScenario
+    incomplete: bool = Field(
+        default=False, description="Rebuilt from the trials of a run that did not end"
+    )
+    lock_wait_seconds: Amount = Field(default=0, description="For another run to end")
     observed: Observed | None = None
     throughput_mbps: Estimate | None = Field(
         default=None, description="Null under the instruction clock"
@@ -171,9 +223,12 @@ class Result(Document):
     instructions_per_byte: Estimate | None = Field(
         default=None, description="Null under the real clock"
     )
+    flows: list[Flow] = Field(
+        default=[], description="Those of the median trial, so that they add up to the median"
+    )
     bottleneck: Bottleneck = "unknown"
     bottleneck_evidence: str | None = None
-    free_cipher_gain: float | None = Field(
+    free_cipher_gain: Positive | None = Field(
         default=None,
         description="The most that throughput could be multiplied by if crypto cost nothing",
     )
@@ -187,6 +242,12 @@ class Result(Document):
         measured = self.figure and self.trials and len(self.known_ends) == 2
         if not measured and (self.status == "ok" or self.figure or self.trials):
             raise ValueError("it lacks its figure, its trials or an end")
+        if self.figure and len(self.figure.trials) != len(self.trials):
+            raise ValueError("its figure is not of its trials")
+        if self.figure and self.scenario.clock_row.gives_cost == bool(self.throughput_mbps):
+            raise ValueError("its figure is not of its clock")
+        if self.known_ends and len(self.known_ends) != 2:
+            raise ValueError("it lacks an end")
         return self
 
     @property
@@ -220,7 +281,11 @@ class Result(Document):
     @property
     def emulated_wall_clock(self) -> bool:
         """An emulated CPU on a wall clock ranks ciphers wrongly; nothing may be drawn from it."""
-        return self.scenario.clock == "real" and any(e.emulated for e in self.known_ends.values())
+        return is_emulated_wall_clock(self.scenario.clock_row, self.known_ends.values())
+
+    @property
+    def interleaved(self) -> bool:
+        return any(trial.windows and trial.windows.interleaved for trial in self.trials)
 
     def bytes_per_packet(self, role: Role) -> float | None:
         """Payload, with acknowledgements counted as packets."""

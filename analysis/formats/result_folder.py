@@ -1,5 +1,6 @@
 """A result together with the stacks that are stored beside it."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,5 +24,5 @@ def load_summary(folder: Path) -> Summary:
 def stored_stacks(folder: Path) -> dict[Role, Stacks]:
     """Those that were not kept are left out."""
     paths = {role: folder / f"{role}.folded" for role in ROLES}
-    found = {role: load_stacks(path) for role, path in paths.items() if path.exists()}
+    found = {role: load_stacks(path) for role, path in paths.items() if os.path.lexists(path)}
     return {role: counted for role, counted in found.items() if counted}

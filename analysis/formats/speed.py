@@ -1,10 +1,13 @@
 """The format of `speed.json`."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from analysis.formats.result import Document, End, Model, Status
+from analysis.formats.base import Document, Model, Status
+from analysis.formats.result import End, is_emulated_wall_clock
+from scenarios.clocks import CLOCKS, ClockName, ClockRow
+from tracing.numbers import Amount, Count, Positive
 
 Tool = Literal["openssl", "boringssl", "per-packet"]
 Operation = Literal["encrypt", "decrypt"]
@@ -16,14 +19,14 @@ class SpeedRow(Model):
     tool: Tool
     cipher: str
     operation: Operation
-    block_bytes: int
+    block_bytes: Count
     cpu: str
-    mb_per_s: float | None = Field(description="The median; null under the instruction clock")
-    instructions_per_byte: float | None = Field(description="Null under the real clock")
-    low: float | None = Field(description="With `high`, a 95% interval of whichever is not null")
-    high: float | None
-    trials: list[float]
-    share_of_aes: float | None = Field(
+    mb_per_s: Amount | None = Field(description="The median; null under the instruction clock")
+    instructions_per_byte: Amount | None = Field(description="Null under the real clock")
+    low: Amount | None = Field(description="With `high`, a 95% interval of whichever is not null")
+    high: Amount | None
+    trials: list[Positive] = Field(min_length=1)
+    share_of_aes: Amount | None = Field(
         default=None, description="Its speed over AES-256-GCM's; null where that would mislead"
     )
 
@@ -41,12 +44,12 @@ class Prediction(Model):
     cipher: str
     cpu: str
     predicted: bool = Field(description="False for the one tunnel that was measured")
-    throughput_mbps: float | None
-    instructions_per_byte: float | None
-    low: float | None = Field(description="The measured tunnel's interval, scaled")
-    high: float | None
-    tunnel_ratio: float = Field(description="To the measured tunnel; above 1 is better")
-    benchmark_ratio: float = Field(description="The same, by the per-packet benchmark alone")
+    throughput_mbps: Amount | None
+    instructions_per_byte: Amount | None
+    low: Amount | None = Field(description="The measured tunnel's interval, scaled")
+    high: Amount | None
+    tunnel_ratio: Amount = Field(description="To the measured tunnel; above 1 is better")
+    benchmark_ratio: Amount = Field(description="The same, by the per-packet benchmark alone")
     result: str = Field(description="The measured tunnel's folder, from this one")
 
 
@@ -54,7 +57,7 @@ class Speed(Document):
     status: Status
     error: str | None
     command: str
-    clock: Literal["real", "instructions"]
+    clock: ClockName
     cpus: dict[str, End] = Field(description="What each value of `cpu` ran on")
     rows: list[SpeedRow]
     predictions: list[Prediction]
@@ -62,4 +65,14 @@ class Speed(Document):
 
     @property
     def emulated_wall_clock(self) -> bool:
-        return self.clock == "real" and any(end.emulated for end in self.cpus.values())
+        return is_emulated_wall_clock(self.clock_row, self.cpus.values())
+
+    @property
+    def clock_row(self) -> ClockRow:
+        return CLOCKS[self.clock]
+
+    @model_validator(mode="after")
+    def _knows_its_cpus(self) -> Self:
+        if not all(row.cpu in self.cpus and row.median for row in self.rows):
+            raise ValueError("a row lacks its figure or its CPU")
+        return self

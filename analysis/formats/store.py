@@ -1,6 +1,7 @@
 """Result folders. A file appears whole or not at all, and a result is never overwritten."""
 
 import errno
+import json
 import os
 import secrets
 from contextlib import suppress
@@ -53,11 +54,16 @@ def check_free(folder: Path) -> None:
         raise InvalidInput(f"{standing} is not a folder that you can write. Choose another --out.")
 
 
+def numbered(name: str, attempt: int, separator: str = "-") -> str:
+    """The first attempt gets the plain name."""
+    return name if attempt == 1 else f"{name}{separator}{attempt}"
+
+
 def claim(folder: Path | None, label: str) -> Path:
     """Makes a folder this run's. Of two runs that want the same one, only one gets it."""
     stamp = datetime.now().astimezone().strftime("%Y%m%d-%H%M%S")
     for attempt in range(1, 1000):
-        chosen = folder or Path("results", f"{stamp}-{label}" + f"-{attempt}" * (attempt > 1))
+        chosen = folder or Path("results", numbered(f"{stamp}-{label}", attempt))
         if folder or not chosen.exists():
             check_free(chosen)
             try:
@@ -104,11 +110,12 @@ def write(path: Path, text: str, replace: bool = False) -> None:
             _name_once(partial, path)
     except OSError as error:
         raise StoreError(
-            f"Cannot write {path}: {error.strerror}. What was saved before is whole; "
-            "mend that and run again."
+            f"Cannot write {path}: {error.strerror}. What was saved before is whole. Mend "
+            "that; a matrix then resumes, and `ovpnlab report DIR` makes a result of the finished "
+            "trials of a run or a comparison."
         ) from None
     finally:
-        if os.path.lexists(partial):
+        with suppress(OSError):
             partial.unlink()
 
 
@@ -144,11 +151,11 @@ def read_text(path: Path) -> str:
         if path.stat().st_size > _MAX_DOCUMENT_BYTES:
             raise Damaged(f"{path} is over {_MAX_DOCUMENT_BYTES >> 20} MB")
         data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise Damaged(f"{path} cannot be read: {error.strerror}") from None
-    except UnicodeError:
-        raise Damaged(f"{path} is not UTF-8 text") from None
+    except ValueError:  # also a name that no file can have
+        raise Damaged(f"{path} is not a file of UTF-8 text") from None
 
 
 def load(path: Path, model: type[M]) -> M:

@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
+
+from pydantic import model_validator
 
 from analysis.formats import store
-from analysis.formats.result import End, Model, Trial
+from analysis.formats.base import Model
+from analysis.formats.result import End, Trial
 from scenarios.scenario import Role
 from tracing import stacks
 from tracing.stacks import Stacks
@@ -25,6 +29,12 @@ class _Stored(Model):
     trial: Trial
     ends: dict[Role, End]
     counts: dict[Role, Counts]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if len(self.ends) < 2 or not self.trial.slice.mbps >= 1e-9:
+            raise ValueError("a finished trial needs both ends and its throughput")
+        return self
 
 
 def save_trial(result_folder: Path, files: Mapping[str, str], record: TrialRecord | None) -> Path:
@@ -61,3 +71,7 @@ def load_trial(path: Path) -> TrialRecord:
         for role, counts in stored.counts.items()
     }
     return TrialRecord(stored.trial, stored.ends, tallies)
+
+
+def load_trials(result_folder: Path) -> list[TrialRecord]:
+    return [load_trial(path) for path in finished_trials(result_folder)]

@@ -1,14 +1,15 @@
 """What a reader should know before quoting a result."""
 
+import math
 from collections.abc import Iterator
 
-from analysis.formats.result import End, Result
+from analysis.formats.result import End, Observed, Result
 from scenarios.cpus import EVERYWHERE
 from scenarios.scenario import Role
 from tracing.profile import Profile
 
 _NOTABLE_STEAL = 0.03
-_NOTABLE_OTHERS = 0.1
+_FEWEST_ROUND_TRIPS = 4
 _NOTABLE_LOST = 0.01
 _NOTABLE_CONTROL = 0.03
 _FEW_WHOLE_STACKS = 0.8
@@ -21,11 +22,13 @@ def cautions(result: Result) -> Iterator[str]:
             "EMULATED: these wall-clock figures describe QEMU, not a real CPU, and rank ciphers "
             "wrongly. Use clock=instructions."
         )
-    if scenario.clock == "instructions":
+    if scenario.clock_row.gives_cost:
         yield "Instructions are not cycles: they rank set-ups on one CPU, not CPUs."
-    one_kernel = scenario.runner in ("netns", "ssh")  # two real machines have no DCO
-    if scenario.dco == "on" and one_kernel and scenario.clock == "real":
-        yield "Both ends share a kernel, so the receiver's decryption counts in the sender's time."
+    one_kernel = len({end.machine.id for end in ends.values()}) == 1
+    if one_kernel and not scenario.clock_row.needs_one_guest and result.observed:
+        yield from _about_shared_kernel(result.observed)
+    yield from _about_disturbances(result)
+    yield from _about_round_trips(result)
     if throttled := [str(n) for n, t in enumerate(result.trials, 1) if t.slice.throttled]:
         yield (
             f"THROTTLED by heat or low voltage in trial {', '.join(throttled)}; history leaves "
@@ -40,20 +43,52 @@ def cautions(result: Result) -> Iterator[str]:
         yield f"No real CPU is passed through: QEMU emulates {' and '.join(sorted(stand_ins))}."
     for role, end in ends.items():
         yield from _about_end(role, end)
-        seconds = end.profile.cores.get(str(end.openvpn_core)) if end.profile else None
-        share = seconds["other"] / (sum(seconds.values()) or 1) if seconds else 0
-        if share >= _NOTABLE_OTHERS and end.machine.core_count > 1:
-            yield f"Other tasks took {share:.0%} of the {role}'s core. Stop them, and run again."
     if fragments := result.ip_fragments:
         yield (
             f"Outer packets were cut into {fragments:,} IP fragments; many real paths drop those. "
             "Lower tun_mtu, or raise link_mtu."
         )
     mss = min((t.slice.mss_bytes for t in result.trials if t.slice.mss_bytes), default=None)
-    if mss and mss < 0.8 * scenario.tun_mtu - 100:
+    if mss and scenario.tunnel_row.uses("openvpn") and mss < 0.8 * scenario.tun_mtu - 100:
         yield (
             f"TCP used segments of {mss} bytes on a tunnel MTU of {scenario.tun_mtu}, because of "
             "OpenVPN's mssfix."
+        )
+
+
+def _about_shared_kernel(observed: Observed) -> Iterator[str]:
+    if observed.data_path == "dco":
+        yield "Both ends share a kernel, so the receiver's decryption counts in the sender's time."
+    if observed.data_path == "kernel":
+        yield (
+            "Both ends share a kernel and all its cores, so work is given to the sender or the "
+            "receiver by what it does."
+        )
+
+
+def _about_disturbances(result: Result) -> Iterator[str]:
+    """The longest of each kind."""
+    found = [(n, each) for n, t in enumerate(result.trials, 1) for each in t.slice.disturbances]
+    for kind in dict.fromkeys(each.kind for _, each in found):
+        alike = [pair for pair in found if pair[1].kind == kind]
+        number, longest = max(alike, key=lambda pair: pair[1].seconds)
+        text = f"In trial {number}, from second {longest.at_seconds:.1f}: {longest.evidence}"
+        if len(alike) > 1:
+            trials = len({number for number, _ in alike})
+            text += f" That happened {len(alike)} times, in {trials} of the trials."
+        yield text
+
+
+def _about_round_trips(result: Result) -> Iterator[str]:
+    """The lab sizes windows by the link that it made. This catches the queues that it did not."""
+    loaded_ms = result.round_trip_ms.loaded if result.round_trip_ms else None
+    if not loaded_ms or result.emulated_wall_clock or result.scenario.traffic != "tcp":
+        return
+    if result.scenario.duration < (needed := _FEWEST_ROUND_TRIPS * loaded_ms / 1000):
+        yield (
+            f"Under load a round trip took {loaded_ms:,.0f} ms, so windows of "
+            f"{result.scenario.duration:g} s are too short to be true. Use --duration "
+            f"{math.ceil(2 * needed)}."
         )
 
 
@@ -69,7 +104,7 @@ def about_profile(role: str, profile: Profile) -> Iterator[str]:
         yield f"The sampler lost {profile.lost_samples} samples at the {role}."
     if profile.whole_stack_share is not None and profile.whole_stack_share < _FEW_WHOLE_STACKS:
         yield f"Only {profile.whole_stack_share:.0%} of the {role}'s stacks are whole."
-    if profile.shares and (polling := profile.shares["control-channel"]) >= _NOTABLE_CONTROL:
+    if profile.shares and (polling := profile.shares.get("control-channel", 0)) >= _NOTABLE_CONTROL:
         yield (
             f"The {role} spent {polling:.0%} of its time polling TLS. A busy OpenVPN begins that "
             "by chance, and goes on until it has been idle for 2 s."

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from pathlib import Path
 
 from analysis.formats.comparison import ComparedArm, Comparison
 from analysis.formats.ratio import Ratio
 from analysis.formats.result import Result
+from analysis.formats.underway import Underway
 from analysis.statistics import ratios
-from analysis.wording import number, value_text
+from analysis.wording import category_names, number, value_text
 from scenarios.scenario import ROLES, Role
 
 _NOTABLE_CHANGE = 0.03
@@ -15,11 +17,7 @@ _NOTABLE_CHANGE = 0.03
 
 def explain(result: Result, baseline: Result) -> str | None:
     """What changed in the packet budget, at the end that limits the slower of the two."""
-    if (
-        not (result.trials and baseline.trials)
-        or result.emulated_wall_clock
-        or baseline.emulated_wall_clock
-    ):
+    if not (result.trials and baseline.trials) or ratios.why_no_ratio(result, baseline):
         return None
     if result.bottleneck == baseline.bottleneck == "link":
         return "The link limits both."
@@ -45,7 +43,9 @@ def explain(result: Result, baseline: Result) -> str | None:
         )
     }
     largest = sorted(changes, key=lambda name: -abs(changes[name]))[:3]
-    text += ": " * bool(largest) + ", ".join(f"{name} {changes[name]:+,.0f}" for name in largest)
+    if largest:
+        names = category_names([result.scenario, baseline.scenario])
+        text += ": " + ", ".join(f"{names.get(n, n)} {changes[n]:+,.0f}" for n in largest)
     sizes = baseline.bytes_per_packet(role), result.bytes_per_packet(role)
     if sizes[0] and sizes[1] and abs(sizes[1] / sizes[0] - 1) > 0.1:
         text += f"; and it carries {number(sizes[1])} bytes, against {number(sizes[0])}"
@@ -78,7 +78,7 @@ def arms_of(
 
 
 def _of_ends(fact: str) -> Callable[[Result], list[str]]:
-    return lambda result: [getattr(result.known_ends[role], fact) for role in ROLES]
+    return lambda result: list(filter(None, (getattr(e, fact) for e in result.known_ends.values())))
 
 
 _SHOULD_MATCH: dict[str, Callable[[Result], list[str]]] = {
@@ -91,18 +91,65 @@ _SHOULD_MATCH: dict[str, Callable[[Result], list[str]]] = {
     "crypto library versions": _of_ends("crypto_library"),
     "iperf3 versions": _of_ends("iperf3_version"),
     "clocks": lambda r: [r.scenario.clock],
-    "data paths": lambda r: [r.observed.data_path if r.observed else "unknown"],
+    "data paths": lambda r: (
+        [r.observed.data_path] if r.observed and r.scenario.tunnel_row.uses("dco") else []
+    ),
 }
 
 
 def mismatches(results: Sequence[Result]) -> Iterator[str]:
     measured = [result for result in results if len(result.known_ends) == 2]
     for name, fact in _SHOULD_MATCH.items():
-        seen = dict.fromkeys(value_text(list(dict.fromkeys(fact(r)))) for r in measured)
+        seen = dict.fromkeys(value_text(list(dict.fromkeys(fact(r)))) for r in measured if fact(r))
         if len(seen) > 1:
             yield f"The {name} differ: {' against '.join(list(seen)[:4])}."
-    if any(result.emulated_wall_clock for result in measured):
-        yield "EMULATED wall-clock figures get no ratio and no verdict. Use clock=instructions."
+    allowed = {tuple(len(r.known_ends[role].tunnel_cores) for role in ROLES) for r in measured}
+    if len(allowed) > 1:
+        counts = " against ".join(f"{client} and {server}" for client, server in sorted(allowed))
+        yield f"The client and the server were allowed different numbers of cores: {counts}."
+    yield from dict.fromkeys(filter(None, (ratios.why_no_ratio(r, measured[0]) for r in measured)))
+
+
+def of_interleaved(
+    underway: Underway,
+    results: Sequence[Result],
+    found: Sequence[Ratio] | None,
+    seconds: float | None,
+) -> Comparison:
+    """`found` holds the ratios of an early look, if one was clear."""
+    starts = list(zip(*(result.speeds for result in results), strict=False))
+    found = found or (ratios.last_answer(starts) if starts else None)
+    honest = [
+        found[place] if found and not ratios.why_no_ratio(result, results[0]) else None
+        for place, result in enumerate(results[1:])
+    ]
+    worst = next((result for result in results if result.status != "ok"), results[0])
+    values = [arm.value for arm in underway.arms]
+    folders = [str(path) for path in underway.folders(Path())]
+    return Comparison(
+        started_at=underway.started_at,
+        status=worst.status,
+        error=worst.error,
+        command=underway.command,
+        key=underway.key,
+        margin=underway.margin,
+        interleaved=True,
+        starts=len(starts),
+        seconds=seconds,
+        incomplete=worst.incomplete,
+        lock_wait_seconds=results[0].lock_wait_seconds,
+        arms=arms_of(values, results, folders, honest, underway.margin),
+        warnings=list(
+            dict.fromkeys([*underway.warnings, *mismatches(results), *_cautions(values, results)])
+        ),
+    )
+
+
+def _cautions(values: Sequence[str], results: Sequence[Result]) -> Iterator[str]:
+    for value, result in zip(values, results, strict=True):
+        for warning in result.warnings:
+            shared = all(warning in other.warnings for other in results)
+            yield warning if shared else f"{value}: {warning}"
 
 
 def of_stored(

@@ -11,7 +11,6 @@ from analysis.formats.ratio import Ratio
 from analysis.formats.result import Result
 from analysis.statistics import ratios
 from analysis.statistics.ratios import Mean
-from scenarios.cpus import EVERYWHERE
 from scenarios.parse import differences
 from scenarios.scenario import KEYS, Scenario
 
@@ -35,38 +34,40 @@ class _Sentence:
 def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
     """For each scenario, the keys that tell it from the others."""
     given = [differences(scenario) for scenario in scenarios]
-    names = [key for key in KEYS if key not in wording.NOT_A_SETTING]
+    later = sorted({key for scenario in scenarios for key in scenario.later_keys()})
+    names = [key for key in (*KEYS, *later) if key not in wording.NOT_A_SETTING]
     varied = [name for name in names if len({keys.get(name) for keys in given}) > 1]
-    return [{name: getattr(scenario, name) for name in varied} for scenario in scenarios]
-
-
-def _other_cpu(key: str, results: tuple[Result, Result], values: tuple[Any, Any]) -> bool:
-    """Instructions of different CPUs take different times."""
-    if results[0].scenario.clock != "instructions":
-        return False
-    return key.endswith("arch") or (key.endswith("cpu") and not set(values) <= set(EVERYWHERE))
+    return [
+        {
+            name: getattr(scenario, name) if name in KEYS else own.get(name)
+            for name in varied
+            if name in own or scenario.tunnel_row.uses(name)
+        }
+        for scenario, own in zip(scenarios, given, strict=True)
+    ]
 
 
 def _pairs(results: list[Result], keys: list[Keys]) -> dict[tuple[str, Any, Any], list[Pair]]:
     """Cells that differ in one key alone, each against the first of its group."""
     pairs = defaultdict(list)
-    for key in keys[0] if keys else ():
-        order = {value: n for n, value in enumerate(dict.fromkeys(own[key] for own in keys))}
+    rows = {result.scenario.tunnel: result.scenario.tunnel_row for result in results}.values()
+    for key in dict.fromkeys(name for own in keys for name in own):
+        cells = [(result, own) for result, own in zip(results, keys, strict=True) if key in own]
+        order = {value: n for n, value in enumerate(dict.fromkeys(own[key] for _, own in cells))}
         groups = defaultdict(list)
-        for result, own in zip(results, keys, strict=True):
-            rest = wording.keys_text({name: value for name, value in own.items() if name != key})
+        for result, own in cells:
+            rest = {name: value for name, value in own.items() if name != key}
+            # Tunnels are paired by the keys that mean something to all of them.
+            shared = {
+                n: v for n, v in rest.items() if key != "tunnel" or all(r.uses(n) for r in rows)
+            }
             machines = () if key.endswith("host") else result.machine_ids
-            groups[rest, machines].append((own[key], result))
-        for (rest, _), group in groups.items():
-            (first, baseline), *others = sorted(group, key=lambda cell: order[cell[0]])
-            for value, result in others:
-                mean = ratios.between(result, baseline)
-                if (
-                    mean
-                    and value != first
-                    and not _other_cpu(key, (result, baseline), (value, first))
-                ):
-                    pairs[key, value, first].append((rest, mean))
+            groups[wording.keys_text(shared), machines].append((own[key], result, rest))
+        for group in groups.values():
+            (first, baseline, rest), *others = sorted(group, key=lambda cell: order[cell[0]])
+            for value, result, own_rest in others:
+                if value != first and (mean := ratios.between(result, baseline)):
+                    pairs[key, value, first].append((wording.keys_text(rest | own_rest), mean))
     return pairs
 
 
@@ -80,7 +81,7 @@ def _sentence(names: tuple[str, Any, Any], pairs: list[Pair], error_rate: float)
     key, value, first = names
     start = f"{key}={wording.value_text(value)} against {wording.value_text(first)}"
     if len(pairs) == 1:
-        where = f", with {pairs[0][0]}" * bool(pairs[0][0])
+        where = f", with {pairs[0][0]}" if pairs[0][0] else ""
         only = pairs[0][1].ratio(error_rate)
         return _Sentence(f"{start}{where}: {_claim(only)}.", [only])
     each = [(rest, mean.ratio(error_rate / len(pairs))) for rest, mean in pairs]
@@ -119,8 +120,9 @@ def _span(results: list[Result], keys: list[Keys]) -> Iterator[str]:
 
 def findings(entries: Sequence[Entry], keys: Sequence[Keys]) -> list[str]:
     counts = Counter(entry.status for entry in entries)
+    measured = f"{counts['ok']} of {len(entries)} cells were measured"
     rest = ", ".join(f"{n} {status}" for status, n in counts.items() if status != "ok")
-    found = [f"{counts['ok']} of {len(entries)} cells were measured{f'; {rest}' * bool(rest)}."]
+    found = [f"{measured}; {rest}." if rest else f"{measured}."]
     if shared := wording.shared_text([entry.scenario for entry in entries]):
         found.append(f"Every cell has {shared}.")
     usable = [
@@ -135,7 +137,10 @@ def findings(entries: Sequence[Entry], keys: Sequence[Keys]) -> list[str]:
     pairs = _pairs(results, own_keys)
     told = [_sentence(names, group, 0.05 / len(pairs)) for names, group in pairs.items()]
     found += _most_telling(told)
-    if limits := Counter(r.bottleneck for r in results if r.throughput_mbps):
-        counted = (f"{wording.BOTTLENECKS[limit]} in {n}" for limit, n in limits.most_common())
-        found.append(f"The bottleneck is {', '.join(counted)}.")
+    limits = Counter(result.bottleneck for result in results if result.throughput_mbps)
+    for limit, count in limits.most_common():
+        claim = f"{wording.sentence(wording.BOTTLENECKS[limit])} was the limit"
+        if limit == "unknown":
+            claim = "The limit is unknown"
+        found.append(f"{claim} in {count} of {wording.counted(limits.total(), 'cell')}.")
     return found

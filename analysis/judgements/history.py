@@ -1,29 +1,29 @@
 """What changed in each series, and whether it still stands."""
 
-import hashlib
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from datetime import datetime
+from itertools import count, pairwise
 from pathlib import Path
 
-from analysis import wording
 from analysis.formats import store
+from analysis.formats.base import now
 from analysis.formats.history import Change, History
-from analysis.formats.ratio import Ratio
-from analysis.formats.result import now
-from analysis.judgements.series import Archive, Night, Series
+from analysis.judgements.series import Archive, Night, Series, short_digest
 from analysis.statistics.change_points import (
-    COUNTED,
-    REAL,
+    DRIFTING,
+    STEADY,
     Step,
     StepLimits,
     find_steps,
     moderated,
     noise_of,
 )
+from analysis.statistics.ratios import ratio_from_logs
+from scenarios.clocks import ClockRow
 from scenarios.errors import InvalidInput
 
 _ACCEPTED = "accepted"
@@ -37,10 +37,6 @@ class Trend:
     series: Series
     steps: list[Step]
     changes: list[Change]
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()[:8]
 
 
 def _drift(series: Series) -> list[float]:
@@ -76,7 +72,7 @@ def _changed(before: Night, after: Night) -> list[str]:
     return [
         f"{name} {was} to {after.facts[name]}"
         for name, was in before.facts.items()
-        if after.facts[name] != was
+        if after.facts.get(name, was) != was
     ]
 
 
@@ -96,19 +92,21 @@ def _category(nights: Sequence[Night], step: Step) -> str | None:
     return moved if -step.size * growth[moved] > 0 else None
 
 
+def _change_id(series_id: str, started_at: datetime) -> str:
+    return short_digest(series_id, started_at.timestamp())
+
+
 def _changes(series: Series, values: list[float], steps: list[Step]) -> Iterator[Change]:
-    key = _digest(*series.machine_ids, wording.command(series.scenario))
     for place, step in enumerate(steps):
         night, before = series.nights[step.at], statistics.fmean(values[step.start : step.at])
         later = [statistics.fmean(values[s.at : s.end]) for s in steps[place:]]
-        low, estimate, high = (math.exp(step.size + side * step.reach) for side in (-1, 0, 1))
         yield Change(
-            id=_digest(key, night.started_at.timestamp()),
+            id=_change_id(series.id, night.started_at),
             machine=series.machine,
-            series=key,
+            series=series.id,
             scenario=series.scenario,
             started_at=night.started_at,
-            ratio=Ratio(estimate=estimate, low=low, high=high),
+            ratio=ratio_from_logs(step.size, step.reach),
             changed=_changed(series.nights[step.at - 1], night),
             category=_category(series.nights, step),
             standing=step.size < 0 and max(later) - before < step.size / 3,
@@ -143,26 +141,36 @@ def _trends(group: list[Series], limits: StepLimits, looks: int) -> Iterator[Tre
         yield Trend(series, steps, list(_changes(series, values, steps)))
 
 
+def _is_worse(change: Change, accepted: Change, limits: StepLimits) -> bool:
+    """Whether more has been lost since, as when a later regression merges into the same step."""
+    known = accepted.ratio
+    bound = min(known.low or known.estimate, known.estimate * math.exp(-limits.smallest))
+    return change.ratio.estimate < bound
+
+
 def _mark_accepted(trend: Trend, accepted: Sequence[Change]) -> None:
-    """More nights can move a change by one or two, and its id with it."""
-    for earlier in (
-        each for each in accepted if trend.changes and each.series == trend.changes[0].series
-    ):
+    """More nights can move a change by one or two. It keeps the id by which it was accepted."""
+    if not trend.changes:
+        return
+    names = trend.series.id, trend.series.first_id
+    for earlier in (each for each in accepted if each.series in names):
         place = sum(night.started_at < earlier.started_at for night in trend.series.nights)
         step, change = min(
             zip(trend.steps, trend.changes, strict=True), key=lambda pair: abs(pair[0].at - place)
         )
-        change.accepted |= abs(step.at - place) <= _NEARBY_NIGHTS
+        limits = _limits(trend.series.scenario.clock_row)
+        if abs(step.at - place) <= _NEARBY_NIGHTS and not _is_worse(change, earlier, limits):
+            change.accepted, change.id = True, earlier.id
 
 
-def _limits(clock: str) -> StepLimits:
-    return COUNTED if clock == "instructions" else REAL
+def _limits(clock: ClockRow) -> StepLimits:
+    return DRIFTING if clock.drifts else STEADY
 
 
 def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
     groups = defaultdict(list)
     for series in archive.series:
-        groups[series.machine_ids, series.scenario.clock].append(series)
+        groups[series.machine_ids, series.scenario.clock_row].append(series)
     looks = sum(len(series.nights) for series in archive.series)
     trends = [
         trend
@@ -181,7 +189,7 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
         started_at=now(),
         results=archive.results,
         series=len(trends),
-        too_short=sum(len(s.nights) < _limits(s.scenario.clock).fewest for s in archive.series),
+        too_short=sum(len(s.nights) < _limits(s.scenario.clock_row).fewest for s in archive.series),
         changes=sorted((c for trend in trends for c in trend.changes), key=lambda c: c.started_at),
         unusable=archive.unusable,
         damaged=damaged,
@@ -189,8 +197,13 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
     return history, trends
 
 
-def accept(history: History, root: Path, ids: Sequence[str]) -> None:
+def accept(history: History, trends: Sequence[Trend], root: Path, ids: Sequence[str]) -> None:
+    """Takes the ids that the first release gave, too."""
     known = {change.id: change for change in history.changes}
+    for trend in trends:
+        for change in trend.changes:
+            if first_id := trend.series.first_id:
+                known.setdefault(_change_id(first_id, change.started_at), change)
     wanted = [text.strip().lower() for text in ids]
     if unknown := [text for text in wanted if text not in known]:
         standing = ", ".join(change.id for change in history.regressions) or "none"
@@ -198,4 +211,6 @@ def accept(history: History, root: Path, ids: Sequence[str]) -> None:
     for change in (known[text] for text in wanted):
         if not change.accepted:
             change.accepted = True
-            store.save(root / _ACCEPTED / f"{change.id}.json", change, replace=True)
+            names = (f"{store.numbered(change.id, attempt)}.json" for attempt in count(1))
+            free = next(name for name in names if not (root / _ACCEPTED / name).exists())
+            store.save(root / _ACCEPTED / free, change)

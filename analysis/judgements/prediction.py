@@ -74,7 +74,8 @@ def tunnel_ratio(result: Result, before: Cost, after: Cost) -> float:
 
 def _payload_ratio(result: Result, cipher: str) -> float:
     """mssfix holds the outer packet's size, so a cipher that adds more to it carries less."""
-    gained = _CBC_EXTRA_BYTES * (is_aead(cipher) - is_aead(result.scenario.cipher))
+    extra = [0 if is_aead(name) else _CBC_EXTRA_BYTES for name in (result.scenario.cipher, cipher)]
+    gained = extra[0] - extra[1]
     return 1 + gained / (data_bytes(result) - ACK_BYTES)
 
 

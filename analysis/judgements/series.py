@@ -1,5 +1,6 @@
 """Stored results as series: one for each machine, scenario and clock."""
 
+import hashlib
 import math
 import statistics
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,13 @@ from analysis import wording
 from analysis.formats import store
 from analysis.formats.collection import walk
 from analysis.formats.result import Result
+from scenarios.first_names import first_name
+from scenarios.identity import identity
 from scenarios.scenario import ROLES, Scenario
+
+
+def short_digest(*parts: object) -> str:
+    return hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()[:8]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +40,23 @@ class Series:
     scenario: Scenario
     nights: list[Night] = field(default_factory=list)
     link_bound: int = 0  # nights
+    interleaved: bool = False  # it is of comparisons' arms, whose short slices read differently
+
+    @property
+    def id(self) -> str:
+        kind = "interleaved" if self.interleaved else "whole"
+        return short_digest(*self.machine_ids, identity(self.scenario), kind)
+
+    @property
+    def first_id(self) -> str | None:
+        """What the first release called it, which took arms for ordinary runs."""
+        name = None if self.interleaved else first_name(self.scenario)
+        return name and short_digest(*self.machine_ids, name)
 
     @property
     def name(self) -> str:
-        return f"{self.machine}: {wording.describe(self.scenario)}"
+        name = f"{self.machine}: {wording.describe(self.scenario)}"
+        return f"{name} (in comparisons)" if self.interleaved else name
 
 
 @dataclass
@@ -50,8 +70,8 @@ class Archive:
 def _facts(result: Result) -> dict[str, str]:
     ends = [result.known_ends[role] for role in ROLES]
     facts = {
-        "OpenVPN": [end.openvpn_version for end in ends],
-        "crypto library": [end.crypto_library for end in ends],
+        result.scenario.tunnel_row.title: [end.openvpn_version or end.software for end in ends],
+        "crypto library": [end.crypto_library or "none" for end in ends],
         "kernel": [end.machine.kernel for end in ends],
         "iperf3": [end.iperf3_version for end in ends],
         "AES instructions": ["yes" if end.aes_hardware else "no" for end in ends],
@@ -128,18 +148,22 @@ def read_archive(root: Path) -> Archive:
             gaps[_machine(result)] = (result.error or why).partition("\n")[0]
             continue
         scenario = replace(result.scenario, repeats=5, trace="on", ssh_config=None, inventory=None)
-        new = Series(_machine(result), result.machine_ids, scenario)
-        own = series.setdefault((result.machine_ids, scenario), new)
+        # The first release stored nothing in an arm's result that tells it from a run's.
+        interleaved = result.interleaved or (
+            folder.parent.name == "arms" and folder.name.isdecimal()
+        )
+        new = Series(_machine(result), result.machine_ids, scenario, interleaved=interleaved)
+        own = series.setdefault((result.machine_ids, scenario, interleaved), new)
         own.nights.append(night)
-        own.link_bound += result.bottleneck == "link"
+        if result.bottleneck == "link":
+            own.link_bound += 1
     for own in series.values():
         # A result that was copied is still one night.
         nights = {(night.started_at, night.speed): night for night in own.nights}
         own.nights = [nights[key] for key in sorted(nights)]
     usable = {own.machine for own in series.values()}
-    usable |= (
-        {"this machine"} if any(s.scenario.runner != "ssh" for s in series.values()) else set()
-    )
+    if any(not own.scenario.runner_row.reaches_hosts for own in series.values()):
+        usable.add("this machine")
     unusable = [
         f"{name} has no usable night: {why}" for name, why in gaps.items() if name not in usable
     ]

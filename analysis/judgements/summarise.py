@@ -1,46 +1,25 @@
 """Builds a scenario's result from its trials."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from importlib.metadata import version
 from typing import Any
 
-from analysis.formats.result import End, EndCounters, Result, RoundTrip, Slice, Status
+from analysis.formats.base import Status
+from analysis.formats.result import End, Flow, Result, RoundTrip, Slice, Trial
 from analysis.formats.result_folder import Summary
 from analysis.formats.trials import TrialRecord
 from analysis.judgements import bottleneck
 from analysis.judgements.cautions import cautions
+from analysis.judgements.invariants import contradictions
+from analysis.judgements.totals import add_counters, mean_flows
 from analysis.statistics.intervals import estimate
-from scenarios.scenario import ROLES, Role, Scenario
+from scenarios.scenario import MOST_REPEATS, ROLES, Role, Scenario
 from tracing.profile import build_profile
 from tracing.stacks import Stacks
 from tracing.tally import add_up
-
-
-def add_counters(loads: Sequence[EndCounters]) -> EndCounters:
-    columns = {name: [getattr(load, name) for load in loads] for name in EndCounters.model_fields}
-    return EndCounters.model_validate(
-        {name: None if None in c else sum(c) for name, c in columns.items()}
-    )
-
-
-def join_slices(slices: Sequence[Slice]) -> Slice:
-    """Several slices of one tunnel, as one whose steps they are."""
-    seconds = sum(cut.seconds for cut in slices)
-    trips = [cut.round_trip_ms for cut in slices if cut.round_trip_ms]
-    costs = [cut.instructions_per_byte for cut in slices if cut.instructions_per_byte]
-    return Slice(
-        seconds=seconds,
-        mbps=sum(cut.mbps * cut.seconds for cut in slices) / seconds,
-        series_mbps=[step for cut in slices for step in cut.series_mbps],
-        round_trip_ms=statistics.median(trips) if trips else None,
-        mss_bytes=slices[-1].mss_bytes,
-        ends={role: add_counters([cut.ends[role] for cut in slices]) for role in ROLES},
-        instructions_per_byte=statistics.fmean(costs) if costs else None,
-        health=max(slices, key=lambda cut: cut.throttled).health,
-    )
 
 
 def summarise(
@@ -66,14 +45,15 @@ def summarise(
         if found:
             folded[role] = found
     result.ends = dict(ends)
-    result.scenario = _with_arches(scenario, ends)
+    result.scenario = _as_done(scenario, ends, result.trials)
     result.observed = records[-1].trial.observed
 
     slices = [trial.slice for trial in result.trials]
-    if scenario.clock == "instructions":
+    if scenario.clock_row.gives_cost:
         result.instructions_per_byte = estimate([1 / cut.speed for cut in slices])
     else:
         result.throughput_mbps = estimate([cut.mbps for cut in slices])
+        result.flows = _median_flows(slices)
         loaded = [cut.round_trip_ms for cut in slices if cut.round_trip_ms]
         result.round_trip_ms = RoundTrip(
             idle=statistics.median(trial.idle_round_trip_ms for trial in result.trials),
@@ -84,15 +64,53 @@ def summarise(
     result.bottleneck, result.bottleneck_evidence = verdict.bottleneck, verdict.evidence
     if not result.emulated_wall_clock:
         result.free_cipher_gain = bottleneck.free_cipher_gain(verdict.bottleneck, ends)
-    result.warnings = list(cautions(result))
+    result.warnings = [
+        *_about_length(scenario, result),
+        *cautions(result),
+        *_about_missing_profiles(records, ends),
+    ]
+    if wrong := list(contradictions(result)):
+        result.status = "failed"
+        said = f"Its figures contradict one another, so none can be trusted: {'; '.join(wrong)}."
+        result.error = f"{error} {said}" if error else said
     return Summary(result, folded)
 
 
-def _with_arches(scenario: Scenario, ends: dict[Role, End]) -> Scenario:
-    """A remote machine's architecture is known only once it has answered."""
-    arches: dict[str, Any] = {f"{role}_arch": end.arch for role, end in ends.items()}
-    arches["arch"] = scenario.arch or ends["client"].arch
-    return replace(scenario, **arches)
+def _as_done(asked: Scenario, ends: dict[Role, End], trials: Sequence[Trial]) -> Scenario:
+    """A remote machine's architecture is known only once it has answered, and the windows are
+    sized by the link and by the command."""
+    changes: dict[str, Any] = {f"{role}_arch": end.arch for role, end in ends.items()}
+    changes["arch"] = asked.arch or ends["client"].arch
+    if windows := trials[-1].windows:
+        changes["duration"] = windows.seconds
+        if windows.interleaved:
+            changes["repeats"] = min(len(trials), MOST_REPEATS)
+    return replace(asked, **changes)
+
+
+def _median_flows(slices: Sequence[Slice]) -> list[Flow]:
+    ordered = sorted(slices, key=lambda cut: cut.mbps)
+    middle = ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1]
+    return mean_flows(middle, [1] * len(middle))
+
+
+def _about_length(asked: Scenario, result: Result) -> Iterator[str]:
+    if result.scenario.duration > asked.duration:
+        yield (
+            f"On this link a window of {asked.duration:g} s is too short to be true, so each "
+            f"lasted {result.scenario.duration:g} s."
+        )
+
+
+def _about_missing_profiles(records: Sequence[TrialRecord], ends: dict[Role, End]) -> Iterator[str]:
+    """Where no trial has a profile, the end itself says why."""
+    lacking: dict[str, list[int]] = {}
+    for number, record in enumerate(records, 1):
+        reasons = {record.ends[role].no_profile for role in ROLES if ends[role].profile}
+        for reason in filter(None, reasons):
+            lacking.setdefault(reason, []).append(number)
+    for reason, numbers in lacking.items():
+        yield f"The profile leaves out trial {', '.join(map(str, numbers))}. {reason}"
 
 
 def _end(
@@ -102,7 +120,7 @@ def _end(
     end.load = add_counters([record.trial.slice.ends[role] for record in records])
     slices = [record.trial.slice for record in records]
     powers = [(c.health[role].watts, c.mbps) for c in slices if role in c.health]
-    if costs := [watts * 8000 / mbps for watts, mbps in powers if watts]:
+    if costs := [watts * 8000 / mbps for watts, mbps in powers if watts and mbps]:
         end.joules_per_gigabyte = statistics.median(costs)
     traced = [record for record in records if role in record.tallies]
     if not traced:

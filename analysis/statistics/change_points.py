@@ -25,8 +25,8 @@ class StepLimits:
         return FEWEST_BEFORE + self.fewest_after
 
 
-REAL = StepLimits(smallest=0.05, fewest_after=2, quietest=0.005)
-COUNTED = StepLimits(smallest=0.02, fewest_after=1, quietest=0.002)
+DRIFTING = StepLimits(smallest=0.05, fewest_after=2, quietest=0.005)
+STEADY = StepLimits(smallest=0.02, fewest_after=1, quietest=0.002)
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ def noise_of(values: Sequence[float], within: Sequence[tuple[float, int]]) -> No
     typical = max(statistics.median_low(squares) / 0.455, floor) if squares else 0
     kept = [square for square in squares if square <= 16 * typical] or [0]
     between = statistics.fmean(kept)
-    return Noise(max(between, floor), len(kept) * 2 / 3 + min(freedom, 8) * (floor >= between / 4))
+    from_trials = min(freedom, 8) if floor >= between / 4 else 0
+    return Noise(max(between, floor), len(kept) * 2 / 3 + from_trials)
 
 
 def moderated(noises: Sequence[Noise]) -> list[Noise]:

@@ -3,17 +3,22 @@
 import math
 import statistics
 from collections.abc import Sequence
-
-from scipy import special
+from typing import Any
 
 from analysis.formats.result import Estimate
 
 _FEWEST_TRIALS = 3
 
 
+def load_library() -> Any:
+    """It takes a quarter of a second, so it is loaded late. scipy.stats takes three times that."""
+    from scipy import special
+
+    return special
+
+
 def t_quantile(degrees_of_freedom: float, probability: float) -> float:
-    # scipy.stats takes three times as long to import as scipy.special.
-    return float(special.stdtrit(degrees_of_freedom, probability))
+    return float(load_library().stdtrit(degrees_of_freedom, probability))
 
 
 def estimate(trials: Sequence[float]) -> Estimate:
@@ -25,7 +30,7 @@ def estimate(trials: Sequence[float]) -> Estimate:
     """
     count, ordered = len(trials), sorted(trials)
     low = high = None
-    outside = sum(special.bdtr(k, count, 0.5) <= 0.025 for k in range(count // 2))
+    outside = sum(load_library().bdtr(k, count, 0.5) <= 0.025 for k in range(count // 2))
     if outside:
         low, high = ordered[outside - 1], ordered[-outside]
     elif count >= _FEWEST_TRIALS:
@@ -37,5 +42,5 @@ def estimate(trials: Sequence[float]) -> Estimate:
             / math.sqrt(count)
         )
         low = min(math.exp(centre - reach), ordered[0])
-        high = max(math.exp(centre + reach), ordered[-1])
+        high = max(min(math.exp(centre + reach), 1e18), ordered[-1])
     return Estimate(median=statistics.median(trials), low=low, high=high, trials=list(trials))

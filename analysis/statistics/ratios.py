@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from analysis.formats.ratio import Ratio, Verdict
 from analysis.formats.result import Result
 from analysis.statistics.intervals import t_quantile
+from scenarios.identity import same_cpus
+from scenarios.scenario import Scenario
 
 MARGIN = 0.03
 FEWEST_STARTS = 3
@@ -22,6 +24,19 @@ DRIFT = 0.05
 
 
 ONE = Ratio(estimate=1, low=1, high=1)
+
+
+def ratio_from_logs(centre: float, reach: float | None) -> Ratio:
+    """Held to what a document can store; no real ratio comes near that."""
+
+    def bounded(log: float) -> float:
+        return math.exp(min(max(log, -27), 27))
+
+    if reach is None:
+        return Ratio(estimate=bounded(centre), low=None, high=None)
+    return Ratio(
+        estimate=bounded(centre), low=bounded(centre - reach), high=bounded(centre + reach)
+    )
 
 
 @dataclass(frozen=True)
@@ -44,12 +59,11 @@ class Mean:
     def ratio(self, error_rate: float = 0.05) -> Ratio:
         variance = sum(part for part, _ in self.parts)
         if variance == math.inf:
-            return Ratio(estimate=math.exp(self.value), low=None, high=None)
+            return ratio_from_logs(self.value, None)
         spread = sum(part**2 / freedom for part, freedom in self.parts)
         freedom = variance**2 / spread if spread else 1e6
         reach = min(t_quantile(freedom, 1 - error_rate / 2) * math.sqrt(variance), 20)
-        low, estimate, high = (math.exp(self.value + side * reach) for side in (-1, 0, 1))
-        return Ratio(estimate=estimate, low=low, high=high)
+        return ratio_from_logs(self.value, reach)
 
 
 def average(means: Sequence[Mean]) -> Mean:
@@ -95,17 +109,29 @@ def _interleaved(first: Result, second: Result) -> bool:
     return min(one) < max(two) and min(two) < max(one)
 
 
+def why_no_ratio(result: Result, baseline: Result) -> str | None:
+    """Why the two cannot be ranked, however well they were measured."""
+    if result.emulated_wall_clock or baseline.emulated_wall_clock:
+        return "EMULATED wall-clock figures get no ratio and no verdict. Use clock=instructions."
+    return why_incomparable(result.scenario, baseline.scenario)
+
+
+def why_incomparable(one: Scenario, other: Scenario) -> str | None:
+    if one.clock_row != other.clock_row:
+        return "Instructions have no ratio to seconds, so there is no verdict."
+    if one.clock_row.gives_cost and not same_cpus(one, other):
+        return (
+            "An instruction does not take the same time on different CPUs, so their counts get "
+            "no ratio and no verdict on speed."
+        )
+    return None
+
+
 def between(result: Result, baseline: Result) -> Mean | None:
     """Of two stored results; None where no ratio would be honest."""
-    if (
-        result.emulated_wall_clock
-        or baseline.emulated_wall_clock
-        or result.scenario.clock != baseline.scenario.clock
-    ):
-        return None
-    if not (result.trials and baseline.trials):
+    if why_no_ratio(result, baseline) or not (result.trials and baseline.trials):
         return None
     mean = Mean.of(result.speeds) - Mean.of(baseline.speeds)
-    if result.scenario.clock == "instructions" or _interleaved(result, baseline):
+    if not result.scenario.clock_row.drifts or _interleaved(result, baseline):
         return mean
     return Mean(mean.value, (*mean.parts, (2 * DRIFT**2, 1e6)))

@@ -5,7 +5,7 @@ import gzip
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 from rich.console import Group, RenderableType
@@ -19,7 +19,8 @@ from analysis.judgements.findings import findings, varied_keys
 from analysis.views import exports, published, terminal
 from analysis.views.rendering import render
 from analysis.views.report import flames, write_page
-from scenarios.scenario import ROLES, Scenario
+from scenarios import first_names
+from scenarios.scenario import KEYS, ROLES
 
 _MOST_CHARTED = 48
 _MOST_CAUTIONS = 4
@@ -27,10 +28,13 @@ _MOST_ON_A_SCREEN = 60
 _SMALLEST_FRAME = 0.003  # narrower ones are only in each cell's own SVG
 
 _HEADINGS = ("Cell", "Result", "95% interval", "Bottleneck", "Crypto: client, server")
+# Newer keys come last, so that no column moves.
+_CSV_KEYS = list(dict.fromkeys([*first_names.DEFAULTS, *KEYS]))
 _CSV_HEADINGS = (
     *("cell", "status", "reason", "unit", "median", "low", "high", "trials", "emulated"),
     *("bottleneck", "client_crypto_share", "server_crypto_share", "started_at", "machine"),
-    *(key.name for key in fields(Scenario)),
+    *_CSV_KEYS,
+    *("up_mbps", "down_mbps"),
 )
 
 
@@ -48,7 +52,9 @@ class Row:
         result = self.entry.result
         if self.entry.status != "ok" or not result or not (figure := result.figure):
             return self.name, self.entry.status, "", "", ""
-        span = f"{wording.number(figure.low)} to {wording.number(figure.high)}" * bool(figure.low)
+        span = (
+            f"{wording.number(figure.low)} to {wording.number(figure.high)}" if figure.low else ""
+        )
         shares = ", ".join(map(wording.percent, self.shares))
         return self.name, wording.figure_text(result), span, result.bottleneck, shares
 
@@ -60,9 +66,14 @@ class Row:
             measured = [wording.unit(result), figure.median, figure.low, figure.high]
             measured += [len(figure.trials), client.emulated, result.bottleneck, *self.shares]
             measured += [result.started_at.isoformat(), client.machine.hostname]
-        keys = (getattr(entry.scenario, key.name) for key in fields(Scenario))
+        scenario = entry.scenario
+        keys = (
+            getattr(scenario, key) if scenario.tunnel_row.uses(key) else None for key in _CSV_KEYS
+        )
         plain = (", ".join(value) if isinstance(value, tuple) else value for value in keys)
-        return self.name, entry.status, entry.reason, *measured, *plain
+        flows = result.flows if result and entry.status == "ok" else []
+        rates = [sum(f.mbps for f in flows if f.direction == way) or None for way in ("up", "down")]
+        return self.name, entry.status, entry.reason, *measured, *plain, *rates
 
 
 def _narrow_table(rows: Sequence[Row]) -> RenderableType:
@@ -75,7 +86,7 @@ def _narrow_table(rows: Sequence[Row]) -> RenderableType:
     if len(units) == 1:
         lines[0][1] = (unit := units.pop()).replace(" ", "\n", 1)
         for line in lines[1:]:
-            line[1] = line[1].removesuffix(f" {unit}")
+            line[1] = line[1].replace(f" {unit}", "")
     columns = [c for c in zip(*lines, strict=True) if set(c[1:]) - {"", "unknown"}] or [("",)]
     headings, *cells = zip(*columns, strict=True)
     return terminal.table(headings, cells)
@@ -114,6 +125,7 @@ class Overview:
         questions = {plan.question or plan.name for plan in collection.plans}
         self.title = questions.pop() if len(questions) == 1 else f"{len(entries)} scenarios"
         self.warnings = [f"Left out: {why}." for why in collection.damaged]
+        self.warnings += dict.fromkeys(note for plan in collection.plans for note in plan.notes)
         if len(collection.plans) != 1:
             self.warnings += mismatches(results)
         self.warnings += _cells_cautions(self.rows)
@@ -143,7 +155,7 @@ class Overview:
         except store.Damaged as error:
             self.leave_out(str(error))
             drawn = []
-        page = render("cell.html", result=entry.result, flames=drawn)
+        page = render("cell.html", [entry.scenario], result=entry.result, flames=drawn)
         return base64.b64encode(gzip.compress(page.encode(errors="replace"), mtime=0)).decode()
 
     def write_exports(self, folder: Path) -> tuple[str, str]:
@@ -162,6 +174,7 @@ class Overview:
         write_page(
             folder,
             "collection.html",
+            [row.entry.scenario for row in self.rows],
             overview=self,
             details=details,
             charted=measured[:_MOST_CHARTED],
@@ -198,9 +211,9 @@ def show_plan(plan: Plan) -> RenderableType:
     shared = wording.shared_text([cell.scenario for cell in plan.cells])
     return Group(
         terminal.heading(plan.question or plan.name),
-        terminal.table(("Cell", "Skipped because" * any(why for _, why in rows)), rows),
+        terminal.table(("Cell", "Skipped because" if any(why for _, why in rows) else ""), rows),
         *_more(len(plan.cells)),
-        terminal.facts(("All with", shared)),
+        terminal.facts(("All with", shared), *(("Note", note) for note in plan.notes)),
         f"\n{len(plan.cells):,} cells, {len(possible):,} to measure in "
         f"{sum(scenario.repeats for scenario in possible):,} trials: about {estimate}.",
     )

@@ -6,12 +6,14 @@ from pathlib import Path
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from analysis import wording
 from analysis.formats import store
-from analysis.formats.comparison import ComparedArm, Comparison
+from analysis.formats.comparison import COMPARE, ComparedArm, Comparison
+from analysis.formats.result import Result
 from analysis.formats.result_folder import Summary
 from analysis.views import flamegraph, terminal
 from analysis.views.flamegraph import Flame
-from analysis.views.report import write_page
+from analysis.views.report import save_summary, write_page, write_result
 from analysis.wording import figure_text, shared_text
 from scenarios.scenario import ROLES
 from tracing.profile import Profile
@@ -31,13 +33,18 @@ def finding(comparison: Comparison, arm: ComparedArm) -> str:
 
 def method(comparison: Comparison) -> str:
     shared = shared_text([arm.scenario for arm in comparison.arms])
-    text = f"Every arm has {shared}. " * bool(shared)
+    text = f"Every arm has {shared}. " if shared else ""
     if not comparison.interleaved:
         return f"{text}From stored results. The intervals hold together, at 95%."
-    text += f"{comparison.starts} fresh starts of each arm in {comparison.seconds:.0f} s, in "
-    text += "alternating slices. The intervals hold together, at 95% or more."
-    open_ones = any(arm.verdict == "undecided" and arm.ratio for arm in comparison.arms)
-    return text + " A larger --budget narrows them." * open_ones
+    text += f"{wording.counted(comparison.starts, 'fresh start')} of each arm"
+    if comparison.seconds is not None:
+        text += f" in {comparison.seconds:.0f} s"
+    text += ", in alternating slices. The intervals hold together, at 95% or more."
+    if any(arm.verdict == "undecided" and arm.ratio for arm in comparison.arms):
+        text += " A larger --budget narrows them."
+    if comparison.lock_wait_seconds:
+        text += f" Before that it waited {comparison.lock_wait_seconds:.0f} s for another run."
+    return text
 
 
 def _profiles(summaries: Sequence[Summary], role: str) -> dict[str, Profile]:
@@ -70,6 +77,7 @@ def write_comparison(folder: Path, comparison: Comparison, summaries: Sequence[S
     write_page(
         folder,
         "comparison.html",
+        [arm.scenario for arm in comparison.arms],
         comparison=comparison,
         findings=[(finding(comparison, arm), arm.explanation) for arm in comparison.arms[1:]],
         method=method(comparison),
@@ -79,20 +87,36 @@ def write_comparison(folder: Path, comparison: Comparison, summaries: Sequence[S
     )
 
 
+def save_comparison(folder: Path, comparison: Comparison, summaries: Sequence[Summary]) -> None:
+    """With its arms' own results. An arm that was saved before a stop is left as it is."""
+    for arm, summary in zip(comparison.arms, summaries, strict=True):
+        if not (folder / arm.result / store.RESULT).exists():
+            save_summary(folder / arm.result, summary)
+        write_result(folder / arm.result, summary)
+    write_comparison(folder, comparison, summaries)
+    store.finish(folder / COMPARE, comparison)
+
+
+def _cores(result: Result) -> str:
+    return " + ".join(str(len(end.tunnel_cores)) for end in result.known_ends.values())
+
+
 def show_comparison(comparison: Comparison, summaries: Sequence[Summary]) -> RenderableType:
     rows = [
         (
             f"{place}  {comparison.label(arm)}",
             figure_text(summary.result),
-            str(arm.ratio or "") * (place > 1),
+            str(arm.ratio) if arm.ratio and place > 1 else "",
             Text(arm.verdict, "bold"),
+            _cores(summary.result),
         )
         for place, (arm, summary) in enumerate(zip(comparison.arms, summaries, strict=True), 1)
     ]
     said = [f"{finding(comparison, arm)} {arm.explanation or ''}" for arm in comparison.arms[1:]]
-    budget = terminal.budget(_profiles(summaries[:_MOST_SIDE_BY_SIDE], "client"), "client, ")
+    names = wording.category_names(arm.scenario for arm in comparison.arms)
+    budget = terminal.budget(_profiles(summaries[:_MOST_SIDE_BY_SIDE], "client"), names, "client, ")
     return Group(
-        terminal.table(("Arm", "Median", "Ratio", "Verdict"), rows),
+        terminal.table(("Arm", "Median", "Ratio", "Verdict", "Cores"), rows),
         "",
         terminal.facts(
             *(("Found", text) for text in said),

@@ -21,12 +21,12 @@ def of_machine(machine: MachineFacts) -> dict[str, str]:
 
 
 def of_end(end: End) -> dict[str, str]:
+    cores = ", ".join(map(str, end.tunnel_cores))
     rows = {
-        "Software": f"OpenVPN {end.openvpn_version}, {end.crypto_library}, "
-        f"iperf {end.iperf3_version}",
+        "Software": f"{wording.software(end)}, iperf {end.iperf3_version}",
         "Hardware": f"{end.arch}, {wording.hardware(end)}",
         **of_machine(end.machine),
-        "Cores": f"OpenVPN on {end.openvpn_core}, iperf3 on {end.iperf3_core}",
+        "Cores": f"The tunnel on {cores}; iperf3 on {end.iperf3_core}",
     }
     if guest := end.guest:
         rows["Guest"] = f"QEMU {guest.cpu_model} under {guest.accelerator}"
@@ -74,13 +74,15 @@ def own_cores(result: Result) -> CoreRows:
     rows: CoreRows = []
     for role, end in result.known_ends.items():
         if end.profile:
-            cores = dict.fromkeys(map(str, (end.openvpn_core, end.iperf3_core)))
+            cores = dict.fromkeys(map(str, (*end.tunnel_cores, end.iperf3_core)))
             known = _with_all_idle_time(end.profile)
             rows += [(f"{role} core {core}", known[core]) for core in cores if core in known]
         elif load := end.load:
-            busy, ran = bottleneck.busy_share(end) * load.seconds, load.openvpn_cpu_seconds
+            busy = bottleneck.busy_share(end) * load.seconds
+            ran = (bottleneck.own_share(end) or 0) / len(end.tunnel_cores) * load.seconds
             seconds = {"openvpn": ran, "other": max(busy - ran, 0), "idle": load.seconds - busy}
-            rows.append((f"{role} core {end.openvpn_core}", seconds))
+            core = f"core {end.openvpn_core}" if len(end.tunnel_cores) == 1 else "busiest core"
+            rows.append((f"{role} {core}", seconds))
     return rows
 
 

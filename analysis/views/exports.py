@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 
 def _spreadsheet_safe(value: object) -> object:
     """A spreadsheet runs a cell that starts like a formula."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    return value
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -19,13 +20,15 @@ def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
-def xml_text(text: str) -> str:
-    """XML forbids most control characters even when they are escaped."""
+def printable(text: str) -> str:
+    """Without control characters, which a terminal obeys, and XML forbids even when escaped."""
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 
 def markdown_text(text: str) -> str:
-    escaped = re.sub(r"[\\`*\[\]|~#$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
+    escaped = re.sub(
+        r"[\\`*\[\]|~#$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(printable(text).split())
+    )
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 

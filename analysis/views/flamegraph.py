@@ -50,6 +50,7 @@ class Flame:
     differential: bool
     # In drawing order: depth, name, category, and a weight for each series.
     nodes: list[tuple[int, str, str, list[float]]]
+    category_names: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def height(self) -> int:
@@ -59,14 +60,16 @@ class Flame:
     def legend(self) -> list[tuple[str, str]]:
         if self.differential:
             return [(f"costs {name}", _blend(side)) for name, side in _SIDES.items()]
-        return [(name, row.colour) for name, row in CATEGORIES.items()]
+        return [
+            (self.category_names.get(name, name), row.colour) for name, row in CATEGORIES.items()
+        ]
 
     def _colour(self, category: str, weights: list[float]) -> str:
         if not self.differential:
             return CATEGORIES[category].colour
         # A change counts against the frame's own size, but a sliver's is mostly sampling noise.
         return _blend(
-            1.5 * (weights[1] - weights[0]) / (max(weights) + sum(self.nodes[0][3]) / 100)
+            1.5 * (weights[1] - weights[0]) / (max(weights) + sum(self.nodes[0][3]) / 100 or 1)
         )
 
     def data(self) -> dict[str, Any]:
@@ -96,7 +99,9 @@ class Flame:
             starts[depth], starts[depth + 1] = x + width, x
             if width >= 0.6:
                 room = int((width - 6) / _LETTER)
-                text = name if len(name) <= room else f"{name[: room - 1]}…" * (room > 2)
+                text = name
+                if len(name) > room:
+                    text = f"{name[: room - 1]}…" if room > 2 else ""
                 yield Box(
                     x,
                     base - depth * ROW,
@@ -104,7 +109,7 @@ class Flame:
                     name,
                     text,
                     share,
-                    category,
+                    self.category_names.get(category, category),
                     self._colour(category, weights),
                 )
 
@@ -136,13 +141,15 @@ def _flatten(
     return nodes
 
 
-def of_stacks(stacks: Stacks, title: str, smallest_share: float = 0) -> Flame:
+def of_stacks(
+    stacks: Stacks, title: str, names: Mapping[str, str], smallest_share: float = 0
+) -> Flame:
     by_core: dict[int, dict[Frames, float]] = {}
     for (core, frames), samples in stacks.items():
         by_core.setdefault(core, {})[frames] = samples
     cores = sorted(by_core)
     nodes = _flatten([by_core[core] for core in cores], smallest_share)
-    return Flame(title, [f"core {core}" for core in cores], "samples", False, nodes)
+    return Flame(title, [f"core {core}" for core in cores], "samples", False, nodes, names)
 
 
 def differential(
@@ -160,7 +167,3 @@ def differential(
 
 def to_svg(flame: Flame) -> str:
     return render("flame.svg", flame=flame)
-
-
-def standalone(stacks: Stacks, title: str) -> str:
-    return to_svg(of_stacks(stacks, title))

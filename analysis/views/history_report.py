@@ -35,12 +35,14 @@ def sentence(change: Change) -> str:
 
 def sentences(history: History) -> list[str]:
     standing = len(history.regressions)
-    verdict = f"{standing} regression{'s' * (standing != 1)} that nobody has accepted"
+    verdict = f"{wording.counted(standing, 'regression')} that nobody has accepted"
     lines = [f"{history.results:,} results in {history.series:,} series: {verdict}."]
     if history.too_short:
         lines[0] += f" {history.too_short:,} of the series have too few nights to show one."
     lines += map(sentence, sorted(history.changes, key=lambda c: c.accepted or not c.standing))
-    return lines + ["`ovpnlab history DIR --accept ID` accepts one."] * bool(standing)
+    if standing:
+        lines.append("`ovpnlab history DIR --accept ID` accepts one.")
+    return lines
 
 
 def cautions(history: History) -> list[str]:
@@ -60,16 +62,16 @@ class Chart:
 
 
 def _chart(trend: Trend) -> Chart:
-    nights, counted = trend.series.nights, trend.series.scenario.clock == "instructions"
+    nights, clock = trend.series.nights, trend.series.scenario.clock_row
     first = max(len(nights) - _MOST_NIGHTS, 0)
     days = [(night.started_at - nights[first].started_at) / timedelta(days=1) for night in nights]
-    values = [math.exp(-night.speed if counted else night.speed) for night in nights]
+    values = [math.exp(-night.speed if clock.gives_cost else night.speed) for night in nights]
     across, up = axis([days[-1]]), axis(values[first:])
     form = "%m-%d" if across.step >= 1 else "%H:%M"
     edges = [0, *(step.at for step in trend.steps), len(nights)]
     return Chart(
         trend.series.name,
-        "instructions per byte" if counted else "Mbit/s",
+        clock.unit,
         across,
         up,
         {

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 from analysis import wording
 from analysis.formats.nightly import Nightly
 from analysis.views import history_report
-from analysis.views.exports import xml_text
+from analysis.views.exports import printable
 
 
 def to_junit(nightly: Nightly) -> str:
@@ -26,15 +26,15 @@ def to_junit(nightly: Nightly) -> str:
         counts = {"errors": "error", "failures": "failure", "skipped": "skipped"}
         totals = {name: str(kinds.count(mark)) for name, mark in counts.items()}
         suite = ElementTree.SubElement(
-            root, "testsuite", totals, name=xml_text(title), tests=str(len(cases))
+            root, "testsuite", totals, name=printable(title), tests=str(len(cases))
         )
         for name, mark, why in cases:
             case = ElementTree.SubElement(
-                suite, "testcase", name=xml_text(name), classname=xml_text(title)
+                suite, "testcase", name=printable(name), classname=printable(title)
             )
             if mark:
                 ElementTree.SubElement(
-                    case, mark, message=xml_text(why.partition("\n")[0])
-                ).text = xml_text(why)
+                    case, mark, message=printable(why.partition("\n")[0])
+                ).text = printable(why)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"

@@ -1,18 +1,20 @@
 """Draws a stored document's pages again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from analysis.formats import store, trials
 from analysis.formats.advice import ADVISE, load_advice
-from analysis.formats.comparison import Comparison
+from analysis.formats.collection import Collection, Entry, walk
+from analysis.formats.comparison import COMPARE, Comparison
 from analysis.formats.negotiation import Negotiation
 from analysis.formats.process_profile import ProcessProfile
 from analysis.formats.result_folder import load_summary
 from analysis.formats.speed import Speed
+from analysis.judgements.recovery import Recovered, recover, was_cut_short
 from analysis.views import report
 from analysis.views.advice_report import write_advice
-from analysis.views.comparison_report import write_comparison
+from analysis.views.comparison_report import save_comparison, write_comparison
 from analysis.views.negotiation_report import write_negotiation
 from analysis.views.report import write_flame_graphs
 from analysis.views.speed_report import write_speed
@@ -40,7 +42,7 @@ def _comparison(path: Path, out: Path) -> None:
 PAGES: dict[str, Callable[[Path, Path], None]] = {
     store.RESULT: _result,
     "profile.json": _profile,
-    "compare.json": _comparison,
+    COMPARE: _comparison,
     ADVISE: lambda path, out: write_advice(out, load_advice(path)),
     "speed.json": lambda path, out: write_speed(out, store.load(path, Speed)),
     "negotiate.json": lambda path, out: write_negotiation(out, store.load(path, Negotiation)),
@@ -49,3 +51,26 @@ PAGES: dict[str, Callable[[Path, Path], None]] = {
 
 def own_page(folder: Path) -> Path | None:
     return next((folder / name for name in PAGES if (folder / name).exists()), None)
+
+
+def save_recovered(folder: Path, recovered: Recovered) -> None:
+    if recovered.comparison:
+        save_comparison(folder, recovered.comparison, recovered.summaries)
+    else:
+        report.save_summary(folder, recovered.summaries[0])
+
+
+def add_recovered(found: Collection, roots: Sequence[Path]) -> None:
+    """Among many results, one that was cut short shows as failed. Nothing is written for it."""
+    for folder in dict.fromkeys(folder for root in roots for folder, _, _ in walk(root)):
+        if not was_cut_short(folder):
+            continue
+        try:
+            results = [summary.result for summary in recover(folder).summaries]
+        except store.Damaged as error:
+            found.damaged.append(str(error))
+        else:
+            why = f"Incomplete. `ovpnlab report {folder}` makes a result of its trials."
+            found.entries += [
+                Entry(each.scenario, each.status, why, each, folder) for each in results
+            ]

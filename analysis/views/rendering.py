@@ -1,5 +1,6 @@
 """The templates' environment. Everything is escaped unless a template says otherwise."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -9,17 +10,18 @@ from markupsafe import Markup
 from analysis import wording
 from analysis.views import end_facts, exports
 from analysis.views.axes import axis, figure_axis, ratio_axis, steps
+from scenarios.scenario import Scenario
 from tracing.classification.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS
 
 
 def _printable(value: Any) -> Any:
     if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
-        return exports.xml_text(value)
+        return exports.printable(value)
     return value
 
 
 @cache
-def _environment() -> Environment:
+def _environment(category_names: tuple[tuple[str, str], ...]) -> Environment:
     environment = Environment(
         loader=PackageLoader("analysis.views"),
         autoescape=True,
@@ -30,13 +32,32 @@ def _environment() -> Environment:
     )
     environment.globals.update(wording=wording, end_facts=end_facts, axis=axis, steps=steps)
     environment.globals.update(categories=CATEGORIES, bystanders=BYSTANDERS)
-    environment.globals.update(crypto_parts=CRYPTO_PARTS)
+    environment.globals.update(crypto_parts=CRYPTO_PARTS, category_names=dict(category_names))
     environment.globals.update(figure_axis=figure_axis, ratio_axis=ratio_axis)
     environment.filters.update(number=wording.number, percent=wording.percent)
-    environment.filters.update(moment=wording.moment, unit=wording.unit)
+    environment.filters.update(moment=wording.moment, unit=wording.unit, software=wording.software)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 
 
-def render(template: str, **values: object) -> str:
-    return _environment().get_template(template).render(values)
+def _environment_for(scenarios: Iterable[Scenario]) -> Environment:
+    return _environment(tuple(wording.category_names(scenarios).items()))
+
+
+def compile_templates(scenarios: Iterable[Scenario]) -> None:
+    """Of one result's page, ahead of time."""
+    environment = _environment_for(scenarios)
+    for name in (
+        "result.html",
+        "page.html",
+        "sections.html",
+        "charts.html",
+        "flame.svg",
+        "flame.html",
+    ):
+        environment.get_template(name)
+
+
+def render(template: str, scenarios: Iterable[Scenario] = (), **values: object) -> str:
+    """`scenarios` are those that the page shows, which decide what its categories are called."""
+    return _environment_for(scenarios).get_template(template).render(values)

@@ -1,5 +1,6 @@
-"""report.html for one result, or for one running process."""
+"""The files for one result, or for one running process."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from analysis import wording
@@ -8,6 +9,7 @@ from analysis.formats.process_profile import ProcessProfile
 from analysis.formats.result_folder import Summary
 from analysis.views import flamegraph
 from analysis.views.rendering import render
+from scenarios.scenario import Scenario
 from tracing import stacks
 from tracing.stacks import Stacks
 
@@ -15,22 +17,35 @@ REPORT = "report.html"
 
 
 def flames(summary: Summary, smallest_share: float = 0) -> list[flamegraph.Flame]:
+    names = wording.category_names([summary.result.scenario])
     return [
-        flamegraph.of_stacks(found, role.capitalize(), smallest_share)
+        flamegraph.of_stacks(found, role.capitalize(), names, smallest_share)
         for role, found in summary.stacks.items()
     ]
 
 
-def write_page(folder: Path, template: str, **values: object) -> None:
-    store.write(folder / REPORT, render(template, **values), replace=True)
+def write_page(
+    folder: Path, template: str, scenarios: Iterable[Scenario] = (), **values: object
+) -> None:
+    store.write(folder / REPORT, render(template, scenarios, **values), replace=True)
 
 
 def write_result(folder: Path, summary: Summary) -> None:
-    write_page(folder, "result.html", result=summary.result, flames=flames(summary))
+    write_page(
+        folder,
+        "result.html",
+        [summary.result.scenario],
+        result=summary.result,
+        flames=flames(summary),
+    )
 
 
 def write_profile(folder: Path, profile: ProcessProfile, stacks: Stacks) -> None:
-    drawn = [flamegraph.of_stacks(stacks, profile.title)] if profile.shares else []
+    drawn = (
+        [flamegraph.of_stacks(stacks, profile.title, wording.category_names())]
+        if profile.shares
+        else []
+    )
     for flame in drawn:
         store.write(folder / "profile.svg", flamegraph.to_svg(flame), replace=True)
     write_page(folder, "profile.html", profile=profile, flames=drawn)
@@ -47,4 +62,7 @@ def save_summary(folder: Path, summary: Summary) -> None:
 def write_flame_graphs(folder: Path, summary: Summary) -> None:
     for role, found in summary.stacks.items():
         title = f"{role.capitalize()}: {wording.title(summary.result)}"
-        store.write(folder / f"{role}.svg", flamegraph.standalone(found, title), replace=True)
+        flame = flamegraph.of_stacks(
+            found, title, wording.category_names([summary.result.scenario])
+        )
+        store.write(folder / f"{role}.svg", flamegraph.to_svg(flame), replace=True)

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from analysis.formats.speed import REFERENCE, Prediction, Speed, SpeedRow, Tool
 from analysis.views import published, terminal
 from analysis.views.report import write_page
-from analysis.wording import hardware, number
+from analysis.wording import hardware, number, sentence
 
 Table = tuple[str, Sequence[str], list[Sequence[str]]]  # a title, headings and rows
 
@@ -22,10 +22,10 @@ _OTHER = "CHACHA20-POLY1305"
 
 def unit(speed: Speed, tool: Tool) -> tuple[str, float]:
     """Each tool's customary one, and its factor."""
-    if speed.clock == "instructions":
-        return "instructions per byte", 1
+    if speed.clock_row.gives_cost:
+        return speed.clock_row.unit, 1
     name, factor = ("kB/s", 1000) if tool == "openssl" else ("MB/s", 1)
-    return name + ", emulated" * speed.emulated_wall_clock, factor
+    return f"{name}, emulated" if speed.emulated_wall_clock else name, factor
 
 
 def _texts(row: SpeedRow, factor: float) -> Sequence[str]:
@@ -58,9 +58,10 @@ def _beside_devices(speed: Speed) -> Table:
         aes = "with" if row["aes_hardware"] == "yes" else "no"
         name = f"{row['device']}, {row['system']}", f"{row['arch']}, {aes} AES"
         devices.setdefault(name, {})[row["cipher"]] = float(row["value"])
+    here = "measured here in instructions" if speed.clock_row.gives_cost else "measured here"
     rows: list[Sequence[str]] = [
         (
-            f"cpu={row.cpu}, measured here" + " in instructions" * (speed.clock != "real"),
+            f"cpu={row.cpu}, {here}",
             f"{end.arch}, {'with' if end.aes_hardware else 'no'} AES",
             *(
                 number(row.mb_per_s * 1000 / scale) if row.mb_per_s else ""
@@ -82,7 +83,7 @@ def _beside_devices(speed: Speed) -> Table:
 
 def _others(speed: Speed) -> Iterator[Table]:
     if speed.predictions:
-        name = "Mbit/s" if speed.clock == "real" else "Instructions per byte"
+        name = sentence(speed.clock_row.unit)
         headings = "CPU", "Cipher", name, "Tunnel's ratio", "Benchmark's ratio"
         yield "Through a tunnel", headings, [_prediction_texts(row) for row in speed.predictions]
     if any(row.tool == "openssl" for row in speed.rows):

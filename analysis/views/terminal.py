@@ -75,7 +75,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Tabl
     return drawn
 
 
-def budget(profiles: Mapping[str, Profile], whose: str = "") -> RenderableType | None:
+def budget(
+    profiles: Mapping[str, Profile], names: Mapping[str, str], whose: str = ""
+) -> RenderableType | None:
     """The cost of a packet, side by side. It is also the bars' legend."""
     known = {name: profile for name, profile in profiles.items() if profile.shares}
     if not known:
@@ -101,7 +103,7 @@ def budget(profiles: Mapping[str, Profile], whose: str = "") -> RenderableType |
                     wording.percent(p.shares[category]),
                     f"±{p.share_error[category] * 100:.1f}",
                 ]
-        table.add_row(_swatch(category) + f" {category}", *cells)
+        table.add_row(_swatch(category) + f" {names[category]}", *cells)
     if per_packet:
         totals = [(f"{p.total_per_packet:,.0f}     ", f"{_rate(p)}/s") for p in known.values()]
         table.add_row("  total", *(cell for pair in totals for cell in pair), style="bold")
@@ -123,14 +125,18 @@ def core_bars(rows: CoreRows) -> RenderableType:
     return table
 
 
-def _attribution(profiles: Mapping[str, Profile], cores: CoreRows) -> list[RenderableType]:
+def _attribution(
+    profiles: Mapping[str, Profile], names: Mapping[str, str], cores: CoreRows
+) -> list[RenderableType]:
     parts: list[RenderableType] = []
-    if table := budget(profiles):
+    if table := budget(profiles, names):
         parts += ["", table]
     if cores:
         parts += ["", core_bars(cores)]
         if not table:
-            parts.append(_swatch("openvpn") + " is all of OpenVPN's time, since it has no shares.")
+            parts.append(
+                _swatch("openvpn") + " is all of the tunnel's time, since it has no shares."
+            )
     return parts
 
 
@@ -144,20 +150,26 @@ def show_result(result: Result) -> RenderableType:
         headline.append(f"{number(figure.median)} {wording.unit(result)}", "bold")
         headline.append(f" ({wording.interval(figure)})")
     return Group(
-        Text(wording.title(result), "bold"),
+        heading(wording.title(result)),
         facts(
             ("Status", None if result.status == "ok" else Text(result.status.upper(), "bold red")),
             ("Throughput" if result.throughput_mbps else "Cost", headline),
             *wording.findings(result).items(),
             *cautions(result.warnings),
         ),
-        *_attribution(result.profiles, end_facts.own_cores(result)),
+        *_attribution(
+            result.profiles, wording.category_names([result.scenario]), end_facts.own_cores(result)
+        ),
     )
 
 
 def show_profile(profile: ProcessProfile) -> RenderableType:
     return Group(
-        Text(profile.title, "bold"),
+        heading(profile.title),
         facts(*wording.process_findings(profile).items(), *cautions(profile.warnings)),
-        *_attribution({"process": profile}, end_facts.every_core(profile) * bool(profile.shares)),
+        *_attribution(
+            {"process": profile},
+            wording.category_names(),
+            end_facts.every_core(profile) if profile.shares else [],
+        ),
     )

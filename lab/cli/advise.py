@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from lab.cli.options import DryRun, Json, Keys, Out, check_budget, command_line, with_scenario_keys
+from lab.cli.command import given_keys
+from lab.cli.options import DryRun, Json, Out, check_budget, command_line
 from scenarios.errors import InvalidInput
 
 
-@with_scenario_keys(with_defaults=False)
 def advise(
-    keys: Keys,
+    context: typer.Context,
     config: Annotated[
         list[Path],
         typer.Argument(metavar="CONFIG", help="A client's or a server's, or one of each."),
@@ -29,11 +29,12 @@ def advise(
     Example: ovpnlab advise client.ovpn --link-mbps 300
     """
     from analysis.formats import store
-    from analysis.formats.result import now
+    from analysis.formats.base import now
     from scenarios.candidates import candidates_for, security_flags
     from scenarios.config import read_configs
     from scenarios.parse import complete, parse_values
 
+    keys = given_keys(context)
     check_budget(budget)
     if len(config) > 2:
         raise InvalidInput("Give one config, or one client's and one server's.")

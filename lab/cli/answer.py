@@ -1,5 +1,6 @@
 """The end of every command: the answer on the terminal, or the saved document alone."""
 
+import io
 import os
 import re
 import sys
@@ -7,14 +8,18 @@ from pathlib import Path
 
 from pydantic import BaseModel
 from rich.console import Console, Group, RenderableType
+from rich.segment import Segments
 
 from analysis.formats import store
+from analysis.views.exports import printable
+from lab.cli.output import say, write
 
 
 def show(shown: RenderableType, stderr: bool = False) -> None:
     stream = sys.stderr if stderr else sys.stdout
     screen = Console(
-        file=stream,
+        file=io.StringIO(),
+        force_terminal=stream.isatty(),
         highlight=False,
         markup=False,
         emoji=False,
@@ -22,11 +27,11 @@ def show(shown: RenderableType, stderr: bool = False) -> None:
         color_system=None if os.environ.get("NO_COLOR") else "auto",
     )
     with screen.capture() as drawn:
-        screen.print(shown, crop=False)
+        segments = screen.render(shown)
+        screen.print(Segments(s._replace(text=printable(s.text)) for s in segments), crop=False)
     text = "".join(f"{line.rstrip()}\n" for line in drawn.get().splitlines())
     text = re.sub(r"\n{3,}", "\n\n", text)  # around a part that had nothing to show
-    stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
-    stream.flush()
+    write(text, stream)
 
 
 def answer(
@@ -36,6 +41,6 @@ def answer(
     if folder:
         kinds = (".html", ".json", ".svg", ".csv", ".md", ".xml", ".sh")
         paths = [path for kind in kinds for path in sorted(folder.glob(f"*{kind}"))]
-        print("", *paths, sep="\n", file=sys.stderr if as_json else sys.stdout, flush=True)
+        say("".join(f"{line}\n" for line in ("", *paths)), sys.stderr if as_json else sys.stdout)
     if as_json:
-        sys.stdout.write(store.to_json(document))
+        write(store.to_json(document), sys.stdout)

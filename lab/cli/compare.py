@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from lab.cli.options import Json, Keys, Out, check_budget, command_line, with_scenario_keys
+from lab.cli.command import given_keys
+from lab.cli.options import Json, Out, check_budget, command_line
 from scenarios.errors import InvalidInput
 
 
-@with_scenario_keys()
 def compare(
-    keys: Keys,
+    context: typer.Context,
     results: Annotated[
         list[Path] | None,
         typer.Argument(metavar="DIR", help="Stored results to compare, without measuring."),
@@ -40,6 +40,7 @@ def compare(
     from scenarios.arms import parse_arms
     from scenarios.parse import key_name, parse_values
 
+    keys = given_keys(context)
     check_budget(budget)
     if not 0 < margin <= 100:
         raise InvalidInput(f"margin should be a percentage above 0, up to 100, not {margin:g}.")
@@ -71,7 +72,8 @@ def compare(
 
 def _compare_stored(paths: list[Path], margin: float, out: Path | None, json: bool) -> None:
     from analysis.formats import store
-    from analysis.formats.result import now
+    from analysis.formats.base import now
+    from analysis.formats.comparison import COMPARE
     from analysis.formats.result_folder import load_summary
     from analysis.judgements.comparison import of_stored
     from analysis.views.comparison_report import show_comparison, write_comparison
@@ -89,5 +91,5 @@ def _compare_stored(paths: list[Path], margin: float, out: Path | None, json: bo
         command_line("compare", {}, *paths),
     )
     write_comparison(folder, comparison, summaries)
-    store.finish(folder / "compare.json", comparison)
+    store.finish(folder / COMPARE, comparison)
     answer(comparison, show_comparison(comparison, summaries), json, folder)

@@ -1,14 +1,12 @@
-"""ovpnlab doctor, provision and clean"""
-
-from typing import Annotated
+"""ovpnlab doctor"""
 
 import typer
 
-from lab.cli.options import HOST_KEYS, Host, Json, Keys, with_scenario_keys
+from lab.cli.command import given_keys
+from lab.cli.options import Host, Json
 
 
-@with_scenario_keys(("client_host", "server_host", *HOST_KEYS))
-def doctor(keys: Keys, host: Host = None, json: Json = False) -> None:
+def doctor(context: typer.Context, host: Host = None, json: Json = False) -> None:
     """Say what a machine can and cannot do, with the fix for each.
 
     With --client-host and --server-host it checks both, and the ports between them. It exits 3
@@ -19,13 +17,14 @@ def doctor(keys: Keys, host: Host = None, json: Json = False) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from analysis.formats.result import now
+    from analysis.formats.base import now
     from lab.cli.answer import answer
     from lab.commands.doctor import Diagnosis, check_hosts, check_this_machine
     from lab.errors import Unsupported
     from lab.progress import Progress
     from lab.session import Session
 
+    keys = given_keys(context)
     keys |= {} if host is None else {"client_host": host}
     with Session(Progress()) as session:
         checks = check_hosts(session, keys) if keys else check_this_machine(session)
@@ -38,38 +37,3 @@ def doctor(keys: Keys, host: Host = None, json: Json = False) -> None:
     answer(diagnosis, table, json)
     if not diagnosis.usable:
         raise Unsupported("Nothing can be measured here until the first `no` above is mended.")
-
-
-@with_scenario_keys(HOST_KEYS)
-def provision(
-    keys: Keys,
-    host: Annotated[
-        str, typer.Argument(metavar="HOST", help="An SSH destination or an inventory's name.")
-    ],
-    probes: Annotated[bool, typer.Option("--probes", help="Install bpftrace too.")] = False,
-) -> None:
-    """Install what a runner needs, with apt or dnf.
-
-    Example: ovpnlab provision pi@pi4.lan
-    """
-    from lab.machines import hosts
-    from lab.progress import Progress
-    from lab.session import Session
-    from lab.setup import packages
-
-    packages.ensure("build")
-    with Session(Progress()) as session:
-        machine = session.observed_machine(host, keys)
-        with session.progress.step(f"Installing what {machine.name} lacks"):
-            said = hosts.provision(machine, ["run", *["probe"] * probes])
-    print(said)
-
-
-def clean() -> None:
-    """Empty the lab's cache of programs, guest images and symbols. Results stay.
-
-    Example: ovpnlab clean
-    """
-    from lab.setup import cache
-
-    print(f"Freed {cache.sweep() / 1e6:,.0f} MB in {cache.cache_root()}.")

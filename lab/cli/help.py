@@ -1,25 +1,8 @@
-"""`--help`: plain text, with the scenario keys in their groups."""
+"""A quick `--help`."""
 
-from collections import defaultdict
 from typing import Any
 
 import typer
-from typer.core import TyperCommand
-
-
-class Command(TyperCommand):
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections = defaultdict(list)
-        for parameter in self.get_params(ctx):
-            if not (record := parameter.get_help_record(ctx)):
-                continue
-            if parameter.param_type_name == "argument":
-                sections["Arguments"].append((parameter.metavar, record[1]))
-            else:
-                sections[getattr(parameter, "rich_help_panel", None) or "Options"].append(record)
-        for title, rows in sections.items():
-            with formatter.section(title):
-                formatter.write_dl(rows)
 
 
 def bare_help(app: typer.Typer, words: list[str]) -> str | None:

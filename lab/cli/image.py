@@ -1,12 +1,8 @@
-"""ovpnlab image and ovpnlab vagrant"""
+"""ovpnlab image"""
 
 from typing import Annotated
 
 import typer
-
-from lab.cli.options import Keys, with_scenario_keys
-
-_GUEST_KEYS = ("arch", "cpu", "clock", "client_cpu", "server_cpu", "client_arch", "server_arch")
 
 
 def image(
@@ -37,31 +33,3 @@ def image(
         if box:
             packages.ensure("vagrant")
             print(f"  {box_for(built)}")
-
-
-@with_scenario_keys(_GUEST_KEYS)
-def vagrant(keys: Keys) -> None:
-    """Open a shell for `vagrant up`, `ssh` and `destroy`.
-
-    It has a libvirtd of its own and no network. Leaving it ends the guests.
-
-    Example: ovpnlab vagrant --cpu noaes
-    """
-    from lab.guests.spec import guests_for
-    from lab.machines.privilege import open_shell
-    from lab.progress import Progress
-    from lab.runners.vagrant import VagrantRunner
-    from lab.session import Session
-    from scenarios.parse import parse_scenario
-
-    scenario = parse_scenario({"clock": "real", **keys, "runner": "vagrant"})
-    with Session(Progress()) as session:
-        runner = VagrantRunner(session)
-        runner.check(scenario)
-        specs = list(dict.fromkeys(guests_for(scenario, runner.has_kvm).values()))
-        project = runner.project(specs)
-        session.progress.note(
-            f"Try `vagrant up`, `vagrant ssh {specs[0].name}`, `vagrant destroy -f`, and `exit`."
-        )
-        code = open_shell(runner.network.host, runner.network.netns, project.env)
-    raise typer.Exit(bool(code))

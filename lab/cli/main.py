@@ -1,21 +1,40 @@
 """The `ovpnlab` command: its subcommands, and how failures become exit codes."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from lab.cli import advise, compare, matrix, report, run
-from lab.cli import doctor as upkeep
-from lab.cli import image as guests
-from lab.cli import nightly as nights
-from lab.cli import profile as observe
-from lab.cli import speed as ciphers
-from lab.cli.help import Command, bare_help
+from lab.cli import (
+    advise,
+    clean,
+    compare,
+    doctor,
+    history,
+    image,
+    matrix,
+    negotiate,
+    nightly,
+    probe,
+    profile,
+    provision,
+    report,
+    run,
+    speed,
+    vagrant,
+)
+from lab.cli.command import taking
+from lab.cli.help import bare_help
+from lab.cli.options import HOST_KEYS
+from lab.cli.output import say
 from lab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, LabError
 from scenarios.errors import InvalidInput
+from scenarios.scenario import KEYS
 
 app = typer.Typer(
     name="ovpnlab",
@@ -25,25 +44,25 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-for command in (
-    run.run,
-    compare.compare,
-    matrix.matrix,
-    report.report,
-    advise.advise,
-    ciphers.speed,
-    ciphers.negotiate,
-    observe.profile,
-    observe.probe,
-    nights.nightly,
-    nights.history,
-    upkeep.doctor,
-    upkeep.provision,
-    guests.image,
-    guests.vagrant,
-    upkeep.clean,
+for function, kind in (
+    (run.run, taking(KEYS)),
+    (compare.compare, taking(KEYS)),
+    (matrix.matrix, taking(KEYS, with_defaults=False)),
+    (report.report, taking()),
+    (advise.advise, taking([key for key in KEYS if key != "tunnel"], with_defaults=False)),
+    (speed.speed, taking(speed.SPEED_KEYS, with_defaults=False)),
+    (negotiate.negotiate, taking()),
+    (profile.profile, taking(HOST_KEYS)),
+    (probe.probe, taking(HOST_KEYS)),
+    (nightly.nightly, taking(KEYS, with_defaults=False)),
+    (history.history, taking()),
+    (doctor.doctor, taking(["client_host", "server_host", *HOST_KEYS])),
+    (provision.provision, taking(HOST_KEYS)),
+    (image.image, taking()),
+    (vagrant.vagrant, taking(vagrant.GUEST_KEYS)),
+    (clean.clean, taking()),
 ):
-    app.command(cls=Command)(command)
+    app.command(cls=kind)(function)
 
 
 def _print_version(wanted: bool) -> None:
@@ -84,7 +103,16 @@ def _exit_code(error: Exception) -> int | None:
     return EXIT_FAILED if isinstance(error, StoreError | OSError) else None
 
 
+def _stand_in_for_closed_streams() -> None:
+    """Otherwise the next file that is opened would take the place of one."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r"))
+
+
 def main(arguments: list[str] | None = None) -> None:
+    _stand_in_for_closed_streams()
     words = sys.argv[1:] if arguments is None else arguments
     if text := bare_help(app, words):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as `| head` expects
@@ -96,6 +124,8 @@ def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup leaves it
         signal.signal(signal.SIGHUP, _interrupt)
+    # Python's last search for garbage would take a fifth of a second, and serves nothing.
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="ovpnlab")
     except KeyboardInterrupt:
@@ -103,5 +133,6 @@ def main(arguments: list[str] | None = None) -> None:
     except Exception as error:
         if (code := _exit_code(error)) is None:
             raise
-        print(f"ovpnlab: {error}", file=sys.stderr)
+        with suppress(OSError):
+            say(f"ovpnlab: {error}\n", sys.stderr)
         sys.exit(code)

@@ -7,8 +7,8 @@ from typing import Any
 
 import typer
 
+from lab.cli.command import is_repeatable
 from lab.cli.main import app, main
-from lab.cli.options import is_repeatable
 from lab.errors import EXIT_BAD_INPUT
 from scenarios.errors import InvalidInput, nearest
 

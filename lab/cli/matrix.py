@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lab.cli.options import DryRun, Json, Keys, Out, Study, command_line, with_scenario_keys
+from lab.cli.command import given_keys
+from lab.cli.options import DryRun, Json, Out, Study, command_line
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -12,9 +13,8 @@ if TYPE_CHECKING:
     from analysis.formats.collection import Cell
 
 
-@with_scenario_keys(with_defaults=False)
 def matrix(
-    keys: Keys,
+    context: typer.Context,
     study: Study = "quick",
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Run only the Ith of N parts.")
@@ -32,6 +32,7 @@ def matrix(
     from scenarios.matrix import load_matrix, take_shard
     from scenarios.parse import parse_values
 
+    keys = given_keys(context)
     loaded = load_matrix(study)
     cells = loaded.cells(parse_values(keys.items()))
     cells = take_shard(cells, shard) if shard is not None else cells

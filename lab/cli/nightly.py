@@ -1,27 +1,18 @@
-"""ovpnlab nightly and ovpnlab history"""
+"""ovpnlab nightly"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from lab.cli.options import Json, Keys, Out, Study, check_budget, command_line, with_scenario_keys
-from lab.errors import MeasurementFailed, RegressionFound
-from scenarios.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from analysis.formats.history import History
+from lab.cli.command import given_keys
+from lab.cli.history import check_history
+from lab.cli.options import Json, Study, check_budget, command_line
+from lab.errors import MeasurementFailed
 
 
-def _check_history(found: "History") -> None:
-    if found.regressions:
-        ids = ", ".join(change.id for change in found.regressions)
-        raise RegressionFound(f"Regressions stand that nobody has accepted: {ids}.")
-
-
-@with_scenario_keys(with_defaults=False)
 def nightly(
-    keys: Keys,
+    context: typer.Context,
     study: Study = "ciphers",
     label: Annotated[
         list[str] | None,
@@ -43,13 +34,14 @@ def nightly(
     from scenarios.matrix import load_matrix
     from scenarios.parse import parse_values
 
+    keys = given_keys(context)
     check_budget(budget)
     matrix = load_matrix(study)
 
     from analysis.formats import store
+    from analysis.formats.base import now
     from analysis.formats.collection import collect
     from analysis.formats.nightly import Nightly
-    from analysis.formats.result import now
     from analysis.judgements.history import judge
     from analysis.judgements.series import read_archive
     from analysis.views import history_report
@@ -78,6 +70,11 @@ def nightly(
     overview = Overview(collect([night.folder]))
     overview.findings[:0] = history_report.sentences(found)
     overview.warnings += [f"{o.name} measured nothing: {o.error}" for o in outcomes if o.error]
+    overview.warnings += [
+        f"{o.name} waited {o.lock_wait_seconds:.0f} s for another run, outside the budget."
+        for o in outcomes
+        if o.lock_wait_seconds
+    ]
     overview.warnings += history_report.cautions(found)
     with uninterrupted():
         # The folder's own files always describe its latest night.
@@ -88,40 +85,8 @@ def nightly(
         history_report.write_history(out / "history", found, trends)
     prune_raw_files(out, keep_raw)
     answer(document, overview.show(), json, out)
-    _check_history(found)
+    check_history(found)
     cells = [cell for outcome in outcomes for cell in outcome.cells]
     if idle := [o.name for o in outcomes if all(cell.status == "skipped" for cell in o.cells)]:
         raise MeasurementFailed(f"Nothing ran on {', '.join(idle)}. Check --budget and the study.")
     check_cells(cells)
-
-
-def history(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that holds results.")],
-    accept: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Accept this regression; repeatable.")
-    ] = None,
-    out: Out = None,
-    json: Json = False,
-) -> None:
-    """Find what changed over time. Exits 4 while a regression stands that nobody has accepted.
-
-    Example: ovpnlab history results/nightly
-    """
-    from analysis.formats import store
-    from analysis.judgements import history as judging
-    from analysis.judgements.series import read_archive
-    from analysis.views import history_report
-    from lab.cli.answer import answer
-
-    archive = read_archive(folder)
-    if not archive.results:
-        raise InvalidInput(
-            "".join(f"{why}.\n" for why in archive.damaged[:5])
-            + f"There is no readable result under {folder}. Give the folder of your nightly runs."
-        )
-    found, trends = judging.judge(archive, folder)
-    judging.accept(found, folder, accept or [])
-    place = store.claim_for_view(out, "history")
-    history_report.write_history(place, found, trends)
-    answer(found, history_report.show_history(found), json, place)
-    _check_history(found)

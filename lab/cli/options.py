@@ -1,16 +1,14 @@
-"""The options that commands share, and the scenario keys as flags."""
+"""The options that commands share."""
 
-import functools
-import inspect
+import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any
 
 import typer
 
-from scenarios.errors import InvalidInput
-from scenarios.scenario import KEYS, LIST_KEYS
+from scenarios.errors import InvalidInput, nearest
 from scenarios.studies import STUDIES
 
 Out = Annotated[
@@ -49,72 +47,53 @@ def check_budget(seconds: float) -> None:
 
 def command_line(name: str, keys: Keys, *words: object, **flags: Any) -> str:
     """The command that repeats a run."""
-    given = [
-        word
-        for flag, value in {**flags, **keys}.items()
-        for item in (value if isinstance(value, list) else [value] * (value is not None))
-        for word in (
-            f"--{flag.replace('_', '-')}",
-            f"{item:g}" if isinstance(item, float) else item,
+    line = ["ovpnlab", name, *map(str, words)]
+    for flag, given in {**flags, **keys}.items():
+        for value in given if isinstance(given, list) else [given]:
+            if value is not None:
+                text = f"{value:g}" if isinstance(value, float) else str(value)
+                line += [f"--{flag.replace('_', '-')}", text]
+    return shlex.join(line)
+
+
+def _one_pid(text: str) -> int:
+    """`pidof` gives nothing when no OpenVPN runs, and several when several do."""
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text.strip()):
+        raise InvalidInput(
+            f"--pid takes the PID of one running OpenVPN, not {text!r}. `pidof openvpn` lists them."
         )
-    ]
-    return shlex.join(["ovpnlab", name, *map(str, words), *map(str, given)])
+    return int(text)
 
 
-def _flag(key: str, with_default: bool) -> inspect.Parameter:
-    field = KEYS[key]
-    choices = next(
-        (get_args(t) for t in (field.type, *get_args(field.type)) if get_origin(t) is Literal), ()
-    )
-    default = f"{field.default:g}" if isinstance(field.default, float) else field.default
-    shown = f"  [default: {default}]" if with_default and default not in (None, ()) else ""
-    option = typer.Option(
-        f"--{key.replace('_', '-')}",
-        help=f"{field.metadata['description']}.{shown}",
-        metavar="|".join(map(str, choices)) or "VALUE",
-        show_default=False,
-        rich_help_panel=field.metadata["group"],
-        autocompletion=(lambda: [str(choice) for choice in choices]) if choices else None,
-    )
-    # Every flag takes a list, so that one given twice is refused, not silently overridden.
-    annotation = Annotated[list[str] | None, option]
-    return inspect.Parameter(
-        key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-    )
+Pid = Annotated[int, typer.Option(metavar="PID", parser=_one_pid, help="The running OpenVPN.")]
 
 
-def is_repeatable(parameter: Any) -> bool:
-    """A scenario key's flag, known by its group, takes a list only to refuse a second value."""
-    if parameter.rich_help_panel:
-        return parameter.name in LIST_KEYS
-    return bool(parameter.multiple or parameter.nargs < 0)
+Seconds = Annotated[float, typer.Option(metavar="SECONDS", help="How long to watch.")]
 
 
-def with_scenario_keys(
-    names: Iterable[str] = tuple(KEYS), with_defaults: bool = True
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Adds a flag for each key, and passes those that were given as `keys`. A command whose
-    defaults come from elsewhere, such as a study or a config, shows none."""
+_LONGEST_SECONDS = 86400
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(command)
-        def gather(**arguments: Any) -> None:
-            keys = {}
-            for key in names:
-                values = arguments.pop(key)
-                if values and key not in LIST_KEYS and len(set(values)) > 1:
-                    raise InvalidInput(
-                        f"--{key.replace('_', '-')} is given twice. To measure both values, use "
-                        f"`ovpnlab compare --vary {key}=A,B`."
-                    )
-                if values:
-                    keys[key] = values if key in LIST_KEYS else values[0]
-            command(keys=keys, **arguments)
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name != "keys"]
-        parameters = [*own, *(_flag(key, with_defaults) for key in names)]
-        gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        gather.__annotations__ = {p.name: p.annotation for p in parameters}
-        return gather
+def check_duration(seconds: float) -> None:
+    if not 0.1 <= seconds <= _LONGEST_SECONDS:
+        raise InvalidInput(f"duration should be 0.1 to {_LONGEST_SECONDS} s, not {seconds:g}.")
 
-    return decorate
+
+_MOST_VALUES = 16
+
+
+def listed(name: str, given: list[str] | None, choices: Sequence[str] = ()) -> list[Any]:
+    """A flag's values, whether it was repeated or they were parted by commas."""
+    values = [word.strip().lower() for text in given or [] for word in text.split(",")]
+    if len(values) > _MOST_VALUES:
+        raise InvalidInput(f"--{name} takes {_MOST_VALUES} values at most.")
+    for value in values:
+        if choices and value not in choices:
+            raise InvalidInput(
+                f"--{name} takes {', '.join(choices)}, not {value!r}.{nearest(value, choices)}"
+            )
+    return list(dict.fromkeys(values or choices))
+
+
+def repeatable(metavar: str, meaning: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{meaning}; repeatable.")

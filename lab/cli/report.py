@@ -21,17 +21,27 @@ def report(
 ) -> None:
     """Rebuild or merge reports from stored results. Needs no root.
 
+    Of a run or a comparison that was cut short, it makes a result from the finished trials.
+
     Example: ovpnlab report results/shard-1 results/shard-2 --out results/merged
     """
     from analysis.formats import store
+    from analysis.formats.base import now
     from analysis.formats.collection import MATRIX, Report, collect
-    from analysis.formats.result import now
+    from analysis.judgements.recovery import recover, was_cut_short
     from analysis.views import rebuild
     from analysis.views.collection_report import Overview
     from lab.cli.answer import answer
 
     dirs = [path.parent if path.suffix == ".json" and path.is_file() else path for path in dirs]
+    one_folder = dirs[0] if len(dirs) == 1 else None
+    in_place = one_folder and (out is None or out.resolve() == one_folder.resolve())
+    if one_folder and was_cut_short(one_folder):
+        recovered = recover(one_folder)
+        dirs = [one_folder if in_place else store.claim(out, "report")]
+        rebuild.save_recovered(dirs[0], recovered)
     found = collect(dirs)
+    rebuild.add_recovered(found, dirs)
     page = rebuild.own_page(dirs[0]) if len(dirs) == 1 else None
     if not found.entries and (found.damaged or not page):
         raise InvalidInput(

@@ -1,10 +1,12 @@
 """ovpnlab run"""
 
-from lab.cli.options import Json, Keys, Out, with_scenario_keys
+import typer
+
+from lab.cli.command import given_keys
+from lab.cli.options import Json, Out
 
 
-@with_scenario_keys()
-def run(keys: Keys, out: Out = None, json: Json = False) -> None:
+def run(context: typer.Context, out: Out = None, json: Json = False) -> None:
     """Measure one scenario, and show where its CPU time goes.
 
     Example: ovpnlab run --cipher chacha20-poly1305 --proto tcp
@@ -12,6 +14,7 @@ def run(keys: Keys, out: Out = None, json: Json = False) -> None:
     from analysis.formats import store
     from scenarios.parse import parse_scenario
 
+    keys = given_keys(context)
     scenario = parse_scenario(keys)
     if out:
         store.check_free(out)

@@ -45,8 +45,8 @@ class Adviser:
 
     def _comes_up(self, scenario: Scenario) -> None:
         self._session.runner(scenario).check(scenario)
-        with launched(self._session, scenario, {}) as tunnel:
-            tunnel.await_ready()
+        with launched(self._session, scenario, {}) as testbed:
+            testbed.tunnel.await_ready()
 
     def _possible(self, scenario: Scenario, candidates: Sequence[Candidate]) -> list[Candidates]:
         """One arm that cannot run would end the comparison for all."""
@@ -66,11 +66,16 @@ class Adviser:
         arms = [Arm(_title(change), apply(scenario, change)) for change in changes]
         first = Arm(_title(made) or "as it is", scenario)
         titles = "; ".join(arm.value for arm in arms) or "nothing, since no change applies"
-        self._session.progress.note(f"Trying{' on top of the winners' * bool(made)}: {titles}")
+        trying = "Trying on top of the winners" if made else "Trying"
+        self._session.progress.note(f"{trying}: {titles}")
         seconds = self._settings.budget_seconds * _SHARES[name]
         settings = replace(self._settings, budget_seconds=seconds, stops_early=name != "together")
         outcome = compare(self._session, [first, *(arms or [first])], self._folder / name, settings)
         results = [summary.result for summary in outcome.summaries]
+        if outcome.overrun:
+            self._warnings.append(
+                f"In the round `{name}`, which has its share of the time: {outcome.overrun}"
+            )
         self._baseline = self._baseline or results[0]
         judged = [
             (change, self._judge(name, arm, result, change, made))
@@ -157,7 +162,8 @@ class Adviser:
 
 
 def _title(change: Candidates) -> str:
-    return "Together: " * (len(change) > 1) + ", ".join(each.title for each in change)
+    titles = ", ".join(each.title for each in change)
+    return f"Together: {titles}" if len(change) > 1 else titles
 
 
 def _software_aes(result: Result) -> Iterator[str]:
@@ -185,4 +191,4 @@ def _summary(baseline: Result | None, advice: list[Advice]) -> str:
         return f"{text} The first change below makes that {advice[0].ratio}."
     text += " No change was clearly faster, so none is recommended."
     unsettled = baseline.bottleneck != "link" and any(a.verdict == "undecided" for a in advice)
-    return text + " A larger --budget could find a small gain." * unsettled
+    return f"{text} A larger --budget could find a small gain." if unsettled else text

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
-from analysis.formats.result import Status
-from lab.errors import LabError, Unsupported
+from analysis.formats.base import Status
+from analysis.formats.result import Result
+from lab.errors import LabError, MeasurementFailed, Unsupported
 from scenarios.errors import InvalidInput
 
 
@@ -31,6 +32,11 @@ class DeferredFailure:
     @property
     def error(self) -> str | None:
         return None if self.failure is None else str(self.failure) or "Interrupted."
+
+    def adopt(self, result: Result) -> None:
+        """A result can also fail as it is put together, if its figures contradict one another."""
+        if self.failure is None and result.status != "ok":
+            self.failure = MeasurementFailed(result.error)
 
     def raise_failure(self) -> None:
         if self.failure:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from analysis.formats.result import Document, Model
+from analysis.formats.base import Document, Model
 from analysis.wording import number
 from lab.errors import LabError, Unsupported
 from lab.guests import qemu
@@ -16,13 +16,14 @@ from lab.machines.facts import machine_facts
 from lab.machines.machine import Machine
 from lab.measuring import sampling
 from lab.measuring.trial import launched
-from lab.programs import bpftrace, iperf3
+from lab.programs import bpftrace, iperf3, openvpn
 from lab.runners.ssh import SshRunner
 from lab.session import Session
 from lab.setup import packages
 from lab.setup.platforms import PLATFORMS
-from lab.topology import link
-from lab.tunnels import survey
+from lab.topology.link import Link
+from lab.topology.namespaces import veth_pair
+from lab.tunnels import survey, wireguard
 from scenarios.errors import InvalidInput
 from scenarios.parse import parse_scenario
 from scenarios.scenario import ROLES, Role, Scenario
@@ -54,12 +55,12 @@ def attempt(name: str, test: Callable[[], str | None], essential: bool = False) 
 
 
 def _openvpn(machine: Machine) -> str:
-    build = survey.openvpn_build(machine, "openvpn")
+    build = openvpn.build_on(machine, "openvpn")
     return f"{build.version} with {build.crypto_library}, {len(build.ciphers)} ciphers"
 
 
 def _link(machine: Machine, **keys: object) -> None:
-    with link.linked_namespaces(machine, parse_scenario(keys)):
+    with veth_pair(machine, Link.of(parse_scenario(keys))):
         pass
 
 
@@ -117,8 +118,9 @@ def check_machine(machine: Machine) -> Iterator[Check]:
     yield attempt("link rate", lambda: _link(machine, link_mbps=100))
     yield attempt("link delay and loss", lambda: _link(machine, link_delay_ms=1))
     yield attempt(
-        "DCO", lambda: survey.check_offload(machine, survey.openvpn_build(machine, "openvpn"))
+        "DCO", lambda: survey.check_offload(machine, openvpn.build_on(machine, "openvpn"))
     )
+    yield attempt("WireGuard in the kernel", lambda: wireguard.check_module(machine))
     yield attempt("cores for iperf3", lambda: _cores(machine))
     yield attempt("steady clock rate", lambda: _governor(machine))
     for name in SCRIPTS:
@@ -160,9 +162,9 @@ def _kvm(machine: Machine | None) -> tuple[Status, str]:
 
 
 def _tunnel_between(session: Session, scenario: Scenario) -> str:
-    with launched(session, scenario, {}) as tunnel:
-        tunnel.await_ready()
-        server, rate = tunnel.ends["server"], tunnel.ends["client"].bare_link_mbps
+    with launched(session, scenario, {}) as testbed:
+        testbed.tunnel.await_ready()
+        server, rate = testbed.topology.servers[0], testbed.topology.clients[0].bare_link_mbps
     return f"to {server.address} port {server.port}; the bare link carries {number(rate)} Mbit/s"
 
 

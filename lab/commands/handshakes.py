@@ -1,7 +1,6 @@
 """Real handshakes with nginx and with OpenVPN, over the loopback of a private namespace."""
 
 import re
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,9 +12,10 @@ from lab.machines import ports
 from lab.machines.channel import wait_until
 from lab.machines.facts import machine_facts
 from lab.machines.machine import WORKSPACE, Machine, Process
-from lab.programs import keys, nginx, openvpn_log
+from lab.programs import keys, nginx, openvpn, openvpn_log
 from lab.programs.cipher_benchmarks import boringssl_mask
-from lab.topology import link
+from lab.programs.ip import run_ip
+from lab.suspension import awake_seconds
 from lab.tunnels import survey
 
 SCRIPTS = Path(__file__).parents[1] / "client_choice"
@@ -29,7 +29,7 @@ class HandshakeRig(ExitStack):
         super().__init__()
         self._machine = machine
         self._netns = self.enter_context(machine.netns())
-        link.run_ip(machine, self._netns, "bring the loopback up", "link set lo up")
+        run_ip(machine, self._netns, "bring the loopback up", "link set lo up")
         if "aes" not in machine_facts(machine).cpu_flags:
             raise Unsupported("This CPU has no AES instructions, so all its clients are alike.")
         self._masks = dict(zip(CLIENT_CPUS, ({}, survey.checked_mask(machine, False)), strict=True))
@@ -60,9 +60,9 @@ class HandshakeRig(ExitStack):
     ) -> Iterator[Handshake]:
         machine, masks = self._machine, {cpu: boringssl_mask(e) for cpu, e in self._masks.items()}
         with machine.spawn(self._nginx_command(program, policy), self._netns) as process:
-            deadline = time.monotonic() + _SECONDS
+            deadline = awake_seconds() + _SECONDS
             while _PORT not in ports.listening(process):
-                if process.wait(0.02) or time.monotonic() > deadline:
+                if process.wait(0.02) or awake_seconds() > deadline:
                     raise MeasurementFailed(f"nginx {process.fate()}:{quote(process.stderr)}")
             for protocol in get_args(Protocol):
                 version = protocol.replace("TLSv", "tls")
@@ -91,7 +91,8 @@ class HandshakeRig(ExitStack):
             for name in ("client-connect.sh", "best-ciphers.sh")
         )
         shared = ["dev tun", "ifconfig-noexec", "verb 4"]
-        shared += ["disable-dco"] * survey.openvpn_build(machine, "openvpn").has_dco
+        if openvpn.build_on(machine, "openvpn").has_dco:
+            shared.append("disable-dco")
 
         with ExitStack() as stack:
 
@@ -105,7 +106,8 @@ class HandshakeRig(ExitStack):
 
             lines = ["local 127.0.0.1", "topology subnet", "server 198.19.0.0 255.255.255.0"]
             lines += ["dh none", "duplicate-cn", f"data-ciphers {allowed}"]
-            lines += ["script-security 2", f'client-connect "{hook} {allowed}"'] * client_choice
+            if client_choice:
+                lines += ["script-security 2", f'client-connect "{hook} {allowed}"']
             server = start("server", [*lines, "setenv PATH /usr/bin:/bin"], {})
             wait_until(lambda: openvpn_log.LISTENING.search(server.output.stdout), _SECONDS)
             dialling = ["client", "nobind", "remote 127.0.0.1"]

@@ -4,44 +4,54 @@ import fcntl
 import os
 import random
 import re
-import time
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from analysis import wording
 from analysis.formats import store, trials
+from analysis.formats.base import now
 from analysis.formats.collection import MATRIX, Cell, MatrixResult, Plan
-from analysis.formats.result import Result, now
+from analysis.formats.result import Result
+from analysis.formats.trials import TrialRecord
 from analysis.judgements.findings import varied_keys
 from analysis.judgements.summarise import summarise
 from analysis.views.report import save_summary
 from lab.commands.deferred_failure import DeferredFailure
-from lab.commands.run import BATCH, Pending, start_trial
 from lab.errors import LabError
 from lab.interrupts import uninterrupted
-from lab.measuring.window import slow_start_seconds
+from lab.measuring import timing
+from lab.measuring.scheduler import Schedule, Start, run_batches
+from lab.measuring.trial import Order
 from lab.session import Session
 from lab.setup.cache import digest
 from scenarios.errors import ImpossibleScenario, InvalidInput
+from scenarios.first_names import first_name
+from scenarios.identity import identity
 from scenarios.matrix import Matrix, Planned
 from scenarios.scenario import Scenario
 
 PLAN = "plan.json"
 
+_MOST_NOTES = 3
 _NOT_RUN = "Not run yet. The same command with the same --out goes on."
 
 
-def trial_seconds(scenario: Scenario) -> float:
-    """A rough guide, for the plan and for time limits."""
-    if scenario.clock == "instructions":
-        return 4 * scenario.duration + 6
-    return (
-        scenario.duration
-        + slow_start_seconds(scenario)
-        + (0.7 if scenario.runner == "netns" else 4)
-    )
+def _trial_seconds(scenario: Scenario) -> float:
+    return timing.wall_seconds(scenario, timing.for_trial(scenario))
+
+
+def _notes(cells: Sequence[Planned]) -> Iterator[str]:
+    merged = [cell for cell in cells if cell.spellings > 1]
+    for cell in merged[:_MOST_NOTES]:
+        yield (
+            f"{cell.spellings} cells come to the same tunnel, which is measured once: "
+            f"{wording.describe(cell.scenario)}."
+        )
+    if len(merged) > _MOST_NOTES:
+        yield f"The same holds for {len(merged) - _MOST_NOTES:,} more."
 
 
 def plan_of(matrix: Matrix, cells: Sequence[Planned], shard: str | None, command: str) -> Plan:
@@ -53,7 +63,8 @@ def plan_of(matrix: Matrix, cells: Sequence[Planned], shard: str | None, command
         published=matrix.published,
         shard=shard,
         command=command,
-        estimated_seconds=sum(trial_seconds(s) * s.repeats for s in possible),
+        estimated_seconds=sum(_trial_seconds(s) * s.repeats for s in possible),
+        notes=list(_notes(cells)),
         cells=[
             Cell(scenario=cell.scenario, status="skipped", result=None, reason=cell.impossible)
             for cell in cells
@@ -94,27 +105,46 @@ class _Open:
     closed: bool = False
 
 
-class MatrixRun:
+def _first_stem(scenario: Scenario) -> str | None:
+    """What the first release called a cell's folder."""
+    name = first_name(scenario)
+    return name and f"{scenario.cipher.lower()}-{digest([name])[:10]}"
+
+
+class MatrixRun(Schedule):
     def __init__(self, session: Session, plan: Plan, folder: Path, control: bool = False) -> None:
         self._control = control
         self._session, self._plan, self._folder = session, plan, folder
         self._cells = [cell.model_copy() for cell in plan.cells]
         self._open: list[_Open] = []
+        self._queue: deque[Start] = deque()
+        self._entries: dict[Start, _Open] = {}  # of the starts that have not been made
         names = varied_keys([cell.scenario for cell in self._cells])
+        stems = self._stems([cell.scenario for cell in self._cells if not cell.reason])
         for cell, keys in zip(self._cells, names, strict=True):
             if not cell.reason:
-                self._resume(cell, wording.keys_text(keys) or wording.describe(cell.scenario))
+                name = wording.keys_text(keys) or wording.describe(cell.scenario)
+                self._resume(cell, name, stems[cell.scenario])
 
-    def _resume(self, cell: Cell, name: str) -> None:
+    def _stems(self, scenarios: Sequence[Scenario]) -> dict[Scenario, str]:
+        """A cell goes on in the folder that the first release began, unless several shared it."""
+        stems = {s: f"{s.cipher.lower()}-{identity(s)}" for s in scenarios}
+        if begun := {path.name for path in (self._folder / "cells").glob("*")} - {*stems.values()}:
+            first = {scenario: _first_stem(scenario) for scenario in scenarios}
+            uses = Counter(first.values())
+            stems |= {
+                s: stem for s, stem in first.items() if stem in begun and stem and uses[stem] == 1
+            }
+        return stems
+
+    def _resume(self, cell: Cell, name: str, stem: str) -> None:
         """A failed attempt keeps its folder, and the next gets one of its own."""
-        stem = f"{cell.scenario.cipher.lower()}-{digest([wording.command(cell.scenario)])[:10]}"
         for attempt in range(1, 10_000):
-            folder = self._folder / "cells" / (stem + f"-try{attempt}" * (attempt > 1))
+            folder = self._folder / "cells" / store.numbered(stem, attempt, "-try")
             try:
                 if not os.path.lexists(folder / store.RESULT):
-                    done = len([trials.load_trial(path) for path in trials.finished_trials(folder)])
                     cell.reason = cell.reason or _NOT_RUN
-                    self._open.append(_Open(cell, name, folder, done))
+                    self._open.append(_Open(cell, name, folder, len(trials.load_trials(folder))))
                     return
                 self._note(cell, folder, store.load(folder / store.RESULT, Result))
                 if cell.status == "ok":
@@ -128,7 +158,7 @@ class MatrixRun:
 
     def _close(self, entry: _Open, failure: Exception | None = None) -> None:
         deferred = DeferredFailure(failure)
-        records = [trials.load_trial(path) for path in trials.finished_trials(entry.folder)]
+        records = trials.load_trials(entry.folder)
         started_at = records[0].trial.started_at if records else now()
         summary = summarise(
             entry.cell.scenario, started_at, records, deferred.status, deferred.error
@@ -136,83 +166,74 @@ class MatrixRun:
         save_summary(entry.folder, summary)
         self._note(entry.cell, entry.folder, summary.result)
         entry.closed = True
-        if failure:
-            self._session.progress.note(f"{entry.name}: {deferred.status}. {failure}")
+        if (result := summary.result).status != "ok":
+            self._session.progress.note(f"{entry.name}: {result.status}. {result.error}")
 
-    @contextmanager
-    def _failing_alone(self, entry: _Open) -> Iterator[None]:
-        try:
-            yield
-        except ImpossibleScenario as error:
+    def _fail(self, entry: _Open, error: LabError | InvalidInput) -> None:
+        """One cell's failure stops no other."""
+        if self._session.stopping:
+            raise KeyboardInterrupt
+        if isinstance(error, ImpossibleScenario):
             entry.cell.status, entry.cell.result, entry.cell.reason = "skipped", None, str(error)
             entry.closed = True
-        except (LabError, InvalidInput) as error:
+        else:
             self._close(entry, error)
 
-    def _schedule(self) -> list[_Open]:
-        """Each pass takes the cells in a new order, so that drift favours none. Counted
-        instructions do not drift, so those cells stay together and boot their guest once."""
+    def _order(self) -> list[_Open]:
+        """Each pass takes the cells in a new order, so that drift favours none. Cells on a clock
+        that does not drift stay together, and so boot their guest once."""
         waiting = [entry for entry in self._open if not entry.closed]
-        counted = [e for e in waiting if e.cell.scenario.clock == "instructions"]
-        timed, order = [e for e in waiting if e.cell.scenario.clock != "instructions"], []
-        for trial in range(max((e.cell.scenario.repeats for e in timed), default=0)):
+        steady = [entry for entry in waiting if not entry.cell.scenario.clock_row.drifts]
+        timed, order = [e for e in waiting if e.cell.scenario.clock_row.drifts], []
+        for trial in range(max((entry.cell.scenario.repeats for entry in timed), default=0)):
             due = [entry for entry in timed if entry.done <= trial < entry.cell.scenario.repeats]
             order += random.sample(due, len(due))
-        return order + [e for e in counted for _ in range(e.cell.scenario.repeats - e.done)]
+        return order + [e for e in steady for _ in range(e.cell.scenario.repeats - e.done)]
 
     def run(self) -> None:
-        """At the session's deadline, each cell ends with the trials that it has."""
-        progress = self._session.progress
+        """When the session's budget is spent, each cell ends with the trials that it has."""
         possible = sum(not cell.reason for cell in self._plan.cells)
         if finished := possible - len(self._open):
-            progress.note(f"Resuming: {finished} of {possible} cells are finished.")
+            self._session.progress.note(f"Resuming: {finished} of {possible} cells are finished.")
         for entry in self._open:
-            with self._failing_alone(entry):
-                self._session.runner(entry.cell.scenario).check(entry.cell.scenario)
-        order = self._schedule()
-        queue = list(enumerate(order, 1))[::-1]
-
-        def in_time(entry: _Open) -> bool:
-            ends_at = time.monotonic() + trial_seconds(entry.cell.scenario)
-            return (
-                not entry.closed and ends_at < self._session.deadline and not self._session.stopping
-            )
-
-        while queue:
-            with ExitStack() as batch:
-                started: list[tuple[int, _Open, Pending]] = []
-                while queue and len(started) < self._at_once(queue[-1][1]):
-                    number, entry = queue.pop()
-                    with self._failing_alone(entry):
-                        if in_time(entry):
-                            scenario = entry.cell.scenario
-                            pending = start_trial(self._session, batch, scenario, entry.folder)
-                            started.append((number, entry, pending))
-                    if queue and queue[-1][1] is not entry and entry.cell.scenario.clock != "real":
-                        break
-                for _, _, pending in started:
-                    pending.await_quietly()
-                for number, entry, pending in started:
-                    if in_time(entry):
-                        self._trial(f"{number}/{len(order)}  {entry.name}", entry, pending)
+            try:
+                if entry.done < entry.cell.scenario.repeats:
+                    self._session.runner(entry.cell.scenario).check(entry.cell.scenario)
+            except (LabError, InvalidInput) as error:
+                self._fail(entry, error)
+        order = self._order()
+        for number, entry in enumerate(order, 1):
+            scenario = entry.cell.scenario
+            trial = Order(scenario, timing.for_trial(scenario), entry.folder, self._control)
+            self._entries[Start(f"{number}/{len(order)}  {entry.name}", [trial])] = entry
+        self._queue.extend(self._entries)
+        run_batches(self._session, self)
         if self._session.stopping:
             raise KeyboardInterrupt
         for entry in self._open:
             if entry.done and not entry.closed:
                 self._close(entry)
 
-    def _at_once(self, entry: _Open) -> int:
-        scenario = entry.cell.scenario
-        return min(self._session.runner(scenario).tunnels_at_once(scenario), BATCH)
+    def upcoming(self) -> Iterator[Start]:
+        while self._queue and not self.still_wants(self._queue[0]):
+            self._queue.popleft()
+        return filter(self.still_wants, self._queue)
 
-    def _trial(self, name: str, entry: _Open, pending: Pending) -> None:
-        with self._failing_alone(entry):
-            with self._session.progress.step(name, log=False):
-                record = pending.run(self._control)
-            entry.done += 1
-            self._session.progress.note(f"{name}: {wording.slice_text(record)}")
-            if entry.done >= entry.cell.scenario.repeats:
-                self._close(entry)
+    def still_wants(self, start: Start) -> bool:
+        entry = self._entries.get(start)
+        if not entry or entry.closed or self._session.stopping:
+            return False
+        return _trial_seconds(entry.cell.scenario) < self._session.seconds_left()
+
+    def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
+        entry = self._entries.pop(start)
+        entry.done += 1
+        if entry.done >= entry.cell.scenario.repeats:
+            self._close(entry)
+        self._session.progress.note(f"{start.name}: {wording.slice_text(records[0])}")
+
+    def failed(self, start: Start, error: LabError | InvalidInput) -> None:
+        self._fail(self._entries.pop(start), error)
 
     def save(self) -> MatrixResult:
         """The index of the cells' results, which a resumed run writes anew."""

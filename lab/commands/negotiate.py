@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from analysis.formats import store
+from analysis.formats.base import now
 from analysis.formats.negotiation import Handshake, Negotiation
-from analysis.formats.result import now
 from analysis.views.negotiation_report import write_negotiation
 from lab.commands.compare import CompareSettings, compare
 from lab.commands.deferred_failure import DeferredFailure
@@ -117,7 +117,7 @@ class Negotiator:
                 with self._session.progress.step(f"Handshakes with {server}"):
                     for name, lines in self._policies.get(server, {}).items():
                         rows += self._rig.with_nginx(server, self._programs[server], name, lines)
-                    for client_choice in (False, True) * (server == "openvpn"):
+                    for client_choice in (False, True) if server == "openvpn" else ():
                         rows += self._rig.with_openvpn(_ALLOWED, client_choice)
             if budget and "openvpn" in self._servers:
                 self._weigh([row for row in rows if row.server == "openvpn"], folder, budget)

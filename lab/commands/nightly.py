@@ -68,41 +68,46 @@ class NightlyRun:
         if not (root / DOCUMENT).exists():
             store.check_free(root)
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-        names = (stamp + f"-{attempt}" * (attempt > 1) for attempt in range(1, 1000))
+        names = (store.numbered(stamp, attempt) for attempt in range(1, 1000))
         self.folder = next(root / name for name in names if not (root / name).exists())
 
     def run(self, jobs: Sequence[Job], seconds: float) -> None:
-        lanes, deadline = lanes_of(jobs), time.monotonic() + seconds
+        lanes = lanes_of(jobs)
         # The controller analyses the others' samples, so it is measured last, alone.
         here = [lane for lane in lanes if any(LOCAL in job.machines for job in lane)]
         away = [lane for lane in lanes if lane not in here]
         longest, own = max(map(len, away), default=0), sum(map(len, here))
-        until = deadline - seconds * own / (own + longest)
         with ThreadPoolExecutor(max(len(away), 1)) as pool:
             try:
-                for lane in [pool.submit(self._lane, lane, until) for lane in away]:
+                share = seconds * longest / (own + longest)
+                spent = [
                     lane.result()
+                    for lane in [pool.submit(self._lane, lane, share) for lane in away]
+                ]
             except BaseException:
                 self._stopping.set()
                 for session in self._sessions:
                     session.stopping = True
                 raise
         for own_lane in here:
-            self._lane(own_lane, deadline)
+            self._lane(own_lane, seconds - max(spent, default=0))
 
-    def _lane(self, lane: list[Job], deadline: float) -> None:
+    def _lane(self, lane: list[Job], seconds: float) -> float:
+        """Returns what it spent of its budget, which waiting for other runs is no part of."""
+        spent = 0.0
         for place, job in enumerate(lane):
             if not self._stopping.is_set():
-                share = (deadline - time.monotonic()) / (len(lane) - place)
-                self._job(job, time.monotonic() + share)
+                began = time.monotonic()
+                waited = self._job(job, (seconds - spent) / (len(lane) - place))
+                spent += time.monotonic() - began - waited
+        return spent
 
-    def _job(self, job: Job, deadline: float) -> None:
+    def _job(self, job: Job, seconds: float) -> float:
         plan = plan_of(self._matrix, job.cells, None, self._command)
         with (
             claimed(self.folder / job.name, plan) as folder,
-            Session(Progress(prefix=f"{job.name}: ")) as session,
+            Session(Progress(prefix=f"{job.name}: "), seconds) as session,
         ):
-            session.deadline = deadline
             self._sessions.append(session)
             run = MatrixRun(session, plan, folder, control=True)
             try:
@@ -115,8 +120,15 @@ class NightlyRun:
                 error = None if any(cell.status == "ok" for cell in cells) else reasons[0]
                 place = str(folder.relative_to(self._root))
                 self.outcomes.append(
-                    RunnerOutcome(name=job.name, folder=place, error=error, cells=cells)
+                    RunnerOutcome(
+                        name=job.name,
+                        folder=place,
+                        error=error,
+                        cells=cells,
+                        lock_wait_seconds=session.lock_wait_seconds,
+                    )
                 )
+        return session.lock_wait_seconds
 
 
 def prune_raw_files(root: Path, keep_nights: int) -> None:

@@ -2,14 +2,15 @@
 
 import time
 
+from analysis.formats.base import now
 from analysis.formats.process_profile import ProcessProfile
-from analysis.formats.result import now
 from analysis.judgements.cautions import about_profile
 from analysis.judgements.process_limit import judge
 from lab.machines.facts import machine_facts
 from lab.machines.running import RunningOpenVPN
 from lab.measuring import sampling
-from tracing.attribution import Subject
+from tracing.attribution import SampledEnd
+from tracing.classification.rules import DCO_WORK
 from tracing.profile import build_profile
 from tracing.stacks import Stacks
 
@@ -23,8 +24,8 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
     sampling.prepare(machine)
     started_at, lead = now(), _LEAD_SECONDS * machine.timeout_scale
     start_ns = machine.now_ns() + int(lead * 1e9)
-    subject = Subject(_NAME, openvpn.pid, offloaded=openvpn.offloaded)
-    with sampling.Capture(machine, [subject], start_ns, start_ns + int(seconds * 1e9)) as capture:
+    end = SampledEnd(_NAME, (openvpn.pid,), kernel_work=DCO_WORK if openvpn.offloaded else None)
+    with sampling.Capture(machine, [end], start_ns, start_ns + int(seconds * 1e9)) as capture:
         time.sleep(lead)
         first, deadline = openvpn.read(), time.monotonic() + seconds
         try:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from analysis.formats import store
-from analysis.formats.result import End, now
+from analysis.formats.base import now
+from analysis.formats.result import End
 from analysis.formats.speed import REFERENCE, Operation, Prediction, Speed, SpeedRow, Tool
 from analysis.judgements import prediction
 from analysis.judgements.speed import Case, row_of, set_shares
@@ -20,7 +21,7 @@ from lab.interrupts import uninterrupted
 from lab.programs.cipher_benchmarks import BORINGSSL_NAMES, Bench, measures_gcm_differently
 from lab.session import Session
 from lab.setup import packages
-from lab.tunnels.survey import survey
+from lab.tunnels import survey
 from scenarios.ciphers import default_auth
 from scenarios.scenario import Scenario
 
@@ -65,13 +66,13 @@ class SpeedRun(ExitStack):
         cases = sorted(
             self._rates, key=lambda c: (c[0], cpus.index(c[1]), c[4], c[3] != "encrypt", c[2])
         )
-        counted = next(iter(self._request.scenarios.values())).clock == "instructions"
+        clock = next(iter(self._request.scenarios.values())).clock_row
         speed = Speed(
             started_at=started_at,
             status=deferred.status,
             error=deferred.error,
             command=command,
-            clock="instructions" if counted else "real",
+            clock=clock.name,
             cpus=self._ends,
             rows=[self._row(case, self._rates[case]) for case in cases],
             predictions=predictions,
@@ -90,17 +91,19 @@ class SpeedRun(ExitStack):
         return speed, deferred
 
     def _row(self, case: Case, rates: Sequence[float]) -> SpeedRow:
-        return row_of(case, rates, self._benches[case[1]].end.machine.ns_per_instruction)
+        return row_of(case, rates, self._benches[case[1]].machine.ns_per_instruction)
 
     def _open_benches(self) -> None:
         for cpu, scenario in self._request.scenarios.items():
             runner = self._session.runner(scenario)
             runner.check(scenario)
-            end = self.enter_context(runner.endpoints(scenario))["client"]
-            found = survey(end, scenario, "client")
+            node = self.enter_context(runner.topology(scenario)).clients[0]
+            found = survey.for_openvpn(node, scenario)
             self._ends[cpu] = found.end
-            self._benches[cpu] = bench = Bench(end, found.env, self._request.auth)
-            if "boringssl" in self._request.tools and not end.machine.remote:
+            self._benches[cpu] = bench = Bench(
+                node.machine, node.netns, node.cores.tunnel, found.env, self._request.auth
+            )
+            if "boringssl" in self._request.tools and not node.machine.remote:
                 with suppress(Unsupported):  # then its first run says what is missing
                     packages.ensure("boringssl")
             if "openssl" in self._request.tools and measures_gcm_differently(
@@ -144,7 +147,7 @@ class SpeedRun(ExitStack):
         """One tunnel serves all the masks of one machine; another guest needs its own."""
         groups = defaultdict(list)
         for cpu, bench in self._benches.items():
-            groups[bench.end.machine].append(cpu)
+            groups[bench.machine].append(cpu)
         return [row for cpus in groups.values() for row in self._predict_on(cpus)]
 
     def _predict_on(self, cpus: list[str]) -> list[Prediction]:
@@ -161,7 +164,7 @@ class SpeedRun(ExitStack):
             return []
         if (
             len({end.machine.id for end in result.known_ends.values()}) > 1
-            and scenario.runner == "ssh"
+            and scenario.runner_row.reaches_hosts
         ):
             self._warnings.append("The prediction takes the client's cipher costs for both ends.")
 
@@ -169,7 +172,7 @@ class SpeedRun(ExitStack):
         pairs = [(cpu, cipher) for cpu in cpus for cipher in ciphers]
         rates = defaultdict(list)
         with self._session.progress.step("Per-packet costs at the tunnel's packet sizes"):
-            for _ in range(_PREDICTION_REPEATS if scenario.clock == "real" else 1):
+            for _ in range(_PREDICTION_REPEATS if scenario.clock_row.drifts else 1):
                 for cpu, cipher in random.sample(pairs, len(pairs)):
                     for what, rate in self._benches[cpu].rates("per-packet", cipher, sizes).items():
                         rates[cpu, cipher, *what].append(rate)

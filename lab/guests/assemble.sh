@@ -1,5 +1,5 @@
 #!/bin/sh
-# assemble.sh KERNEL_FLAVOUR SUITE
+# assemble.sh KERNEL_FLAVOUR SUITE TUNNEL_MODULE...
 #
 # Runs beside root/, which holds unpacked packages, and leaves: kernel, initrd, disk.img and
 # packages.txt. The kernel and OpenVPN 2.7 come from the backports, which have DCO.
@@ -59,12 +59,13 @@ take() {
     done >"$folder/order"
 }
 take boot/modules virtio_pci virtio_mmio virtio_blk virtio_rng virtio_net ext4
+shift 2
 # Every accelerated cipher is tried, or DCO would settle for the generic one.
 # shellcheck disable=SC2046
 take root/usr/lib/ovpnlab tun veth 8021q sch_netem sch_tbf \
     ctr gcm crypto-chacha20 crypto-poly1305 chacha20poly1305 \
     $(find "$modules/kernel" -path '*/arch/*/crypto/*' -printf '%f\n' | sed 's/\.ko.*//' |
-        grep -E 'aes|ghash|chacha|poly1305') ovpn
+        grep -E 'aes|ghash|chacha|poly1305') "$@"
 
 for applet in $(sed -n 's/^# applets: //p' "$here/init.sh"); do
     [ -e "root/usr/bin/$applet" ] || ln -s busybox "root/usr/bin/$applet"

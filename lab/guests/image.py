@@ -14,6 +14,7 @@ from lab.setup import debian, packages
 from lab.setup.cache import cached, digest, discard
 from lab.setup.platforms import PLATFORMS
 from scenarios.scenario import Arch
+from scenarios.tunnels import TUNNELS
 
 OPENVPNS = {"openvpn": "openvpn", "2.7": "openvpn-2.7", "2.6": "openvpn-2.6"}
 
@@ -45,11 +46,14 @@ class Image:
 
 
 def image_for(arch: Arch, progress: Progress, rebuild: bool = False) -> Image:
-    wanted = (*_PACKAGES, *_PACKAGES_MEASURED)
+    for_tunnels = {package for row in TUNNELS.values() for package in row.packages.values()}
+    wanted = (*_PACKAGES, *_PACKAGES_MEASURED, *sorted(for_tunnels))
+    modules = [module for row in TUNNELS.values() for module in row.modules]
     inputs: list[str | Path] = [
         debian.SUITE,
         debian.mirror() or "",
         *wanted,
+        *modules,
         *sorted(_HERE.glob("*.sh")),
     ]
 
@@ -57,7 +61,7 @@ def image_for(arch: Arch, progress: Progress, rebuild: bool = False) -> Image:
         packages.ensure("debian", "image")
         assemble = ["sh", str(_HERE / "assemble.sh"), PLATFORMS[arch].kernel, debian.SUITE]
         with progress.step(f"Building the {arch} guest image from Debian's packages, once"):
-            debian.unpack(folder / "root", arch, wanted, assemble)
+            debian.unpack(folder / "root", arch, wanted, [*assemble, *modules])
         shutil.rmtree(folder / "root")
 
     name = f"{arch}-{digest(inputs)}"

@@ -4,7 +4,7 @@
 #
 # applets: sh ash awk cat chmod cp date dmesg echo env false free grep head hostname id insmod
 # applets: kill less ln ls mkdir mktemp mount mv od pidof poweroff ps readlink rm sed sleep sort
-# applets: tail test top touch tr true udhcpc uname uptime vi wc which
+# applets: tail test top touch tr true udhcpc uname unshare uptime vi wc which
 export PATH=/usr/sbin:/usr/bin
 mount -t proc proc /proc
 mount -t sysfs sys /sys

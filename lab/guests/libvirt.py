@@ -1,7 +1,6 @@
 """A libvirtd of the lab's own, and the settings with which the Vagrantfile uses it."""
 
 import json
-import time
 from pathlib import Path
 
 from lab import local
@@ -12,6 +11,7 @@ from lab.guests.qemu import up_to_panic
 from lab.guests.spec import ICOUNT_SHIFT, MEMORY_MIB, TRUNK_MTU, GuestSpec
 from lab.machines.machine import WORKSPACE
 from lab.setup.platforms import PLATFORMS
+from lab.suspension import awake_seconds
 
 _START_SECONDS = 60
 
@@ -62,12 +62,12 @@ def start(network: GuestNetwork) -> None:
     daemon = network.enter_context(
         network.host.spawn(["sh", "-ec", _START], network.netns, env=_ENVIRONMENT)
     )
-    deadline = time.monotonic() + _START_SECONDS
+    deadline = awake_seconds() + _START_SECONDS
     while not (
         network.host.text("/run/libvirt/libvirtd.pid") == str(daemon.pid)
         and virsh(network, "uri").strip()
     ):
-        if daemon.wait(0.1) or time.monotonic() > deadline:
+        if daemon.wait(0.1) or awake_seconds() > deadline:
             raise Unsupported(f"The lab's libvirtd {daemon.fate()}:{quote(daemon.stderr)}")
 
 

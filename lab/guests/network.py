@@ -13,7 +13,9 @@ from lab.machines.facts import machine_facts
 from lab.machines.machine import Machine
 from lab.machines.pipes import Pipe
 from lab.programs import keys
-from lab.topology import cores, link
+from lab.programs.ip import run_ip
+from lab.suspension import awake_seconds
+from lab.topology import cores
 
 _MODULE_SECONDS = 20
 
@@ -26,13 +28,13 @@ class GuestNetwork(ExitStack):
         self.public_key, private_key = keys.for_ssh()
         self.key_file = self.enter_context(host.scratch_file("ssh-key", private_key))
         self.numbers = itertools.count(1)
-        link.run_ip(host, self.netns, "prepare the guests' network", "link set lo up")
+        run_ip(host, self.netns, "prepare the guests' network", "link set lo up")
 
     def cores_of(self, spec: GuestSpec) -> list[int]:
         """The host's cores for a guest, which gets as many of its own."""
         place = cores.for_both_ends(cpus.usable_cores(self.host))
         own = place["server" if spec.name == "server" else "client"]
-        return [own.openvpn] if spec.counted else sorted({own.openvpn, own.iperf3})
+        return [own.tunnel] if spec.counted else sorted({own.tunnel, own.traffic})
 
     def ssh_command(self, address: str, port: int, known_hosts: str) -> list[str]:
         # A guest makes its host key as it boots, so the first that it shows is taken.
@@ -56,9 +58,9 @@ class GuestNetwork(ExitStack):
 
             with ssh.supervised(name_of(spec), connect, "own", 0, spec.timeout_scale) as machine:
                 machine.ns_per_instruction = 2**ICOUNT_SHIFT if spec.counted else None
-                deadline = time.monotonic() + _MODULE_SECONDS * spec.timeout_scale
+                deadline = awake_seconds() + _MODULE_SECONDS * spec.timeout_scale
                 while machine.get("/run/modules-loaded") is None:
-                    if time.monotonic() > deadline:
+                    if awake_seconds() > deadline:
                         raise MachineLost(f"{machine.name} hangs as it starts:{quote(console())}")
                     time.sleep(0.1)
                 if shown := set(spec.hidden_flags) & set(machine_facts(machine).cpu_flags):

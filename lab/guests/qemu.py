@@ -29,7 +29,8 @@ def command(spec: GuestSpec, image: Image, public_key: str, cores: int, ssh_port
     words = [platform.qemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]
     words += ["-machine", platform.machine, "-accel", "kvm" if spec.kvm else "tcg", "-cpu", cpu]
     words += ["-smp", str(cores), "-m", str(MEMORY_MIB), "-serial", "stdio"]
-    words += ["-icount", f"shift={ICOUNT_SHIFT}"] * spec.counted
+    if spec.counted:
+        words += ["-icount", f"shift={ICOUNT_SHIFT}"]
     words += ["-kernel", str(image.folder / "kernel"), "-initrd", str(image.folder / "initrd")]
     words += ["-append", spec.kernel_arguments(public_key), "-device", "virtio-rng-pci"]
     words += [

@@ -70,7 +70,7 @@ def _spec(name: str, arch: Arch, cpu: str, counted: bool, has_kvm: Callable[[], 
 def guests_for(scenario: Scenario, has_kvm: Callable[[], bool]) -> dict[Role, GuestSpec]:
     """Two guests would not share an instruction clock, so under it both ends are in one."""
     specs = {}
-    counted = scenario.clock == "instructions"
+    counted = scenario.clock_row.needs_one_guest
     shared_cpu = min((scenario.end(role).cpu for role in ROLES), key="noaes".__eq__)
     for role in ROLES:
         end = scenario.end(role)

@@ -7,13 +7,16 @@ import itertools
 import os
 import struct
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO
 
+from lab import debug
 from lab.errors import MachineLost, quote
 from lab.machines.pipes import Pipe
+from lab.suspension import awake_seconds, just_suspended_seconds
 
 MAX_BODY_BYTES = 256 << 20
 SILENCE_LIMIT_SECONDS = 20  # of silence, after which a supervisor ends all that it started
@@ -26,8 +29,23 @@ _news = threading.Condition()
 
 
 def wait_until(happened: Callable[[], object], seconds: float) -> bool:
+    """Looks again whenever a machine sends something."""
+    deadline = awake_seconds() + seconds
     with _news:
-        return bool(_news.wait_for(happened, max(seconds, 0)))
+        while not _news.wait_for(happened, max(deadline - awake_seconds(), 0)):
+            if awake_seconds() >= deadline:
+                return False
+    return True
+
+
+def poll_until(happened: Callable[[], object], seconds: float, every_seconds: float) -> bool:
+    """For what only a request to a machine can tell."""
+    deadline = awake_seconds() + seconds
+    while not happened():
+        if awake_seconds() >= deadline:
+            return False
+        time.sleep(every_seconds)
+    return True
 
 
 class Refused(Exception):
@@ -36,9 +54,11 @@ class Refused(Exception):
 
 @dataclass
 class Output:
+    name: str
     stdout: bytearray = field(default_factory=bytearray)
     stderr: bytearray = field(default_factory=bytearray)
     code: int | None = None  # negative for a signal
+    abandoned: bool = False  # the channel forgets it when it ends
 
     def take_stdout(self) -> bytes:
         with _news:
@@ -113,6 +133,13 @@ class Channel:
                 raise
 
     def _lose(self, why: str) -> MachineLost:
+        suspended = just_suspended_seconds(within_seconds=SILENCE_LIMIT_SECONDS)
+        if suspended >= SILENCE_LIMIT_SECONDS - _BEAT_SECONDS:
+            why = (
+                f"ovpnlab was suspended for {suspended:.0f} s, as by Ctrl-Z. After "
+                f"{SILENCE_LIMIT_SECONDS} s without a word from it, a machine ends all that it "
+                "runs for the lab. Run the command again"
+            )
         said = "" if self.lost or self._closing.is_set() else quote(self._pipe.complaints(), 12)
         with _news:
             self.lost = self.lost or f"Lost {self.name}: {why}.{said}"
@@ -149,6 +176,9 @@ class Channel:
             elif output := self.outputs.get(message_id):
                 if kind == b"exit":
                     output.code = int(body)
+                    debug.ended(self.name, output.name, output.code)
+                    if output.abandoned:
+                        del self.outputs[message_id]
                 elif len(kept := output.stdout if kind == b"stdout" else output.stderr) < (
                     _MAX_OUTPUT_BYTES
                 ):

@@ -1,9 +1,9 @@
-"""The kernel's counters at one end, as the supervisor's `watch` prints them."""
+"""The kernel's counters, as the supervisor prints them (lab/supervisor/counters.c)."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from analysis.formats.result import EndCounters
+from lab.machines.machine import Machine
 
 
 @dataclass(frozen=True)
@@ -16,51 +16,87 @@ class Device:
     tx_drops: int
 
 
-@dataclass
+@dataclass(frozen=True)
 class Sockets:
     """Summed over one process's sockets."""
 
-    received_bytes: int = 0
-    retransmits: int = 0
-    drops: int = 0
-    mss_bytes: int = 0  # of the one that sent most
-    _most_sent: int = -1
+    received_bytes: int
+    retransmits: int
+    drops: int
+    mss_bytes: int  # of the one that sent most
+    udp_sockets: int
+    # What each TCP socket has received; known only at the edges of a window.
+    streams: tuple[int, ...] = ()
 
-    def add(self, kind: str, values: list[int]) -> None:
-        if kind == "udp":
-            self.drops += values[0]
-            return
-        received, sent, retransmits, mss = values
-        self.received_bytes += received
-        self.retransmits += retransmits
-        if sent > self._most_sent:
-            self._most_sent, self.mss_bytes = sent, mss
+
+@dataclass(frozen=True)
+class CpuTime:
+    """Of all threads of a process. Ticks are counted as a core's are, so the two compare."""
+
+    seconds: float
+    tick_seconds: float
+    user_tick_seconds: float
+    waited_seconds: float | None
+    stopped: bool
+
+
+@dataclass(frozen=True)
+class CoreTime:
+    user_seconds: float
+    system_seconds: float  # without interrupts
+    idle_seconds: float
+    stolen_seconds: float
 
 
 @dataclass
 class Snapshot:
     at_ns: int
     sockets: dict[int, Sockets] = field(default_factory=dict)
+    times: dict[int, CpuTime] = field(default_factory=dict)
+    cores: dict[int, CoreTime] = field(default_factory=dict)
     files: defaultdict[str, str] = field(default_factory=lambda: defaultdict(str))
 
 
 def parse_watch(text: str) -> list[Snapshot]:
     """Raises ValueError or LookupError on anything that `watch` would not print."""
     snapshots: list[Snapshot] = []
-    path, pid = "", 0
+    path, streams = "", list[int]()
     for line in text.splitlines():
-        kind, _, rest = line.partition(" ")
         if line.startswith("|"):
             snapshots[-1].files[path] += line[1:] + "\n"
-        elif kind == "at":
-            snapshots.append(Snapshot(int(rest)))
-        elif kind == "file":
+            continue
+        kind, _, rest = line.partition(" ")
+        if kind == "file":
             path = rest
-        elif kind == "process":
-            snapshots[-1].sockets[pid := int(rest)] = Sockets()
+            continue
+        first, *values = map(int, rest.split())
+        if kind == "at":
+            snapshots.append(Snapshot(first))
+        elif kind == "stream":
+            streams.append(first)
+        elif kind == "sockets":
+            received, retransmits, drops, mss, udp = values
+            sockets = Sockets(received, retransmits, drops, mss, udp, tuple(streams))
+            snapshots[-1].sockets[first], streams = sockets, []
+        elif kind == "time":
+            exact, ticks, user, waited, stopped = (value / 1e9 for value in values)
+            known_wait = waited if waited >= 0 else None
+            snapshots[-1].times[first] = CpuTime(exact, ticks, user, known_wait, bool(stopped))
+        elif kind == "core":
+            user, nice, system, idle, iowait, _irq, _softirq, stolen = (v / 100 for v in values[:8])
+            snapshots[-1].cores[first] = CoreTime(user + nice, system, idle + iowait, stolen)
         else:
-            snapshots[-1].sockets[pid].add(kind, [int(value) for value in rest.split()])
+            raise ValueError(kind)
     return snapshots
+
+
+def sockets_of(machine: Machine, pid: int) -> Sockets | None:
+    """None for a process that has ended."""
+    try:
+        said = machine.request("sockets", pid).decode()
+        return parse_watch(f"at 0\n{said}")[0].sockets[pid]
+    except (ValueError, LookupError):
+        return None
 
 
 def parse_devices(text: str) -> dict[str, Device]:
@@ -85,98 +121,3 @@ def parse_snmp(text: str) -> defaultdict[str, int]:
         else:
             counts.update(zip(names, map(int, words[1:]), strict=False))
     return counts
-
-
-def parse_core_times(text: str) -> dict[int, tuple[float, float]]:
-    """Each core's idle and stolen seconds, from /proc/stat, which counts in hundredths."""
-    times = {}
-    for name, *ticks in map(str.split, text.splitlines()):
-        if name.startswith("cpu") and name != "cpu":
-            times[int(name[3:])] = (int(ticks[3]) + int(ticks[4])) / 100, int(ticks[7]) / 100
-    return times
-
-
-@dataclass(frozen=True)
-class Watchlist:
-    """What to read at one end, and how to make a EndCounters of it."""
-
-    openvpn: int
-    sender: int | None
-    receiver: int | None
-    core: int
-    link_device: str
-    tun_device: str
-    datagram_bytes: int | None
-
-    @property
-    def _inner(self) -> str:
-        return f"/proc/{self.receiver or self.sender}/net"
-
-    @property
-    def _outer(self) -> str:
-        return f"/proc/{self.openvpn}/net"
-
-    def arguments(self) -> list[str | int]:
-        inner = [f"{self._inner}/dev", f"{self._inner}/snmp"]
-        payload = [self.receiver, *(inner if self.datagram_bytes else [])]
-        rest = [self.sender, self.openvpn, *([] if self.datagram_bytes else inner), "/proc/stat"]
-        rest += [f"/proc/{self.openvpn}/{name}" for name in ("schedstat", "stat")]
-        rest += [f"{self._outer}/{name}" for name in ("dev", "snmp", "snmp6")]
-        return [word for word in (*payload, "--", *rest) if word]
-
-    def payload_so_far(self, snapshot: Snapshot) -> int:
-        """The bytes that have reached iperf3's sockets here."""
-        if self.receiver is None:
-            return 0
-        sockets = snapshot.sockets[self.receiver]
-        if not self.datagram_bytes:
-            return sockets.received_bytes
-        # A UDP socket counts only its drops. All else on the tun device is our own echoes.
-        arrived = parse_devices(snapshot.files[f"{self._inner}/dev"])[self.tun_device].rx_packets
-        echoes = parse_snmp(snapshot.files[f"{self._inner}/snmp"])["IcmpInMsgs"]
-        return (arrived - echoes - sockets.drops) * self.datagram_bytes
-
-    def _totals(self, snapshot: Snapshot) -> dict[str, float | None]:
-        files, own = snapshot.files, snapshot.sockets[self.openvpn]
-        tun = parse_devices(files[f"{self._inner}/dev"])[self.tun_device]
-        link = parse_devices(files[f"{self._outer}/dev"])[self.link_device]
-        snmp = parse_snmp(files[f"{self._outer}/snmp"] + files[f"{self._outer}/snmp6"])
-        idle, stolen = parse_core_times(files["/proc/stat"])[self.core]
-        ran, waited = cpu_seconds(
-            files[f"/proc/{self.openvpn}/schedstat"], files[f"/proc/{self.openvpn}/stat"]
-        )
-        return {
-            "seconds": snapshot.at_ns / 1e9,
-            "payload_bytes": self.payload_so_far(snapshot),
-            "tun_bytes_in": tun.rx_bytes,
-            "tun_bytes_out": tun.tx_bytes,
-            "tun_packets": tun.rx_packets + tun.tx_packets,
-            "link_bytes_sent": link.tx_bytes,
-            "tun_drops": tun.rx_drops + tun.tx_drops,
-            "socket_drops": own.drops,
-            "link_drops": link.tx_drops + snmp["UdpSndbufErrors"] + snmp["Udp6SndbufErrors"],
-            "ip_fragments": snmp["IpFragCreates"] + snmp["Ip6FragCreates"],
-            "retransmits": snapshot.sockets[self.sender].retransmits if self.sender else 0,
-            "outer_retransmits": own.retransmits,
-            "openvpn_cpu_seconds": ran,
-            "openvpn_wait_seconds": waited,
-            "core_idle_seconds": idle,
-            "steal_seconds": stolen,
-        }
-
-    def load(self, first: Snapshot, last: Snapshot) -> EndCounters:
-        before, after = self._totals(first), self._totals(last)
-        return EndCounters.model_validate(
-            {
-                name: None if value is None else value - (before[name] or 0)
-                for name, value in after.items()
-            }
-        )
-
-
-def cpu_seconds(schedstat: str, stat: str) -> tuple[float, float | None]:
-    """A process's time on a core and, if the kernel keeps it, its time waiting for one."""
-    if len(fields := schedstat.split()) == 3 and int(fields[0]):
-        return int(fields[0]) / 1e9, int(fields[1]) / 1e9
-    fields = stat.rpartition(") ")[2].split()
-    return (int(fields[11]) + int(fields[12])) / 100, None

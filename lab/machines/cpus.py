@@ -50,3 +50,10 @@ def usable_cores(machine: Machine) -> list[int]:
         siblings = parse_list(machine.text(f"{folder}/topology/thread_siblings_list"))
         cores.append(Core(number, siblings, int(capacity) if capacity.isdecimal() else 0))
     return rank(cores)
+
+
+@cache
+def online_cores(machine: Machine) -> tuple[int, ...]:
+    """The kernel's own workers run on all of these, whatever the lab is allowed."""
+    online = parse_list(machine.text("/sys/devices/system/cpu/online"))
+    return online or tuple(usable_cores(machine))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from lab.machines.facts import machine_facts
 from lab.machines.machine import WORKSPACE, Machine
 from lab.machines.pipes import LocalPipe
 from lab.machines.privilege import Mode, local_machine
+from lab.progress import Progress
 from lab.setup import packages
 from scenarios.errors import InvalidInput
 from scenarios.inventory import LOCAL, Host, Inventory, load_inventory
@@ -63,3 +65,15 @@ def provision(machine: Machine, groups: list[str]) -> str:
     installed = re.search(r"installing system packages:([\w .+-]*)", done.stderr)
     system = machine_facts(machine).system or "Linux"
     return f"{machine.name} ({system}): " + (f"installed{installed[1]}." if installed else "ready.")
+
+
+def ensure_programs(machine: Machine, wanted: Mapping[str, str], progress: Progress) -> None:
+    """`wanted` gives each program's package."""
+    lacking = [
+        package
+        for program, package in wanted.items()
+        if machine.attempt(["sh", "-c", 'command -v "$1"', "sh", program]).code
+    ]
+    if lacking:
+        with progress.step(f"Installing {' and '.join(lacking)} on {machine.name}"):
+            provision(machine, [f"+{package}" for package in lacking])

@@ -2,24 +2,22 @@
 
 import itertools
 import signal
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from lab import debug
 from lab.errors import MachineLost, MeasurementFailed, Unsupported, quote
 from lab.local import Command, Completed
 from lab.machines.channel import MAX_BODY_BYTES, Channel, Output, Refused, wait_until
-from lab.progress import Progress
 from lab.setup.build import built_program
 from tracing.machine_code.architecture import Architecture, of_elf_header
 
 WORKSPACE = "/run/ovpnlab"  # a tmpfs that only the supervisor and its children see
 SUPERVISOR = f"{WORKSPACE}/supervisor"
 
-_LOCK_WAIT_SECONDS = 4 * 3600
 _REPLY_SECONDS = 15
 
 
@@ -52,9 +50,7 @@ class Process:
         return self.output.stderr.decode(errors="replace")
 
     def fate(self) -> str:
-        if (code := self.output.code) is None:
-            return "hangs"
-        return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+        return debug.fate(self.output.code)
 
     def signal(self, number: int) -> None:
         self.machine.request("signal", self._handle, int(number))
@@ -71,6 +67,12 @@ class Process:
                 f"{self.name} hangs on {self.machine.name}.{quote(self.stderr or self.stdout)}"
             )
         return Completed(self.output.code or 0, self.stdout, self.stderr)
+
+    def abandon(self) -> None:
+        """Kills it, and does not wait."""
+        self.output.abandoned = True
+        with suppress(MachineLost, Refused):
+            self.signal(signal.SIGKILL)
 
     def __enter__(self) -> "Process":
         return self
@@ -111,6 +113,9 @@ class Machine:
 
     def now_ns(self) -> int:
         return self.channel.number(self.request("now"))
+
+    def calendar_seconds(self) -> float:
+        return self.channel.number(self.request("calendar")) / 1e9
 
     def get(self, path: str, offset: int = 0, limit: int = MAX_BODY_BYTES) -> bytes | None:
         try:
@@ -185,14 +190,16 @@ class Machine:
         nice: int = 0,
     ) -> Process:
         handle = self.channel.new_id()
-        self.channel.outputs[handle] = Output()
+        name = Path(str(command[0])).name
+        self.channel.outputs[handle] = Output(f"{name} [{handle}]")
         settings = [f"{name}={value}" for name, value in (env or {}).items()]
+        debug.started(f"{self.name} [{handle}]", [*settings, *command])
         place = (netns.fd if netns else -1, ",".join(map(str, cores)), nice)
         try:
             pid = self.request("spawn", *place, *settings, "--", *command, handle=handle)
         except Refused as error:
             raise MeasurementFailed(f"Cannot start {command[0]} on {self.name}: {error}.") from None
-        return Process(self, Path(str(command[0])).name, handle, self.channel.number(pid))
+        return Process(self, name, handle, self.channel.number(pid))
 
     def attempt(
         self,
@@ -209,16 +216,3 @@ class Machine:
         if done.code:
             raise Unsupported(f"Could not {purpose} on {self.name}:{quote(done.stderr)}")
         return done.stdout
-
-    def lock(self, progress: Progress, give_up: Callable[[], bool]) -> None:
-        """Held until the supervisor ends, so it cannot go stale."""
-        deadline, told = time.monotonic() + _LOCK_WAIT_SECONDS, False
-        while self.request("lock") != b"1":
-            if time.monotonic() > deadline or give_up():
-                raise MeasurementFailed(
-                    f"Another run still holds {self.name}. End it, or try later."
-                )
-            if not told:
-                progress.note(f"Another ovpnlab run is using {self.name}; waiting for it to end.")
-                told = True
-            time.sleep(0.25)

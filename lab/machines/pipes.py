@@ -11,6 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
 
+from lab import debug
+from lab.local import CONTROLLER
+
 
 class Pipe(ABC):
     def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
@@ -46,6 +49,8 @@ class Pipe(ABC):
 
 class LocalPipe(Pipe):
     def __init__(self, command: Sequence[str], own_session: bool = True) -> None:
+        debug.started(CONTROLLER, command)
+        self._name = command[0]
         self._child = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
@@ -79,3 +84,4 @@ class LocalPipe(Pipe):
             with suppress(PermissionError, subprocess.TimeoutExpired):
                 self._child.send_signal(ending)
                 self._child.wait(2)
+        debug.ended(CONTROLLER, self._name, self._child.returncode)

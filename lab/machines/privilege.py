@@ -2,13 +2,13 @@
 
 import os
 import signal
-import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Literal
 
 from lab import local
 from lab.errors import MachineLost, Unsupported
+from lab.machines import lock
 from lab.machines.channel import SILENCE_LIMIT_SECONDS, Channel
 from lab.machines.machine import Machine, Netns
 from lab.machines.pipes import LocalPipe
@@ -22,12 +22,7 @@ _PASSWORD_SECONDS = 300
 
 def _sudo_works(own_session: bool) -> bool:
     command = [local.which("sudo") or "sudo", "-n", "true"]
-    with suppress(OSError, subprocess.TimeoutExpired):
-        done = subprocess.run(
-            command, input=b"", capture_output=True, timeout=30, start_new_session=own_session
-        )
-        return done.returncode == 0
-    return False
+    return local.interactive(command, 30, own_session, quiet=True) == 0
 
 
 def _raise_to_root() -> tuple[list[str], bool]:
@@ -38,9 +33,8 @@ def _raise_to_root() -> tuple[list[str], bool]:
         if _sudo_works(own_session=True):
             return [sudo, "-n"], True
         # sudo remembers a password for the terminal on which it was typed.
-        with suppress(subprocess.TimeoutExpired):
-            prompt = "ovpnlab needs root for namespaces and BPF. Password of %p: "
-            subprocess.run([sudo, "-v", "-p", prompt], timeout=_PASSWORD_SECONDS)
+        prompt = "ovpnlab needs root for namespaces and BPF. Password of %p: "
+        local.interactive([sudo, "-v", "-p", prompt], _PASSWORD_SECONDS)
         if _sudo_works(own_session=False):
             return [sudo, "-n"], False
     raise Unsupported(
@@ -55,14 +49,8 @@ def local_machine(mode: Mode) -> Iterator[Machine]:
         raise Unsupported("ovpnlab runs on x86_64, aarch64 and armv7, and this machine is none.")
     supervisor = built_program("supervisor", arch)
     prefix, own_session = _raise_to_root()
-    command = [
-        *prefix,
-        str(supervisor),
-        "serve",
-        mode,
-        str(SILENCE_LIMIT_SECONDS),
-        local.search_path(),
-    ]
+    command = [*prefix, str(supervisor), "serve", mode, str(SILENCE_LIMIT_SECONDS)]
+    command += [local.search_path(), lock.owner_text()]
     channel = Channel("this machine", LocalPipe(command, own_session))
     try:
         try:
@@ -87,8 +75,8 @@ def open_shell(machine: Machine, netns: Netns, env: Mapping[str, str]) -> int:
     # Ctrl-C there is meant for what runs in the shell. It lasts as long as the user likes.
     before = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        return subprocess.call(
-            [*_raise_to_root()[0], *enter, "env", "-i", *settings, "bash", "--norc"]
+        return local.interactive(
+            [*_raise_to_root()[0], *enter, "env", "-i", *settings, "bash", "--norc"], None
         )
     finally:
         signal.signal(signal.SIGINT, before)

@@ -40,7 +40,7 @@ class RunningOpenVPN:
         own = [devices[name] for name in self.devices if name in devices]
         packets = sum(device.rx_packets + device.tx_packets for device in own) if own else None
         try:
-            return ProcessCounters(at_ns, packets, *counters.cpu_seconds(*times))
+            return ProcessCounters(at_ns, packets, *_cpu_seconds(*times))
         except (ValueError, LookupError):
             raise MeasurementFailed(f"{folder}/stat on {machine.name} is malformed.") from None
 
@@ -50,6 +50,14 @@ class RunningOpenVPN:
             if path.rpartition("/")[2].startswith(name):
                 return path if re.fullmatch(r"[\w/.+-]+", path) else mapped
         return None
+
+
+def _cpu_seconds(schedstat: str, stat: str) -> tuple[float, float | None]:
+    """OpenVPN's time on a core and, if the kernel keeps it, its time waiting for one."""
+    if len(fields := schedstat.split()) == 3 and int(fields[0]):
+        return int(fields[0]) / 1e9, int(fields[1]) / 1e9
+    fields = stat.rpartition(") ")[2].split()
+    return (int(fields[11]) + int(fields[12])) / 100, None
 
 
 def _birth(machine: Machine, pid: int) -> str | None:

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 
 from lab.errors import LabError, MachineLost, Unsupported, quote
 from lab.local import SYSTEM_PATH
+from lab.machines import lock
 from lab.machines.channel import Channel
 from lab.machines.machine import Machine
 from lab.machines.pipes import Pipe
@@ -62,7 +63,9 @@ def supervised(
 ) -> Iterator[Machine]:
     """`connect` runs ssh with the remote command that it is given. A patience of 0 is for a
     guest, which ends with its host's supervisor and needs no heartbeat."""
-    pipe = connect(as_root(_BOOTSTRAP, mode, str(silence_limit_seconds), SYSTEM_PATH))
+    pipe = connect(
+        as_root(_BOOTSTRAP, mode, str(silence_limit_seconds), SYSTEM_PATH, lock.owner_text())
+    )
     try:
         address = _push_supervisor(name, pipe, 30 + 5 * timeout_scale)
     except BaseException:

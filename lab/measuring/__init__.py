@@ -1,1 +1,1 @@
-"""From a pair of endpoints to a figure: the tunnel, its traffic, slices and trials."""
+"""Windows, meters, trials, and the scheduler that starts their tunnels in batches."""

@@ -4,15 +4,15 @@ import re
 import signal
 import threading
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 
 from lab.errors import Unsupported, quote
 from lab.machines.machine import Machine
 from lab.setup.cache import cache_root, cached, digest
-from tracing.attribution import Attribution, Subject
-from tracing.capture.reader import DamagedCapture, Mapping
+from tracing.attribution import Attribution, SampledEnd
+from tracing.capture.reader import DamagedCapture, Mapping, parse_mapping
 from tracing.machine_code.elf import PARSE_ERRORS, Elf, build_id
 from tracing.naming import debug_files
 from tracing.naming.kernel_symbols import KernelSymbols
@@ -24,6 +24,10 @@ from tracing.unwinding.binary import Binary
 SAMPLE_HZ = 499
 
 _HEAD_BYTES = 4096
+_HOT_LIBRARIES = r"lib(c|crypto)\."
+_END_SECONDS = 10  # after its window
+_REFUSED = 3  # the sampler's exit code
+_MOST_LOST = 0.05
 _binaries: dict[tuple[str, str], Binary] = {}
 _unwinding = threading.Lock()  # machines that run side by side share those, and their parsers
 
@@ -90,7 +94,7 @@ class Capture(AbstractContextManager["Capture"]):
     """One window's sampling on one machine. The processes must outlive `finish`."""
 
     def __init__(
-        self, machine: Machine, subjects: Sequence[Subject], start_ns: int, end_ns: int
+        self, machine: Machine, subjects: Sequence[SampledEnd], start_ns: int, end_ns: int
     ) -> None:
         self._machine = machine
         self._attribution = Attribution(
@@ -114,13 +118,13 @@ class Capture(AbstractContextManager["Capture"]):
             raise NoProfile(f"The sampler's output is damaged: {error}.") from None
 
     def finish(self) -> dict[str, Tally]:
-        if not self.process.wait(60) or self.process.output.code:
-            advice = " It needs Linux 5.7 or later with BPF and perf events, and CAP_SYS_ADMIN."
-            said = self.process.stderr.strip().rpartition("\n")[2].partition(": ")[2]
-            raise NoProfile(
-                f"The sampler {self.process.fate()} on {self._machine.name}: "
-                f"{quote(said).strip()}.{advice if self.process.output.code == 3 else ''}"
-            )
+        if not self.process.wait(_END_SECONDS) or self.process.output.code:
+            text = f"The sampler {self.process.fate()} on {self._machine.name}"
+            if said := quote(self.process.stderr.strip().rpartition("\n")[2].partition(": ")[2]):
+                text += f": {said.strip()}"
+            if self.process.output.code == _REFUSED:
+                text += ". It needs Linux 5.7 or later with BPF and perf events, and CAP_SYS_ADMIN"
+            raise NoProfile(f"{text}.")
         self.digest()
         try:
             return self._attribution.finish()
@@ -129,6 +133,33 @@ class Capture(AbstractContextManager["Capture"]):
 
     def __exit__(self, *_: object) -> None:
         self.process.__exit__()
+
+
+def check_whole(
+    tally: Tally, seconds: float, cpu_seconds: float | None, timeout_scale: float
+) -> None:
+    """Raises NoProfile unless the samples stand for all of a window of `seconds`, in which the
+    kernel gave the tunnel's processes `cpu_seconds`. What is missing would read as idle."""
+    counts = tally.counts
+    sampled, period = counts.window_ns / 1e9, counts.period_ns / 1e9
+    if abs(sampled - seconds) > 0.05 * seconds + 0.05 * timeout_scale:
+        raise NoProfile(
+            f"The sampler ran for {sampled:.2f} s, in a window of {seconds:.2f} s. Something "
+            "stopped it, or held it up."
+        )
+    ticks = sampled / period * len(counts.bystanders)
+    if counts.lost > _MOST_LOST * ticks:
+        raise NoProfile(
+            f"The sampler lost {counts.lost / ticks:.0%} of its samples. Something stopped it, or "
+            "held it up."
+        )
+    own = (tally.stacks.total() - tally.borrowed_ticks) * period * seconds / sampled
+    # The kernel also charges a task for the time that its core takes to wake, so allow for that.
+    if cpu_seconds and own < 0.3 * cpu_seconds - 0.1:
+        raise NoProfile(
+            f"The samples hold {own:.2f} s of the tunnel's CPU time, but the kernel counted "
+            f"{cpu_seconds:.2f} s."
+        )
 
 
 @cache
@@ -145,10 +176,19 @@ def sampler(machine: Machine) -> str:
     return found
 
 
-def prepare(machine: Machine) -> None:
-    """Does the slow first steps, so that they fall outside any measured window."""
+def prepare(machine: Machine, pids: Sequence[int] = ()) -> None:
+    """Does the slow first steps while the tunnel settles, and outside any measured window."""
     _sampler_or_why_not(machine)
     kernel_symbols(machine)
+    for pid in pids:
+        lines = machine.text(f"/proc/{pid}/maps").split("\n")
+        with suppress(ValueError):
+            code = [parse_mapping(line) for line in lines if re.match(r"\S+ ..x. ", line)]
+            hot = [each for each in code if re.match(_HOT_LIBRARIES, file_name(each))]
+            for mapping in (*code[:1], *hot):
+                if binary := _load_binary(machine, pid, mapping):
+                    with _unwinding:
+                        binary.names.at(0)
 
 
 def forget_binaries() -> None:

@@ -1,115 +1,162 @@
-"""A trial: one slice on a fresh tunnel that has settled."""
+"""Trials: each is one fresh tunnel, measured in one window or in several that take turns."""
 
+import random
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
 
-from analysis.formats.result import Trial, now
+from analysis.formats.base import now
+from analysis.formats.result import Trial, Windows
 from analysis.formats.trials import TrialRecord
-from lab.errors import MeasurementFailed, quote
-from lab.machines.machine import SUPERVISOR
+from analysis.judgements.totals import join_slices
 from lab.measuring import sampling
-from lab.measuring import window as slices
-from lab.programs.iperf3 import BLOCK_BYTES
+from lab.measuring.control import control_ns
+from lab.measuring.meters import meter_for
+from lab.measuring.timing import Timing
+from lab.measuring.window import Window
 from lab.session import Session
-from lab.tunnels.openvpn import Tunnel
-from lab.workloads.bulk import Traffic
-from scenarios.scenario import ROLES, Role, Scenario
-from tracing.tally import Tally
+from lab.tunnels.tunnel import Tunnel
+from lab.workloads.round_trips import idle_round_trip_ms
+from lab.workloads.traffic import Traffic
+from lab.workloads.workload import Testbed
+from scenarios.scenario import ROLES, Scenario
 
-_AES_SAMPLES = 5
-_CONTROL_NS = 100_000_000
+_UNTRACED_FIRST_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Order:
+    """A trial that is wanted."""
+
+    scenario: Scenario
+    timing: Timing
+    folder: Path  # of its result
+    control: bool = False  # measure the machine's own speed around it
+    profile: bool = True  # with several slices: sample the first window, if `trace` is on
+    trace_slices: bool = False  # sample each slice too, to show what that costs
 
 
 @contextmanager
-def launched(session: Session, scenario: Scenario, files: dict[str, str]) -> Iterator[Tunnel]:
+def launched(session: Session, scenario: Scenario, files: dict[str, str]) -> Iterator[Testbed]:
     """A tunnel on its way up. However it ends, its configs and logs are left in `files`."""
+    kind: type[Tunnel] = import_module(f"lab.tunnels.{scenario.tunnel.replace('-', '_')}").TUNNEL
     with ExitStack() as stack:
-        ends = stack.enter_context(session.runner(scenario).endpoints(scenario))
-        tunnel = stack.enter_context(Tunnel(scenario, ends))
+        topology = stack.enter_context(session.runner(scenario).topology(scenario))
+        tunnel = stack.enter_context(kind(scenario, topology))
         stack.callback(lambda: files.update(tunnel.files()))
-        tunnel.launch()
-        yield tunnel
+        tunnel.start()
+        yield Testbed(scenario, topology, tunnel)
 
 
-def make_ready(tunnel: Tunnel) -> None:
-    tunnel.await_ready()
-    if tunnel.scenario.trace == "on" or tunnel.scenario.clock == "instructions":
-        for end in tunnel.ends.values():
-            sampling.prepare(end.machine)
+def prepare_sampling(testbed: Testbed) -> None:
+    if testbed.scenario.trace == "on" or meter_for(testbed.scenario).always_samples:
+        for node in testbed.topology.nodes:
+            sampling.prepare(node.machine, testbed.tunnel.subject(node).pids)
 
 
-def run_trial(tunnel: Tunnel, files: dict[str, str], control: bool = False) -> TrialRecord:
-    scenario = tunnel.scenario
-    tunnel.settle()
-    started_at, idle_ms = now(), tunnel.idle_round_trip_ms()
-    controls = [control_ns(tunnel)] if control and scenario.clock == "real" else []
-    lead = slices.slow_start_seconds(scenario)
-    with Traffic(tunnel, lead + scenario.duration) as traffic:
-        try:
-            traffic.start()
-            measured = slices.measure(traffic, lead, scenario.duration, scenario.trace == "on")
-            reports = traffic.finish()
-        finally:
-            files.update(traffic.files())
+class _Trial(ExitStack):
+    def __init__(
+        self, order: Order, testbed: Testbed, files: dict[str, str], lifetime_seconds: float
+    ) -> None:
+        super().__init__()
+        self._order, self._testbed = order, testbed
+        self._meter = meter_for(order.scenario)
+        self._traffic = self.enter_context(Traffic(testbed, lifetime_seconds))
+        self.callback(lambda: files.update(self._traffic.files()))
+        self._controls: list[float] = []
+        self._counted: list[Window] = []
 
-    rates = []
-    for role, (first, last) in measured.spans.items():
-        total = max(reports[role].totals, default=0)
-        if not last > first:
-            raise tunnel.failure(f"No traffic reached the {role} in the measured window")
-        if total < 0.95 * last - 2 * BLOCK_BYTES * scenario.streams:
-            raise MeasurementFailed(
-                f"The {role}'s sockets took {last} bytes, but iperf3 reports only {total}."
-            )
-        rates.append(reports[role].mbps_between(first, min(last, total)))
-    trial = Trial(
-        started_at=started_at,
-        observed=tunnel.observed(),
-        slice=measured.slice,
-        iperf3_mbps=None if None in rates else sum(filter(None, rates)),
-        idle_round_trip_ms=idle_ms,
-        control_ns=statistics.fmean([*controls, control_ns(tunnel)]) if controls else None,
-    )
-    return record_of(tunnel, trial, measured)
+    def begin(self) -> None:
+        """Starts the traffic and measures the first window. If that is the only one, it ends."""
+        timing, trace = self._order.timing, self._order.scenario.trace == "on"
+        self._started_at, self._idle_ms = now(), idle_round_trip_ms(self._testbed)
+        self._measure_control()
+        self._traffic.start()
+        if timing.slices == 1:
+            self._first = self._measure(timing.warm_up_seconds, timing.slice_seconds, trace)
+            self._counted.append(self._first)
+            self._end()
+            return
+        trace = trace and self._order.profile
+        seconds = timing.profile_seconds if trace else _UNTRACED_FIRST_SECONDS
+        self._first = self._measure(timing.warm_up_seconds, seconds, trace)
+        self._traffic.drain()
 
+    @property
+    def wants_a_turn(self) -> bool:
+        return len(self._counted) < self._order.timing.slices
 
-def record_of(tunnel: Tunnel, trial: Trial, measured: slices.Measured) -> TrialRecord:
-    _check_mask(tunnel, measured.tallies)
-    ends = {
-        role: tunnel.surveys[role].end.model_copy(
-            update={"no_profile": measured.no_profile.get(role)}
+    def take_turn(self) -> None:
+        timing = self._order.timing
+        trace = self._order.trace_slices and self._order.scenario.trace == "on"
+        self._traffic.resume()
+        self._counted.append(self._measure(timing.resume_seconds, timing.slice_seconds, trace))
+        if self.wants_a_turn:
+            self._traffic.drain()
+        else:
+            self._end()
+
+    def _measure(self, lead_seconds: float, seconds: float, trace: bool) -> Window:
+        return self._meter.measure(self._traffic, lead_seconds, seconds, trace)
+
+    def _measure_control(self) -> None:
+        if self._order.control and self._order.scenario.clock_row.drifts:
+            self._controls.append(control_ns(self._testbed.topology))
+
+    def _end(self) -> None:
+        for flow in self._traffic.flows:
+            if not any(last > first for first, last in (w.spans[flow] for w in self._counted)):
+                raise self._traffic.failure(
+                    f"No traffic {flow.direction} reached the {flow.sink.id} while it was measured"
+                )
+        self._traffic.finish([(window.slice, window.spans) for window in self._counted])
+        self._measure_control()
+
+    def record(self, interleaved: bool) -> TrialRecord:
+        tunnel, timing = self._testbed.tunnel, self._order.timing
+        cut = join_slices([window.slice for window in self._counted])
+        theirs = [flow.iperf3_mbps for flow in cut.flows if flow.iperf3_mbps is not None]
+        trial = Trial(
+            started_at=self._started_at,
+            observed=tunnel.observe(),
+            slice=cut,
+            iperf3_mbps=sum(theirs) if len(theirs) == len(cut.flows) else None,
+            idle_round_trip_ms=self._idle_ms,
+            windows=Windows(
+                warm_up_seconds=timing.warm_up_seconds,
+                seconds=timing.slice_seconds,
+                count=timing.slices,
+                interleaved=interleaved,
+            ),
+            control_ns=statistics.fmean(self._controls) if self._controls else None,
         )
-        for role in ROLES
-    }
-    return TrialRecord(trial, ends, measured.tallies)
+        ends = {}
+        for role in ROLES:
+            node = self._testbed.topology.of_role(role)[0]
+            if tally := self._first.tallies.get(role):
+                tunnel.check_samples(node, tally)
+            no_profile = self._first.no_profile.get(role)
+            ends[role] = tunnel.describe(node).model_copy(update={"no_profile": no_profile})
+        return TrialRecord(trial, ends, self._first.tallies)
 
 
-def _check_mask(tunnel: Tunnel, tallies: dict[Role, Tally]) -> None:
-    """The last word on a CPU mask: which instructions the samples caught."""
-    if tunnel.scenario.dco == "on":
-        return  # a peer's decryption runs in this end's time
-    for role, tally in tallies.items():
-        caught = tally.counts.cipher_code["aes"]
-        if tunnel.surveys[role].end.cpu_mask and caught >= _AES_SAMPLES:
-            raise MeasurementFailed(
-                f"The CPU mask had no effect: {caught} samples caught the {role} at AES "
-                "instructions. Hide them in the CPU instead, with --runner qemu."
-            )
-
-
-def control_ns(tunnel: Tunnel) -> float:
-    """How slow the ends' cores are just now, at work that no upgrade of OpenVPN changes."""
+def measure_trials(
+    orders: Sequence[Order], testbeds: Sequence[Testbed], files: Sequence[dict[str, str]]
+) -> list[TrialRecord]:
+    """Of tunnels that are ready. Several take turns, in a new order each time."""
+    # Every tunnel's traffic lives while the others take their turns, with room for slow steps.
+    lifetime_seconds = 3 * sum(order.timing.traffic_seconds for order in orders)
     with ExitStack() as stack:
-        command = [SUPERVISOR, "control", str(_CONTROL_NS)]
-        running = [
-            stack.enter_context(end.machine.spawn(command, end.netns, [end.cores.openvpn]))
-            for end in tunnel.ends.values()
+        trials = [
+            stack.enter_context(_Trial(*parts, lifetime_seconds))
+            for parts in zip(orders, testbeds, files, strict=True)
         ]
-        said = [process.result(10) for process in running]
-    try:
-        return statistics.geometric_mean(float(done.stdout[:20]) for done in said)
-    except ValueError:
-        raise MeasurementFailed(
-            f"The control failed:{quote(said[0].stderr + said[1].stderr)}"
-        ) from None
+        for trial in random.sample(trials, len(trials)):
+            trial.begin()
+        while waiting := [trial for trial in trials if trial.wants_a_turn]:
+            for trial in random.sample(waiting, len(waiting)):
+                trial.take_turn()
+        return [trial.record(interleaved=len(trials) > 1) for trial in trials]

@@ -1,221 +1,181 @@
 """The one way to measure: a window of running traffic gives a slice."""
 
 import math
-import statistics
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
 
 from analysis.formats.result import Slice
-from lab.errors import MeasurementFailed
 from lab.machines import counters, health
 from lab.machines.channel import wait_until
-from lab.machines.counters import Snapshot, Watchlist
 from lab.machines.machine import SUPERVISOR, Machine, Process
-from lab.measuring import instructions
+from lab.measuring import sampling
+from lab.measuring.epochs import Epochs, Stalled
 from lab.measuring.sampling import Capture, NoProfile
-from lab.programs import echo
-from lab.programs.openvpn import INNER_ADDRESS
-from lab.tunnels.openvpn import DEVICE
-from lab.workloads.bulk import Traffic
-from scenarios.scenario import ROLES, Role, Scenario, peer_of
-from tracing.attribution import Subject
+from lab.measuring.watch import Watched, watch_arguments
+from lab.workloads.traffic import Traffic
+from lab.workloads.workload import Spans
+from scenarios.scenario import ROLES, Role
+from tracing.attribution import SampledEnd
 from tracing.tally import Tally
 
-_STEP_SECONDS = 0.25
-_MOST_STEPS = 240
-_ECHO_SECONDS = 0.1
-_STALL_SECONDS = 1.0
-_MOST_TRIES = 3  # at a window in which OpenVPN does not poll TLS
-_EMULATED_LEAD_SECONDS = 0.2  # for the sampler and the counters to start
+# A window's throughput is stored in steps. Its counters are read more often, in epochs, so that
+# a short freeze shows in a long window too.
+_STEP_SECONDS, _MOST_STEPS = 0.25, 240
+_EPOCH_SECONDS, _MOST_EPOCHS = 0.125, 14_400
+
+_EMULATED_LEAD_SECONDS = 0.2  # for the counters to start; the sampler needs twice that again
+_GRACE_SECONDS = 15
 
 
 @dataclass
-class Measured:
+class Window:
     slice: Slice
+    spans: Spans
     tallies: dict[Role, Tally] = field(default_factory=dict)
     no_profile: dict[Role, str] = field(default_factory=dict)
-    # Where the window lies in the transfer to each end: its first and last byte.
-    spans: dict[Role, tuple[int, int]] = field(default_factory=dict)
 
 
-def slow_start_seconds(scenario: Scenario) -> float:
-    """TCP doubles its rate each round trip, and needs some more to fill the link's queue."""
-    return min(0.25 + 30 * 2e-3 * scenario.link_delay_ms, 20)
+def watchlist(traffic: Traffic) -> list[Watched]:
+    tunnel = traffic.testbed.tunnel
+    return [
+        Watched(
+            node,
+            tunnel.subject(node),
+            tunnel.entrance(node).device,
+            sent=tuple(flow for flow in traffic.flows if flow.source is node),
+            received=tuple(flow for flow in traffic.flows if flow.sink is node),
+        )
+        for node in traffic.testbed.topology.nodes
+    ]
 
 
-def _watchlist(traffic: Traffic, role: Role) -> Watchlist:
-    tunnel = traffic.tunnel
-    return Watchlist(
-        openvpn=tunnel.pids[role],
-        sender=next((f.sender.pid for f in traffic.flows if f.source == role), None),
-        receiver=next((f.receiver.pid for f in traffic.flows if f.source != role), None),
-        core=tunnel.ends[role].cores.openvpn,
-        link_device=tunnel.ends[role].device,
-        tun_device=DEVICE,
-        datagram_bytes=tunnel.scenario.packet_bytes,
-    )
+def sampled_ends(watched: Sequence[Watched], program: str) -> list[SampledEnd]:
+    """The nodes of a role on one machine are sampled as one end."""
+    groups = {role: [each for each in watched if each.node.role == role] for role in ROLES}
+    return [
+        SampledEnd(
+            name=role,
+            pids=tuple(pid for each in group for pid in each.subject.pids),
+            program=program,
+            traffic_pids=tuple(pid for each in group for pid in each.traffic_pids),
+            cores=frozenset(core for each in group for core in each.cores),
+            kernel_work=group[0].subject.kernel_work,
+            sends=any(each.sent for each in group),
+        )
+        for role, group in groups.items()
+        if group
+    ]
 
 
-def subject(traffic: Traffic, role: Role) -> Subject:
-    watched, cores = _watchlist(traffic, role), traffic.tunnel.ends[role].cores
-    iperf3 = tuple(pid for pid in (watched.sender, watched.receiver) if pid)
-    own = frozenset({cores.openvpn, cores.iperf3})
-    offloaded = traffic.tunnel.scenario.dco == "on"
-    return Subject(role, watched.openvpn, iperf3, own, offloaded, sends=bool(watched.sender))
-
-
-def measure(traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Measured:
-    """Lets the traffic run for `lead_seconds`, measures it for `seconds`, and halts it."""
-    if not (step_ns := traffic.tunnel.ends["client"].machine.ns_per_instruction):
-        return _window(traffic, lead_seconds, seconds, trace)
-    # Polling lasts as long as the traffic, so the later window shows it for the earlier one too.
-    for tries_left in reversed(range(_MOST_TRIES)):
-        untraced = _window(traffic, lead_seconds, seconds / 2, trace=False).slice
-        traffic.resume()
-        measured = _window(traffic, 0, seconds / 2, trace=True)
-        if not tries_left or not any(map(instructions.polls_tls, measured.tallies.values())):
-            break
-        traffic.drain()
-        traffic.tunnel.settle(anew=True)
-        traffic.resume()
-    if measured.no_profile or not untraced.mbps:
-        why = next(iter(measured.no_profile.values()), "No traffic came through.")
-        raise MeasurementFailed(f"The instructions could not be counted. {why}")
-    costs = instructions.per_byte(untraced, measured.tallies, step_ns)
-    measured.slice.instructions_per_byte = sum(costs.values())
-    for role, tally in measured.tallies.items():
-        payload = measured.slice.mbps * 1e6 / 8 * tally.counts.window_ns / 1e9
-        tally.counts.instructions = costs[role] * payload
-    if not trace:
-        measured.tallies.clear()
-    return measured
-
-
-def _window(traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Measured:
-    tunnel = traffic.tunnel
-    lead_seconds += _EMULATED_LEAD_SECONDS * (tunnel.timeout_scale > 1) * (1 + 2 * trace)
-    roles_on: dict[Machine, list[Role]] = {}
-    for role in ROLES:
-        roles_on.setdefault(tunnel.ends[role].machine, []).append(role)
+def _steps_and_epochs(seconds: float) -> tuple[int, int]:
     steps = min(math.ceil(seconds / _STEP_SECONDS), _MOST_STEPS)
-    watchers: dict[Role, Process] = {}
-    captures: dict[Machine, Capture] = {}
-    no_profile: dict[Role, str] = {}
+    per_step = min(math.ceil(seconds / steps / _EPOCH_SECONDS), _MOST_EPOCHS // steps)
+    return steps, steps * per_step
 
-    def sensors() -> dict[Role, health.SensorReading]:
-        found = {r: health.read(end.machine, end.cores.openvpn) for r, end in tunnel.ends.items()}
-        return {role: reading for role, reading in found.items() if reading}
+
+def _sensors(traffic: Traffic) -> dict[Role, health.SensorReading]:
+    nodes = {role: traffic.testbed.topology.of_role(role)[0] for role in ROLES}
+    found = {role: health.read(node.machine, node.cores.tunnel) for role, node in nodes.items()}
+    return {role: reading for role, reading in found.items() if reading}
+
+
+def measure(
+    traffic: Traffic, lead_seconds: float, seconds: float, trace: bool, pace: float = 1
+) -> Window:
+    """Lets the traffic run for `lead_seconds`, measures it for `seconds`, and pauses it.
+
+    `pace` is how many of the controller's seconds one of the machines' may take.
+    """
+    topology, watched = traffic.testbed.topology, watchlist(traffic)
+    if topology.timeout_scale > 1:
+        lead_seconds += _EMULATED_LEAD_SECONDS * (3 if trace else 1)
+    on_machine = {
+        m: [each for each in watched if each.node.machine is m] for m in topology.machines
+    }
+    steps, epochs = _steps_and_epochs(seconds)
+    watchers: dict[Machine, Process] = {}
+    captures: dict[Machine, Capture | NoProfile] = {}
 
     with ExitStack() as stack:
-        before = sensors()
-        starts = {machine: machine.now_ns() + int(lead_seconds * 1e9) for machine in roles_on}
-        for machine, roles in roles_on.items():
+        before = _sensors(traffic)
+        starts = {machine: machine.now_ns() + int(lead_seconds * 1e9) for machine in on_machine}
+        for machine, own in on_machine.items():
             start, end = starts[machine], starts[machine] + int(seconds * 1e9)
-            try:
-                if trace:
-                    subjects = [subject(traffic, role) for role in roles]
-                    captures[machine] = stack.enter_context(Capture(machine, subjects, start, end))
-            except NoProfile as error:
-                no_profile.update(dict.fromkeys(roles, str(error)))
-            for role in roles:
-                timing = (start, (end - start) // steps, steps)
-                command = [SUPERVISOR, "watch", *timing, *_watchlist(traffic, role).arguments()]
-                # It must wake on time on a saturated core.
-                watcher = machine.spawn([str(word) for word in command], nice=-20)
-                watchers[role] = stack.enter_context(watcher)
-        client = tunnel.ends["client"]
-        echoes = echo.start(
-            client.machine,
-            client.netns,
-            INNER_ADDRESS["server"],
-            start_ns=starts[client.machine],
-            seconds=seconds,
-            every_seconds=_ECHO_SECONDS,
-        )
-        stack.enter_context(echoes)
+            if trace:
+                ends = sampled_ends(own, traffic.testbed.scenario.tunnel)
+                try:
+                    captures[machine] = stack.enter_context(Capture(machine, ends, start, end))
+                except NoProfile as error:
+                    captures[machine] = error
+            timing = (start, (end - start) // epochs, epochs)
+            # It must wake on time on a saturated core.
+            watcher = machine.spawn([SUPERVISOR, "watch", *timing, *watch_arguments(own)], nice=-20)
+            watchers[machine] = stack.enter_context(watcher)
+        traffic.open_window(starts, seconds)
 
-        stretch = tunnel.timeout_scale if client.machine.ns_per_instruction else 1
         in_time = wait_until(
-            lambda: traffic.broken or all(p.ended for p in (*watchers.values(), echoes)),
-            (lead_seconds + seconds) * stretch + 15 * tunnel.timeout_scale,
+            lambda: traffic.broken or all(watcher.ended for watcher in watchers.values()),
+            (lead_seconds + seconds) * pace + _GRACE_SECONDS * topology.timeout_scale,
         )
         traffic.check()
         if not in_time:
             raise traffic.failure("The counters did not come back")
-        measured = _cut(traffic, watchers, echo.round_trips_ms(echoes.stdout))
-        measured.slice.health = {r: health.between(before[r], now) for r, now in sensors().items()}
-        traffic.halt()
-
-        for machine, capture in captures.items():
-            try:
-                tallies = capture.finish()
-                measured.tallies.update({role: tallies[role] for role in roles_on[machine]})
-            except NoProfile as error:
-                no_profile.update(dict.fromkeys(roles_on[machine], str(error)))
-    for role, tally in measured.tallies.items():
-        load = measured.slice.ends[role]
-        tally.counts.packets = load.tun_packets / load.seconds * tally.counts.window_ns / 1e9
-    measured.no_profile = no_profile
-    return measured
+        after = _sensors(traffic)
+        window = _read(traffic, watched, watchers, steps, seconds / epochs)
+        window.slice.health = {role: health.between(before[role], after[role]) for role in after}
+        traffic.close_window(window.slice)
+        _add_profiles(window, captures, on_machine, seconds)
+    return window
 
 
-def _cut(traffic: Traffic, watchers: dict[Role, Process], round_trips: list[float]) -> Measured:
-    lists = {role: _watchlist(traffic, role) for role in ROLES}
-    sinks = [peer_of(flow.source) for flow in traffic.flows]
+def _read(
+    traffic: Traffic,
+    watched: Sequence[Watched],
+    watchers: Mapping[Machine, Process],
+    steps: int,
+    epoch_seconds: float,
+) -> Window:
+    traffic.pause()
     try:
-        shots = {role: counters.parse_watch(watchers[role].stdout) for role in ROLES}
-        loads = {role: lists[role].load(shots[role][0], shots[role][-1]) for role in ROLES}
-        rates = [_rates(lists[role], shots[role]) for role in sinks]
-        spans = {
-            role: (lists[role].payload_so_far(first), lists[role].payload_so_far(last))
-            for role in sinks
-            for first, last in [(shots[role][0], shots[role][-1])]
-        }
-        source = lists[traffic.flows[0].source]
-        mss = shots[traffic.flows[0].source][-1].sockets[source.sender or 0].mss_bytes
-        cut = Slice(
-            seconds=loads[sinks[0]].seconds,
-            mbps=sum(loads[r].payload_bytes * 8 / loads[r].seconds / 1e6 for r in sinks),
-            series_mbps=[sum(step) for step in zip(*rates, strict=True)],
-            round_trip_ms=statistics.median(round_trips) if round_trips else None,
-            mss_bytes=None if source.datagram_bytes else mss,
-            ends=loads,
-        )
+        snapshots = {machine: counters.parse_watch(p.stdout) for machine, p in watchers.items()}
+        epochs = Epochs(traffic.testbed, watched, snapshots, epoch_seconds)
+        window = Window(epochs.to_slice(steps), epochs.spans())
+        epochs.check_flows(window.slice, traffic.hangs)
+    except Stalled as stall:
+        raise traffic.failure(str(stall)) from None
     except (ValueError, LookupError, ArithmeticError):
         said = " ".join(watcher.stderr for watcher in watchers.values()).strip()
         raise traffic.failure(f"The counters could not be read ({said or 'malformed'})") from None
-    for role, series in zip(sinks, rates, strict=True):
-        _check_flow(traffic, cut, role, series)
-    return Measured(cut, spans=spans)
+    return window
 
 
-def _rates(watched: Watchlist, snapshots: list[Snapshot]) -> list[float]:
-    return [
-        (watched.payload_so_far(late) - watched.payload_so_far(early))
-        * 8e3
-        / (late.at_ns - early.at_ns)
-        for early, late in pairwise(snapshots)
-    ]
-
-
-def _check_flow(traffic: Traffic, cut: Slice, sink: Role, series: list[float]) -> None:
-    scenario, load = traffic.tunnel.scenario, cut.ends[sink]
-    dead_steps = max(
-        (len(list(run)) for alive, run in groupby(series, bool) if not alive), default=0
-    )
-    stalled = dead_steps * cut.seconds / len(series)
-    # On a link that loses packets, TCP's time-outs are part of the answer.
-    allowed = _STALL_SECONDS * (
-        30 if scenario.link_loss_percent else 1 + scenario.link_delay_ms / 100
-    )
-    if stalled >= 0.95 * allowed * traffic.tunnel.timeout_scale**0.5 or (
-        not series[-1] and traffic.hung()
-    ):
-        raise traffic.failure(f"The traffic stalled for {stalled:.1f} s")
-    # TCP counts a stretch as received only when its last gap fills, up to a window later.
-    if load.tun_bytes_in < load.payload_bytes - min(8 << 20, load.payload_bytes * 0.9):
-        raise MeasurementFailed(
-            f"The traffic did not cross the {sink}'s tun device: iperf3 got {load.payload_bytes} "
-            f"bytes, but the device carried {load.tun_bytes_in}."
-        )
+def _add_profiles(
+    window: Window,
+    captures: Mapping[Machine, Capture | NoProfile],
+    on_machine: Mapping[Machine, Sequence[Watched]],
+    seconds: float,
+) -> None:
+    for machine, capture in captures.items():
+        roles = list(dict.fromkeys(each.node.role for each in on_machine[machine]))
+        try:
+            if isinstance(capture, NoProfile):
+                raise capture
+            tallies = capture.finish()
+            for role in roles:
+                cpu_seconds = window.slice.ends[role].openvpn_cpu_seconds
+                sampling.check_whole(tallies[role], seconds, cpu_seconds, machine.timeout_scale)
+        except NoProfile as error:
+            window.no_profile.update(dict.fromkeys(roles, str(error)))
+            continue
+        for role in roles:
+            window.tallies[role], load = tallies[role], window.slice.ends[role]
+            counts = tallies[role].counts
+            scale = load.seconds / (counts.window_ns / 1e9)
+            counts.packets = load.tun_packets / scale
+            load.tunnel_cpu_seconds = tallies[role].stacks.total() * counts.period_ns / 1e9 * scale
+            # Where the kernel counts idle time by its own tick, that can be far out.
+            for core in load.core_busy_seconds.keys() & counts.bystanders.keys():
+                load.core_busy_seconds[core] = min(
+                    tallies[role].busy_seconds(core) * scale, load.seconds
+                )

@@ -9,7 +9,7 @@ from analysis.formats.speed import Operation, Tool
 from lab.errors import MeasurementFailed, Unsupported, quote
 from lab.local import Command
 from lab.machines.channel import wait_until
-from lab.topology.nodes import Endpoint
+from lab.machines.machine import Machine, Netns
 from scenarios import ciphers
 
 Rates = dict[tuple[Operation, int], float]  # bytes per second, by operation and block size
@@ -61,7 +61,9 @@ def measures_gcm_differently(openssl_version: str) -> bool:
 class Bench:
     """One CPU, as a place to run benchmarks on."""
 
-    end: Endpoint
+    machine: Machine
+    netns: Netns
+    core: int
     env: Mapping[str, str]
     auth: str | None
     _said: str = ""
@@ -78,8 +80,8 @@ class Bench:
     def _run(
         self, command: Command, parse: Callable[[str], Rates], wanted: int, env: Mapping[str, str]
     ) -> Rates:
-        machine = self.end.machine
-        with machine.spawn(command, self.end.netns, [self.end.cores.openvpn], env) as process:
+        machine = self.machine
+        with machine.spawn(command, self.netns, [self.core], env) as process:
             seconds = (20 + 5 * wanted) * machine.timeout_scale
             wait_until(lambda: process.ended or len(parse(process.stdout)) >= wanted, seconds)
             machine.check()
@@ -109,12 +111,12 @@ class Bench:
 
     def _per_packet(self, cipher: str, sizes: Sequence[int]) -> Rates:
         auth = "none" if ciphers.is_aead(cipher) else self.auth or "SHA256"
-        program = self.end.machine.tool("per-packet")
+        program = self.machine.tool("per-packet")
         command = [program, cipher, auth, str(_PER_PACKET_SECONDS), *map(str, sizes)]
         return self._run(command, parse_per_packet, 2 * len(sizes), self.env)
 
     def version(self, program: str) -> str:
-        said = self.end.machine.attempt([program, "version"]).stdout
+        said = self.machine.attempt([program, "version"]).stdout
         return " ".join(quote(said, 1).split()[:2])
 
 

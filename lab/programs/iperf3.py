@@ -4,6 +4,7 @@ import json
 import math
 import re
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
 
 from lab.errors import Unsupported, quote
@@ -13,11 +14,15 @@ from scenarios.scenario import Scenario
 
 PORT = 5201
 BLOCK_BYTES = 128 << 10
+GREETING_BYTES = 38  # what a stream's socket has received before any payload
+# From 3.10, a receiver that gets nothing for so long gives up.
+RECEIVE_TIMEOUT_SECONDS = 120
 
 # What iperf3 reports when the lab ends it, as it always does: its own -t takes whole seconds.
 _ENDED_BY_US = re.compile(r"interrupt - the (server|client) has terminated")
 
 
+@cache
 def version(machine: Machine) -> str:
     said = machine.attempt(["iperf3", "--version"])
     if not (found := re.match(r"iperf (3\.(\d+)\S*)", said.stdout)):
@@ -42,9 +47,9 @@ def sender(scenario: Scenario, address: str, port: int, lifetime: float) -> Comm
     command: list[str | int] = ["iperf3", "-c", address, "-p", port, "-J", "-i", "1"]
     command += ["-t", min(math.ceil(lifetime), 86400), "-P", scenario.streams]
     command += ["--connect-timeout", 60_000]
-    if scenario.clock == "instructions" and not (scenario.link_delay_ms or scenario.packet_bytes):
-        # A window that overflows no queue: losses come at random, and their repair is counted.
-        command += ["-w", "64K"]
+    small_window = not (scenario.link_delay_ms or scenario.packet_bytes)
+    if scenario.clock_row.avoids_retransmits and small_window:
+        command += ["-w", "64K"]  # it overflows no queue
     if scenario.packet_bytes:
         # Headers make the link's rate more than it can carry. 0 is "as fast as possible".
         rate = (scenario.link_mbps or 0) * 1e6 / scenario.streams
@@ -57,6 +62,7 @@ class Report:
     error: str | None  # iperf3 exits 0 on many failures, so this is the only sign
     times: list[float]  # the end of each interval
     totals: list[int]  # the bytes moved by then
+    streams: int = 0  # how many moved any
 
     def mbps_between(self, first_byte: int, last_byte: int) -> float | None:
         """The rate over a stretch of the transfer, by iperf3's own count and clock."""
@@ -83,6 +89,14 @@ def parse_report(text: str) -> Report:
             error=error if error and not _ENDED_BY_US.match(error) else None,
             times=[float(interval["end"]) for interval in sums],
             totals=list(accumulate(int(interval["bytes"]) for interval in sums)),
+            streams=len(
+                {
+                    stream["socket"]
+                    for interval in document.get("intervals", [])
+                    for stream in interval["streams"]
+                    if stream["bytes"]
+                }
+            ),
         )
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         return Report("it wrote no readable report", [], [])

@@ -1,12 +1,13 @@
 """Throwaway keys. They exist in the controller's memory and on the supervisors' tmpfs only."""
 
+import base64
 import secrets
 import textwrap
 from datetime import UTC, datetime
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa, x25519
 
 from scenarios.scenario import ROLES, Role, peer_of
 
@@ -44,6 +45,13 @@ def for_tunnel(keying: str) -> dict[Role, dict[str, bytes]]:
         role: {"cert": pairs[role][0], "key": pairs[role][1], "ca": pairs[peer_of(role)][0]}
         for role in ROLES
     }
+
+
+def for_wireguard() -> tuple[str, str]:
+    """The public and the private key, as `wg` writes them."""
+    key = x25519.X25519PrivateKey.generate()
+    public, private = key.public_key().public_bytes_raw(), key.private_bytes_raw()
+    return base64.b64encode(public).decode(), base64.b64encode(private).decode()
 
 
 def for_ssh() -> tuple[str, bytes]:

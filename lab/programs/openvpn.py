@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from lab.errors import Unsupported, quote
 from lab.local import Command, Completed
+from lab.machines.machine import Machine
 from scenarios import ciphers
 from scenarios.errors import ImpossibleScenario, InvalidInput, nearest
 from scenarios.scenario import Role, Scenario, peer_of
-
-INNER_ADDRESS = {"server": "198.19.0.1", "client": "198.19.0.2"}
 
 _STATIC_KEY_CONSENT = "allow-deprecated-insecure-static-crypto"
 
@@ -62,6 +62,11 @@ def inspect(attempt: Callable[[Command], Completed], program: str) -> Build:
     )
 
 
+@cache
+def build_on(machine: Machine, program: str) -> Build:
+    return inspect(machine.attempt, program)
+
+
 def check_offer(build: Build, scenario: Scenario) -> None:
     name = f"OpenVPN {build.version}"
     if build.series < (2, 5):
@@ -90,13 +95,14 @@ def config(
     build: Build,
     *,
     addresses: Mapping[Role, str],
+    inner_addresses: Mapping[Role, str],
     port: int,
     device: str,
     keys: Mapping[str, str],
 ) -> list[str]:
     """`keys` maps directives such as `cert` to files."""
     lines = [f"dev {device}", "dev-type tun", f"tun-mtu {scenario.tun_mtu}"]
-    transport = f"{scenario.proto}{scenario.ip}" + (f"-{role}" if scenario.proto == "tcp" else "")
+    transport = f"tcp{scenario.ip}-{role}" if scenario.proto == "tcp" else f"udp{scenario.ip}"
     lines.append(f"proto {transport}")
     if role == "server":
         lines += [f"local {addresses['server']}", f"lport {port}"]
@@ -104,7 +110,7 @@ def config(
         lines += [f"remote {addresses['server']} {port}", f"local {addresses['client']}", "lport 0"]
 
     if scenario.mode == "p2p":
-        lines.append(f"ifconfig {INNER_ADDRESS[role]} {INNER_ADDRESS[peer_of(role)]}")
+        lines.append(f"ifconfig {inner_addresses[role]} {inner_addresses[peer_of(role)]}")
     elif role == "server":
         lines += ["topology subnet", "server 198.19.0.0 255.255.255.0"]
     else:
@@ -118,7 +124,7 @@ def config(
     if scenario.keying == "tls":
         lines += [f"data-ciphers {cipher}", f"data-ciphers-fallback {cipher}", f"tls-{role}"]
         lines += ["dh none"] if role == "server" else []
-        if scenario.clock == "instructions" and not scenario.link_loss_percent:
+        if scenario.clock_row.avoids_retransmits and not scenario.link_loss_percent:
             # Nothing is lost, and a needless retransmission restarts the polling of TLS.
             lines.append("tls-timeout 120")
     elif build.series >= (2, 7):

@@ -1,6 +1,7 @@
 """Reads from OpenVPN's log what it really runs."""
 
 import re
+from datetime import UTC, datetime
 
 from analysis.formats.result import Observed
 from lab.errors import quote
@@ -17,6 +18,9 @@ _DIGEST = re.compile(
 _DEVICE = re.compile(r"(DCO|TUN/TAP) device \S+ opened")
 _NO_CIPHER = "'--cipher none' was specified"
 _KEYED = re.compile(r"Peer Connection Initiated")
+_CONTROL = re.compile(
+    r"(?m)^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) us=(\d{1,6}) .*(?:Peer Connection Initiated|PUSH|TLS: )"
+)
 _TROUBLE = re.compile(
     r"(?i)error|fatal|fail|cannot|can't|unable|bad |not supported|unsupported|exiting"
     r"|SIG[A-Z]+\d?\["
@@ -40,13 +44,15 @@ def observe(log: str) -> Observed | None:
     )
 
 
-def same_digest(asked: str | None, seen: str | None) -> bool:
-    """OpenSSL 3 spells SHA256 as SHA2-256."""
-
-    def plain(name: str | None) -> str:
-        return re.sub(r"[-/]", "", (name or "none").upper().replace("SHA2-", "SHA"))
-
-    return plain(asked) == plain(seen)
+def last_control_time(log: str) -> float | None:
+    """When a log in UTC last tells of the control channel, in seconds since 1970."""
+    if not (stamps := _CONTROL.findall(log)):
+        return None
+    try:
+        second = datetime.fromisoformat(stamps[-1][0]).replace(tzinfo=UTC)
+    except ValueError:
+        return None
+    return second.timestamp() + int(stamps[-1][1]) / 1e6
 
 
 def explain(log: str) -> str:

@@ -14,15 +14,17 @@ from lab.guests.network import GuestNetwork, name_of
 from lab.guests.spec import TRUNK_MTU, GuestSpec, guests_for, needs_openssl_mask
 from lab.machines import cpus
 from lab.machines.facts import machine_facts
+from lab.machines.held import HeldMachines
 from lab.machines.machine import Machine
 from lab.programs import openvpn
-from lab.runners.netns import on_one_machine
+from lab.programs.ip import run_ip
 from lab.runners.runner import Runner
-from lab.session import Session
 from lab.setup import packages
 from lab.setup.build import built_program
-from lab.topology import cores, link
-from lab.topology.nodes import Endpoint, Ends
+from lab.topology import cores, namespaces
+from lab.topology.link import DEVICE, Link
+from lab.topology.namespaces import on_one_machine
+from lab.topology.nodes import Node, Topology
 from scenarios.cpus import host_arch
 from scenarios.errors import ImpossibleScenario, InvalidInput
 from scenarios.scenario import ROLES, Arch, Role, Scenario
@@ -39,8 +41,8 @@ class _Booted:
 
 
 class GuestRunner(Runner):
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
+    def __init__(self, machines: HeldMachines) -> None:
+        super().__init__(machines)
         self._network: GuestNetwork | None = None
         self._pool: dict[GuestSpec, _Booted] = {}  # the least lately used comes first
         self._vlans = itertools.cycle(range(2, 4095))
@@ -54,16 +56,16 @@ class GuestRunner(Runner):
 
     @property
     def network(self) -> GuestNetwork:
-        host = self.session.this_machine()
+        host = self.machines.this_machine()
         if self._network is None or self._network.host is not host:
-            network = self.session.enter_context(GuestNetwork(host))
+            network = self.machines.enter_context(GuestNetwork(host))
             self.prepare(network)
             network.callback(self._end_guests)
             self._network = network
         return self._network
 
     def image(self, arch: Arch) -> Image:
-        return image_for(arch, self.session.progress)
+        return image_for(arch, self.machines.progress)
 
     def has_kvm(self) -> bool:
         arch = host_arch()
@@ -81,10 +83,14 @@ class GuestRunner(Runner):
         if scenario.link_mtu > TRUNK_MTU:
             raise ImpossibleScenario(f"Between guests, link_mtu is {TRUNK_MTU} at most.")
         # A guest is asked again; this catches a misspelt cipher before one is built.
-        openvpn.check_names(self.local_build("openvpn"), scenario)
+        if scenario.tunnel_row.uses("cipher"):
+            openvpn.check_names(self.local_build("openvpn"), scenario)
         for end in ends:
             assert end.arch
             self.image(end.arch).check_offer(end.openvpn, scenario.dco == "on")
+
+    def tunnels_at_once(self, scenario: Scenario) -> int:
+        return 8
 
     def _end_guests(self, keep: int = 0) -> None:
         for spec, booted in list(self._pool.items()):
@@ -104,7 +110,7 @@ class GuestRunner(Runner):
                 self.image(spec.arch)
                 built_program("supervisor", spec.arch)
             names = " and ".join(map(name_of, new))
-            with ExitStack() as failing, self.session.progress.step(f"Booting {names}"):
+            with ExitStack() as failing, self.machines.progress.step(f"Booting {names}"):
                 stacks = {spec: failing.enter_context(ExitStack()) for spec in new}
                 for spec, machine in zip(new, self.boot(stacks), strict=True):
                     self._pool[spec] = _Booted(machine, stacks[spec].pop_all())
@@ -118,50 +124,52 @@ class GuestRunner(Runner):
                 booted.users -= 1
 
     @contextmanager
-    def endpoints(self, scenario: Scenario) -> Iterator[Ends]:
-        host = machine_facts(self.network.host)
+    def topology(self, scenario: Scenario) -> Iterator[Topology]:
         specs = guests_for(scenario, self.has_kvm)
-        with self._guests(specs) as machines, self._linked(machines, scenario) as ends:
-            for role, spec in specs.items():
-                machine, keys = machines[role], scenario.end(role)
-                ends[role] = replace(
-                    ends[role],
-                    openvpn=OPENVPNS.get(keys.openvpn) or machine.push(Path(keys.openvpn)),
-                    mask_openssl=needs_openssl_mask(
-                        spec, keys.cpu, machine_facts(machine).cpu_flags
-                    ),
-                    guest=Guest(
-                        accelerator="kvm" if spec.kvm else "tcg",
-                        cpu_model=spec.model,
-                        hidden_flags=list(spec.hidden_flags),
-                        packages=self.image(spec.arch).packages,
-                        host=host,
-                    ),
-                )
-            yield ends
+        with self._guests(specs) as machines, self._linked(machines, scenario) as linked:
+            nodes = [self._in_guest(node, specs[node.role], scenario) for node in linked.nodes]
+            yield Topology.of(nodes, linked.link)
+
+    def _in_guest(self, node: Node, spec: GuestSpec, scenario: Scenario) -> Node:
+        keys, flags = scenario.end(node.role), machine_facts(node.machine).cpu_flags
+        return replace(
+            node,
+            openvpn=OPENVPNS.get(keys.openvpn) or node.machine.push(Path(keys.openvpn)),
+            mask_openssl=needs_openssl_mask(spec, keys.cpu, flags),
+            guest=Guest(
+                accelerator="kvm" if spec.kvm else "tcg",
+                cpu_model=spec.model,
+                hidden_flags=list(spec.hidden_flags),
+                packages=self.image(spec.arch).packages,
+                host=machine_facts(self.network.host),
+            ),
+        )
 
     @contextmanager
-    def _linked(self, machines: dict[Role, Machine], scenario: Scenario) -> Iterator[Ends]:
+    def _linked(self, machines: dict[Role, Machine], scenario: Scenario) -> Iterator[Topology]:
         if machines["client"] is machines["server"]:
-            with on_one_machine(machines["client"], scenario, [0]) as ends:
-                yield ends
+            with on_one_machine(machines["client"], scenario, [0]) as topology:
+                yield topology
             return
         # Each tunnel has a VLAN of its own on the guests' shared trunk.
-        vlan, ends = next(self._vlans), {}
+        vlan, link, nodes = next(self._vlans), Link.of(scenario), []
         with ExitStack() as stack:
             for role, machine in machines.items():
-                netns = stack.enter_context(machine.netns())
-                link.run_ip(
+                netns, address = (
+                    stack.enter_context(machine.netns()),
+                    namespaces.address_of(role, link),
+                )
+                run_ip(
                     machine,
                     None,
                     "make the link",
                     f"link set trunk mtu {TRUNK_MTU} up",
-                    f"link add {link.DEVICE} link trunk netns {netns.path} type vlan id {vlan}",
+                    f"link add {DEVICE} link trunk netns {netns.path} type vlan id {vlan}",
                 )
-                link.configure(machine, netns, role, scenario)
+                namespaces.configure(machine, netns, address, link)
                 place = cores.for_one_end(cpus.usable_cores(machine))
-                ends[role] = Endpoint(machine, netns, link.address_of(role, scenario), place)
-            yield ends
+                nodes.append(Node(role, role, machine, netns, address, place))
+            yield Topology.of(nodes, link)
 
 
 def _check_program(program: str, arch: str | None) -> None:

@@ -9,8 +9,8 @@ from lab.guests import qemu
 from lab.guests.network import GuestNetwork, name_of, trunk_mac
 from lab.guests.spec import TRUNK_MTU, GuestSpec
 from lab.machines.machine import WORKSPACE, Machine, Process
+from lab.programs.ip import run_ip
 from lab.runners.guests import GuestRunner
-from lab.topology import link
 
 _FIRST_PORT = 2200
 
@@ -18,7 +18,7 @@ _FIRST_PORT = 2200
 class QemuRunner(GuestRunner):
     def prepare(self, network: GuestNetwork) -> None:
         bridge = ("link add bridge type bridge", "link set dev bridge up")
-        link.run_ip(network.host, network.netns, "make a bridge", *bridge)
+        run_ip(network.host, network.netns, "make a bridge", *bridge)
 
     def start(self, spec: GuestSpec) -> tuple[Process, int]:
         """QEMU, and the port in the network's namespace that leads to the guest's SSH server."""
@@ -31,9 +31,7 @@ class QemuRunner(GuestRunner):
         if not spec.counted:
             tap = f"tap{number}"
             joining = f"link set {tap} mtu {TRUNK_MTU} master bridge up"
-            link.run_ip(
-                network.host, network.netns, "make a tap", f"tuntap add {tap} mode tap", joining
-            )
+            run_ip(network.host, network.netns, "make a tap", f"tuntap add {tap} mode tap", joining)
             vhost = spec.kvm and Path("/dev/vhost-net").exists()
             command += qemu.trunk(tap, trunk_mac(number), vhost)
         return network.host.spawn(command, network.netns, own_cores, {"TMPDIR": WORKSPACE}), port
@@ -51,3 +49,6 @@ class QemuRunner(GuestRunner):
             )
             machines.append(guests[spec].enter_context(connection))
         return machines
+
+
+RUNNER = QemuRunner

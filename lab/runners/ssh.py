@@ -9,16 +9,17 @@ from functools import cache
 
 from lab.errors import LabError, Unsupported
 from lab.machines import cpus, ports
-from lab.machines.hosts import Hosts
+from lab.machines.held import HeldMachines
+from lab.machines.hosts import Hosts, ensure_programs
 from lab.machines.machine import Machine
-from lab.programs import openvpn
-from lab.runners.netns import on_one_machine
+from lab.programs import iperf3, openvpn
+from lab.programs.ip import run_ip
 from lab.runners.runner import Runner
-from lab.session import Session
 from lab.setup import packages
-from lab.topology import cores, link, real_link
-from lab.topology.nodes import Endpoint, Ends, Placement
-from lab.tunnels import survey
+from lab.topology import cores, real_link
+from lab.topology.link import Link
+from lab.topology.namespaces import on_one_machine
+from lab.topology.nodes import Node, Topology
 from scenarios.errors import ImpossibleScenario, InvalidInput
 from scenarios.inventory import LOCAL, Host
 from scenarios.scenario import ROLES, Role, Scenario, peer_of
@@ -27,11 +28,11 @@ _FREE_PORTS = range(20000, 32000)  # below those that Linux hands out itself
 
 
 class SshRunner(Runner):
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
+    def __init__(self, machines: HeldMachines) -> None:
+        super().__init__(machines)
         self._directory = cache(Hosts.given)
         # A machine that could not be reached is not tried again for every cell.
-        self._machines: dict[Host, Machine | LabError] = {}
+        self._reached: dict[Host, Machine | LabError] = {}
         self._ports: set[tuple[Machine, int]] = set()
         self._bare_mbps: dict[tuple[str, str], float] = {}
 
@@ -42,17 +43,17 @@ class SshRunner(Runner):
 
     def machine(self, scenario: Scenario, role: Role) -> Machine:
         host = self._hosts(scenario)[role]
-        known = self._machines.get(host)
+        known = self._reached.get(host)
         if known is None or (isinstance(known, Machine) and known.channel.lost):
             connection = self._directory(scenario.inventory, scenario.ssh_config).connect(
                 host, "own"
             )
             try:
-                with self.session.progress.step(f"Connecting to {host.name}"):
-                    known = self.session.enter_context(connection)
+                with self.machines.progress.step(f"Connecting to {host.name}"):
+                    known = self.machines.enter_context(connection)
             except LabError as error:
                 known = error
-            self._machines[host] = known
+            self._reached[host] = known
         if isinstance(known, LabError):
             raise known
         return known
@@ -63,59 +64,77 @@ class SshRunner(Runner):
         return min(fixed or most, most)
 
     def check(self, scenario: Scenario) -> None:
-        here = any(host.ssh == LOCAL for host in self._hosts(scenario).values())
-        packages.ensure("build", *["run"] * here)
+        packages.ensure("build")
+        if any(host.ssh == LOCAL for host in self._hosts(scenario).values()):
+            packages.ensure("run")
         for role in ROLES:
             machine, end = self.machine(scenario, role), scenario.end(role)
             if end.arch not in (None, machine.architecture.name):
                 raise ImpossibleScenario(
                     f"{machine.name} runs {machine.architecture.name}, not {end.arch}."
                 )
-            openvpn.check_offer(survey.openvpn_build(machine, end.openvpn), scenario)
+            ensure_programs(machine, scenario.tunnel_row.packages, self.machines.progress)
+            if scenario.tunnel_row.uses("openvpn"):
+                openvpn.check_offer(openvpn.build_on(machine, end.openvpn), scenario)
+
+    def lock(self, scenario: Scenario) -> None:
+        machines = [self.machine(scenario, role) for role in ROLES]
+        # In one order, so that two controllers cannot each hold what the other waits for.
+        for machine in sorted(machines, key=lambda machine: machine.boot_id):
+            self.machines.lock(machine)
 
     @contextmanager
-    def endpoints(self, scenario: Scenario) -> Iterator[Ends]:
+    def topology(self, scenario: Scenario) -> Iterator[Topology]:
+        self.lock(scenario)
         hosts, machines = self._hosts(scenario), {r: self.machine(scenario, r) for r in ROLES}
-        # In one order, so that two controllers cannot each hold what the other waits for.
-        for machine in sorted(machines.values(), key=lambda machine: machine.boot_id):
-            self.session.lock(machine)
-            survey.iperf3_version(machine)
+        for machine in machines.values():
+            iperf3.version(machine)
         usable = {role: _cores(hosts[role], machines[role]) for role in ROLES}
         if hosts["client"] == hosts["server"]:
-            with on_one_machine(machines["client"], scenario, usable["client"]) as ends:
-                yield ends
+            with on_one_machine(machines["client"], scenario, usable["client"]) as topology:
+                yield topology
             return
         places = {role: cores.for_one_end(usable[role]) for role in ROLES}
-        if (
-            machines["client"].boot_id == machines["server"].boot_id
-            and len({*map(tuple, usable.values())}) == 1
-        ):
+        one_kernel = machines["client"].boot_id == machines["server"].boot_id
+        if one_kernel and usable["client"] == usable["server"]:
             places = cores.for_both_ends(usable["client"])
         with ExitStack() as stack:
-            addresses = _addresses(scenario, hosts, machines)
-            port = stack.enter_context(self._port(hosts["server"], machines["server"]))
-            ends = {
-                role: _endpoint(
-                    stack, scenario, role, machines[role], addresses[role], places[role], port
+            addresses, nodes = _addresses(scenario, hosts, machines), {}
+            for role, machine in machines.items():
+                netns, keys = stack.enter_context(machine.netns()), scenario.end(role)
+                run_ip(machine, netns, "prepare a namespace", "link set lo up")
+                nodes[role] = Node(
+                    id=role,
+                    role=role,
+                    machine=machine,
+                    netns=netns,
+                    address=addresses[role],
+                    cores=places[role],
+                    openvpn=keys.openvpn,
+                    mask_openssl=keys.cpu != "host",
+                    device=real_link.device_of(machine, addresses[role]),
+                    port=stack.enter_context(self._port(hosts[role], machine, role)),
+                    outside=True,
                 )
-                for role in ROLES
-            }
             for role in scenario.senders():
-                ends[role] = replace(ends[role], bare_link_mbps=self._bare(ends, role))
-            yield ends
+                nodes[role] = replace(nodes[role], bare_link_mbps=self._bare(nodes, role))
+            yield Topology.of(list(nodes.values()), Link.of(scenario))
 
-    def _bare(self, ends: Ends, source: Role) -> float:
-        way = ends[source].address, ends[peer_of(source)].address
-        if way not in self._bare_mbps:
-            with self.session.progress.step("Measuring the bare link"):
-                rate = real_link.measure(ends[source], ends[peer_of(source)], source == "client")
-            self._bare_mbps[way] = rate
+    def _bare(self, nodes: dict[Role, Node], role: Role) -> float:
+        source, sink = nodes[role], nodes[peer_of(role)]
+        if (way := (source.address, sink.address)) not in self._bare_mbps:
+            with self.machines.progress.step("Measuring the bare link"):
+                self._bare_mbps[way] = real_link.measure(source, sink, role == "client")
         return self._bare_mbps[way]
 
     @contextmanager
-    def _port(self, host: Host, machine: Machine) -> Iterator[int]:
+    def _port(self, host: Host, machine: Machine, role: Role) -> Iterator[int]:
         taken = ports.in_use(machine) | {p for m, p in self._ports if m is machine}
-        free = [port for port in host.ports or random.sample(_FREE_PORTS, 64) if port not in taken]
+        offered = list(host.ports)
+        # A client listens only for the bare link's downloads, so any port must do for it.
+        if not offered or role == "client":
+            offered += random.sample(_FREE_PORTS, 64)
+        free = [port for port in offered if port not in taken]
         if not free:
             raise Unsupported(
                 f"All of the ports for {host.name} are in use. List more in the inventory: a "
@@ -144,27 +163,13 @@ def _addresses(
         text = real_link.address_of(hosts[role], machines[role], known[peer_of(role)])
         found = ipaddress.ip_address(text) if text else None
         if not found or found.version != scenario.ip or (found.is_loopback and not one_kernel):
+            only = f", only {text}" if text else ""
             raise InvalidInput(
                 f"The lab knows no IPv{scenario.ip} address of {hosts[role].name} that its peer "
-                f"can reach{f', only {text}' * bool(text)}. Give one in an inventory, or set --ip."
+                f"can reach{only}. Give one in an inventory, or set --ip."
             )
         addresses[role] = str(found)
     return addresses
 
 
-def _endpoint(
-    stack: ExitStack,
-    scenario: Scenario,
-    role: Role,
-    machine: Machine,
-    address: str,
-    place: Placement,
-    port: int,
-) -> Endpoint:
-    netns, keys = stack.enter_context(machine.netns()), scenario.end(role)
-    link.run_ip(machine, netns, "prepare a namespace", "link set lo up")
-    device = real_link.device_of(machine, address)
-    masked = keys.cpu != "host"
-    return Endpoint(
-        machine, netns, address, place, keys.openvpn, masked, device, port, outside=True
-    )
+RUNNER = SshRunner

@@ -59,3 +59,6 @@ class VagrantRunner(GuestRunner):
             )
             machines.append(stack.enter_context(connection))
         return machines
+
+
+RUNNER = VagrantRunner

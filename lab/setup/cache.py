@@ -4,17 +4,22 @@ import fcntl
 import hashlib
 import os
 import shutil
+import stat
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, get_args
 
 from lab.errors import Unsupported
+from lab.progress import Progress
 
 Kind = Literal["programs", "debug", "libraries", "sysroots", "images", "facts"]
 
 _WAIT_SECONDS = 3600
+_CHECKSUMS = ".checksums"
+_checked: set[Path] = set()
 
 
 def cache_root() -> Path:
@@ -31,20 +36,53 @@ def digest(inputs: Iterable[str | Path]) -> str:
     return summed.hexdigest()[:16]
 
 
+def _checksums(folder: Path) -> str:
+    """Of every file's name, contents and right to be run."""
+    lines = []
+    for path in sorted(folder.rglob("*")):
+        if path.name != _CHECKSUMS and path.is_file() and not path.is_symlink():
+            summed = 0
+            with path.open("rb") as file:
+                while block := file.read(1 << 20):
+                    summed = zlib.crc32(block, summed)
+            runs = "x" if path.stat().st_mode & stat.S_IXUSR else "-"
+            lines.append(f"{summed:08x} {runs} {str(path.relative_to(folder))!a}\n")
+    return "".join(lines)
+
+
+def _is_whole(entry: Path) -> bool:
+    """An entry is read through once in each run."""
+    if entry not in _checked or not entry.is_dir():
+        try:
+            if (entry / _CHECKSUMS).read_bytes() != _checksums(entry).encode():
+                return False
+        except OSError:
+            return False
+        _checked.add(entry)
+    return True
+
+
 def cached(kind: Kind, name: str, make: Callable[[Path], None]) -> Path:
-    """A folder that `make` fills once. It gets its name only when whole."""
+    """A folder that `make` fills once. It gets its name only when whole, and is made again if it
+    has been damaged since."""
     final = cache_root() / kind / name
-    if final.is_dir():
+    if _is_whole(final):
         return final
     partial = final.with_name(f"{name}.partial")
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
         with _lock_file(final).open("w") as lock:
             _wait_for(lock.fileno(), final)
-            if not final.is_dir():
+            if not _is_whole(final):
                 shutil.rmtree(partial, ignore_errors=True)
+                if (final / _CHECKSUMS).exists():
+                    Progress().note(f"The cache's {final} is damaged, so it is made again.")
+                if final.is_dir() and not final.is_symlink():
+                    shutil.rmtree(final)
+                final.unlink(missing_ok=True)
                 partial.mkdir()
                 make(partial)
+                (partial / _CHECKSUMS).write_text(_checksums(partial))
                 partial.rename(final)
     except OSError as error:
         raise Unsupported(

@@ -48,7 +48,8 @@ def unpack(
     packages.ensure("debian")
     command = ["mmdebstrap", f"--variant={variant}", f"--arch={PLATFORMS[arch].debian}"]
     command += [f"--include={','.join(wanted)}", "--aptopt=APT::Sandbox::User root"]
-    command += ["--mode=chrootless", "--skip=check/qemu,check/chrootless"] * (variant == "extract")
+    if variant == "extract":
+        command += ["--mode=chrootless", "--skip=check/qemu,check/chrootless"]
     proxies = local.attempt(["apt-config", "dump"]).stdout
     command += [f"--aptopt={line}" for line in re.findall(r"(?m)^Acquire::\w+::Proxy.*", proxies)]
     if then:

@@ -1,6 +1,6 @@
 """Installs the system packages that the command in hand needs."""
 
-import subprocess
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -17,5 +17,11 @@ def missing(*groups: str) -> list[str]:
 @cache
 def ensure(*groups: str) -> None:
     # The script keeps its own deadlines, and needs the terminal for sudo's prompt.
-    if (lacking := missing(*groups)) and subprocess.run(["sh", SCRIPT, *groups]).returncode:
+    if (lacking := missing(*groups)) and local.interactive(["sh", SCRIPT, *groups], None):
         raise Unsupported(f"These packages are missing: {', '.join(lacking)}. Install them.")
+
+
+def ensure_programs(wanted: Mapping[str, str]) -> None:
+    """`wanted` gives each program's package."""
+    if lacking := [package for program, package in wanted.items() if not local.which(program)]:
+        ensure(*(f"+{package}" for package in lacking))

@@ -1,5 +1,5 @@
 /*
- * supervisor serve own|observe SILENCE_LIMIT_SECONDS PATH
+ * supervisor serve own|observe SILENCE_LIMIT_SECONDS PATH OWNER
  *
  * Obeys the controller on standard input and output, and ends when that pipe
  * closes or stays silent for SILENCE_LIMIT_SECONDS (0: for ever).
@@ -9,6 +9,8 @@
  * namespaces, the tmpfs with the keys, the BPF programs and the lock, since
  * none of those has a name outside. With "observe" it shares the machine's
  * PIDs, to look at a process that the lab did not start.
+ *
+ * OWNER is not used. It is there for another run that waits for the lock to read.
  */
 #include <err.h>
 #include <errno.h>
@@ -26,9 +28,11 @@
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "children.h"
+#include "counters.h"
 #include "message.h"
 #include "supervisor.h"
 
@@ -100,16 +104,45 @@ static void get(const char *id, const char *path, off_t offset, size_t limit)
 		close(fd);
 }
 
+static void reply_sockets(const char *id, pid_t pid)
+{
+	size_t length;
+	char *text;
+	FILE *out = open_memstream(&text, &length);
+
+	if (!out)
+		err(1, "open_memstream");
+	print_sockets(out, pid, true);
+	fclose(out);
+	message_write("ok", id, text, length);
+	free(text);
+}
+
+static uint64_t calendar_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
 static void obey(struct message *request)
 {
 	const char *verb = request->field[0], *id = request->field[1];
 	char **arg = request->field + 2;
 	uint32_t count = request->count - 2;
+	struct stat lock;
 
 	if (!strcmp(verb, "beat"))
 		return;
 	if (!strcmp(verb, "now"))
 		reply_number(id, monotonic_ns());
+	else if (!strcmp(verb, "calendar"))
+		reply_number(id, calendar_ns());
+	else if (!strcmp(verb, "sockets") && count == 1)
+		reply_sockets(id, atoi(arg[0]));
+	else if (!strcmp(verb, "lock-inode"))
+		reply_number(id, fstat(lock_fd, &lock) ? -1 : (int64_t)lock.st_ino);
 	else if (!strcmp(verb, "outer-pid"))
 		reply_number(id, atoi(outer_pid));
 	else if (!strcmp(verb, "lock"))
@@ -170,6 +203,9 @@ static void make_workspace(void)
 	if (mount("ovpnlab", WORKSPACE, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0700") ||
 	    chdir(WORKSPACE))
 		err(EXIT_REFUSED, "cannot mount a tmpfs on " WORKSPACE);
+	/* The machine's own view tells who holds the lock. The lab works without it. */
+	mkdir("outer-proc", 0755);
+	mount("/proc", "outer-proc", NULL, MS_BIND | MS_REC, NULL);
 }
 
 int serve_main(int argc, char **argv)
@@ -182,8 +218,8 @@ int serve_main(int argc, char **argv)
 	char self[32];
 	int self_fd;
 
-	if (argc != 3)
-		errx(2, "usage: serve own|observe SILENCE_LIMIT_SECONDS PATH");
+	if (argc != 4)
+		errx(2, "usage: serve own|observe SILENCE_LIMIT_SECONDS PATH OWNER");
 	silence_limit = atoi(argv[1]);
 	signal(SIGINT, SIG_IGN); /* Ctrl-C is the controller's, which then closes the pipe */
 	signal(SIGPIPE, SIG_IGN);

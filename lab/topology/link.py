@@ -1,78 +1,51 @@
-"""Links between namespaces, and their shaping. Only interfaces that the lab made come here."""
+"""What a link between two ends is like."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 
-from lab.errors import Unsupported, quote
-from lab.machines.machine import Machine, Netns
-from scenarios.scenario import ROLES, Role, Scenario
+from scenarios.scenario import Scenario
 
-DEVICE = "link0"
+DEVICE = "link0"  # of every link that the lab makes
 
-# From the ranges set aside for benchmarks (RFC 2544, RFC 5180).
-_ADDRESSES = {
-    4: {"server": "198.18.0.1", "client": "198.18.0.2"},
-    6: {"server": "2001:2::1", "client": "2001:2::2"},
-}
 _QUEUE_SECONDS = 0.02
+_FEWEST_QUEUED_FRAMES = 32
 _ETHERNET_HEADER_BYTES = 14
 
 
-def address_of(role: Role, scenario: Scenario) -> str:
-    return _ADDRESSES[scenario.ip][role]
+@dataclass(frozen=True)
+class Link:
+    """Each figure holds for each direction."""
 
+    mbps: float | None = None
+    delay_ms: float = 0
+    loss_percent: float = 0
+    mtu: int = 1500
+    ip: int = 4
 
-def run_ip(machine: Machine, netns: Netns | None, purpose: str, *commands: str) -> None:
-    with machine.scratch_file("ip", "\n".join([*commands, ""]).encode()) as batch:
-        machine.require(purpose, ["ip", "-batch", batch], netns)
+    @classmethod
+    def of(cls, s: Scenario) -> "Link":
+        return cls(s.link_mbps, s.link_delay_ms, s.link_loss_percent, s.link_mtu, s.ip)
 
+    @property
+    def frame_bytes(self) -> int:
+        return self.mtu + _ETHERNET_HEADER_BYTES
 
-def configure(machine: Machine, netns: Netns, role: Role, scenario: Scenario) -> None:
-    prefix = "64 nodad" if scenario.ip == 6 else "24"
-    run_ip(
-        machine,
-        netns,
-        f"give the link an IPv{scenario.ip} address",
-        "link set lo up",
-        f"link set {DEVICE} mtu {scenario.link_mtu} up",
-        f"address add {address_of(role, scenario)}/{prefix} dev {DEVICE}",
-    )
-    for kind, settings in queueing(scenario):
-        done = machine.attempt(
-            ["tc", "qdisc", "add", "dev", DEVICE, *settings.split()], netns=netns
-        )
-        if done.code:
-            keys = "link_delay_ms and link_loss_percent" if kind == "netem" else "link_mbps"
-            raise Unsupported(
-                f"The kernel of {machine.name} has no {kind}, which {keys} need:"
-                f"{quote(done.stderr)}\nLoad the sch_{kind} module, or use --runner qemu."
-            )
+    @property
+    def bytes_per_second(self) -> float | None:
+        return self.mbps and self.mbps * 1e6 / 8
 
+    @property
+    def queue_seconds(self) -> float:
+        """How long the full queue in front of a limited rate takes to empty."""
+        if not (rate := self.bytes_per_second):
+            return 0
+        return max(_QUEUE_SECONDS, _FEWEST_QUEUED_FRAMES * self.frame_bytes / rate)
 
-def queueing(scenario: Scenario) -> list[tuple[str, str]]:
-    """Each end shapes what it sends: first the rate with its short queue, then the wire."""
-    steps = []
-    frame = scenario.link_mtu + _ETHERNET_HEADER_BYTES
-    rate = scenario.link_mbps and scenario.link_mbps * 1e6 / 8
-    if scenario.link_delay_ms or scenario.link_loss_percent:
-        # The limit holds what is in flight, which the default of 1000 packets would cap.
-        settings = f"delay {scenario.link_delay_ms:f}ms loss {scenario.link_loss_percent:f}%"
-        steps.append(("netem", f"root handle 1: netem {settings} limit 1000000"))
-    if rate:
-        burst, limit = max(3 * frame, rate / 250), max(32 * frame, rate * _QUEUE_SECONDS)
-        place = "parent 1:1" if steps else "root"
-        steps.append(
-            ("tbf", f"{place} tbf rate {rate * 8:.0f}bit burst {burst:.0f} limit {limit:.0f}")
-        )
-    return steps
+    @property
+    def round_trip_seconds(self) -> float:
+        """While its queues are empty."""
+        return 2 * self.delay_ms / 1000
 
-
-@contextmanager
-def linked_namespaces(machine: Machine, scenario: Scenario) -> Iterator[dict[Role, Netns]]:
-    with machine.netns() as client, machine.netns() as server:
-        pair = f"link add {DEVICE} type veth peer name {DEVICE} netns {server.path}"
-        machine.require("make a veth pair", ["ip", *pair.split()], client)
-        spaces = dict(zip(ROLES, (client, server), strict=True))
-        for role, netns in spaces.items():
-            configure(machine, netns, role, scenario)
-        yield spaces
+    @property
+    def loaded_round_trip_seconds(self) -> float:
+        """While the queue in one direction is full."""
+        return self.round_trip_seconds + self.queue_seconds

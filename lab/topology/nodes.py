@@ -1,32 +1,70 @@
-"""An Endpoint is a place on a machine where one end of a tunnel runs."""
+"""A topology: the nodes that a tunnel joins, and the link between them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from analysis.formats.result import Guest
 from lab.machines.machine import Machine, Netns
-from lab.topology import link
+from lab.topology.cores import Cores
+from lab.topology.link import DEVICE, Link
 from scenarios.scenario import Role
 
 
-@dataclass(frozen=True)
-class Placement:
-    openvpn: int  # OpenVPN has one thread
-    iperf3: int
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A place on a machine where one end of a tunnel runs."""
 
-
-@dataclass(frozen=True)
-class Endpoint:
+    id: str
+    role: Role
     machine: Machine
-    netns: Netns  # where the tun device and iperf3 are
+    netns: Netns  # where the tunnel's device and the test traffic are
     address: str  # on the link
-    cores: Placement
-    openvpn: str = "openvpn"  # the program
+    cores: Cores
+    openvpn: str = "openvpn"  # what the key `openvpn` comes to here
     mask_openssl: bool = False  # hide AES from OpenSSL, since the CPU itself shows it
-    device: str = link.DEVICE  # the link's interface
-    port: int = 1194
-    outside: bool = False  # the link is the machine's own, so OpenVPN runs outside `netns`
+    device: str = DEVICE  # the link's interface
+    port: int = 1194  # free on the link, for TCP and UDP
+    outside: bool = False  # the link is the machine's own, and so is not in `netns`
     bare_link_mbps: float | None = None
     guest: Guest | None = None
 
+    @property
+    def link_netns(self) -> Netns | None:
+        return None if self.outside else self.netns
 
-Ends = dict[Role, Endpoint]
+
+@dataclass(frozen=True)
+class Topology:
+    servers: tuple[Node, ...]
+    clients: tuple[Node, ...]
+    link: Link
+
+    @classmethod
+    def of(cls, nodes: Sequence[Node], link: Link) -> "Topology":
+        servers, clients = (
+            tuple(node for node in nodes if node.role == role) for role in ("server", "client")
+        )
+        return cls(servers, clients, link)
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return self.clients + self.servers
+
+    @property
+    def machines(self) -> list[Machine]:
+        return list(dict.fromkeys(node.machine for node in self.nodes))
+
+    @property
+    def timeout_scale(self) -> float:
+        return max(machine.timeout_scale for machine in self.machines)
+
+    def of_role(self, role: Role) -> tuple[Node, ...]:
+        return self.clients if role == "client" else self.servers
+
+    def server_of(self, client: Node) -> Node:
+        return self.servers[self.clients.index(client) % len(self.servers)]
+
+    def peers_of(self, node: Node) -> list[Node]:
+        if node.role == "client":
+            return [self.server_of(node)]
+        return [client for client in self.clients if self.server_of(client) is node]

@@ -2,13 +2,13 @@
 
 import ipaddress
 import re
-import time
 
 from lab.errors import MeasurementFailed, quote
 from lab.machines import ports
 from lab.machines.machine import Machine
 from lab.programs import iperf3
-from lab.topology.nodes import Endpoint
+from lab.suspension import awake_seconds
+from lab.topology.nodes import Node
 from scenarios.errors import InvalidInput
 from scenarios.inventory import Host
 
@@ -34,21 +34,23 @@ def device_of(machine: Machine, address: str) -> str:
     return found[1]
 
 
-def measure(source: Endpoint, sink: Endpoint, towards_server: bool) -> float:
+def measure(source: Node, sink: Node, towards_server: bool) -> float:
     """TCP's rate with no tunnel. The server listens either way, so one open port is enough."""
     client, server = (source, sink) if towards_server else (sink, source)
     listen = iperf3.receiver(server.address, server.port, _SECONDS)
     connect = ["iperf3", "-c", server.address, "-B", client.address, "-p", str(server.port), "-J"]
     connect += ["-t", str(_SECONDS), "-i", "0.1", "--connect-timeout", "5000"]
     with server.machine.spawn(listen) as listener:
-        deadline = time.monotonic() + 10 * server.machine.timeout_scale
+        deadline = awake_seconds() + 10 * server.machine.timeout_scale
         while server.port not in ports.listening(listener):
-            if listener.wait(0.02) or time.monotonic() > deadline:
+            if listener.wait(0.02) or awake_seconds() > deadline:
                 why = iperf3.parse_report(listener.stdout).error or ""
                 raise MeasurementFailed(
                     f"iperf3 does not listen on {server.machine.name}:{quote(why)}"
                 )
-        done = client.machine.attempt([*connect, *["-R"] * (not towards_server)], _SECONDS + 20)
+        if not towards_server:
+            connect.append("-R")
+        done = client.machine.attempt(connect, _SECONDS + 20)
         report = iperf3.parse_report(done.stdout)
         if towards_server and not report.error:
             report = iperf3.parse_report(listener.result(10).stdout)

@@ -1,238 +1,214 @@
-"""A Tunnel: two OpenVPN processes on a pair of endpoints, and the proof of what they run."""
+"""OpenVPN: a process at each end, and the proof of what they run."""
 
+import math
 import re
 import secrets
-import statistics
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import suppress
 
-from analysis.formats.result import Observed
-from lab.errors import MeasurementFailed
-from lab.machines.channel import wait_until
-from lab.machines.machine import Process
-from lab.programs import echo, keys, openvpn, openvpn_log
-from lab.topology import link
-from lab.topology.nodes import Ends
-from lab.tunnels.survey import survey
-from scenarios.scenario import ROLES, Role, Scenario, peer_of
+from analysis.formats.result import End, Observed
+from lab.errors import MeasurementFailed, Unsupported
+from lab.programs import keys, openvpn, openvpn_log
+from lab.programs.ip import run_ip
+from lab.topology.nodes import Node, Topology
+from lab.tunnels import survey
+from lab.tunnels.tunnel import Entrance, Subject, Tunnel
+from scenarios.identity import plain_digest
+from scenarios.scenario import Scenario
+from tracing.classification.classify import label_of
+from tracing.classification.rules import DCO_WORK
+from tracing.tally import Tally
 
-DEVICE = "tun0"
+_DEVICE = "tun0"
+_AES_SAMPLES = 5
 
-_START_SECONDS = 15
-# OpenVPN polls its TLS session on every packet until 2 s after the last control packet
-# (TLS_MULTI_HORIZON), which costs it a tenth of its time. A data packet that waits to be sent
-# during a poll counts as one too, so under load the polling never ends (docs/method.md).
-_SETTLE_SECONDS = 2.0
+# OpenVPN polls its TLS session on every packet, at a tenth of its time, until its clock shows 2 s
+# more than at the last control packet (TLS_MULTI_HORIZON). That clock counts whole seconds. A data
+# packet that waits during a poll counts as one too, so under load it never ends (docs/method.md).
+_POLLING_SECONDS = 2
+# The last acknowledgements of a handshake come after the last line that it logs.
+_LAST_ACKS_SECONDS = 0.03
+_SMALLEST_ZONE_OFFSET_SECONDS = 900
+_CLOCK_LAG_SECONDS = 0.02  # OpenVPN reads a clock that moves only at the kernel's ticks
 
 
-class Tunnel(ExitStack):
-    """`launch` returns at once, so that several can start together; `await_ready` then waits."""
-
-    def __init__(self, scenario: Scenario, ends: Ends) -> None:
-        super().__init__()
-        self.scenario = scenario
-        self.ends = ends
-        self.surveys = {role: survey(ends[role], scenario, role) for role in ROLES}
-        self.processes: dict[Role, Process] = {}
-        self.pids: dict[Role, int] = {}  # a wrapper script's child, if there is one
-        self._configs: dict[Role, str] = {}
-        self._pid_files: dict[Role, str] = {}
-        self._first_echo: Process | None = None
-        self._up_by_ns = 0
+class OpenVpnTunnel(Tunnel):
+    def __init__(self, scenario: Scenario, topology: Topology) -> None:
+        super().__init__(scenario, topology)
+        (self._server,), (self._client,) = topology.servers, topology.clients
+        self._surveys = {node: survey.for_openvpn(node, scenario) for node in topology.nodes}
+        self._pids: dict[Node, int] = {}  # a wrapper script's child, if there is one
+        self._configs: dict[Node, str] = {}
+        self._pid_files: dict[Node, str] = {}
         self._outer_device = f"ovpnlab{secrets.token_hex(3)}"
-        self.timeout_scale = max(end.machine.timeout_scale for end in ends.values())
-        # Each lost packet of a handshake costs a doubling time-out.
-        self.patience = _START_SECONDS + 3 * scenario.link_loss_percent
-        self.patience += scenario.link_delay_ms / 50
 
-    def launch(self) -> None:
-        material = keys.for_tunnel(self.scenario.keying)
-        self._start("server", material["server"])
-        log = self.processes["server"].output.stdout
+    def start(self) -> None:
+        material = keys.for_tunnel(self._scenario.keying)
+        self._spawn(self._server, material["server"])
+        log = self._processes[self._server].output.stdout
         self.wait_for(lambda: openvpn_log.LISTENING.search(log), "The server did not start")
-        self._take_device_in("server")
-        self._start("client", material["client"])
-        self._take_device_in("client")
-        self._first_echo = self.enter_context(
-            self._echo(self.patience * self.timeout_scale, 0.05, 1)
-        )
+        self._take_device_in(self._server)
+        self._spawn(self._client, material["client"])
+        self._take_device_in(self._client)
 
-    def _start(self, role: Role, material: dict[str, bytes]) -> None:
-        end, found = self.ends[role], self.surveys[role]
-
+    def _spawn(self, node: Node, material: dict[str, bytes]) -> None:
         def file(name: str, data: bytes = b"") -> str:
-            return self.enter_context(end.machine.scratch_file(name, data))
+            return self.enter_context(node.machine.scratch_file(name, data))
 
-        self._pid_files[role] = file("pid")
+        # The new device would announce itself in IPv6, with packets that prolong the polling.
+        with suppress(Unsupported):  # a kernel without IPv6
+            node.machine.put("/proc/sys/net/ipv6/conf/default/disable_ipv6", b"1", netns=node.netns)
+        found, nodes = self._surveys[node], self._topology.nodes
+        self._pid_files[node] = file("pid")
         lines = openvpn.config(
-            self.scenario,
-            role,
+            self._scenario,
+            node.role,
             found.build,
-            addresses={role: self.ends[role].address for role in ROLES},
-            port=self.ends["server"].port,
-            device=self._outer_device if end.outside else DEVICE,
+            addresses={each.role: each.address for each in nodes},
+            inner_addresses={each.role: self._inner_address(each) for each in nodes},
+            port=self._server.port,
+            device=self._outer_device if node.outside else _DEVICE,
             keys={name: file(name, data) for name, data in material.items()},
         )
-        lines += ["ifconfig-noexec", "route-noexec"] * end.outside
-        self._configs[role] = "\n".join([*lines, f"writepid {self._pid_files[role]}", ""])
-        command = [end.openvpn, "--config", file(f"{role}.conf", self._configs[role].encode())]
-        self.processes[role] = self.enter_context(
-            end.machine.spawn(
-                command, None if end.outside else end.netns, [end.cores.openvpn], found.env
-            )
-        )
+        if node.outside:
+            lines += ["ifconfig-noexec", "route-noexec"]
+        self._configs[node] = "\n".join([*lines, f"writepid {self._pid_files[node]}", ""])
+        command = [node.openvpn, "--config", file(f"{node.id}.conf", self._configs[node].encode())]
+        env = {**found.env, "TZ": "UTC0"}  # for the times in its log
+        self._keep(node, node.machine.spawn(command, node.link_netns, [node.cores.tunnel], env))
 
-    def _take_device_in(self, role: Role) -> None:
+    def _take_device_in(self, node: Node) -> None:
         """On a real machine the tun device gets its address only inside the private namespace,
         so the machine's own routes never change."""
-        end, name = self.ends[role], self._outer_device
-        if not end.outside:
+        if not node.outside:
             return
-        self.wait_for(lambda: f"{name} opened" in self.log(role), f"The {role} did not connect")
-        link.run_ip(
-            end.machine, None, "move the tun device", f"link set {name} netns {end.netns.path}"
+        name, (peer,) = self._outer_device, self._topology.peers_of(node)
+        own, other = self._inner_address(node), self._inner_address(peer)
+        self.wait_for(lambda: f"{name} opened" in self._log(node), f"The {node.id} did not connect")
+        run_ip(
+            node.machine, None, "move the tun device", f"link set {name} netns {node.netns.path}"
         )
-        own, peer = (openvpn.INNER_ADDRESS[r] for r in (role, peer_of(role)))
-        link.run_ip(
-            end.machine,
-            end.netns,
+        run_ip(
+            node.machine,
+            node.netns,
             "set the tun device up",
-            f"link set {name} name {DEVICE} mtu {self.scenario.tun_mtu}",
-            f"address add {own} peer {peer} dev {DEVICE}",
-            f"link set {DEVICE} up",
+            f"link set {name} name {_DEVICE} mtu {self._scenario.tun_mtu}",
+            f"address add {own} peer {other} dev {_DEVICE}",
+            f"link set {_DEVICE} up",
         )
 
-    def _echo(self, seconds: float, every_seconds: float, replies: int) -> Process:
-        end = self.ends["client"]
-        return echo.start(
-            end.machine,
-            end.netns,
-            openvpn.INNER_ADDRESS["server"],
-            start_ns=end.machine.now_ns(),
-            seconds=seconds,
-            every_seconds=every_seconds,
-            replies=replies,
-        )
+    def _await_handshakes(self) -> None:
+        """The first packet must wait for the end of the polling, or it would prolong that."""
+        if self._scenario.keying == "static":
+            return
+        self.observe()
+        for node in self._processes:
+            logged, now = (
+                openvpn_log.last_control_time(self._log(node)),
+                node.machine.calendar_seconds(),
+            )
+            # A wrapper may have given it another time zone.
+            if not logged or not 0 <= now - logged < _SMALLEST_ZONE_OFFSET_SECONDS:
+                logged = now
+            self._await_end_of_polling(node, logged)
 
-    def await_ready(self) -> Observed:
-        """Ready means that a packet came back through the tunnel; a log line can come sooner."""
-        if self.pids:
-            return self.observed()
-        first = self._first_echo
-        assert first
-        problem = "No packet came back through the tunnel"
-        self.wait_for(lambda: echo.answered_ns(first.stdout), problem)
-        self.wait_for(
-            lambda: all(openvpn_log.observe(self.log(role)) for role in ROLES),
-            "OpenVPN did not log which cipher it runs",
-        )
-        # The handshake's last packets can follow the first answer by a second.
-        self._up_by_ns = min(
-            self.ends["client"].machine.now_ns(), echo.answered_ns(first.stdout)[0][1] + 10**9
-        )
-        for role in ROLES:
-            self._check_process(role)
-        return self.observed()
-
-    def _check_process(self, role: Role) -> None:
-        machine = self.ends[role].machine
-        if not (pid := machine.text(self._pid_files[role])).isdecimal():
-            raise self.failure(f"The {role}'s OpenVPN wrote no PID")
-        self.pids[role] = int(pid)
-        environment = machine.text(f"/proc/{pid}/environ").split("\0")
-        for name, value in self.surveys[role].env.items():
+    def _check_process(self, node: Node) -> None:
+        if not (pid := node.machine.text(self._pid_files[node])).isdecimal():
+            raise self.failure(f"The {self._name(node)} wrote no PID")
+        self._pids[node] = int(pid)
+        environment = node.machine.text(f"/proc/{pid}/environ").split("\0")
+        for name, value in self._surveys[node].env.items():
             if f"{name}={value}" not in environment:
                 raise MeasurementFailed(
-                    f"The CPU mask did not reach the {role}'s OpenVPN: its environment lacks "
-                    f"{name}={value}. If {self.ends[role].openvpn} is a wrapper, let it pass."
+                    f"The CPU mask did not reach the {self._name(node)}: its environment lacks "
+                    f"{name}={value}. If {node.openvpn} is a wrapper, let it pass."
                 )
 
-    def observed(self) -> Observed:
-        """What both ends run, which must be what was asked for."""
-        asked = self.scenario
+    def observe(self) -> Observed:
+        self.wait_for(
+            lambda: all(openvpn_log.observe(self._log(node)) for node in self._processes),
+            "The two ends did not connect",
+        )
+        for node in self._processes.keys() - self._pids.keys():
+            self._check_process(node)
+        asked = self._scenario
         path = "dco" if asked.dco == "on" else "userspace"
-        for role in ROLES:
-            seen = openvpn_log.observe(self.log(role))
+        for node in self._topology.nodes:
+            seen = openvpn_log.observe(self._log(node))
             assert seen
             for what, wanted, got, same in (
                 ("cipher", asked.cipher, seen.cipher, asked.cipher == seen.cipher),
                 ("data path", path, seen.data_path, path == seen.data_path),
-                ("digest", asked.auth, seen.auth, openvpn_log.same_digest(asked.auth, seen.auth)),
+                (
+                    "digest",
+                    asked.auth,
+                    seen.auth,
+                    plain_digest(asked.auth) == plain_digest(seen.auth),
+                ),
             ):
                 if not same:
-                    why = re.findall(r"(?im)^.*disabling data channel offload.*$", self.log(role))
+                    why = re.findall(r"(?im)^.*disabling data channel offload.*$", self._log(node))
                     raise MeasurementFailed(
-                        f"The {role} runs the {what} {got or 'none'}, not {wanted or 'none'}, so "
-                        f"nothing was measured. {' '.join(why)}".strip()
+                        f"The {node.id} runs the {what} {got or 'none'}, not {wanted or 'none'}, "
+                        f"so nothing was measured. {' '.join(why)}".strip()
                     )
         assert seen
         return seen.model_copy(update={"auth": asked.auth})
 
-    def settle(self, anew: bool = False) -> None:
-        """Waits out the polling of TLS after the handshake; or `anew`, after traffic."""
-        if self.scenario.keying == "static":
+    def entrance(self, node: Node) -> Entrance:
+        return Entrance(node.netns, _DEVICE, self._inner_address(node))
+
+    def subject(self, node: Node) -> Subject:
+        kernel_work = DCO_WORK if self._scenario.dco == "on" else None
+        return Subject((self._pid(node),), (node.cores.tunnel,), kernel_work)
+
+    def describe(self, node: Node) -> End:
+        return self._surveys[node].end
+
+    def rest(self) -> None:
+        times = {node: node.machine.calendar_seconds() for node in self._processes}
+        for node, now in times.items():
+            self._await_end_of_polling(node, now)
+
+    def _await_end_of_polling(self, node: Node, last_control: float) -> None:
+        """`last_control` is on the node's calendar."""
+        if self._scenario.keying == "static":
             return
-        machine = self.ends["client"].machine
-        since_ns = machine.now_ns() if anew else self._up_by_ns
-        while (left := _SETTLE_SECONDS - (machine.now_ns() - since_ns) / 1e9) > 0:
-            time.sleep(min(left, _SETTLE_SECONDS))
+        now = node.machine.calendar_seconds()
+        last_acks = _LAST_ACKS_SECONDS * self._topology.timeout_scale
+        last_acks += 2 * self._topology.link.round_trip_seconds
+        end = math.floor(last_control + last_acks) + _POLLING_SECONDS + _CLOCK_LAG_SECONDS
+        # On the monotonic clock, since a board may set its calendar at any time.
+        until_ns = node.machine.now_ns() + (end - now) * 1e9
+        while (left := (until_ns - node.machine.now_ns()) / 1e9) > 0:
+            time.sleep(min(left, _POLLING_SECONDS))
 
-    def idle_round_trip_ms(self) -> float:
-        with self._echo(self.patience, 0.003, 9) as process:
-            self.wait_for(lambda: process.ended, "The tunnel stopped answering", self.patience + 2)
-            if not (times := echo.round_trips_ms(process.stdout)):
-                raise self.failure("The tunnel stopped answering")
-        return statistics.median(times)
+    def needs_rest(self, tally: Tally) -> bool:
+        """The polling of TLS, once begun, goes on at every packet."""
+        polling = (
+            n for (_, frames), n in tally.stacks.items() if label_of(frames) == "control-channel"
+        )
+        return sum(polling) > 0.01 * tally.stacks.total()
 
-    def log(self, role: Role) -> str:
-        process = self.processes.get(role)
-        return process.stdout + process.stderr if process else ""
+    def check_samples(self, node: Node, tally: Tally) -> None:
+        """The last word on a CPU mask: which instructions the samples caught."""
+        if self._scenario.dco == "on":
+            return  # a peer's decryption runs in this end's time
+        caught = tally.counts.cipher_code["aes"]
+        if self.describe(node).cpu_mask and caught >= _AES_SAMPLES:
+            raise MeasurementFailed(
+                f"The CPU mask had no effect: {caught} samples caught the {node.id} at AES "
+                "instructions. Hide them in the CPU instead, with --runner qemu."
+            )
 
     def files(self) -> dict[str, str]:
-        return {
-            f"{role}.{kind}": text
-            for role, config in self._configs.items()
-            for kind, text in (("conf", config), ("log", self.log(role)))
-        }
+        return super().files() | {f"{node.id}.conf": text for node, text in self._configs.items()}
 
-    @property
-    def broken(self) -> bool:
-        return any(process.ended for process in self.processes.values())
+    def _explain(self, node: Node) -> str:
+        return openvpn_log.explain(self._log(node))
 
-    def check(self) -> None:
-        for end in self.ends.values():
-            end.machine.check()
-        # The end that was killed is the cause; the other only noticed.
-        for role, process in sorted(self.processes.items(), key=lambda p: p[1].output.code or 0):
-            if process.ended:
-                raise MeasurementFailed(
-                    f"The {role}'s OpenVPN {process.fate()}. Its log says:"
-                    f"{openvpn_log.explain(self.log(role))}"
-                )
+    def _pid(self, node: Node) -> int:
+        return self._pids.get(node, self._processes[node].pid)
 
-    def wait_for(
-        self, happened: Callable[[], object], problem: str, seconds: float | None = None
-    ) -> None:
-        seconds = (seconds or self.patience) * self.timeout_scale
-        in_time = wait_until(lambda: self.broken or happened(), seconds)
-        self.check()
-        if not in_time:
-            raise self.failure(f"{problem} within {seconds:.0f} s")
 
-    def hung(self) -> list[Role]:
-        return [
-            role
-            for role, process in self.processes.items()
-            if process.machine.is_stopped(self.pids.get(role, process.pid))
-        ]
-
-    def failure(self, problem: str) -> MeasurementFailed:
-        self.check()
-        for role in self.hung():
-            problem += f": the {role}'s OpenVPN hangs, stopped by a signal"
-        logs = "".join(
-            f"\nThe {role}'s log says:{openvpn_log.explain(self.log(role)) or ' nothing.'}"
-            for role in self.processes
-        )
-        return MeasurementFailed(f"{problem}.{logs}")
+TUNNEL = OpenVpnTunnel

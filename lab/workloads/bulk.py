@@ -1,157 +1,152 @@
-"""iperf3 traffic through a tunnel, which can be paused while another tunnel is measured."""
+"""Bulk transfers by iperf3, as fast as the tunnel takes them."""
 
 import signal
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 
+from analysis.formats.result import Slice
 from lab.errors import MeasurementFailed, quote
 from lab.local import Command
 from lab.machines import counters, ports
-from lab.machines.channel import wait_until
 from lab.machines.machine import Process
 from lab.programs import iperf3
-from lab.programs.openvpn import INNER_ADDRESS
-from lab.tunnels.openvpn import DEVICE, Tunnel
-from scenarios.scenario import Role, peer_of
+from lab.topology.nodes import Node
+from lab.workloads.workload import Poll, RunningFlow, Spans, Testbed, Workload
 
-_POLL_SECONDS = 0.005
-_FLOWING_BYTES = 8192  # more than iperf3's greeting
 _END_SECONDS = 5
+_FLOWING_DATAGRAMS = 4
 
 
-@dataclass
-class Flow:
+@dataclass(frozen=True)
+class _Pair:
     name: str
-    source: Role
     sender: Process
     receiver: Process
 
 
-class Traffic(ExitStack):
-    """Each direction has an iperf3 pair of its own, whose client sends."""
+class Bulk(Workload):
+    """Each flow has an iperf3 pair of its own, whose client sends."""
 
-    def __init__(self, tunnel: Tunnel, lifetime_seconds: float) -> None:
-        super().__init__()
-        self.tunnel = tunnel
-        self.flows: list[Flow] = []
-        self._lifetime = lifetime_seconds + 60 * tunnel.timeout_scale
+    def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:
+        super().__init__(testbed, lifetime_seconds)
+        self._pairs: dict[RunningFlow, _Pair] = {}
         self._processes: dict[str, Process] = {}
-        self._halted = False
+        self._paused = False
 
-    def start(self) -> None:
-        for source in self.tunnel.scenario.senders():
-            self._start_flow(source)
+    def start(self, poll: Poll) -> None:
+        topology = self._testbed.topology
+        for client in topology.clients:
+            ends = {"client": client, "server": topology.server_of(client)}
+            for role in self._testbed.scenario.senders():
+                # Behind a flow that fills the tunnel, connecting many streams takes many seconds.
+                self.pause()
+                sink = ends["server" if role == "client" else "client"]
+                self._start_flow(client, ends[role], sink, poll)
+        self.resume()
 
-    def _start_flow(self, source: Role) -> None:
-        scenario, sink = self.tunnel.scenario, peer_of(source)
-        name, address = "up" if source == "client" else "down", INNER_ADDRESS[sink]
-        receiver = self._spawn(
-            f"{name}-receiver", sink, iperf3.receiver(address, iperf3.PORT, self._lifetime)
+    def _start_flow(self, client: Node, source: Node, sink: Node, poll: Poll) -> None:
+        scenario, entrance = self._testbed.scenario, self._testbed.tunnel.entrance(sink)
+        name = "up" if source is client else "down"
+        if len(self._testbed.topology.clients) > 1:
+            name = f"{client.id}-{name}"
+        port = entrance.port or iperf3.PORT + len(self.flows)
+        where = entrance.address, port, self._lifetime_seconds
+        receiver = self._spawn(f"{name}-receiver", sink, iperf3.receiver(*where))
+        poll(lambda: port in ports.listening(receiver), "iperf3 hangs: it did not listen")
+        # A UDP flood takes all the CPU that it is given, so it gets only what the tunnel leaves.
+        nice = 19 if scenario.packet_bytes else 0
+        sender = self._spawn(f"{name}-sender", source, iperf3.sender(scenario, *where), nice)
+        flow = RunningFlow(
+            source, sink, sender.pid, receiver.pid, scenario.streams, scenario.packet_bytes
         )
-        self._poll(
-            lambda: iperf3.PORT in ports.listening(receiver), "iperf3 hangs: it did not listen"
-        )
-        before = self._received(receiver)
-        # A UDP flood takes all the CPU that it is given, so it gets only what OpenVPN leaves.
-        sender = self._spawn(
-            f"{name}-sender",
-            source,
-            iperf3.sender(scenario, address, iperf3.PORT, self._lifetime),
-            nice=19 if scenario.traffic == "udp" else 0,
-        )
-        self.flows.append(Flow(name, source, sender, receiver))
-        self._poll(
-            lambda: self._received(receiver) > before + _FLOWING_BYTES,
-            "iperf3 hangs: no traffic came through the tun device",
-        )
+        self.flows.append(flow)
+        self._pairs[flow] = _Pair(name, sender, receiver)
+        problem = f"iperf3 hangs: not all of its streams {flow.direction} reached the {sink.id}"
+        poll(lambda: self._connected(flow), problem)
+        if flow.datagram_bytes:
+            enough = self._received(flow) + _FLOWING_DATAGRAMS * flow.datagram_bytes
+            poll(lambda: self._received(flow) >= enough, problem)
 
-    def _spawn(self, name: str, role: Role, command: Command, nice: int = 0) -> Process:
-        end = self.tunnel.ends[role]
-        # Otherwise every pause would send TCP back to slow start.
-        end.machine.put("/proc/sys/net/ipv4/tcp_slow_start_after_idle", b"0", netns=end.netns)
-        process = end.machine.spawn(command, end.netns, [end.cores.iperf3], nice=nice)
+    def _spawn(self, name: str, node: Node, command: Command, nice: int = 0) -> Process:
+        netns = self._testbed.tunnel.entrance(node).netns
+        if netns:  # a machine's own settings are left alone
+            # Otherwise every pause would send TCP back to slow start.
+            node.machine.put("/proc/sys/net/ipv4/tcp_slow_start_after_idle", b"0", netns=netns)
+        process = node.machine.spawn(command, netns, [node.cores.traffic], nice=nice)
         self._processes[name] = self.enter_context(process)
         return process
 
-    def _received(self, receiver: Process) -> int:
-        devices = counters.parse_devices(receiver.machine.text(f"/proc/{receiver.pid}/net/dev"))
-        return devices[DEVICE].rx_bytes if DEVICE in devices else 0
+    def _connected(self, flow: RunningFlow) -> bool:
+        """Whether each stream carries payload. For UDP only `finish` can tell that."""
+        if not (sockets := counters.sockets_of(flow.sink.machine, flow.receiver_pid)):
+            return False
+        if flow.datagram_bytes:
+            return sockets.udp_sockets >= flow.streams
+        # The control connection has received more than a greeting too.
+        carrying = [count for count in sockets.streams if count > iperf3.GREETING_BYTES]
+        return len(carrying) > flow.streams
 
-    def _poll(self, happened: Callable[[], bool], problem: str) -> None:
-        deadline = time.monotonic() + self.tunnel.patience * self.tunnel.timeout_scale
-        while not happened():
-            wait_until(lambda: self.broken, _POLL_SECONDS * self.tunnel.timeout_scale)
-            self.check()
-            if time.monotonic() > deadline:
-                raise self.failure(problem)
+    def _received(self, flow: RunningFlow) -> int:
+        machine = flow.sink.machine
+        if not flow.datagram_bytes:
+            sockets = counters.sockets_of(machine, flow.receiver_pid)
+            return sockets.received_bytes if sockets else 0
+        devices = counters.parse_devices(machine.text(f"/proc/{flow.receiver_pid}/net/dev"))
+        device = devices.get(self._testbed.tunnel.entrance(flow.sink).device)
+        return device.rx_bytes if device else 0
 
-    def halt(self) -> None:
-        self._halted = True
-        self._signal_senders(signal.SIGSTOP)
-
-    def drain(self) -> None:
-        """After `halt`, waits for what was queued, so that it disturbs no other tunnel."""
-        scenario = self.tunnel.scenario
-        quiet = 0.008 * self.tunnel.timeout_scale**0.5 + 2.5e-3 * scenario.link_delay_ms
-        seen = [-1]
-
-        def drained() -> bool:
-            time.sleep(quiet)
-            seen.append(sum(self._received(flow.receiver) for flow in self.flows))
-            return seen[-1] == seen[-2]
-
-        self._poll(drained, "The tunnel did not drain")
+    def pause(self) -> None:
+        self._paused = True
+        for pair in self._pairs.values():
+            pair.sender.signal(signal.SIGSTOP)
 
     def resume(self) -> None:
-        self._halted = False
-        self._signal_senders(signal.SIGCONT)
+        self._paused = False
+        for pair in self._pairs.values():
+            pair.sender.signal(signal.SIGCONT)
 
-    def _signal_senders(self, number: int) -> None:
-        for flow in self.flows:
-            flow.sender.signal(number)
+    def drain(self, poll: Poll) -> None:
+        topology, seen = self._testbed.topology, [-1]
+        quiet_seconds = 0.008 * topology.timeout_scale**0.5
+        quiet_seconds += 1.25 * topology.link.loaded_round_trip_seconds
 
-    def finish(self) -> dict[Role, iperf3.Report]:
-        """Ends the traffic, and returns the report of each end that received."""
-        self.check()
+        def drained() -> bool:
+            time.sleep(quiet_seconds)
+            seen.append(sum(map(self._received, self.flows)))
+            return seen[-1] == seen[-2]
+
+        poll(drained, "The tunnel did not drain")
+
+    def finish(self, windows: list[tuple[Slice, Spans]]) -> None:
         # A stopped sender cannot race the receiver to end the test.
-        self.halt()
-        reports = {}
-        for flow in self.flows:
-            for process in (flow.receiver, flow.sender):
-                process.signal(signal.SIGINT)
-                if process is flow.sender:
-                    process.signal(signal.SIGCONT)
-                if not process.wait(_END_SECONDS) and process is flow.receiver:
-                    raise MeasurementFailed("iperf3 hangs: it did not end when it was told to.")
-            report = iperf3.parse_report(flow.receiver.stdout)
-            if report.error:
-                raise MeasurementFailed(f"iperf3's receiver failed:{_words(flow.receiver)}")
-            reports[peer_of(flow.source)] = report
-        return reports
+        self.pause()
+        for place, (flow, pair) in enumerate(self._pairs.items()):
+            report = _end(pair)
+            first, last = windows[-1][1][flow]
+            _check_report(flow, report, last)
+            # Pauses between windows blur iperf3's own intervals.
+            if len(windows) == 1:
+                total = max(report.totals)
+                windows[0][0].flows[place].iperf3_mbps = report.mbps_between(
+                    first, min(last, total)
+                )
 
     @property
     def broken(self) -> bool:
-        return self.tunnel.broken or any(process.ended for process in self._processes.values())
+        return any(process.ended for process in self._processes.values())
 
     def check(self) -> None:
-        self.tunnel.check()
         if ended := [(name, p) for name, p in self._processes.items() if p.ended]:
             fates = "".join(f"\nThe {name} {p.fate()}:{_words(p)}" for name, p in ended)
             raise MeasurementFailed(f"iperf3 ended before the measurement did.{fates}")
 
-    def hung(self) -> bool:
-        stopped = (p.machine.is_stopped(p.pid) for p in self._processes.values())
-        return bool(self.tunnel.hung()) or any(stopped)
-
-    def failure(self, problem: str) -> MeasurementFailed:
-        self.check()
-        for name, process in self._processes.items():
-            by_us = self._halted and name.endswith("sender")
-            if not by_us and process.machine.is_stopped(process.pid):
-                problem += f": iperf3's {name} hangs, stopped by a signal"
-        return self.tunnel.failure(problem)
+    def stopped(self) -> list[str]:
+        return [
+            f"iperf3's {name}"
+            for name, process in self._processes.items()
+            if not (self._paused and name.endswith("sender"))
+            and process.machine.is_stopped(process.pid)
+        ]
 
     def files(self) -> dict[str, str]:
         return {
@@ -160,6 +155,34 @@ class Traffic(ExitStack):
             for kind, text in (("json", process.stdout), ("log", process.stderr))
             if text
         }
+
+
+def _end(pair: _Pair) -> iperf3.Report:
+    pair.receiver.signal(signal.SIGINT)
+    if not pair.receiver.wait(_END_SECONDS):
+        raise MeasurementFailed("iperf3 hangs: it did not end when it was told to.")
+    pair.sender.signal(signal.SIGINT)
+    pair.sender.signal(signal.SIGCONT)
+    pair.sender.wait(_END_SECONDS)
+    report = iperf3.parse_report(pair.receiver.stdout)
+    if report.error:
+        raise MeasurementFailed(f"iperf3's receiver failed:{_words(pair.receiver)}")
+    return report
+
+
+def _check_report(flow: RunningFlow, report: iperf3.Report, counted_bytes: int) -> None:
+    """What still lay in the sockets when iperf3 ended is not in its count."""
+    total, unread = max(report.totals, default=0), 2 * iperf3.BLOCK_BYTES * flow.streams
+    if not total or total < 0.95 * counted_bytes - unread:
+        raise MeasurementFailed(
+            f"The {flow.sink.id}'s sockets took {counted_bytes} bytes, but iperf3 reports only "
+            f"{total}."
+        )
+    if report.streams < flow.streams:
+        raise MeasurementFailed(
+            f"Only {report.streams} of the {flow.streams} streams {flow.direction} carried "
+            "anything. Use fewer --streams, or a longer --duration."
+        )
 
 
 def _words(process: Process) -> str:

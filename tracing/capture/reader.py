@@ -93,13 +93,16 @@ class CaptureReader:
                 raise DamagedCapture(f"a malformed record of kind {kind}") from error
 
 
+def parse_mapping(line: str) -> Mapping:
+    """A line of /proc/PID/maps. Raises ValueError for any other."""
+    span, _, offset, device, inode, *path = line.split(maxsplit=5)
+    start, end = (int(edge, 16) for edge in span.split("-"))
+    return Mapping(start, end, int(offset, 16), f"{device} {inode}", "".join(path))
+
+
 def _layout(body: bytes) -> Layout:
-    mappings = []
-    for line in body[4:].decode(errors="replace").split("\n")[:-1]:
-        span, _, offset, device, inode, *path = line.split(maxsplit=5)
-        start, end = (int(edge, 16) for edge in span.split("-"))
-        mappings.append(Mapping(start, end, int(offset, 16), f"{device} {inode}", "".join(path)))
-    return Layout(int.from_bytes(body[:4], "little"), tuple(mappings))
+    lines = body[4:].decode(errors="replace").split("\n")[:-1]
+    return Layout(int.from_bytes(body[:4], "little"), tuple(map(parse_mapping, lines)))
 
 
 def _samples(body: bytes) -> Iterator[Sample]:

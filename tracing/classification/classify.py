@@ -31,18 +31,18 @@ def category_of(label: str) -> str:
 
 
 @lru_cache(maxsize=1 << 16)
-def _starts_tunnel_work(frame: str, on_own_core: bool, offloaded: bool) -> bool:
+def _starts_tunnel_work(frame: str, on_own_core: bool, kernel_work: str) -> bool:
     function, _ = split_frame(frame)
     return bool(
-        (offloaded and re.fullmatch(rules.OFFLOADED_WORK, function))
+        (kernel_work and re.fullmatch(kernel_work, function))
         or (on_own_core and re.fullmatch(rules.NETWORK_SOFTIRQ, function))
     )
 
 
-def tunnel_work(kernel_frames: Frames, on_own_core: bool, offloaded: bool) -> Frames:
+def tunnel_work(kernel_frames: Frames, on_own_core: bool, kernel_work: str) -> Frames:
     """The part of another task's kernel stack that is the tunnel's; empty if none is."""
     for depth, frame in enumerate(kernel_frames):
-        if _starts_tunnel_work(frame, on_own_core, offloaded):
+        if _starts_tunnel_work(frame, on_own_core, kernel_work):
             return kernel_frames[depth:]
     return ()
 

@@ -2,7 +2,8 @@
 
 A stack is read from its root to its leaf, starting as `openvpn`. At each frame, the first rule
 that fits sets the label, and the label at the leaf is the stack's. A label is a category, or
-`crypto/PART`. To add a category, give it a line in CATEGORIES and a rule in RULES.
+`CATEGORY/PART`. The category `openvpn` holds the own code of any kind of tunnel. To add a category,
+give it a line in CATEGORIES and a rule in RULES.
 """
 
 from dataclasses import dataclass
@@ -16,8 +17,8 @@ class Category:
 
 CATEGORIES = {
     "crypto": Category("the data path's cipher, HMAC and their per-packet set-up", "#EE8866"),
-    "control-channel": Category("TLS: handshakes, and polling for them", "#FFAABB"),
-    "openvpn": Category("OpenVPN's own code, and the libc that it calls", "#EEDD88"),
+    "control-channel": Category("handshakes, and OpenVPN's polling of TLS", "#FFAABB"),
+    "openvpn": Category("the tunnel's own code, and the libc that it calls", "#EEDD88"),
     "tun-io": Category("reading and writing the tun device", "#44BB99"),
     "socket-io": Category("sending and receiving on the tunnel's socket", "#77AADD"),
     "event-wait": Category("poll and epoll, with going to sleep and waking", "#BBCC33"),
@@ -56,22 +57,30 @@ CRYPTO_LIBRARIES = r"lib(crypto|mbedcrypto|tfpsacrypto|wolfssl)\b.*|(legacy|fips
 
 _KERNEL = "kernel.*"
 _USER = "(?!kernel).*"
+_KERNEL_CHACHA20_POLY1305 = r"_*(chacha|poly1305).*"
+_GO_CRYPTO = r"(vendor/)?(golang\.org/x/)?crypto/"
+_GO_SCHEDULER = (
+    r"runtime\.(schedule|park_m|gopark|goready|ready|wakep|netpoll|sysmon|futex\w*|usleep|osyield)"
+)
 _UNDECIDED = "openvpn|crypto"
 _SYSTEM_CALL = "(__(x64|ia32|arm64|se|do)_(compat_)?sys|__sys|ksys|sys)_"
 
-# Another task's time is the tunnel's from the first frame that matches one of these. Network
-# softirqs count only on cores that the lab gave to the tunnel; elsewhere they may be any traffic.
-OFFLOADED_WORK = r"ovpn_.*"
+# Another task's time is the tunnel's from the first frame that matches this, or the functions that
+# the tunnel names as its own. Network softirqs count only on cores that the lab gave to the tunnel;
+# elsewhere they may be any traffic.
 NETWORK_SOFTIRQ = (
     r"net_[rt]x_action|tcp_(write|delack)_timer|tcp_tasklet_func|tcp_tsq_workfn"
     r"|tcp_(pace|compressed_ack)_kick"
 )
+DCO_WORK = r"ovpn_.*"
+WIREGUARD_WORK = r"wg_.*"
 
 # On a core that both ends share, the last of these in a stack tells whose work it is. Only the
 # decryption of acknowledgements goes to the wrong end.
-SENDERS_WORK = r"tcp_write_xmit|tcp_ack|(tcp|udp)_sendmsg"
+SENDERS_WORK = r"tcp_write_xmit|tcp_ack|(tcp|udp)_sendmsg|wg_packet_(encrypt|tx)_worker"
 RECEIVERS_WORK = (
     r"net_rx_action|_*tcp_send_ack|(tcp|udp)_recvmsg|tcp_(delack_timer|compressed_ack_kick)"
+    r"|wg_packet_decrypt_worker"
 )
 
 # Under a send, this frame is the other end receiving: a veth delivers in the sender's time.
@@ -102,6 +111,12 @@ RULES = (
     ),
     Rule("crypto", r"EVP_Cipher.*|mbedtls_cipher_.*", under="openvpn"),
     Rule("crypto", origin=CRYPTO_LIBRARIES, under="openvpn"),
+    # Programs in Go have their crypto linked in. A handshake uses the same routines.
+    Rule("control-channel", r".*\.(RoutineHandshake|SendHandshake\w+)", _USER, under="openvpn"),
+    Rule("crypto/encrypt", _GO_CRYPTO + r".*\.Seal", _USER, under=_UNDECIDED),
+    Rule("crypto/decrypt", _GO_CRYPTO + r".*\.Open", _USER, under=_UNDECIDED),
+    Rule("crypto", _GO_CRYPTO + ".*", _USER, under="openvpn"),
+    Rule("event-wait", _GO_SCHEDULER, _USER, under="openvpn"),
     # OpenVPN reads and writes only the tun device; it sends and receives on sockets.
     Rule("tun-io", r"_*(libc_)?(read|write)v?(_chk)?", _USER, under="openvpn"),
     Rule("socket-io", r"_*(libc_)?(send|recv)(to|from|m?msg)?(_chk|64)?", _USER, under="openvpn"),
@@ -115,7 +130,14 @@ RULES = (
     # Data channel offload: the ovpn module.
     Rule("crypto/encrypt", "ovpn_aead_encrypt", _KERNEL),
     Rule("crypto/decrypt", "ovpn_aead_decrypt", _KERNEL),
-    Rule("openvpn", r"ovpn_.*", _KERNEL),
+    Rule("openvpn", DCO_WORK, _KERNEL),
+    # The kernel's WireGuard. One function encrypts and decrypts, so its worker tells which.
+    Rule("control-channel", r"wg_(noise_handshake|cookie|packet_handshake)_.*", _KERNEL),
+    Rule("openvpn/encrypting", "wg_packet_encrypt_worker", _KERNEL),
+    Rule("openvpn/decrypting", "wg_packet_decrypt_worker", _KERNEL),
+    Rule("crypto/encrypt", _KERNEL_CHACHA20_POLY1305, _KERNEL, under="openvpn/encrypting"),
+    Rule("crypto/decrypt", _KERNEL_CHACHA20_POLY1305, _KERNEL, under="openvpn/decrypting"),
+    Rule("openvpn", WIREGUARD_WORK, _KERNEL, under="network-stack|kernel-other|openvpn"),
     Rule("network-stack", "skb_cow_data", _KERNEL, under="crypto/.*"),
     Rule(
         "network-stack",

@@ -14,14 +14,16 @@ class Architecture:
     stack_pointer: int
     frame_pointer: int
     link_register: int | None
+    # From a return address into the call before it. On armv7, 2 also gets past the Thumb bit.
+    step_back_bytes: int
 
 
 ARCHITECTURES = {
     row.name: row
     for row in (
-        Architecture("x86_64", 62, 8, (0, 3, 2, 1, 4, 5, 6, 7, 16, *range(8, 16)), 7, 6, None),
-        Architecture("aarch64", 183, 8, tuple(range(33)), 31, 29, 30),
-        Architecture("armv7", 40, 4, tuple(range(16)), 13, 7, 14),
+        Architecture("x86_64", 62, 8, (0, 3, 2, 1, 4, 5, 6, 7, 16, *range(8, 16)), 7, 6, None, 1),
+        Architecture("aarch64", 183, 8, tuple(range(33)), 31, 29, 30, 2),
+        Architecture("armv7", 40, 4, tuple(range(16)), 13, 7, 14, 2),
     )
 }
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from tracing.machine_code.elf import PARSE_ERRORS, Elf
+
 _MAX_BYTES = 256 << 20
 _SERVER_SECONDS = 30
 
@@ -18,7 +20,8 @@ def find(build_id: str, read_on_target: Callable[[str], bytes | None], cache: Pa
     kept = cache / f"{build_id}.debug"
     for path in (Path(installed), kept):
         with suppress(OSError):
-            return path.read_bytes()
+            if _is_whole(data := path.read_bytes()):
+                return data
     for server in os.environ.get("DEBUGINFOD_URLS", "").split():
         if server.startswith(("http://", "https://")) and (data := _download(server, build_id)):
             with suppress(OSError):
@@ -28,6 +31,14 @@ def find(build_id: str, read_on_target: Callable[[str], bytes | None], cache: Pa
                 partial.replace(kept)
             return data
     return None
+
+
+def _is_whole(data: bytes) -> bool:
+    """The table of sections comes last in a file, so one that was cut short lacks it."""
+    try:
+        return bool(Elf(data).section(".symtab"))
+    except PARSE_ERRORS:
+        return False
 
 
 def _download(server: str, build_id: str) -> bytes | None:

@@ -6,12 +6,15 @@ from functools import cached_property
 from tracing import stacks
 from tracing.machine_code.architecture import Architecture
 from tracing.machine_code.arm_functions import ArmFunctions
-from tracing.machine_code.elf import PARSE_ERRORS, Elf, SymbolTable, build_id
+from tracing.machine_code.elf import Elf
+from tracing.machine_code.go_table import GoTable
+from tracing.naming.symbols import Symbols
 from tracing.unwinding.arm_frames import ArmFrames, ArmRule
 from tracing.unwinding.arm_returns import ArmReturns, FollowedRule
 from tracing.unwinding.call_frames import CallFrames, FrameRule
+from tracing.unwinding.go_frames import GoRule, go_rule
 
-UnwindRule = FrameRule | ArmRule | FollowedRule
+UnwindRule = FrameRule | ArmRule | FollowedRule | GoRule
 
 # The entry point's own code is shorter than this.
 _ENTRY_BYTES = 48
@@ -28,38 +31,15 @@ class Binary:
         self.name = name
         self.elf = elf
         self.architecture = architecture
-        self._find_debug_file = find_debug_file
+        self._go = GoTable(elf)
+        self.names = Symbols(elf, self._go, find_debug_file)
         self._call_frames = CallFrames(elf, architecture)
         self._arm_frames = ArmFrames(elf)
         self._arm_returns = ArmReturns(elf)
         self._places: dict[int, tuple[str, UnwindRule | None]] = {}
 
-    @cached_property
-    def _full_symbols(self) -> Elf | None:
-        """The file that names the functions that are not exported, if any does."""
-        if self.elf.section(".symtab"):
-            return self.elf
-        wanted = build_id(self.elf.data)
-        if wanted and (data := self._find_debug_file(wanted)) and build_id(data) == wanted:
-            try:
-                return Elf(data)
-            except PARSE_ERRORS:
-                pass
-        return self.elf.embedded_symbols()
-
-    @property
-    def stripped(self) -> bool:
-        return self._full_symbols is None
-
-    @cached_property
-    def _symbols(self) -> SymbolTable:
-        symbols = list(self.elf.functions(".dynsym", ".dynstr"))
-        if self._full_symbols:
-            symbols += self._full_symbols.functions(".symtab", ".strtab")
-        return SymbolTable(symbols)
-
     def bounds(self, address: int) -> tuple[int, int] | None:
-        if symbol := self._symbols.covering(address):
+        if symbol := self.names.at(address):
             return symbol.start, symbol.start + symbol.size
         if self.architecture.name == "armv7":
             return self._call_frames.bounds(address) or self._arm_functions.bounds(address)
@@ -79,7 +59,7 @@ class Binary:
         return known
 
     def _function(self, address: int) -> str:
-        if symbol := self._symbols.covering(address):
+        if symbol := self.names.at(address):
             return symbol.name
         if self.elf.in_plt(address):
             return "plt"
@@ -87,6 +67,8 @@ class Binary:
         return f"{bounds[0]:#x}" if bounds else stacks.UNKNOWN
 
     def _rule(self, address: int) -> UnwindRule | None:
+        if in_go := go_rule(self._go, self.architecture, address):
+            return in_go
         if (rule := self._call_frames.rule(address)) or self.architecture.name != "armv7":
             return rule
         entry = self.elf.file["e_entry"]

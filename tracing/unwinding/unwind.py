@@ -21,7 +21,7 @@ def unwind(state: UserState, space: AddressSpace, architecture: Architecture) ->
     registers = dict(zip(architecture.sampled_registers, state.registers, strict=False))
     sp = registers.setdefault(architecture.stack_pointer, 0)
     read = partial(state.word, sp)
-    result = _walk(space.place(state.pc), state.pc, registers, read, space)
+    result = _walk(space.place(state.pc), state.pc, registers, read, space, architecture)
     if result.failure and architecture.name == "aarch64":
         start = dict(zip(architecture.sampled_registers, state.registers, strict=False))
         if places := _by_frame_pointers(result.places[0], start, read, space, architecture):
@@ -32,7 +32,12 @@ def unwind(state: UserState, space: AddressSpace, architecture: Architecture) ->
 
 
 def _walk(
-    place: Place, pc: int, registers: Registers, read: ReadWord, space: AddressSpace
+    place: Place,
+    pc: int,
+    registers: Registers,
+    read: ReadWord,
+    space: AddressSpace,
+    architecture: Architecture,
 ) -> Unwound:
     places = [place]
     while len(places) < _MAX_FRAMES:
@@ -43,8 +48,7 @@ def _walk(
         if not (pc := place.rule.step(registers, read, pc)):
             return Unwound(places, "bad-unwind-data")
         # The call is before the return address, which may be past the function's end.
-        # Stepping back by 2 also clears the Thumb bit's effect.
-        place = space.place(pc - 2)
+        place = space.place(pc - architecture.step_back_bytes)
         places.append(place)
     return Unwound(places, "stack-too-deep")
 

@@ -1,0 +1,61 @@
+"""What all stored documents are made of."""
+
+import json
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidatorFunctionWrapHandler,
+    WrapSerializer,
+    WrapValidator,
+)
+
+from scenarios.scenario import KEYS, LaterScenario, Scenario
+
+Status = Literal["ok", "failed", "unsupported"]
+
+# A board with no clock starts in 1970.
+Moment = Annotated[
+    AwareDatetime,
+    Field(ge=datetime(1969, 1, 1, tzinfo=UTC), le=datetime(3000, 1, 1, tzinfo=UTC)),
+]
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+
+
+class Document(Model):
+    """What every saved document starts with."""
+
+    format: Literal[1] = 1
+    started_at: Moment
+
+
+def _read_scenario(stored: Any, validate: ValidatorFunctionWrapHandler) -> Scenario:
+    scenario: Scenario = validate(stored)
+    if scenario.clock == Scenario.clock:
+        raise ValueError("it does not say which clock ran")
+    if not isinstance(stored, dict) or not (unknown := stored.keys() - KEYS.keys()):
+        return scenario
+    further = tuple((key, json.dumps(stored[key], sort_keys=True)) for key in sorted(unknown))
+    return LaterScenario(**vars(scenario), further=further)
+
+
+def _write_scenario(scenario: Scenario, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+    # With a return type, the published schema would describe that in place of the keys.
+    known = serialize(Scenario(**{key: getattr(scenario, key) for key in KEYS}))
+    return known | {key: json.loads(value) for key, value in scenario.later_keys().items()}
+
+
+# A scenario that keeps the keys which this release does not know.
+StoredScenario = Annotated[Scenario, WrapValidator(_read_scenario), WrapSerializer(_write_scenario)]

@@ -1,0 +1,68 @@
+"""What must hold between the figures of any result. One that breaks these is never saved as ok."""
+
+import math
+from collections.abc import Iterator
+
+from analysis.formats.result import End, Result, Slice
+from analysis.judgements import bottleneck
+from scenarios.scenario import Role
+from tracing.profile import Profile
+
+# Counters are read one after another, and some count in hundredths of a second.
+_SLACK = 1.1
+_SLACK_SECONDS = 0.05
+
+
+def contradictions(result: Result) -> Iterator[str]:
+    figure = result.figure
+    if figure and not (figure.low or 0) <= figure.median <= (figure.high or math.inf):
+        yield "the median lies outside its interval"
+    if figure and result.flows and not _close(sum(f.mbps for f in result.flows), figure.median):
+        yield "the flows do not add up to the throughput"
+    for number, trial in enumerate(result.trials, 1):
+        yield from (f"in trial {number}, {text}" for text in _of_slice(result, trial.slice))
+    for role, end in result.known_ends.items():
+        yield from (f"at the {role}, {text}" for text in _of_end(result, role, end))
+
+
+def _close(one: float, other: float) -> bool:
+    return math.isclose(one, other, rel_tol=1e-6, abs_tol=1e-9)
+
+
+def _of_slice(result: Result, cut: Slice) -> Iterator[str]:
+    directions = len(result.scenario.senders())
+    if cut.flows and not _close(sum(flow.mbps for flow in cut.flows), cut.mbps):
+        yield "the flows do not add up to the throughput"
+    if cut.flows and len({flow.direction for flow in cut.flows if flow.mbps}) != directions:
+        yield "a direction that was asked for carried nothing"
+    # TCP delivers in bursts when it repairs a loss, so only a large excess is impossible.
+    if (rate := result.scenario.link_mbps) and cut.mbps > 1.5 * rate * directions:
+        yield f"{cut.mbps:.3g} Mbit/s crossed a link of {rate:g}"
+    for role, end in result.known_ends.items():
+        load = cut.ends[role]
+        most = _SLACK * load.seconds + _SLACK_SECONDS
+        if (load.openvpn_cpu_seconds or 0) > most * end.machine.core_count:
+            yield f"the {role}'s tunnel used more CPU time than its machine has"
+        if any(seconds > most for seconds in load.core_busy_seconds.values()):
+            yield f"a core of the {role} was busy for longer than the window"
+
+
+def _of_end(result: Result, role: Role, end: End) -> Iterator[str]:
+    if end.load:
+        busy, own = bottleneck.busy_share(end), bottleneck.own_share(end) or 0
+        if own > busy * len(end.tunnel_cores) + 1e-9:
+            yield "the tunnel took more of its cores than was busy"
+        if result.bottleneck == bottleneck.cpu_of(role) and round(busy, 2) < bottleneck.SATURATED:
+            yield "the CPU is called the limit, though it is not saturated"
+    if end.profile:
+        yield from _of_profile(end.profile)
+
+
+def _of_profile(profile: Profile) -> Iterator[str]:
+    most = _SLACK * profile.window_seconds + _SLACK_SECONDS
+    if any(sum(seconds.values()) > most for seconds in profile.cores.values()):
+        yield "a core has more samples than the window holds"
+    if profile.shares and not _close(sum(profile.shares.values()), 1):
+        yield "the shares do not add up to 1"
+    if not _close(sum((profile.crypto_parts or {}).values()), profile.crypto_share or 0):
+        yield "the parts of crypto do not add up to its share"

@@ -1,0 +1,47 @@
+"""Makes results of the trials that a `run` or `compare` left when it was cut short."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from analysis.formats import store
+from analysis.formats.comparison import COMPARE, Comparison
+from analysis.formats.result_folder import Summary
+from analysis.formats.trials import finished_trials, load_trial
+from analysis.formats.underway import UNDERWAY, Underway, is_running
+from analysis.judgements.comparison import of_interleaved
+from analysis.judgements.summarise import summarise
+
+
+@dataclass
+class Recovered:
+    underway: Underway
+    summaries: list[Summary]
+    comparison: Comparison | None
+
+
+def was_cut_short(folder: Path) -> bool:
+    ended = any(os.path.lexists(folder / name) for name in (store.RESULT, COMPARE))
+    return not ended and (folder / UNDERWAY).is_file()
+
+
+def recover(folder: Path) -> Recovered:
+    """Raises Damaged if there is nothing to recover, or not yet."""
+    if is_running(folder):
+        raise store.Damaged(f"{folder} is still being measured")
+    underway = store.load(folder / UNDERWAY, Underway)
+    paths = [finished_trials(place) for place in underway.folders(folder)]
+    # A start counts only if every arm finished it.
+    if not (count := min(map(len, paths))):
+        raise store.Damaged(f"{folder} was cut short before a trial had finished")
+    error = "Incomplete: the command was cut short. This is rebuilt from its finished trials."
+    summaries = []
+    for arm, own in zip(underway.arms, paths, strict=True):
+        records = [load_trial(path) for path in own[:count]]
+        summary = summarise(arm.scenario, underway.started_at, records, "failed", error)
+        summary.result.incomplete = True
+        summaries.append(summary)
+    if len(summaries) == 1:
+        return Recovered(underway, summaries, None)
+    results = [summary.result for summary in summaries]
+    return Recovered(underway, summaries, of_interleaved(underway, results, None, None))

@@ -1,0 +1,51 @@
+"""ovpnlab history"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lab.cli.options import Json, Out
+from lab.errors import RegressionFound
+from scenarios.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from analysis.formats.history import History
+
+
+def check_history(found: "History") -> None:
+    if found.regressions:
+        ids = ", ".join(change.id for change in found.regressions)
+        raise RegressionFound(f"Regressions stand that nobody has accepted: {ids}.")
+
+
+def history(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that holds results.")],
+    accept: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Accept this regression; repeatable.")
+    ] = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Find what changed over time. Exits 4 while a regression stands that nobody has accepted.
+
+    Example: ovpnlab history results/nightly
+    """
+    from analysis.formats import store
+    from analysis.judgements import history as judging
+    from analysis.judgements.series import read_archive
+    from analysis.views import history_report
+    from lab.cli.answer import answer
+
+    archive = read_archive(folder)
+    if not archive.results:
+        raise InvalidInput(
+            "".join(f"{why}.\n" for why in archive.damaged[:5])
+            + f"There is no readable result under {folder}. Give the folder of your nightly runs."
+        )
+    found, trends = judging.judge(archive, folder)
+    judging.accept(found, trends, folder, accept or [])
+    place = store.claim_for_view(out, "history")
+    history_report.write_history(place, found, trends)
+    answer(found, history_report.show_history(found), json, place)
+    check_history(found)

@@ -1,0 +1,57 @@
+"""ovpnlab negotiate"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lab.cli.options import (
+    Json,
+    Out,
+    check_budget,
+    command_line,
+    listed,
+    repeatable,
+)
+
+_SERVERS = ("nginx-boringssl", "nginx-openssl", "openvpn")
+
+
+def negotiate(
+    server: Annotated[list[str] | None, repeatable("|".join(_SERVERS), "All by default")] = None,
+    ciphers: Annotated[
+        str | None, typer.Option(metavar="STRING", help="Try your own ssl_ciphers string too.")
+    ] = None,
+    nginx: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Your own nginx, in place of the lab's.")
+    ] = None,
+    budget: Annotated[
+        float, typer.Option(metavar="SECONDS", help="For OpenVPN's throughput; 0 leaves it out.")
+    ] = 30,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Show which client gets which cipher, under each policy.
+
+    Example: ovpnlab negotiate --server openvpn
+    """
+    from analysis.formats import store
+    from analysis.views.negotiation_report import show_negotiation
+    from lab.cli.answer import answer
+    from lab.commands.negotiate import Negotiator, check_cipher_string
+    from lab.progress import Progress
+    from lab.session import Session
+
+    servers = listed("server", server, _SERVERS)
+    own = None if ciphers is None else check_cipher_string(ciphers)
+    if budget:
+        check_budget(budget)
+    if out:
+        store.check_free(out)
+    command = command_line("negotiate", {}, server=server, ciphers=own, nginx=nginx, budget=budget)
+    with Session(Progress()) as session:
+        negotiator = Negotiator(session, servers, nginx and nginx.absolute(), own)
+        folder = store.claim(out, "negotiate")
+        document, deferred = negotiator.run(folder, budget, command)
+    answer(document, show_negotiation(document), json, folder)
+    deferred.raise_failure()

@@ -1,0 +1,25 @@
+"""Writes to standard output and error, whoever is or is not reading them."""
+
+import os
+import re
+from typing import TextIO
+
+# All control characters but a line's end.
+_OBEYED = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def write(text: str, stream: TextIO) -> None:
+    """A reader that has gone, as `head` does, is no failure: all was saved before."""
+    try:
+        stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
+        stream.flush()
+    except OSError as error:
+        # What is left in the stream's buffer would fail again when Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise OSError(f"Cannot print the answer: {error.strerror}. It is saved.") from None
+
+
+def say(text: str, stream: TextIO) -> None:
+    """For text that may quote a user's files."""
+    write(_OBEYED.sub(" ", text), stream)

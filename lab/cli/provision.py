@@ -1,0 +1,32 @@
+"""ovpnlab provision"""
+
+from typing import Annotated
+
+import typer
+
+from lab.cli.command import given_keys
+
+
+def provision(
+    context: typer.Context,
+    host: Annotated[
+        str, typer.Argument(metavar="HOST", help="An SSH destination or an inventory's name.")
+    ],
+    probes: Annotated[bool, typer.Option("--probes", help="Install bpftrace too.")] = False,
+) -> None:
+    """Install what a runner needs, with apt or dnf.
+
+    Example: ovpnlab provision pi@pi4.lan
+    """
+    from lab.machines import hosts
+    from lab.progress import Progress
+    from lab.session import Session
+    from lab.setup import packages
+
+    keys = given_keys(context)
+    packages.ensure("build")
+    with Session(Progress()) as session:
+        machine = session.observed_machine(host, keys)
+        with session.progress.step(f"Installing what {machine.name} lacks"):
+            said = hosts.provision(machine, ["run", "probe"] if probes else ["run"])
+    print(said)

@@ -1,0 +1,38 @@
+"""`--debug`: each program that the lab runs and how it ended, on standard error."""
+
+import logging
+import re
+import shlex
+from collections.abc import Iterable
+
+_log = logging.getLogger("ovpnlab")
+
+
+def enable() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("debug %(relativeCreated)7.0f ms  %(message)s"))
+    _log.addHandler(handler)
+    _log.setLevel(logging.DEBUG)
+
+
+def _say(text: str) -> None:
+    # Keys travel in files, which are never shown. A mirror's URL may hold a password.
+    text = re.sub(r"://[^/\s]*@", "://...@", text)
+    _log.debug("%s", " ".join("".join(c if c.isprintable() else " " for c in text).split()))
+
+
+def started(where: str, command: Iterable[object]) -> None:
+    if _log.isEnabledFor(logging.DEBUG):
+        _say(f"{where}: run {shlex.join(map(str, command))}")
+
+
+def ended(where: str, name: object, code: int | None) -> None:
+    if _log.isEnabledFor(logging.DEBUG):
+        _say(f"{where}: {name} {fate(code)}")
+
+
+def fate(code: int | None) -> str:
+    """`code` is negative for a signal, and None while the program lives."""
+    if code is None:
+        return "hangs"
+    return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"

@@ -1,0 +1,51 @@
+"""The lock by which runs take turns on a machine. It ends with its supervisor."""
+
+import os
+import re
+import socket
+import sys
+import time
+from collections.abc import Callable
+
+from lab.errors import MeasurementFailed
+from lab.machines.machine import WORKSPACE, Machine
+from lab.progress import Progress
+
+_LONGEST_WAIT_SECONDS = 4 * 3600
+_OUTER_PROC = f"{WORKSPACE}/outer-proc"
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9 .,:_-]", "", text)[:200]
+
+
+def owner_text() -> str:
+    """For the supervisor's command line, where a run that waits can read it."""
+    command = sys.argv[1] if sys.argv[1:] and sys.argv[1].isalpha() else ""
+    since = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime())
+    who = f"PID {os.getpid()} of user {os.getuid()} on {socket.gethostname()}"
+    return _plain(f"ovpnlab {command}, {who}, since {since}")
+
+
+def _holder(machine: Machine) -> str:
+    inode = machine.channel.number(machine.request("lock-inode"))
+    pattern = rf"(?m)^\d+: FLOCK +\w+ +WRITE +([1-9]\d*) \w+:\w+:{inode} "
+    if held := re.search(pattern, machine.text(f"{_OUTER_PROC}/locks")):
+        owner = machine.text(f"{_OUTER_PROC}/{held[1]}/cmdline").rpartition("\0")[2]
+        return _plain(owner) if owner.startswith("ovpnlab ") else f"PID {held[1]} there"
+    return "one in another container"
+
+
+def acquire(machine: Machine, progress: Progress, give_up: Callable[[], bool]) -> float:
+    """Returns the seconds for which another run held it up."""
+    if machine.request("lock") == b"1":
+        return 0
+    began, holder = time.monotonic(), _holder(machine)
+    with progress.step(f"Another run is using {machine.name} ({holder}); waiting for it to end."):
+        while machine.request("lock") != b"1":
+            if time.monotonic() - began > _LONGEST_WAIT_SECONDS or give_up():
+                raise MeasurementFailed(
+                    f"Another run still holds {machine.name} ({holder}). End it, or try later."
+                )
+            time.sleep(0.25)
+    return time.monotonic() - began

@@ -1,0 +1,25 @@
+"""The control: how slow the ends' cores are just now, at work that no upgrade changes."""
+
+import statistics
+from contextlib import ExitStack
+
+from lab.errors import MeasurementFailed, quote
+from lab.machines.machine import SUPERVISOR
+from lab.topology.nodes import Topology
+
+_CONTROL_NS = 100_000_000
+
+
+def control_ns(topology: Topology) -> float:
+    command = [SUPERVISOR, "control", str(_CONTROL_NS)]
+    with ExitStack() as stack:
+        running = [
+            stack.enter_context(node.machine.spawn(command, node.netns, [node.cores.tunnel]))
+            for node in (topology.clients[0], topology.servers[0])
+        ]
+        said = [process.result(10) for process in running]
+    try:
+        return statistics.geometric_mean(float(done.stdout[:20]) for done in said)
+    except ValueError:
+        complaints = "".join(done.stderr for done in said)
+        raise MeasurementFailed(f"The control failed:{quote(complaints)}") from None

@@ -1,0 +1,170 @@
+"""Finds what disturbed a window, in the kernel's counters. It needs no sampler."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+
+from analysis.formats.result import Disturbance
+from lab.machines.counters import Snapshot
+from lab.measuring.watch import Watched
+from lab.programs.iperf3 import GREETING_BYTES
+from lab.workloads.workload import RunningFlow
+
+_STRETCH_SECONDS = 1
+# Of an end's cores: over a whole window, and over any one stretch of it.
+_NOTABLE_OTHERS, _NOTABLE_IN_A_STRETCH = 0.1, 0.25
+_FEWEST_OTHER_SECONDS = 0.06  # a core's counters are in hundredths
+
+
+def _seconds(early: Snapshot, late: Snapshot) -> float:
+    return (late.at_ns - early.at_ns) / 1e9
+
+
+def _runs(flags: Sequence[bool]) -> Iterator[tuple[int, int]]:
+    """The first and last snapshot of each unbroken run of epochs whose flag is set."""
+    place = 0
+    for flag, run in groupby(flags):
+        length = len(list(run))
+        if flag:
+            yield place, place + length
+        place += length
+
+
+def silences(received: Sequence[int]) -> list[tuple[int, int]]:
+    """Where a flow's count of bytes stood still, as places among the snapshots."""
+    return list(_runs([early >= late for early, late in pairwise(received)]))
+
+
+def _stood_still(watched: Watched, snapshots: Sequence[Snapshot]) -> list[tuple[int, int]]:
+    """Echoes cross the tunnel ten times a second, so on any link its process has work."""
+    times = [sum(shot.times[pid].seconds for pid in watched.subject.pids) for shot in snapshots]
+    still = [bool(watched.subject.pids) and early == late for early, late in pairwise(times)]
+    return list(_runs(still))
+
+
+def frozen_processes(
+    watched: Watched, snapshots: Sequence[Snapshot], name: str, shortest_seconds: float
+) -> Iterator[Disturbance]:
+    for first, last in _stood_still(watched, snapshots):
+        seconds = _seconds(snapshots[first], snapshots[last])
+        stopped = any(snapshots[first].times[pid].stopped for pid in watched.subject.pids)
+        if stopped or seconds >= shortest_seconds:
+            how = "was stopped by a signal" if stopped else "got no CPU time"
+            yield Disturbance(
+                kind="freeze",
+                at_seconds=_seconds(snapshots[0], snapshots[first]),
+                seconds=seconds,
+                evidence=f"the {watched.node.id}'s {name} froze: it {how} for "
+                f"{seconds:.1f} s or more.",
+            )
+
+
+def frozen_flow(
+    flow: RunningFlow,
+    snapshots: Sequence[Snapshot],
+    received: Sequence[int],
+    shortest_seconds: float,
+) -> Iterator[Disturbance]:
+    for first, last in silences(received):
+        if (seconds := _seconds(snapshots[first], snapshots[last])) >= shortest_seconds:
+            yield Disturbance(
+                kind="freeze",
+                at_seconds=_seconds(snapshots[0], snapshots[first]),
+                seconds=seconds,
+                evidence=f"the traffic froze: no payload reached the {flow.sink.id} for "
+                f"{seconds:.1f} s or more.",
+            )
+
+
+def frozen_machine(
+    name: str, snapshots: Sequence[Snapshot], epoch_seconds: float, shortest_seconds: float
+) -> Iterator[Disturbance]:
+    """The reader of the counters outranks every other task, so only a pause makes it late."""
+    for early, late in pairwise(snapshots):
+        if (seconds := _seconds(early, late) - epoch_seconds) >= shortest_seconds:
+            yield Disturbance(
+                kind="freeze",
+                at_seconds=_seconds(snapshots[0], early),
+                seconds=seconds,
+                evidence=f"{name} froze: its counters were read {seconds:.1f} s late.",
+            )
+
+
+def without_repeats(freezes: Sequence[Disturbance]) -> list[Disturbance]:
+    """One freeze shows in several places. The first to tell of it is kept."""
+    kept: list[Disturbance] = []
+    for new in freezes:
+        ends = new.at_seconds + new.seconds
+        if not any(
+            old.at_seconds <= ends and new.at_seconds <= old.at_seconds + old.seconds
+            for old in kept
+        ):
+            kept.append(new)
+    return kept
+
+
+def silent_streams(flow: RunningFlow, first: Snapshot, last: Snapshot) -> Iterator[Disturbance]:
+    before, after = (shot.sockets[flow.receiver_pid].streams for shot in (first, last))
+    moved = sum(
+        late > max(early, GREETING_BYTES) for early, late in zip(before, after, strict=False)
+    )
+    if not flow.datagram_bytes and moved < flow.streams:
+        yield Disturbance(
+            kind="silent-streams",
+            at_seconds=0,
+            seconds=_seconds(first, last),
+            evidence=f"{flow.streams - moved} of the {flow.streams} streams {flow.direction} "
+            "carried nothing in a window; the others took their share.",
+        )
+
+
+def _others_seconds(group: Sequence[Watched], early: Snapshot, late: Snapshot) -> float:
+    """The least that tasks outside the lab took of these nodes' cores.
+
+    A core's ticks are split into user, system and interrupts, but a process's only into user and
+    the rest. So the user ticks give a sure part, and the sum another, which leaves the interrupts
+    out. The second is of no use where the kernel's own threads work for the tunnel.
+    """
+    cores = {core for watched in group for core in watched.cores}
+    pids = [pid for watched in group for pid in (*watched.subject.pids, *watched.traffic_pids)]
+
+    def others(shot: Snapshot) -> tuple[float, float]:
+        user = sum(shot.cores[core].user_seconds for core in cores)
+        system = sum(shot.cores[core].system_seconds for core in cores)
+        own = [shot.times[pid] for pid in pids]
+        return (
+            user - sum(time.user_tick_seconds for time in own),
+            user + system - sum(time.tick_seconds for time in own),
+        )
+
+    in_user, in_all = (b - a for a, b in zip(others(early), others(late), strict=True))
+    return in_user if any(each.subject.kernel_work for each in group) else max(in_user, in_all)
+
+
+def other_tasks(
+    watched: Watched, on_machine: Sequence[Watched], snapshots: Sequence[Snapshot]
+) -> Iterator[Disturbance]:
+    group = [each for each in on_machine if each.cores & watched.cores]
+    cores = sorted({core for each in group for core in each.cores})
+
+    def share(early: Snapshot, late: Snapshot) -> float:
+        seconds = _others_seconds(group, early, late)
+        return (
+            seconds / _seconds(early, late) / len(cores) if seconds >= _FEWEST_OTHER_SECONDS else 0
+        )
+
+    first, last = snapshots[0], snapshots[-1]
+    if share(first, last) < _NOTABLE_OTHERS:
+        epochs = max(round(_STRETCH_SECONDS * (len(snapshots) - 1) / _seconds(first, last)), 1)
+        stretches = zip(snapshots, snapshots[epochs:], strict=False)
+        busy = [pair for pair in stretches if share(*pair) >= _NOTABLE_IN_A_STRETCH]
+        if not busy:
+            return
+        first, last = max(busy, key=lambda pair: share(*pair))
+    where = f"core {cores[0]}" if len(cores) == 1 else f"cores {', '.join(map(str, cores))}"
+    yield Disturbance(
+        kind="other-tasks",
+        at_seconds=_seconds(snapshots[0], first),
+        seconds=_seconds(first, last),
+        evidence=f"other tasks took at least {min(share(first, last), 1):.0%} of the "
+        f"{watched.node.id}'s {where} for {_seconds(first, last):.1f} s. Stop them, and run again.",
+    )

@@ -1,0 +1,98 @@
+"""A meter measures running traffic by one clock. Nothing else asks which clock runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from analysis.formats.result import Slice
+from lab.errors import MeasurementFailed
+from lab.measuring import window
+from lab.measuring.window import Window
+from lab.workloads.traffic import Traffic
+from scenarios import clocks
+from scenarios.scenario import ROLES, Role, Scenario
+from tracing.tally import Tally
+
+_MOST_TRIES = 3  # at a window in which the tunnel does not need a rest
+
+
+class Meter(ABC):
+    always_samples = False
+    slice_seconds = 0.2  # in a comparison, on a perfect wire
+    pace = 1  # roughly how many of the controller's seconds one of its own takes
+
+    @abstractmethod
+    def measure(self, traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Window:
+        """Lets the traffic run for `lead_seconds`, measures it for `seconds`, and pauses it."""
+
+
+class RealClock(Meter):
+    def measure(self, traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Window:
+        return window.measure(traffic, lead_seconds, seconds, trace)
+
+
+class InstructionClock(Meter):
+    """Counts the tunnel's instructions for a byte of payload. docs/guests.md has the reasons."""
+
+    always_samples = True
+    slice_seconds = 1.0
+    pace = 4
+
+    def measure(self, traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Window:
+        topology, tunnel = traffic.testbed.topology, traffic.testbed.tunnel
+        slowest_pace, half = topology.timeout_scale, seconds / 2
+        # What a rest would end lasts as long as the traffic, so the later half shows it for both.
+        for tries_left in reversed(range(_MOST_TRIES)):
+            untraced = window.measure(traffic, lead_seconds, half, False, slowest_pace).slice
+            traffic.resume()
+            traced = window.measure(traffic, 0, half, True, slowest_pace)
+            if not tries_left or not any(map(tunnel.needs_rest, traced.tallies.values())):
+                break
+            traffic.drain()
+            tunnel.rest()
+            traffic.resume()
+        if traced.no_profile or not untraced.mbps:
+            why = next(iter(traced.no_profile.values()), "No traffic came through.")
+            raise MeasurementFailed(f"The instructions could not be counted. {why}")
+        step_ns = topology.machines[0].ns_per_instruction
+        assert step_ns
+        costs = {role: ns / step_ns for role, ns in _ns_per_byte(untraced, traced.tallies).items()}
+        traced.slice.instructions_per_byte = sum(costs.values())
+        for role, tally in traced.tallies.items():
+            payload = traced.slice.mbps * 1e6 / 8 * tally.counts.window_ns / 1e9
+            tally.counts.instructions = costs[role] * payload
+        if not trace:
+            traced.tallies.clear()
+        return traced
+
+
+def _ns_per_byte(untraced: Slice, tallies: Mapping[Role, Tally]) -> dict[Role, float]:
+    """Each end's time for a byte of payload, on the one core that both share.
+
+    The amounts come from a window without the sampler, whose interrupts would count as work.
+    The kernel's accounting gives the time of the tunnel's processes exactly; samples from another
+    window tell only what part of the remaining time is the tunnel's, in softirqs and workers.
+    """
+    load = untraced.ends["client"]
+    own = {role: untraced.ends[role].openvpn_cpu_seconds or 0 for role in ROLES}
+    remaining = max(load.seconds - load.core_idle_seconds - sum(own.values()), 0)
+    borrowed = {role: tallies[role].borrowed_ticks for role in ROLES}
+    counts, everything = tallies["client"].counts, tallies["client"].stacks.total()
+    everything += sum(ticks.total() - ticks["idle"] for ticks in counts.bystanders.values())
+    in_processes = sum(tallies[role].stacks.total() - borrowed[role] for role in ROLES)
+    outside = max(everything - in_processes - counts.sampler_cpu_ns / counts.period_ns, 1)
+    # Queues fill and empty, so each end is charged for what it moved itself in the window.
+    sinks = [load for load in untraced.ends.values() if load.payload_bytes]
+    carried = sum(sink.tun_bytes_in + sink.tun_bytes_out for sink in sinks)
+    useful = sum(sink.payload_bytes for sink in sinks) / carried
+    moved = {role: useful * (e.tun_bytes_in + e.tun_bytes_out) for role, e in untraced.ends.items()}
+    return {
+        role: (own[role] + remaining * borrowed[role] / outside) * 1e9 / moved[role]
+        for role in ROLES
+    }
+
+
+_METERS = {clocks.REAL: RealClock(), clocks.INSTRUCTIONS: InstructionClock()}
+
+
+def meter_for(scenario: Scenario) -> Meter:
+    return _METERS[scenario.clock_row]

@@ -1,0 +1,155 @@
+"""The scheduler of batches, which serves `run`, `compare` and `matrix`.
+
+A batch's tunnels start together, and all are ready before the first is measured. So they settle in
+one wait, and no first handshake falls into a window.
+"""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from analysis.formats.trials import TrialRecord, save_trial
+from analysis.statistics import intervals
+from lab.errors import LabError
+from lab.interrupts import uninterrupted
+from lab.measuring.trial import Order, launched, measure_trials, prepare_sampling
+from lab.session import Session
+from lab.workloads.workload import Testbed
+from scenarios.errors import InvalidInput
+from scenarios.scenario import Scenario
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """Trials that are measured together, in turns: one, or one for each arm of a comparison."""
+
+    name: str
+    orders: Sequence[Order]
+
+    @property
+    def scenarios(self) -> list[Scenario]:
+        return [order.scenario for order in self.orders]
+
+
+class Schedule(ABC):
+    """What a command wants measured."""
+
+    @abstractmethod
+    def upcoming(self) -> Iterator[Start]:
+        """The starts that are wanted now, in order. It is asked again for each batch."""
+
+    def still_wants(self, start: Start) -> bool:
+        return True
+
+    def prepare(self) -> None:
+        """Loads what judging the trials will need."""
+        intervals.load_library()
+
+    def batch_is_ready(self) -> None:  # noqa: B027
+        """Its tunnels are up, and none has been measured."""
+
+    @abstractmethod
+    def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
+        """Their raw files are saved by now."""
+
+    def failed(self, start: Start, error: LabError | InvalidInput) -> None:
+        """Returning lets the other starts go on."""
+        raise error
+
+
+class _Launched(ExitStack):
+    """A start's tunnels."""
+
+    def __init__(self, start: Start) -> None:
+        super().__init__()
+        self.start = start
+        self.files: list[dict[str, str]] = [{} for _ in start.orders]
+        self.testbeds: list[Testbed] = []
+        self.failed = False
+
+    def launch(self, session: Session) -> None:
+        count, testbeds = len(self.start.orders), {}
+        for place in random.sample(range(count), count):  # so that no arm is always the first
+            scenario = self.start.orders[place].scenario
+            testbeds[place] = self.enter_context(launched(session, scenario, self.files[place]))
+        self.testbeds = [testbeds[place] for place in range(count)]
+
+    def save(self, records: Sequence[TrialRecord | None]) -> None:
+        """Ends the tunnels, which completes their logs."""
+        with uninterrupted():
+            self.close()
+            for order, files, record in zip(self.start.orders, self.files, records, strict=True):
+                save_trial(order.folder, files, record)
+
+
+@contextmanager
+def _keeping_evidence(schedule: Schedule, tunnels: _Launched) -> Iterator[None]:
+    """The files of an attempt that did not finish are saved too."""
+    try:
+        yield
+    except (LabError, InvalidInput, KeyboardInterrupt) as error:
+        tunnels.failed = True
+        tunnels.save([None] * len(tunnels.files))
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        schedule.failed(tunnels.start, error)
+
+
+def _next_batch(session: Session, schedule: Schedule) -> list[Start]:
+    batch: list[Start] = []
+    for start in schedule.upcoming():
+        scenarios = [scenario for each in (*batch, start) for scenario in each.scenarios]
+        room = min(session.runner(each).tunnels_at_once(each) for each in scenarios)
+        # Where both ends share one guest, other scenarios would keep other guests running.
+        mixes_guests = any(each.clock_row.needs_one_guest for each in scenarios)
+        if batch and (
+            len(scenarios) > room or (mixes_guests and start.scenarios != batch[0].scenarios)
+        ):
+            break
+        batch.append(start)
+    return batch
+
+
+def run_batches(session: Session, schedule: Schedule) -> None:
+    while batch := _next_batch(session, schedule):
+        with ExitStack() as stack:
+            waiting = [stack.enter_context(_Launched(start)) for start in batch]
+            _bring_up(session, schedule, waiting)
+            schedule.batch_is_ready()
+            for tunnels in waiting:
+                if not tunnels.failed and schedule.still_wants(tunnels.start):
+                    _measure(session, schedule, tunnels)
+
+
+def _bring_up(session: Session, schedule: Schedule, batch: Sequence[_Launched]) -> None:
+    def alive() -> Iterator[_Launched]:
+        return (each for each in batch if not each.failed and schedule.still_wants(each.start))
+
+    for tunnels in alive():
+        with _keeping_evidence(schedule, tunnels):
+            for scenario in tunnels.start.scenarios:
+                session.runner(scenario).lock(scenario)
+    with session.progress.step("Starting the tunnels", log=False):
+        for tunnels in alive():
+            with _keeping_evidence(schedule, tunnels):
+                tunnels.launch(session)
+        # Handshakes take seconds, in which the controller has nothing else to do.
+        schedule.prepare()
+        for tunnels in alive():
+            with _keeping_evidence(schedule, tunnels):
+                for testbed in tunnels.testbeds:
+                    prepare_sampling(testbed)
+        for tunnels in alive():
+            with _keeping_evidence(schedule, tunnels):
+                for testbed in tunnels.testbeds:
+                    testbed.tunnel.await_ready()
+
+
+def _measure(session: Session, schedule: Schedule, tunnels: _Launched) -> None:
+    with _keeping_evidence(schedule, tunnels), session.progress.step(tunnels.start.name, log=False):
+        records = measure_trials(tunnels.start.orders, tunnels.testbeds, tunnels.files)
+    if not tunnels.failed:
+        tunnels.save(records)
+        schedule.measured(tunnels.start, records)

@@ -1,0 +1,101 @@
+"""How long to warm up and to measure, by what the link needs. docs/method.md has the reasons."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from lab.measuring.meters import meter_for
+from lab.topology.link import Link
+from scenarios.scenario import Scenario
+
+_WARM_UP_SECONDS = 0.1  # on a perfect wire
+_LONGEST_WARM_UP_SECONDS = 60
+_LONGEST_WINDOW_SECONDS = 3600
+_LOSSY_WINDOW_SECONDS = 1  # it must hold some of TCP's time-outs
+_RESUME_SECONDS = 0.03
+_SAMPLER_START_SECONDS = 0.1
+_PROFILE_SECONDS = 0.4
+
+_STARTS_WANTED = 12
+_MOST_SLICES = 4
+_SECONDS_PER_START = 1.2  # for each arm; more turns than fit in that add little
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Of one trial. With several slices, a first window that does not count takes TCP through
+    slow start and gives the profile."""
+
+    warm_up_seconds: float
+    slice_seconds: float
+    slices: int = 1
+    resume_seconds: float = 0  # before each of several slices
+    profile_seconds: float = _PROFILE_SECONDS
+
+    @property
+    def traffic_seconds(self) -> float:
+        if self.slices == 1:
+            return self.warm_up_seconds + self.slice_seconds
+        # Draining takes about as long as resuming.
+        turn = self.slice_seconds + 2 * self.resume_seconds
+        return self.warm_up_seconds + self.profile_seconds + self.slices * turn
+
+
+def _queue_seconds(scenario: Scenario) -> float:
+    """With traffic both ways, an acknowledgement waits in a full queue too."""
+    return Link.of(scenario).queue_seconds * len(scenario.senders())
+
+
+def warm_up_seconds(scenario: Scenario) -> float:
+    """TCP doubles its rate each round trip, overfills the queue, and must repair what it lost."""
+    needed = 30 * Link.of(scenario).round_trip_seconds + 8 * _queue_seconds(scenario)
+    return min(_WARM_UP_SECONDS + needed, _LONGEST_WARM_UP_SECONDS)
+
+
+def shortest_window_seconds(scenario: Scenario) -> float:
+    """TCP delivers in bursts of a round trip or a queue, so a window must hold many."""
+    link = Link.of(scenario)
+    needed = 20 * link.round_trip_seconds + 10 * _queue_seconds(scenario)
+    if link.loss_percent:
+        needed = max(needed, _LOSSY_WINDOW_SECONDS)
+    return min(math.ceil(round(needed * 10, 6)) / 10, _LONGEST_WINDOW_SECONDS)
+
+
+def for_trial(scenario: Scenario) -> Timing:
+    seconds = max(scenario.duration, shortest_window_seconds(scenario))
+    return Timing(warm_up_seconds(scenario), seconds)
+
+
+def for_turns(scenarios: Sequence[Scenario], budget_seconds: float) -> list[Timing]:
+    """For the arms of a comparison, whose `duration` is the length of a slice.
+
+    Only short slices take several turns. So no arm's traffic is paused for long, which would
+    make its iperf3 give up.
+    """
+    timings = [for_trial(scenario) for scenario in scenarios]
+    cycle_seconds = sum(timing.slice_seconds + 0.1 for timing in timings)
+    per_start = min(budget_seconds / _STARTS_WANTED, len(scenarios) * _SECONDS_PER_START)
+    slices = min(round(per_start / cycle_seconds), _MOST_SLICES)
+    if slices <= 1 or not scenarios[0].clock_row.drifts:
+        return timings
+    # Where only some arms are traced, all wait for as long as the sampler needs to start.
+    sampler = _SAMPLER_START_SECONDS if len({each.trace for each in scenarios}) > 1 else 0
+    return [
+        replace(
+            timing,
+            slices=slices,
+            resume_seconds=_RESUME_SECONDS
+            + sampler
+            + 4 * Link.of(each).round_trip_seconds
+            + 2 * _queue_seconds(each),
+        )
+        for timing, each in zip(timings, scenarios, strict=True)
+    ]
+
+
+def wall_seconds(scenario: Scenario, timing: Timing) -> float:
+    """Roughly what a trial takes by the controller's clock, for plans and budgets."""
+    traffic = timing.traffic_seconds * meter_for(scenario).pace
+    # Connecting iperf3, and the idle round trips.
+    connecting = (10 + 2 * scenario.streams) * Link.of(scenario).round_trip_seconds
+    return traffic + connecting + scenario.runner_row.trial_overhead_seconds

@@ -1,0 +1,109 @@
+"""Which counters a window reads at each node, and what they come to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from analysis.formats.result import EndCounters
+from lab.machines import counters
+from lab.machines.counters import Snapshot
+from lab.topology.nodes import Node
+from lab.tunnels.tunnel import Subject
+from lab.workloads.workload import RunningFlow
+
+
+@dataclass(frozen=True)
+class Watched:
+    """One node, with the tunnel's work and the flows there."""
+
+    node: Node
+    subject: Subject
+    device: str  # the tunnel's
+    sent: tuple[RunningFlow, ...]
+    received: tuple[RunningFlow, ...]
+
+    @property
+    def traffic_pids(self) -> tuple[int, ...]:
+        return (*(f.sender_pid for f in self.sent), *(f.receiver_pid for f in self.received))
+
+    @property
+    def cores(self) -> set[int]:
+        return {*self.subject.cores, self.node.cores.traffic}
+
+    @property
+    def _inner(self) -> str:
+        return f"/proc/{self.traffic_pids[0]}/net"
+
+    @property
+    def _outer(self) -> str:
+        return f"/proc/{self.node.machine.supervisor_pid}/net" if self.node.outside else self._inner
+
+    def each_epoch(self) -> list[str]:
+        words = [f"sockets:{flow.receiver_pid}" for flow in self.received]
+        if any(flow.datagram_bytes for flow in self.received):
+            words += [f"{self._inner}/{name}" for name in ("dev", "snmp", "snmp6")]
+        return words + [f"time:{pid}" for pid in (*self.subject.pids, *self.traffic_pids)]
+
+    def at_the_edges(self) -> list[str]:
+        pids = (*self.subject.pids, *(flow.sender_pid for flow in self.sent))
+        files = [f"{self._outer}/{name}" for name in ("dev", "snmp", "snmp6")]
+        return [*(f"sockets:{pid}" for pid in pids), f"{self._inner}/dev", *files]
+
+    def payload_so_far(self, flow: RunningFlow, snapshot: Snapshot) -> int:
+        """The bytes that have reached the flow's sockets here."""
+        sockets, files = snapshot.sockets[flow.receiver_pid], snapshot.files
+        if not flow.datagram_bytes:
+            return sockets.received_bytes
+        # A UDP socket counts only its drops. All else on the device is ICMP: echoes, mostly.
+        arrived = counters.parse_devices(files[f"{self._inner}/dev"])[self.device].rx_packets
+        snmp = counters.parse_snmp(files[f"{self._inner}/snmp"] + files[f"{self._inner}/snmp6"])
+        others = snmp["IcmpInMsgs"] + snmp["Icmp6InMsgs"]
+        return (arrived - others - sockets.drops) * flow.datagram_bytes
+
+    def _totals(self, snapshot: Snapshot) -> dict[str, float | None]:
+        files, pids = snapshot.files, self.subject.pids
+        tun = counters.parse_devices(files[f"{self._inner}/dev"])[self.device]
+        link = counters.parse_devices(files[f"{self._outer}/dev"])[self.node.device]
+        snmp = counters.parse_snmp(files[f"{self._outer}/snmp"] + files[f"{self._outer}/snmp6"])
+        own, times = [snapshot.sockets[pid] for pid in pids], [snapshot.times[pid] for pid in pids]
+        waits = [time.waited_seconds for time in times if time.waited_seconds is not None]
+        first_core = snapshot.cores[self.subject.cores[0]]
+        return {
+            "seconds": snapshot.at_ns / 1e9,
+            "payload_bytes": sum(self.payload_so_far(flow, snapshot) for flow in self.received),
+            "tun_bytes_in": tun.rx_bytes,
+            "tun_bytes_out": tun.tx_bytes,
+            "tun_packets": tun.rx_packets + tun.tx_packets,
+            "link_bytes_sent": link.tx_bytes,
+            "tun_drops": tun.rx_drops + tun.tx_drops,
+            "socket_drops": sum(sockets.drops for sockets in own),
+            "link_drops": link.tx_drops + snmp["UdpSndbufErrors"] + snmp["Udp6SndbufErrors"],
+            "ip_fragments": snmp["IpFragCreates"] + snmp["Ip6FragCreates"],
+            "retransmits": sum(snapshot.sockets[flow.sender_pid].retransmits for flow in self.sent),
+            "outer_retransmits": sum(sockets.retransmits for sockets in own),
+            "openvpn_cpu_seconds": sum(time.seconds for time in times) if times else None,
+            "openvpn_wait_seconds": sum(waits) if waits else None,
+            "core_idle_seconds": first_core.idle_seconds,
+            "steal_seconds": first_core.stolen_seconds,
+        }
+
+    def gained(self, first: Snapshot, last: Snapshot) -> EndCounters:
+        before, after = self._totals(first), self._totals(last)
+        gained = EndCounters.model_validate(
+            {
+                name: None if value is None else value - (before[name] or 0)
+                for name, value in after.items()
+            }
+        )
+        for core in self.subject.cores:
+            idle = last.cores[core].idle_seconds - first.cores[core].idle_seconds
+            gained.core_busy_seconds[core] = max(gained.seconds - idle, 0)
+        return gained
+
+
+def watch_arguments(on_machine: Sequence[Watched]) -> list[str]:
+    """For the supervisor's `watch`."""
+    cores = sorted({core for watched in on_machine for core in watched.cores})
+    often = [word for watched in on_machine for word in watched.each_epoch()]
+    often.append(f"cores:,{','.join(map(str, cores))},")
+    rarely = [word for watched in on_machine for word in watched.at_the_edges()]
+    return list(dict.fromkeys([*often, "--", *rarely]))

@@ -1,0 +1,164 @@
+#include "counters.h"
+
+#include <dirent.h>
+#include <inttypes.h>
+#include <linux/sock_diag.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "supervisor.h"
+
+/* The kernel has three clocks for a process, each summed over all its threads. */
+enum cpu_clock { TICKS, USER_TICKS, EXACT };
+
+static bool read_cpu_clock(pid_t pid, enum cpu_clock kind, uint64_t *ns)
+{
+	struct timespec time;
+
+	if (clock_gettime((clockid_t)(~(unsigned)pid << 3 | kind), &time))
+		return false;
+	*ns = time.tv_sec * NS_PER_SECOND + time.tv_nsec;
+	return true;
+}
+
+static bool read_line(const char *path, char *line, int size)
+{
+	FILE *file = fopen(path, "r");
+	bool read = file && fgets(line, size, file);
+
+	if (file)
+		fclose(file);
+	return read;
+}
+
+/* How long the threads were ready to run without a core; -1 if the kernel does not say. */
+static int64_t waited_ns(pid_t pid)
+{
+	int64_t total = 0, ran, waited;
+	struct dirent *thread;
+	char path[64], line[128];
+	bool known = false;
+	DIR *threads;
+
+	snprintf(path, sizeof(path), "/proc/%d/task", pid);
+	if (!(threads = opendir(path)))
+		return -1;
+	while ((thread = readdir(threads))) {
+		snprintf(path, sizeof(path), "/proc/%d/task/%d/schedstat", pid, atoi(thread->d_name));
+		if (read_line(path, line, sizeof(line)) &&
+		    sscanf(line, "%" SCNd64 " %" SCNd64, &ran, &waited) == 2 && ran) {
+			total += waited;
+			known = true;
+		}
+	}
+	closedir(threads);
+	return known ? total : -1;
+}
+
+void print_cpu_time(FILE *out, pid_t pid)
+{
+	uint64_t exact, ticks, user_ticks;
+	char path[32], line[512], *name_end;
+
+	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+	if (!read_cpu_clock(pid, EXACT, &exact) || !read_cpu_clock(pid, TICKS, &ticks) ||
+	    !read_cpu_clock(pid, USER_TICKS, &user_ticks) || !read_line(path, line, sizeof(line)) ||
+	    !(name_end = strrchr(line, ')')))
+		return;
+	fprintf(out, "time %d %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRId64 " %d\n", pid, exact, ticks,
+		user_ticks, waited_ns(pid), name_end[2] == 'T' || name_end[2] == 't');
+}
+
+struct socket_sums {
+	uint64_t received, retransmits, drops, most_sent;
+	unsigned mss, udp_count;
+};
+
+static void add_socket(struct socket_sums *sums, int fd, FILE *each)
+{
+	uint32_t memory[SK_MEMINFO_VARS] = {};
+	struct tcp_info tcp = {};
+	int protocol = 0;
+
+	getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){ sizeof(protocol) });
+	if (protocol == IPPROTO_TCP &&
+	    !getsockopt(fd, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){ sizeof(tcp) })) {
+		sums->received += tcp.tcpi_bytes_received;
+		sums->retransmits += tcp.tcpi_total_retrans;
+		if (tcp.tcpi_bytes_acked >= sums->most_sent) {
+			sums->most_sent = tcp.tcpi_bytes_acked;
+			sums->mss = tcp.tcpi_snd_mss;
+		}
+		if (each)
+			fprintf(each, "stream %" PRIu64 "\n", (uint64_t)tcp.tcpi_bytes_received);
+	}
+	if (protocol == IPPROTO_UDP &&
+	    !getsockopt(fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){ sizeof(memory) })) {
+		sums->drops += memory[SK_MEMINFO_DROPS];
+		sums->udp_count++;
+	}
+}
+
+void print_sockets(FILE *out, pid_t pid, bool each)
+{
+	int process = syscall(SYS_pidfd_open, pid, 0);
+	struct socket_sums sums = {};
+	struct dirent *entry;
+	char path[32];
+	DIR *folder;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd", pid);
+	if (process >= 0 && (folder = opendir(path))) {
+		while ((entry = readdir(folder))) {
+			int fd = entry->d_name[0] == '.' ?
+					 -1 :
+					 syscall(SYS_pidfd_getfd, process, atoi(entry->d_name), 0);
+
+			if (fd >= 0) {
+				add_socket(&sums, fd, each ? out : NULL);
+				close(fd);
+			}
+		}
+		closedir(folder);
+		fprintf(out, "sockets %d %" PRIu64 " %" PRIu64 " %" PRIu64 " %u %u\n", pid,
+			sums.received, sums.retransmits, sums.drops, sums.mss, sums.udp_count);
+	}
+	if (process >= 0)
+		close(process);
+}
+
+/* `list` is like ",0,1,". */
+void print_cores(FILE *out, const char *list)
+{
+	FILE *file = fopen("/proc/stat", "r");
+	char line[256], wanted[16];
+
+	while (file && fgets(line, sizeof(line), file) && !strncmp(line, "cpu", 3)) {
+		snprintf(wanted, sizeof(wanted), ",%d,", atoi(line + 3));
+		if (line[3] != ' ' && strstr(list, wanted))
+			fprintf(out, "core %s", line + 3);
+	}
+	if (file)
+		fclose(file);
+}
+
+void print_file(FILE *out, const char *path)
+{
+	FILE *file = fopen(path, "r");
+	size_t capacity;
+	char *line = NULL;
+
+	if (!file)
+		return;
+	fprintf(out, "file %s\n", path);
+	while (getline(&line, &capacity, file) > 0)
+		fprintf(out, "|%s", line);
+	free(line);
+	fclose(file);
+}

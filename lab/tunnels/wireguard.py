@@ -1,0 +1,124 @@
+"""WireGuard: what all its implementations share, and the kernel's."""
+
+import re
+import secrets
+from abc import abstractmethod
+from functools import cache
+
+from analysis.formats.result import DataPath, End, Observed
+from lab.errors import MeasurementFailed, Unsupported, quote
+from lab.local import Command
+from lab.machines import cpus
+from lab.machines.facts import machine_facts
+from lab.machines.machine import Machine
+from lab.programs import ip, keys
+from lab.topology.nodes import Node, Topology
+from lab.tunnels import survey
+from lab.tunnels.tunnel import Entrance, Subject, Tunnel
+from scenarios.scenario import Scenario
+from tracing.classification.rules import WIREGUARD_WORK
+
+
+class WireGuardTunnel(Tunnel):
+    """A subclass makes the device. `wg` then configures it, and reports its handshakes."""
+
+    device_kind: str  # as the kernel tells it
+    data_path: DataPath
+
+    def __init__(self, scenario: Scenario, topology: Topology) -> None:
+        super().__init__(scenario, topology)
+        self._devices = {node: f"ovpnlab{secrets.token_hex(4)}" for node in topology.nodes}
+        self._keys = {node: keys.for_wireguard() for node in topology.nodes}
+        self._shown: dict[Node, str] = {}
+
+    @abstractmethod
+    def _make_device(self, node: Node, name: str) -> None:
+        """In the node's own namespace, with its socket on the link."""
+
+    def _wg_command(self, *words: str) -> Command:
+        return ["wg", *words]
+
+    def _wg(self, node: Node, purpose: str, *words: str) -> str:
+        done = node.machine.attempt(self._wg_command(*words), netns=node.netns)
+        if done.code:
+            raise self.failure(f"`wg` could not {purpose} at the {node.id}:{quote(done.stderr)}\n")
+        return done.stdout
+
+    def start(self) -> None:
+        for node in self._topology.servers + self._topology.clients:
+            name = self._devices[node]
+            self._make_device(node, name)
+            with node.machine.scratch_file("wg.conf", self._config(node).encode()) as file:
+                self._wg(node, "set the keys", "setconf", name, file.rpartition("/")[2])
+            ip.run_ip(
+                node.machine,
+                node.netns,
+                "set WireGuard's device up",
+                f"address add {self._inner_address(node)}/16 dev {name}",
+                f"link set {name} mtu {self._scenario.tun_mtu} up",
+            )
+
+    def _config(self, node: Node) -> str:
+        lines = ["[Interface]", f"PrivateKey = {self._keys[node][1]}"]
+        if node.role == "server":
+            lines.append(f"ListenPort = {node.port}")
+        for peer in self._topology.peers_of(node):
+            lines += ["[Peer]", f"PublicKey = {self._keys[peer][0]}"]
+            lines.append(f"AllowedIPs = {self._inner_address(peer)}/32")
+            if peer.role == "server":
+                host = f"[{peer.address}]" if ":" in peer.address else peer.address
+                lines.append(f"Endpoint = {host}:{peer.port}")
+        return "\n".join([*lines, ""])
+
+    def observe(self) -> Observed:
+        """WireGuard has one cipher, so the device's kind and a handshake prove all."""
+        for node, name in self._devices.items():
+            if (kind := ip.kind_of(node.machine, node.netns, name)) != self.device_kind:
+                raise MeasurementFailed(
+                    f"The {node.id}'s device is of the kind {kind}, not {self.device_kind}."
+                )
+            # It hides the private key.
+            self._shown[node] = self._wg(node, "show the device", "show", name)
+            for peer in self._topology.peers_of(node):
+                shown = rf"peer: {re.escape(self._keys[peer][0])}\n(  .*\n)*?  latest handshake: "
+                if not re.search(shown, self._shown[node]):
+                    raise self.failure(f"The {node.id} shows no handshake with the {peer.id}")
+        return Observed(cipher=self._scenario.cipher, data_path=self.data_path)
+
+    def entrance(self, node: Node) -> Entrance:
+        return Entrance(node.netns, self._devices[node], self._inner_address(node))
+
+    def files(self) -> dict[str, str]:
+        logs = {node: self._log(node) + self._shown.get(node, "") for node in self._devices}
+        return {f"{node.id}.log": text for node, text in logs.items() if text}
+
+
+@cache
+def check_module(machine: Machine) -> None:
+    if ip.refusal(machine, "link", "add", "probe", "type", "wireguard"):
+        raise Unsupported(
+            f"The kernel of {machine.name} has no WireGuard. Load its wireguard module; or use "
+            "--tunnel wireguard-go, which needs none; or --runner qemu, whose guests have it."
+        )
+
+
+class KernelWireGuard(WireGuardTunnel):
+    device_kind = "wireguard"
+    data_path = "kernel"
+
+    def _make_device(self, node: Node, name: str) -> None:
+        check_module(node.machine)
+        # Its socket stays in the namespace from which it was made.
+        making = f"link add {name} netns {node.netns.path} type wireguard"
+        ip.run_ip(node.machine, node.link_netns, "make a WireGuard device", making)
+
+    def subject(self, node: Node) -> Subject:
+        """It encrypts in worker threads on every core, and cannot be told not to."""
+        return Subject((), cpus.online_cores(node.machine), WIREGUARD_WORK)
+
+    def describe(self, node: Node) -> End:
+        software = f"WireGuard in Linux {machine_facts(node.machine).kernel}"
+        return survey.describe(node, software, self.subject(node).cores)
+
+
+TUNNEL = KernelWireGuard

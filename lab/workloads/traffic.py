@@ -1,0 +1,95 @@
+"""All the workloads of a scenario, driven as one."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+
+from analysis.formats.result import Slice
+from lab.errors import MeasurementFailed
+from lab.machines.channel import poll_until
+from lab.machines.machine import Machine
+from lab.workloads.bulk import Bulk
+from lab.workloads.round_trips import RoundTrips
+from lab.workloads.workload import RunningFlow, Spans, Testbed, Workload
+
+WORKLOADS: tuple[type[Workload], ...] = (Bulk, RoundTrips)
+
+_POLL_SECONDS = 0.003
+_SPARE_SECONDS = 60
+
+
+class Traffic(ExitStack):
+    """It ends by itself somewhat after `lifetime_seconds`, should nothing else end it."""
+
+    def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:
+        super().__init__()
+        self.testbed = testbed
+        lifetime_seconds += _SPARE_SECONDS * testbed.topology.timeout_scale
+        self._workloads = [
+            self.enter_context(kind(testbed, lifetime_seconds)) for kind in WORKLOADS
+        ]
+
+    @property
+    def flows(self) -> list[RunningFlow]:
+        return [flow for workload in self._workloads for flow in workload.flows]
+
+    def start(self) -> None:
+        for workload in self._workloads:
+            workload.start(self._poll)
+
+    def open_window(self, starts_ns: Mapping[Machine, int], seconds: float) -> None:
+        for workload in self._workloads:
+            workload.open_window(starts_ns, seconds)
+
+    def close_window(self, cut: Slice) -> None:
+        for workload in self._workloads:
+            workload.close_window(cut)
+
+    def pause(self) -> None:
+        for workload in self._workloads:
+            workload.pause()
+
+    def drain(self) -> None:
+        for workload in self._workloads:
+            workload.drain(self._poll)
+
+    def resume(self) -> None:
+        for workload in self._workloads:
+            workload.resume()
+
+    def finish(self, windows: list[tuple[Slice, Spans]]) -> None:
+        self.check()
+        for workload in self._workloads:
+            workload.finish(windows)
+
+    def files(self) -> dict[str, str]:
+        return {name: text for each in self._workloads for name, text in each.files().items()}
+
+    @property
+    def broken(self) -> bool:
+        return self.testbed.tunnel.broken or any(each.broken for each in self._workloads)
+
+    def check(self) -> None:
+        self.testbed.tunnel.check()
+        for workload in self._workloads:
+            workload.check()
+
+    def hangs(self) -> bool:
+        return bool(self.testbed.tunnel.stopped()) or any(w.stopped() for w in self._workloads)
+
+    def failure(self, problem: str) -> MeasurementFailed:
+        self.check()
+        for workload in self._workloads:
+            for name in workload.stopped():
+                problem += f": {name} hangs, stopped by a signal"
+        return self.testbed.tunnel.failure(problem)
+
+    def _poll(self, happened: Callable[[], object], problem: str) -> None:
+        topology = self.testbed.topology
+        # iperf3 opens its streams one after another.
+        seconds = self.testbed.tunnel.startup_timeout_seconds
+        seconds += 3 * self.testbed.scenario.streams * topology.link.loaded_round_trip_seconds
+        every_seconds = _POLL_SECONDS * topology.timeout_scale
+        in_time = poll_until(lambda: self.broken or happened(), seconds, every_seconds)
+        self.check()
+        if not in_time:
+            raise self.failure(problem)

@@ -1,0 +1,41 @@
+"""The clocks that a tunnel can be measured by. `lab/measuring/meters.py` reads them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+ClockName = Literal["real", "instructions"]
+ClockChoice = Literal["auto", "real", "instructions"]
+
+
+@dataclass(frozen=True)
+class ClockRow:
+    name: ClockName
+    unit: str  # of a result's figure
+    # The figure is a cost, so less is better. It holds only for the CPU that it was counted on.
+    gives_cost: bool = False
+    # The machine's speed wanders, so set-ups must take turns to be compared.
+    drifts: bool = True
+    # Two guests would not share this clock, so both ends run in one, on one core.
+    needs_one_guest: bool = False
+    # Losses come at random and their repair would be counted, so the programs must avoid them.
+    avoids_retransmits: bool = False
+
+
+REAL = ClockRow("real", "Mbit/s")
+INSTRUCTIONS = ClockRow(
+    "instructions",
+    "instructions per byte",
+    gives_cost=True,
+    drifts=False,
+    needs_one_guest=True,
+    avoids_retransmits=True,
+)
+
+CLOCKS: dict[str, ClockRow] = {row.name: row for row in (REAL, INSTRUCTIONS)}
+
+
+def choose(choice: ClockChoice, one_foreign_architecture: bool) -> ClockName:
+    """`auto` counts instructions where the wall clock would only measure the emulator."""
+    if choice != "auto":
+        return choice
+    return INSTRUCTIONS.name if one_foreign_architecture else REAL.name

@@ -1,0 +1,118 @@
+"""What is made of a window's counters, on a recording of a real one."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from bench.rig import DATA
+from lab.machines.counters import parse_watch
+from lab.measuring.epochs import Epochs, Stalled
+from lab.measuring.watch import Watched
+from lab.measuring.window import _steps_and_epochs
+from lab.topology.cores import for_both_ends
+from lab.topology.link import Link
+from lab.topology.nodes import Node, Topology
+from lab.tunnels.tunnel import Subject
+from lab.workloads import workload
+from scenarios.parse import parse_scenario
+
+# Three quiet seconds of one stream up, on two cores. The PIDs come in the order of the arguments.
+RECORDED = (DATA / "recorded/watch.txt").read_text()
+CLIENT, SENDER, SERVER, RECEIVER = parse_watch(RECORDED)[0].times
+
+
+class Machine:
+    name, timeout_scale = "this machine", 1
+
+
+def epochs_of(snapshots, streams=1):
+    machine, cores = Machine(), for_both_ends([0, 1])
+    client, server = (Node(role, role, machine, None, "", cores[role]) for role in cores)
+    flow = workload.RunningFlow(client, server, SENDER, RECEIVER, streams, None)
+    watched = [
+        Watched(client, Subject((CLIENT,), (0,)), "tun0", (flow,), ()),
+        Watched(server, Subject((SERVER,), (1,)), "tun0", (), (flow,)),
+    ]
+    testbed = workload.Testbed(parse_scenario({}), Topology.of([client, server], Link()), None)
+    return Epochs(testbed, watched, {machine: snapshots}, 0.125)
+
+
+def kinds(snapshots, **options):
+    found = epochs_of(snapshots, **options).to_slice(1).disturbances
+    return [(each.kind, round(each.at_seconds, 1), round(each.seconds, 1)) for each in found]
+
+
+def lengthened(times):
+    """The recording, again and again, with its counters going on."""
+    shots = parse_watch(RECORDED)
+
+    def later(early, first, last, turns):
+        numbers = {
+            k: v for k, v in vars(early).items() if type(v) in (int, float) and k != "mss_bytes"
+        }
+        return replace(
+            early, **{k: v + turns * (vars(last)[k] - vars(first)[k]) for k, v in numbers.items()}
+        )
+
+    def moved(shot, turns):
+        tables = {
+            name: {
+                key: later(value, *(vars(edge)[name][key] for edge in (shots[0], shots[-1])), turns)
+                for key, value in vars(shot)[name].items()
+            }
+            for name in ("sockets", "times", "cores")
+        }
+        return replace(later(shot, shots[0], shots[-1], turns), **tables)
+
+    return [shots[0], *(moved(shot, turns) for turns in range(times) for shot in shots[1:])]
+
+
+def without_payload(shots, first, last):
+    for shot in shots[first + 1 : last + 1]:
+        held = shots[first].sockets[RECEIVER].received_bytes
+        shot.sockets[RECEIVER] = replace(shot.sockets[RECEIVER], received_bytes=held)
+    return shots
+
+
+def test_a_quiet_window_gives_its_payload_and_no_disturbance():
+    shots = parse_watch(RECORDED)
+    cut = epochs_of(shots).to_slice(12)
+    payload = shots[-1].sockets[RECEIVER].received_bytes - shots[0].sockets[RECEIVER].received_bytes
+    assert cut.mbps == cut.flows[0].mbps == pytest.approx(payload * 8e-6 / 3, rel=0.01)
+    assert sum(cut.series_mbps) / 12 == pytest.approx(cut.mbps, rel=0.01)
+    assert cut.disturbances == []
+
+
+@pytest.mark.parametrize("seconds", [3, 60, 600, 3600])
+def test_a_window_of_any_length_looks_four_times_a_second_at_least(seconds):
+    steps, epochs = _steps_and_epochs(seconds)
+    assert steps <= 240 and epochs % steps == 0 and seconds / epochs <= 0.25
+
+
+def test_a_freeze_in_a_long_window_is_flagged_and_does_not_fail_it():
+    shots = without_payload(lengthened(20), 240, 256)
+    assert kinds(shots) == [("freeze", 30, 2)]
+    epochs = epochs_of(shots)
+    epochs.check_flows(SimpleNamespace(seconds=60, ends={}), lambda: False)
+
+
+@pytest.mark.parametrize(("first", "last"), [(4, 16), (15, 24)])
+def test_a_stall_that_is_much_of_the_window_fails_it(first, last):
+    epochs = epochs_of(without_payload(parse_watch(RECORDED), first, last))
+    with pytest.raises(Stalled, match="The traffic up stalled for 1"):
+        epochs.check_flows(epochs.to_slice(12), lambda: False)
+
+
+def test_another_task_is_found_in_one_second_of_a_minute():
+    shots = lengthened(20)
+    for place, shot in enumerate(shots):
+        taken = min(max(place - 80, 0), 8) * 0.125 / 2
+        shot.cores[1] = replace(shot.cores[1], user_seconds=shot.cores[1].user_seconds + taken)
+    (found,) = epochs_of(shots).to_slice(1).disturbances
+    assert (found.kind, round(found.at_seconds)) == ("other-tasks", 10)
+    assert int(found.evidence.split("%")[0][-2:]) == pytest.approx(50, abs=5)
+
+
+def test_a_stream_that_carried_nothing_is_flagged():
+    assert kinds(parse_watch(RECORDED), streams=2) == [("silent-streams", 0, 3)]

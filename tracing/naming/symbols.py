@@ -1,0 +1,43 @@
+"""The names that a program or library carries itself, or that its debug file gives."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from tracing.machine_code.elf import PARSE_ERRORS, Elf, Symbol, SymbolTable, build_id
+from tracing.machine_code.go_table import GoTable
+
+
+class Symbols:
+    def __init__(
+        self, elf: Elf, go: GoTable, find_debug_file: Callable[[str], bytes | None]
+    ) -> None:
+        self._elf, self._go, self._find_debug_file = elf, go, find_debug_file
+
+    @cached_property
+    def _full_symbols(self) -> Elf | None:
+        """The file that names the functions that are not exported, if any does."""
+        if self._elf.section(".symtab"):
+            return self._elf
+        wanted = build_id(self._elf.data)
+        if wanted and (data := self._find_debug_file(wanted)) and build_id(data) == wanted:
+            try:
+                return Elf(data)
+            except PARSE_ERRORS:
+                pass
+        return self._elf.embedded_symbols()
+
+    @property
+    def stripped(self) -> bool:
+        return not self._go and self._full_symbols is None
+
+    @cached_property
+    def _table(self) -> SymbolTable:
+        symbols = list(self._elf.functions(".dynsym", ".dynstr"))
+        if self._full_symbols:
+            symbols += self._full_symbols.functions(".symtab", ".strtab")
+        return SymbolTable(symbols)
+
+    def at(self, address: int) -> Symbol | None:
+        if function := self._go.function(address):
+            return Symbol(function.start, function.end - function.start, function.name)
+        return self._table.covering(address)

@@ -1,0 +1,35 @@
+"""Unwinding through Go's own table. Its frame pointers will not do: ChaCha20's assembly uses
+that register for data."""
+
+from dataclasses import dataclass
+
+from tracing.machine_code.architecture import Architecture
+from tracing.machine_code.go_table import GoTable
+from tracing.unwinding.call_frames import ReadWord, Registers
+
+
+@dataclass(frozen=True, slots=True)
+class GoRule:
+    architecture: Architecture
+    frame_bytes: int
+    outermost: bool
+
+    def step(self, registers: Registers, read: ReadWord, pc: int) -> int:
+        """Turns `registers` into the caller's, and returns its address: 0 if unknown."""
+        link, sp = self.architecture.link_register, registers[self.architecture.stack_pointer]
+        if link is None:  # the call pushed the return address
+            registers[self.architecture.stack_pointer] = (
+                sp + self.frame_bytes + self.architecture.word_bytes
+            )
+            return read(sp + self.frame_bytes)
+        # A function with a frame keeps the link register at the frame's bottom.
+        registers[self.architecture.stack_pointer] = sp + self.frame_bytes
+        in_register = registers.pop(link, 0)
+        return read(sp) if self.frame_bytes else in_register
+
+
+def go_rule(table: GoTable, architecture: Architecture, address: int) -> GoRule | None:
+    if not (function := table.function(address)):
+        return None
+    frame_bytes = 0 if function.outermost else table.frame_bytes(function, address)
+    return None if frame_bytes is None else GoRule(architecture, frame_bytes, function.outermost)
