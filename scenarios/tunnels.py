@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-TunnelName = Literal["openvpn", "wireguard", "none"]
+TunnelName = Literal["openvpn", "wireguard", "wireguard-go", "none"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,12 @@ TUNNELS: dict[TunnelName, TunnelRow] = {
     "openvpn": TunnelRow("OpenVPN", modules=("ovpn",)),
     "wireguard": TunnelRow(
         "WireGuard", _WIREGUARD_DEFAULTS, _OPENVPN_KEYS, {"wg": "wireguard-tools"}, ("wireguard",)
+    ),
+    "wireguard-go": TunnelRow(
+        "wireguard-go",
+        _WIREGUARD_DEFAULTS,
+        _OPENVPN_KEYS,
+        {"wg": "wireguard-tools", "wireguard-go": "wireguard-go"},
     ),
     "none": TunnelRow("the bare link", {"cipher": "NONE"}, _OPENVPN_KEYS | {"tun_mtu"}),
 }

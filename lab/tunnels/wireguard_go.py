@@ -1,0 +1,64 @@
+"""wireguard-go: WireGuard in userspace, over a tun device, on several threads."""
+
+import re
+from functools import cache
+
+from analysis.formats.result import End
+from lab.errors import Unsupported, quote
+from lab.local import Command
+from lab.machines.machine import WORKSPACE, Machine
+from lab.programs.ip import run_ip
+from lab.topology.nodes import Node
+from lab.tunnels import survey
+from lab.tunnels.tunnel import Subject
+from lab.tunnels.wireguard import WireGuardTunnel
+
+# `wg` reaches it through a socket under /var/run. Each of the two gets the lab's private folder
+# there, so that nothing is left on the machine. Their working folder stays that same one.
+_PRIVATE_RUN = f'mkdir -p /var/run; mount --bind {WORKSPACE} /var/run; exec "$@"'
+_ENVIRONMENT = {"WG_PROCESS_FOREGROUND": "1", "LOG_LEVEL": "verbose"}
+
+
+def _privately(*words: str) -> Command:
+    return ["unshare", "-m", "sh", "-ec", _PRIVATE_RUN, "sh", *words]
+
+
+@cache
+def _version(machine: Machine) -> str:
+    said = machine.attempt(["wireguard-go", "--version"])
+    if not (found := re.match(r"wireguard-go v?([\w.+-]+)", said.stdout)):
+        raise Unsupported(f"wireguard-go does not run on {machine.name}:{quote(said.stderr)}")
+    return found[1]
+
+
+class WireGuardGo(WireGuardTunnel):
+    device_kind = "tun"
+    data_path = "userspace"
+
+    def _wg_command(self, *words: str) -> Command:
+        return _privately("wg", *words)
+
+    def _make_device(self, node: Node, name: str) -> None:
+        survey.check_tun(node.machine)
+        _version(node.machine)
+        command = _privately("wireguard-go", "--foreground", name)
+        self._keep(
+            node, node.machine.spawn(command, node.link_netns, node.cores.every, _ENVIRONMENT)
+        )
+        self.wait_for(lambda: "UAPI listener started" in self._log(node), "It did not start")
+        if node.outside:
+            run_ip(
+                node.machine,
+                None,
+                "move the tun device",
+                f"link set {name} netns {node.netns.path}",
+            )
+
+    def subject(self, node: Node) -> Subject:
+        return Subject((self._pid(node),), node.cores.every)
+
+    def describe(self, node: Node) -> End:
+        return survey.describe(node, f"wireguard-go {_version(node.machine)}", node.cores.every)
+
+
+TUNNEL = WireGuardGo
