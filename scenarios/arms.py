@@ -54,7 +54,7 @@ def _spelt_out(text: str, base: Mapping[str, Any]) -> Arm:
 
 
 def parse_arms(vary: Sequence[str], spelt_out: Sequence[str], base: Mapping[str, Any]) -> list[Arm]:
-    if len(vary) + bool(spelt_out) > 1:
+    if len(vary) > 1 or (vary and spelt_out):
         raise InvalidInput(
             "Give --vary once, or --arm 'KEY=V KEY=V' for each arm. To cross several keys, use "
             "`ovpnlab matrix`."

@@ -96,7 +96,7 @@ def _openwrt(lines: list[str], path: Path) -> Iterator[Directive]:
         if kind == "config":
             sections.append([])
         elif kind in ("option", "list") and not (name in _UCI_SWITCHES and values[:1] == ["0"]):
-            words = _words(" ".join(values), path, line) * (name not in _UCI_SWITCHES)
+            words = [] if name in _UCI_SWITCHES else _words(" ".join(values), path, line)
             sections[-1].append(_directive([name, *words], path, line))
     on = [s for s in sections if any((d.name, d.arguments) == ("enabled", ("1",)) for d in s)]
     if len(chosen := on or list(filter(None, sections))) != 1:

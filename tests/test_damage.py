@@ -11,11 +11,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from analysis.formats import store
+from analysis.formats.collection import Plan
 from analysis.formats.underway import UNDERWAY, PlannedArm, Underway
+from analysis.wording import number
 from bench.rig import DATA
+from lab.commands.matrix import claimed
+from scenarios.errors import InvalidInput
 from tests.rig import in_process, load
 
 FOLDERS, DOCUMENTS = DATA / "format-1-folders", DATA / "format-1-documents"
+HEADLINE = number(load(FOLDERS / "run/result.json")["throughput_mbps"]["median"])
 GONE = object()
 DAMAGES = [GONE, None, {}, [], "", "\0\x1b/..", 0, -1, 1e-300, 1e300, 10**400, True]
 DAMAGES += ["0001-01-01T00:00:00+09:00", "9999-12-31T23:59:59-09:00"]
@@ -87,12 +93,14 @@ def read_damaged(kind, choose):
         document = load(file)
         file.write_text(damaged(document, *choose(list(places(document)))))
         done = [
-            in_process(*words, "--out", Path(out, str(number)), check=False)
-            for number, words in enumerate(commands)
+            in_process(*words, "--out", Path(out, str(place)), check=False)
+            for place, words in enumerate(commands)
         ]
     for each in done:
         assert each.returncode in (0, 2, 4), each.stderr
         assert each.returncode != 2 or name in each.stderr, each.stderr
+    if kind == "result" and done[0].returncode == 0:
+        assert HEADLINE in done[0].stdout or "0 of 1 cells" in done[0].stdout, done[0].stdout
     return done
 
 
@@ -119,3 +127,19 @@ def test_these_are_refused_by_name(path, value):
         "is damaged" in " ".join(f"{e.stdout} {e.stderr}".split())
         for e in (alone, among_others, history, compared)
     )
+
+
+@settings(max_examples=40)
+@given(st.data())
+def test_a_damaged_plan_is_refused_or_is_the_same_matrix(data):
+    plan = store.load(FOLDERS / "matrix/plan.json", Plan)
+    document = load(FOLDERS / "matrix/plan.json")
+    damage = data.draw(st.tuples(*map(st.sampled_from, (list(places(document)), DAMAGES))))
+    with tempfile.TemporaryDirectory() as name:
+        Path(name, "plan.json").write_text(damaged(document, *damage))
+        try:
+            with claimed(Path(name), plan):
+                kept = load(Path(name, "plan.json"))["cells"]
+                assert [c["scenario"] for c in kept] == [c["scenario"] for c in document["cells"]]
+        except (store.Damaged, InvalidInput) as error:
+            assert name in str(error)

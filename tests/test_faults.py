@@ -47,7 +47,7 @@ TWO_TRIALS = ("run", "--cipher", "none", "--keying", "static", "--duration", 1.5
 
 def in_second_window(run, out):
     wait_for((out / "raw/trial-01/trial.json").exists)
-    wait_for(lambda: descendants(run.pid, "supervisor watch"))
+    in_a_window(run)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +61,7 @@ def in_second_window(run, out):
         ("client.conf", signal.SIGSTOP, "client's OpenVPN hangs"),
         ("iperf3 -c", signal.SIGKILL, "iperf3 ended"),
         ("iperf3 -s", signal.SIGSTOP, "receiver hangs"),
+        ("iperf3 -c", signal.SIGSTOP, "sender up hangs"),
     ],
 )
 def test_a_fault_fails_the_run_and_keeps_finished_trials(tmp_path, victim, fate, said):

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from analysis.formats.ratio import Ratio
 from analysis.judgements import history
 from analysis.judgements.series import Archive, Night, Series
 from analysis.statistics import ratios
@@ -58,7 +59,7 @@ def test_a_real_difference_is_found():
     ],
 )
 def test_same_means_within_the_margin(low, high, verdict):
-    assert ratios.verdict_of(ratios.Ratio(estimate=1, low=low, high=high)) == verdict
+    assert ratios.verdict_of(Ratio(estimate=low or 1, low=low, high=high)) == verdict
 
 
 @pytest.mark.parametrize("count", [3, 4, 5, 6, 12])

@@ -251,6 +251,8 @@ def counted(cost, **keys):
     result = result_like(
         [cost, cost * 1.001, cost * 0.999], runner="qemu", clock="instructions", **keys
     )
+    for trial in result["trials"]:
+        trial["slice"]["instructions_per_byte"] = trial["slice"]["mbps"]
     return result | {"throughput_mbps": None, "instructions_per_byte": result["throughput_mbps"]}
 
 

@@ -81,6 +81,8 @@ class Profile(BaseModel):
             return self
         if not self.samples or self.crypto_share is None or "crypto" not in (self.shares or ()):
             raise ValueError("it has shares, but no samples or no crypto share")
+        if self.crypto_share != (self.shares or {})["crypto"]:
+            raise ValueError("its two crypto shares differ")
         if any(set(table or ()) != set(self.shares or ()) for table in by_category):
             raise ValueError("its tables do not have the same categories")
         if any(not CRYPTO_PARTS.keys() <= set(table or ()) for table in by_part):

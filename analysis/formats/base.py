@@ -15,6 +15,7 @@ from pydantic import (
     WrapValidator,
 )
 
+from scenarios import first_names
 from scenarios.scenario import KEYS, LaterScenario, Scenario
 
 Status = Literal["ok", "failed", "unsupported"]
@@ -45,7 +46,12 @@ def _read_scenario(stored: Any, validate: ValidatorFunctionWrapHandler) -> Scena
     scenario: Scenario = validate(stored)
     if scenario.clock == Scenario.clock:
         raise ValueError("it does not say which clock ran")
-    if not isinstance(stored, dict) or not (unknown := stored.keys() - KEYS.keys()):
+    if not isinstance(stored, dict):
+        return scenario
+    # Only a key that came later may be missing, and stand at its default.
+    if missing := first_names.DEFAULTS.keys() - stored.keys():
+        raise ValueError(f"it lacks {min(missing)}")
+    if not (unknown := stored.keys() - KEYS.keys()):
         return scenario
     further = tuple((key, json.dumps(stored[key], sort_keys=True)) for key in sorted(unknown))
     return LaterScenario(**vars(scenario), further=further)

@@ -1,8 +1,9 @@
 """A ratio with its interval, as several documents store it."""
 
-from typing import Literal
+import math
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from analysis.formats.base import Model
 from tracing.numbers import Amount, Positive
@@ -14,6 +15,12 @@ class Ratio(Model):
     estimate: Positive = Field(description="Above 1 is better, under either clock")
     low: Amount | None
     high: Amount | None
+
+    @model_validator(mode="after")
+    def _lies_in_its_interval(self) -> Self:
+        if not (self.low or 0) <= self.estimate <= (math.inf if self.high is None else self.high):
+            raise ValueError("its estimate lies outside its interval")
+        return self
 
     def __str__(self) -> str:
         if self.low is None or self.high is None:

@@ -1,5 +1,7 @@
 """The format of `result.json`. Shares run from 0 to 1; what was not measured is null."""
 
+import math
+import statistics
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
@@ -23,9 +25,17 @@ class Estimate(Model):
     trials: list[Positive] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _has_both_bounds_or_none(self) -> Self:
+    def _is_of_its_trials(self) -> Self:
         if (self.low is None) != (self.high is None):
             raise ValueError("its interval has only one end")
+        if not math.isclose(self.median, statistics.median(self.trials)):
+            raise ValueError("its median is not that of its trials")
+        if (
+            self.low is not None
+            and self.high is not None
+            and not self.low <= self.median <= self.high
+        ):
+            raise ValueError("its median lies outside its interval")
         return self
 
 
@@ -242,10 +252,13 @@ class Result(Document):
         measured = self.figure and self.trials and len(self.known_ends) == 2
         if not measured and (self.status == "ok" or self.figure or self.trials):
             raise ValueError("it lacks its figure, its trials or an end")
-        if self.figure and len(self.figure.trials) != len(self.trials):
+        own = [trial.slice.speed for trial in self.trials]
+        if len(own) != len(self.speeds) or not all(map(math.isclose, own, self.speeds)):
             raise ValueError("its figure is not of its trials")
         if self.figure and self.scenario.clock_row.gives_cost == bool(self.throughput_mbps):
             raise ValueError("its figure is not of its clock")
+        if self.observed and self.observed.cipher != self.scenario.cipher:
+            raise ValueError("the cipher that ran is not its scenario's")
         if self.known_ends and len(self.known_ends) != 2:
             raise ValueError("it lacks an end")
         return self

@@ -15,8 +15,6 @@ _SLACK_SECONDS = 0.05
 
 def contradictions(result: Result) -> Iterator[str]:
     figure = result.figure
-    if figure and not (figure.low or 0) <= figure.median <= (figure.high or math.inf):
-        yield "the median lies outside its interval"
     if figure and result.flows and not _close(sum(f.mbps for f in result.flows), figure.median):
         yield "the flows do not add up to the throughput"
     for number, trial in enumerate(result.trials, 1):

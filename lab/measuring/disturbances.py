@@ -41,6 +41,13 @@ def _stood_still(watched: Watched, snapshots: Sequence[Snapshot]) -> list[tuple[
     return list(_runs(still))
 
 
+def _freeze(
+    snapshots: Sequence[Snapshot], start: Snapshot, seconds: float, evidence: str
+) -> Disturbance:
+    at_seconds = _seconds(snapshots[0], start)
+    return Disturbance(kind="freeze", at_seconds=at_seconds, seconds=seconds, evidence=evidence)
+
+
 def frozen_processes(
     watched: Watched, snapshots: Sequence[Snapshot], name: str, shortest_seconds: float
 ) -> Iterator[Disturbance]:
@@ -49,13 +56,8 @@ def frozen_processes(
         stopped = any(snapshots[first].times[pid].stopped for pid in watched.subject.pids)
         if stopped or seconds >= shortest_seconds:
             how = "was stopped by a signal" if stopped else "got no CPU time"
-            yield Disturbance(
-                kind="freeze",
-                at_seconds=_seconds(snapshots[0], snapshots[first]),
-                seconds=seconds,
-                evidence=f"the {watched.node.id}'s {name} froze: it {how} for "
-                f"{seconds:.1f} s or more.",
-            )
+            said = f"the {watched.node.id}'s {name} froze: it {how} for {seconds:.1f} s or more."
+            yield _freeze(snapshots, snapshots[first], seconds, said)
 
 
 def frozen_flow(
@@ -66,13 +68,8 @@ def frozen_flow(
 ) -> Iterator[Disturbance]:
     for first, last in silences(received):
         if (seconds := _seconds(snapshots[first], snapshots[last])) >= shortest_seconds:
-            yield Disturbance(
-                kind="freeze",
-                at_seconds=_seconds(snapshots[0], snapshots[first]),
-                seconds=seconds,
-                evidence=f"the traffic froze: no payload reached the {flow.sink.id} for "
-                f"{seconds:.1f} s or more.",
-            )
+            said = f"no payload reached the {flow.sink.id} for {seconds:.1f} s or more."
+            yield _freeze(snapshots, snapshots[first], seconds, f"the traffic froze: {said}")
 
 
 def frozen_machine(
@@ -81,12 +78,8 @@ def frozen_machine(
     """The reader of the counters outranks every other task, so only a pause makes it late."""
     for early, late in pairwise(snapshots):
         if (seconds := _seconds(early, late) - epoch_seconds) >= shortest_seconds:
-            yield Disturbance(
-                kind="freeze",
-                at_seconds=_seconds(snapshots[0], early),
-                seconds=seconds,
-                evidence=f"{name} froze: its counters were read {seconds:.1f} s late.",
-            )
+            said = f"{name} froze: its counters were read {seconds:.1f} s late."
+            yield _freeze(snapshots, early, seconds, said)
 
 
 def without_repeats(freezes: Sequence[Disturbance]) -> list[Disturbance]:

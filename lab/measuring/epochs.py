@@ -1,5 +1,6 @@
 """Turns the counters that a window read, epoch by epoch, into a slice."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
@@ -97,11 +98,13 @@ class Epochs:
             self._testbed.scenario.tunnel_row.title,
             self._longest_silence_seconds(_FREEZE_SECONDS),
         )
+        # A link that loses packets can leave an end with nothing to do.
+        idle = math.inf if self._testbed.topology.link.loss_percent else 2 * _FREEZE_SECONDS
         # The peer of a stopped end has nothing to do either, so the stopped one comes first.
         for each in sorted(self._watched, key=self._was_stopped, reverse=True):
             shots = self._snapshots[each.node.machine]
             if not each.subject.kernel_work:
-                freezes += disturbances.frozen_processes(each, shots, title, 2 * _FREEZE_SECONDS)
+                freezes += disturbances.frozen_processes(each, shots, title, idle)
             neighbours = [
                 other for other in self._watched if other.node.machine is each.node.machine
             ]
@@ -125,6 +128,11 @@ class Epochs:
                 seconds = (shots[last].at_ns - shots[first].at_ns) / 1e9
                 goes_on = last == len(counts) - 1
                 too_long = seconds >= allowed and (goes_on or seconds >= cut.seconds / 4)
+                if (
+                    goes_on
+                    and self._snapshots[flow.source.machine][-1].times[flow.sender_pid].stopped
+                ):
+                    raise Stalled(f"iperf3's sender {flow.direction} hangs, stopped by a signal")
                 if too_long or (goes_on and hangs()):
                     raise Stalled(f"The traffic {flow.direction} stalled for {seconds:.1f} s")
         for role, load in cut.ends.items():

@@ -58,7 +58,7 @@ def sender(scenario: Scenario, address: str, port: int, lifetime: float) -> Comm
 
 
 @dataclass(frozen=True)
-class Report:
+class Transfer:
     error: str | None  # iperf3 exits 0 on many failures, so this is the only sign
     times: list[float]  # the end of each interval
     totals: list[int]  # the bytes moved by then
@@ -80,12 +80,12 @@ class Report:
         return None
 
 
-def parse_report(text: str) -> Report:
+def parse_report(text: str) -> Transfer:
     try:
         document, _ = json.JSONDecoder().raw_decode(text[text.index("{") :])
         sums = [interval["sum"] for interval in document.get("intervals", [])]
         error = str(document.get("error", ""))
-        return Report(
+        return Transfer(
             error=error if error and not _ENDED_BY_US.match(error) else None,
             times=[float(interval["end"]) for interval in sums],
             totals=list(accumulate(int(interval["bytes"]) for interval in sums)),
@@ -99,4 +99,4 @@ def parse_report(text: str) -> Report:
             ),
         )
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-        return Report("it wrote no readable report", [], [])
+        return Transfer("it wrote no readable report", [], [])

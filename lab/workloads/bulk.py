@@ -157,7 +157,7 @@ class Bulk(Workload):
         }
 
 
-def _end(pair: _Pair) -> iperf3.Report:
+def _end(pair: _Pair) -> iperf3.Transfer:
     pair.receiver.signal(signal.SIGINT)
     if not pair.receiver.wait(_END_SECONDS):
         raise MeasurementFailed("iperf3 hangs: it did not end when it was told to.")
@@ -170,7 +170,7 @@ def _end(pair: _Pair) -> iperf3.Report:
     return report
 
 
-def _check_report(flow: RunningFlow, report: iperf3.Report, counted_bytes: int) -> None:
+def _check_report(flow: RunningFlow, report: iperf3.Transfer, counted_bytes: int) -> None:
     """What still lay in the sockets when iperf3 ended is not in its count."""
     total, unread = max(report.totals, default=0), 2 * iperf3.BLOCK_BYTES * flow.streams
     if not total or total < 0.95 * counted_bytes - unread:

@@ -17,8 +17,8 @@ def _thumb_calls(code: bytes, address: int) -> Iterator[int]:
             sign = high >> 10 & 1
             top = (~(low >> 13 ^ sign) & 1) << 1 | ~(low >> 11 ^ sign) & 1
             offset = (top << 22 | (high & 0x3FF) << 12 | (low & 0x7FF) << 1) - (sign << 24)
-            to_arm = not low & 0x1000
-            yield (address + at + 4 & ~(3 * to_arm)) + offset
+            to_thumb, after = low & 0x1000, address + at + 4
+            yield (after if to_thumb else after & ~3) + offset
 
 
 class ArmFunctions:

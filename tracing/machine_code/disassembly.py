@@ -30,9 +30,9 @@ def is_arm_state(code: bytes, address: int) -> bool:
 
 
 def arm(code: bytes, address: int, thumb: bool) -> Iterator[Instruction]:
-    yield from _decoders("armv7")[not thumb].disasm_lite(code, address)
+    yield from _decoders("armv7")[0 if thumb else 1].disasm_lite(code, address)
 
 
 def decode(code: bytes, address: int, architecture: str) -> Iterator[Instruction]:
     in_arm_state = architecture == "armv7" and is_arm_state(code, address)
-    yield from _decoders(architecture)[in_arm_state].disasm_lite(code, address)
+    yield from _decoders(architecture)[1 if in_arm_state else 0].disasm_lite(code, address)

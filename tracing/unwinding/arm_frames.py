@@ -53,9 +53,9 @@ class ArmRule:
                     if byte < 0x80:
                         break
             elif op in (0xB3, 0xC8, 0xC9):  # floating-point registers, with a count byte
-                registers[_SP] += ((next(code, 0) & 0xF) + 1) * 8 + 4 * (op == 0xB3)
+                registers[_SP] += ((next(code, 0) & 0xF) + 1) * 8 + (4 if op == 0xB3 else 0)
             elif op & 0xF8 in (0xB8, 0xD0):
-                registers[_SP] += ((op & 7) + 1) * 8 + 4 * (op < 0xC0)
+                registers[_SP] += ((op & 7) + 1) * 8 + (4 if op < 0xC0 else 0)
             else:
                 return 0
             at = registers[_SP]

@@ -76,7 +76,7 @@ class _State:
         kind, names, constant = step.kind, step.registers, step.constant or 0
         if kind in ("push", "pop", "vpush", "vpop", "ldm", "stmdb", "vldm", "vstmdb"):
             self._transfer(step)
-        elif kind in ("ldr", "ldrd", "str") and len(names) == 2 + (kind == "ldrd"):
+        elif kind in ("ldr", "ldrd", "str") and len(names) == (3 if kind == "ldrd" else 2):
             *targets, base = names
             offset = 0 if "], #" in step.text else constant
             moved = self.plus(base, constant)
@@ -195,7 +195,7 @@ class ArmReturns:
 
     def _targets(self, step: _Step) -> list[int]:
         if step.kind in ("tbb", "tbh"):
-            first = self._elf.read(step.following, 1 + (step.kind == "tbh"))
+            first = self._elf.read(step.following, 2 if step.kind == "tbh" else 1)
             return [step.following + 2 * int.from_bytes(first, "little")]
         return [step.constant] if step.constant and step.kind != "udf" else []
 
