@@ -31,11 +31,9 @@ def analysis_cost() -> Iterator[Figure]:
         sampling.forget_binaries()  # reading them is part of a first analysis
         with quiet_session() as session, flowing(session) as traffic:
             machine = session.this_machine()
-            start_ns = machine.now_ns() + 3 * 10**8
             ends = window.sampled_ends(window.watchlist(traffic), "openvpn")
-            with sampling.Capture(
-                machine, ends, start_ns, start_ns + int(seconds * 1e9)
-            ) as capture:
+            with sampling.Capture(machine, ends) as capture:
+                capture.start(seconds)
                 capture.process.wait(seconds + 20)
                 traffic.pause()
                 start = time.monotonic()

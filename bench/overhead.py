@@ -5,7 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from bench.figure import Figure, ratio_of
@@ -18,6 +18,7 @@ from lab.measuring import sampling, window
 from lab.programs import bpftrace
 from lab.workloads.traffic import Traffic
 from scenarios.scenario import ROLES
+from tracing.attribution import SampledEnd
 from tracing.probes import SCRIPTS
 
 _SWITCH = [sys.executable, str(Path(__file__).with_name("switch.py"))]
@@ -31,14 +32,17 @@ def _pairs(process: Process, seconds: int) -> list[tuple[float, float]]:
     return [(float(on), float(off)) for on, off in map(str.split, done.stdout.splitlines())]
 
 
-def _sampler(machine: Machine, *pids: int) -> Process:
-    start_ns = machine.now_ns()
-    window = [sampling.SAMPLE_HZ, start_ns, start_ns + 1200 * 10**9]
-    return machine.spawn([sampling.sampler(machine), *window, *(f"stack:{pid}" for pid in pids)])
+@contextmanager
+def _sampler(machine: Machine, *pids: int) -> Iterator[Process]:
+    with sampling.Capture(machine, [SampledEnd("all", pids)]) as capture:
+        capture.start(1200)
+        yield capture.process
 
 
-def _switched(traffic: Traffic, tracer: Process, seconds: int) -> list[tuple[float, float]]:
-    with tracer:
+def _switched(
+    traffic: Traffic, tracing: AbstractContextManager[Process], seconds: int
+) -> list[tuple[float, float]]:
+    with tracing as tracer:
         time.sleep(2)
         command = [*_SWITCH, "traffic", tracer.pid, traffic.flows[0].receiver_pid, seconds]
         with tracer.machine.spawn([str(word) for word in command], nice=-20) as switch:

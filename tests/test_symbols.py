@@ -89,9 +89,8 @@ def test_a_stack_is_whole_across_pages_at_which_the_kernels_copy_ends(sampler, t
         machine = session.this_machine()
         with machine.spawn([tmp_path / "x"]) as process:
             wait_for(lambda: machine.text(f"/proc/{process.pid}/comm") == "x")
-            start_ns = machine.now_ns() + 3 * 10**8
-            subjects = [SampledEnd("x", (process.pid,))]
-            with Capture(machine, subjects, start_ns, start_ns + 5 * 10**8) as capture:
+            with Capture(machine, [SampledEnd("x", (process.pid,))]) as capture:
+                capture.start(0.5)
                 tally = capture.finish()["x"]
     assert list(tally.counts.unwinding) == ["whole"]
     assert all("main [x]" in frames and "spin [x]" in frames for _, frames in tally.stacks)

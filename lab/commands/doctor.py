@@ -65,8 +65,8 @@ def _link(machine: Machine, **keys: object) -> None:
 
 
 def _sampler(machine: Machine) -> str:
-    start_ns = machine.now_ns()
-    with sampling.Capture(machine, [], start_ns, start_ns + 10**8) as capture:
+    with sampling.Capture(machine, []) as capture:
+        capture.start(0.1)
         capture.finish()
     if sampling.kernel_symbols(machine).hidden:
         raise Unsupported("The kernel hides its symbols. Set kernel.kptr_restrict to 1 or 0.")

@@ -15,18 +15,16 @@ from tracing.profile import build_profile
 from tracing.stacks import Stacks
 
 _NAME = "process"
-_LEAD_SECONDS = 0.2
 
 
 def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessProfile, Stacks, bool]:
     """Also says whether Ctrl-C ended the capture early; what it had by then is kept."""
     machine, interrupted = openvpn.machine, False
     sampling.prepare(machine)
-    started_at, lead = now(), _LEAD_SECONDS * machine.timeout_scale
-    start_ns = machine.now_ns() + int(lead * 1e9)
+    started_at = now()
     end = SampledEnd(_NAME, (openvpn.pid,), kernel_work=DCO_WORK if openvpn.offloaded else None)
-    with sampling.Capture(machine, [end], start_ns, start_ns + int(seconds * 1e9)) as capture:
-        time.sleep(lead)
+    with sampling.Capture(machine, [end]) as capture:
+        capture.start(seconds)
         first, deadline = openvpn.read(), time.monotonic() + seconds
         try:
             while (left := deadline - time.monotonic()) > 0 and not capture.process.wait(

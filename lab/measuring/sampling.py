@@ -4,11 +4,12 @@ import re
 import signal
 import threading
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import ExitStack, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 
 from lab.errors import Unsupported, quote
+from lab.machines.channel import wait_until
 from lab.machines.machine import Machine
 from lab.setup.cache import cache_root, cached, digest
 from tracing.attribution import Attribution, SampledEnd
@@ -25,6 +26,8 @@ SAMPLE_HZ = 499
 
 _HEAD_BYTES = 4096
 _HOT_LIBRARIES = r"lib(c|crypto)\."
+_LOAD_SECONDS = 30
+_LEAD_SECONDS = 0.02
 _END_SECONDS = 10  # after its window
 _REFUSED = 3  # the sampler's exit code
 _MOST_LOST = 0.05
@@ -90,21 +93,44 @@ def _load_binary(machine: Machine, pid: int, mapping: Mapping) -> Binary | None:
     return _binaries[key]
 
 
-class Capture(AbstractContextManager["Capture"]):
+class Capture(ExitStack):
     """One window's sampling on one machine. The processes must outlive `finish`."""
 
-    def __init__(
-        self, machine: Machine, subjects: Sequence[SampledEnd], start_ns: int, end_ns: int
-    ) -> None:
+    def __init__(self, machine: Machine, ends: Sequence[SampledEnd]) -> None:
+        super().__init__()
         self._machine = machine
         self._attribution = Attribution(
-            subjects,
+            ends,
             machine.architecture,
             kernel_symbols(machine),
             lambda pid, mapping: _load_binary(machine, pid, mapping),
         )
-        command = [sampler(machine), SAMPLE_HZ, start_ns, end_ns, *self._attribution.targets]
-        self.process = machine.spawn([str(word) for word in command])
+        program = sampler(machine)
+        self._window_file = self.enter_context(machine.scratch_file("window"))
+        command = [program, str(SAMPLE_HZ), self._window_file, *self._attribution.targets]
+        self.process = self.enter_context(machine.spawn(command))
+
+    def await_ready(self) -> None:
+        """A sampler that fails here tells why in `finish`."""
+        wait_until(
+            lambda: self._ready or self.process.ended, _LOAD_SECONDS * self._machine.timeout_scale
+        )
+
+    @property
+    def _ready(self) -> bool:
+        return "ready" in self.process.stderr.splitlines()
+
+    def schedule(self, start_ns: int, end_ns: int) -> None:
+        """After `await_ready`. The times are on the machine's own clock."""
+        if self._ready:
+            self._machine.put(self._window_file, b"%d %d" % (start_ns, end_ns))
+            self.process.signal(signal.SIGUSR1)
+
+    def start(self, seconds: float) -> None:
+        """As soon as it is ready."""
+        self.await_ready()
+        start_ns = self._machine.now_ns() + int(_LEAD_SECONDS * self._machine.timeout_scale * 1e9)
+        self.schedule(start_ns, start_ns + int(seconds * 1e9))
 
     def stop_early(self) -> None:
         self.process.signal(signal.SIGINT)
@@ -131,9 +157,6 @@ class Capture(AbstractContextManager["Capture"]):
         except DamagedCapture as error:
             raise NoProfile(f"The sampler's output is damaged: {error}.") from None
 
-    def __exit__(self, *_: object) -> None:
-        self.process.__exit__()
-
 
 def check_whole(
     tally: Tally, seconds: float, cpu_seconds: float | None, timeout_scale: float
@@ -142,7 +165,7 @@ def check_whole(
     kernel gave the tunnel's processes `cpu_seconds`. What is missing would read as idle."""
     counts = tally.counts
     sampled, period = counts.window_ns / 1e9, counts.period_ns / 1e9
-    if abs(sampled - seconds) > 0.05 * seconds + 0.05 * timeout_scale:
+    if abs(sampled - seconds) > 0.05 * seconds + 0.1 * timeout_scale**0.5:
         raise NoProfile(
             f"The sampler ran for {sampled:.2f} s, in a window of {seconds:.2f} s. Something "
             "stopped it, or held it up."

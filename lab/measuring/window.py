@@ -24,7 +24,7 @@ from tracing.tally import Tally
 _STEP_SECONDS, _MOST_STEPS = 0.25, 240
 _EPOCH_SECONDS, _MOST_EPOCHS = 0.125, 14_400
 
-_EMULATED_LEAD_SECONDS = 0.2  # for the counters to start; the sampler needs twice that again
+_LEAST_LEAD_SECONDS = 0.02  # for the readers of the counters to start
 _GRACE_SECONDS = 15
 
 
@@ -88,8 +88,6 @@ def measure(
     `pace` is how many of the controller's seconds one of the machines' may take.
     """
     topology, watched = traffic.testbed.topology, watchlist(traffic)
-    if topology.timeout_scale > 1:
-        lead_seconds += _EMULATED_LEAD_SECONDS * (3 if trace else 1)
     on_machine = {
         m: [each for each in watched if each.node.machine is m] for m in topology.machines
     }
@@ -98,16 +96,20 @@ def measure(
     captures: dict[Machine, Capture | NoProfile] = {}
 
     with ExitStack() as stack:
-        before = _sensors(traffic)
-        starts = {machine: machine.now_ns() + int(lead_seconds * 1e9) for machine in on_machine}
+        warm_at = {machine: machine.now_ns() + int(lead_seconds * 1e9) for machine in on_machine}
+        if trace:
+            captures = _ready_captures(stack, on_machine, traffic.testbed.scenario.tunnel)
+        before, least_ns = (
+            _sensors(traffic),
+            int(_LEAST_LEAD_SECONDS * topology.timeout_scale * 1e9),
+        )
+        nows = {machine: machine.now_ns() for machine in on_machine}
+        lead_ns = max(least_ns, *(warm_at[machine] - now for machine, now in nows.items()))
+        starts = {machine: now + lead_ns for machine, now in nows.items()}
         for machine, own in on_machine.items():
             start, end = starts[machine], starts[machine] + int(seconds * 1e9)
-            if trace:
-                ends = sampled_ends(own, traffic.testbed.scenario.tunnel)
-                try:
-                    captures[machine] = stack.enter_context(Capture(machine, ends, start, end))
-                except NoProfile as error:
-                    captures[machine] = error
+            if isinstance(capture := captures.get(machine), Capture):
+                capture.schedule(start, end)
             timing = (start, (end - start) // epochs, epochs)
             # It must wake on time on a saturated core.
             watcher = machine.spawn([SUPERVISOR, "watch", *timing, *watch_arguments(own)], nice=-20)
@@ -116,7 +118,7 @@ def measure(
 
         in_time = wait_until(
             lambda: traffic.broken or all(watcher.ended for watcher in watchers.values()),
-            (lead_seconds + seconds) * pace + _GRACE_SECONDS * topology.timeout_scale,
+            (lead_ns / 1e9 + seconds) * pace + _GRACE_SECONDS * topology.timeout_scale,
         )
         traffic.check()
         if not in_time:
@@ -127,6 +129,21 @@ def measure(
         traffic.close_window(window.slice)
         _add_profiles(window, captures, on_machine, seconds)
     return window
+
+
+def _ready_captures(
+    stack: ExitStack, on_machine: Mapping[Machine, Sequence[Watched]], program: str
+) -> dict[Machine, Capture | NoProfile]:
+    captures: dict[Machine, Capture | NoProfile] = {}
+    for machine, own in on_machine.items():
+        try:
+            captures[machine] = stack.enter_context(Capture(machine, sampled_ends(own, program)))
+        except NoProfile as error:
+            captures[machine] = error
+    for capture in captures.values():
+        if isinstance(capture, Capture):
+            capture.await_ready()
+    return captures
 
 
 def _read(

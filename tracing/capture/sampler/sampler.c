@@ -1,8 +1,12 @@
 /*
- * sampler HZ START_NS END_NS [stack:PID | task:PID]...
+ * sampler HZ WINDOW_FILE [stack:PID | task:PID]...
  *
- * Samples every core between two CLOCK_MONOTONIC times, then writes the
- * capture (output.h). "stack" processes get user stacks; "task" processes are
+ * Loading can take seconds on a busy board, so the window is chosen after it:
+ * the sampler prints "ready" on standard error, and at SIGUSR1 reads two
+ * CLOCK_MONOTONIC times from WINDOW_FILE. It samples every core between them,
+ * then writes the capture (output.h).
+ *
+ * "stack" processes get user stacks; "task" processes are
  * only told apart from the rest. SIGINT ends the window early. Exits 3 when
  * the kernel refuses BPF or perf events. All that it holds in the kernel hangs
  * on its file descriptors, so exiting is the one clean-up path.
@@ -298,13 +302,29 @@ static void write_summary(struct bpf_object *object, uint64_t period_ns, uint64_
 	output_record(RECORD_SUMMARY, text, length);
 }
 
+static void await_window(const char *path, uint64_t *start_ns, uint64_t *end_ns)
+{
+	sigset_t go;
+	FILE *file;
+	int signal;
+
+	sigemptyset(&go);
+	sigaddset(&go, SIGUSR1);
+	sigprocmask(SIG_BLOCK, &go, NULL);
+	fputs("ready\n", stderr);
+	sigwait(&go, &signal);
+	if (!(file = fopen(path, "r")) || fscanf(file, "%" SCNu64 " %" SCNu64, start_ns, end_ns) != 2)
+		errx(2, "%s does not hold two times", path);
+	fclose(file);
+}
+
 int main(int argc, char **argv)
 {
 	uint64_t period_ns, start_ns, end_ns, cpu_ns;
 	struct bpf_object *object;
 
-	if (argc < 4 || atoi(argv[1]) < 1)
-		errx(2, "usage: sampler HZ START_NS END_NS [stack:PID | task:PID]...");
+	if (argc < 3 || atoi(argv[1]) < 1)
+		errx(2, "usage: sampler HZ WINDOW_FILE [stack:PID | task:PID]...");
 	period_ns = NS_PER_SECOND / atoi(argv[1]);
 
 	/* Stack bytes must reach no disk: no core dump, and no swap. */
@@ -313,16 +333,17 @@ int main(int argc, char **argv)
 		err(EXIT_REFUSED, "cannot lock the samples in memory");
 	sigaction(SIGINT, &(struct sigaction){ .sa_handler = on_interrupt }, NULL);
 
-	for (int i = 4; i < argc; i++)
+	for (int i = 3; i < argc; i++)
 		add_target(argv[i]);
 	object = load_program();
 	attach(object, period_ns);
 	output_flush(); /* touches the table's pages before the window */
 
-	drain_until(strtoull(argv[2], NULL, 10));
+	await_window(argv[2], &start_ns, &end_ns);
+	drain_until(start_ns);
 	cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
 	start_ns = switch_sampling(PERF_EVENT_IOC_ENABLE);
-	drain_until(strtoull(argv[3], NULL, 10));
+	drain_until(end_ns);
 	end_ns = switch_sampling(PERF_EVENT_IOC_DISABLE);
 	cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns;
 
