@@ -42,7 +42,7 @@ dev: setup
 	@sh requirements/install.sh dev
 
 test-fast: dev ## Run the tests of all that decides, on recorded output; needs no root
-	@$(bin)/pytest -m 'not live and not guests'
+	@$(bin)/pytest -m 'not live and not guests and not sweep'
 
 test: dev ## Run those, and the tests on real tunnels
 	@sh .ci/tools.sh

@@ -26,6 +26,7 @@ BENCHMARKS = {
     "width": "bench.comparisons:width",
     "prediction": "bench.comparisons:prediction",
     "advice": "bench.comparisons:advice",
+    "damage": "bench.damage:every_field",
     "report-scale": "bench.scale:of_reports",
     "history-scale": "bench.scale:of_history",
 }

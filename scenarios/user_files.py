@@ -34,6 +34,8 @@ def read_text(path: Path) -> str:
         raise InvalidInput(f"Cannot read {path}: {why}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise InvalidInput(f"{path} is over 1 MB, which no such file should be. Check the path.")
+    if len(data) % 2:  # a last byte that means nothing, and that would spoil UTF-16
+        data = re.sub(rb"[\n\x1a]\Z", b"", data)
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
         raise InvalidInput(f"{path} is not text. Check the path, or save it as UTF-8.")

@@ -148,6 +148,7 @@ def variants(text):
         text.replace("\n", "\r\n").encode(),
         text.encode("utf-8-sig"),
         text.encode("utf-16"),
+        text.encode("utf-16") + b"\n",
     )
     yield from (text.rstrip().encode(), spaced.encode(), f"# caf\xe9\n{text}".encode("cp1252"))
 

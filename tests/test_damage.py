@@ -111,6 +111,14 @@ def test_damage_gets_a_named_refusal_or_a_reading(kind, data):
     read_damaged(kind, lambda paths: data.draw(st.tuples(*map(st.sampled_from, (paths, DAMAGES)))))
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_damage_to_every_field(kind, tmp_path):
+    for path in places(load(lay_out(tmp_path, kind)[0])):
+        for value in DAMAGES:
+            read_damaged(kind, lambda _, damage=(path, value): damage)
+
+
 @pytest.mark.parametrize(
     ("path", "value"),
     [

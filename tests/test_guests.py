@@ -33,6 +33,7 @@ def counted(tmp_path_factory):
     board = 'arch = "aarch64"\ncpu = "rockpro64"\nduration = 2'
     cells += [f'{board}\ntunnel = "{tunnel}"' for tunnel in ("wireguard", "wireguard-go", "none")]
     cells += [f'arch = "{arch}"\ncpu = "{cpu}"\ntunnel = "{t}"' for (arch, cpu), t in OTHER_TUNNELS]
+    cells.append(f'{board}\ntunnel = "wireguard-go"\ntraffic = "udp"\nlink_mbps = 10')
     base = '[base]\nrunner = "qemu"\nclock = "instructions"\nduration = 1.4\nrepeats = 1\n'
     (folder / "m.toml").write_text(base + "".join(f"[[include]]\n{cell}\n" for cell in cells))
     done = ovpnlab("matrix", folder / "m.toml", "--out", folder / "out")
@@ -74,6 +75,11 @@ def test_the_kernels_wireguard_is_proven_and_its_workers_attributed(counted, pla
 def test_wireguard_go_unwinds_on_arm(counted, place):
     for end in counted[place]["ends"].values():
         assert end["profile"]["whole_stack_share"] > 0.95 and end["profile"]["crypto_share"] > 0.1
+
+
+def test_datagrams_that_wireguard_go_merges_are_all_counted(counted):
+    (flow,) = counted[15]["trials"][0]["slice"]["flows"]
+    assert flow["mbps"] == pytest.approx(9.4, rel=0.1)  # the link's rate, less the headers
 
 
 def test_the_bare_link_costs_least_and_openvpn_more_than_wireguard(counted):

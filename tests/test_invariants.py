@@ -64,6 +64,11 @@ def one_flow(record):
     [
         (one_flow, {"direction": "both"}, "a direction that was asked for carried nothing"),
         (lambda r: (one_flow(r), setattr(r.trial.slice, "mbps", 1)), {}, "flows do not add up"),
+        (
+            lambda r: r.trial.slice.ends["server"].core_busy_seconds.update({1: 0}),
+            {},
+            "than was busy",
+        ),
         (lambda r: None, {"link_mbps": 50.0}, "crossed a link of 50"),
         (
             lambda r: setattr(r.trial.slice.ends["client"], "openvpn_cpu_seconds", 99),

@@ -128,10 +128,12 @@ def test_one_board_alone(shelf, tmp_path):
 
 
 def test_a_slow_real_link_is_judged_link(shelf, tmp_path):
-    shelf.sh("a", "tc qdisc add dev eth0 root tbf rate 60mbit burst 32k latency 20ms")
+    shelf.sh("a", "tc qdisc add dev eth0 root tbf rate 5mbit burst 32k latency 20ms")
     try:
-        flags = *shelf.flags("a", "local"), "--proto", "tcp", "--duration", 1, "--repeats", 1
-        assert shelf.document("run", *flags, out=tmp_path)["bottleneck"] == "link"
+        flags = *shelf.flags("a", "local"), "--proto", "tcp", "--duration", 0.1, "--repeats", 1
+        result = shelf.document("run", *flags, out=tmp_path)
+        assert result["bottleneck"] == "link"
+        assert result["asked_duration"] == 0.1 and result["scenario"]["duration"] >= 0.8
     finally:
         shelf.sh("a", "tc qdisc del dev eth0 root")
 

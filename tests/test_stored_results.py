@@ -186,11 +186,23 @@ def test_history_exits_4_until_the_regression_is_accepted(tmp_path):
     ]
 
 
-def test_throttled_trials_stay_out_of_history(tmp_path):
+FREEZE = {"kind": "freeze", "at_seconds": 1, "seconds": 0.5, "evidence": ""}
+
+
+def test_windows_that_the_link_lengthened_stay_in_the_series_that_was_asked_for(tmp_path):
+    save(tmp_path / "in/0", result_like(STEADY, 0, duration=0.5))
+    save(tmp_path / "in/1", result_like(STEADY, 1, duration=0.8) | {"asked_duration": 0.5})
+    assert document_in_process("history", tmp_path / "in", out=tmp_path / "out")["series"] == 1
+
+
+@pytest.mark.parametrize(
+    "fault", [{"health": {"client": {"throttled": True}}}, {"disturbances": [FREEZE]}]
+)
+def test_throttled_and_frozen_trials_stay_out_of_history(tmp_path, fault):
     for night in range(10):
         result = result_like([speed / (1 + (night > 5)) for speed in STEADY], night)
         for trial in result["trials"]:
-            trial["slice"]["health"] = {"client": {"throttled": night > 5}}
+            trial["slice"] |= fault if night > 5 else {}
         save(tmp_path / f"in/{night}", result)
     assert document_in_process("history", tmp_path / "in", out=tmp_path / "all")["changes"] == []
     assert (

@@ -23,7 +23,9 @@ CellStatus = Literal["ok", "failed", "unsupported", "skipped"]
 class Cell(Model):
     scenario: StoredScenario
     status: CellStatus
-    result: str | None = Field(description="The result's folder, from this one")
+    result: str | None = Field(
+        pattern=r"^[^\x00]*$", description="The result's folder, from this one"
+    )
     reason: str | None = Field(default=None, description="Why it is not ok")
 
 

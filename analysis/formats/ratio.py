@@ -18,6 +18,8 @@ class Ratio(Model):
 
     @model_validator(mode="after")
     def _lies_in_its_interval(self) -> Self:
+        if (self.low is None) != (self.high is None):
+            raise ValueError("its interval has only one end")
         if not (self.low or 0) <= self.estimate <= (math.inf if self.high is None else self.high):
             raise ValueError("its estimate lies outside its interval")
         return self

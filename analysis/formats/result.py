@@ -149,6 +149,10 @@ class Slice(Model):
     def throttled(self) -> bool:
         return any(health.throttled for health in self.health.values())
 
+    @property
+    def froze(self) -> bool:
+        return any(each.kind == "freeze" for each in self.disturbances)
+
     @model_validator(mode="after")
     def _has_both_ends(self) -> Self:
         if len(self.ends) < 2 or not self.series_mbps:
@@ -222,6 +226,9 @@ class Result(Document):
     status: Status
     error: str | None
     scenario: StoredScenario
+    asked_duration: Positive | None = Field(
+        default=None, description="If the link needed longer windows than these"
+    )
     incomplete: bool = Field(
         default=False, description="Rebuilt from the trials of a run that did not end"
     )

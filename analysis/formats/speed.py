@@ -75,4 +75,6 @@ class Speed(Document):
     def _knows_its_cpus(self) -> Self:
         if not all(row.cpu in self.cpus and row.median for row in self.rows):
             raise ValueError("a row lacks its figure or its CPU")
+        if any((row.low is None) != (row.high is None) for row in self.rows):
+            raise ValueError("a row's interval has only one end")
         return self

@@ -22,6 +22,11 @@ def cautions(result: Result) -> Iterator[str]:
             "EMULATED: these wall-clock figures describe QEMU, not a real CPU, and rank ciphers "
             "wrongly. Use clock=instructions."
         )
+    if result.asked_duration:
+        yield (
+            f"On this link a window of {result.asked_duration:g} s is too short to be true, so "
+            f"each lasted {scenario.duration:g} s."
+        )
     if scenario.clock_row.gives_cost:
         yield "Instructions are not cycles: they rank set-ups on one CPU, not CPUs."
     one_kernel = len({end.machine.id for end in ends.values()}) == 1

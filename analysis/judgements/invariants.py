@@ -43,15 +43,17 @@ def _of_slice(result: Result, cut: Slice) -> Iterator[str]:
             yield f"the {role}'s tunnel used more CPU time than its machine has"
         if any(seconds > most for seconds in load.core_busy_seconds.values()):
             yield f"a core of the {role} was busy for longer than the window"
+        # The kernel also charges a task for the time that its core takes to wake.
+        busy = sum(load.core_busy_seconds.values())
+        most_own = 1.5 * busy + 0.1 * load.seconds + _SLACK_SECONDS
+        if load.core_busy_seconds and (load.openvpn_cpu_seconds or 0) > most_own:
+            yield f"the {role}'s tunnel took more of its cores than was busy"
 
 
 def _of_end(result: Result, role: Role, end: End) -> Iterator[str]:
-    if end.load:
-        busy, own = bottleneck.busy_share(end), bottleneck.own_share(end) or 0
-        if own > busy * len(end.tunnel_cores) + 1e-9:
-            yield "the tunnel took more of its cores than was busy"
-        if result.bottleneck == bottleneck.cpu_of(role) and round(busy, 2) < bottleneck.SATURATED:
-            yield "the CPU is called the limit, though it is not saturated"
+    called_the_limit = end.load and result.bottleneck == bottleneck.cpu_of(role)
+    if called_the_limit and round(bottleneck.busy_share(end), 2) < bottleneck.SATURATED:
+        yield "the CPU is called the limit, though it is not saturated"
     if end.profile:
         yield from _of_profile(end.profile)
 

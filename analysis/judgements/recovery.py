@@ -4,8 +4,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from analysis.formats import store
 from analysis.formats.comparison import COMPARE, Comparison
+from analysis.formats.result import Result
 from analysis.formats.result_folder import Summary
 from analysis.formats.trials import finished_trials, load_trial
 from analysis.formats.underway import UNDERWAY, Underway, is_running
@@ -40,6 +43,11 @@ def recover(folder: Path) -> Recovered:
         records = [load_trial(path) for path in own[:count]]
         summary = summarise(arm.scenario, underway.started_at, records, "failed", error)
         summary.result.incomplete = True
+        try:
+            Result.model_validate_json(store.to_json(summary.result))
+        except ValidationError as wrong:
+            why = wrong.errors()[0]["msg"]
+            raise store.Damaged(f"The raw files of {folder} are damaged: {why}") from None
         summaries.append(summary)
     if len(summaries) == 1:
         return Recovered(underway, summaries, None)

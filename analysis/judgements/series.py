@@ -5,6 +5,7 @@ import math
 import statistics
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import compress
 from pathlib import Path
 
 from analysis import wording
@@ -49,8 +50,8 @@ class Series:
 
     @property
     def first_id(self) -> str | None:
-        """What the first release called it, which took arms for ordinary runs."""
-        name = None if self.interleaved else first_name(self.scenario)
+        """What the first release called it."""
+        name = first_name(self.scenario)
         return name and short_digest(*self.machine_ids, name)
 
     @property
@@ -85,15 +86,11 @@ def _facts(result: Result) -> dict[str, str]:
 
 
 def _night(result: Result) -> Night | None:
-    throttled = {place for place, trial in enumerate(result.trials) if trial.slice.throttled}
-    logs = [math.log(speed) for place, speed in enumerate(result.speeds) if place not in throttled]
+    sound = [not (trial.slice.throttled or trial.slice.froze) for trial in result.trials]
+    logs = [math.log(speed) for speed in compress(result.speeds, sound)]
     if result.status != "ok" or not logs:
         return None
-    controls = [
-        -math.log(trial.control_ns)
-        for trial in result.trials
-        if trial.control_ns and not trial.slice.throttled
-    ]
+    controls = [-math.log(t.control_ns) for t in compress(result.trials, sound) if t.control_ns]
     budget: dict[str, float] = {}
     for role, end in result.known_ends.items():
         if end.profile and end.profile.per_packet and (size := result.bytes_per_packet(role)):
@@ -143,11 +140,12 @@ def read_archive(root: Path) -> Archive:
             why = (
                 "emulated, on the wall clock"
                 if result.emulated_wall_clock
-                else "every trial was throttled"
+                else "every trial was throttled, or froze"
             )
             gaps[_machine(result)] = (result.error or why).partition("\n")[0]
             continue
         scenario = replace(result.scenario, repeats=5, trace="on", ssh_config=None, inventory=None)
+        scenario = replace(scenario, duration=result.asked_duration or scenario.duration)
         # The first release stored nothing in an arm's result that tells it from a run's.
         interleaved = result.interleaved or (
             folder.parent.name == "arms" and folder.name.isdecimal()

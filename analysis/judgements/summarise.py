@@ -46,6 +46,8 @@ def summarise(
             folded[role] = found
     result.ends = dict(ends)
     result.scenario = _as_done(scenario, ends, result.trials)
+    if result.scenario.duration > scenario.duration:
+        result.asked_duration = scenario.duration
     result.observed = records[-1].trial.observed
 
     slices = [trial.slice for trial in result.trials]
@@ -65,7 +67,6 @@ def summarise(
     if not result.emulated_wall_clock:
         result.free_cipher_gain = bottleneck.free_cipher_gain(verdict.bottleneck, ends)
     result.warnings = [
-        *_about_length(scenario, result),
         *cautions(result),
         *_about_missing_profiles(records, ends),
     ]
@@ -82,7 +83,7 @@ def _as_done(asked: Scenario, ends: dict[Role, End], trials: Sequence[Trial]) ->
     changes: dict[str, Any] = {f"{role}_arch": end.arch for role, end in ends.items()}
     changes["arch"] = asked.arch or ends["client"].arch
     if windows := trials[-1].windows:
-        changes["duration"] = windows.seconds
+        changes["duration"] = min(trial.windows.seconds for trial in trials if trial.windows)
         if windows.interleaved:
             changes["repeats"] = min(len(trials), MOST_REPEATS)
     return replace(asked, **changes)
@@ -92,14 +93,6 @@ def _median_flows(slices: Sequence[Slice]) -> list[Flow]:
     ordered = sorted(slices, key=lambda cut: cut.mbps)
     middle = ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1]
     return mean_flows(middle, [1] * len(middle))
-
-
-def _about_length(asked: Scenario, result: Result) -> Iterator[str]:
-    if result.scenario.duration > asked.duration:
-        yield (
-            f"On this link a window of {asked.duration:g} s is too short to be true, so each "
-            f"lasted {result.scenario.duration:g} s."
-        )
 
 
 def _about_missing_profiles(records: Sequence[TrialRecord], ends: dict[Role, End]) -> Iterator[str]:

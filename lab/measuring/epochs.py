@@ -16,6 +16,7 @@ from scenarios.scenario import ROLES
 
 _FREEZE_SECONDS = 0.24  # two epochs
 _STALL_SECONDS = 0.95
+_MINOR_STALL = 0.05  # of a window
 _LOSSY_SCALE = 30  # on a link that loses packets, TCP's time-outs are part of the answer
 
 
@@ -35,6 +36,7 @@ class Epochs:
     ) -> None:
         self._testbed, self._watched, self._snapshots = testbed, watched, snapshots
         self._epoch_seconds = epoch_seconds
+        self._emulated = testbed.topology.timeout_scale > 1
         received = {
             flow: [each.payload_so_far(flow, shot) for shot in snapshots[each.node.machine]]
             for each in watched
@@ -77,7 +79,7 @@ class Epochs:
             ends={role: add_nodes([gained[n] for n in topology.of_role(role)]) for role in ROLES},
             flows=flows,
             # Nothing disturbs a count of instructions, and an emulator's pace is uneven anyway.
-            disturbances=[] if topology.timeout_scale > 1 else list(self._disturbances()),
+            disturbances=[] if self._emulated else list(self._disturbances()),
         )
 
     def _longest_silence_seconds(self, least_seconds: float) -> float:
@@ -120,14 +122,17 @@ class Epochs:
         return any(shot.times[pid].stopped for shot in shots for pid in watched.subject.pids)
 
     def check_flows(self, cut: Slice, hangs: Callable[[], bool]) -> None:
-        """A short freeze is only flagged. One that is much of the window, or outlasts it, fails."""
+        """A stall fails the window, unless it is a small part of a long one and is flagged."""
         allowed = self._longest_silence_seconds(_STALL_SECONDS)
         for flow, counts in self._received.items():
             shots = self._snapshots[flow.sink.machine]
             for first, last in disturbances.silences(counts):
                 seconds = (shots[last].at_ns - shots[first].at_ns) / 1e9
                 goes_on = last == len(counts) - 1
-                too_long = seconds >= allowed and (goes_on or seconds >= cut.seconds / 4)
+                flagged = (
+                    not goes_on and not self._emulated and seconds < _MINOR_STALL * cut.seconds
+                )
+                too_long = seconds >= allowed and not flagged
                 if (
                     goes_on
                     and self._snapshots[flow.source.machine][-1].times[flow.sender_pid].stopped

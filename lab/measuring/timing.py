@@ -41,29 +41,49 @@ class Timing:
         return self.warm_up_seconds + self.profile_seconds + self.slices * turn
 
 
-def _queue_seconds(scenario: Scenario) -> float:
-    """With traffic both ways, an acknowledgement waits in a full queue too."""
-    return Link.of(scenario).queue_seconds * len(scenario.senders())
-
-
-def warm_up_seconds(scenario: Scenario) -> float:
-    """TCP doubles its rate each round trip, overfills the queue, and must repair what it lost."""
-    needed = 30 * Link.of(scenario).round_trip_seconds + 8 * _queue_seconds(scenario)
+def _warm_up_seconds(link: Link, directions: int) -> float:
+    """TCP doubles its rate each round trip, overfills the queue, and must repair what it lost.
+    With traffic both ways, an acknowledgement waits in a full queue too."""
+    needed = 30 * link.round_trip_seconds + 8 * link.queue_seconds * directions
     return min(_WARM_UP_SECONDS + needed, _LONGEST_WARM_UP_SECONDS)
 
 
-def shortest_window_seconds(scenario: Scenario) -> float:
+def _window_seconds(link: Link, directions: int) -> float:
     """TCP delivers in bursts of a round trip or a queue, so a window must hold many."""
-    link = Link.of(scenario)
-    needed = 20 * link.round_trip_seconds + 10 * _queue_seconds(scenario)
+    needed = 20 * link.round_trip_seconds + 10 * link.queue_seconds * directions
     if link.loss_percent:
         needed = max(needed, _LOSSY_WINDOW_SECONDS)
     return min(math.ceil(round(needed * 10, 6)) / 10, _LONGEST_WINDOW_SECONDS)
 
 
+def shortest_window_seconds(scenario: Scenario) -> float:
+    return _window_seconds(Link.of(scenario), len(scenario.senders()))
+
+
 def for_trial(scenario: Scenario) -> Timing:
     seconds = max(scenario.duration, shortest_window_seconds(scenario))
-    return Timing(warm_up_seconds(scenario), seconds)
+    return Timing(_warm_up_seconds(Link.of(scenario), len(scenario.senders())), seconds)
+
+
+def on_real_link(planned: Timing, measured: Link, directions: int) -> Timing:
+    """A real link is known only once it has been measured. There a pause may send TCP back to
+    slow start, so each slice gets a whole warm-up."""
+    warm_up_seconds = _warm_up_seconds(measured, directions)
+    return replace(
+        planned,
+        warm_up_seconds=warm_up_seconds,
+        slice_seconds=max(planned.slice_seconds, _window_seconds(measured, directions)),
+        resume_seconds=max(planned.resume_seconds, warm_up_seconds),
+    )
+
+
+def _resume_seconds(scenario: Scenario) -> float:
+    link = Link.of(scenario)
+    return (
+        _RESUME_SECONDS
+        + 4 * link.round_trip_seconds
+        + 2 * link.queue_seconds * len(scenario.senders())
+    )
 
 
 def for_turns(scenarios: Sequence[Scenario], budget_seconds: float) -> list[Timing]:
@@ -81,14 +101,7 @@ def for_turns(scenarios: Sequence[Scenario], budget_seconds: float) -> list[Timi
     # Where only some arms are traced, all wait for as long as the sampler needs to start.
     sampler = _SAMPLER_START_SECONDS if len({each.trace for each in scenarios}) > 1 else 0
     return [
-        replace(
-            timing,
-            slices=slices,
-            resume_seconds=_RESUME_SECONDS
-            + sampler
-            + 4 * Link.of(each).round_trip_seconds
-            + 2 * _queue_seconds(each),
-        )
+        replace(timing, slices=slices, resume_seconds=_resume_seconds(each) + sampler)
         for timing, each in zip(timings, scenarios, strict=True)
     ]
 

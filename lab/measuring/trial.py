@@ -15,9 +15,10 @@ from analysis.judgements.totals import join_slices
 from lab.measuring import sampling
 from lab.measuring.control import control_ns
 from lab.measuring.meters import meter_for
-from lab.measuring.timing import Timing
+from lab.measuring.timing import Timing, on_real_link
 from lab.measuring.window import Window
 from lab.session import Session
+from lab.topology.link import Link
 from lab.tunnels.tunnel import Tunnel
 from lab.workloads.round_trips import idle_round_trip_ms
 from lab.workloads.traffic import Traffic
@@ -63,6 +64,7 @@ class _Trial(ExitStack):
     ) -> None:
         super().__init__()
         self._order, self._testbed = order, testbed
+        self._timing = order.timing
         self._meter = meter_for(order.scenario)
         self._traffic = self.enter_context(Traffic(testbed, lifetime_seconds))
         self.callback(lambda: files.update(self._traffic.files()))
@@ -71,8 +73,12 @@ class _Trial(ExitStack):
 
     def begin(self) -> None:
         """Starts the traffic and measures the first window. If that is the only one, it ends."""
-        timing, trace = self._order.timing, self._order.scenario.trace == "on"
+        scenario = self._order.scenario
         self._started_at, self._idle_ms = now(), idle_round_trip_ms(self._testbed)
+        if mbps := self._testbed.topology.measured_mbps:
+            link = Link(mbps, delay_ms=self._idle_ms / 2)
+            self._timing = on_real_link(self._timing, link, len(scenario.senders()))
+        timing, trace = self._timing, scenario.trace == "on"
         self._measure_control()
         self._traffic.start()
         if timing.slices == 1:
@@ -87,10 +93,10 @@ class _Trial(ExitStack):
 
     @property
     def wants_a_turn(self) -> bool:
-        return len(self._counted) < self._order.timing.slices
+        return len(self._counted) < self._timing.slices
 
     def take_turn(self) -> None:
-        timing = self._order.timing
+        timing = self._timing
         trace = self._order.trace_slices and self._order.scenario.trace == "on"
         self._traffic.resume()
         self._counted.append(self._measure(timing.resume_seconds, timing.slice_seconds, trace))
@@ -116,7 +122,7 @@ class _Trial(ExitStack):
         self._measure_control()
 
     def record(self, interleaved: bool) -> TrialRecord:
-        tunnel, timing = self._testbed.tunnel, self._order.timing
+        tunnel, timing = self._testbed.tunnel, self._timing
         cut = join_slices([window.slice for window in self._counted])
         theirs = [flow.iperf3_mbps for flow in cut.flows if flow.iperf3_mbps is not None]
         trial = Trial(

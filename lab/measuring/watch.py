@@ -7,8 +7,11 @@ from analysis.formats.result import EndCounters
 from lab.machines import counters
 from lab.machines.counters import Snapshot
 from lab.topology.nodes import Node
-from lab.tunnels.tunnel import Subject
+from lab.tunnels.tunnel import Entrance, Subject
 from lab.workloads.workload import RunningFlow
+
+_IPV4_UDP_HEADER_BYTES = 28
+_ECHO_PAYLOAD_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class Watched:
 
     node: Node
     subject: Subject
-    device: str  # the tunnel's
+    entrance: Entrance
     sent: tuple[RunningFlow, ...]
     received: tuple[RunningFlow, ...]
 
@@ -37,10 +40,14 @@ class Watched:
     def _outer(self) -> str:
         return f"/proc/{self.node.machine.supervisor_pid}/net" if self.node.outside else self._inner
 
+    @property
+    def _inner_snmp(self) -> str:
+        return "snmp6" if ":" in self.entrance.address else "snmp"
+
     def each_epoch(self) -> list[str]:
         words = [f"sockets:{flow.receiver_pid}" for flow in self.received]
         if any(flow.datagram_bytes for flow in self.received):
-            words += [f"{self._inner}/{name}" for name in ("dev", "snmp", "snmp6")]
+            words += [f"{self._inner}/{name}" for name in ("dev", self._inner_snmp)]
         return words + [f"time:{pid}" for pid in (*self.subject.pids, *self.traffic_pids)]
 
     def at_the_edges(self) -> list[str]:
@@ -54,14 +61,21 @@ class Watched:
         if not flow.datagram_bytes:
             return sockets.received_bytes
         # A UDP socket counts only its drops. All else on the device is ICMP: echoes, mostly.
-        arrived = counters.parse_devices(files[f"{self._inner}/dev"])[self.device].rx_packets
-        snmp = counters.parse_snmp(files[f"{self._inner}/snmp"] + files[f"{self._inner}/snmp6"])
-        others = snmp["IcmpInMsgs"] + snmp["Icmp6InMsgs"]
-        return (arrived - others - sockets.drops) * flow.datagram_bytes
+        device = counters.parse_devices(files[f"{self._inner}/dev"])[self.entrance.device]
+        snmp = counters.parse_snmp(files[f"{self._inner}/{self._inner_snmp}"])
+        echoes, dropped = (
+            snmp["IcmpInMsgs"] + snmp["Icmp6InMsgs"],
+            sockets.drops * flow.datagram_bytes,
+        )
+        if self.entrance.merges_datagrams:
+            headers = device.rx_packets * _IPV4_UDP_HEADER_BYTES
+            return device.rx_bytes - headers - echoes * _ECHO_PAYLOAD_BYTES - dropped
+        # Some devices count their own framing among their bytes, so packets are the safer count.
+        return (device.rx_packets - echoes) * flow.datagram_bytes - dropped
 
     def _totals(self, snapshot: Snapshot) -> dict[str, float | None]:
         files, pids = snapshot.files, self.subject.pids
-        tun = counters.parse_devices(files[f"{self._inner}/dev"])[self.device]
+        tun = counters.parse_devices(files[f"{self._inner}/dev"])[self.entrance.device]
         link = counters.parse_devices(files[f"{self._outer}/dev"])[self.node.device]
         snmp = counters.parse_snmp(files[f"{self._outer}/snmp"] + files[f"{self._outer}/snmp6"])
         own, times = [snapshot.sockets[pid] for pid in pids], [snapshot.times[pid] for pid in pids]

@@ -42,7 +42,7 @@ def watchlist(traffic: Traffic) -> list[Watched]:
         Watched(
             node,
             tunnel.subject(node),
-            tunnel.entrance(node).device,
+            tunnel.entrance(node),
             sent=tuple(flow for flow in traffic.flows if flow.source is node),
             received=tuple(flow for flow in traffic.flows if flow.sink is node),
         )

@@ -58,6 +58,11 @@ class Topology:
     def timeout_scale(self) -> float:
         return max(machine.timeout_scale for machine in self.machines)
 
+    @property
+    def measured_mbps(self) -> float | None:
+        """Of a real link, in its slower direction. None for a link that the lab made."""
+        return min((n.bare_link_mbps for n in self.nodes if n.bare_link_mbps), default=None)
+
     def of_role(self, role: Role) -> tuple[Node, ...]:
         return self.clients if role == "client" else self.servers
 

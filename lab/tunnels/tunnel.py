@@ -27,6 +27,7 @@ class Entrance:
     device: str
     address: str
     port: int | None = None  # the only one that is open, where the others are not
+    merges_datagrams: bool = False  # the device may count several as one packet
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """wireguard-go: WireGuard in userspace, over a tun device, on several threads."""
 
 import re
+from dataclasses import replace
 from functools import cache
 
 from analysis.formats.result import End
@@ -10,7 +11,7 @@ from lab.machines.machine import WORKSPACE, Machine
 from lab.programs.ip import run_ip
 from lab.topology.nodes import Node
 from lab.tunnels import survey
-from lab.tunnels.tunnel import Subject
+from lab.tunnels.tunnel import Entrance, Subject
 from lab.tunnels.wireguard import WireGuardTunnel
 
 # `wg` reaches it through a socket under /var/run. Each of the two gets the lab's private folder
@@ -53,6 +54,10 @@ class WireGuardGo(WireGuardTunnel):
                 "move the tun device",
                 f"link set {name} netns {node.netns.path}",
             )
+
+    def entrance(self, node: Node) -> Entrance:
+        """Since 2023 it writes runs of datagrams to its tun device in one piece."""
+        return replace(super().entrance(node), merges_datagrams=True)
 
     def subject(self, node: Node) -> Subject:
         return Subject((self._pid(node),), node.cores.every)

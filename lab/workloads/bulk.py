@@ -4,7 +4,7 @@ import signal
 import time
 from dataclasses import dataclass
 
-from analysis.formats.result import Slice
+from analysis.formats.result import Flow, Slice
 from lab.errors import MeasurementFailed, quote
 from lab.local import Command
 from lab.machines import counters, ports
@@ -126,10 +126,9 @@ class Bulk(Workload):
             _check_report(flow, report, last)
             # Pauses between windows blur iperf3's own intervals.
             if len(windows) == 1:
-                total = max(report.totals)
-                windows[0][0].flows[place].iperf3_mbps = report.mbps_between(
-                    first, min(last, total)
-                )
+                counted = windows[0][0].flows[place]
+                counted.iperf3_mbps = report.mbps_between(first, min(last, max(report.totals)))
+                _check_rate(flow, counted)
 
     @property
     def broken(self) -> bool:
@@ -182,6 +181,15 @@ def _check_report(flow: RunningFlow, report: iperf3.Transfer, counted_bytes: int
         raise MeasurementFailed(
             f"Only {report.streams} of the {flow.streams} streams {flow.direction} carried "
             "anything. Use fewer --streams, or a longer --duration."
+        )
+
+
+def _check_rate(flow: RunningFlow, counted: Flow) -> None:
+    """Datagrams are counted at the device, which is further from iperf3 than TCP's sockets."""
+    if flow.datagram_bytes and (counted.iperf3_mbps or 0) > 2 * counted.mbps:
+        raise MeasurementFailed(
+            f"The {flow.sink.id}'s device counted {counted.mbps:.3g} Mbit/s of datagrams, but "
+            f"iperf3 reports {counted.iperf3_mbps:.3g}."
         )
 
 

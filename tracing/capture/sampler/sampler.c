@@ -6,10 +6,10 @@
  * CLOCK_MONOTONIC times from WINDOW_FILE. It samples every core between them,
  * then writes the capture (output.h).
  *
- * "stack" processes get user stacks; "task" processes are
- * only told apart from the rest. SIGINT ends the window early. Exits 3 when
- * the kernel refuses BPF or perf events. All that it holds in the kernel hangs
- * on its file descriptors, so exiting is the one clean-up path.
+ * "stack" processes get user stacks; "task" processes are only told apart from
+ * the rest. SIGINT ends the window early. Exits 3 when the kernel refuses BPF or
+ * perf events. All that it holds in the kernel hangs on its file descriptors, so
+ * exiting is the one clean-up path.
  */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
