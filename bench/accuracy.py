@@ -16,7 +16,7 @@ _CASES = {
     "AES hidden": {"cpu": "noaes"},
     "ChaCha20-Poly1305": {"cipher": "chacha20-poly1305"},
     "BF-CBC": {"cipher": "bf-cbc", "keying": "static"},
-    "no cipher": {"cipher": "none"},
+    "no cipher": {"cipher": "none", "openvpn_option": "reneg-bytes 0"},
 }
 
 

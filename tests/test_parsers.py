@@ -23,6 +23,7 @@ def test_the_log_tells_the_cipher_and_the_data_path(path):
     seen = openvpn_log.observe(path.read_text())
     assert (seen.cipher, seen.data_path) == (cipher, data_path)
     assert openvpn_log.observe(path.read_text()[:400]) is None
+    assert openvpn_log.renegotiates_every_mb(path.read_text()) == (64 if cipher == "NONE" else None)
 
 
 @recorded("iperf3_*.json")

@@ -198,6 +198,9 @@ class End(Model):
     openvpn_version: str | None = Field(description="Null for another tunnel")
     crypto_library: str | None = Field(description="Null where the tunnel has its own crypto")
     iperf3_version: str
+    renegotiates_every_mb: Count | None = Field(
+        default=None, description="A limit that OpenVPN set itself, for a weak cipher or none"
+    )
     machine: MachineFacts
     guest: Guest | None = None
     bare_link_mbps: Amount | None = Field(default=None, description="From here, with no tunnel")

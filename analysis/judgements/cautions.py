@@ -48,6 +48,8 @@ def cautions(result: Result) -> Iterator[str]:
         yield f"No real CPU is passed through: QEMU emulates {' and '.join(sorted(stand_ins))}."
     for role, end in ends.items():
         yield from _about_end(role, end)
+    if limits := [mb for end in ends.values() if (mb := end.renegotiates_every_mb)]:
+        yield about_renegotiation(min(limits))
     if fragments := result.ip_fragments:
         yield (
             f"Outer packets were cut into {fragments:,} IP fragments; many real paths drop those. "
@@ -59,6 +61,14 @@ def cautions(result: Result) -> Iterator[str]:
             f"TCP used segments of {mss} bytes on a tunnel MTU of {scenario.tun_mtu}, because of "
             "OpenVPN's mssfix."
         )
+
+
+def about_renegotiation(megabytes: int) -> str:
+    return (
+        f"With this cipher, OpenVPN renegotiates its keys every {megabytes} MB. That costs time, "
+        "and a lost handshake packet stops the traffic for seconds. To measure the cipher alone, "
+        "add --openvpn-option 'reneg-bytes 0'."
+    )
 
 
 def _about_shared_kernel(observed: Observed) -> Iterator[str]:

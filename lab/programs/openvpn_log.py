@@ -18,6 +18,7 @@ _DIGEST = re.compile(
 _DEVICE = re.compile(r"(DCO|TUN/TAP) device \S+ opened")
 _NO_CIPHER = "'--cipher none' was specified"
 _KEYED = re.compile(r"Peer Connection Initiated")
+_OWN_KEY_LIMIT = re.compile(r"reducing reneg-bytes to (\d{1,6})MB")
 _CONTROL = re.compile(
     r"(?m)^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) us=(\d{1,6}) .*(?:Peer Connection Initiated|PUSH|TLS: )"
 )
@@ -42,6 +43,12 @@ def observe(log: str) -> Observed | None:
         data_path="dco" if device[1] == "DCO" else "userspace",
         auth=digests[-1].upper() if digests else None,
     )
+
+
+def renegotiates_every_mb(log: str) -> int | None:
+    """The limit that OpenVPN sets itself where a cipher's block is small, or there is no cipher."""
+    found = _OWN_KEY_LIMIT.search(log)
+    return int(found[1]) if found else None
 
 
 def last_control_time(log: str) -> float | None:

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 
 from analysis.formats.result import End, Observed
+from analysis.judgements.cautions import about_renegotiation
 from lab.errors import MeasurementFailed, Unsupported
 from lab.programs import keys, openvpn, openvpn_log
 from lab.programs.ip import run_ip
@@ -163,7 +164,8 @@ class OpenVpnTunnel(Tunnel):
         return Subject((self._pid(node),), (node.cores.tunnel,), kernel_work)
 
     def describe(self, node: Node) -> End:
-        return self._surveys[node].end
+        limit = openvpn_log.renegotiates_every_mb(self._log(node))
+        return self._surveys[node].end.model_copy(update={"renegotiates_every_mb": limit})
 
     def rest(self) -> None:
         times = {node: node.machine.calendar_seconds() for node in self._processes}
@@ -203,6 +205,12 @@ class OpenVpnTunnel(Tunnel):
 
     def files(self) -> dict[str, str]:
         return super().files() | {f"{node.id}.conf": text for node, text in self._configs.items()}
+
+    def failure(self, problem: str) -> MeasurementFailed:
+        limits = (openvpn_log.renegotiates_every_mb(self._log(node)) for node in self._processes)
+        if self._ready and (limit := next(filter(None, limits), None)):
+            return MeasurementFailed(f"{super().failure(problem)}\n{about_renegotiation(limit)}")
+        return super().failure(problem)
 
     def _explain(self, node: Node) -> str:
         return openvpn_log.explain(self._log(node))
