@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
@@ -19,6 +20,14 @@ from lab.setup.platforms import PLATFORMS
 from scenarios.cpus import host_arch
 
 BRIEFLY = ("--duration", "0.5", "--repeats", "1")
+# The program, with limits that a test need not wait 20 s for.
+IMPATIENT = (
+    sys.executable,
+    "-c",
+    "from lab.machines import channel; channel.SILENCE_LIMIT_SECONDS = 7\n"
+    "from lab.machines import hosts; hosts._ALIVE = ('ServerAliveInterval=2', *hosts._ALIVE[1:])\n"
+    "from lab.cli.main import main; main()",
+)
 
 
 def ovpnlab(*words, check=0, before=(), **options):
@@ -73,8 +82,8 @@ def load(path):
 
 
 @contextmanager
-def running(*words, before=()):
-    command = [*before, PROGRAM, *map(str, words)]
+def running(*words, before=(), program=(PROGRAM,)):
+    command = [*before, *program, *map(str, words)]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as run:

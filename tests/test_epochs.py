@@ -1,5 +1,6 @@
 """What is made of a window's counters, on a recording of a real one."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -94,7 +95,7 @@ def test_a_freeze_in_a_long_window_is_flagged_and_does_not_fail_it():
     shots = without_payload(lengthened(20), 240, 256)
     assert kinds(shots) == [("freeze", 30, 2)]
     epochs = epochs_of(shots)
-    epochs.check_flows(SimpleNamespace(seconds=60, ends={}), lambda: False)
+    epochs.check_flows(SimpleNamespace(seconds=60, ends={}, disturbances=[]), lambda: False)
 
 
 @pytest.mark.parametrize(("first", "last"), [(4, 16), (15, 24)])
@@ -102,6 +103,20 @@ def test_a_stall_that_is_much_of_the_window_fails_it(first, last):
     epochs = epochs_of(without_payload(parse_watch(RECORDED), first, last))
     with pytest.raises(Stalled, match="The traffic up stalled for 1"):
         epochs.check_flows(epochs.to_slice(12), lambda: False)
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "explained"), [(4, 10, True), (4, 14, False), (10, 16, False), (4, 5, False)]
+)
+def test_tcps_silence_after_a_short_freeze_is_flagged_and_not_failed(first, last, explained):
+    shots = without_payload(parse_watch(RECORDED), 4, 17)
+    for shot in shots[first : last + 1]:
+        shot.times[CLIENT] = replace(shots[first].times[CLIENT], stopped=True)
+    epochs = epochs_of(shots)
+    cut = epochs.to_slice(12)
+    assert any("stopped by a signal" in each.evidence for each in cut.disturbances)
+    with nullcontext() if explained else pytest.raises(Stalled, match=r"stalled for 1\.6"):
+        epochs.check_flows(cut, lambda: False)
 
 
 def test_another_task_is_found_in_one_second_of_a_minute():

@@ -11,6 +11,7 @@ import pytest
 
 from tests.rig import (
     BRIEFLY,
+    IMPATIENT,
     alive,
     descendants,
     document,
@@ -132,15 +133,16 @@ def test_a_run_whose_output_nobody_reads_goes_on_and_saves(tmp_path):
     assert len(load(tmp_path / "result.json")["trials"]) == 3
 
 
-@pytest.mark.parametrize(("seconds", "code"), [(3, 0), (22, 1)])
+@pytest.mark.parametrize(("seconds", "code"), [(2, 0), (9, 1)])
 def test_a_suspended_run_goes_on_or_names_the_suspension(tmp_path, seconds, code):
-    with running("run", *STATIC, "--duration", 1, "--repeats", 2, "--out", tmp_path) as run:
+    words = "run", *STATIC, "--duration", 1, "--repeats", 2, "--out", tmp_path
+    with running(*words, program=IMPATIENT) as run:
         in_a_window(run)
         run.send_signal(signal.SIGSTOP)
         time.sleep(seconds)
         run.send_signal(signal.SIGCONT)
         status, said = ended(run)
-    assert status == code and ("was suspended for 2" in said) is bool(code)
+    assert status == code and ("ovpnlab was suspended for" in said) is bool(code)
 
 
 def test_a_night_waits_for_another_run_names_it_and_keeps_its_budget(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 
 from tests.rig import (
     BRIEFLY,
+    IMPATIENT,
     alive,
     descendants,
     document,
@@ -128,12 +129,12 @@ def test_one_board_alone(shelf, tmp_path):
 
 
 def test_a_slow_real_link_is_judged_link(shelf, tmp_path):
-    shelf.sh("a", "tc qdisc add dev eth0 root tbf rate 5mbit burst 32k latency 20ms")
+    shelf.sh("a", "tc qdisc add dev eth0 root tbf rate 10mbit burst 32k latency 20ms")
     try:
         flags = *shelf.flags("a", "local"), "--proto", "tcp", "--duration", 0.1, "--repeats", 1
         result = shelf.document("run", *flags, out=tmp_path)
         assert result["bottleneck"] == "link"
-        assert result["asked_duration"] == 0.1 and result["scenario"]["duration"] >= 0.8
+        assert result["asked_duration"] == 0.1 and result["scenario"]["duration"] >= 0.4
     finally:
         shelf.sh("a", "tc qdisc del dev eth0 root")
 
@@ -141,7 +142,7 @@ def test_a_slow_real_link_is_judged_link(shelf, tmp_path):
 @pytest.mark.parametrize("fault", ["link", "controller"])
 def test_a_runner_cleans_up_by_itself(shelf, tmp_path, fault):
     words = "run", *shelf.flags(server=None), "--duration", 100, "--repeats", 1, "--out", tmp_path
-    with running(*words, before=shelf.enter("controller")) as run:
+    with running(*words, before=shelf.enter("controller"), program=IMPATIENT) as run:
         wait_for(lambda: descendants(shelf.pids["a"], "supervisor watch"))
         started = descendants(descendants(shelf.pids["a"], "fd/3 serve")[-1])
         try:

@@ -10,6 +10,7 @@ from lab.programs.iperf3 import GREETING_BYTES
 from lab.workloads.workload import RunningFlow
 
 _STRETCH_SECONDS = 1
+_TIME_OUT_SECONDS = 0.45  # TCP's first, and an epoch at each edge of a freeze
 # Of an end's cores: over a whole window, and over any one stretch of it.
 _NOTABLE_OTHERS, _NOTABLE_IN_A_STRETCH = 0.1, 0.25
 _FEWEST_OTHER_SECONDS = 0.06  # a core's counters are in hundredths
@@ -80,6 +81,16 @@ def frozen_machine(
         if (seconds := _seconds(early, late) - epoch_seconds) >= shortest_seconds:
             said = f"{name} froze: its counters were read {seconds:.1f} s late."
             yield _freeze(snapshots, early, seconds, said)
+
+
+def explains(freeze: Disturbance, at_seconds: float, seconds: float) -> bool:
+    """Whether a silence of the traffic is what this freeze would cause. TCP doubles its time-out
+    at each try, so it can stay silent for twice as long."""
+    return (
+        freeze.kind == "freeze"
+        and abs(freeze.at_seconds - at_seconds) < _TIME_OUT_SECONDS
+        and seconds < 2 * (freeze.seconds + _TIME_OUT_SECONDS)
+    )
 
 
 def without_repeats(freezes: Sequence[Disturbance]) -> list[Disturbance]:

@@ -122,17 +122,20 @@ class Epochs:
         return any(shot.times[pid].stopped for shot in shots for pid in watched.subject.pids)
 
     def check_flows(self, cut: Slice, hangs: Callable[[], bool]) -> None:
-        """A stall fails the window, unless it is a small part of a long one and is flagged."""
+        """A stall fails the window, unless it ended and is flagged: as a small part of a long
+        window, or as what followed a short freeze."""
         allowed = self._longest_silence_seconds(_STALL_SECONDS)
         for flow, counts in self._received.items():
             shots = self._snapshots[flow.sink.machine]
             for first, last in disturbances.silences(counts):
                 seconds = (shots[last].at_ns - shots[first].at_ns) / 1e9
                 goes_on = last == len(counts) - 1
-                flagged = (
-                    not goes_on and not self._emulated and seconds < _MINOR_STALL * cut.seconds
+                begins = (shots[first].at_ns - shots[0].at_ns) / 1e9
+                minor = seconds < _MINOR_STALL * cut.seconds or any(
+                    freeze.seconds < allowed and disturbances.explains(freeze, begins, seconds)
+                    for freeze in cut.disturbances
                 )
-                too_long = seconds >= allowed and not flagged
+                too_long = seconds >= allowed and (goes_on or self._emulated or not minor)
                 if (
                     goes_on
                     and self._snapshots[flow.source.machine][-1].times[flow.sender_pid].stopped
