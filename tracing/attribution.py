@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from tracing import stacks
 from tracing.capture.reader import (
@@ -53,6 +54,7 @@ class Attribution:
         self._ends = ends
         self._architecture = architecture
         self._kernel = kernel
+        self._kernel_callers = lru_cache(4096)(self._name_callers)
         self._load = load
         self._tasks = [(end, pid) for end in ends for pid in (*end.pids, *end.traffic_pids)]
         self.targets = [
@@ -94,12 +96,15 @@ class Attribution:
             )
         return None
 
+    def _name_callers(self, addresses: tuple[int, ...]) -> Frames:
+        """They are return addresses, which may lie just past their function."""
+        return tuple(self._kernel.frame(address - 1) for address in reversed(addresses))
+
     def _count(self, sample: Sample) -> None:
-        # All but the leaf are return addresses, which may lie just past their function.
-        kernel = tuple(
-            self._kernel.frame(address - 1 if depth else address)
-            for depth, address in enumerate(sample.kernel)
-        )[::-1]
+        kernel: Frames = ()
+        if sample.kernel:
+            leaf, *callers = sample.kernel
+            kernel = (*self._kernel_callers(tuple(callers)), self._kernel.frame(leaf))
         owner = self._tasks[sample.task][0] if sample.task < len(self._tasks) else None
         if owner and sample.task in self._spaces:
             self._count_own(owner, sample, kernel)

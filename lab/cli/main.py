@@ -126,6 +126,7 @@ def main(arguments: list[str] | None = None) -> None:
         signal.signal(signal.SIGHUP, _interrupt)
     # Python's last search for garbage would take a fifth of a second, and serves nothing.
     atexit.register(gc.freeze)
+    gc.set_threshold(100_000)  # its default makes loading and unwinding a sixth slower
     try:
         app(arguments, prog_name="ovpnlab")
     except KeyboardInterrupt:

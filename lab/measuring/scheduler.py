@@ -1,7 +1,7 @@
 """The scheduler of batches, which serves `run`, `compare` and `matrix`.
 
-A batch's tunnels start together, and all are ready before the first is measured. So they settle in
-one wait, and no first handshake falls into a window.
+A batch's tunnels start together, and all have connected before the first is measured. So they
+settle in one wait, and no first handshake falls into a window.
 """
 
 import random
@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 
 from analysis.formats.trials import TrialRecord, save_trial
 from analysis.statistics import intervals
@@ -75,6 +76,10 @@ class _Launched(ExitStack):
             scenario = self.start.orders[place].scenario
             testbeds[place] = self.enter_context(launched(session, scenario, self.files[place]))
         self.testbeds = [testbeds[place] for place in range(count)]
+
+    def await_ready(self) -> None:
+        for testbed in self.testbeds:
+            testbed.tunnel.await_ready()
 
     def save(self, records: Sequence[TrialRecord | None]) -> None:
         """Ends the tunnels, which completes their logs."""
@@ -144,11 +149,16 @@ def _bring_up(session: Session, schedule: Schedule, batch: Sequence[_Launched]) 
         for tunnels in alive():
             with _keeping_evidence(schedule, tunnels):
                 for testbed in tunnels.testbeds:
-                    testbed.tunnel.await_ready()
+                    testbed.tunnel.await_connected()
+        # The others settle while the first is measured.
+        for tunnels in islice(alive(), 1):
+            with _keeping_evidence(schedule, tunnels):
+                tunnels.await_ready()
 
 
 def _measure(session: Session, schedule: Schedule, tunnels: _Launched) -> None:
     with _keeping_evidence(schedule, tunnels), session.progress.step(tunnels.start.name, log=False):
+        tunnels.await_ready()
         records = measure_trials(tunnels.start.orders, tunnels.testbeds, tunnels.files)
     if not tunnels.failed:
         tunnels.save(records)

@@ -41,6 +41,7 @@ class OpenVpnTunnel(Tunnel):
         self._pids: dict[Node, int] = {}  # a wrapper script's child, if there is one
         self._configs: dict[Node, str] = {}
         self._pid_files: dict[Node, str] = {}
+        self._last_control: dict[Node, float] = {}  # of the handshake, on the node's calendar
         self._outer_device = f"ovpnlab{secrets.token_hex(3)}"
 
     def start(self) -> None:
@@ -98,12 +99,15 @@ class OpenVpnTunnel(Tunnel):
             f"link set {_DEVICE} up",
         )
 
-    def _await_handshakes(self) -> None:
-        """The first packet must wait for the end of the polling, or it would prolong that."""
+    def await_connected(self) -> None:
         if self._scenario.keying == "static":
-            return
+            self.await_ready()
+        else:
+            self._await_handshakes()
+
+    def _await_handshakes(self) -> None:
         self.observe()
-        for node in self._processes:
+        for node in self._processes.keys() - self._last_control.keys():
             logged, now = (
                 openvpn_log.last_control_time(self._log(node)),
                 node.machine.calendar_seconds(),
@@ -111,7 +115,14 @@ class OpenVpnTunnel(Tunnel):
             # A wrapper may have given it another time zone.
             if not logged or not 0 <= now - logged < _SMALLEST_ZONE_OFFSET_SECONDS:
                 logged = now
-            self._await_end_of_polling(node, logged)
+            self._last_control[node] = logged
+
+    def _prepare_first_packet(self) -> None:
+        """It must wait for the end of the polling, or it would prolong that."""
+        if self._scenario.keying == "tls":
+            self._await_handshakes()
+            for node, logged in self._last_control.items():
+                self._await_end_of_polling(node, logged)
 
     def _check_process(self, node: Node) -> None:
         if not (pid := node.machine.text(self._pid_files[node])).isdecimal():
@@ -180,8 +191,8 @@ class OpenVpnTunnel(Tunnel):
         last_acks = _LAST_ACKS_SECONDS * self._topology.timeout_scale
         last_acks += 2 * self._topology.link.round_trip_seconds
         end = math.floor(last_control + last_acks) + _POLLING_SECONDS + _CLOCK_LAG_SECONDS
-        # On the monotonic clock, since a board may set its calendar at any time.
-        until_ns = node.machine.now_ns() + (end - now) * 1e9
+        # A board may set its calendar at any time, so the wait is bounded and on another clock.
+        until_ns = node.machine.now_ns() + min(end - now, _POLLING_SECONDS + last_acks + 1) * 1e9
         while (left := (until_ns - node.machine.now_ns()) / 1e9) > 0:
             time.sleep(min(left, _POLLING_SECONDS))
 

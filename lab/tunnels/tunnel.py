@@ -40,7 +40,8 @@ class Subject:
 
 
 class Tunnel(ExitStack, ABC):
-    """`start` returns early, so that several can start together; `await_ready` then waits."""
+    """`start` returns early, so that several can start together. `await_connected` waits for the
+    handshakes, and `await_ready` until it can be measured."""
 
     def __init__(self, scenario: Scenario, topology: Topology) -> None:
         super().__init__()
@@ -86,11 +87,15 @@ class Tunnel(ExitStack, ABC):
         """What is kept of it with a trial. No key."""
         return {f"{node.id}.log": self._log(node) for node in self._processes}
 
+    def await_connected(self) -> None:
+        """After this it takes no CPU time until it gets traffic."""
+        self.await_ready()
+
     def await_ready(self) -> None:
         """Ready means that a packet came back through the tunnel; a log line can come sooner."""
         if self._ready:
             return
-        self._await_handshakes()
+        self._prepare_first_packet()
         with ExitStack() as stack:
             probes = [stack.enter_context(self._probe(client)) for client in self._topology.clients]
             self.wait_for(
@@ -100,7 +105,7 @@ class Tunnel(ExitStack, ABC):
         self.observe()
         self._ready = True
 
-    def _await_handshakes(self) -> None:
+    def _prepare_first_packet(self) -> None:
         """Whatever must have happened before the first packet is sent."""
 
     def _probe(self, client: Node) -> Process:
