@@ -29,6 +29,11 @@ def cautions(result: Result) -> Iterator[str]:
         )
     if scenario.clock_row.gives_cost:
         yield "Instructions are not cycles: they rank set-ups on one CPU, not CPUs."
+        if result.observed and result.observed.data_path == "none":
+            yield (
+                "With no tunnel, most of the work is in iperf3's system calls, which no count "
+                "includes. So a ratio to this count is no ratio of speeds."
+            )
     one_kernel = len({end.machine.id for end in ends.values()}) == 1
     if one_kernel and not scenario.clock_row.needs_one_guest and result.observed:
         yield from _about_shared_kernel(result.observed)
