@@ -18,6 +18,8 @@ class TunnelRow:
     packages: Mapping[str, str] = field(default_factory=dict)
     # The kernel modules that guests must load for it.
     modules: tuple[str, ...] = ()
+    # Whether a count of instructions, which leaves iperf3 out, holds most of a packet's work.
+    counted_whole: bool = True
 
     def uses(self, key: str) -> bool:
         return key.removeprefix("client_").removeprefix("server_") not in self.unused_keys
@@ -40,5 +42,7 @@ TUNNELS: dict[TunnelName, TunnelRow] = {
         _OPENVPN_KEYS,
         {"wg": "wireguard-tools", "wireguard-go": "wireguard-go"},
     ),
-    "none": TunnelRow("the bare link", {"cipher": "NONE"}, _OPENVPN_KEYS | {"tun_mtu"}),
+    "none": TunnelRow(
+        "the bare link", {"cipher": "NONE"}, _OPENVPN_KEYS | {"tun_mtu"}, counted_whole=False
+    ),
 }

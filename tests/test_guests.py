@@ -85,7 +85,7 @@ def test_datagrams_that_wireguard_go_merges_are_all_counted(counted):
 def test_the_bare_link_costs_least_and_openvpn_more_than_wireguard(counted):
     none, wireguard, openvpn = (counted[n]["instructions_per_byte"]["median"] for n in (12, 10, 3))
     assert none < wireguard < openvpn
-    assert any("no ratio of speeds" in warning for warning in counted[12]["warnings"])
+    assert any("nothing of its speed" in warning for warning in counted[12]["warnings"])
 
 
 @pytest.mark.parametrize("cipher", [0, 1], ids=CIPHERS)

@@ -283,6 +283,15 @@ def test_instructions_of_different_cpus_get_no_verdict(tmp_path, one, other, ver
     assert (arm["ratio"] is None) is ("different CPUs" in " ".join(found["warnings"])) is unranked
 
 
+def test_instructions_of_the_bare_link_get_no_ratio(tmp_path):
+    bare = counted(0.2, tunnel="none", cipher="NONE")
+    bare["observed"] = {"cipher": "NONE", "data_path": "none"}
+    folders = save(tmp_path / "openvpn", counted(60)), save(tmp_path / "none", bare)
+    found = document_in_process("compare", *folders, out=tmp_path / "out")
+    assert (found["arms"][1]["ratio"], found["arms"][1]["verdict"]) == (None, "undecided")
+    assert "leaves most of the work out" in " ".join(found["warnings"])
+
+
 def test_control_characters_in_a_name_reach_no_file_and_no_terminal(tmp_path):
     for number, program in enumerate(("/a", "/b\x1b[31m\x07\x9b")):
         result = result_like(STEADY, client_openvpn=program)

@@ -29,10 +29,10 @@ def cautions(result: Result) -> Iterator[str]:
         )
     if scenario.clock_row.gives_cost:
         yield "Instructions are not cycles: they rank set-ups on one CPU, not CPUs."
-        if result.observed and result.observed.data_path == "none":
+        if not scenario.tunnel_row.counted_whole:
             yield (
                 "With no tunnel, most of the work is in iperf3's system calls, which no count "
-                "includes. So a ratio to this count is no ratio of speeds."
+                "includes. So this count says nothing of its speed."
             )
     one_kernel = len({end.machine.id for end in ends.values()}) == 1
     if one_kernel and not scenario.clock_row.needs_one_guest and result.observed:

@@ -124,6 +124,8 @@ def why_incomparable(one: Scenario, other: Scenario) -> str | None:
             "An instruction does not take the same time on different CPUs, so their counts get "
             "no ratio and no verdict on speed."
         )
+    if one.clock_row.gives_cost and one.tunnel_row.counted_whole != other.tunnel_row.counted_whole:
+        return "A count with no tunnel leaves most of the work out, so it gets no ratio."
     return None
 
 
