@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from bench.rig import DATA
+from lab.errors import MeasurementFailed
 from lab.machines.counters import parse_watch
 from lab.measuring.epochs import Epochs, Stalled
 from lab.measuring.watch import Watched
@@ -117,6 +118,21 @@ def test_tcps_silence_after_a_short_freeze_is_flagged_and_not_failed(first, last
     assert any("stopped by a signal" in each.evidence for each in cut.disturbances)
     with nullcontext() if explained else pytest.raises(Stalled, match=r"stalled for 1\.6"):
         epochs.check_flows(cut, lambda: False)
+
+
+def test_payload_that_did_not_cross_the_device_fails_the_window():
+    epochs = epochs_of(parse_watch(RECORDED))
+    cut = epochs.to_slice(12)
+    epochs.check_flows(cut, lambda: False)
+    cut.ends["server"].tun_bytes_in //= 2
+    with pytest.raises(MeasurementFailed, match="did not cross the server's end"):
+        epochs.check_flows(cut, lambda: False)
+
+
+def test_a_pause_of_the_whole_machine_is_flagged():
+    shots = parse_watch(RECORDED)
+    shots[9:] = [replace(shot, at_ns=shot.at_ns + 600_000_000) for shot in shots[9:]]
+    assert kinds(shots) == [("freeze", 1, 0.6)]
 
 
 def test_another_task_is_found_in_one_second_of_a_minute():

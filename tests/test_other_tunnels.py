@@ -17,7 +17,7 @@ from lab.topology.nodes import Node, Topology
 from lab.tunnels.wireguard_go import WireGuardGo
 from lab.workloads import workload
 from scenarios.parse import parse_scenario
-from tests.rig import BRIEFLY, all_text, document, load, ovpnlab, script, with_path
+from tests.rig import BRIEFLY, all_text, document, in_process, load, ovpnlab, script, with_path
 
 pytestmark = pytest.mark.usefixtures("lab")
 
@@ -96,6 +96,12 @@ def test_a_tunnel_without_a_handshake_is_not_measured(tmp_path, needs):
     flags = "--tunnel", "wireguard-go", *BRIEFLY
     result = document("run", *flags, out=tmp_path / "out", env=with_path(tmp_path), check=1)
     assert "shows no handshake" in result["error"]
+
+
+def test_a_device_of_another_kind_is_not_measured(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr(WireGuardGo, "device_kind", "wireguard")
+    done = in_process("run", "--tunnel", "wireguard-go", *BRIEFLY, "--out", tmp_path, check=1)
+    assert "device is of the kind tun, not wireguard" in done.stderr
 
 
 def test_a_kernel_without_wireguard_exits_3_and_names_the_other_ways(abilities, tmp_path):

@@ -292,6 +292,15 @@ def test_instructions_of_the_bare_link_get_no_ratio(tmp_path):
     assert "leaves most of the work out" in " ".join(found["warnings"])
 
 
+@pytest.mark.parametrize("cores", [[0], [0, 1, 2]])
+def test_arms_that_were_allowed_different_cores_are_warned_of(tmp_path, cores):
+    other = result_like(STEADY, proto="tcp")
+    other["ends"]["client"]["tunnel_cores"] = cores
+    folders = save(tmp_path / "a", result_like(STEADY)), save(tmp_path / "b", other)
+    warnings = document_in_process("compare", *folders, out=tmp_path / "out")["warnings"]
+    assert ("cores: 1 and 1 against 3 and 1" in " ".join(warnings)) is (len(cores) == 3)
+
+
 def test_control_characters_in_a_name_reach_no_file_and_no_terminal(tmp_path):
     for number, program in enumerate(("/a", "/b\x1b[31m\x07\x9b")):
         result = result_like(STEADY, client_openvpn=program)

@@ -213,6 +213,25 @@ def test_every_command_holds_its_windows_to_iperf3s_own_count(tmp_path, monkeypa
     )
 
 
+@pytest.mark.parametrize(
+    ("flags", "misreport", "said"),
+    [
+        (["--streams", 4], lambda r: replace(r, streams=r.streams - 1), "Only 3 of the 4 streams"),
+        (
+            ["--traffic", "udp"],
+            lambda r: replace(r, times=[time / 10 for time in r.times]),
+            "Mbit/s of datagrams, but iperf3 reports",
+        ),
+    ],
+)
+def test_a_report_of_fewer_streams_or_another_rate_fails_the_run(
+    tmp_path, monkeypatch, flags, misreport, said
+):
+    monkeypatch.setattr("lab.programs.iperf3.parse_report", lambda t: misreport(parse_report(t)))
+    quick = "--keying", "static", "--cipher", "none", "--trace", "off", *BRIEFLY
+    assert said in in_process("run", *quick, *flags, "--out", tmp_path, check=1).stderr
+
+
 def test_a_count_of_instructions_leaves_out_the_polling_that_load_sustains(sampler):
     def polled(meter):
         traffic.resume()
