@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from bench.rig import quiet_session
+from lab.workloads.bulk import _stop_in_a_system_call
 from tests.rig import descendants, document, ended, in_a_window, load, ovpnlab, running
 
 pytestmark = pytest.mark.usefixtures("lab")
@@ -54,6 +56,18 @@ def test_a_comparison_finds_a_planted_ratio_and_says_what_it_did(able, tmp_path)
     ]
     ovpnlab("run", *QUICK, "--link-mbps", 20, "--duration", 0.2, "--out", tmp_path / "in/run")
     assert document("history", tmp_path / "in", out=tmp_path / "history")["series"] == 3
+
+
+def test_a_receiver_is_not_held_for_its_interrupt_while_it_computes(lab):
+    def held(command):
+        with quiet_session() as session, session.this_machine().spawn(command) as process:
+            time.sleep(0.2)
+            _stop_in_a_system_call(process)
+            return process.machine.is_stopped(process.pid)
+
+    assert not held(["sh", "-c", "while :; do :; done"])
+    # Arm's kernels may forget the call before a process stops.
+    assert held(["sleep", "30"]) or os.uname().machine != "x86_64"
 
 
 def disturbed(folder, disturb, *flags):

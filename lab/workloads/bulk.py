@@ -8,12 +8,14 @@ from analysis.formats.result import Flow, Slice
 from lab.errors import MeasurementFailed, quote
 from lab.local import Command
 from lab.machines import counters, ports
+from lab.machines.channel import poll_until
 from lab.machines.machine import Process
 from lab.programs import iperf3
 from lab.topology.nodes import Node
 from lab.workloads.workload import Poll, RunningFlow, Spans, Testbed, Workload
 
 _END_SECONDS = 5
+_STOP_TRIES = 8
 _FLOWING_DATAGRAMS = 4
 
 
@@ -156,8 +158,22 @@ class Bulk(Workload):
         }
 
 
+def _stop_in_a_system_call(process: Process) -> None:
+    """iperf3 jumps out of its signal handler to write its report, and crashes if the signal came
+    within malloc. A kernel that does not tell where it stopped leaves that to chance."""
+    for _ in range(_STOP_TRIES):
+        process.signal(signal.SIGSTOP)
+        poll_until(lambda: process.ended or process.machine.is_stopped(process.pid), 1, 0.001)
+        if not process.machine.text(f"/proc/{process.pid}/syscall").startswith("-1"):
+            return
+        process.signal(signal.SIGCONT)
+        time.sleep(0.002)
+
+
 def _end(pair: _Pair) -> iperf3.Transfer:
+    _stop_in_a_system_call(pair.receiver)
     pair.receiver.signal(signal.SIGINT)
+    pair.receiver.signal(signal.SIGCONT)
     if not pair.receiver.wait(_END_SECONDS):
         raise MeasurementFailed("iperf3 hangs: it did not end when it was told to.")
     pair.sender.signal(signal.SIGINT)
