@@ -197,10 +197,7 @@ def _ran(result: Result) -> str | None:
 
 def directions(result: Result) -> str | None:
     """Each direction's part of a sum."""
-    rates: dict[str, float] = {}
-    for flow in result.flows:
-        rates[flow.direction] = rates.get(flow.direction, 0) + flow.mbps
-    if len(rates) < 2:
+    if len(rates := result.mbps_by_direction) < 2:
         return None
     return " and ".join(f"{number(mbps)} {name}" for name, mbps in rates.items())
 

@@ -5,6 +5,8 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from scenarios.text import printable
+
 _log = logging.getLogger("ovpnlab")
 
 
@@ -18,7 +20,7 @@ def enable() -> None:
 def _say(text: str) -> None:
     # Keys travel in files, which are never shown. A mirror's URL may hold a password.
     text = re.sub(r"://[^/\s]*@", "://...@", text)
-    _log.debug("%s", " ".join("".join(c if c.isprintable() else " " for c in text).split()))
+    _log.debug("%s", " ".join(printable(text).split()))
 
 
 def started(where: str, command: Iterable[object]) -> None:

@@ -1,5 +1,7 @@
 """Expected failures. Each message says what failed, the evidence, and what to do."""
 
+from scenarios.text import printable
+
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
 EXIT_UNSUPPORTED = 3
@@ -32,6 +34,4 @@ class RegressionFound(LabError):
 def quote(text: str, lines: int = 8) -> str:
     """The end of a program's output, indented, and with nothing that a terminal would obey."""
     kept = [line for line in text.splitlines() if line.strip()][-lines:]
-    return "".join(
-        "\n    " + "".join(c if c.isprintable() else " " for c in line[:300]) for line in kept
-    )
+    return "".join("\n    " + printable(line[:300]) for line in kept)

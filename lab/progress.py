@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from scenarios.text import printable
+
 
 class _ForgivingConsole(Console):
     def on_broken_pipe(self) -> None:
@@ -30,9 +32,8 @@ class Progress:
         self._busy = False
 
     def note(self, text: str) -> None:
-        shown = "".join(c if c.isprintable() or c == "\n" else " " for c in self._prefix + text)
         with suppress(OSError):
-            self._console.print(Text(shown))
+            self._console.print(Text(printable(self._prefix + text)))
 
     @contextmanager
     def step(self, text: str, log: bool = True) -> Iterator[None]:

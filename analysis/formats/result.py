@@ -298,6 +298,13 @@ class Result(Document):
         return {role: end.profile for role, end in self.known_ends.items() if end.profile}
 
     @property
+    def mbps_by_direction(self) -> dict[Direction, float]:
+        rates: dict[Direction, float] = {}
+        for flow in self.flows:
+            rates[flow.direction] = rates.get(flow.direction, 0) + flow.mbps
+        return rates
+
+    @property
     def ip_fragments(self) -> int:
         return sum(end.load.ip_fragments for end in self.known_ends.values() if end.load)
 

@@ -18,7 +18,6 @@ from analysis.judgements.summarise import summarise
 
 @dataclass
 class Recovered:
-    underway: Underway
     summaries: list[Summary]
     comparison: Comparison | None
 
@@ -50,6 +49,6 @@ def recover(folder: Path) -> Recovered:
             raise store.Damaged(f"The raw files of {folder} are damaged: {why}") from None
         summaries.append(summary)
     if len(summaries) == 1:
-        return Recovered(underway, summaries, None)
+        return Recovered(summaries, None)
     results = [summary.result for summary in summaries]
-    return Recovered(underway, summaries, of_interleaved(underway, results, None, None))
+    return Recovered(summaries, of_interleaved(underway, results, None, None))

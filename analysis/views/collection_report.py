@@ -71,8 +71,8 @@ class Row:
             getattr(scenario, key) if scenario.tunnel_row.uses(key) else None for key in _CSV_KEYS
         )
         plain = (", ".join(value) if isinstance(value, tuple) else value for value in keys)
-        flows = result.flows if result and entry.status == "ok" else []
-        rates = [sum(f.mbps for f in flows if f.direction == way) or None for way in ("up", "down")]
+        known = result.mbps_by_direction if result and entry.status == "ok" else {}
+        rates = known.get("up") or None, known.get("down") or None
         return self.name, entry.status, entry.reason, *measured, *plain, *rates
 
 

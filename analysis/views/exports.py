@@ -5,6 +5,8 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
+from scenarios.text import printable
+
 
 def _spreadsheet_safe(value: object) -> object:
     """A spreadsheet runs a cell that starts like a formula."""
@@ -18,11 +20,6 @@ def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([headings, *([_spreadsheet_safe(v) for v in row] for row in rows)])
     return text.getvalue()
-
-
-def printable(text: str) -> str:
-    """Without control characters, which a terminal obeys, and XML forbids even when escaped."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 
 def markdown_text(text: str) -> str:

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 from analysis import wording
 from analysis.formats.nightly import Nightly
 from analysis.views import history_report
-from analysis.views.exports import printable
+from scenarios.text import printable
 
 
 def to_junit(nightly: Nightly) -> str:

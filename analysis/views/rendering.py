@@ -8,15 +8,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from analysis import wording
-from analysis.views import end_facts, exports
+from analysis.views import end_facts
 from analysis.views.axes import axis, figure_axis, ratio_axis, steps
 from scenarios.scenario import Scenario
+from scenarios.text import printable
 from tracing.classification.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS
 
 
 def _printable(value: Any) -> Any:
     if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
-        return exports.printable(value)
+        return printable(value)
     return value
 
 

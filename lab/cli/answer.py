@@ -11,8 +11,8 @@ from rich.console import Console, Group, RenderableType
 from rich.segment import Segments
 
 from analysis.formats import store
-from analysis.views.exports import printable
 from lab.cli.output import say, write
+from scenarios.text import printable
 
 
 def show(shown: RenderableType, stderr: bool = False) -> None:

@@ -15,7 +15,6 @@ from lab.machines.machine import WORKSPACE, Machine, Process
 from lab.programs import keys, nginx, openvpn, openvpn_log
 from lab.programs.cipher_benchmarks import boringssl_mask
 from lab.programs.ip import run_ip
-from lab.suspension import awake_seconds
 from lab.tunnels import survey
 
 SCRIPTS = Path(__file__).parents[1] / "client_choice"
@@ -60,10 +59,8 @@ class HandshakeRig(ExitStack):
     ) -> Iterator[Handshake]:
         machine, masks = self._machine, {cpu: boringssl_mask(e) for cpu, e in self._masks.items()}
         with machine.spawn(self._nginx_command(program, policy), self._netns) as process:
-            deadline = awake_seconds() + _SECONDS
-            while _PORT not in ports.listening(process):
-                if process.wait(0.02) or awake_seconds() > deadline:
-                    raise MeasurementFailed(f"nginx {process.fate()}:{quote(process.stderr)}")
+            if not ports.await_listening(process, _PORT, _SECONDS):
+                raise MeasurementFailed(f"nginx {process.fate()}:{quote(process.stderr)}")
             for protocol in get_args(Protocol):
                 version = protocol.replace("TLSv", "tls")
                 command = ["bssl-tool", "client", "-connect", f"127.0.0.1:{_PORT}"]

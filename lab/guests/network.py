@@ -1,7 +1,6 @@
 """Where guests live: a network namespace with no way out, and this run's SSH key."""
 
 import itertools
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -9,12 +8,12 @@ from lab.errors import MachineLost, MeasurementFailed, quote
 from lab.guests.spec import ICOUNT_SHIFT, GuestSpec
 from lab.guests.supervised_pipe import SupervisedPipe
 from lab.machines import cpus, ssh
+from lab.machines.channel import poll_until
 from lab.machines.facts import machine_facts
 from lab.machines.machine import Machine
 from lab.machines.pipes import Pipe
 from lab.programs import keys
 from lab.programs.ip import run_ip
-from lab.suspension import awake_seconds
 from lab.topology import cores
 
 _MODULE_SECONDS = 20
@@ -58,11 +57,11 @@ class GuestNetwork(ExitStack):
 
             with ssh.supervised(name_of(spec), connect, "own", 0, spec.timeout_scale) as machine:
                 machine.ns_per_instruction = 2**ICOUNT_SHIFT if spec.counted else None
-                deadline = awake_seconds() + _MODULE_SECONDS * spec.timeout_scale
-                while machine.get("/run/modules-loaded") is None:
-                    if awake_seconds() > deadline:
-                        raise MachineLost(f"{machine.name} hangs as it starts:{quote(console())}")
-                    time.sleep(0.1)
+                seconds = _MODULE_SECONDS * spec.timeout_scale
+                if not poll_until(
+                    lambda: machine.get("/run/modules-loaded") is not None, seconds, 0.1
+                ):
+                    raise MachineLost(f"{machine.name} hangs as it starts:{quote(console())}")
                 if shown := set(spec.hidden_flags) & set(machine_facts(machine).cpu_flags):
                     raise MeasurementFailed(
                         f"The CPU of {machine.name} still shows {', '.join(sorted(shown))}."

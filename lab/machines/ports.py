@@ -3,6 +3,7 @@
 import re
 
 from lab.machines.machine import Machine, Process
+from lab.suspension import awake_seconds
 
 _LISTENING, _ANY_USE = "0A", "0[17A]"  # the kernel's states; the rest are connections that ended
 
@@ -20,3 +21,12 @@ def in_use(machine: Machine) -> set[int]:
 def listening(process: Process) -> set[int]:
     """For TCP, in the namespace of the process."""
     return _in_state(process.machine, process.pid, ("tcp", "tcp6"), _LISTENING)
+
+
+def await_listening(process: Process, port: int, seconds: float) -> bool:
+    """False if the process ends first, or the time runs out."""
+    deadline = awake_seconds() + seconds
+    while port not in listening(process):
+        if process.wait(0.02) or awake_seconds() > deadline:
+            return False
+    return True

@@ -14,7 +14,7 @@ _LONGEST_WINDOW_SECONDS = 3600
 _LOSSY_WINDOW_SECONDS = 1  # it must hold some of TCP's time-outs
 _RESUME_SECONDS = 0.03
 _SAMPLER_START_SECONDS = 0.1
-_PROFILE_SECONDS = 0.4
+PROFILE_SECONDS = 0.4
 
 _STARTS_WANTED = 12
 _MOST_SLICES = 4
@@ -30,7 +30,6 @@ class Timing:
     slice_seconds: float
     slices: int = 1
     resume_seconds: float = 0  # before each of several slices
-    profile_seconds: float = _PROFILE_SECONDS
 
     @property
     def traffic_seconds(self) -> float:
@@ -38,7 +37,7 @@ class Timing:
             return self.warm_up_seconds + self.slice_seconds
         # Draining takes about as long as resuming.
         turn = self.slice_seconds + 2 * self.resume_seconds
-        return self.warm_up_seconds + self.profile_seconds + self.slices * turn
+        return self.warm_up_seconds + PROFILE_SECONDS + self.slices * turn
 
 
 def _warm_up_seconds(link: Link, directions: int) -> float:

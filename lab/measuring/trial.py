@@ -15,7 +15,7 @@ from analysis.judgements.totals import join_slices
 from lab.measuring import sampling
 from lab.measuring.control import control_ns
 from lab.measuring.meters import meter_for
-from lab.measuring.timing import Timing, on_real_link
+from lab.measuring.timing import PROFILE_SECONDS, Timing, on_real_link
 from lab.measuring.window import Window
 from lab.session import Session
 from lab.topology.link import Link
@@ -87,7 +87,7 @@ class _Trial(ExitStack):
             self._end()
             return
         trace = trace and self._order.profile
-        seconds = timing.profile_seconds if trace else _UNTRACED_FIRST_SECONDS
+        seconds = PROFILE_SECONDS if trace else _UNTRACED_FIRST_SECONDS
         self._first = self._measure(timing.warm_up_seconds, seconds, trace)
         self._traffic.drain()
 

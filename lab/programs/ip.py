@@ -10,6 +10,11 @@ def run_ip(machine: Machine, netns: Netns | None, purpose: str, *commands: str) 
         machine.require(purpose, ["ip", "-batch", batch], netns)
 
 
+def move_tun_device(machine: Machine, name: str, netns: Netns) -> None:
+    """Out of the machine's own namespace."""
+    run_ip(machine, None, "move the tun device", f"link set {name} netns {netns.path}")
+
+
 def refusal(machine: Machine, *words: str) -> str | None:
     """Tries a command in a namespace that is then thrown away, and says why it failed."""
     with machine.netns() as netns:

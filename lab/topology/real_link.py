@@ -7,7 +7,6 @@ from lab.errors import MeasurementFailed, quote
 from lab.machines import ports
 from lab.machines.machine import Machine
 from lab.programs import iperf3
-from lab.suspension import awake_seconds
 from lab.topology.nodes import Node
 from scenarios.errors import InvalidInput
 from scenarios.inventory import Host
@@ -41,13 +40,9 @@ def measure(source: Node, sink: Node, towards_server: bool) -> float:
     connect = ["iperf3", "-c", server.address, "-B", client.address, "-p", str(server.port), "-J"]
     connect += ["-t", str(_SECONDS), "-i", "0.1", "--connect-timeout", "5000"]
     with server.machine.spawn(listen) as listener:
-        deadline = awake_seconds() + 10 * server.machine.timeout_scale
-        while server.port not in ports.listening(listener):
-            if listener.wait(0.02) or awake_seconds() > deadline:
-                why = iperf3.parse_report(listener.stdout).error or ""
-                raise MeasurementFailed(
-                    f"iperf3 does not listen on {server.machine.name}:{quote(why)}"
-                )
+        if not ports.await_listening(listener, server.port, 10 * server.machine.timeout_scale):
+            why = iperf3.parse_report(listener.stdout).error or ""
+            raise MeasurementFailed(f"iperf3 does not listen on {server.machine.name}:{quote(why)}")
         if not towards_server:
             connect.append("-R")
         done = client.machine.attempt(connect, _SECONDS + 20)

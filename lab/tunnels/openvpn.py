@@ -10,7 +10,7 @@ from analysis.formats.result import End, Observed
 from analysis.judgements.cautions import about_renegotiation
 from lab.errors import MeasurementFailed, Unsupported
 from lab.programs import keys, openvpn, openvpn_log
-from lab.programs.ip import run_ip
+from lab.programs.ip import move_tun_device, run_ip
 from lab.topology.nodes import Node, Topology
 from lab.tunnels import survey
 from lab.tunnels.tunnel import Entrance, Subject, Tunnel
@@ -87,9 +87,7 @@ class OpenVpnTunnel(Tunnel):
         name, (peer,) = self._outer_device, self._topology.peers_of(node)
         own, other = self._inner_address(node), self._inner_address(peer)
         self.wait_for(lambda: f"{name} opened" in self._log(node), f"The {node.id} did not connect")
-        run_ip(
-            node.machine, None, "move the tun device", f"link set {name} netns {node.netns.path}"
-        )
+        move_tun_device(node.machine, name, node.netns)
         run_ip(
             node.machine,
             node.netns,
@@ -208,7 +206,7 @@ class OpenVpnTunnel(Tunnel):
         if self._scenario.dco == "on":
             return  # a peer's decryption runs in this end's time
         caught = tally.counts.cipher_code["aes"]
-        if self.describe(node).cpu_mask and caught >= _AES_SAMPLES:
+        if self._surveys[node].end.cpu_mask and caught >= _AES_SAMPLES:
             raise MeasurementFailed(
                 f"The CPU mask had no effect: {caught} samples caught the {node.id} at AES "
                 "instructions. Hide them in the CPU instead, with --runner qemu."

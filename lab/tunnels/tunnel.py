@@ -109,14 +109,23 @@ class Tunnel(ExitStack, ABC):
         """Whatever must have happened before the first packet is sent."""
 
     def _probe(self, client: Node) -> Process:
+        now_ns, every_seconds = client.machine.now_ns(), 0.02 * self._topology.timeout_scale
+        return self.start_echoes(
+            client, now_ns, self.startup_timeout_seconds, every_seconds, replies=1
+        )
+
+    def start_echoes(
+        self, client: Node, start_ns: int, seconds: float, every_seconds: float, replies: int
+    ) -> Process:
+        """Through the tunnel, from a client to its server."""
         return echo.start(
             client.machine,
             self.entrance(client).netns,
             self.entrance(self._topology.server_of(client)).address,
-            start_ns=client.machine.now_ns(),
-            seconds=self.startup_timeout_seconds,
-            every_seconds=0.02 * self._topology.timeout_scale,
-            replies=1,
+            start_ns=start_ns,
+            seconds=seconds,
+            every_seconds=every_seconds,
+            replies=replies,
         )
 
     def _keep(self, node: Node, process: Process) -> None:

@@ -8,7 +8,7 @@ from analysis.formats.result import End
 from lab.errors import Unsupported, quote
 from lab.local import Command
 from lab.machines.machine import WORKSPACE, Machine
-from lab.programs.ip import run_ip
+from lab.programs.ip import move_tun_device
 from lab.topology.nodes import Node
 from lab.tunnels import survey
 from lab.tunnels.tunnel import Entrance, Subject
@@ -48,12 +48,7 @@ class WireGuardGo(WireGuardTunnel):
         )
         self.wait_for(lambda: "UAPI listener started" in self._log(node), "It did not start")
         if node.outside:
-            run_ip(
-                node.machine,
-                None,
-                "move the tun device",
-                f"link set {name} netns {node.netns.path}",
-            )
+            move_tun_device(node.machine, name, node.netns)
 
     def entrance(self, node: Node) -> Entrance:
         """Since 2023 it writes runs of datagrams to its tun device in one piece."""

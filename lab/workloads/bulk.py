@@ -13,6 +13,7 @@ from lab.machines.machine import Process
 from lab.programs import iperf3
 from lab.topology.nodes import Node
 from lab.workloads.workload import Poll, RunningFlow, Spans, Testbed, Workload
+from scenarios.scenario import peer_of
 
 _END_SECONDS = 5
 _STOP_TRIES = 8
@@ -21,7 +22,6 @@ _FLOWING_DATAGRAMS = 4
 
 @dataclass(frozen=True)
 class _Pair:
-    name: str
     sender: Process
     receiver: Process
 
@@ -42,8 +42,7 @@ class Bulk(Workload):
             for role in self._testbed.scenario.senders():
                 # Behind a flow that fills the tunnel, connecting many streams takes many seconds.
                 self.pause()
-                sink = ends["server" if role == "client" else "client"]
-                self._start_flow(client, ends[role], sink, poll)
+                self._start_flow(client, ends[role], ends[peer_of(role)], poll)
         self.resume()
 
     def _start_flow(self, client: Node, source: Node, sink: Node, poll: Poll) -> None:
@@ -62,7 +61,7 @@ class Bulk(Workload):
             source, sink, sender.pid, receiver.pid, scenario.streams, scenario.packet_bytes
         )
         self.flows.append(flow)
-        self._pairs[flow] = _Pair(name, sender, receiver)
+        self._pairs[flow] = _Pair(sender, receiver)
         problem = f"iperf3 hangs: not all of its streams {flow.direction} reached the {sink.id}"
         poll(lambda: self._connected(flow), problem)
         if flow.datagram_bytes:
