@@ -333,3 +333,13 @@ def test_a_cell_that_the_lab_held_back_is_in_no_ratio(tmp_path, limited):
         document_in_process("report", tmp_path / "in", out=tmp_path / "out")["findings"]
     )
     assert "against" not in said and "The lab itself was the limit in 1 of 2 cells" in said
+
+
+def test_cells_keep_their_ratio_when_the_lab_held_back_the_first_of_their_group(tmp_path):
+    for name, mtu, speed in (("a", 1400, 100), ("b", 4000, 200), ("c", 8000, 400)):
+        result = result_like([speed - 1, speed, speed + 1], tun_mtu=mtu)
+        result["bottleneck"] = "lab" if name == "a" else "server-cpu"
+        save(tmp_path / "in" / name, result)
+    said = document_in_process("report", tmp_path / "in", out=tmp_path / "out")["findings"]
+    (ratio,) = [sentence for sentence in said if "against" in sentence]
+    assert ratio.startswith("tun_mtu=8000 against 4000: faster, ×2.00")

@@ -53,7 +53,11 @@ def _pairs(results: list[Result], keys: list[Keys]) -> dict[tuple[str, Any, Any]
     pairs = defaultdict(list)
     rows = {result.scenario.tunnel: result.scenario.tunnel_row for result in results}.values()
     for key in dict.fromkeys(name for own in keys for name in own):
-        cells = [(result, own) for result, own in zip(results, keys, strict=True) if key in own]
+        cells = [
+            (result, own)
+            for result, own in zip(results, keys, strict=True)
+            if key in own and result.bottleneck != "lab"
+        ]
         order = {value: n for n, value in enumerate(dict.fromkeys(own[key] for _, own in cells))}
         groups = defaultdict(list)
         for result, own in cells:
@@ -67,8 +71,6 @@ def _pairs(results: list[Result], keys: list[Keys]) -> dict[tuple[str, Any, Any]
         for group in groups.values():
             (first, baseline, rest), *others = sorted(group, key=lambda cell: order[cell[0]])
             for value, result, own_rest in others:
-                if "lab" in (baseline.bottleneck, result.bottleneck):
-                    continue
                 if value != first and (mean := ratios.between(result, baseline)):
                     pairs[key, value, first].append((wording.keys_text(rest | own_rest), mean))
     return pairs
