@@ -52,15 +52,21 @@ def controls() -> Iterator[Figure]:
 
 def _cost_for(share: float) -> int:
     """The limiting core has a packet every so often, and the cost is that share of the time. A
-    short spin takes notably longer than was asked, so a pilot run finds by how much."""
+    short spin takes notably longer than was asked, so a pilot run finds by how much. Its cost is
+    always the larger one, since a profile need not list a function of 1%."""
     ends = ovpnlab("run")["ends"].values()
     packets_per_second = statistics.fmean(end["profile"]["packets_per_second"] for end in ends)
-    wanted_ns = round(share / (1 - share) * 1e9 / packets_per_second)
+    wanted_ns, pilot_ns = (
+        round(each / (1 - each) * 1e9 / packets_per_second) for each in (share, _SMALL)
+    )
     with tempfile.TemporaryDirectory() as folder:
-        program = planted.openvpn_with(Path(folder), wanted_ns)
+        program = planted.openvpn_with(Path(folder), pilot_ns)
         ends = ovpnlab("run --repeats 10 --openvpn", program)["ends"].values()
-    real_ns = statistics.fmean(map(planted.cost_per_packet, ends))
-    return round(wanted_ns - max(real_ns - wanted_ns, 0))
+    real_ns = [planted.cost_per_packet(end) for end in ends]
+    if not all(real_ns):
+        raise MeasurementFailed("The pilot run does not list its planted cost. Run it again.")
+    excess_ns = max(statistics.fmean(real_ns) - pilot_ns, 0)
+    return max(round(wanted_ns - excess_ns), 0)
 
 
 def _slower_by(share: float, rounds: int) -> list[Any]:
