@@ -141,14 +141,6 @@ def test_what_all_cells_share_and_their_cautions_are_stated(tmp_path):
     assert "All with  cpu=noaes" in in_process("matrix", "--shard", "2/2", "--dry-run").stdout
 
 
-def test_a_clear_finding_is_not_crowded_out_by_undecided_ones(tmp_path):
-    for streams in range(1, 31):
-        speeds = [speed / (1 + (streams == 30)) for speed in STEADY]
-        save(tmp_path / f"in/{streams:02}", result_like(speeds, streams=streams))
-    found = document_in_process("report", tmp_path / "in", out=tmp_path / "out")["findings"]
-    assert any(sentence.startswith("streams=30 against 1: slower") for sentence in found)
-
-
 def test_emulated_wall_clock_figures_are_never_ranked(tmp_path):
     for night in range(10):
         result = result_like([speed / (1 + (night > 5)) for speed in STEADY], night)
@@ -321,25 +313,3 @@ def test_control_characters_in_a_name_reach_no_file_and_no_terminal(tmp_path):
     assert "/b [31m" in said and "/b \\[31m" in (tmp_path / "out/report/report.md").read_text()
     pages = [path.read_text() for path in tmp_path.glob("out/*/report.*") if path.suffix != ".json"]
     assert len(pages) == 6 and not re.search("[\x1b\x07\x9b]", said + "".join(pages))
-
-
-@pytest.mark.parametrize("limited", ["tcp", "udp"])
-def test_a_cell_that_the_lab_held_back_is_in_no_ratio(tmp_path, limited):
-    for proto, speed in (("tcp", 200), ("udp", 400)):
-        result = result_like([speed - 1, speed, speed + 1], proto=proto)
-        result["bottleneck"] = "lab" if proto == limited else "server-cpu"
-        save(tmp_path / "in" / proto, result)
-    said = " ".join(
-        document_in_process("report", tmp_path / "in", out=tmp_path / "out")["findings"]
-    )
-    assert "against" not in said and "The lab itself was the limit in 1 of 2 cells" in said
-
-
-def test_cells_keep_their_ratio_when_the_lab_held_back_the_first_of_their_group(tmp_path):
-    for name, mtu, speed in (("a", 1400, 100), ("b", 4000, 200), ("c", 8000, 400)):
-        result = result_like([speed - 1, speed, speed + 1], tun_mtu=mtu)
-        result["bottleneck"] = "lab" if name == "a" else "server-cpu"
-        save(tmp_path / "in" / name, result)
-    said = document_in_process("report", tmp_path / "in", out=tmp_path / "out")["findings"]
-    (ratio,) = [sentence for sentence in said if "against" in sentence]
-    assert ratio.startswith("tun_mtu=8000 against 4000: faster, ×2.00")

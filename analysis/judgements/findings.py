@@ -1,7 +1,7 @@
 """What a set of results shows, in sentences. It claims only what the intervals bear out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,21 @@ _MOST_LISTED = 8
 
 Keys = dict[str, Any]
 Pair = tuple[str, Mean]  # what else the two cells have in common, and their ratio
+
+
+@dataclass(frozen=True)
+class _Contrast:
+    """What a sentence is about. Ratios of counts and of speeds are never averaged."""
+
+    key: str
+    value: Any
+    first: Any
+    by_instructions: bool
+
+    def __str__(self) -> str:
+        value, first = map(wording.value_text, (self.value, self.first))
+        text = f"{self.key}={value} against {first}"
+        return f"{text} by instructions" if self.by_instructions else text
 
 
 @dataclass(frozen=True)
@@ -47,16 +62,20 @@ def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
     ]
 
 
-def _pairs(results: list[Result], keys: list[Keys]) -> dict[tuple[str, Any, Any], list[Pair]]:
-    """Cells that differ in one key alone, each against the first of its group. One that the lab
-    itself held back says too little of its tunnel to be in a pair."""
+def _tells_its_speed(result: Result) -> bool:
+    """Not if the lab itself held it back, or asked no more of it."""
+    return result.bottleneck != "lab" and result.cause != "offered"
+
+
+def _pairs(results: list[Result], keys: list[Keys]) -> dict[_Contrast, list[Pair]]:
+    """Cells that differ in one key alone, each against the first of its group."""
     pairs = defaultdict(list)
     rows = {result.scenario.tunnel: result.scenario.tunnel_row for result in results}.values()
     for key in dict.fromkeys(name for own in keys for name in own):
         cells = [
             (result, own)
             for result, own in zip(results, keys, strict=True)
-            if key in own and result.bottleneck != "lab"
+            if key in own and _tells_its_speed(result)
         ]
         order = {value: n for n, value in enumerate(dict.fromkeys(own[key] for _, own in cells))}
         groups = defaultdict(list)
@@ -72,7 +91,8 @@ def _pairs(results: list[Result], keys: list[Keys]) -> dict[tuple[str, Any, Any]
             (first, baseline, rest), *others = sorted(group, key=lambda cell: order[cell[0]])
             for value, result, own_rest in others:
                 if value != first and (mean := ratios.between(result, baseline)):
-                    pairs[key, value, first].append((wording.keys_text(rest | own_rest), mean))
+                    contrast = _Contrast(key, value, first, result.scenario.clock_row.gives_cost)
+                    pairs[contrast].append((wording.keys_text(rest | own_rest), mean))
     return pairs
 
 
@@ -82,9 +102,8 @@ def _claim(ratio: Ratio, counted: str = "") -> str:
     return f"{words.get(verdict, verdict)}{counted}, {ratio}"
 
 
-def _sentence(names: tuple[str, Any, Any], pairs: list[Pair], error_rate: float) -> _Sentence:
-    key, value, first = names
-    start = f"{key}={wording.value_text(value)} against {wording.value_text(first)}"
+def _sentence(contrast: _Contrast, pairs: list[Pair], error_rate: float) -> _Sentence:
+    start = str(contrast)
     if len(pairs) == 1:
         where = f", with {pairs[0][0]}" if pairs[0][0] else ""
         only = pairs[0][1].ratio(error_rate)
@@ -110,17 +129,58 @@ def _most_telling(told: list[_Sentence]) -> list[str]:
     return [*(sentence.text for sentence in ranked[:_MOST_SENTENCES]), more]
 
 
-def _span(results: list[Result], keys: list[Keys]) -> Iterator[str]:
-    rated = [
-        (result.throughput_mbps.median, wording.keys_text(own))
-        for result, own in zip(results, keys, strict=True)
+def _median_mbps(result: Result) -> float | None:
+    return result.throughput_mbps.median if result.throughput_mbps else None
+
+
+def _servers_packet_ns(result: Result) -> float | None:
+    server = result.profiles.get("server")
+    return server.total_per_packet if result.crowd and server else None
+
+
+def _login_ms(result: Result) -> float | None:
+    storm = result.storm
+    if not storm or not storm.completed or storm.rate_limited:  # dropped tries cost time too
+        return None
+    return 1000 * storm.server_cpu_seconds / storm.completed
+
+
+_SPANS: tuple[tuple[str, str, Callable[[Result], float | None]], ...] = (
+    ("Medians run", "Mbit/s", _median_mbps),
+    ("A packet costs the server", "ns", _servers_packet_ns),
+    ("A login costs the server's CPU", "ms", _login_ms),
+)
+
+
+def _spans(results: list[Result], keys: list[Keys]) -> Iterator[str]:
+    for start, unit, figure_of in _SPANS:
+        known = [
+            (figure, wording.keys_text(own))
+            for result, own in zip(results, keys, strict=True)
+            if (figure := figure_of(result)) is not None
+        ]
+        if len(known) > 1:
+            low, high = (
+                f"{wording.number(figure)} {unit} ({name or 'one run'})"
+                for figure, name in (min(known), max(known))
+            )
+            yield f"{start} from {low} to {high}."
+
+
+def _limits(results: list[Result]) -> Iterator[str]:
+    limits = Counter(
+        "offered" if result.cause == "offered" else result.bottleneck
+        for result in results
         if result.throughput_mbps
-    ]
-    if len(rated) > 1:
-        low, high = (
-            f"{wording.number(m)} Mbit/s ({n or 'one run'})" for m, n in (min(rated), max(rated))
-        )
-        yield f"Medians run from {low} to {high}."
+    )
+    for limit, count in limits.most_common():
+        cells = f"in {count} of {wording.counted(limits.total(), 'cell')}"
+        if limit == "offered":
+            yield f"Every client got its rate {cells}, so their throughput gets no ratio."
+        elif limit == "unknown":
+            yield f"The limit is unknown {cells}."
+        else:
+            yield f"{wording.sentence(wording.BOTTLENECKS[limit])} was the limit {cells}."
 
 
 def findings(entries: Sequence[Entry], keys: Sequence[Keys]) -> list[str]:
@@ -138,14 +198,7 @@ def findings(entries: Sequence[Entry], keys: Sequence[Keys]) -> list[str]:
     if emulated := counts["ok"] - len(usable):
         found.append(f"{emulated} ran on an emulated CPU by the wall clock, and are not ranked.")
     results, own_keys = [result for result, _ in usable], [own for _, own in usable]
-    found += _span(results, own_keys)
+    found += _spans(results, own_keys)
     pairs = _pairs(results, own_keys)
-    told = [_sentence(names, group, 0.05 / len(pairs)) for names, group in pairs.items()]
-    found += _most_telling(told)
-    limits = Counter(result.bottleneck for result in results if result.throughput_mbps)
-    for limit, count in limits.most_common():
-        claim = f"{wording.sentence(wording.BOTTLENECKS[limit])} was the limit"
-        if limit == "unknown":
-            claim = "The limit is unknown"
-        found.append(f"{claim} in {count} of {wording.counted(limits.total(), 'cell')}.")
-    return found
+    told = [_sentence(contrast, group, 0.05 / len(pairs)) for contrast, group in pairs.items()]
+    return [*found, *_most_telling(told), *_limits(results)]

@@ -48,7 +48,8 @@ class Row:
         if figure.low is not None:
             span = f"{wording.number(figure.low)} to {wording.number(figure.high)}"
         shares = ", ".join(map(wording.percent, self.shares))
-        return self.name, wording.figure_text(result), span, result.bottleneck, shares
+        limit = "none" if result.cause == "offered" else result.bottleneck
+        return self.name, wording.figure_text(result), span, limit, shares
 
     def columns(self) -> Columns:
         entry = self.entry
