@@ -60,3 +60,7 @@ class Storm(Model):
     rate_limited: bool = Field(
         default=False, description="A server dropped handshakes, by its connect-freq-initial"
     )
+
+    @property
+    def cpu_seconds_per_login(self) -> float | None:
+        return self.server_cpu_seconds / self.completed if self.completed else None

@@ -87,7 +87,7 @@ def server_limit(results: Sequence[Result]) -> ServerLimit | None:
 def _logins_per_second(capacity: Capacity, results: Sequence[Result]) -> float | None:
     """By the server's CPU time in the storms, whose length is mostly the lab's clients'."""
     storms = [trial.storm for each in results for trial in each.trials if trial.storm]
-    if not (costs := [s.server_cpu_seconds / s.completed for s in storms if s.completed]):
+    if not (costs := [cost for s in storms if (cost := s.cpu_seconds_per_login) is not None]):
         return None
     seconds = statistics.median(costs)
     if capacity.scenario.logins_block:

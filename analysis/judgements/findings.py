@@ -140,9 +140,10 @@ def _servers_packet_ns(result: Result) -> float | None:
 
 def _login_ms(result: Result) -> float | None:
     storm = result.storm
-    if not storm or not storm.completed or storm.rate_limited:  # dropped tries cost time too
+    if not storm or storm.rate_limited:  # dropped tries cost time too
         return None
-    return 1000 * storm.server_cpu_seconds / storm.completed
+    seconds = storm.cpu_seconds_per_login
+    return None if seconds is None else 1000 * seconds
 
 
 _SPANS: tuple[tuple[str, str, Callable[[Result], float | None]], ...] = (
