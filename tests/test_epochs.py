@@ -51,17 +51,19 @@ def lengthened(times):
 
     def later(early, first, last, turns):
         numbers = {
-            k: v for k, v in vars(early).items() if type(v) in (int, float) and k != "mss_bytes"
+            name: value + turns * (getattr(last, name) - getattr(first, name))
+            for name in early.__slots__
+            if type(value := getattr(early, name)) in (int, float) and name != "mss_bytes"
         }
-        return replace(
-            early, **{k: v + turns * (vars(last)[k] - vars(first)[k]) for k, v in numbers.items()}
-        )
+        return replace(early, **numbers)
 
     def moved(shot, turns):
         tables = {
             name: {
-                key: later(value, *(vars(edge)[name][key] for edge in (shots[0], shots[-1])), turns)
-                for key, value in vars(shot)[name].items()
+                key: later(
+                    value, *(getattr(edge, name)[key] for edge in (shots[0], shots[-1])), turns
+                )
+                for key, value in getattr(shot, name).items()
             }
             for name in ("sockets", "times", "cores")
         }

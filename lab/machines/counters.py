@@ -9,7 +9,7 @@ from lab.errors import MeasurementFailed
 from lab.machines.machine import SUPERVISOR, Machine
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Device:
     rx_bytes: int
     rx_packets: int
@@ -19,7 +19,7 @@ class Device:
     tx_drops: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Sockets:
     """Summed over one process's sockets."""
 
@@ -32,7 +32,7 @@ class Sockets:
     streams: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Transport:
     """Of a process's busiest socket; known only at the edges of a window."""
 
@@ -44,7 +44,7 @@ class Transport:
     round_trip_us: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class CpuTime:
     """Of all threads of a process. Ticks are counted as a core's are, so the two compare."""
 
@@ -55,7 +55,7 @@ class CpuTime:
     stopped: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class CoreTime:
     user_seconds: float
     system_seconds: float  # without interrupts
@@ -64,7 +64,7 @@ class CoreTime:
     interrupt_seconds: float  # softirqs included
 
 
-@dataclass
+@dataclass(slots=True)
 class Snapshot:
     at_ns: int
     sockets: dict[int, Sockets] = field(default_factory=dict)
@@ -75,11 +75,14 @@ class Snapshot:
 
 
 def parse_watch(text: str) -> list[Snapshot]:
-    """Raises ValueError or LookupError on anything that `watch` would not print."""
+    """Raises ValueError or LookupError on any line that `watch` would not print.
+
+    An hour's window has over 100,000 lines, so they are not split into a list.
+    """
     snapshots: list[Snapshot] = []
     path, streams = "", list[int]()
-    for line in text.splitlines():
-        if line.startswith("|"):
+    for match in re.finditer(r".+", text):
+        if (line := match[0]).startswith("|"):
             snapshots[-1].files[path] += line[1:] + "\n"
             continue
         kind, _, rest = line.partition(" ")

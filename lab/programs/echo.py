@@ -1,7 +1,7 @@
 """Round trips through a tunnel, by the supervisor's `echo`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lab.local import Command
@@ -37,13 +37,23 @@ def start(
     return machine.spawn(command, netns, cores, nice=nice)
 
 
+def _answers(output: str) -> Iterator[tuple[int, float]]:
+    """One at a time, since an hour's window has 180,000."""
+    for line in re.finditer(r"(?m)^(\d{1,9}) (\d{1,19}) (\d{1,19})$", output):
+        number, left, back = map(int, line.groups())
+        yield number, max(back - left, 0) / 1e6
+
+
 def answers(output: str) -> list[tuple[int, float]]:
     """Each request's number and round trip in ms, in the order in which they came back."""
-    lines = re.findall(r"(?m)^(\d{1,9}) (\d{1,19}) (\d{1,19})$", output)
-    return [(int(n), max(int(back) - int(left), 0) / 1e6) for n, left, back in lines]
+    return list(_answers(output))
 
 
 def round_trips_ms(output: str) -> list[float | None]:
     """For each request in turn; None for one that was lost. Empty if it did not end."""
-    sent, times = re.search(r"(?m)^sent (\d{1,9})$", output), dict(answers(output))
-    return [times.get(n) for n in range(min(int(sent[1]), _MOST_PACKETS))] if sent else []
+    sent = re.search(r"(?m)^sent (\d{1,9})$", output)
+    times: list[float | None] = [None] * (min(int(sent[1]), _MOST_PACKETS) if sent else 0)
+    for number, time in _answers(output):
+        if number < len(times):
+            times[number] = time
+    return times
