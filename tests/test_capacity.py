@@ -135,6 +135,16 @@ def test_a_storm_that_the_server_held_back_counts_for_the_time_to_log_in_again()
     assert capacity.relogin_seconds == 30 and "connect-freq-initial" in capacity.warnings[-1]
 
 
+def test_the_tries_that_a_server_dropped_are_no_part_of_a_logins_cost():
+    capacity, results = stored()
+    first, *rest = (trial.storm for each in results for trial in each.trials)
+    first.server_cpu_seconds = 0.005 * first.completed
+    for storm in rest:
+        storm.rate_limited, storm.server_cpu_seconds = True, 0.05 * storm.completed
+    conclude(capacity, results)
+    assert capacity.logins_per_second == pytest.approx(200)
+
+
 def test_a_full_link_is_named_and_caps_the_users():
     capacity, results = stored()
     capacity.steps[-1].bottleneck = "link"

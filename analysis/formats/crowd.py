@@ -63,4 +63,7 @@ class Storm(Model):
 
     @property
     def cpu_seconds_per_login(self) -> float | None:
-        return self.server_cpu_seconds / self.completed if self.completed else None
+        """Unknown if the server dropped handshakes, since those tries cost it time too."""
+        if self.rate_limited or not self.completed:
+            return None
+        return self.server_cpu_seconds / self.completed

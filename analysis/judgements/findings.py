@@ -139,10 +139,7 @@ def _servers_packet_ns(result: Result) -> float | None:
 
 
 def _login_ms(result: Result) -> float | None:
-    storm = result.storm
-    if not storm or storm.rate_limited:  # dropped tries cost time too
-        return None
-    seconds = storm.cpu_seconds_per_login
+    seconds = result.storm.cpu_seconds_per_login if result.storm else None
     return None if seconds is None else 1000 * seconds
 
 
