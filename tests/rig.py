@@ -55,6 +55,19 @@ def document(*words, out, **options):
     return json.loads(ovpnlab(*words, "--out", out, "--json", **options).stdout)
 
 
+def undisturbed(*words, out, measure=document):
+    """As `document`, for a test of a rate or of a limit. Like a user, it measures again when the
+    lab warns of other tasks or of a freeze. No figure decides that, and the third run stands."""
+    for attempt in (1, 2):
+        found = measure(*words, out=out)
+        trials = [trial for path in out.rglob("result.json") for trial in load(path)["trials"]]
+        kinds = {each["kind"] for trial in trials for each in trial["slice"]["disturbances"]}
+        if kinds.isdisjoint({"other-tasks", "freeze"}):
+            return found
+        out.rename(out.with_name(f"{out.name}-disturbed-{attempt}"))
+    return measure(*words, out=out)
+
+
 def in_process(*words, check=0, cwd="."):
     """As `ovpnlab`, without the time that a new Python takes. For what measures nothing."""
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8") for _ in range(2))

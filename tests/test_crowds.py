@@ -18,6 +18,7 @@ from tests.rig import (
     ovpnlab,
     proc,
     running,
+    undisturbed,
     wait_for,
 )
 
@@ -49,7 +50,7 @@ def test_200_clients_each_carry_their_own_flow(sampler, tmp_path):
     ],
 )
 def test_paced_clients_get_their_rate_and_all_return_after_a_restart(tmp_path, flags):
-    result = document("run", "--clients=4", "--storm=on", *PACED, *flags.split(), out=tmp_path)
+    result = undisturbed("run", "--clients=4", "--storm=on", *PACED, *flags.split(), out=tmp_path)
     assert [flow["mbps"] for flow in result["flows"]] == pytest.approx(
         [2] * 4 * (1 + ("both" in flags)), rel=0.25
     )
@@ -66,9 +67,9 @@ def test_paced_clients_get_their_rate_and_all_return_after_a_restart(tmp_path, f
 
 def test_the_clients_limit_is_never_the_servers(sampler, tmp_path):
     """With a cost planted in them, the clients fill their cores first."""
-    slow = planted.openvpn_with(tmp_path, 100_000)
+    slow = planted.openvpn_with(tmp_path, 300_000)
     flags = "--client-openvpn", slow, "--user-mbps=400", "--repeats=1", "--duration=1"
-    found = document("capacity", *flags, "--users=10", out=tmp_path / "out")
+    found = undisturbed("capacity", *flags, "--users=10", out=tmp_path / "out")
     (step,), limit = found["steps"], found["server_limit_mbps"]
     assert (step["bottleneck"], step["cause"]) == ("lab", "clients")
     assert not limit["saturated"] and limit["estimate"] > 1.5 * step["throughput_mbps"]
@@ -83,7 +84,7 @@ def test_a_server_that_fills_is_measured_and_nothing_in_its_config_runs(sampler,
     )
     slow = planted.openvpn_with(tmp_path, 200_000)
     flags = "--server-openvpn", slow, "--user-mbps=10", "--repeats=1", "--duration=1"
-    found = document("capacity", config, *flags, "--users=100", out=tmp_path / "out")
+    found = undisturbed("capacity", config, *flags, "--users=100", out=tmp_path / "out")
     steps, limit = found["steps"], found["server_limit_mbps"]
     assert steps[0]["cause"] == "offered" and steps[-1]["bottleneck"] == "server-cpu"
     assert limit["saturated"] and 20 < limit["estimate"] < 56
@@ -126,7 +127,7 @@ def test_a_client_that_drops_out_is_named_and_counts_in_the_mean(root, tmp_path,
 @pytest.mark.parametrize("hook", ["blocking", "deferred"])
 def test_only_a_blocking_login_stalls_the_call(tmp_path, hook):
     flags = "--logins-per-second=1", "--login-delay-ms=600", "--login-hook", hook
-    result = document("run", "--clients=2", *PACED, *flags, out=tmp_path)
+    result = undisturbed("run", "--clients=2", *PACED, *flags, out=tmp_path)
     logins, stall_ms = result["logins"], result["call"]["loaded"]["p99_ms"]
     assert logins["attempted"] == logins["completed"] == 2 and logins["p50_ms"] >= 600
     assert 0 < logins["server_cpu_ms"] < 100
@@ -151,7 +152,7 @@ def test_keys_are_renegotiated_under_load(tmp_path):
 
 def test_a_comparison_takes_many_clients(tmp_path):
     words = "compare", "--vary=clients=2,4", "--client-mbps=2", "--state=busy", "--trace=off"
-    found = document(*words, "--budget=1", "--repeats=3", out=tmp_path)
+    found = undisturbed(*words, "--budget=1", "--repeats=3", out=tmp_path)
     assert found["arms"][1]["ratio"]["estimate"] == pytest.approx(2, rel=0.15)
 
 

@@ -20,7 +20,7 @@ from lab.topology.kernel_line import parse_counts
 from lab.topology.link import Link
 from scenarios.errors import InvalidInput
 from scenarios.parse import differences, parse_scenario
-from tests.rig import descendants, document, ended, in_a_window, running
+from tests.rig import descendants, document, ended, in_a_window, running, undisturbed
 
 RECORDED = DATA / "recorded" / "lines"
 
@@ -173,7 +173,7 @@ def test_a_line_holds_its_rate_and_its_relay_is_not_charged_to_the_tunnel(sample
         30,
     )
     flags += "--link-engine", "relay", "--congestion", "reno", "--direction", "down", "--ip", 6
-    result = document("run", *flags, "--duration", 1.5, "--repeats", 1, out=tmp_path)
+    result = undisturbed("run", *flags, "--duration", 1.5, "--repeats", 1, out=tmp_path)
     assert 25 < result["throughput_mbps"]["median"] < 60
     assert result["congestion"] == {"inner": "reno", "outer": None}
     line, call = result["line"], result["call"]
@@ -210,7 +210,7 @@ def test_both_congestion_controls_are_read_back_and_an_unknown_one_exits_3(lab, 
 def test_a_shorter_queue_wins_on_the_call(lab, tmp_path):
     flags = "--tunnel=none", "--link-mbps=50", "--congestion=cubic", "--link-engine=relay"
     flags += "--vary", "link_queue_ms=60,3", "--metric=call", "--budget=1", "--trace=off"
-    arm = document("compare", *flags, out=tmp_path)["arms"][1]
+    arm = undisturbed("compare", *flags, out=tmp_path)["arms"][1]
     assert arm["call_p99_ratio"]["estimate"] > 2 and arm["call_verdict"] != "slower"
 
 

@@ -18,6 +18,7 @@ from tests.rig import (
     ovpnlab,
     proc,
     running,
+    undisturbed,
     wait_for,
 )
 
@@ -127,7 +128,7 @@ def test_clients_on_two_machines_load_a_third(shelf, tmp_path):
     before = [shelf.state(name) for name in "abc"]
     flags = "--clients=6", "--servers=2", "--client-mbps=2", "--storm=on", "--logins-per-second=2"
     words = *shelf.flags(), "--client-hosts=a,c", *flags, "--direction=down", "--state=busy"
-    result = shelf.document("run", *words, *BRIEFLY, out=tmp_path)
+    result = undisturbed("run", *words, *BRIEFLY, out=tmp_path, measure=shelf.document)
     assert [flow["mbps"] for flow in result["flows"]] == pytest.approx([2] * 6, rel=0.25)
     assert result["storm"]["completed"] == 6 and result["logins"]["completed"] == 4
     assert result["ends"]["client"]["machines"] == 2 and result["ends"]["client"]["no_profile"]

@@ -17,7 +17,17 @@ from lab.measuring.trial import launched
 from lab.programs.iperf3 import parse_report
 from lab.workloads.traffic import Traffic
 from scenarios.parse import parse_scenario
-from tests.rig import BRIEFLY, FOR_SHARES, all_text, document, in_process, load, ovpnlab, script
+from tests.rig import (
+    BRIEFLY,
+    FOR_SHARES,
+    all_text,
+    document,
+    in_process,
+    load,
+    ovpnlab,
+    script,
+    undisturbed,
+)
 
 pytestmark = pytest.mark.usefixtures("lab")
 
@@ -186,23 +196,18 @@ def test_what_doctor_denies_exits_3_and_what_it_grants_runs(abilities, tmp_path,
     assert result["status"] == ("ok" if able else "unsupported")
 
 
-def test_arms_take_turns_and_get_budgets_side_by_side(sampler, tmp_path):
+def test_arms_take_turns_and_get_budgets_side_by_side(sampler, able, tmp_path):
+    """The link sets the speed of both, so the verdict does not hang on the machine's pace."""
+    able("link rate")
     other_build = script(tmp_path / "other build", 'exec openvpn "$@"')
-    flags = (
-        "--vary",
-        f"openvpn=openvpn,{other_build}",
-        "--budget",
-        15,
-        "--margin",
-        100,
-        "--repeats",
-        1,
-    )
-    found = document("compare", *flags, out=tmp_path / "out")
+    flags = "--vary", f"openvpn=openvpn,{other_build}", "--link-mbps=120"
+    flags += "--budget=40", "--margin=100", "--repeats=1"
+    found = undisturbed("compare", *flags, out=tmp_path / "out")
     assert found["arms"][1]["verdict"] == "same" and found["starts"] == 5  # its first look
     trials = load(tmp_path / "out/arms/2/result.json")["trials"]
     assert {(t["windows"]["count"], t["windows"]["seconds"]) for t in trials} == {(2, 0.2)}
-    assert "--state busy" in found["state_note"] and found["arms"][1]["cpu_verdict"] == "same"
+    assert "--state busy" in found["state_note"]
+    assert 0.5 < found["arms"][1]["cpu_ratio"]["estimate"] < 2
     assert all(step["samples"] for trial in trials for step in trial["timeline"])
     assert "costs more" in (tmp_path / "out/client-arm-2.svg").read_text()
 

@@ -10,7 +10,7 @@ import pytest
 
 from bench.rig import quiet_session
 from lab.workloads.iperf3_pair import _stop_in_a_system_call
-from tests.rig import descendants, document, ended, in_a_window, load, ovpnlab, running
+from tests.rig import descendants, document, ended, in_a_window, load, ovpnlab, running, undisturbed
 
 pytestmark = pytest.mark.usefixtures("lab")
 
@@ -21,7 +21,7 @@ QUICK = "--cipher", "none", "--keying", "static", "--repeats", 1
 @pytest.mark.parametrize("streams", [1, 16, 64])
 def test_both_directions_run_every_stream_and_agree_with_iperf3(tmp_path, streams):
     flags = "--direction", "both", "--streams", streams, "--duration", 2, "--trace", "off"
-    result = document("run", *QUICK, *flags, out=tmp_path)
+    result = undisturbed("run", *QUICK, *flags, out=tmp_path)
     assert [flow["direction"] for flow in result["flows"]] == ["up", "down"]
     assert sum(flow["mbps"] for flow in result["flows"]) == pytest.approx(
         result["throughput_mbps"]["median"]
