@@ -159,3 +159,8 @@ def test_another_task_is_found_in_one_second_of_a_minute():
 
 def test_a_stream_that_carried_nothing_is_flagged():
     assert kinds(parse_watch(RECORDED), streams=2) == [("silent-streams", 0, 3)]
+
+
+def test_a_blank_line_among_the_counters_is_refused():
+    with pytest.raises(ValueError):
+        parse_watch(RECORDED.replace("\nat ", "\n\nat ", 1))

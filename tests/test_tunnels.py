@@ -206,8 +206,7 @@ def test_arms_take_turns_and_get_budgets_side_by_side(sampler, able, tmp_path):
     assert found["arms"][1]["verdict"] == "same" and found["starts"] == 5  # its first look
     trials = load(tmp_path / "out/arms/2/result.json")["trials"]
     assert {(t["windows"]["count"], t["windows"]["seconds"]) for t in trials} == {(2, 0.2)}
-    assert "--state busy" in found["state_note"]
-    assert 0.5 < found["arms"][1]["cpu_ratio"]["estimate"] < 2
+    assert "--state busy" in found["state_note"] and found["arms"][1]["cpu_verdict"] == "same"
     assert all(step["samples"] for trial in trials for step in trial["timeline"])
     assert "costs more" in (tmp_path / "out/client-arm-2.svg").read_text()
 

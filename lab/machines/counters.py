@@ -81,7 +81,7 @@ def parse_watch(text: str) -> list[Snapshot]:
     """
     snapshots: list[Snapshot] = []
     path, streams = "", list[int]()
-    for match in re.finditer(r".+", text):
+    for match in re.finditer(r"(?m)^(?!\Z).*", text):  # each line, blank ones too
         if (line := match[0]).startswith("|"):
             snapshots[-1].files[path] += line[1:] + "\n"
             continue
