@@ -30,7 +30,9 @@ class Edit:
 
 
 def _key_of(line: str) -> str:
-    name, _, rest = line.partition(" ")
+    name, _, rest = line.removeprefix("setenv opt ").partition(" ")
+    if name == "pull-filter":
+        return line  # a filter replaces no other
     return "push " + name_of(rest.strip('"')) if name == "push" else name
 
 

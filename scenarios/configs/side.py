@@ -26,6 +26,10 @@ class Side:
         return self.path is not None
 
     @property
+    def is_openvpn3(self) -> bool:
+        return self.version.major == 3
+
+    @property
     def own(self) -> list[Directive]:
         """What it obeys itself: no push, and no optional line that its version does not know."""
         return [
@@ -101,7 +105,10 @@ class Side:
         ]
         added = [replace(found, line=0) for found in split_directives(list(add), None)]
         at = next((n for n, found in enumerate(kept) if found.connection), len(kept))
-        return replace(self, directives=checked([*kept[:at], *added, *kept[at:]]))
+        # The first filter that matches decides, so a new one goes before the old ones.
+        filters = [found for found in added if found.name == "pull-filter"] if kept else []
+        others = [found for found in added if found not in filters]
+        return replace(self, directives=checked([*filters, *kept[:at], *others, *kept[at:]]))
 
     def data_path_lines(self) -> list[str]:
         """Safe to give an OpenVPN, beside a device, a transport, a role and keys. Of several
