@@ -1,16 +1,25 @@
-"""Result folders. A file appears whole or not at all, and a result is never overwritten."""
+"""Result folders. A file appears whole or not at all, and a result is never overwritten.
+
+A report or an index is replaced only if `own_files` shows that the lab wrote it.
+"""
 
 import errno
 import json
 import os
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from analysis.formats import own_files
+from analysis.formats.outputs import OUTPUTS
+from analysis.formats.own_files import Origin
 from scenarios.errors import InvalidInput
 
 RESULT = "result.json"
@@ -24,6 +33,13 @@ _SIGNS_OF_A_RESULT = (
     *(f"{name}.json" for name in ("negotiate", "advise", "capacity", "nightly", "plan")),
     *(f"{name}.{kind}" for name in ("client", "server", "profile") for kind in ("svg", "folded")),
 )
+
+_NOT_THE_LABS = {
+    Origin.EDITED: "has been changed since the lab wrote it",
+    Origin.LINK: "is a symbolic link",
+    Origin.OTHER: "is not a file that the lab wrote",
+}
+_spared: ContextVar[list[str]] = ContextVar("spared")
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -52,6 +68,47 @@ def check_free(folder: Path) -> None:
         )
     if not usable:
         raise InvalidInput(f"{standing} is not a folder that you can write. Choose another --out.")
+
+
+def _refusal(path: Path, why: str) -> str:
+    return f"{path} {why}, so the lab does not replace it. Move it, or choose another --out."
+
+
+def check_outputs(folder: Path, command: str) -> None:
+    """Refuses a folder in which the command would have to replace something of the user's."""
+    outputs = OUTPUTS[command]
+    try:
+        for path in _existing(folder, outputs.replaced):
+            if why := _NOT_THE_LABS.get(own_files.origin_of(path)):
+                raise InvalidInput(_refusal(path, why))
+        for path in _existing(folder, outputs.new):
+            check_free(folder)  # an earlier result is the likelier cause
+            raise InvalidInput(_refusal(path, "is there already"))
+    except OSError as error:
+        raise InvalidInput(
+            f"Cannot use {error.filename}: {error.strerror}. Choose another --out."
+        ) from None
+
+
+def _existing(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
+    for pattern in patterns:
+        # For a plain name, glob leaves out a link that leads nowhere.
+        found = sorted(folder.glob(pattern)) if "*" in pattern else [folder / pattern]
+        yield from filter(os.path.lexists, found)
+        above = (folder / pattern).parent
+        if above != folder and os.path.lexists(above) and not above.is_dir():
+            raise InvalidInput(_refusal(above, "is not a folder"))
+
+
+@contextmanager
+def sparing() -> Iterator[list[str]]:
+    """A user's file can appear while a command measures. In this block `write` leaves such a file
+    and goes on, so that the rest is saved. The list gets a sentence for each."""
+    token = _spared.set([])
+    try:
+        yield _spared.get()
+    finally:
+        _spared.reset(token)
 
 
 def numbered(name: str, attempt: int, separator: str = "-") -> str:
@@ -99,13 +156,13 @@ def write(path: Path, text: str, replace: bool = False) -> None:
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("x", encoding="utf-8", errors="replace", newline="") as file:
-            file.write(text)
+        with partial.open("xb") as file:
+            file.write(data := text.encode(errors="replace"))
             if path.suffix == ".json":
                 file.flush()
                 os.fsync(file.fileno())
         if replace:
-            partial.replace(path)
+            _replace_own(partial, path, data)
         else:
             _name_once(partial, path)
     except OSError as error:
@@ -117,6 +174,21 @@ def write(path: Path, text: str, replace: bool = False) -> None:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _replace_own(partial: Path, path: Path, data: bytes) -> None:
+    origin = own_files.origin_of(path)
+    if why := _NOT_THE_LABS.get(origin):
+        if (spared := _spared.get(None)) is None:
+            raise InvalidInput(_refusal(path, why))
+        spared.append(_refusal(path, why))
+        return
+    if origin is Origin.LIKELY_LAB and path.stat().st_size and path.read_bytes() != data:
+        names = (path.with_name(numbered(f"{path.name}.old", attempt)) for attempt in count(1))
+        # Renamed before the list names it, or after a kill it would count as edited.
+        path.rename(next(name for name in names if not os.path.lexists(name)))
+    own_files.record(path, data)
+    partial.replace(path)
 
 
 def _name_once(partial: Path, path: Path) -> None:

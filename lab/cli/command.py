@@ -1,14 +1,20 @@
-"""What every command has beside its own parameters: `--debug`, and a flag for each scenario key."""
+"""What every command has beside its own parameters: `--debug`, a flag for each scenario key,
+and the check of its `--out`."""
 
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
+from itertools import pairwise
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 from typer.core import TyperCommand
 
 from lab import debug
+from lab.cli.output import say
 from scenarios.errors import InvalidInput
 from scenarios.scenario import KEYS, LIST_KEYS
 
@@ -83,6 +89,12 @@ class Command(TyperCommand):
     def _has_many_keys(self) -> bool:
         return len(self.keys) > 2 * len(_COMMONEST_KEYS)
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # An unset shell variable gives this, and as a path it would mean the current folder.
+        if "--out=" in args or ("--out", "") in pairwise(args):
+            raise InvalidInput("--out is empty. Name a folder, or leave the flag out.")
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         """Takes these flags out of the arguments of the command's own function."""
         if ctx.params.pop("help_all", False):
@@ -92,7 +104,10 @@ class Command(TyperCommand):
             debug.enable()
         given = {key: values for key in self.keys if (values := ctx.params.pop(key))}
         ctx.meta[_GIVEN_KEYS] = {key: _one_or_list(key, values) for key, values in given.items()}
-        return super().invoke(ctx)
+        if "out" not in ctx.params:
+            return super().invoke(ctx)
+        with _guarding(ctx.params["out"], str(self.name)):
+            return super().invoke(ctx)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Plain text, with the scenario keys by subject."""
@@ -118,6 +133,23 @@ class Command(TyperCommand):
             formatter.write_text(
                 f"--help-all has {left_out.total()} more keys: {', '.join(left_out)}."
             )
+
+
+@contextmanager
+def _guarding(out: Path | None, command: str) -> Iterator[None]:
+    """Keeps a command from replacing a user's files, and says so if it had to leave one."""
+    from analysis.formats import store
+
+    if out is not None:
+        store.check_outputs(Path(out), command)
+    with store.sparing() as spared:
+        try:
+            yield
+        finally:
+            for refusal in dict.fromkeys(spared):
+                say(f"ovpnlab: {refusal}\n", sys.stderr)
+    if spared:
+        raise InvalidInput("All the other files were saved.")
 
 
 def _one_or_list(key: str, values: Iterable[str]) -> str | list[str]:

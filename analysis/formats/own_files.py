@@ -1,0 +1,108 @@
+"""Tells the reports and indexes that the lab wrote, which it may replace, from a user's files.
+
+Each folder has a hidden list with the SHA-256 of every replaceable file that the lab put there.
+A digest is added before its file appears, so a killed command leaves no file that is not listed.
+"""
+
+import hashlib
+import os
+import re
+import stat
+from enum import Enum, auto
+from pathlib import Path
+
+LIST = ".ovpnlab-files"
+
+_CSV_STARTS = (
+    "cell,status,reason,unit,median,",
+    "series,machine,name,command,started_at,",
+    "clients,throughput_mbps,server_busy,",
+    "arm,name,file,inferred,role,",
+)
+# How each kind of file begins and ends, for the folders that have no list: those of release 0.1,
+# and copies that left out hidden files.
+_SHAPES = {
+    ".html": r"<!DOCTYPE html>\n.{,2000} · ovpnlab</title>.*</html>\s*",
+    ".svg": r"\s*<\?xml [^>]*>\s*<svg [^\n]* data-flame='.*</svg>\s*",
+    ".csv": rf"(?:{'|'.join(_CSV_STARTS)}).*\r\n",
+    ".json": r'\{\n "format": \d+,\n "(?:started_at|cautions)[^\n]*(?:\n [^\n]*)*+(?:\n\}\n|\n)?',
+    ".xml": r"<\?xml [^>]*>\n<testsuites>\n  <testsuite errors=.*</testsuites>\n",
+    ".folded": r"(?:cpu\d+;[^\n]* \d+\n)+",
+    ".steps": r"(?:(?:-|\d+:\d+(?: \d+:\d+)*)\n)+",
+    ".md": "|".join(
+        [
+            r"# .*\n- This report is by ovpnlab [^\n]*\n"
+            r"(?:\n## To repeat it\n\n(?:```\n[^`]*```\n|(?:- [^\n]*\n)+))?",
+            r"# [^\n]*\n\n(?:- [^\n]*\n)*\n\| Cell \| Result \| 95% interval [^\n]*\n"
+            r"(?:\|[^\n]*\n)+",
+            r"# History\n\n- [\d,]+ results in [\d,]+ series: [^\n]*\n(?:- [^\n]*\n)*\n",
+        ]
+    ),
+}
+_LARGEST_UNLISTED_BYTES = 256 << 20
+
+
+class Origin(Enum):
+    ABSENT = auto()
+    LAB = auto()  # byte for byte what the lab wrote
+    LIKELY_LAB = auto()  # the lab's by its shape, or the lab's and cut short; a copy must be kept
+    EDITED = auto()
+    LINK = auto()
+    OTHER = auto()
+
+
+def _open_list(folder: Path, flags: int) -> int:
+    return os.open(folder / LIST, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+
+
+def _listed_digests(path: Path) -> set[str]:
+    try:
+        with os.fdopen(_open_list(path.parent, os.O_RDONLY), errors="replace") as file:
+            entries = [line.rstrip("\r\n").partition("  ") for line in file]
+    except FileNotFoundError:
+        return set()
+    return {digest for digest, _, name in entries if name == path.name}
+
+
+def record(path: Path, data: bytes) -> None:
+    """Lists `data` as what the lab is about to write at `path`."""
+    if (digest := hashlib.sha256(data).hexdigest()) in _listed_digests(path):
+        return
+    with os.fdopen(_open_list(path.parent, os.O_RDWR | os.O_CREAT | os.O_APPEND), "ab") as file:
+        # A full disk may have cut the last line short.
+        torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+        file.write(b"\n" * bool(torn) + f"{digest}  {path.name}\n".encode())
+        if os.path.lexists(path):
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _has_the_shape(path: Path, data: bytes) -> bool:
+    shape = _SHAPES.get(path.suffix)
+    return bool(shape and re.fullmatch(shape, data.decode(errors="replace"), re.DOTALL))
+
+
+def _is_cut_short(path: Path, data: bytes) -> bool:
+    """A power cut can leave a file empty or without its end, which is no edit."""
+    if path.suffix == ".json" and _has_the_shape(path, data):
+        return not data.endswith(b"\n}\n")
+    return not data
+
+
+def origin_of(path: Path) -> Origin:
+    try:
+        found = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return Origin.ABSENT
+    if not stat.S_ISREG(found.st_mode):
+        return Origin.LINK if stat.S_ISLNK(found.st_mode) else Origin.OTHER
+    if listed := _listed_digests(path):
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() in listed:
+                return Origin.LAB
+    if found.st_size > _LARGEST_UNLISTED_BYTES:
+        return Origin.EDITED if listed else Origin.OTHER
+    data = path.read_bytes()
+    if listed:
+        return Origin.LIKELY_LAB if _is_cut_short(path, data) else Origin.EDITED
+    return Origin.LIKELY_LAB if _has_the_shape(path, data) else Origin.OTHER
