@@ -136,7 +136,8 @@ def test_reports_of_release_0_1_are_rebuilt_and_a_copy_is_kept(earlier):
     replaced = [path for path in before if after[path] != before[path]]
     assert {path.suffix for path in replaced} >= {".html", ".json"}
     assert all(after[path.with_name(f"{path.name}.old")] == before[path] for path in replaced)
-    assert len([path for path in after if ".old" in path.name]) == len(replaced)
+    assert all(after[path] == before[path.with_suffix("")] for path in after if ".old" in path.name)
+    assert not list(earlier.rglob("*.old-2"))
 
 
 def test_a_note_added_to_a_report_of_release_0_1_is_seen(earlier):
