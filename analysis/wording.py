@@ -115,17 +115,23 @@ def unit(result: Result) -> str:
     return f"{name}, emulated" if result.emulated_wall_clock else name
 
 
+def amount(result: Result) -> str:
+    """Returns a result's figure without its unit."""
+    text = number(result.figure.median if result.figure else None)
+    return f"at least {text}" if result.is_lower_bound else text
+
+
 def figure_text(result: Result) -> str:
     if not result.figure:
         return result.status
-    text, both = f"{number(result.figure.median)} {unit(result)}", directions(result)
+    text, both = f"{amount(result)} {unit(result)}", directions(result)
     return f"{text} ({both})" if both else text
 
 
 def interval(figure: Estimate) -> str:
     trials = counted(len(figure.trials), "trial")
     if figure.low is None:
-        return f"{trials}, too few for an interval"
+        return f"{trials}, too few for an interval" if len(figure.trials) < 3 else trials
     return f"95% interval {number(figure.low)} to {number(figure.high)}, {trials}"
 
 
@@ -134,6 +140,8 @@ def sentence(text: str) -> str:
 
 
 def limit(result: Result) -> str | None:
+    if result.doubt_about("bottleneck"):
+        return "Unknown, because something outside the tunnel held it back."
     if not result.bottleneck_evidence:
         return None
     return f"{sentence(BOTTLENECKS[result.bottleneck])}. {result.bottleneck_evidence}"
@@ -378,4 +386,6 @@ def slice_text(record: TrialRecord) -> str:
     cut, emulated = record.trial.slice, any(end.emulated for end in record.ends.values())
     if cut.instructions_per_byte:
         return f"{number(cut.instructions_per_byte)} instructions per byte"
+    if cut.is_disturbed:
+        return f"disturbed, at {number(cut.mbps)} Mbit/s: {cut.interference[0].evidence}"
     return f"{number(cut.mbps)} Mbit/s, emulated" if emulated else f"{number(cut.mbps)} Mbit/s"

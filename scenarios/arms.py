@@ -73,14 +73,8 @@ def parse_arms(vary: Sequence[str], spelt_out: Sequence[str], base: Mapping[str,
     return arms
 
 
-def twins(arms: Sequence[Arm]) -> Iterator[str]:
-    """Says which arms only look different. A value that is simply repeated is a control."""
+def twins(arms: Sequence[Arm]) -> Iterator[tuple[Arm, Arm]]:
+    """Gives the arms that only look different. A value that is simply repeated is a control."""
     for one, other in combinations(arms, 2):
         if one.typed != other.typed and same_tunnel(one.scenario, other.scenario):
-            text = (
-                f"The arms {one.value} and {other.value} come to the same tunnel, so any "
-                "difference between them is noise."
-            )
-            if not one.scenario.auth and "auth" in one.typed + other.typed:
-                text += f" {one.scenario.cipher} has its own tag, and ignores auth."
-            yield text
+            yield one, other

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from scenarios import ciphers, directives
 from scenarios.cpus import BOARDS, EVERYWHERE, LIKE_KVM64, host_arch, lacks_aes
+from scenarios.defaults import keys_without_effect
 from scenarios.errors import ImpossibleScenario
 from scenarios.scenario import KEYS, ROLES, EndKeys, Scenario
 
@@ -140,7 +141,8 @@ def _hosts(s: Scenario) -> Iterator[str]:
                 "Use --traffic tcp, or a tunnel."
             )
         link_keys = [key for key in KEYS.values() if key.metadata["group"] == "Link"]
-        if any(getattr(s, key.name) != key.default for key in link_keys):
+        shaping = [key for key in link_keys if key.name != "outer_congestion"]
+        if any(getattr(s, key.name) != key.default for key in shaping):
             yield "The lab does not shape a real link. Leave the link keys out, or name one host."
         if s.dco == "on":
             yield (
@@ -161,9 +163,10 @@ def _link(s: Scenario) -> Iterator[str]:
         yield "Only a limited rate has a queue in front of it. Add --link-mbps."
     if s.link_engine == "netem" and s.relay_keys:
         yield f"netem cannot do {s.relay_keys[0]} as a wire would. Use --link-engine relay or auto."
-    if s.congestion != "default" and s.traffic != "tcp":
+    unset = keys_without_effect(s)
+    if s.traffic != "tcp" and "congestion" not in unset:
         yield "congestion applies to TCP traffic. Leave it out, or use --traffic tcp."
-    if s.outer_congestion != "default" and s.proto != "tcp":
+    if s.proto != "tcp" and "outer_congestion" not in unset:
         yield "outer_congestion applies to a tunnel over TCP. Leave it out, or add --proto tcp."
 
 

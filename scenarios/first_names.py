@@ -9,7 +9,8 @@ import shlex
 from typing import Any
 
 from scenarios.cpus import host_arch
-from scenarios.scenario import KEYS, Scenario
+from scenarios.identity import settings
+from scenarios.scenario import Scenario
 
 DEFAULTS: dict[str, Any] = {
     "cipher": "AES-256-GCM",
@@ -79,8 +80,7 @@ def _resolved(given: dict[str, Any]) -> dict[str, Any]:
 
 def first_name(scenario: Scenario) -> str | None:
     """None for a scenario that the first release could not express."""
-    newer = KEYS.keys() - DEFAULTS.keys()
-    if scenario.later_keys() or any(getattr(scenario, key) != KEYS[key].default for key in newer):
+    if scenario.later_keys() or settings(scenario).keys() - DEFAULTS.keys():
         return None
     given = {k: value for k in DEFAULTS if (value := getattr(scenario, k)) != DEFAULTS[k]}
     whole = _resolved(given)

@@ -7,19 +7,28 @@ from dataclasses import replace
 from typing import Any
 
 from scenarios.cpus import EVERYWHERE
+from scenarios.defaults import FORMAT_1, keys_without_effect
 from scenarios.scenario import KEYS, ROLES, Scenario
 
-# Stored names depend on this module and on the defaults in Scenario. A change to either needs a
-# new version here, and a way to find what was stored under the old one.
+# Stored names depend on this module, on FORMAT_1 and on the other defaults in Scenario. A default
+# that changes must have its old value added to FORMAT_1.
 _VERSION = 1
 
 
+def settings(scenario: Scenario) -> dict[str, Any]:
+    """Returns the keys in which a scenario differs from format 1's defaults, to any effect."""
+    idle = keys_without_effect(scenario)
+    return {
+        name: value
+        for name, key in KEYS.items()
+        if (value := getattr(scenario, name)) != FORMAT_1.get(name, key.default)
+        and name not in idle
+    }
+
+
 def identity(scenario: Scenario) -> str:
-    """A digest of the keys that are not at their defaults, so a new key renames nothing."""
-    keys: dict[str, Any] = {}
-    for name, key in KEYS.items():
-        if (value := getattr(scenario, name)) != key.default:
-            keys[name] = float(value) if isinstance(value, int) else value
+    """A digest of its settings, so that neither a new key nor a new default renames anything."""
+    keys = {name: float(v) if isinstance(v, int) else v for name, v in settings(scenario).items()}
     text = json.dumps([_VERSION, keys, scenario.later_keys()], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 

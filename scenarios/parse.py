@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from scenarios import ciphers, clocks, consistency, directives, lines
 from scenarios.cpus import ARCH_SPELLINGS, BOARDS, host_arch
+from scenarios.defaults import keys_without_effect
 from scenarios.errors import InvalidInput, nearest
 from scenarios.scenario import KEYS, LIST_KEYS, ROLES, Scenario
 from scenarios.tunnels import TUNNELS
@@ -74,7 +75,7 @@ def _respell(key: str, text: str) -> object:
     if key == "cipher" or (key == "auth" and text.lower() != "none"):
         return text.upper()
     text = text.lower()
-    if key in ("dco", "trace", "storm"):
+    if key in ("dco", "trace", "storm", "steering", "rekey_without_cipher"):
         return _SWITCHES.get(text, text)
     if key == "ip":
         return {"4": 4, "6": 6, "ipv4": 4, "ipv6": 6}.get(text, text)
@@ -129,14 +130,17 @@ def complete(values: Mapping[str, Any]) -> Scenario:
     return scenario
 
 
-def resolve(values: Mapping[str, Any]) -> Scenario:
-    """As `complete`, but values that cannot go together are kept."""
+def resolve(values: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Scenario:
+    """As `complete`, but values that cannot go together are kept. `earlier` holds the defaults of
+    an earlier release, for going on with what that began."""
     defaults: Mapping[str, Any] = TUNNELS[values.get("tunnel", Scenario.tunnel)].defaults
-    return with_defaults(Scenario(**{**defaults, **lines.preset(values), **values}))
+    keys = {**(earlier or {}), **defaults, **lines.preset(values), **values}
+    keys.setdefault("tun_mtu", Scenario(**keys).default_of("tun_mtu"))
+    return with_defaults(Scenario(**keys))
 
 
 def with_defaults(given: Scenario) -> Scenario:
-    changes: dict[str, Any] = {}
+    changes: dict[str, Any] = {key: KEYS[key].default for key in keys_without_effect(given)}
     for role in ROLES:
         end = given.end(role)
         changes[f"{role}_cpu"] = end.cpu

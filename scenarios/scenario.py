@@ -22,6 +22,9 @@ ROLES: tuple[Role, Role] = ("client", "server")
 MOST_REPEATS = 1000
 MOST_CLIENTS = 1000
 
+_SMALLEST_MTU = 576
+_DCO_ROOM_BYTES = {4: 60, 6: 80}  # for IP, UDP and OpenVPN's headers, by IP version
+
 Arch = Literal["x86_64", "aarch64", "armv7"]
 Switch = Literal["on", "off"]
 Certificate = Literal["p256", "rsa2048", "rsa4096", "ed25519"]
@@ -60,9 +63,14 @@ class Scenario:
     keying: Literal["tls", "static"] = _key("tls", "Tunnel", "TLS, or a static key")
     ip: Literal[4, 6] = _key(4, "Tunnel", "IP version of the outer transport")
     dco: Switch = _key("off", "Tunnel", "Data channel offload to the kernel")
-    tun_mtu: Annotated[int, Interval(ge=576, le=65000)] = _key(1500, "Tunnel", "The tunnel's MTU")
-    state: Literal["fresh", "busy"] = _key(
-        "fresh", "Tunnel", "Just started, or after minutes of traffic"
+    tun_mtu: Annotated[int, Interval(ge=576, le=65000)] = _key(
+        1500, "Tunnel", "The tunnel's MTU; with DCO over UDP, 1440 or what else fits the link"
+    )
+    state: Literal["busy", "fresh"] = _key(
+        "busy", "Tunnel", "As after minutes of traffic, or just started"
+    )
+    rekey_without_cipher: Switch = _key(
+        "off", "Tunnel", "With cipher=none, let OpenVPN renegotiate its keys every 64 MB"
     )
     openvpn: str = _key(
         "openvpn", "Tunnel", "The path of another build, or a version that a guest image offers"
@@ -78,6 +86,9 @@ class Scenario:
     )
     clock: ClockChoice = _key(
         "auto", "Machines", "With instructions, a guest's time advances by instructions executed"
+    )
+    steering: Switch = _key(
+        "on", "Machines", "Where both ends share a kernel, each receives on its own core"
     )
     client_host: str | None = _key(None, "Machines", "SSH destination, inventory name, or local")
     server_host: str | None = _key(None, "Machines", "SSH destination, inventory name, or local")
@@ -103,7 +114,7 @@ class Scenario:
         None, "Traffic", "Payload of each UDP datagram; 100 less than tun_mtu by default"
     )
     congestion: str = _key(
-        "default", "Traffic", "TCP's congestion control inside the tunnel, such as cubic or bbr"
+        "cubic", "Traffic", "TCP's congestion control inside the tunnel; default is the machine's"
     )
 
     clients: Annotated[int, Interval(ge=1, le=MOST_CLIENTS)] = _key(
@@ -161,7 +172,7 @@ class Scenario:
         None, "Link", "The seed of the relay's chances; a new one for each trial by default"
     )
     outer_congestion: str = _key(
-        "default", "Link", "As --congestion, for the outer connection of --proto tcp"
+        "cubic", "Link", "As --congestion, for the outer connection of --proto tcp"
     )
 
     duration: Annotated[float, Interval(ge=0.1, le=3600)] = _key(
@@ -236,6 +247,10 @@ class Scenario:
         return [key for key in keys if getattr(self, key) != KEYS[key].default]
 
     def default_of(self, key: str) -> Any:
+        if key == "tun_mtu" and self.dco == "on" and self.proto == "udp":
+            # DCO has no mssfix. This gives packets of the size that mssfix gives without DCO.
+            fitting = self.link_mtu - _DCO_ROOM_BYTES[self.ip]
+            return max(min(fitting, Scenario.tun_mtu), _SMALLEST_MTU)
         return LINES[self.line].get(key, self.tunnel_row.defaults.get(key, KEYS[key].default))
 
     def later_keys(self) -> Mapping[str, str]:

@@ -56,13 +56,12 @@ def document(*words, out, **options):
 
 
 def undisturbed(*words, out, measure=document):
-    """As `document`, for a test of a rate or of a limit. Like a user, it measures again when the
-    lab warns of other tasks or of a freeze. No figure decides that, and the third run stands."""
+    """As `document`, for a test of a rate or of a limit. Like a user, it runs the command again
+    when the lab says that it was disturbed. No figure decides that, and the third run stands."""
     for attempt in (1, 2):
         found = measure(*words, out=out)
-        trials = [trial for path in out.rglob("result.json") for trial in load(path)["trials"]]
-        kinds = {each["kind"] for trial in trials for each in trial["slice"]["disturbances"]}
-        if kinds.isdisjoint({"other-tasks", "freeze"}):
+        cautions = [each for path in out.rglob("result.json") for each in load(path)["cautions"]]
+        if all(each["code"] != "disturbed" for each in cautions):
             return found
         out.rename(out.with_name(f"{out.name}-disturbed-{attempt}"))
     return measure(*words, out=out)
@@ -94,8 +93,9 @@ def document_in_process(*words, out, **options):
 
 
 def contains(new, old):
-    """Whether all that a stored document held is still there."""
+    """Whether all that a stored document held is still there, in today's format."""
     if isinstance(old, dict):
+        old = old | {"format": 2} if old.get("format") == 1 else old
         return all(key in new and contains(new[key], value) for key, value in old.items())
     if isinstance(old, list):
         return len(new) == len(old) and all(map(contains, new, old))

@@ -143,7 +143,7 @@ def test_arms_are_validated_whole_and_may_repeat():
     ],
 )
 def test_different_values_that_come_to_the_same_tunnel_are_named(vary, base, alike):
-    assert any("the same tunnel" in text for text in twins(parse_arms([vary], [], base))) is alike
+    assert any(twins(parse_arms([vary], [], base))) is alike
 
 
 def test_an_identity_is_fixed_and_tells_every_key_apart():

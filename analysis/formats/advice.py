@@ -118,7 +118,6 @@ class Advised(Rebuilt):
     summary: str
     advice: list[Advice] = Field(description="Every change that was measured, the best first")
     not_tried: list[str]
-    warnings: list[str]
     diagnosis: str | None = Field(default=None, description="How the summary begins")
     diff: list[FileDiff] = Field(default=[], description="Of the whole plan")
     promise: Gain | None = Field(default=None, description="Of the whole plan, measured afresh")

@@ -13,8 +13,14 @@ from pydantic import (
     ValidatorFunctionWrapHandler,
     WrapSerializer,
     WrapValidator,
+    computed_field,
+    model_validator,
 )
 
+from analysis.formats import migration
+from analysis.formats.cautions import Caution
+from analysis.formats.cautions.row import Figure
+from analysis.formats.cautions.table import DISTURBED
 from scenarios import first_names
 from scenarios.scenario import KEYS, LaterScenario, Scenario
 
@@ -38,12 +44,35 @@ class Model(BaseModel):
 class Document(Model):
     """What every saved document starts with."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     started_at: Moment
+    cautions: list[Caution] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: Any) -> Any:
+        is_format_1 = isinstance(stored, dict) and stored.get("format") == 1
+        return migration.document(stored) if is_format_1 else stored
+
+    @computed_field(description="The sentence of each caution")  # type: ignore[prop-decorator]
+    @property
+    def warnings(self) -> list[str]:
+        return [str(each) for each in self.cautions]
+
+    def doubt_about(self, figure: Figure) -> Caution | None:
+        """Returns the first caution that invalidates this figure."""
+        return next((each for each in self.cautions if figure in each.invalidates), None)
+
+    @property
+    def is_disturbed(self) -> bool:
+        """Whether too few trials were clean. Measuring again can mend that."""
+        return any(each.code == DISTURBED for each in self.cautions)
 
 
 def _read_scenario(stored: Any, validate: ValidatorFunctionWrapHandler) -> Scenario:
-    scenario: Scenario = validate(stored)
+    scenario: Scenario = validate(
+        migration.scenario(stored) if isinstance(stored, dict) else stored
+    )
     if scenario.clock == Scenario.clock:
         raise ValueError("it does not say which clock ran")
     if not isinstance(stored, dict):

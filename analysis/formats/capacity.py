@@ -68,7 +68,6 @@ class Capacity(Document):
     bytes_per_client: Amount | None = Field(default=None, description="Of the server's memory")
     notes: list[str] = Field(description="On how the config was read")
     left_out: dict[str, list[str]] = Field(description="Directives by name, under the reason")
-    warnings: list[str] = []
 
     @property
     def mbps_per_user(self) -> float:

@@ -71,7 +71,6 @@ class Comparison(Document):
     )
     lock_wait_seconds: Amount = Field(default=0, description="For another run to end")
     arms: list[ComparedArm] = Field(min_length=2)
-    warnings: list[str]
     state_note: str | None = Field(default=None, description="As in a result, if all arms share it")
 
     def label(self, arm: ComparedArm) -> str:

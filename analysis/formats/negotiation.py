@@ -33,6 +33,5 @@ class Negotiation(Document):
     configuration: dict[str, list[str]] = Field(
         description="Of the policies that let clients choose"
     )
-    warnings: list[str]
     machine: MachineFacts | None = None
     software: list[str] = Field(default=[], description="The servers' and the client's versions")

@@ -26,7 +26,6 @@ class ProcessProfile(Profile, Document):
     bottleneck: ProcessBottleneck
     bottleneck_evidence: str
     free_cipher_gain: Positive | None
-    warnings: list[str]
     timeline: list[TimeStep] = []
     changes: list[BudgetChange] = []
 

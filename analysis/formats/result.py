@@ -142,10 +142,15 @@ class Flow(Model):
 class Disturbance(Model):
     """Something that happened in a window, and that its figure includes."""
 
-    kind: Literal["freeze", "other-tasks", "silent-streams"]
+    kind: Literal["freeze", "other-tasks", "hypervisor", "throttled", "stall", "silent-streams"]
     at_seconds: Amount = Field(description="From the start of the window")
     seconds: Amount
     evidence: str
+
+    @property
+    def is_from_outside(self) -> bool:
+        """A stall and a silent stream are the tunnel's own doing, and its users get them too."""
+        return self.kind not in ("stall", "silent-streams")
 
 
 class Slice(Model):
@@ -166,8 +171,22 @@ class Slice(Model):
         return any(health.throttled for health in self.health.values())
 
     @property
-    def froze(self) -> bool:
-        return any(each.kind == "freeze" for each in self.disturbances)
+    def interference(self) -> list[Disturbance]:
+        """All that slowed the tunnel from outside."""
+        found = [each for each in self.disturbances if each.is_from_outside]
+        for role in (role for role, health in self.health.items() if health.throttled):
+            evidence = (
+                f"heat or low voltage throttled the {role}'s CPU. Check the cooling and the power "
+                "supply."
+            )
+            found.append(
+                Disturbance(kind="throttled", at_seconds=0, seconds=self.seconds, evidence=evidence)
+            )
+        return found
+
+    @property
+    def is_disturbed(self) -> bool:
+        return bool(self.interference)
 
     @model_validator(mode="after")
     def _has_both_ends(self) -> Self:
@@ -321,7 +340,6 @@ class Result(Document):
     round_trip_ms: RoundTrip | None = None
     ends: dict[Role, End | None] = {"client": None, "server": None}
     trials: list[Trial] = []
-    warnings: list[str] = []
     state_note: str | None = Field(
         default=None, description="How the other `state` would differ, where it does"
     )
@@ -346,6 +364,11 @@ class Result(Document):
     def figure(self) -> Estimate | None:
         """The headline figure, under either clock."""
         return self.throughput_mbps or self.instructions_per_byte
+
+    @property
+    def is_lower_bound(self) -> bool:
+        """Whether something other than the tunnel and its link held the throughput back."""
+        return bool(self.doubt_about("throughput"))
 
     @property
     def speeds(self) -> list[float]:

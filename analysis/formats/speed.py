@@ -61,7 +61,6 @@ class Speed(Document):
     cpus: dict[str, End] = Field(description="What each value of `cpu` ran on")
     rows: list[SpeedRow]
     predictions: list[Prediction]
-    warnings: list[str]
 
     @property
     def emulated_wall_clock(self) -> bool:

@@ -32,7 +32,6 @@ class Underway(Document):
     key: str | None = None
     margin: Positive = 0.03
     metric: Metric = "throughput"
-    warnings: list[str] = []
 
     def folders(self, folder: Path) -> list[Path]:
         """Each arm's result folder."""

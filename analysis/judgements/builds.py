@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
+from analysis.formats.cautions import Caution, caution
 from analysis.formats.result import Result
 from scenarios.scenario import ROLES, Role
 
@@ -20,17 +21,14 @@ def _named_share(result: Result) -> float | None:
     return min((share for share in shares if share is not None), default=None)
 
 
-def about_builds(names: Sequence[str], results: Sequence[Result]) -> Iterator[str]:
+def about_builds(names: Sequence[str], results: Sequence[Result]) -> Iterator[Caution]:
     for (one, first), (other, second) in combinations(zip(names, results, strict=True), 2):
         programs = [[each.scenario.end(role).openvpn for each in (first, second)] for role in ROLES]
         meant = [role for role, (a, b) in zip(ROLES, programs, strict=True) if a != b]
         digests = [(_digests(first, role), _digests(second, role)) for role in meant]
         if digests and all(a and a == b for a, b in digests):
-            yield (
-                f"The arms {one} and {other} ran the same OpenVPN binary and the same crypto "
-                f"library ({first.known_ends[meant[0]].build}). Unless a wrapper changes something "
-                "else, any difference is noise. Was it built again, and copied?"
-            )
+            build = str(first.known_ends[meant[0]].build)
+            yield caution("same-build", one=one, other=other, build=build)
     for name, result in zip(names[1:], results[1:], strict=True):
         shares = _named_share(results[0]), _named_share(result)
         rebuilt = any(_digests(result, role) != _digests(results[0], role) for role in ROLES)
@@ -40,8 +38,10 @@ def about_builds(names: Sequence[str], results: Sequence[Result]) -> Iterator[st
             and shares[1]
             and abs(shares[0] - shares[1]) > _NOTABLY_FEWER_NAMES
         ):
-            yield (
-                f"{shares[0]:.0%} of the frames of {names[0]} have a name, and {shares[1]:.0%} of "
-                f"{name}. A function without one counts as its caller, so functions may seem to "
-                "have changed. Compare builds that both keep their symbols."
+            yield caution(
+                "fewer-names",
+                baseline=names[0],
+                baseline_share=shares[0],
+                variant=name,
+                share=shares[1],
             )

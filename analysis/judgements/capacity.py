@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from analysis.formats.capacity import Capacity, ServerLimit, Step
+from analysis.formats.cautions import Caution, caution
 from analysis.formats.result import Result, Trial
 from analysis.judgements.bottleneck import busy_share
 from analysis.statistics import intervals
@@ -103,16 +104,12 @@ def _add_relogin(capacity: Capacity, users: int, results: Sequence[Result]) -> N
     held_back = [storm.seconds or 0 for storm in storms if storm.rate_limited]
     capacity.relogin_seconds = max([users / capacity.logins_per_second, *held_back])
     if users > _MOST_UNFINISHED_HANDSHAKES and capacity.scenario.proto == "udp":
-        capacity.warnings.append(
-            f"From 2.6, OpenVPN leaves at most {_MOST_UNFINISHED_HANDSHAKES} handshakes unfinished "
-            "in 10 s. If more users come back at the same instant, the rest must try again, which "
-            "can take half a minute. connect-freq-initial raises that limit."
-        )
+        capacity.cautions.append(caution("handshake-limit", most=_MOST_UNFINISHED_HANDSHAKES))
 
 
 def conclude(capacity: Capacity, results: Sequence[Result]) -> None:
     """Fills in the answers. The results are those of its steps."""
-    capacity.warnings += dict.fromkeys(_cautions(results))
+    capacity.cautions += dict.fromkeys(_cautions(results))
     if not results or any(each.emulated_wall_clock for each in results):
         return
     largest = max(results, key=lambda each: each.scenario.clients)
@@ -132,18 +129,15 @@ def conclude(capacity: Capacity, results: Sequence[Result]) -> None:
         capacity.processes = math.ceil(capacity.wanted_users / by_cpu)
         _add_relogin(capacity, math.ceil(capacity.wanted_users / capacity.processes), results)
     if capacity.users > _MOST_CONNECTED:
-        capacity.warnings.append(
-            f"OpenVPN admits {_MOST_CONNECTED:,} clients unless max-clients says more, and the lab "
-            f"measures at most {MOST_CLIENTS:,}. Each further client adds work that no step shows."
+        capacity.cautions.append(
+            caution("max-clients", admitted=_MOST_CONNECTED, measured=MOST_CLIENTS)
         )
 
 
-def _cautions(results: Sequence[Result]) -> Iterator[str]:
+def _cautions(results: Sequence[Result]) -> Iterator[Caution]:
     if any(each.emulated_wall_clock for each in results):
-        yield "EMULATED: these steps describe QEMU, not a real CPU, so they give no answer."
+        yield caution("emulated")
     for result in results:
-        where = f"With {result.scenario.clients:,} clients"
-        if result.crowd and result.crowd.dropouts:
-            yield f"{where}, some dropped out. That step's own page names them."
-        if any(trial.slice.disturbances or trial.slice.throttled for trial in result.trials):
-            yield f"{where}, something disturbed the machine. That step's own page says what."
+        for each in result.cautions:
+            if each.code == "dropouts" or "bottleneck" in each.invalidates:
+                yield each.about(f"With {result.scenario.clients:,} clients")

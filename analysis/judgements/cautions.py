@@ -1,159 +1,116 @@
-"""What a reader should know before quoting a result."""
+"""Finds what a reader should know before quoting a result. The table of cautions words it."""
 
 import math
 import re
 from collections.abc import Iterator
 
-from analysis.formats.result import End, Observed, Result
+from analysis.formats.cautions import Caution, caution
+from analysis.formats.result import End, Result
 from analysis.judgements.core_cautions import about_cores
 from scenarios.cpus import EVERYWHERE
 from scenarios.scenario import Role
 from tracing.profile import Profile
 
-_NOTABLE_STEAL = 0.03
-_FEWEST_ROUND_TRIPS = 4
+FEWEST_ROUND_TRIPS = 4  # in a window
+
 _NOTABLE_LOST = 0.01
 _NOTABLE_CONTROL = 0.03
 _FEW_WHOLE_STACKS = 0.8
-_MOST_NAMED = 5
 
 
-def cautions(result: Result) -> Iterator[str]:
+def cautions(result: Result) -> Iterator[Caution]:
     scenario, ends = result.scenario, result.known_ends
     if result.emulated_wall_clock:
-        yield (
-            "EMULATED: these wall-clock figures describe QEMU, not a real CPU, and rank ciphers "
-            "wrongly. Use clock=instructions."
-        )
+        yield caution("emulated")
     if result.asked_duration:
-        where = "For this load" if scenario.has_users else "On this link"
-        yield (
-            f"{where} a window of {result.asked_duration:g} s is too short to be true, so each "
-            f"lasted {scenario.duration:g} s."
+        yield caution(
+            "longer-windows",
+            why="load" if scenario.has_users else "link",
+            asked_seconds=result.asked_duration,
+            seconds=scenario.duration,
         )
-    if result.cause == "relay":
-        yield "The lab's relay was the limit, so this figure says too little of the tunnel."
+    if result.cause in ("relay", "clients"):
+        yield caution(f"{result.cause}-limit")
     yield from _about_the_crowd(result)
     if scenario.clock_row.gives_cost:
-        yield "Instructions are not cycles: they rank set-ups on one CPU, not CPUs."
+        yield caution("instructions")
         if not scenario.tunnel_row.counted_whole:
-            yield (
-                "With no tunnel, most of the work is in iperf3's system calls, which no count "
-                "includes. So this count says nothing of its speed."
-            )
-    one_kernel = len({end.machine.id for end in ends.values()}) == 1
-    if one_kernel and not scenario.clock_row.needs_one_guest and result.observed:
-        yield from _about_shared_kernel(result.observed)
+            yield caution("uncounted-work")
+    yield from _about_shared_kernel(result)
     yield from about_cores(result)
-    yield from _about_disturbances(result)
+    yield from _about_the_traffic(result)
     yield from _about_round_trips(result)
-    if throttled := [str(n) for n, t in enumerate(result.trials, 1) if t.slice.throttled]:
-        yield (
-            f"THROTTLED by heat or low voltage in trial {', '.join(throttled)}; history leaves "
-            "those out. Check the cooling and the power supply."
-        )
     stand_ins = {
         end.guest.cpu_model
         for role, end in ends.items()
         if end.guest and end.emulated and scenario.end(role).cpu in EVERYWHERE
     }
     if stand_ins and result.emulated_wall_clock:
-        yield f"No real CPU is passed through: QEMU emulates {' and '.join(sorted(stand_ins))}."
+        yield caution("emulated-cpu", models=sorted(stand_ins))
     for role, end in ends.items():
         yield from _about_end(role, end, scenario.state == "busy" or bool(result.logins))
     if limits := [mb for end in ends.values() if (mb := end.renegotiates_every_mb)]:
-        yield about_renegotiation(min(limits))
+        yield caution("renegotiation", megabytes=min(limits))
     if (fragments := result.ip_fragments) and scenario.link_fragments == "pass":
-        yield (
-            f"Outer packets were cut into {fragments:,} IP fragments; many real paths drop those. "
-            "Lower tun_mtu, or raise link_mtu."
-        )
+        yield caution("fragments", count=fragments)
     mss = min((t.slice.mss_bytes for t in result.trials if t.slice.mss_bytes), default=None)
     if mss and scenario.tunnel_row.uses("openvpn") and mss < 0.8 * scenario.tun_mtu - 100:
-        yield (
-            f"TCP used segments of {mss} bytes on a tunnel MTU of {scenario.tun_mtu}, because of "
-            "OpenVPN's mssfix."
-        )
+        yield caution("mssfix", mss_bytes=mss, tun_mtu=scenario.tun_mtu)
 
 
-def _about_the_crowd(result: Result) -> Iterator[str]:
-    if result.cause == "clients":
-        yield "The lab's clients were the limit, so the server can carry more than this."
+def _about_the_crowd(result: Result) -> Iterator[Caution]:
     server = result.known_ends["server"]
     if server.processes > (cores := len(server.tunnel_cores)):
-        yield (
-            f"This machine has too few cores to tell how {server.processes} servers scale: they "
-            f"share {cores}."
-        )
-    if dropouts := result.crowd.dropouts if result.crowd else []:
-        named = "; ".join(f"{each.client}: {each.reason}" for each in dropouts[:_MOST_NAMED])
-        more = f"; and {len(dropouts) - _MOST_NAMED} more" if dropouts[_MOST_NAMED:] else ""
-        times = "once" if len(dropouts) == 1 else f"{len(dropouts)} times"
-        yield f"A client dropped out {times}, and counts with what it carried ({named}{more})."
+        yield caution("servers-share-cores", servers=server.processes, cores=cores)
+    if result.crowd and (dropouts := result.crowd.dropouts):
+        yield caution("dropouts", clients=[f"{each.client}: {each.reason}" for each in dropouts])
 
 
-def about_renegotiation(megabytes: int) -> str:
-    return (
-        f"With this cipher, OpenVPN renegotiates its keys every {megabytes} MB. That costs time, "
-        "and a lost handshake packet stops the traffic for seconds. To measure the cipher alone, "
-        "add --openvpn-option 'reneg-bytes 0'."
-    )
+def _about_shared_kernel(result: Result) -> Iterator[Caution]:
+    one_kernel = len({end.machine.id for end in result.known_ends.values()}) == 1
+    if one_kernel and not result.scenario.clock_row.needs_one_guest and result.observed:
+        if result.observed.data_path == "dco" and result.scenario.steering == "off":
+            yield caution("shared-kernel-dco")
+        if result.observed.data_path == "kernel":
+            yield caution("shared-kernel-workers")
 
 
-def _about_shared_kernel(observed: Observed) -> Iterator[str]:
-    if observed.data_path == "dco":
-        yield "Both ends share a kernel, so the receiver's decryption counts in the sender's time."
-    if observed.data_path == "kernel":
-        yield (
-            "Both ends share a kernel and all its cores, so work is given to the sender or the "
-            "receiver by what it does."
-        )
-
-
-def _about_disturbances(result: Result) -> Iterator[str]:
-    """The longest of each kind."""
+def _about_the_traffic(result: Result) -> Iterator[Caution]:
+    """Gives the longest event of each kind that is the tunnel's own, and so part of its figure."""
     found = [(n, each) for n, t in enumerate(result.trials, 1) for each in t.slice.disturbances]
-    for kind in dict.fromkeys(each.kind for _, each in found):
+    for kind in dict.fromkeys(each.kind for _, each in found if not each.is_from_outside):
         alike = [pair for pair in found if pair[1].kind == kind]
         number, longest = max(alike, key=lambda pair: pair[1].seconds)
-        text = f"In trial {number}, from second {longest.at_seconds:.1f}: {longest.evidence}"
-        if len(alike) > 1:
-            trials = len({number for number, _ in alike})
-            text += f" That happened {len(alike)} times, in {trials} of the trials."
-        yield text
+        when = {"trial": number, "at_seconds": longest.at_seconds, "times": len(alike)}
+        yield caution(kind, None, evidence=longest.evidence, **when)
 
 
-def _about_round_trips(result: Result) -> Iterator[str]:
-    """The lab sizes windows by the link that it made. This catches the queues that it did not."""
+def _about_round_trips(result: Result) -> Iterator[Caution]:
+    """A trial lengthens its windows by the round trips that it finds, but only once."""
     loaded_ms = result.round_trip_ms.loaded if result.round_trip_ms else None
     if not loaded_ms or result.emulated_wall_clock or result.scenario.traffic != "tcp":
         return
-    if result.scenario.duration < (needed := _FEWEST_ROUND_TRIPS * loaded_ms / 1000):
-        yield (
-            f"Under load a round trip took {loaded_ms:,.0f} ms, so windows of "
-            f"{result.scenario.duration:g} s are too short to be true. Use --duration "
-            f"{math.ceil(2 * needed)}."
+    if result.scenario.duration < (needed := FEWEST_ROUND_TRIPS * loaded_ms / 1000):
+        yield caution(
+            "short-windows",
+            round_trip_ms=loaded_ms,
+            seconds=result.scenario.duration,
+            needed_seconds=math.ceil(2 * needed),
         )
 
 
-def _about_end(role: Role, end: End, busy: bool) -> Iterator[str]:
-    if end.load and (stolen := end.load.steal_seconds / end.load.seconds) >= _NOTABLE_STEAL:
-        yield f"A hypervisor took {stolen:.0%} of the {role}'s core."
+def _about_end(role: Role, end: End, busy: bool) -> Iterator[Caution]:
     if end.profile:
         yield from about_profile(role, end.profile)
         if not busy and (polling := _polling_share(end.profile)):
-            yield (
-                f"The {role} spent {polling:.0%} of its time polling TLS, which a fresh tunnel "
-                "does not. Under load that begins by chance, so this result mixes two states. "
-                "--state busy measures the later one alone."
-            )
+            yield caution("mixed-states", role, share=polling)
 
 
-def about_profile(role: str, profile: Profile) -> Iterator[str]:
+def about_profile(role: str, profile: Profile) -> Iterator[Caution]:
     if profile.lost_samples > _NOTABLE_LOST * profile.samples:
-        yield f"The sampler lost {profile.lost_samples} samples at the {role}."
+        yield caution("lost-samples", role, count=profile.lost_samples)
     if profile.whole_stack_share is not None and profile.whole_stack_share < _FEW_WHOLE_STACKS:
-        yield f"Only {profile.whole_stack_share:.0%} of the {role}'s stacks are whole."
+        yield caution("broken-stacks", role, whole_share=profile.whole_stack_share)
 
 
 def _polling_share(profile: Profile) -> float | None:
@@ -161,12 +118,9 @@ def _polling_share(profile: Profile) -> float | None:
     return share if share >= _NOTABLE_CONTROL else None
 
 
-def about_live_polling(profile: Profile) -> Iterator[str]:
+def about_live_polling(profile: Profile) -> Iterator[Caution]:
     if polling := _polling_share(profile):
-        yield (
-            f"The process spent {polling:.0%} of its time polling TLS. A busy OpenVPN begins that "
-            "by chance, and goes on until it has been idle for 2 s."
-        )
+        yield caution("tls-polling", share=polling)
 
 
 def state_note(result: Result) -> str | None:

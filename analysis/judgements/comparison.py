@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from analysis.formats.cautions import Caution, caution
 from analysis.formats.comparison import ComparedArm, Comparison
 from analysis.formats.ratio import Metric, Ratio
 from analysis.formats.result import Result, Trial
@@ -25,7 +26,7 @@ _FUNCTIONS_ERROR_RATE = 0.03  # under 5%, since counts of samples are not quite 
 def explain(result: Result, baseline: Result, metric: Metric = "throughput") -> str | None:
     """What changed in the packet budget, at the end that limits the slower of the two. Where
     the link limits both, only CPU time can have changed, and the server's matters most."""
-    if not (result.trials and baseline.trials) or ratios.why_no_ratio(result, baseline):
+    if not (result.trials and baseline.trials) or ratios.why_no_ratio(result, baseline, "cpu"):
         return None
     by_link = result.bottleneck == baseline.bottleneck == "link"
     if by_link and metric == "throughput":
@@ -90,7 +91,7 @@ class _Judge:
 
     def _ratio(self, result: Result, metric: Metric) -> Ratio | None:
         baseline, error_rate = self.baseline.result, self.error_rate / self.later_arms
-        if ratios.why_no_ratio(result, baseline):
+        if ratios.why_no_ratio(result, baseline, metric):
             return None
         if self.paired:
             pairs = pairs_of(baseline.trials, result.trials, metric)
@@ -98,7 +99,7 @@ class _Judge:
         if not (both := _figures([*result.trials, *baseline.trials], metric)):
             return None
         own = len(result.trials)
-        mean = ratios.between(result, baseline, (both[:own], both[own:]))
+        mean = ratios.between(result, baseline, (both[:own], both[own:]), metric)
         return mean.ratio(error_rate) if mean else None
 
     def arm(self, value: str, summary: Summary, folder: str) -> ComparedArm:
@@ -154,17 +155,17 @@ _SHOULD_MATCH: dict[str, Callable[[Result], list[str]]] = {
 }
 
 
-def mismatches(results: Sequence[Result]) -> Iterator[str]:
+def mismatches(results: Sequence[Result]) -> Iterator[Caution]:
     measured = [result for result in results if len(result.known_ends) == 2]
     for name, fact in _SHOULD_MATCH.items():
         seen = dict.fromkeys(value_text(list(dict.fromkeys(fact(r)))) for r in measured if fact(r))
         if len(seen) > 1:
-            yield f"The {name} differ: {' against '.join(list(seen)[:4])}."
+            yield caution("mismatch", what=name, seen=list(seen)[:4])
     allowed = {tuple(len(r.known_ends[role].tunnel_cores) for role in ROLES) for r in measured}
     if len(allowed) > 1:
-        counts = " against ".join(f"{client} and {server}" for client, server in sorted(allowed))
-        yield f"The client and the server were allowed different numbers of cores: {counts}."
-    yield from dict.fromkeys(filter(None, (ratios.why_no_ratio(r, measured[0]) for r in measured)))
+        yield caution("core-counts", counts=[list(pair) for pair in sorted(allowed)])
+    whys = (ratios.why_incomparable(each.scenario, measured[0].scenario) for each in measured)
+    yield from dict.fromkeys(filter(None, whys))
 
 
 def of_interleaved(
@@ -180,8 +181,8 @@ def of_interleaved(
     values = [arm.value for arm in underway.arms]
     folders = [str(path) for path in underway.folders(Path())]
     arms = [judge.arm(*each) for each in zip(values, summaries, folders, strict=True)]
-    warnings = [*underway.warnings, *mismatches(results), *about_builds(values, results)]
-    warnings += [*_about_cpu(arms), *_cautions(values, results)]
+    cautions = [*underway.cautions, *mismatches(results), *about_builds(values, results)]
+    cautions += [*_about_cpu(arms), *_of_the_variants(values, results)]
     return Comparison(
         started_at=underway.started_at,
         status=worst.status,
@@ -196,7 +197,7 @@ def of_interleaved(
         incomplete=worst.incomplete,
         lock_wait_seconds=results[0].lock_wait_seconds,
         arms=arms,
-        warnings=list(dict.fromkeys(warnings)),
+        cautions=list(dict.fromkeys(cautions)),
         state_note=_state_note(results),
     )
 
@@ -207,20 +208,17 @@ def _state_note(results: Sequence[Result]) -> str | None:
     return next((result.state_note for result in results if result.state_note), None)
 
 
-def _about_cpu(arms: Sequence[ComparedArm]) -> Iterator[str]:
+def _about_cpu(arms: Sequence[ComparedArm]) -> Iterator[Caution]:
     tunnelled = [arm for arm in arms if arm.scenario.tunnel_row.counted_whole]
     if arms[0] in tunnelled and any(arm.ratio and not arm.cpu_ratio for arm in tunnelled):
-        yield (
-            "A data path in the kernel has its CPU time counted from samples, and some slices "
-            "have none. So there is no verdict on CPU time."
-        )
+        yield caution("unsampled-kernel-work")
 
 
-def _cautions(values: Sequence[str], results: Sequence[Result]) -> Iterator[str]:
+def _of_the_variants(values: Sequence[str], results: Sequence[Result]) -> Iterator[Caution]:
     for value, result in zip(values, results, strict=True):
-        for warning in result.warnings:
-            shared = all(warning in other.warnings for other in results)
-            yield warning if shared else f"{value}: {warning}"
+        for each in result.cautions:
+            is_shared = all(each in other.cautions for other in results)
+            yield each if is_shared else each.about(value)
 
 
 def of_stored(
@@ -235,17 +233,17 @@ def of_stored(
     results = [summary.result for summary in summaries]
     judge = _Judge(summaries[0], len(summaries) - 1, margin, False, _ERROR_RATE)
     means = [ratios.between(result, results[0]) for result in results[1:]]
-    warnings = [*mismatches(results), *about_builds(names, results)]
-    warnings += [
-        f"{name} failed, and only its finished trials count."
+    cautions = [*mismatches(results), *about_builds(names, results)]
+    cautions += [each for each in _of_the_variants(names, results) if each.invalidates]
+    if any(result.emulated_wall_clock for result in results):
+        cautions.append(caution("emulated"))
+    cautions += [
+        caution("failed-variant", variant=name)
         for name, result in zip(names, results, strict=True)
         if result.status != "ok"
     ]
     if any(mean and len(mean.parts) > 2 for mean in means):
-        warnings.append(
-            f"These did not alternate, so the intervals allow for a drift of {ratios.DRIFT:.0%}"
-            " in the machine's speed. `ovpnlab compare --vary` gives narrower ones."
-        )
+        cautions.append(caution("not-interleaved", drift=ratios.DRIFT))
     return Comparison(
         started_at=started_at,
         status="ok",
@@ -258,5 +256,5 @@ def of_stored(
         starts=min(len(result.trials) for result in results),
         seconds=None,
         arms=[judge.arm(*each) for each in zip(names, summaries, folders, strict=True)],
-        warnings=warnings,
+        cautions=list(dict.fromkeys(cautions)),
     )

@@ -2,38 +2,48 @@
 
 from collections.abc import Iterator
 
+from analysis.formats.cautions import Caution, caution
 from analysis.formats.result import End, Result
+from scenarios.scenario import Role
+
+# Of a cgroup's quota. The counters miss some of the lab's own work, which counts against it too.
+_NEARLY_ALL = 0.7
 
 
-def _about_a_pair(client: End, server: End) -> Iterator[str]:
-    """Of two ends on one machine."""
+def _about_a_pair(client: End, server: End) -> Iterator[Caution]:
+    """Both ends are on one machine."""
     one, other = client.core_choice, server.core_choice
     if not (one and other) or client.openvpn_core == server.openvpn_core:
         return
-    cores = f"The two ends ran on cores {client.openvpn_core} and {server.openvpn_core}"
-    if one.kind != other.kind:
-        yield f"{cores}, which are of different kinds, so the slower core may be the limit."
-    if one.threads == other.threads:
-        yield f"{cores}, two threads of one physical core, so each slowed the other."
-    if one.numa_node != other.numa_node:
-        yield f"{cores}, on different NUMA nodes, so every packet crossed between those."
+    for code, holds in (
+        ("unequal-cores", one.kind != other.kind),
+        ("sibling-threads", one.threads == other.threads),
+        ("numa-nodes", one.numa_node != other.numa_node),
+    ):
+        if holds:
+            yield caution(code, client=client.openvpn_core, server=server.openvpn_core)
 
 
-def _about_quota(who: str, ends: list[End]) -> Iterator[str]:
+def _about_quota(role: Role | None, ends: list[End]) -> Iterator[Caution]:
     quota = ends[0].core_choice and ends[0].core_choice.quota_cores
-    used = len({core for end in ends for core in (*end.tunnel_cores, end.iperf3_core)})
-    if quota and quota < used:
-        yield (
-            f"A cgroup gives {who} the time of {quota:.3g} cores, but it used {used}. The figure "
-            "may be that quota's, though no core looks full. Raise its cpu.max."
-        )
+    cores = {core for end in ends for core in (*end.tunnel_cores, end.iperf3_core)}
+    busy = {
+        core: seconds / end.load.seconds
+        for end in ends
+        if end.load
+        for core, seconds in end.load.core_busy_seconds.items()
+    }
+    # iperf3's own core is not counted, so it is taken to be as busy as the busiest other.
+    used = sum(busy.get(core, max(busy.values(), default=1)) for core in cores)
+    if quota and quota < len(cores) and used >= _NEARLY_ALL * quota:
+        yield caution("cpu-quota", role, quota_cores=quota, cores=len(cores))
 
 
-def about_cores(result: Result) -> Iterator[str]:
+def about_cores(result: Result) -> Iterator[Caution]:
     ends = result.known_ends
     if len({end.machine.id for end in ends.values()}) == 1:
         yield from _about_a_pair(ends["client"], ends["server"])
-        yield from _about_quota("the lab", list(ends.values()))
+        yield from _about_quota(None, list(ends.values()))
         return
     for role, end in ends.items():
-        yield from _about_quota(f"the {role}", [end])
+        yield from _about_quota(role, [end])

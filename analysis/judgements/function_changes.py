@@ -116,7 +116,7 @@ def function_changes(
 
     A clear change ranks by the least that it can be, so a noisy one does not come first.
     """
-    if ratios.why_no_ratio(summary.result, baseline.result) or not (
+    if ratios.why_no_ratio(summary.result, baseline.result, "cpu") or not (
         summary.steps and baseline.steps
     ):
         return [], 0

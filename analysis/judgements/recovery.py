@@ -13,7 +13,7 @@ from analysis.formats.result_folder import Summary
 from analysis.formats.trials import finished_trials, load_trial
 from analysis.formats.underway import UNDERWAY, Underway, is_running
 from analysis.judgements.comparison import of_interleaved
-from analysis.judgements.summarise import summarise
+from analysis.judgements.summarise import summarise_together
 
 
 @dataclass
@@ -37,17 +37,16 @@ def recover(folder: Path) -> Recovered:
     if not (count := min(map(len, paths))):
         raise store.Damaged(f"{folder} was cut short before a trial had finished")
     error = "Incomplete: the command was cut short. This is rebuilt from its finished trials."
-    summaries = []
-    for arm, own in zip(underway.arms, paths, strict=True):
-        records = [load_trial(path) for path in own[:count]]
-        summary = summarise(arm.scenario, underway.started_at, records, "failed", error)
+    records = [[load_trial(path) for path in own[:count]] for own in paths]
+    scenarios = [arm.scenario for arm in underway.arms]
+    summaries = summarise_together(scenarios, underway.started_at, records, "failed", error)
+    for summary in summaries:
         summary.result.incomplete = True
         try:
             Result.model_validate_json(store.to_json(summary.result))
         except ValidationError as wrong:
             why = wrong.errors()[0]["msg"]
             raise store.Damaged(f"The raw files of {folder} are damaged: {why}") from None
-        summaries.append(summary)
     if len(summaries) == 1:
         return Recovered(summaries, None)
     return Recovered(summaries, of_interleaved(underway, summaries, None, None))

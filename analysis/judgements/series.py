@@ -107,7 +107,7 @@ def _facts(result: Result) -> dict[str, str]:
 
 
 def _night(result: Result) -> Night | None:
-    sound = [not (trial.slice.throttled or trial.slice.froze) for trial in result.trials]
+    sound = [not trial.slice.is_disturbed for trial in result.trials]
     logs = [math.log(speed) for speed in compress(result.speeds, sound)]
     if result.status != "ok" or not logs:
         return None

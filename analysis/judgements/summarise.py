@@ -5,14 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from importlib.metadata import version
+from itertools import compress
 from typing import Any
 
 from analysis.formats.base import Status
+from analysis.formats.cautions import Caution, caution
 from analysis.formats.line import Congestion, SocketState, add_lines
 from analysis.formats.result import End, Flow, Result, RoundTrip, Slice, Trial
 from analysis.formats.result_folder import Summary
 from analysis.formats.trials import TrialRecord
-from analysis.judgements import bottleneck, call, crowd
+from analysis.judgements import bottleneck, call, clean_trials, crowd
 from analysis.judgements.cautions import cautions, state_note
 from analysis.judgements.invariants import contradictions
 from analysis.judgements.timeline import over_time
@@ -30,6 +32,36 @@ def summarise(
     records: Sequence[TrialRecord],
     status: Status = "ok",
     error: str | None = None,
+) -> Summary:
+    """Disturbed trials are left out. If too few would remain, all are kept as a lower bound."""
+    return summarise_together([scenario], started_at, [records], status, error)[0]
+
+
+def summarise_together(
+    scenarios: Sequence[Scenario],
+    started_at: datetime,
+    records: Sequence[Sequence[TrialRecord]],
+    status: Status = "ok",
+    error: str | None = None,
+) -> list[Summary]:
+    """As `summarise`, for variants that took turns. Each has a trial in every start, and a start
+    in which one of them was disturbed counts for none."""
+    starts = [[record.trial for record in start] for start in zip(*records, strict=True)]
+    doubt = clean_trials.doubt_about(starts, min(scenario.repeats for scenario in scenarios))
+    counts = [clean_trials.is_clean(start) or bool(doubt and doubt.invalidates) for start in starts]
+    return [
+        _summary(scenario, started_at, list(compress(own, counts)), status, error, doubt)
+        for scenario, own in zip(scenarios, records, strict=True)
+    ]
+
+
+def _summary(
+    scenario: Scenario,
+    started_at: datetime,
+    records: Sequence[TrialRecord],
+    status: Status,
+    error: str | None,
+    doubt: Caution | None,
 ) -> Summary:
     result = Result.model_construct(
         started_at=started_at,
@@ -74,18 +106,31 @@ def summarise(
     result.cause = verdict.cause
     if not result.emulated_wall_clock:
         result.free_cipher_gain = bottleneck.free_cipher_gain(verdict, ends)
-    result.warnings = [
+    result.cautions = [
+        *([doubt] if doubt else []),
         *cautions(result),
         *_about_missing_profiles(records, ends),
-        *_about_changed_builds(records),
     ]
     result.state_note = state_note(result)
-    if wrong := list(contradictions(result)):
+    wrong = [*contradictions(result), *_changed_builds(records)]
+    _withhold_invalid_figures(result)
+    if wrong:
         result.status = "failed"
         said = f"Its figures contradict one another, so none can be trusted: {'; '.join(wrong)}."
         result.error = f"{error} {said}" if error else said
     steps = {role: kept for role in folded if (kept := _steps(records, role))}
     return Summary(result, folded, steps)
+
+
+def _withhold_invalid_figures(result: Result) -> None:
+    """The trials keep what was measured."""
+    if result.is_lower_bound and result.throughput_mbps:
+        result.throughput_mbps.low = result.throughput_mbps.high = None
+        result.free_cipher_gain = None
+    if result.doubt_about("bottleneck"):
+        result.bottleneck, result.bottleneck_evidence, result.cause = "unknown", None, None
+    if result.doubt_about("call"):
+        result.call = result.round_trip_ms = result.logins = result.storm = result.fairness = None
 
 
 def _with_timeline(record: TrialRecord) -> Trial:
@@ -140,7 +185,9 @@ def _median_flows(slices: Sequence[Slice]) -> list[Flow]:
     return mean_flows(middle, [1] * len(middle))
 
 
-def _about_missing_profiles(records: Sequence[TrialRecord], ends: dict[Role, End]) -> Iterator[str]:
+def _about_missing_profiles(
+    records: Sequence[TrialRecord], ends: dict[Role, End]
+) -> Iterator[Caution]:
     """Where no trial has a profile, the end itself says why."""
     lacking: dict[str, list[int]] = {}
     for number, record in enumerate(records, 1):
@@ -148,17 +195,14 @@ def _about_missing_profiles(records: Sequence[TrialRecord], ends: dict[Role, End
         for reason in filter(None, reasons):
             lacking.setdefault(reason, []).append(number)
     for reason, numbers in lacking.items():
-        yield f"The profile leaves out trial {', '.join(map(str, numbers))}. {reason}"
+        yield caution("untraced-trials", trials=numbers, why=reason)
 
 
-def _about_changed_builds(records: Sequence[TrialRecord]) -> Iterator[str]:
+def _changed_builds(records: Sequence[TrialRecord]) -> Iterator[str]:
     for role in ROLES:
         ends = [record.ends[role] for record in records if record.ends[role].build]
         if len({(str(end.build), str(end.crypto_build)) for end in ends}) > 1:
-            yield (
-                f"The {role}'s OpenVPN or its crypto library was replaced between trials, so this "
-                "result mixes builds. It names the last."
-            )
+            yield f"the {role}'s OpenVPN or its crypto library was replaced between trials"
 
 
 def _end(

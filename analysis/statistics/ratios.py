@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from analysis.formats.ratio import Ratio, Verdict
+from analysis.formats.cautions import Caution, caution
+from analysis.formats.ratio import Metric, Ratio, Verdict
 from analysis.formats.result import Result
 from analysis.statistics.intervals import t_quantile
 from scenarios.identity import same_cpus
@@ -103,32 +104,33 @@ def alternated(first: Result, second: Result) -> bool:
     return min(one) < max(two) and min(two) < max(one)
 
 
-def why_no_ratio(result: Result, baseline: Result) -> str | None:
-    """Why the two cannot be ranked, however well they were measured."""
+def why_no_ratio(result: Result, baseline: Result, metric: Metric = "throughput") -> Caution | None:
+    """Returns why the two cannot be ranked by this metric, however many trials they have."""
     if result.emulated_wall_clock or baseline.emulated_wall_clock:
-        return "EMULATED wall-clock figures get no ratio and no verdict. Use clock=instructions."
-    return why_incomparable(result.scenario, baseline.scenario)
+        return caution("emulated")
+    doubts = (each.doubt_about("ratio") or each.doubt_about(metric) for each in (result, baseline))
+    return next(filter(None, doubts), None) or why_incomparable(result.scenario, baseline.scenario)
 
 
-def why_incomparable(one: Scenario, other: Scenario) -> str | None:
+def why_incomparable(one: Scenario, other: Scenario) -> Caution | None:
     if one.clock_row != other.clock_row:
-        return "Instructions have no ratio to seconds, so there is no verdict."
+        return caution("different-clocks")
     if one.clock_row.gives_cost and not same_cpus(one, other):
-        return (
-            "An instruction does not take the same time on different CPUs, so their counts get "
-            "no ratio and no verdict on speed."
-        )
+        return caution("different-cpus")
     if one.clock_row.gives_cost and one.tunnel_row.counted_whole != other.tunnel_row.counted_whole:
-        return "A count with no tunnel leaves most of the work out, so it gets no ratio."
+        return caution("count-without-tunnel")
     return None
 
 
 def between(
-    result: Result, baseline: Result, figures: Sequence[Sequence[float]] | None = None
+    result: Result,
+    baseline: Result,
+    figures: Sequence[Sequence[float]] | None = None,
+    metric: Metric = "throughput",
 ) -> Mean | None:
     """Of two stored results; None where no ratio would be honest. `figures` are their trials',
     and are the speeds unless given."""
-    if why_no_ratio(result, baseline) or not (result.trials and baseline.trials):
+    if why_no_ratio(result, baseline, metric) or not (result.trials and baseline.trials):
         return None
     own, others = figures or (result.speeds, baseline.speeds)
     mean = Mean.of(own) - Mean.of(others)

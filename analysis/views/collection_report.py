@@ -107,7 +107,7 @@ class Overview:
         self.warnings = [f"Left out: {why}." for why in collection.damaged]
         self.warnings += dict.fromkeys(note for plan in collection.plans for note in plan.notes)
         if len(collection.plans) != 1:
-            self.warnings += mismatches(results)
+            self.warnings += map(str, mismatches(results))
         self.warnings += _cells_cautions(self.rows)
 
     def leave_out(self, why: str) -> None:

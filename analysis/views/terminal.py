@@ -13,7 +13,6 @@ from analysis.formats.process_profile import ProcessProfile
 from analysis.formats.result import Result
 from analysis.views import end_facts
 from analysis.views.end_facts import CoreRows
-from analysis.wording import number
 from tracing.classification.rules import BYSTANDERS, CATEGORIES
 from tracing.profile import Profile
 from tracing.stacks import split_frame
@@ -162,7 +161,7 @@ def cautions(warnings: list[str]) -> list[tuple[str, Text]]:
 def show_result(result: Result) -> RenderableType:
     headline = Text()
     if figure := result.figure:
-        headline.append(f"{number(figure.median)} {wording.unit(result)}", "bold")
+        headline.append(f"{wording.amount(result)} {wording.unit(result)}", "bold")
         headline.append(f" ({wording.interval(figure)})")
     return Group(
         heading(wording.title(result)),

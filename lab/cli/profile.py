@@ -53,7 +53,7 @@ def profile(
             downloads.fetch(openvpn.machine, pid)
         with session.progress.step(f"Sampling PID {pid} for {duration:g} s"):
             document, tally, interrupted = profile_process(openvpn, duration)
-    document.warnings += downloads.warnings
+    document.cautions += downloads.cautions
     with uninterrupted():
         folder = store.claim(out, "profile")
         save_stacks(folder / "profile.folded", tally.stacks, tally.steps)

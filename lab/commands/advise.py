@@ -4,6 +4,7 @@ from pathlib import Path
 
 from analysis.formats import store
 from analysis.formats.advice import ADVISE, Advised, Proof, Rebuilt
+from analysis.formats.cautions import caution
 from analysis.judgements.advice.plan import Plan
 from analysis.judgements.advice.race import CannotRun
 from analysis.judgements.advice.search import Search
@@ -82,10 +83,8 @@ def advise(
             deferred.adopt(result)
         found = Plan(search, track.result).fields(proofs)
         if track.seconds > _TOLERATED_OVERRUN * budget_seconds:
-            found["warnings"].append(
-                f"A budget of {budget_seconds:.3g} s cannot be kept: the fewest starts that give "
-                f"an interval took {track.seconds:.0f} s."
-            )
+            times = {"limit_seconds": budget_seconds, "seconds": track.seconds}
+            found["cautions"].append(caution("time-limit-too-short", None, starts=3, **times))
         document = Advised(
             **{**dict(rebuilt), **found},
             status=deferred.status,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from analysis.formats import store
 from analysis.formats.capacity import CAPACITY, Capacity
+from analysis.formats.cautions import caution
 from analysis.formats.result import Result
 from analysis.judgements import capacity as judgement
 from analysis.views.capacity_report import step_text, write_capacity
@@ -41,13 +42,11 @@ class _Climb:
             except TooLittleMemory as error:
                 if not steps:
                     raise
-                self._document.warnings.append(f"The steps end early. {error}")
+                self._document.cautions.append(caution("too-little-memory", why=str(error)))
                 return
             clients = judgement.next_clients(steps, self._affordable(), machines)
         if judgement.next_clients(steps, MOST_CLIENTS, machines):
-            self._document.warnings.append(
-                "The budget ended the steps. A longer --budget would narrow the answer."
-            )
+            self._document.cautions.append(caution("steps-out-of-time"))
 
     def _scenario(self, clients: int) -> Scenario:
         return replace(self._document.scenario, clients=clients)

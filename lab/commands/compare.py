@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from analysis.formats.base import now
+from analysis.formats.cautions import Caution, caution
 from analysis.formats.comparison import Comparison
 from analysis.formats.ratio import Metric
-from analysis.formats.result import is_emulated_wall_clock
+from analysis.formats.result import Trial, is_emulated_wall_clock
 from analysis.formats.result_folder import Summary
 from analysis.formats.trials import TrialRecord
 from analysis.formats.underway import PlannedArm, Underway, announced
+from analysis.judgements import clean_trials
 from analysis.judgements.comparison import of_interleaved, pairs_of
-from analysis.judgements.summarise import summarise
+from analysis.judgements.summarise import summarise_together
 from analysis.statistics import ratios
 from analysis.views.comparison_report import save_comparison
 from lab.commands.deferred_failure import DeferredFailure
@@ -56,6 +58,7 @@ class _Turns(Schedule):
     ) -> None:
         self._orders, self._settings, self._progress = orders, settings, progress
         self.records: list[list[TrialRecord]] = [[] for _ in orders]
+        self._clean: list[list[Trial]] = [[] for _ in orders]  # of the undisturbed starts
         self.early_error_rate: float | None = None  # of the look at which it stopped
         self.seconds = 0.0
         self._began: float | None = None
@@ -73,10 +76,10 @@ class _Turns(Schedule):
     def _starts_left(self, spare_seconds: float) -> int:
         if self.early_error_rate:
             return 0
-        fitting = 0
-        if len(self._ranked) > 1:  # otherwise more starts would decide nothing
-            seconds = self._settings.budget_seconds - self.seconds - spare_seconds
-            fitting = math.floor(seconds / self._start_seconds)
+        seconds = self._settings.budget_seconds - self.seconds - spare_seconds
+        fitting = math.floor(seconds / self._start_seconds)
+        if len(self._ranked) < 2:  # more starts would decide nothing
+            fitting = min(fitting, ratios.FEWEST_STARTS - len(self._clean[0]))
         return max(fitting, ratios.FEWEST_STARTS - len(self.records[0]))
 
     def upcoming(self) -> Iterator[Start]:
@@ -100,7 +103,12 @@ class _Turns(Schedule):
         ends = [end for record in records for end in record.ends.values()]
         if is_emulated_wall_clock(start.scenarios[0].clock_row, ends):
             self._ranked = []
-        trials = [[record.trial for record in own] for own in self.records]
+        if not clean_trials.is_clean([record.trial for record in records]):
+            self._progress.note(f"{start.name}: disturbed, so it does not count")
+            return
+        trials = self._clean
+        for clean, record in zip(trials, records, strict=True):
+            clean.append(record.trial)
         arms = [pairs_of(trials[0], trials[n], self._settings.metric) for n in self._ranked[1:]]
         if not (arms := list(filter(None, arms))):
             self._ranked = []
@@ -117,7 +125,7 @@ class Outcome:
     comparison: Comparison
     summaries: list[Summary]
     deferred: DeferredFailure
-    overrun: str | None  # why the budget was not kept
+    overrun: Caution | None  # why the budget was not kept
 
 
 def compare(
@@ -137,7 +145,7 @@ def compare(
         key=key,
         margin=settings.margin,
         metric=settings.metric,
-        warnings=list(twins(arms)),
+        cautions=[_about_twins(*pair) for pair in twins(arms)],
     )
     timings = timing.for_turns(scenarios, settings.budget_seconds)
     orders = [
@@ -145,8 +153,8 @@ def compare(
     ]
     turns, overrun = _Turns(orders, settings, session.progress), None
     if turns.least_seconds > settings.budget_seconds:
-        overrun = _overrun(settings, f"need about {turns.least_seconds:.0f} s")
-        underway.warnings.append(overrun)
+        overrun = _overrun(settings, turns.least_seconds)
+        underway.cautions.append(overrun)
     for warning in underway.warnings:
         session.progress.note(warning)
 
@@ -156,13 +164,12 @@ def compare(
                 session.runner(scenario).check(scenario)
             run_batches(session, turns)
         if not overrun and turns.seconds > _TOLERATED_OVERRUN * settings.budget_seconds:
-            overrun = _overrun(settings, f"took {turns.seconds:.0f} s")
-            underway.warnings.append(overrun)
+            overrun = _overrun(settings, turns.seconds)
+            underway.cautions.append(overrun)
         with uninterrupted():
-            summaries = [
-                summarise(scenario, underway.started_at, records, deferred.status, deferred.error)
-                for scenario, records in zip(scenarios, turns.records, strict=True)
-            ]
+            summaries = summarise_together(
+                scenarios, underway.started_at, turns.records, deferred.status, deferred.error
+            )
             for summary in summaries:
                 summary.result.lock_wait_seconds = session.lock_wait_seconds
                 deferred.adopt(summary.result)
@@ -171,8 +178,16 @@ def compare(
     return Outcome(comparison, summaries, deferred, overrun)
 
 
-def _overrun(settings: CompareSettings, how_long: str) -> str:
-    return (
-        f"A budget of {settings.budget_seconds:.3g} s cannot be kept: an interval takes "
-        f"{ratios.FEWEST_STARTS} starts of every arm, which {how_long}."
+def _overrun(settings: CompareSettings, seconds: float) -> Caution:
+    return caution(
+        "time-limit-too-short",
+        limit_seconds=settings.budget_seconds,
+        starts=ratios.FEWEST_STARTS,
+        seconds=seconds,
     )
+
+
+def _about_twins(one: Arm, other: Arm) -> Caution:
+    ignores_auth = not one.scenario.auth and "auth" in one.typed + other.typed
+    cipher = one.scenario.cipher if ignores_auth else None
+    return caution("same-tunnel", one=one.value, other=other.value, ignores_auth=cipher)

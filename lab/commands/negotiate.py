@@ -6,6 +6,7 @@ from pathlib import Path
 
 from analysis.formats import store
 from analysis.formats.base import now
+from analysis.formats.cautions import Caution, caution
 from analysis.formats.negotiation import Handshake, Negotiation
 from analysis.views.negotiation_report import write_negotiation
 from lab.commands.compare import CompareSettings, compare
@@ -75,7 +76,7 @@ class Negotiator:
         self._session, self._servers = session, servers
         self._programs: dict[str, Path] = {}
         self._policies = {name: dict(policies) for name, policies in _POLICIES.items()}
-        self._warnings: list[str] = []
+        self._cautions: list[Caution] = []
         if own_nginx:
             try:
                 self._programs[f"nginx-{nginx.library_of(own_nginx).lower()}"] = own_nginx
@@ -101,13 +102,12 @@ class Negotiator:
                 refusals[server] = why
             else:
                 self._policies[server]["custom"] = _server_order(ciphers)
-        self._warnings += [
-            f"{name} refuses your cipher string:{why}" for name, why in refusals.items()
+        self._cautions += [
+            caution("cipher-string-refused", server=name, why=why) for name, why in refusals.items()
         ]
         if not any("custom" in policies for policies in self._policies.values()):
-            raise InvalidInput(
-                "\n".join([*self._warnings, "Give nginx a string that `openssl ciphers` accepts."])
-            )
+            fix = "Give nginx a string that `openssl ciphers` accepts."
+            raise InvalidInput("\n".join([*map(str, self._cautions), fix]))
 
     def run(self, folder: Path, budget: float, command: str) -> tuple[Negotiation, DeferredFailure]:
         """Measures and saves."""
@@ -132,7 +132,7 @@ class Negotiator:
                 for name, lines in _CONFIGURATION.items()
                 if name.partition(",")[0] in self._servers
             },
-            warnings=self._warnings,
+            cautions=self._cautions,
             machine=self._rig.machine_facts,
             software=list(self._rig.software.values()),
         )
@@ -159,4 +159,8 @@ class Negotiator:
             for row, arm in zip((fixed, chosen), outcome.comparison.arms, strict=True):
                 row.ratio, row.verdict = arm.ratio, arm.verdict
                 row.throughput_mbps = arm.throughput_mbps.median if arm.throughput_mbps else None
+            doubts = [each for each in outcome.comparison.cautions if each.invalidates]
+            self._cautions += doubts
+            if doubts:
+                fixed.throughput_mbps = chosen.throughput_mbps = None
             outcome.deferred.raise_failure()

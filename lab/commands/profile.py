@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from analysis.formats.base import now
+from analysis.formats.cautions import caution
 from analysis.formats.process_profile import ProcessProfile
 from analysis.formats.timeline import step_count
 from analysis.judgements.cautions import about_live_polling, about_profile
@@ -85,11 +86,11 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
     bottleneck, evidence = judge(profile, openvpn.offloaded, ran, waited)
     share = profile.crypto_share
 
-    warnings = [*about_profile(_NAME, profile), *about_live_polling(profile)]
+    cautions = [*about_profile(_NAME, profile), *about_live_polling(profile)]
     if profile.packets is None:
-        warnings.append("Its tun device is not in its network namespace, so packets are unknown.")
+        cautions.append(caution("device-elsewhere"))
     if openvpn.offloaded:
-        warnings.append("The kernel's work for every DCO tunnel on this machine is counted.")
+        cautions.append(caution("all-dco-tunnels"))
     document = ProcessProfile(
         **dict(profile),
         started_at=started_at,
@@ -105,7 +106,7 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
         bottleneck=bottleneck,
         bottleneck_evidence=evidence,
         free_cipher_gain=1 / (1 - share) if share is not None and share < 1 else None,
-        warnings=warnings,
+        cautions=cautions,
         timeline=timeline,
         changes=changes,
     )

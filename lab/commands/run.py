@@ -7,6 +7,7 @@ from analysis.formats.base import now
 from analysis.formats.result import Result
 from analysis.formats.trials import TrialRecord
 from analysis.formats.underway import PlannedArm, Underway, announced
+from analysis.judgements import clean_trials
 from analysis.judgements.summarise import summarise
 from analysis.views import rendering, report
 from analysis.wording import slice_text
@@ -16,20 +17,31 @@ from lab.measuring import timing
 from lab.measuring.scheduler import Schedule, Start, run_batches
 from lab.measuring.symbol_downloads import SymbolDownloads
 from lab.measuring.trial import Order
-from lab.progress import Progress
 from lab.session import Session
 from scenarios.scenario import Scenario
 
 
 class _Repeats(Schedule):
-    def __init__(self, order: Order, progress: Progress) -> None:
-        self._order, self._progress = order, progress
+    """Trials until enough are clean. A disturbed one is measured again while time is left."""
+
+    def __init__(self, order: Order, session: Session, attempts: int | None) -> None:
+        self._order, self._session, self._attempts = order, session, attempts
         self.records: list[TrialRecord] = []
 
     def upcoming(self) -> Iterator[Start]:
-        repeats = self._order.scenario.repeats
-        for number in range(len(self.records) + 1, repeats + 1):
+        repeats, trials = self._order.scenario.repeats, [record.trial for record in self.records]
+        first = 1 + sum(not trial.slice.is_disturbed for trial in trials)
+        wanted = clean_trials.still_wanted(trials, repeats, self._attempts)
+        for number in range(first, first + wanted if self._has_time() else 0):
             yield Start(f"Trial {number} of {repeats}", [self._order])
+
+    def still_wants(self, start: Start) -> bool:
+        return self._has_time()
+
+    def _has_time(self) -> bool:
+        seconds = timing.wall_seconds(self._order.scenario, self._order.timing)
+        is_planned = len(self.records) < self._order.scenario.repeats
+        return is_planned or seconds < self._session.seconds_left()
 
     def prepare(self) -> None:
         super().prepare()
@@ -37,20 +49,25 @@ class _Repeats(Schedule):
 
     def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
         self.records += records
-        self._progress.note(f"{start.name}: {slice_text(records[0])}")
+        self._session.progress.note(f"{start.name}: {slice_text(records[0])}")
 
 
 def run_scenario(
-    session: Session, scenario: Scenario, folder: Path, download_symbols: bool = False
+    session: Session,
+    scenario: Scenario,
+    folder: Path,
+    download_symbols: bool = False,
+    attempts: int | None = None,
 ) -> tuple[Result, DeferredFailure]:
-    """Measures and saves. What finished before a failure is kept."""
+    """Measures and saves. What finished before a failure is kept. `attempts` is the most trials
+    to measure, disturbed ones included."""
     underway = Underway(started_at=now(), arms=[PlannedArm(value="", scenario=scenario)])
     downloads = SymbolDownloads(session.progress) if download_symbols else None
     order = Order(scenario, timing.for_trial(scenario), folder, downloads=downloads)
     if order.timing.slice_seconds > scenario.duration:
         what = "load" if scenario.has_users else "link"
         session.progress.note(f"This {what} needs windows of {order.timing.slice_seconds:g} s.")
-    repeats = _Repeats(order, session.progress)
+    repeats = _Repeats(order, session, attempts)
     with announced(folder, underway):
         with DeferredFailure() as deferred:
             session.runner(scenario).check(scenario)
@@ -60,7 +77,7 @@ def run_scenario(
                 scenario, underway.started_at, repeats.records, deferred.status, deferred.error
             )
             summary.result.lock_wait_seconds = session.lock_wait_seconds
-            summary.result.warnings += downloads.warnings if downloads else []
+            summary.result.cautions += downloads.cautions if downloads else []
             deferred.adopt(summary.result)
             report.save_summary(folder, summary)
             report.write_result(folder, summary)

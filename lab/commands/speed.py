@@ -9,6 +9,7 @@ from pathlib import Path
 
 from analysis.formats import store
 from analysis.formats.base import now
+from analysis.formats.cautions import Caution, caution
 from analysis.formats.result import End
 from analysis.formats.speed import REFERENCE, Operation, Prediction, Speed, SpeedRow, Tool
 from analysis.judgements import prediction
@@ -52,7 +53,7 @@ class SpeedRun(ExitStack):
         self._benches: dict[str, Bench] = {}
         self._ends: dict[str, End] = {}
         self._rates: defaultdict[Case, list[float]] = defaultdict(list)
-        self._warnings: list[str] = []
+        self._cautions: list[Caution] = []
 
     def measure(self, command: str) -> tuple[Speed, DeferredFailure]:
         """Measures and saves."""
@@ -76,13 +77,10 @@ class SpeedRun(ExitStack):
             cpus=self._ends,
             rows=[self._row(case, self._rates[case]) for case in cases],
             predictions=predictions,
-            warnings=list(dict.fromkeys(self._warnings)),
+            cautions=list(dict.fromkeys(self._cautions)),
         )
         if speed.emulated_wall_clock:
-            speed.warnings.append(
-                "EMULATED: these figures describe QEMU, and rank ciphers wrongly. "
-                "Use --clock instructions."
-            )
+            speed.cautions.append(caution("emulated"))
         else:
             set_shares(speed.rows)
         with uninterrupted():
@@ -109,11 +107,7 @@ class SpeedRun(ExitStack):
             if "openssl" in self._request.tools and measures_gcm_differently(
                 version := bench.version("openssl")
             ):
-                self._warnings.append(
-                    f"The speed command of {version} sets a key and takes a tag for each block of "
-                    "AES-GCM, but streams ChaCha20-Poly1305, which favours the second. The "
-                    "per-packet figures treat both as OpenVPN does."
-                )
+                self._cautions.append(caution("unfair-openssl-speed", version=version))
 
     def _benchmark(self) -> None:
         request, jobs = self._request, []
@@ -121,7 +115,7 @@ class SpeedRun(ExitStack):
             wanted = request.ciphers or _DEFAULTS[tool][0]
             known = [c for c in wanted if tool != "boringssl" or c in BORINGSSL_NAMES]
             if left_out := [cipher for cipher in wanted if cipher not in known]:
-                self._warnings.append(f"BoringSSL is not measured on {', '.join(left_out)}.")
+                self._cautions.append(caution("not-in-boringssl", ciphers=left_out))
             jobs += [(tool, cpu, cipher) for cpu in self._benches for cipher in known]
         for repeat in range(1, request.repeats + 1):
             with self._session.progress.step(f"Benchmarks, round {repeat} of {request.repeats}"):
@@ -131,7 +125,9 @@ class SpeedRun(ExitStack):
                     except Unsupported as error:
                         if len(jobs) == 1:
                             raise
-                        self._warnings.append(f"No {job[0]} figures for cpu={job[1]}: {error}")
+                        self._cautions.append(
+                            caution("tool-failed", tool=job[0], cpu=job[1], why=str(error))
+                        )
                         jobs.remove(job)
 
     def _once(self, tool: Tool, cpu: str, cipher: str, repeat: int) -> None:
@@ -157,16 +153,15 @@ class SpeedRun(ExitStack):
         scenario = replace(request.scenarios[cpus[0]], cipher=ciphers[0], auth=auth)
         result, deferred = run_scenario(self._session, scenario, self._folder / name)
         deferred.raise_failure()
-        if result.emulated_wall_clock or len([p for p in result.profiles.values() if p.shares]) < 2:
-            self._warnings.append(
-                "No prediction: it needs a traced tunnel on a clock to be trusted."
-            )
+        doubts = [each for each in result.cautions if each.invalidates]
+        if doubts or len([p for p in result.profiles.values() if p.shares]) < 2:
+            self._cautions += [*doubts, caution("no-prediction")]
             return []
         if (
             len({end.machine.id for end in result.known_ends.values()}) > 1
             and scenario.runner_row.reaches_hosts
         ):
-            self._warnings.append("The prediction takes the client's cipher costs for both ends.")
+            self._cautions.append(caution("clients-costs"))
 
         sizes = [prediction.ACK_BYTES, prediction.data_bytes(result)]
         pairs = [(cpu, cipher) for cpu in cpus for cipher in ciphers]

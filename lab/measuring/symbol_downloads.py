@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from analysis.formats.cautions import Caution, caution
 from lab.machines.machine import Machine
 from lab.machines.mappings import HEAD_BYTES, mapped_file
 from lab.measuring import binaries
@@ -19,7 +20,7 @@ class SymbolDownloads:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._seen: set[str] = set()
-        self.warnings: list[str] = []
+        self.cautions: list[Caution] = []
 
     def fetch(self, machine: Machine, pid: int) -> None:
         from lab.setup import debuginfod  # HTTP is slow to load
@@ -34,7 +35,7 @@ class SymbolDownloads:
         for wanted, why in problems.items():
             lacking[why].append(files[wanted])
         for why, names in lacking.items():
-            self.warnings.append(f"No symbols were downloaded for {', '.join(names)}: {why}.")
+            self.cautions.append(caution("no-symbols", files=names, why=why))
 
     def _missing(self, machine: Machine, pid: int) -> dict[str, str]:
         """The names of the files, by build id. Each is tried once."""

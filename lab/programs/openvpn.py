@@ -138,6 +138,8 @@ def config(
     if scenario.keying == "tls":
         lines += [f"data-ciphers {cipher}", f"data-ciphers-fallback {cipher}", f"tls-{role}"]
         lines += ["dh none"] if role == "server" else []
+        if scenario.cipher == ciphers.NONE and scenario.rekey_without_cipher == "off":
+            lines.append("reneg-bytes 0")  # OpenVPN takes no cipher for a weak one
         if scenario.clock_row.avoids_retransmits and not scenario.link_loss_percent:
             # Nothing is lost, and a needless retransmission restarts the polling of TLS.
             lines.append("tls-timeout 120")

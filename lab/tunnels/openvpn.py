@@ -6,9 +6,9 @@ import signal
 import time
 from contextlib import suppress
 
+from analysis.formats.cautions import caution
 from analysis.formats.crowd import CrowdRecord, Dropout, Storm
 from analysis.formats.result import End, Observed
-from analysis.judgements.cautions import about_renegotiation
 from lab.errors import MeasurementFailed, Unsupported
 from lab.machines import builds, confinement, memory, ports
 from lab.machines.channel import poll_until
@@ -318,7 +318,7 @@ class OpenVpnTunnel(Tunnel):
         limits = (openvpn_log.renegotiates_every_mb(self._log(node)) for node in self._processes)
         failure, limit = super().failure(problem), next(filter(None, limits), None)
         if self._ready and limit and not isinstance(failure, FragmentsDropped):
-            return MeasurementFailed(f"{failure}\n{about_renegotiation(limit)}")
+            return MeasurementFailed(f"{failure}\n{caution('renegotiation', megabytes=limit)}")
         return failure
 
     def _explain(self, node: Node) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from analysis.formats.advice import Advice, Duel, FileDiff, Gain, Proof, Rebuilt
 from analysis.formats.base import now
+from analysis.formats.cautions import Caution, caution
 from analysis.formats.result import Result
 from analysis.judgements.advice import diagnosis
 from analysis.judgements.advice.race import Contender, Entry
@@ -21,7 +22,7 @@ from scenarios.configs.lines import Directive
 from scenarios.scenario import ROLES
 
 # The others are about how to quote one result, and stand on its own page.
-_CAUTIONS = ("EMULATED", "THROTTLED", "The lab's", "Instructions are not", "A hypervisor took")
+_CAUTIONS = ("emulated", "disturbed", "relay-limit", "clients-limit", "instructions")
 
 
 def before_measuring(setup: Setup, reading: ConfigReading) -> Rebuilt:
@@ -188,25 +189,14 @@ class Plan:
         measured = {contender.candidate.title for contender in search.tried}
         return [f"{title}. {why}" for title, why in reasons.items() if title not in measured]
 
-    def _warnings(self) -> Iterator[str]:
+    def _cautions(self) -> Iterator[Caution]:
         if not (result := self._baseline):
             return
-        yield from (text for text in result.warnings if text.startswith(_CAUTIONS))
+        yield from (each for each in result.cautions if each.code in _CAUTIONS)
         for role, end in result.known_ends.items():
             own = self._search.today.sides[role].version.series
             if not (end.openvpn_version or "").startswith(f"{own}."):
-                yield (
-                    f"The lines are for a {role} on OpenVPN {own}, but {end.software} was "
-                    f"measured. Give your version with --{role}-version, and a build with "
-                    f"--{role}-openvpn."
-                )
-        inner = result.congestion and result.congestion.inner
-        is_unchosen = result.scenario.congestion == "default" and inner not in (None, "cubic")
-        if result.scenario.link_is_imperfect and is_unchosen:
-            yield (
-                f"The traffic ran on this machine's congestion control, {inner}. Most users "
-                "have CUBIC, which suffers more from loss: add --congestion cubic."
-            )
+                yield caution("other-version", role, series=str(own), software=end.software)
 
     def _ranked(self) -> list[Contender]:
         """The steps keep their order. Before them goes only what is worth more than any, and is no
@@ -252,7 +242,7 @@ class Plan:
             "summary": summary,
             "advice": advice,
             "not_tried": self._not_tried(),
-            "warnings": list(self._warnings()),
+            "cautions": list(self._cautions()),
             "security": list(security_flags(search.today)),
             "security_after": list(security_flags(search.planned)),
             "diff": file_diffs(search.today, search.planned.made),

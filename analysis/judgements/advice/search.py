@@ -98,7 +98,7 @@ class Search:
             self.not_tried[candidate.title] = str(error)
             return None
         if why := ratios.why_incomparable(scenario, base.scenario):
-            self.not_tried[candidate.title] = why
+            self.not_tried[candidate.title] = str(why)
             return None
         entry = Entry(f"changes/{next(self._folders)}", scenario)
         return Contender(candidate, entry, [change.title for change in base.made])

@@ -1,0 +1,15 @@
+"""What the table of cautions says about one code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+# An invalid throughput is still a lower bound. The other figures are withheld.
+Figure = Literal["throughput", "cpu", "call", "bottleneck", "crypto", "ratio"]
+
+
+@dataclass(frozen=True)
+class Row:
+    # A format string, or a function, of the caution's `role` and its values.
+    sentence: str | Callable[..., str]
+    invalidates: tuple[Figure, ...] = ()

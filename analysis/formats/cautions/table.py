@@ -1,0 +1,266 @@
+"""The one table that words every caution, and says which figures each invalidates.
+
+Stored documents hold these codes and the names of their values, so neither may change.
+"""
+
+from collections.abc import Sequence
+
+from analysis.formats.cautions import (
+    rows_advise,
+    rows_configs,
+    rows_files,
+    rows_links,
+    rows_reports,
+    rows_tracing,
+)
+from analysis.formats.cautions.row import Row
+
+DISTURBED = "disturbed"
+
+_MOST_NAMED = 5
+
+
+def _listed(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items))
+
+
+def _disturbed(role: None, clean: int, trials: int, evidence: str) -> str:
+    count = f"Only {clean} of {trials} trials were" if clean > 1 else "No trial was"
+    count = f"Only 1 of {trials} trials was" if clean == 1 else count
+    return (
+        f"{count} free of disturbance, so the throughput is only a lower bound, and nothing is "
+        f"derived from it. The longest disturbance: {evidence}"
+    )
+
+
+def _left_out(role: None, count: int, evidence: str) -> str:
+    trials = "1 trial was" if count == 1 else f"{count} trials were"
+    return f"{trials} disturbed, and left out of every figure. The longest disturbance: {evidence}"
+
+
+def _event(role: None, trial: int, at_seconds: float, evidence: str, times: int) -> str:
+    text = f"In trial {trial}, from second {at_seconds:.1f}: {evidence}"
+    return f"{text} That happened {times} times." if times > 1 else text
+
+
+def _dropouts(role: None, clients: Sequence[str]) -> str:
+    more = f"; and {len(clients) - _MOST_NAMED} more" if clients[_MOST_NAMED:] else ""
+    times = "once" if len(clients) == 1 else f"{len(clients)} times"
+    named = "; ".join(clients[:_MOST_NAMED])
+    return f"A client dropped out {times}, and counts with what it carried ({named}{more})."
+
+
+def _quota(role: str | None, quota_cores: float, cores: int) -> str:
+    return (
+        f"A cgroup gives the {role or 'lab'} the time of {quota_cores:.3g} cores, and it used "
+        f"nearly all of that on {cores}. So the throughput is only a lower bound. Raise the "
+        "cgroup's cpu.max."
+    )
+
+
+def _twins(role: None, one: str, other: str, ignores_auth: str | None) -> str:
+    text = (
+        f"The variants {one} and {other} come to the same tunnel, so any difference between them "
+        "is noise."
+    )
+    return f"{text} {ignores_auth} has its own tag, and ignores auth." if ignores_auth else text
+
+
+_OF_ANY_DOCUMENT = {
+    # Format 1 stored sentences alone. The migration keeps each as it was.
+    "format-1": Row("{text}"),
+    "no-symbols": Row(
+        lambda role, files, why: f"No symbols were downloaded for {_listed(files)}: {why}."
+    ),
+}
+
+_OF_A_RESULT = {
+    DISTURBED: Row(_disturbed, ("throughput", "cpu", "call", "bottleneck", "ratio")),
+    "trials-left-out": Row(_left_out),
+    "stall": Row(_event),
+    "silent-streams": Row(_event),
+    "emulated": Row(
+        "EMULATED: these wall-clock figures describe QEMU, not a real CPU, and rank ciphers "
+        "wrongly. Use clock=instructions.",
+        ("ratio",),
+    ),
+    "emulated-cpu": Row(
+        lambda role, models: f"No real CPU is passed through: QEMU emulates {' and '.join(models)}."
+    ),
+    "longer-windows": Row(
+        "A window of {asked_seconds:g} s is too short for this {why}, so each lasted {seconds:g} s."
+    ),
+    "short-windows": Row(
+        "Under load a round trip took {round_trip_ms:,.0f} ms, so windows of {seconds:g} s hold "
+        "too few of them to be compared. Use --duration {needed_seconds}.",
+        ("ratio",),
+    ),
+    "relay-limit": Row(
+        "The lab's relay was the limit, so the throughput is only a lower bound.", ("throughput",)
+    ),
+    "clients-limit": Row(
+        "The lab's clients were the limit, so the server can carry more than this.", ("throughput",)
+    ),
+    "servers-share-cores": Row(
+        "This machine has too few cores to tell how {servers} servers scale: they share {cores}.",
+        ("throughput",),
+    ),
+    "cpu-quota": Row(_quota, ("throughput", "call", "bottleneck")),
+    "dropouts": Row(_dropouts),
+    "instructions": Row("Instructions are not cycles: they rank set-ups on one CPU, not CPUs."),
+    "uncounted-work": Row(
+        "With no tunnel, most of the work is in iperf3's system calls, which no count includes. "
+        "So this count says nothing of its speed."
+    ),
+    "shared-kernel-dco": Row(
+        "Both ends share a kernel, so the receiver's decryption counts in the sender's time."
+    ),
+    "shared-kernel-workers": Row(
+        "Both ends share a kernel and all its cores, so work is given to the sender or the "
+        "receiver by what it does."
+    ),
+    "unequal-cores": Row(
+        "The two ends ran on cores {client} and {server}, which are of different kinds, so the "
+        "slower core may be the limit."
+    ),
+    "sibling-threads": Row(
+        "The two ends ran on cores {client} and {server}, two threads of one physical core, so "
+        "each slowed the other."
+    ),
+    "numa-nodes": Row(
+        "The two ends ran on cores {client} and {server}, on different NUMA nodes, so every "
+        "packet crossed between those."
+    ),
+    "renegotiation": Row(
+        "With this cipher, OpenVPN renegotiates its keys every {megabytes} MB. That costs time, "
+        "and a lost handshake packet stops the traffic for seconds. To measure the cipher alone, "
+        "add --openvpn-option 'reneg-bytes 0'."
+    ),
+    "fragments": Row(
+        "Outer packets were cut into {count:,} IP fragments; many real paths drop those. "
+        "Lower tun_mtu, or raise link_mtu."
+    ),
+    "mssfix": Row(
+        "TCP used segments of {mss_bytes} bytes on a tunnel MTU of {tun_mtu}, because of "
+        "OpenVPN's mssfix."
+    ),
+    "mixed-states": Row(
+        "The {role} spent {share:.0%} of its time polling TLS, which a fresh tunnel does not. "
+        "Under load that begins by chance, so this result mixes two states. --state busy "
+        "measures the later one alone."
+    ),
+    "untraced-trials": Row(
+        lambda role, trials, why: f"The profile leaves out trial {_listed(trials)}. {why}"
+    ),
+}
+
+_OF_A_PROFILE = {
+    "lost-samples": Row("The sampler lost {count} samples at the {role}."),
+    "broken-stacks": Row("Only {whole_share:.0%} of the {role}'s stacks are whole."),
+    "tls-polling": Row(
+        "The process spent {share:.0%} of its time polling TLS. A busy OpenVPN begins that by "
+        "chance, and goes on until it has been idle for 2 s."
+    ),
+    "device-elsewhere": Row(
+        "Its tun device is not in its network namespace, so packets are unknown."
+    ),
+    "all-dco-tunnels": Row("The kernel's work for every DCO tunnel on this machine is counted."),
+}
+
+_OF_A_COMPARISON = {
+    "same-tunnel": Row(_twins),
+    "same-build": Row(
+        "The variants {one} and {other} ran the same OpenVPN binary and the same crypto library "
+        "({build}). Unless a wrapper changes something else, any difference is noise. Was it "
+        "built again, and copied?"
+    ),
+    "fewer-names": Row(
+        "{baseline_share:.0%} of the frames of {baseline} have a name, and {share:.0%} of "
+        "{variant}. A function without one counts as its caller, so functions may seem to have "
+        "changed. Compare builds that both keep their symbols."
+    ),
+    "mismatch": Row(lambda role, what, seen: f"The {what} differ: {' against '.join(seen)}."),
+    "core-counts": Row(
+        lambda role, counts: (
+            "The client and the server were allowed different numbers of cores: "
+            f"{' against '.join(f'{client} and {server}' for client, server in counts)}."
+        )
+    ),
+    "different-clocks": Row(
+        "Instructions have no ratio to seconds, so there is no verdict.", ("ratio",)
+    ),
+    "different-cpus": Row(
+        "An instruction does not take the same time on different CPUs, so their counts get no "
+        "ratio and no verdict on speed.",
+        ("ratio",),
+    ),
+    "count-without-tunnel": Row(
+        "A count with no tunnel leaves most of the work out, so it gets no ratio.", ("ratio",)
+    ),
+    "unsampled-kernel-work": Row(
+        "A data path in the kernel has its CPU time counted from samples, and some slices have "
+        "none. So there is no verdict on CPU time.",
+        ("cpu",),
+    ),
+    "failed-variant": Row("{variant} failed, and only its finished trials count."),
+    "not-interleaved": Row(
+        "These did not alternate, so the intervals allow for a drift of {drift:.0%} in the "
+        "machine's speed. `ovpnlab compare --vary` gives narrower ones."
+    ),
+    "time-limit-too-short": Row(
+        "A time limit of {limit_seconds:.3g} s cannot be kept: an interval takes {starts} starts "
+        "of every variant, which take about {seconds:.0f} s."
+    ),
+}
+
+_OF_A_CAPACITY = {
+    "too-little-memory": Row("The steps end early. {why}"),
+    "steps-out-of-time": Row(
+        "The time limit ended the steps. A longer --budget would narrow the answer."
+    ),
+    "too-few-steps": Row(
+        "No step filled the server, and the steps lie too close together to estimate its limit. "
+        "Give a longer --budget, or more machines for the clients with --client-hosts."
+    ),
+    "handshake-limit": Row(
+        "From 2.6, OpenVPN leaves at most {most} handshakes unfinished in 10 s. If more users "
+        "come back at the same instant, the rest must try again, which can take half a minute. "
+        "connect-freq-initial raises that limit."
+    ),
+    "max-clients": Row(
+        "OpenVPN admits {admitted:,} clients unless max-clients says more, and the lab measures "
+        "at most {measured:,}. Each further client adds work that no step shows."
+    ),
+}
+
+_OF_THE_CIPHERS = {
+    "unfair-openssl-speed": Row(
+        "The speed command of {version} sets a key and takes a tag for each block of AES-GCM, "
+        "but streams ChaCha20-Poly1305, which favours the second. The per-packet figures treat "
+        "both as OpenVPN does."
+    ),
+    "not-in-boringssl": Row(
+        lambda role, ciphers: f"BoringSSL is not measured on {_listed(ciphers)}."
+    ),
+    "tool-failed": Row("No {tool} figures for cpu={cpu}: {why}"),
+    "no-prediction": Row(
+        "No prediction: it needs an undisturbed, traced tunnel on a clock to be trusted."
+    ),
+    "clients-costs": Row("The prediction takes the client's cipher costs for both ends."),
+    "cipher-string-refused": Row("{server} refuses your cipher string:{why}"),
+}
+
+TABLE: dict[str, Row] = {
+    **_OF_ANY_DOCUMENT,
+    **_OF_A_RESULT,
+    **_OF_A_PROFILE,
+    **_OF_A_COMPARISON,
+    **_OF_A_CAPACITY,
+    **_OF_THE_CIPHERS,
+    **rows_advise.ROWS,
+    **rows_configs.ROWS,
+    **rows_files.ROWS,
+    **rows_links.ROWS,
+    **rows_reports.ROWS,
+    **rows_tracing.ROWS,
+}
