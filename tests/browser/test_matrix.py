@@ -55,6 +55,30 @@ def test_back_closes_the_details_and_forward_opens_them(page, show):
     expect(page.locator("h1")).to_contain_text("ciphers alone")
 
 
+def test_a_late_close_event_does_not_go_back_a_second_time(page, show):
+    """Back and Forward follow each other before the dialog has sent its `close` event."""
+    show("matrix")
+    button(page, "Details").first.click()
+    expect(page.locator("dialog")).to_be_visible()
+    went_back = page.evaluate("""async () => {
+        let calls = 0;
+        history.back = () => calls++;
+        const closed = new Promise((done) => detail.addEventListener("close", done));
+        // Unpacking lasts until that event has come.
+        const text = Response.prototype.text;
+        Response.prototype.text = function () { return closed.then(() => text.call(this)); };
+        for (const address of [location.pathname, "#cell-1"]) {
+            history.replaceState("opened here", "", address);
+            dispatchEvent(new PopStateEvent("popstate"));
+        }
+        await closed;
+        return calls;
+    }""")
+    assert went_back == 0
+    expect(page.locator("dialog")).to_be_visible()
+    page.goto("about:blank")
+
+
 def test_the_filter_still_holds_after_leaving_and_coming_back(page, show):
     show("speed")
     show("matrix")

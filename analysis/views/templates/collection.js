@@ -20,7 +20,9 @@ function applyFilter() {
 }
 
 // The address says which details are open, so that Back closes them and a link opens them.
+let shownFor = null;
 async function followAddress() {
+  shownFor = null;
   const { hash } = location, packed = rows[/^#cell-(\d+)$/.exec(hash)?.[1] - 1]?.querySelector("[data-detail]");
   if (!packed) return detail.close();
   const bytes = Uint8Array.from(atob(packed.dataset.detail), (letter) => letter.charCodeAt(0));
@@ -29,6 +31,7 @@ async function followAddress() {
   if (location.hash !== hash) return;
   detail.lastElementChild.innerHTML = page;
   detail.showModal();
+  shownFor = hash;
   startParts(detail);
   detail.scrollTop = 0;
 }
@@ -39,8 +42,10 @@ cells.tBodies[0].onclick = (event) => {
   followAddress();
 };
 
+// The event comes late, when the address may have moved on. Only the reader's own closing goes back.
 detail.onclose = () => {
-  if (detail.open || !location.hash) return;
+  if (detail.open || shownFor !== location.hash) return;
+  shownFor = null;
   if (history.state) history.back();
   else history.replaceState(null, "", location.pathname);
 };
