@@ -61,7 +61,7 @@ def many_clients() -> Iterator[Figure]:
 
 
 def _run(flags: str, program: Path) -> Result:
-    words = f"run --state busy --repeats 1 --duration 2 {flags} --server-openvpn"
+    words = f"run --repeats 1 --duration 2 {flags} --server-openvpn"
     return Result.model_validate_json(json.dumps(ovpnlab(words, program)))
 
 

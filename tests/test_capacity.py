@@ -1,6 +1,8 @@
 """What is made of many clients' figures: fairness, the limit, and the next step."""
 
+import json
 import random
+import shutil
 
 import pytest
 from cryptography import x509
@@ -19,7 +21,7 @@ from lab.programs.certificates import Authority
 from lab.topology.crowd import core_mask
 from scenarios.errors import InvalidInput
 from scenarios.parse import parse_scenario
-from tests.rig import contains, in_process
+from tests.rig import contains, in_process, load
 
 STORED = DATA / "format-1-capacity"
 
@@ -29,6 +31,13 @@ def stored():
     capacity = store.load(STORED / "capacity.json", Capacity)
     results = [store.load(STORED / step.result / "result.json", Result) for step in capacity.steps]
     return capacity, results
+
+
+def unanswered(steps=slice(None)):
+    capacity, results = stored()
+    answers = dict.fromkeys(["users", "server_limit_mbps", "processes", "relogin_seconds"])
+    update = {**answers, "cautions": [], "steps": capacity.steps[steps]}
+    return capacity.model_copy(update=update), results[steps]
 
 
 FULL = stored()[1][-1]
@@ -68,16 +77,23 @@ def test_the_limit_allows_for_a_cost_that_falls_with_load(fixed):
     assert sum(each.low <= 800 <= each.high for each in found) >= 190
 
 
-def test_one_load_gives_no_interval():
-    found = extrapolate([Load(100, 0.25)] * 5)
-    assert (found.estimate, found.low, found.high) == (400, None, None)
-    assert extrapolate([Load(100, 0)]) is None
+def test_one_load_gives_no_estimate():
+    assert extrapolate([Load(100, 0.25)] * 5) is extrapolate([Load(100, 0)]) is None
+
+
+def test_one_step_gives_no_answer_however_its_trials_differ():
+    capacity, results = unanswered(steps=slice(2, 3))
+    (result,) = results
+    result.trials = [trial for each in stored()[1] for trial in each.trials]
+    conclude(capacity, results)
+    assert capacity.users is capacity.server_limit_mbps is None
+    assert capacity.cautions[-1].code == "too-few-steps"
 
 
 @given(st.lists(st.builds(Load, st.floats(0.01, 1e5), st.floats(0.001, 1)), min_size=1, max_size=9))
 def test_no_estimate_is_below_what_was_carried(loads):
     found = extrapolate(loads)
-    assert (found.low or found.estimate) >= max(load.mbps for load in loads)
+    assert not found or found.low >= max(load.mbps for load in loads)
 
 
 def with_busy(result, **shares):
@@ -95,7 +111,7 @@ def test_full_clients_are_never_the_servers_limit(client, server):
     found = bottleneck.judge(result)
     assert (found.bottleneck, found.cause) == ("lab", "clients")
     result.bottleneck = found.bottleneck
-    assert not server_limit([result]).saturated
+    assert not server_limit([*stored()[1][:-1], result]).saturated
 
 
 @pytest.mark.parametrize(("client", "server"), [(0.6, 0.92), (1, 0.99)])
@@ -106,25 +122,55 @@ def test_a_full_server_is_the_limit(client, server):
 
 
 def test_no_limit_is_below_what_another_step_carried():
-    *_, lower, most = sorted(stored()[1], key=lambda each: each.speeds)
+    *rest, lower, most = sorted(stored()[1], key=lambda each: each.speeds)
     lower.bottleneck = "server-cpu"
     for share, saturated in ((0.95, True), (0.8, False)):
         lower.throughput_mbps.trials = [share * most.speeds[0]]
-        limit = server_limit([lower, most])
+        limit = server_limit([*rest, lower, most])
         assert limit.saturated is saturated and limit.estimate >= most.speeds[0]
 
 
 def test_the_stored_climb_gives_its_answer_again(tmp_path):
-    capacity, results = stored()
-    before = capacity.model_dump()
-    capacity.users = capacity.server_limit_mbps = capacity.processes = None
-    capacity.warnings = []
+    (capacity, results), before = unanswered(), stored()[0]
     conclude(capacity, results)
-    assert contains(capacity.model_dump(), before | {"warnings": capacity.warnings})
+    changed = {"relogin_seconds", "cautions", "warnings"}
+    assert contains(capacity.model_dump(), before.model_dump(exclude=changed))
     assert capacity.server_limit_mbps.estimate > capacity.steps[-1].throughput_mbps
     assert f"about {capacity.users} users" in answer(capacity) and "estimated" in answer(capacity)
     in_process("report", STORED, "--out", tmp_path)
-    assert answer(capacity) in (tmp_path / "report.md").read_text()
+    assert f"about {capacity.users} users" in (tmp_path / "report.md").read_text()
+
+
+@pytest.mark.parametrize("users", [1, 8, 11, 1000])
+def test_everyone_takes_no_less_time_to_log_in_than_fewer_took(users):
+    capacity, results = unanswered()
+    capacity.wanted_users, capacity.user_mbps = users, 0.1
+    for number, result in enumerate(results, 1):
+        result.storm.seconds = 10 * number
+    conclude(capacity, results)
+    assert capacity.relogin_seconds == {1: 10, 8: 30, 11: 40, 1000: 50}[users]
+
+
+def test_a_climb_that_did_not_finish_gives_no_answer():
+    capacity, results = unanswered()
+    capacity.status = "failed"
+    conclude(capacity, results)
+    assert capacity.users is capacity.server_limit_mbps is capacity.processes is None
+    assert "did not finish" in answer(capacity)
+
+
+@pytest.mark.parametrize("step", ["0002", "0016"])
+def test_a_stored_answer_from_a_disturbed_step_is_not_shown_again(tmp_path, step):
+    shutil.copytree(STORED, tmp_path / "in")
+    path = tmp_path / f"in/steps/{step}-clients/result.json"
+    result = load(path)
+    for trial in result["trials"]:
+        hog = {"kind": "other-tasks", "at_seconds": 0, "seconds": 1, "evidence": "a hog ran."}
+        trial["slice"]["disturbances"] = [hog]
+    path.write_text(json.dumps(result))
+    in_process("report", tmp_path / "in", "--out", tmp_path / "out")
+    said = (tmp_path / "out/report.md").read_text()
+    assert "carries is unknown" in said and "at least" in said and "a hog ran." in said
 
 
 def test_a_storm_that_the_server_held_back_counts_for_the_time_to_log_in_again():

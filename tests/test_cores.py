@@ -192,7 +192,7 @@ def test_offloaded_traffic_moves_to_the_tunnels_core_and_the_relay_keeps_its_own
         ("big-little", (4, 1), "of different kinds"),
         ("two-nodes", (2, 3), "two threads of one physical core"),
         ("two-nodes", (2, 8), "on different NUMA nodes"),
-        ("cgroup", (1, 3), "the time of 1.5 cores, but it used 2"),
+        ("cgroup", (1, 3), "the time of 1.5 cores, and it used nearly all of that on 2"),
     ],
 )
 def test_a_result_warns_of_cores_that_do_not_suit(name, pair, said):
@@ -200,4 +200,4 @@ def test_a_result_warns_of_cores_that_do_not_suit(name, pair, said):
     for end, core in zip(result.known_ends.values(), pair, strict=True):
         end.openvpn_core, end.iperf3_core, end.tunnel_cores = core, core, [core]
         end.core_choice = explain(layout(name), core)
-    assert [said in text for text in about_cores(result)] == ([True] if said else [])
+    assert [said in str(each) for each in about_cores(result)] == ([True] if said else [])

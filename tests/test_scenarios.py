@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from scenarios import directives
 from scenarios.arms import parse_arms, twins
+from scenarios.defaults import FORMAT_1
 from scenarios.errors import InvalidInput
 from scenarios.identity import identity
 from scenarios.parse import differences, parse_scenario
@@ -148,7 +149,8 @@ def test_different_values_that_come_to_the_same_tunnel_are_named(vary, base, ali
 
 def test_an_identity_is_fixed_and_tells_every_key_apart():
     typed = {"runner": "ssh", "client_host": "pi", "link_mbps": 50}
-    assert identity(parse_scenario(typed)) == "f476c20ef9ec6d38"
+    assert identity(parse_scenario(FORMAT_1 | typed)) == "f476c20ef9ec6d38"
+    assert identity(parse_scenario(typed)) != "f476c20ef9ec6d38"
     others = [
         {},
         {"arch": "armv7"},

@@ -40,7 +40,7 @@ def test_format_1_opens_whole_and_fits_the_published_schema():
     opened = json.loads(store.to_json(store.load(STORED / "result.json", Result)))
     assert contains(opened, load(STORED / "result.json"))
     assert (ROOT / "docs/result.schema.json").read_text() == schema_text()
-    jsonschema.validate(load(STORED / "result.json"), json.loads(schema_text()))
+    jsonschema.validate(opened, json.loads(schema_text()))
 
 
 @pytest.mark.parametrize("name", DOCUMENTS)

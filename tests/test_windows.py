@@ -42,7 +42,7 @@ def test_a_window_too_short_for_its_link_is_lengthened_and_says_so(able, tmp_pat
     able("link rate")
     result = document("run", *QUICK, "--link-mbps", 2, "--duration", 0.2, out=tmp_path)
     assert result["scenario"]["duration"] == result["trials"][0]["windows"]["seconds"] == 2
-    assert "0.2 s is too short to be true" in result["warnings"][0]
+    assert "0.2 s is too short for this link" in result["warnings"][0]
     # TCP counts bytes only when the gap before them fills, so one window may be a queue out.
     assert 1 < result["throughput_mbps"]["median"] < 3
 
@@ -51,7 +51,7 @@ def test_a_comparison_finds_a_planted_ratio_and_says_what_it_did(able, tmp_path)
     able("link rate")
     flags = "--vary", "link_mbps=10,20", "--budget", 2, "--trace", "off"
     done = ovpnlab("compare", *QUICK, *flags, "--out", tmp_path / "in/compared")
-    assert done.stderr.startswith("A budget of 2 s cannot be kept")
+    assert done.stderr.startswith("A time limit of 2 s cannot be kept")
     found = load(tmp_path / "in/compared/compare.json")
     assert found["arms"][1]["ratio"]["estimate"] == pytest.approx(2, rel=0.15)
     assert [(arm["scenario"]["duration"], arm["scenario"]["repeats"]) for arm in found["arms"]] == [
@@ -81,8 +81,16 @@ def disturbed(folder, disturb, *flags):
         disturb(run)
         status, *said = ended(run)
         assert status == 0, said
-    result = load(folder / "result.json")
-    return result, result["trials"][0]["slice"]["disturbances"]
+    first = load(folder / "raw/trial-01/trial.json")["trial"]
+    return load(folder / "result.json"), first["slice"]["disturbances"]
+
+
+def was_measured_again(result, folder):
+    """Whether the result leaves its first trial out, or else says that it is a lower bound."""
+    first = load(folder / "raw/trial-01/trial.json")["trial"]["slice"]["mbps"]
+    is_left_out = first not in result["throughput_mbps"]["trials"]
+    code = "trials-left-out" if is_left_out else "disturbed"
+    return result["cautions"][0]["code"] == code and (folder / "raw/trial-02").is_dir()
 
 
 @contextmanager
@@ -108,7 +116,7 @@ def test_a_busy_process_on_a_measuring_core_is_flagged_without_the_sampler(root,
     assert any(
         each["kind"] == "other-tasks" and "server's core" in each["evidence"] for each in found
     )
-    assert any("other tasks took at least" in text for text in result["warnings"])
+    assert was_measured_again(result, tmp_path)
 
 
 def test_a_short_freeze_is_flagged_with_its_time_and_cause(root, tmp_path):
@@ -122,7 +130,7 @@ def test_a_short_freeze_is_flagged_with_its_time_and_cause(root, tmp_path):
     (freeze,) = (each for each in found if "stopped by a signal" in each["evidence"])
     assert "client's OpenVPN" in freeze["evidence"]
     assert 0.35 < freeze["seconds"] < 1.5 and 0.3 < freeze["at_seconds"] < 2
-    assert any("OpenVPN froze" in text for text in result["warnings"])
+    assert was_measured_again(result, tmp_path)
 
 
 @pytest.mark.parametrize("fate", ["kill", "interrupt", "stop"])
@@ -135,6 +143,7 @@ def test_a_sampler_that_misses_part_of_the_window_gives_no_profile(root, sampler
         else:
             os.kill(pid, signal.SIGKILL if fate == "kill" else signal.SIGINT)
 
-    result, _ = disturbed(tmp_path, disturb, "--duration", 2.5)
-    for end in result["ends"].values():
-        assert end["profile"] is None and "The sampler" in end["no_profile"]
+    disturbed(tmp_path, disturb, "--duration", 2.5)
+    first = load(tmp_path / "raw/trial-01/trial.json")
+    for end in first["ends"].values():
+        assert not first["counts"] and "The sampler" in end["no_profile"]

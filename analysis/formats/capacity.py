@@ -24,6 +24,9 @@ class Step(Model):
     call_p99_ms: Amount | None
     storm_seconds: Amount | None = Field(description="Until all had logged in after a restart")
     result: str = Field(description="The folder of its own result, from this one")
+    is_lower_bound: bool = Field(
+        default=False, description="Something outside held it back, so no answer rests on it"
+    )
 
 
 class ServerLimit(Model):
@@ -44,7 +47,7 @@ class ServerLimit(Model):
 
 
 class Capacity(Document):
-    """The answers are null where the steps do not tell."""
+    """The answers are null where no clean step supports them, and after a failure."""
 
     status: Status
     error: str | None
@@ -63,7 +66,7 @@ class Capacity(Document):
         default=None, description="The most that one process completes, doing nothing else"
     )
     relogin_seconds: Amount | None = Field(
-        default=None, description="The least time in which the wanted users log in again"
+        default=None, description="For the wanted users; never less than a smaller storm took"
     )
     bytes_per_client: Amount | None = Field(default=None, description="Of the server's memory")
     notes: list[str] = Field(description="On how the config was read")

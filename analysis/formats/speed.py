@@ -26,6 +26,7 @@ class SpeedRow(Model):
     low: Amount | None = Field(description="With `high`, a 95% interval of whichever is not null")
     high: Amount | None
     trials: list[Positive] = Field(min_length=1)
+    is_lower_bound: bool = Field(default=False, description="Too few of its rounds were clean")
     share_of_aes: Amount | None = Field(
         default=None, description="Its speed over AES-256-GCM's; null where that would mislead"
     )

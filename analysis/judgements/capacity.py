@@ -36,7 +36,13 @@ def step_of(result: Result, folder: str) -> Step:
         call_p99_ms=loaded.p99_ms if loaded else None,
         storm_seconds=result.storm.seconds if result.storm else None,
         result=folder,
+        is_lower_bound=not is_usable(result),
     )
+
+
+def is_usable(result: Result) -> bool:
+    """A step in which the lab's clients were full still shows what the server's load cost."""
+    return not result.doubt_about("bottleneck")
 
 
 def first_clients(mbps_per_user: float) -> int:
@@ -79,7 +85,13 @@ def server_limit(results: Sequence[Result]) -> ServerLimit | None:
     others = (statistics.median(each.speeds) for each in results if each.bottleneck != "server-cpu")
     carried = max(others, default=0)
     if not full or carried > _CLEARLY_MORE * (found := intervals.estimate(full)).median:
-        return extrapolate([load_of(trial) for each in results for trial in each.trials])
+        loads = [
+            load_of(trial)
+            for each in results
+            for trial in each.trials
+            if not trial.slice.is_disturbed
+        ]
+        return extrapolate(loads) if len(results) > 1 else None
     estimate = max(found.median, carried)
     high = found.high and max(found.high, estimate)
     return ServerLimit(estimate=estimate, low=found.low, high=high, saturated=True)
@@ -97,41 +109,72 @@ def _logins_per_second(capacity: Capacity, results: Sequence[Result]) -> float |
 
 
 def _add_relogin(capacity: Capacity, users: int, results: Sequence[Result]) -> None:
-    """Of one process. A storm that the server itself held back may take far longer than its CPU."""
+    """This is for one process. A login takes waits as well as CPU time, so the answer is never
+    less than fewer clients took. If no storm was that small, the smallest one counts."""
     if not capacity.logins_per_second:
         return
-    storms = [each.storm for each in results if each.storm and each.storm.clients <= users]
-    held_back = [storm.seconds or 0 for storm in storms if storm.rate_limited]
-    capacity.relogin_seconds = max([users / capacity.logins_per_second, *held_back])
+    storms = [each.storm for each in results if each.storm]
+    most = max(users, min((storm.clients for storm in storms), default=0))
+    took = [storm.seconds for storm in storms if storm.clients <= most]
+    if took and None not in took:
+        capacity.relogin_seconds = max(users / capacity.logins_per_second, *filter(None, took), 0)
     if users > _MOST_UNFINISHED_HANDSHAKES and capacity.scenario.proto == "udp":
         capacity.cautions.append(caution("handshake-limit", most=_MOST_UNFINISHED_HANDSHAKES))
+
+
+def _add_users(capacity: Capacity) -> None:
+    limit, steps = capacity.server_limit_mbps, [s for s in capacity.steps if not s.is_lower_bound]
+    if limit:
+        by_cpu = capacity.users = math.floor(limit.estimate / capacity.mbps_per_user)
+        capacity.runs_out_first = "server-cpu"
+        if capacity.wanted_users and by_cpu:
+            capacity.processes = math.ceil(capacity.wanted_users / by_cpu)
+    held = {s.bottleneck for s in steps if _is_full(s)} & {"link", "unknown"}
+    if held and not (limit and limit.saturated):
+        most = min(max(s.throughput_mbps for s in steps), limit.estimate if limit else math.inf)
+        capacity.users = math.floor(most / capacity.mbps_per_user)
+        capacity.runs_out_first = "link" if "link" in held else "unknown"
 
 
 def conclude(capacity: Capacity, results: Sequence[Result]) -> None:
     """Fills in the answers. The results are those of its steps."""
     capacity.cautions += dict.fromkeys(_cautions(results))
-    if not results or any(each.emulated_wall_clock for each in results):
+    is_emulated = any(each.emulated_wall_clock for each in results)
+    usable = list(filter(is_usable, results))
+    if capacity.status != "ok" or is_emulated or not usable:
         return
-    largest = max(results, key=lambda each: each.scenario.clients)
+    largest = max(usable, key=lambda each: each.scenario.clients)
     capacity.bytes_per_client = largest.crowd.bytes_per_client if largest.crowd else None
-    capacity.logins_per_second = _logins_per_second(capacity, results)
-    capacity.server_limit_mbps = limit = server_limit(results)
-    if not limit:
+    capacity.logins_per_second = _logins_per_second(capacity, usable)
+    limit = server_limit(usable)
+    # The steps that a disturbance cut off would have shown where the line bends.
+    if limit and (limit.saturated or len(usable) == len(results)):
+        capacity.server_limit_mbps = limit
+    _add_users(capacity)
+    if capacity.users is None:
+        if len(usable) == len(results):
+            capacity.cautions.append(caution("too-few-steps"))
         return
-    by_cpu = capacity.users = math.floor(limit.estimate / capacity.mbps_per_user)
-    capacity.runs_out_first = "server-cpu"
-    held = [s for s in capacity.steps if _is_full(s) and s.bottleneck in ("link", "unknown")]
-    if held and not limit.saturated:
-        most = max(step.throughput_mbps for step in capacity.steps)
-        capacity.users = min(math.floor(most / capacity.mbps_per_user), by_cpu)
-        capacity.runs_out_first = "link" if any(s.bottleneck == "link" for s in held) else "unknown"
-    if capacity.wanted_users and by_cpu:
-        capacity.processes = math.ceil(capacity.wanted_users / by_cpu)
-        _add_relogin(capacity, math.ceil(capacity.wanted_users / capacity.processes), results)
+    if capacity.wanted_users and capacity.processes:
+        _add_relogin(capacity, math.ceil(capacity.wanted_users / capacity.processes), usable)
     if capacity.users > _MOST_CONNECTED:
         capacity.cautions.append(
             caution("max-clients", admitted=_MOST_CONNECTED, measured=MOST_CLIENTS)
         )
+
+
+def without_unsupported_answers(capacity: Capacity, results: Sequence[Result]) -> Capacity:
+    """Format 1 drew answers from disturbed or unfinished steps, which only their own results tell.
+    Such a document is judged again, and any other is returned as it is."""
+    marked = [not step.is_lower_bound for step in capacity.steps]
+    is_finished = capacity.status == "ok" or capacity.users is None
+    if marked == list(map(is_usable, results)) and is_finished:
+        return capacity
+    given = {name: getattr(capacity, name) for name in ("started_at", "cautions")}
+    given |= {n: getattr(capacity, n) for n, f in Capacity.model_fields.items() if f.is_required()}
+    steps = [step_of(result, s.result) for s, result in zip(capacity.steps, results, strict=True)]
+    conclude(again := Capacity.model_validate(given | {"steps": steps}), results)
+    return again
 
 
 def _cautions(results: Sequence[Result]) -> Iterator[Caution]:

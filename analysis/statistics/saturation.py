@@ -42,7 +42,7 @@ def _line_at_full(loads: Sequence[Load]) -> tuple[float, float] | None:
 
 
 def extrapolate(loads: Sequence[Load]) -> ServerLimit | None:
-    """With too little to draw a line, the cost is taken to stay as it was at the busiest loads."""
+    """Returns None unless the loads lie far enough apart to draw a line that can be believed."""
     if not (loads := [load for load in loads if load.busy > 0]):
         return None
     most = max(load.busy for load in loads)
@@ -51,8 +51,7 @@ def extrapolate(loads: Sequence[Load]) -> ServerLimit | None:
     carried = max(load.mbps for load in loads)
     line = _line_at_full(loads)
     if not line or line[0] > at_last_cost / _MOST_FALL:
-        estimate = max(at_last_cost, carried)
-        return ServerLimit(estimate=estimate, low=None, high=None, saturated=False)
+        return None
     estimate, reach = max(line[0], carried), math.exp(min(math.hypot(line[1], _UNSEEN), 10))
     low = max(estimate / reach, carried)
     return ServerLimit(estimate=estimate, low=low, high=estimate * reach, saturated=False)

@@ -11,6 +11,7 @@ from analysis import wording
 from analysis.formats import store
 from analysis.formats.capacity import Capacity, ServerLimit, Step
 from analysis.formats.result_folder import load_summary
+from analysis.judgements.capacity import without_unsupported_answers
 from analysis.views import exports, graphs, terminal
 from analysis.views.links import link_to
 from analysis.views.markdown_report import MarkdownReport, what_ran_in
@@ -31,13 +32,19 @@ _RUNS_OUT = {
 
 
 def _limit_text(step: Step) -> str:
+    if step.is_lower_bound:
+        return "unknown: it was held back from outside"
     names = {"offered": "none: all were served", "clients": "the lab's clients"}
     return names.get(step.cause or "", wording.BOTTLENECKS[step.bottleneck])
 
 
+def _throughput(step: Step) -> str:
+    return f"{'at least ' if step.is_lower_bound else ''}{number(step.throughput_mbps)}"
+
+
 def step_text(step: Step) -> str:
     return (
-        f"{step.clients:,} clients: {number(step.throughput_mbps)} Mbit/s, the server "
+        f"{step.clients:,} clients: {_throughput(step)} Mbit/s, the server "
         f"{step.server_busy:.0%} busy; limit: {_limit_text(step)}"
     )
 
@@ -45,7 +52,8 @@ def step_text(step: Step) -> str:
 def _row(step: Step) -> list[str]:
     return [
         f"{step.clients:,}",
-        *map(number, (step.throughput_mbps, step.slowest_mbps)),
+        _throughput(step),
+        number(step.slowest_mbps),
         *(f"{share:.0%} busy" for share in (step.server_busy, step.clients_busy)),
         *map(number, (step.call_p99_ms, step.storm_seconds)),
         _limit_text(step),
@@ -64,6 +72,8 @@ def _between(low: float | None, high: float | None, divisor: float | None = None
 def _needs(capacity: Capacity) -> str:
     if not (wanted := capacity.wanted_users):
         return ""
+    if not capacity.server_limit_mbps:
+        return " The server's core had too little to do to tell how many processes you need."
     if not capacity.processes:
         return " One user needs more than one process carries, and cannot be split over several."
     parts = ["1 process" if capacity.processes == 1 else f"{capacity.processes:,} processes"]
@@ -79,10 +89,15 @@ def _needs(capacity: Capacity) -> str:
 
 
 def answer(capacity: Capacity) -> str:
-    if capacity.users is None or not (limit := capacity.server_limit_mbps):
-        return "How many users this server carries is unknown."
+    if capacity.users is None:
+        why = "."
+        if capacity.status != "ok":
+            why = ", because the measurement did not finish."
+        elif any(step.is_lower_bound for step in capacity.steps):
+            why = ", because something outside the tunnel held a step back."
+        return f"How many users this server carries is unknown{why}"
     how = ""
-    if capacity.runs_out_first == "server-cpu":
+    if capacity.runs_out_first == "server-cpu" and (limit := capacity.server_limit_mbps):
         between = _between(limit.low, limit.high, capacity.mbps_per_user)
         how = f" ({between}; {'measured' if limit.saturated else 'estimated'})"
     return (
@@ -133,6 +148,7 @@ def write_capacity(folder: Path, capacity: Capacity, source: Path) -> None:
     places = {f"{step.clients:,} clients": source / step.result for step in capacity.steps}
     summaries = {name: load_summary(place) for name, place in places.items()}
     results = {name: summary.result for name, summary in summaries.items()}
+    capacity = without_unsupported_answers(capacity, list(results.values()))
     flames = {}
     for name, summary in summaries.items():
         if flame := graphs.flames_of(summary).get("server"):

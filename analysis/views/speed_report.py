@@ -35,7 +35,8 @@ def _texts(row: SpeedRow, factor: float) -> Sequence[str]:
         span = f"{number(row.low * factor)} to {number(row.high * factor)}"
     share = "" if row.share_of_aes is None else f"{row.share_of_aes:.0%}"
     case = row.cpu, row.cipher, row.operation, str(row.block_bytes)
-    return *case, number(row.median * factor), span, share
+    figure = f"{'at least ' if row.is_lower_bound else ''}{number(row.median * factor)}"
+    return *case, figure, span, share
 
 
 def _measured(speed: Speed) -> Iterator[tuple[Table, list[SpeedRow]]]:

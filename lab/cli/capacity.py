@@ -23,8 +23,8 @@ _SET_BY_THE_STEPS = (
 )
 CAPACITY_KEYS = [key for key in KEYS if key not in _SET_BY_THE_STEPS]
 
-# A server's users mostly download, and it seldom rests.
-_DEFAULTS = {"direction": "down", "state": "busy", "repeats": 3, "duration": 2.0}
+# A server's users mostly download.
+_DEFAULTS = {"direction": "down", "repeats": 3, "duration": 2.0}
 _MOST_USERS = 10_000_000
 
 

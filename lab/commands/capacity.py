@@ -9,7 +9,9 @@ from analysis.formats import store
 from analysis.formats.capacity import CAPACITY, Capacity
 from analysis.formats.cautions import caution
 from analysis.formats.result import Result
+from analysis.formats.trials import finished_trials
 from analysis.judgements import capacity as judgement
+from analysis.judgements import clean_trials
 from analysis.views.capacity_report import step_text, write_capacity
 from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.run import run_scenario
@@ -21,6 +23,7 @@ from scenarios.scenario import MOST_CLIENTS, Scenario
 
 _SAFETY = 1.15  # on the time that a step is expected to take
 _REPORT_SECONDS = 3
+_PATIENCE = 2  # one disturbed step can cost the whole answer, so it gets more attempts than a run
 
 
 def _planned_seconds(scenario: Scenario) -> float:
@@ -44,6 +47,8 @@ class _Climb:
                     raise
                 self._document.cautions.append(caution("too-little-memory", why=str(error)))
                 return
+            if steps[-1].is_lower_bound:
+                return  # it does not tell whether to go up or down
             clients = judgement.next_clients(steps, self._affordable(), machines)
         if judgement.next_clients(steps, MOST_CLIENTS, machines):
             self._document.cautions.append(caution("steps-out-of-time"))
@@ -60,10 +65,14 @@ class _Climb:
         scenario, name = self._scenario(clients), f"steps/{clients:04}-clients"
         began = time.monotonic() - self._session.lock_wait_seconds
         self._session.progress.note(f"{clients:,} clients")
-        result, deferred = run_scenario(self._session, scenario, self._folder / name)
+        attempts = _PATIENCE * clean_trials.most_attempts(scenario.repeats)
+        result, deferred = run_scenario(
+            self._session, scenario, self._folder / name, attempts=attempts
+        )
         deferred.raise_failure()
         took = time.monotonic() - self._session.lock_wait_seconds - began
-        self._pace = took / _planned_seconds(scenario)
+        trials = len(finished_trials(self._folder / name))
+        self._pace = took / _planned_seconds(scenario) * scenario.repeats / trials
         self.results.append(result)
         self._document.steps.append(step := judgement.step_of(result, name))
         self._session.progress.note(step_text(step))

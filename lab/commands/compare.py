@@ -125,7 +125,6 @@ class Outcome:
     comparison: Comparison
     summaries: list[Summary]
     deferred: DeferredFailure
-    overrun: Caution | None  # why the budget was not kept
 
 
 def compare(
@@ -164,8 +163,7 @@ def compare(
                 session.runner(scenario).check(scenario)
             run_batches(session, turns)
         if not overrun and turns.seconds > _TOLERATED_OVERRUN * settings.budget_seconds:
-            overrun = _overrun(settings, turns.seconds)
-            underway.cautions.append(overrun)
+            underway.cautions.append(_overrun(settings, turns.seconds))
         with uninterrupted():
             summaries = summarise_together(
                 scenarios, underway.started_at, turns.records, deferred.status, deferred.error
@@ -175,7 +173,7 @@ def compare(
                 deferred.adopt(summary.result)
             comparison = of_interleaved(underway, summaries, turns.early_error_rate, turns.seconds)
             save_comparison(folder, comparison, summaries)
-    return Outcome(comparison, summaries, deferred, overrun)
+    return Outcome(comparison, summaries, deferred)
 
 
 def _overrun(settings: CompareSettings, seconds: float) -> Caution:

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,10 +10,11 @@ from pathlib import Path
 from analysis.formats import store
 from analysis.formats.base import now
 from analysis.formats.cautions import Caution, caution
+from analysis.formats.cautions.table import DISTURBED
 from analysis.formats.result import End
 from analysis.formats.speed import REFERENCE, Operation, Prediction, Speed, SpeedRow, Tool
-from analysis.judgements import prediction
-from analysis.judgements.speed import Case, row_of, set_shares
+from analysis.judgements import clean_trials, prediction
+from analysis.judgements.speed import Case, Rounds, row_of, set_shares
 from analysis.views.speed_report import write_speed
 from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.run import run_scenario
@@ -34,6 +35,8 @@ _DEFAULTS: dict[Tool, tuple[Sequence[str], Sequence[int]]] = {
 }
 _PREDICTION_REPEATS = 7
 
+Job = tuple[Tool, str, str]  # with the cpu and the cipher
+
 
 @dataclass(frozen=True)
 class Request:
@@ -52,7 +55,8 @@ class SpeedRun(ExitStack):
         self._session, self._request, self._folder = session, request, folder
         self._benches: dict[str, Bench] = {}
         self._ends: dict[str, End] = {}
-        self._rates: defaultdict[Case, list[float]] = defaultdict(list)
+        self._rates: defaultdict[Case, Rounds] = defaultdict(Rounds)
+        self._disturbance = ""  # the latest
         self._cautions: list[Caution] = []
 
     def measure(self, command: str) -> tuple[Speed, DeferredFailure]:
@@ -67,6 +71,7 @@ class SpeedRun(ExitStack):
         cases = sorted(
             self._rates, key=lambda c: (c[0], cpus.index(c[1]), c[4], c[3] != "encrypt", c[2])
         )
+        self._judge_rounds(self._rates.values(), self._request.repeats)
         clock = next(iter(self._request.scenarios.values())).clock_row
         speed = Speed(
             started_at=started_at,
@@ -75,7 +80,7 @@ class SpeedRun(ExitStack):
             command=command,
             clock=clock.name,
             cpus=self._ends,
-            rows=[self._row(case, self._rates[case]) for case in cases],
+            rows=[self._row(case, self._rates[case], self._request.repeats) for case in cases],
             predictions=predictions,
             cautions=list(dict.fromkeys(self._cautions)),
         )
@@ -88,8 +93,41 @@ class SpeedRun(ExitStack):
             store.finish(self._folder / "speed.json", speed)
         return speed, deferred
 
-    def _row(self, case: Case, rates: Sequence[float]) -> SpeedRow:
-        return row_of(case, rates, self._benches[case[1]].machine.ns_per_instruction)
+    def _row(self, case: Case, rounds: Rounds, repeats: int) -> SpeedRow:
+        return row_of(case, rounds, repeats, self._benches[case[1]].machine.ns_per_instruction)
+
+    def _judge_rounds(self, measured: Iterable[Rounds], repeats: int) -> bool:
+        """Returns whether each case has enough clean rounds, and gives a caution if not."""
+        short = [rounds for rounds in measured if not rounds.are_enough(repeats)]
+        if short and not any(each.code == DISTURBED for each in self._cautions):
+            clean, disturbed = min((len(r.clean), len(r.disturbed)) for r in short)
+            counts = {"clean": clean, "trials": clean + disturbed}
+            self._cautions.append(caution(DISTURBED, None, evidence=self._disturbance, **counts))
+        return not short
+
+    def _in_rounds(
+        self, jobs: Sequence[Job], repeats: int, once: Callable[[Job, int], bool]
+    ) -> None:
+        """Each round takes the jobs in a new order. `once` returns whether a job is to be counted
+        as done; a disturbed one is not, and so is measured again."""
+        wanted = dict.fromkeys(jobs, repeats)
+        for number in range(1, clean_trials.most_attempts(repeats) + 1):
+            if not (due := [job for job, count in wanted.items() if count > 0]):
+                return
+            name = f"round {number} of {repeats}" if number <= repeats else "disturbed ones again"
+            with self._session.progress.step(f"Benchmarks, {name}"):
+                for job in random.sample(due, len(due)):
+                    wanted[job] -= once(job, number)
+
+    def _add(self, job: Job, sizes: Sequence[int], found: Mapping[Case, Rounds]) -> bool:
+        """Runs one benchmark, and returns whether it was undisturbed."""
+        tool, cpu, cipher = job
+        rates, disturbance = self._benches[cpu].rates(tool, cipher, sizes)
+        for (operation, size), rate in rates.items():
+            rounds = found[tool, cpu, cipher, operation, size]
+            (rounds.disturbed if disturbance else rounds.clean).append(rate)
+        self._disturbance = disturbance or self._disturbance
+        return not disturbance
 
     def _open_benches(self) -> None:
         for cpu, scenario in self._request.scenarios.items():
@@ -110,34 +148,32 @@ class SpeedRun(ExitStack):
                 self._cautions.append(caution("unfair-openssl-speed", version=version))
 
     def _benchmark(self) -> None:
-        request, jobs = self._request, []
+        request, jobs = self._request, list[Job]()
         for tool in request.tools:
             wanted = request.ciphers or _DEFAULTS[tool][0]
             known = [c for c in wanted if tool != "boringssl" or c in BORINGSSL_NAMES]
             if left_out := [cipher for cipher in wanted if cipher not in known]:
                 self._cautions.append(caution("not-in-boringssl", ciphers=left_out))
             jobs += [(tool, cpu, cipher) for cpu in self._benches for cipher in known]
-        for repeat in range(1, request.repeats + 1):
-            with self._session.progress.step(f"Benchmarks, round {repeat} of {request.repeats}"):
-                for job in random.sample(jobs, len(jobs)):
-                    try:
-                        self._once(*job, repeat)
-                    except Unsupported as error:
-                        if len(jobs) == 1:
-                            raise
-                        self._cautions.append(
-                            caution("tool-failed", tool=job[0], cpu=job[1], why=str(error))
-                        )
-                        jobs.remove(job)
+        failed: set[Job] = set()
 
-    def _once(self, tool: Tool, cpu: str, cipher: str, repeat: int) -> None:
-        bench = self._benches[cpu]
-        rates = bench.rates(tool, cipher, self._request.sizes or _DEFAULTS[tool][1])
-        for (operation, size), rate in rates.items():
-            self._rates[tool, cpu, cipher, operation, size].append(rate)
-        store.write(
-            self._folder / store.RAW / f"{tool}-{cpu}-{cipher}-{repeat}.txt", bench.output()
-        )
+        def once(job: Job, number: int) -> bool:
+            tool, cpu, cipher = job
+            if job in failed:
+                return True
+            try:
+                is_clean = self._add(job, request.sizes or _DEFAULTS[tool][1], self._rates)
+            except Unsupported as error:
+                if len(failed) + 1 == len(jobs):
+                    raise
+                self._cautions.append(caution("tool-failed", tool=tool, cpu=cpu, why=str(error)))
+                failed.add(job)
+                return True
+            path = self._folder / store.RAW / f"{tool}-{cpu}-{cipher}-{number}.txt"
+            store.write(path, self._benches[cpu].output())
+            return is_clean
+
+        self._in_rounds(jobs, request.repeats, once)
 
     def _predict(self) -> list[Prediction]:
         """One tunnel serves all the masks of one machine; another guest needs its own."""
@@ -165,17 +201,18 @@ class SpeedRun(ExitStack):
 
         sizes = [prediction.ACK_BYTES, prediction.data_bytes(result)]
         pairs = [(cpu, cipher) for cpu in cpus for cipher in ciphers]
-        rates = defaultdict(list)
-        with self._session.progress.step("Per-packet costs at the tunnel's packet sizes"):
-            for _ in range(_PREDICTION_REPEATS if scenario.clock_row.drifts else 1):
-                for cpu, cipher in random.sample(pairs, len(pairs)):
-                    for what, rate in self._benches[cpu].rates("per-packet", cipher, sizes).items():
-                        rates[cpu, cipher, *what].append(rate)
+        rates = defaultdict[Case, Rounds](Rounds)
+        jobs: list[Job] = [("per-packet", *pair) for pair in pairs]
+        repeats = _PREDICTION_REPEATS if scenario.clock_row.drifts else 1
+        self._in_rounds(jobs, repeats, lambda job, _: self._add(job, sizes, rates))
+        if not self._judge_rounds(rates.values(), repeats):
+            self._cautions.append(caution("no-prediction"))
+            return []
 
         def cost_of(cpu: str, cipher: str) -> prediction.Cost:
             def cost(operation: Operation, size: int) -> float:
                 case: Case = "per-packet", cpu, cipher, operation, size
-                return self._row(case, rates[case[1:]]).cost_per_block
+                return self._row(case, rates[case], repeats).cost_per_block
 
             return cost
 

@@ -8,13 +8,24 @@ from functools import cache
 from analysis.formats.result import Health
 from lab.machines.machine import Machine
 
-# It prints a `name value` line for each sensor that is there. $1 is the core.
-_READ = r"""
+# It prints a `name value` line for each sensor that is there. $1 is the core. Of the cooling
+# devices, it takes those that slow the CPU down, and no fan.
+READ_SENSORS = r"""
 show() { [ -r "$2" ] && read -r value <"$2" && echo "$1 $value"; }
 cpu=/sys/devices/system/cpu/cpu$1
 for zone in /sys/class/thermal/thermal_zone*; do show temperature "$zone/temp"; done
 show frequency "$cpu/cpufreq/scaling_cur_freq"
 for count in "$cpu"/thermal_throttle/*_throttle_count; do show throttlings "$count"; done
+show frequency_limit "$cpu/cpufreq/scaling_max_freq"
+for device in /sys/class/thermal/cooling_device*; do
+    grep -qsE '^((thermal-)?(cpufreq|idle)|Processor|intel_powerclamp|TCC)' "$device/type" ||
+        continue
+    show cooling_state "$device/cur_state"
+    show throttlings "$device/stats/total_trans"
+done
+for monitor in /sys/class/hwmon/hwmon*; do
+    grep -qs ^rpi_volt "$monitor/name" && show low_voltage "$monitor/in0_lcrit_alarm"
+done
 for package in /sys/class/powercap/intel-rapl:?; do
     grep -qs ^package "$package/name" && show energy "$package/energy_uj" &&
         show energy_range "$package/max_energy_range_uj"
@@ -48,7 +59,7 @@ def parse_sensors(text: str) -> dict[str, list[int]]:
 
 
 def _read(machine: Machine, core: int) -> SensorReading:
-    said = machine.attempt(["sh", "-c", _READ, "sh", core]).stdout
+    said = machine.attempt(["sh", "-c", READ_SENSORS, "sh", core]).stdout
     return SensorReading(machine.now_ns(), parse_sensors(said))
 
 
@@ -70,14 +81,17 @@ def between(before: SensorReading, after: SensorReading) -> Health:
         return (first / 1000, last / 1000) if last else None
 
     health = Health(temperature_celsius=hottest("temperature"), frequency_mhz=hottest("frequency"))
-    if counts := both("throttlings"):
-        health.throttled = any(last > first for first, last in counts)
+    # Each sensor that is there says whether the CPU was held back.
+    signs = [last > first for first, last in both("throttlings")]
+    signs += [bool(first or last) for first, last in both("cooling_state")]
+    signs += [first != last for first, last in both("frequency_limit")]
+    low_voltage = [bool(first or last) for first, last in both("low_voltage")]
     for first, last in both("throttled"):
         limits = first | last | (last & ~first) >> 16
-        health.under_voltage, health.throttled = (
-            bool(limits & _UNDER_VOLTAGE),
-            bool(limits & _ANY_LIMIT),
-        )
+        signs.append(bool(limits & _ANY_LIMIT))
+        low_voltage.append(bool(limits & _UNDER_VOLTAGE))
+    health.under_voltage = any(low_voltage) if low_voltage else None
+    health.throttled = any(signs + low_voltage) if signs or low_voltage else None
     wraps = zip(both("energy"), after.values.get("energy_range", []), strict=False)
     if microjoules := sum((last - first) % (wrap + 1) for (first, last), wrap in wraps if wrap > 0):
         health.watts = microjoules * 1e3 / max(after.at_ns - before.at_ns, 1)

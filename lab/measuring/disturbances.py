@@ -13,6 +13,7 @@ _STRETCH_SECONDS = 1
 _TIME_OUT_SECONDS = 0.45  # TCP's first, and an epoch at each edge of a freeze
 # Of an end's cores: over a whole window, and over any one stretch of it.
 _NOTABLE_OTHERS, _NOTABLE_IN_A_STRETCH = 0.1, 0.25
+_NOTABLE_BESIDE_A_CROWD = 0.25  # the lab's own readers run there too
 _FEWEST_OTHER_SECONDS = 0.06  # a core's counters are in hundredths
 
 
@@ -61,7 +62,7 @@ def frozen_processes(
             yield _freeze(snapshots, snapshots[first], seconds, said)
 
 
-def frozen_flow(
+def stalled_flow(
     flow: RunningFlow,
     snapshots: Sequence[Snapshot],
     received: Sequence[int],
@@ -69,8 +70,25 @@ def frozen_flow(
 ) -> Iterator[Disturbance]:
     for first, last in silences(received):
         if (seconds := _seconds(snapshots[first], snapshots[last])) >= shortest_seconds:
-            said = f"no payload reached the {flow.sink.id} for {seconds:.1f} s or more."
-            yield _freeze(snapshots, snapshots[first], seconds, f"the traffic froze: {said}")
+            yield Disturbance(
+                kind="stall",
+                at_seconds=_seconds(snapshots[0], snapshots[first]),
+                seconds=seconds,
+                evidence=f"the traffic stalled: no payload reached the {flow.sink.id} for "
+                f"{seconds:.1f} s or more.",
+            )
+
+
+def stopped_traffic(watched: Watched, snapshots: Sequence[Snapshot]) -> Iterator[Disturbance]:
+    """The lab itself stops a sender only between windows."""
+    stopped = [
+        any(shot.times[pid].stopped for pid in watched.traffic_pids) for shot in snapshots[1:]
+    ]
+    for first, last in _runs(stopped):
+        said = f"the {watched.node.id}'s iperf3 froze: it was stopped by a signal."
+        yield _freeze(
+            snapshots, snapshots[first], _seconds(snapshots[first], snapshots[last]), said
+        )
 
 
 def frozen_machine(
@@ -87,9 +105,8 @@ def leads_to(freeze: Disturbance, at_seconds: float) -> bool:
     """Whether a silence of the traffic began with this freeze, or when the queues that it had
     filled were emptied and overflowed the next."""
     delay = at_seconds - freeze.at_seconds
-    return (
-        freeze.kind == "freeze" and -_TIME_OUT_SECONDS < delay < freeze.seconds + _TIME_OUT_SECONDS
-    )
+    is_near = -_TIME_OUT_SECONDS < delay < freeze.seconds + _TIME_OUT_SECONDS
+    return freeze.kind in ("freeze", "stall") and is_near
 
 
 def explains(freeze: Disturbance, seconds: float) -> bool:
@@ -168,11 +185,62 @@ def other_tasks(
         if not busy:
             return
         first, last = max(busy, key=lambda pair: share(*pair))
+    yield _other_tasks(watched.node.id, cores, snapshots, first, last, share(first, last))
+
+
+def _other_tasks(
+    name: str,
+    cores: Sequence[int],
+    snapshots: Sequence[Snapshot],
+    first: Snapshot,
+    last: Snapshot,
+    share: float,
+) -> Disturbance:
     where = f"core {cores[0]}" if len(cores) == 1 else f"cores {', '.join(map(str, cores))}"
-    yield Disturbance(
+    return Disturbance(
         kind="other-tasks",
         at_seconds=_seconds(snapshots[0], first),
         seconds=_seconds(first, last),
-        evidence=f"other tasks took at least {min(share(first, last), 1):.0%} of the "
-        f"{watched.node.id}'s {where} for {_seconds(first, last):.1f} s. Stop them, and run again.",
+        evidence=f"other tasks took at least {min(share, 1):.0%} of the {name}'s {where} for "
+        f"{_seconds(first, last):.1f} s. Stop them, and run again.",
     )
+
+
+def other_tasks_beside_a_crowd(
+    on_machine: Sequence[Watched], snapshots: Sequence[Snapshot]
+) -> Iterator[Disturbance]:
+    """The times of many clients are read only at the edges of a window. Their ticks are too coarse
+    to add up, so this takes their exact times, which also hold some interrupts."""
+    first, last = snapshots[0], snapshots[-1]
+    clients = {core for each in on_machine if each.node.role == "client" for core in each.cores}
+    elsewhere = {
+        pid for each in on_machine if not each.cores & clients for pid in each.subject.pids
+    }
+    pids = {pid for each in on_machine for pid in each.all_pids} - elsewhere
+
+    def others_seconds(shot: Snapshot) -> float:
+        busy = sum(shot.cores[n].user_seconds + shot.cores[n].system_seconds for n in clients)
+        return busy - sum(shot.times[pid].seconds for pid in pids)
+
+    share = (others_seconds(last) - others_seconds(first)) / _seconds(first, last)
+    if clients and (share := share / len(clients)) >= _NOTABLE_BESIDE_A_CROWD:
+        yield _other_tasks("client", sorted(clients), snapshots, first, last, share)
+
+
+def stolen_time(watched: Watched, snapshots: Sequence[Snapshot]) -> Iterator[Disturbance]:
+    """A hypervisor also counts the time that an idle core takes to wake, which costs a tunnel
+    with time to spare nothing. So only what exceeds the core's idle time counts."""
+    first, last = snapshots[0], snapshots[-1]
+    seconds = _seconds(first, last)
+    for core in sorted(watched.cores):
+        early, late = first.cores[core], last.cores[core]
+        stolen = late.stolen_seconds - early.stolen_seconds
+        least = max(_NOTABLE_OTHERS * seconds, _FEWEST_OTHER_SECONDS)
+        if stolen >= max(least, late.idle_seconds - early.idle_seconds):
+            yield Disturbance(
+                kind="hypervisor",
+                at_seconds=0,
+                seconds=seconds,
+                evidence=f"a hypervisor took {min(stolen / seconds, 1):.0%} of the "
+                f"{watched.node.id}'s core {core}.",
+            )

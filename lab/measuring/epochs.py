@@ -156,15 +156,27 @@ class Epochs:
             shots = self._snapshots[each.node.machine]
             if not each.subject.kernel_work:
                 freezes += disturbances.frozen_processes(each, shots, title, idle)
+            if not self._crowd:
+                freezes += disturbances.stopped_traffic(each, shots)
+            yield from disturbances.stolen_time(each, shots)
             neighbours = [other for other in timed if other.node.machine is each.node.machine]
             if self._has_own_cores(each):
                 yield from disturbances.other_tasks(each, neighbours, shots)
+        yield from self._beside_the_crowd()
         for flow, counts in bundles.items():
             shots = self._snapshots[flow.sink.machine]
-            freezes += disturbances.frozen_flow(flow, shots, counts, silence)
+            freezes += disturbances.stalled_flow(flow, shots, counts, silence)
             if not self._crowd:
                 yield from disturbances.silent_streams(flow, shots[0], shots[-1])
         yield from disturbances.without_repeats(freezes)
+
+    def _beside_the_crowd(self) -> Iterator[Disturbance]:
+        """The time of clients that only log in is not read, and would pass for other tasks'."""
+        if not self._crowd or self._testbed.scenario.logins_per_second:
+            return
+        for machine, shots in self._snapshots.items():
+            own = [each for each in self._watched if each.node.machine is machine]
+            yield from disturbances.other_tasks_beside_a_crowd(own, shots)
 
     def _has_own_cores(self, watched: Watched) -> bool:
         """Whether the lab runs nothing there whose time it does not read."""

@@ -1,10 +1,11 @@
 """Trials: each is one fresh tunnel, measured in one window or in several that take turns."""
 
+import math
 import random
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from analysis.formats.line import CallTimes
 from analysis.formats.result import End, Trial, Windows
 from analysis.formats.trials import TrialRecord
 from analysis.judgements.call import call_of
+from analysis.judgements.cautions import FEWEST_ROUND_TRIPS
 from analysis.judgements.totals import join_slices
 from lab.measuring import sampling
 from lab.measuring.control import control_ns
@@ -31,6 +33,8 @@ from lab.workloads.traffic import Traffic
 from lab.workloads.workload import Testbed
 from scenarios.scenario import ROLES, Role, Scenario
 from tracing.tally import add_up
+
+_LONGEST_RETRY_SECONDS = 15  # twice this is within the traffic's spare lifetime
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,26 @@ class _Trial(ExitStack):
             self._timing = on_real_link(self._timing, link, len(scenario.senders()))
         self._measure_control()
         self._traffic.start()
-        self._measure(self._timing.warm_up_seconds)
+        window = self._measure(self._timing.warm_up_seconds)
+        if seconds := self._longer_window_seconds(window):
+            self._timing = replace(self._timing, slice_seconds=seconds)
+            self._traffic.resume()
+            window = self._measure(self._timing.warm_up_seconds)
+        self._count(window)
+
+    def _longer_window_seconds(self, window: Window) -> float | None:
+        """Windows are sized by the link that the lab knows of. Another queue shows only now."""
+        cut, scenario = window.slice, self._order.scenario
+        if (
+            scenario.traffic != "tcp"
+            or cut.is_disturbed
+            or self._testbed.topology.timeout_scale > 1
+        ):
+            return None
+        needed = FEWEST_ROUND_TRIPS * (cut.round_trip_ms or 0) / 1000
+        if needed <= self._timing.slice_seconds or needed > _LONGEST_RETRY_SECONDS:
+            return None
+        return math.ceil(20 * needed) / 10
 
     @property
     def wants_a_turn(self) -> bool:
@@ -104,11 +127,14 @@ class _Trial(ExitStack):
 
     def take_turn(self) -> None:
         self._traffic.resume()
-        self._measure(self._timing.resume_seconds)
+        self._count(self._measure(self._timing.resume_seconds))
 
-    def _measure(self, lead_seconds: float) -> None:
+    def _measure(self, lead_seconds: float) -> Window:
         seconds, trace = self._timing.slice_seconds, self._order.scenario.trace == "on"
-        self._counted.append(self._meter.measure(self._traffic, lead_seconds, seconds, trace))
+        return self._meter.measure(self._traffic, lead_seconds, seconds, trace)
+
+    def _count(self, window: Window) -> None:
+        self._counted.append(window)
         if self.wants_a_turn:
             self._traffic.drain()
         else:

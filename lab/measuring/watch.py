@@ -77,7 +77,7 @@ class Watched:
     def at_the_edges(self) -> list[str]:
         pids = (*self.subject.pids, *(flow.sender_pid for flow in self.sent))
         files = [f"{self._outer}/{name}" for name in ("dev", "snmp", "snmp6")]
-        times = [f"time:{pid}" for pid in (*self.subject.pids, *self.relay_pids)]
+        times = [f"time:{pid}" for pid in self.all_pids]
         return [f"{self._inner}/dev", *files, *times, *(f"sockets:{pid}" for pid in pids)]
 
     def payload_so_far(self, flow: RunningFlow, snapshot: Snapshot) -> int:

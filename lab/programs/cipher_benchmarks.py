@@ -1,6 +1,7 @@
 """The three cipher benchmarks: how to run each once, and how to read it."""
 
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from dataclasses import dataclass
 from analysis.formats.speed import Operation, Tool
 from lab.errors import MeasurementFailed, Unsupported, quote
 from lab.local import Command
+from lab.machines import health
 from lab.machines.channel import wait_until
-from lab.machines.machine import Machine, Netns
+from lab.machines.machine import Machine, Netns, Process
 from scenarios import ciphers
 
 Rates = dict[tuple[Operation, int], float]  # bytes per second, by operation and block size
@@ -21,6 +23,9 @@ BORINGSSL_NAMES = {
 }
 
 _PER_PACKET_SECONDS = 0.1
+_READ_EVERY_SECONDS = 0.02
+_NOTABLE_LOST_SHARE = 0.1
+_FEWEST_LOST_NS = 15_000_000  # the kernel adds a running task's time at each tick
 
 
 def parse_openssl(text: str) -> Rates:
@@ -67,15 +72,41 @@ class Bench:
     env: Mapping[str, str]
     auth: str | None
     _said: str = ""
+    _lost_share: float = 0
 
     def output(self) -> str:
         """What the programs printed since the last call."""
         said, self._said = self._said, ""
         return said
 
-    def rates(self, tool: Tool, cipher: str, sizes: Sequence[int]) -> Rates:
+    def rates(self, tool: Tool, cipher: str, sizes: Sequence[int]) -> tuple[Rates, str | None]:
+        """Also returns what disturbed the benchmark, if anything did."""
         run = {"openssl": self._openssl, "boringssl": self._boringssl}.get(tool, self._per_packet)
-        return run(cipher, sizes)
+        self._lost_share, before = 0, health.read(self.machine, self.core)
+        rates, after = run(cipher, sizes), health.read(self.machine, self.core)
+        if before and after and health.between(before, after).throttled:
+            return rates, "heat or low voltage throttled the CPU."
+        if self._lost_share >= _NOTABLE_LOST_SHARE:
+            lost = f"the benchmark was kept from core {self.core} for {self._lost_share:.0%}"
+            return rates, f"{lost} of its time. Stop other tasks, and run again."
+        return rates, None
+
+    def _await(self, process: Process, is_done: Callable[[], bool], seconds: float) -> None:
+        """A benchmark only computes, so any time in which it did not run was taken from it."""
+        if self.machine.timeout_scale > 1:  # an emulator's pace is uneven anyway
+            wait_until(is_done, seconds)
+            return
+        deadline, readings = time.monotonic() + seconds, []
+        while not wait_until(is_done, _READ_EVERY_SECONDS) and time.monotonic() < deadline:
+            ran_ns = self.machine.text(f"/proc/{process.pid}/schedstat").partition(" ")[0]
+            if ran_ns.isdecimal():
+                readings.append((self.machine.now_ns(), int(ran_ns)))
+        if len(readings) > 1:
+            passed, ran = (
+                late - early for early, late in zip(readings[0], readings[-1], strict=True)
+            )
+            if passed - ran > _FEWEST_LOST_NS:
+                self._lost_share = max(self._lost_share, 1 - ran / passed)
 
     def _run(
         self, command: Command, parse: Callable[[str], Rates], wanted: int, env: Mapping[str, str]
@@ -83,7 +114,9 @@ class Bench:
         machine = self.machine
         with machine.spawn(command, self.netns, [self.core], env) as process:
             seconds = (20 + 5 * wanted) * machine.timeout_scale
-            wait_until(lambda: process.ended or len(parse(process.stdout)) >= wanted, seconds)
+            self._await(
+                process, lambda: process.ended or len(parse(process.stdout)) >= wanted, seconds
+            )
             machine.check()
             self._said += process.stdout
             if len(rates := parse(process.stdout)) < wanted or not all(rates.values()):
