@@ -103,10 +103,10 @@ def test_format_1_is_a_lower_bound_if_its_median_was_disturbed(tmp_path, disturb
     hog = {"kind": "other-tasks", "at_seconds": 0, "seconds": 1, "evidence": "a hog ran."}
     for trial in stored["trials"][:disturbed]:
         trial["slice"] = trial["slice"] | {"disturbances": [hog]}
-    result = store.load(save(tmp_path, stored) / "result.json", Result)
+    result = store.load(save(tmp_path / "in", stored) / "result.json", Result)
     assert result.is_lower_bound is is_lower_bound is (result.bottleneck == "unknown")
     assert result.warnings[0] == "It was {hot}." and result.throughput_mbps.median == 400
-    assert load(tmp_path / "result.json") == stored
+    assert load(tmp_path / "in/result.json") == stored
     assert Result.model_validate_json(store.to_json(result)) == result
 
 

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from dataclasses import replace
 from pathlib import Path
 
-from analysis.formats import store
+from analysis.formats import drafts
 from analysis.formats.capacity import CAPACITY, Capacity
 from analysis.formats.cautions import caution
 from analysis.formats.result import Result
@@ -76,6 +76,7 @@ class _Climb:
         self.results.append(result)
         self._document.steps.append(step := judgement.step_of(result, name))
         self._session.progress.note(step_text(step))
+        drafts.save_draft(self._folder / CAPACITY, self._document)
 
 
 def measure_capacity(session: Session, document: Capacity, folder: Path) -> DeferredFailure:
@@ -87,6 +88,6 @@ def measure_capacity(session: Session, document: Capacity, folder: Path) -> Defe
         document.status, document.error = deferred.status, deferred.error
         document.steps.sort(key=lambda step: step.clients)
         judgement.conclude(document, climb.results)
-        store.finish(folder / CAPACITY, document)
+        drafts.finish(folder / CAPACITY, document)
         write_capacity(folder, document, folder)
     return deferred

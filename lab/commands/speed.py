@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from analysis.formats import store
+from analysis.formats import drafts, store
 from analysis.formats.base import now
 from analysis.formats.cautions import Caution, caution
 from analysis.formats.cautions.table import DISTURBED
@@ -34,6 +34,7 @@ _DEFAULTS: dict[Tool, tuple[Sequence[str], Sequence[int]]] = {
     "per-packet": ([*_PAIR, "AES-256-CBC"], [1500]),
 }
 _PREDICTION_REPEATS = 7
+_DOCUMENT = "speed.json"
 
 Job = tuple[Tool, str, str]  # with the cpu and the cipher
 
@@ -61,49 +62,52 @@ class SpeedRun(ExitStack):
 
     def measure(self, command: str) -> tuple[Speed, DeferredFailure]:
         """Measures and saves."""
-        started_at, predictions = now(), []
+        self._command, self._started_at, predictions = command, now(), []
         with DeferredFailure() as deferred:
             self._open_benches()
             self._benchmark()
             if self._request.tunnel:
                 predictions = self._predict()
-        cpus = list(self._benches)
+        speed = self._document(deferred, predictions)
+        with uninterrupted():
+            write_speed(self._folder, speed)
+            drafts.finish(self._folder / _DOCUMENT, speed)
+        return speed, deferred
+
+    def _document(self, ending: DeferredFailure, predictions: list[Prediction]) -> Speed:
+        cpus, repeats = list(self._benches), self._request.repeats
         cases = sorted(
             self._rates, key=lambda c: (c[0], cpus.index(c[1]), c[4], c[3] != "encrypt", c[2])
         )
-        self._judge_rounds(self._rates.values(), self._request.repeats)
-        clock = next(iter(self._request.scenarios.values())).clock_row
+        doubts = self._doubts(self._rates.values(), repeats)
         speed = Speed(
-            started_at=started_at,
-            status=deferred.status,
-            error=deferred.error,
-            command=command,
-            clock=clock.name,
+            started_at=self._started_at,
+            status=ending.status,
+            error=ending.error,
+            command=self._command,
+            clock=next(iter(self._request.scenarios.values())).clock_row.name,
             cpus=self._ends,
-            rows=[self._row(case, self._rates[case], self._request.repeats) for case in cases],
+            rows=[self._row(case, self._rates[case], repeats) for case in cases],
             predictions=predictions,
-            cautions=list(dict.fromkeys(self._cautions)),
+            cautions=list(dict.fromkeys([*doubts, *self._cautions])),
         )
         if speed.emulated_wall_clock:
-            speed.cautions.append(caution("emulated"))
+            speed.cautions = list(dict.fromkeys([*speed.cautions, caution("emulated")]))
         else:
             set_shares(speed.rows)
-        with uninterrupted():
-            write_speed(self._folder, speed)
-            store.finish(self._folder / "speed.json", speed)
-        return speed, deferred
+        return speed
 
     def _row(self, case: Case, rounds: Rounds, repeats: int) -> SpeedRow:
         return row_of(case, rounds, repeats, self._benches[case[1]].machine.ns_per_instruction)
 
-    def _judge_rounds(self, measured: Iterable[Rounds], repeats: int) -> bool:
-        """Returns whether each case has enough clean rounds, and gives a caution if not."""
-        short = [rounds for rounds in measured if not rounds.are_enough(repeats)]
-        if short and not any(each.code == DISTURBED for each in self._cautions):
-            clean, disturbed = min((len(r.clean), len(r.disturbed)) for r in short)
-            counts = {"clean": clean, "trials": clean + disturbed}
-            self._cautions.append(caution(DISTURBED, None, evidence=self._disturbance, **counts))
-        return not short
+    def _doubts(self, measured: Iterable[Rounds], repeats: int) -> list[Caution]:
+        """Returns the caution `disturbed` if a case has too few clean rounds."""
+        if not (short := [rounds for rounds in measured if not rounds.are_enough(repeats)]):
+            return []
+        clean, disturbed = min((len(each.clean), len(each.disturbed)) for each in short)
+        return [
+            caution(DISTURBED, clean=clean, trials=clean + disturbed, evidence=self._disturbance)
+        ]
 
     def _in_rounds(
         self, jobs: Sequence[Job], repeats: int, once: Callable[[Job, int], bool]
@@ -118,6 +122,7 @@ class SpeedRun(ExitStack):
             with self._session.progress.step(f"Benchmarks, {name}"):
                 for job in random.sample(due, len(due)):
                     wanted[job] -= once(job, number)
+            drafts.save_draft(self._folder / _DOCUMENT, self._document(DeferredFailure(), []))
 
     def _add(self, job: Job, sizes: Sequence[int], found: Mapping[Case, Rounds]) -> bool:
         """Runs one benchmark, and returns whether it was undisturbed."""
@@ -205,8 +210,8 @@ class SpeedRun(ExitStack):
         jobs: list[Job] = [("per-packet", *pair) for pair in pairs]
         repeats = _PREDICTION_REPEATS if scenario.clock_row.drifts else 1
         self._in_rounds(jobs, repeats, lambda job, _: self._add(job, sizes, rates))
-        if not self._judge_rounds(rates.values(), repeats):
-            self._cautions.append(caution("no-prediction"))
+        if doubts := self._doubts(rates.values(), repeats):
+            self._cautions += [*doubts, caution("no-prediction")]
             return []
 
         def cost_of(cpu: str, cipher: str) -> prediction.Cost:
