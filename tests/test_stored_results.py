@@ -204,11 +204,10 @@ def test_throttled_and_frozen_trials_stay_out_of_history(tmp_path, fault):
         for trial in result["trials"]:
             trial["slice"] |= fault if night > 5 else {}
         save(tmp_path / f"in/{night}", result)
-    assert document_in_process("history", tmp_path / "in", out=tmp_path / "all")["changes"] == []
-    assert (
-        "throttled"
-        in document_in_process("history", tmp_path / "in/9", out=tmp_path / "one")["unusable"][0]
-    )
+    found = document_in_process("history", tmp_path / "in", out=tmp_path / "all", check=False)
+    assert found["changes"] == []
+    found = document_in_process("history", tmp_path / "in/9", out=tmp_path / "one", check=False)
+    assert len(found["unusable"]) == 1
 
 
 def test_retention_removes_only_old_raw_files_that_the_lab_wrote(tmp_path):

@@ -196,7 +196,7 @@ class Epochs:
                 ("iperf3", scenario.congestion, own.sending),
                 ("tunnel", scenario.outer_congestion, own.outer),
             ):
-                if socket and asked not in ("default", socket.congestion):
+                if socket and socket.congestion and asked not in ("default", socket.congestion):
                     raise MeasurementFailed(
                         f"The {role}'s {what} runs the congestion control {socket.congestion}, "
                         f"not {asked}."
