@@ -1,10 +1,10 @@
 """`--debug`: each program that the lab runs and how it ended, on standard error."""
 
 import logging
-import re
 import shlex
 from collections.abc import Iterable
 
+from scenarios.credentials import without_credentials
 from scenarios.text import printable
 
 _log = logging.getLogger("ovpnlab")
@@ -19,8 +19,7 @@ def enable() -> None:
 
 def _say(text: str) -> None:
     # Keys travel in files, which are never shown. A mirror's URL may hold a password.
-    text = re.sub(r"://[^/\s]*@", "://...@", text)
-    _log.debug("%s", " ".join(printable(text).split()))
+    _log.debug("%s", " ".join(printable(without_credentials(text)).split()))
 
 
 def started(where: str, command: Iterable[object]) -> None:

@@ -1,5 +1,6 @@
 """Expected failures. Each message says what failed, the evidence, and what to do."""
 
+from scenarios.credentials import without_credentials
 from scenarios.text import printable
 
 EXIT_FAILED = 1
@@ -37,6 +38,7 @@ class RegressionFound(LabError):
 
 
 def quote(text: str, lines: int = 8) -> str:
-    """The end of a program's output, indented, and with nothing that a terminal would obey."""
+    """The end of a program's output, indented, with no password and nothing that a terminal
+    would obey."""
     kept = [line for line in text.splitlines() if line.strip()][-lines:]
-    return "".join("\n    " + printable(line[:300]) for line in kept)
+    return "".join("\n    " + printable(without_credentials(line)[:300]) for line in kept)

@@ -13,6 +13,7 @@ from lab.errors import Unsupported, quote
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 CONTROLLER = "controller"
+TIMED_OUT = 124  # the exit code that `timeout` gives
 
 Command = Sequence[str | int | Path]
 
@@ -39,9 +40,10 @@ def attempt(
     seconds: float = 20,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+    stdin: str = "",
 ) -> Completed:
     debug.started(CONTROLLER, command)
-    done = _run(command, seconds, cwd, env)
+    done = _run(command, seconds, cwd, env, stdin)
     debug.ended(CONTROLLER, command[0], done.code)
     return done
 
@@ -68,12 +70,12 @@ def interactive(
 
 
 def _run(
-    command: Command, seconds: float, cwd: Path | None, env: Mapping[str, str] | None
+    command: Command, seconds: float, cwd: Path | None, env: Mapping[str, str] | None, stdin: str
 ) -> Completed:
     try:
         done = subprocess.run(
             [str(word) for word in command],
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
             text=True,
             errors="replace",
@@ -84,7 +86,7 @@ def _run(
     except OSError as error:
         return Completed(127, "", f"cannot run {command[0]}: {error.strerror}")
     except subprocess.TimeoutExpired:
-        return Completed(124, "", f"{command[0]} did not end within {seconds:g} s")
+        return Completed(TIMED_OUT, "", f"{command[0]} did not end within {seconds:g} s")
     return Completed(done.returncode, done.stdout, done.stderr)
 
 
@@ -94,8 +96,9 @@ def require(
     seconds: float = 120,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+    stdin: str = "",
 ) -> str:
-    done = attempt(command, seconds, cwd, env)
+    done = attempt(command, seconds, cwd, env, stdin)
     if done.code:
         raise Unsupported(f"Could not {purpose}:{quote(done.stderr or done.stdout, 12)}")
     return done.stdout

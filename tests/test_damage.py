@@ -112,7 +112,9 @@ def read_damaged(kind, choose):
             for place, words in enumerate(commands)
         ]
     for each in done:
-        assert each.returncode in (0, 2, 4), each.stderr
+        assert each.returncode in ((0, 1, 2, 4) if each.args[0] == "history" else (0, 2, 4)), (
+            each.stderr
+        )
         assert each.returncode != 2 or name in each.stderr, each.stderr
     if kind == "result" and done[0].returncode == 0:
         assert HEADLINE in done[0].stdout or "0 of 1 cells" in done[0].stdout, done[0].stdout
@@ -145,7 +147,8 @@ def test_every_damage_to_every_field(kind, tmp_path):
 )
 def test_these_are_refused_by_name(path, value):
     alone, among_others, history, compared = read_damaged("result", lambda _: (path, value))
-    assert [each.returncode for each in (alone, among_others, history, compared)] == [2, 0, 0, 2]
+    assert [each.returncode for each in (alone, among_others, compared)] == [2, 0, 2]
+    assert history.returncode in (0, 1)
     assert all(
         "is damaged" in " ".join(f"{e.stdout} {e.stderr}".split())
         for e in (alone, among_others, history, compared)

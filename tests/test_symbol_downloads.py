@@ -1,19 +1,20 @@
 """`--symbols download`, against servers on loopback."""
 
+import base64
 import http.server
 import os
 import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
 from bench import planted
 from lab.setup import debuginfod
 from lab.setup.cache import cache_root
-from tests.rig import FOR_SHARES, document, in_process, programs_of
+from tests.rig import FOR_SHARES, all_text, document, in_process, load, ovpnlab, programs_of
 from tracing.machine_code.elf import build_id
 
 
@@ -76,14 +77,15 @@ def send(data):
 
 
 def drip(handler):
-    for byte in b"HTTP/1.0 200 OK":
-        handler.wfile.write(bytes([byte]))
-        time.sleep(0.1)
+    with suppress(OSError):
+        for byte in b"HTTP/1.0 200 OK":
+            handler.wfile.write(bytes([byte]))
+            time.sleep(0.1)
 
 
-def test_only_whole_symbols_of_that_build_reach_the_cache(stripped, tmp_path, monkeypatch):
+def test_only_whole_symbols_of_that_build_reach_the_cache(stripped, needs, tmp_path, monkeypatch):
+    needs("debuginfod-find")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(debuginfod, "SECONDS", 0.5)
     data = stripped[1].read_bytes()
     wanted = build_id(data)
     for reply, why in (
@@ -92,7 +94,8 @@ def test_only_whole_symbols_of_that_build_reach_the_cache(stripped, tmp_path, mo
         (send(data.replace(bytes.fromhex(wanted), bytes(len(wanted) // 2))), "not these symbols"),
         (drip, "within 0.5 s"),
     ):
-        with serving(reply) as (url, _):
+        with serving(reply) as (url, _), monkeypatch.context() as patch:
+            patch.setattr(debuginfod, "SECONDS", 0.5 if reply is drip else 30)
             assert why in debuginfod.download([wanted], [url], tmp_path)[wanted]
         assert not list(tmp_path.iterdir())
     with (
@@ -122,6 +125,34 @@ def test_without_the_flag_nothing_is_contacted(sampler, stripped, uncached, tmp_
         env = {**os.environ, "DEBUGINFOD_URLS": url, "no_proxy": "127.0.0.1"}
         result = document("run", *FOR_SHARES, "--openvpn", stripped[0], out=tmp_path, env=env)
     assert not asked and planted.FUNCTION not in function_names(result)
+
+
+def test_a_servers_password_and_token_reach_it_and_nothing_else(
+    sampler, needs, stripped, uncached, tmp_path
+):
+    data = stripped[1].read_bytes()
+
+    def reply(handler):
+        login = f"Basic {base64.b64encode(b'me:s3cret').decode()}"
+        if handler.headers["Authorization"] != login:
+            handler.send_error(401)
+        elif handler.path == f"/t0ken/buildid/{build_id(data)}/debuginfo":
+            send(data)(handler)
+        else:
+            handler.send_error(500)
+
+    needs("debuginfod-find")
+    with serving(reply) as (url, _):
+        urls = f"{url.replace('//', '//me:s3cret@')}/t0ken {url}/?key=t0ken"
+        env = os.environ | {"DEBUGINFOD_URLS": urls, "DEBUGINFOD_VERBOSE": "1"}
+        env["no_proxy"] = "127.0.0.1"
+        flags = *FOR_SHARES, "--openvpn", stripped[0], "--symbols", "download", "--debug"
+        done = ovpnlab("run", *flags, "--out", tmp_path, env=env)
+    result = load(tmp_path / "result.json")
+    assert planted.FUNCTION in function_names(result)
+    assert any(url.removeprefix("http://") in warning for warning in result["warnings"])
+    everything = done.stdout + done.stderr + all_text(tmp_path)
+    assert "s3cret" not in everything and "t0ken" not in everything
 
 
 # debuginfod listens on every address, so it and the lab get a network namespace of their own.

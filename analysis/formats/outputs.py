@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 _REPORTS = ("report.html", "report.md", "report.csv")
+_OF_MANY = (*_REPORTS, "report.json", "report-parts/*.js")
 _ENDS = tuple(
     f"{end}.{kind}" for end in ("client", "server") for kind in ("svg", "folded", "steps")
 )
@@ -21,16 +22,16 @@ OUTPUTS = {
     "compare": Outputs(
         (*_REPORTS, "functions.csv", "client-arm-*.svg", "server-arm-*.svg"), ("arms",)
     ),
-    "matrix": Outputs((*_REPORTS, "matrix.json")),
+    "matrix": Outputs((*_OF_MANY, "matrix.json")),
     "nightly": Outputs(
         (
-            *_REPORTS,
+            *_OF_MANY,
             "nightly.json",
             "junit.xml",
             *(f"history/{name}" for name in (*_REPORTS, "history.json")),
         )
     ),
-    "report": Outputs((*_REPORTS, "report.json")),
+    "report": Outputs(_OF_MANY),
     "history": Outputs((*_REPORTS, "history.json")),
     "advise": Outputs(
         ("report.html", "report.md"), ("as-it-is", "changes", "bases", "plan", "proofs")

@@ -26,6 +26,7 @@ _SHAPES = {
     ".svg": r"\s*<\?xml [^>]*>\s*<svg [^\n]* data-flame='.*</svg>\s*",
     ".csv": rf"(?:{'|'.join(_CSV_STARTS)}).*\r\n",
     ".json": r'\{\n "format": \d+,\n "(?:started_at|cautions)[^\n]*(?:\n [^\n]*)*+(?:\n\}\n|\n)?',
+    ".js": r"// A part of an ovpnlab report\n.*",
     ".xml": r"<\?xml [^>]*>\n<testsuites>\n  <testsuite errors=.*</testsuites>\n",
     ".folded": r"(?:cpu\d+;[^\n]* \d+\n)+",
     ".steps": r"(?:(?:-|\d+:\d+(?: \d+:\d+)*)\n)+",

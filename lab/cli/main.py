@@ -35,6 +35,7 @@ from lab.cli.help import bare_help
 from lab.cli.options import HOST_KEYS
 from lab.cli.output import say
 from lab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, LabError
+from scenarios.credentials import without_credentials
 from scenarios.errors import InvalidInput
 from scenarios.scenario import KEYS
 
@@ -146,5 +147,5 @@ def _run(arguments: list[str] | None) -> None:
         if (code := _exit_code(error)) is None:
             raise
         with suppress(OSError):
-            say(f"ovpnlab: {error}\n", sys.stderr)
+            say(f"ovpnlab: {without_credentials(str(error))}\n", sys.stderr)
         sys.exit(code)

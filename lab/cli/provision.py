@@ -26,7 +26,7 @@ def provision(
     keys = given_keys(context)
     packages.ensure("build")
     with Session(Progress()) as session:
-        machine = session.observed_machine(host, keys)
+        machine = session.observed_machine(host, keys, "observe")
         with session.progress.step(f"Installing what {machine.name} lacks"):
             said = hosts.provision(machine, ["run", "probe"] if probes else ["run"])
     print(said)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from lab.machines import lock
 from lab.machines.hosts import Hosts
 from lab.machines.machine import Machine
-from lab.machines.privilege import local_machine
+from lab.machines.privilege import Mode, local_machine
 from lab.progress import Progress
 from scenarios.inventory import LOCAL
 from scenarios.parse import parse_value
@@ -30,11 +30,13 @@ class HeldMachines(ExitStack):
             self.lock(self._this_machine)
         return self._this_machine
 
-    def observed_machine(self, host: str | None, keys: Mapping[str, str]) -> Machine:
+    def observed_machine(
+        self, host: str | None, keys: Mapping[str, str], mode: Mode = "look"
+    ) -> Machine:
         """With the machine's own PIDs and without its lock, to look at what runs there."""
         hosts = Hosts.given(keys.get("inventory"), keys.get("ssh_config"))
         named = hosts.inventory.host(parse_value("client_host", LOCAL if host is None else host))
-        return self.enter_context(hosts.connect(named, "observe"))
+        return self.enter_context(hosts.connect(named, mode))
 
     def lock(self, machine: Machine) -> None:
         """Once for each kernel: two names may lead to the same one."""

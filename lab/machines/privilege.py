@@ -15,7 +15,8 @@ from lab.machines.pipes import LocalPipe
 from lab.setup.build import built_program
 from scenarios.cpus import host_arch
 
-Mode = Literal["own", "observe"]
+# "observe" shares the machine's PIDs. "look" does too, and leaves not even a folder in its /run.
+Mode = Literal["own", "observe", "look"]
 
 _PASSWORD_SECONDS = 300
 

@@ -3,10 +3,12 @@
 from collections import defaultdict
 
 from analysis.formats.cautions import Caution, caution
+from lab.errors import Unsupported
 from lab.machines.machine import Machine
 from lab.machines.mappings import HEAD_BYTES, mapped_file
 from lab.measuring import binaries
 from lab.progress import Progress
+from lab.setup import debuginfod, packages
 from lab.setup.cache import cache_root
 from tracing.machine_code.elf import build_id
 from tracing.naming.debug_files import has_symbols
@@ -23,19 +25,23 @@ class SymbolDownloads:
         self.cautions: list[Caution] = []
 
     def fetch(self, machine: Machine, pid: int) -> None:
-        from lab.setup import debuginfod  # HTTP is slow to load
-
         if not (files := self._missing(machine, pid)):
             return
-        problems = dict.fromkeys(files, _NO_SERVER)
-        if urls := debuginfod.servers(machine.text(f"/proc/{pid}/root/etc/os-release")):
-            with self._progress.step(f"Downloading symbols for {', '.join(files.values())}"):
-                problems = debuginfod.download(list(files), urls, cache_root() / "debug")
+        urls = debuginfod.servers(machine.text(f"/proc/{pid}/root/etc/os-release"))
+        problems = self._download(files, urls) if urls else dict.fromkeys(files, _NO_SERVER)
         lacking = defaultdict(list)
         for wanted, why in problems.items():
             lacking[why].append(files[wanted])
         for why, names in lacking.items():
             self.cautions.append(caution("no-symbols", files=names, why=why))
+
+    def _download(self, files: dict[str, str], urls: list[str]) -> dict[str, str]:
+        try:
+            packages.ensure("symbols")
+        except Unsupported as error:
+            return dict.fromkeys(files, f"there is no debuginfod-find. {str(error).rstrip('.')}")
+        with self._progress.step(f"Downloading symbols for {', '.join(files.values())}"):
+            return debuginfod.download(list(files), urls, cache_root() / "debug")
 
     def _missing(self, machine: Machine, pid: int) -> dict[str, str]:
         """The names of the files, by build id. Each is tried once."""

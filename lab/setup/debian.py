@@ -3,7 +3,10 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -48,7 +51,10 @@ def mirror() -> str | None:
     """The Debian mirror that this machine uses; None leaves the choice to mmdebstrap."""
     if chosen := os.environ.get("OVPNLAB_DEBIAN_MIRROR", "").strip():
         if not re.fullmatch(r"[a-z+]+:/[^\s\[\]#]+", chosen):
-            raise Unsupported(f"OVPNLAB_DEBIAN_MIRROR should be a mirror's URL, not {chosen!r}.")
+            raise Unsupported(
+                "OVPNLAB_DEBIAN_MIRROR should be a mirror's URL, such as http://HOST/debian, with "
+                "no space, bracket or #."
+            )
         return chosen
     listing = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
     return next(iter(local.attempt(listing).stdout.split()), None)
@@ -69,15 +75,29 @@ def unpack(
     command += [f"--include={','.join(wanted)}", "--aptopt=APT::Sandbox::User root"]
     if variant == "extract":
         command += ["--mode=chrootless", "--skip=check/qemu,check/chrootless"]
-    proxies = local.attempt(["apt-config", "dump"]).stdout
-    command += [f"--aptopt={line}" for line in re.findall(r"(?m)^Acquire::\w+::Proxy.*", proxies)]
     if then:
         hook = f"APT_CONFIG=$MMDEBSTRAP_APT_CONFIG {shlex.join(map(str, then))}"
         command += [f"--setup-hook={_more_sources(suite)}", f'--extract-hook=cd "$1/.." && {hook}']
-    command += [suite, str(root)]
-    if source := mirror():
-        command.append(f"deb [signed-by={_KEYRING}] {source} {suite} main")
+    # The URL of a mirror or a proxy may hold a password, and every user can read a command line.
+    source = mirror() and f"deb [signed-by={_KEYRING}] {mirror()} {suite} main\n"
     try:
-        local.require(f"fetch Debian's packages for {arch}", command, _SECONDS, cwd=root.parent)
+        with _proxy_settings() as proxies:
+            command += [f"--aptopt={proxies}", suite, str(root), *(["-"] if source else [])]
+            purpose = f"fetch Debian's packages for {arch}"
+            local.require(purpose, command, _SECONDS, cwd=root.parent, stdin=source or "")
     except Unsupported as error:
         raise Unsupported(f"{error}\nOVPNLAB_DEBIAN_MIRROR names another mirror.") from None
+    finally:
+        if variant == "extract":  # apt never runs in such a tree
+            for folder in ("etc/apt", "var/lib/apt"):
+                shutil.rmtree(root / folder, ignore_errors=True)
+
+
+@contextmanager
+def _proxy_settings() -> Iterator[str]:
+    """Yields a file with this machine's proxies for apt, which only the user can read."""
+    settings = local.attempt(["apt-config", "dump"]).stdout
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.writelines(re.findall(r"(?m)^Acquire::\w+::Proxy.*\n", settings))
+        file.flush()
+        yield file.name

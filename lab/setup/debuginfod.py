@@ -1,16 +1,15 @@
-"""Downloads symbols by build id. Nothing but `--symbols download` leads here."""
+"""Downloads symbols by build id, with elfutils' client. Only `--symbols download` leads here."""
 
 import os
 import re
-import threading
+import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from http.client import HTTPException
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from urllib.error import HTTPError, URLError
-from urllib.request import urlopen
 
+from lab import local
+from scenarios.credentials import without_credentials
 from tracing.machine_code.elf import build_id
 from tracing.naming import debug_files
 
@@ -42,62 +41,50 @@ def servers(os_release: str) -> list[str]:
     return [_SERVERS[name] for name in names if name in _SERVERS][:1]
 
 
-def _get(server: str, wanted: str, deadline: float) -> bytes:
-    data = bytearray()
-    try:
-        url = f"{server.rstrip('/')}/buildid/{wanted}/debuginfo"
-        with urlopen(url, timeout=max(deadline - time.monotonic(), 0.01)) as reply:
-            while time.monotonic() < deadline and (part := reply.read1(1 << 20)):
-                data += part
-                if len(data) > _MAX_BYTES:
-                    raise _NotServed(f"sent over {_MAX_BYTES >> 20} MB")
-    except HTTPError as error:
-        raise _NotServed("has none" if error.code == 404 else f"answered {error.code}") from None
-    except URLError as error:
-        raise _NotServed(f"cannot be reached ({error.reason})") from None
-    except (OSError, HTTPException, ValueError) as error:
-        raise _NotServed(f"gave no whole answer ({error})") from None
-    if build_id(whole := bytes(data)) != wanted or not debug_files.has_symbols(whole):
+def _find(server: str, wanted: str, scratch: str, seconds: float) -> Path:
+    """The client gets an empty cache, so it remembers neither a miss nor a wrong file."""
+    settings = {
+        "DEBUGINFOD_URLS": server,  # not an argument, which every user could read
+        "DEBUGINFOD_CACHE_PATH": scratch,
+        "DEBUGINFOD_MAXSIZE": str(_MAX_BYTES),
+        "DEBUGINFOD_TIMEOUT": str(SECONDS + 1),
+        "DEBUGINFOD_RETRY_LIMIT": "0",
+    }
+    done = local.attempt(["debuginfod-find", "debuginfo", wanted], seconds, env=settings)
+    if done.code == local.TIMED_OUT:
+        raise _NotServed(f"sent none within {SECONDS} s")
+    if done.code:
+        # Only this line is quoted: with DEBUGINFOD_VERBOSE, the others hold URLs and headers.
+        said = re.search(r"(?m)^Server query failed: ([\w /-]+)$", done.stderr)
+        why = said[1] if said else f"debuginfod-find exited with status {done.code}"
+        raise _NotServed("has none" if why == "No such file or directory" else f"failed ({why})")
+    data = (found := Path(done.stdout.removesuffix("\n"))).read_bytes()
+    if build_id(data) != wanted or not debug_files.has_symbols(data):
         raise _NotServed("sent a file that is cut short, or is not these symbols")
-    return whole
-
-
-def _keep(path: Path, data: bytes) -> None:
-    partial = path.with_suffix(f".{os.getpid()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+    return found
 
 
 def download(build_ids: Sequence[str], urls: Sequence[str], cache: Path) -> dict[str, str]:
     """Returns why, for each that is not in the cache afterwards."""
     deadline = time.monotonic() + SECONDS
-    problems = dict.fromkeys(build_ids, f"no server sent them within {SECONDS} s")
 
-    def fetch(wanted: str) -> None:
+    def fetch(wanted: str) -> str | None:
         reasons = []
         for server in urls:
             try:
-                _keep(debug_files.in_cache(wanted, cache), _get(server, wanted, deadline))
+                cache.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(suffix=".partial", dir=cache) as scratch:
+                    found = _find(server, wanted, scratch, max(deadline - time.monotonic(), 0.01))
+                    found.replace(debug_files.in_cache(wanted, cache))
             except _NotServed as why:
-                # A URL may hold a password, and the reason is stored with the result.
-                reasons.append(f"{re.sub(r'//[^/]*@', '//', server)} {why}")
+                reasons.append(f"{without_credentials(server)} {why}")
             except OSError as error:
                 reasons.append(f"they cannot be kept in {cache}: {error.strerror}")
             else:
-                del problems[wanted]
-                return
-        if time.monotonic() < deadline:
-            problems[wanted] = "; ".join(reasons)
+                return None
+        return "; ".join(reasons)
 
-    # A thread can be left behind, where a name look-up or a reply that drips cannot be ended.
-    threads = [threading.Thread(target=fetch, args=[each], daemon=True) for each in build_ids]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(max(deadline - time.monotonic(), 0))
-    return dict(problems)
+    # Its threads do not hold the program up after Ctrl-C, as those of an executor would.
+    with ThreadPool(len(build_ids)) as pool:
+        outcomes = zip(build_ids, pool.map(fetch, build_ids), strict=True)
+    return {wanted: why for wanted, why in outcomes if why}

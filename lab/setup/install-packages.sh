@@ -41,6 +41,11 @@ find_missing() {
     done
 }
 
+# apt quotes the URL of a mirror or a proxy, which may hold a password or a token.
+without_credentials() {
+    sed -E 's#://[^[:space:]]*@#://#g; s#(://[^/?[:space:]]+)[/?][^[:space:]]+#\1/...#g'
+}
+
 apt_knows() {
     LC_ALL=C apt-cache policy "$1" | grep -q 'Candidate: [^(]'
 }
@@ -81,15 +86,15 @@ install_with_apt() {
     trap 'rm -r "$stand_ins"' EXIT
     write_stand_ins "$stand_ins" || return
     export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
-    timeout 600 apt-get -qq update || true
+    timeout 600 apt-get -qq update 2>&1 | without_credentials
     for package in $missing; do
         case $package in *\?) apt_knows "${package%\?}" || continue ;; esac
         set -- "$@" "${package%\?}"
     done
     timeout --foreground 3600 apt-get -qq install --no-install-recommends --no-upgrade --no-remove \
         -o DPkg::Path="$stand_ins:/usr/sbin:/usr/bin:/sbin:/bin" -o DPkg::Lock::Timeout=300 \
-        -o Dpkg::Use-Pty=0 "$@" >"$stand_ins/log" && return
-    tail -n 20 "$stand_ins/log"
+        -o Dpkg::Use-Pty=0 "$@" >"$stand_ins/log" 2>&1 && return
+    tail -n 30 "$stand_ins/log" | without_credentials
     for package; do apt_knows "$package" || unpackaged="$unpackaged $package"; done
     [ -z "$unpackaged" ] || refuse "this system's archives have no package named:$unpackaged"
     return 1
@@ -126,7 +131,7 @@ the static C library, and try again:$names"
 set -f
 if [ "$(id -u)" != 0 ]; then
     present sudo && sudo true || refuse "installing$names needs root, and sudo did not grant it. As root, run:
-    sh '$(realpath "$0")' $*"
+    sh '$(realpath "$0" | sed "s/'/'\\\\''/g")' $*"
     # Root has another PATH, on which other programs may be missing.
     # shellcheck disable=SC2046
     exec sudo sh "$0" $(echo "$missing" | sed 's/ / +/g')
