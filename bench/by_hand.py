@@ -22,7 +22,9 @@ from scenarios.parse import parse_scenario
 from scenarios.scenario import ROLES
 
 _STARTS, _PAIRS_PER_START = 14, 5
-_SCENARIO = parse_scenario({"trace": "off", "duration": 0.7})
+# A pair that is typed by hand is fresh and unsteered, and has the machine's congestion control.
+_AS_TYPED = {"state": "fresh", "steering": "off", "congestion": "default"}
+_SCENARIO = parse_scenario({**_AS_TYPED, "trace": "off", "duration": 0.7})
 _BY_HAND = {
     "server": "--tls-server --dh none --ifconfig 198.19.0.1 198.19.0.2",
     "client": "--tls-client --remote 198.18.0.1 --ifconfig 198.19.0.2 198.19.0.1",

@@ -131,7 +131,7 @@ def polling_fix() -> Iterator[Figure]:
         for label, tree in (("before", source), ("after", _without_polling(source, folder))):
             shutil.copy(openvpn_builds.built(tree, "gcc", "-O2 -g", arch), folder / label)
         vary = f"openvpn={folder}/before,{folder}/after"
-        busy = ovpnlab("compare --state busy --repeats 12 --vary", vary)["arms"][1]
+        busy = ovpnlab("compare --repeats 12 --vary", vary)["arms"][1]
     for key, metric in (("ratio", "throughput"), ("cpu_ratio", "CPU")):
         ratio = busy[key]
         yield Figure(
@@ -146,10 +146,11 @@ def polling_fix() -> Iterator[Figure]:
 
 def short_way_to_busy() -> Iterator[Figure]:
     """The polling's share is compared, since the machine's speed drifts between runs."""
-    long = ovpnlab(f"run --repeats 1 --duration {_LONG_RUN_SECONDS}")["trials"][0]["timeline"]
-    short = ovpnlab("run --state busy")["ends"]
+    long = ovpnlab(f"run --state fresh --repeats 1 --duration {_LONG_RUN_SECONDS}")
+    steps = long["trials"][0]["timeline"]
+    short = ovpnlab("run")["ends"]
     for role, end in short.items():
-        last = statistics.fmean(step["shares"][role]["control-channel"] for step in long[-30:])
+        last = statistics.fmean(step["shares"][role]["control-channel"] for step in steps[-30:])
         own = end["profile"]["shares"]["control-channel"]
         name = f"{role}: polling under state=busy, {own:.1%}, less that after minutes, in points"
         yield Figure(name, 100 * (own - last), None, -2, 2)

@@ -60,7 +60,8 @@ def undisturbed(*words, out, measure=document):
     when the lab says that it was disturbed. No figure decides that, and the third run stands."""
     for attempt in (1, 2):
         found = measure(*words, out=out)
-        cautions = [each for path in out.rglob("result.json") for each in load(path)["cautions"]]
+        documents = [found, *map(load, out.rglob("result.json"))]
+        cautions = [each for one in documents for each in one["cautions"]]
         if all(each["code"] != "disturbed" for each in cautions):
             return found
         out.rename(out.with_name(f"{out.name}-disturbed-{attempt}"))

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from lab.commands.handshakes import SCRIPTS
-from tests.rig import document, ovpnlab, script
+from tests.rig import document, ovpnlab, script, undisturbed
 
 AES, CHACHA = "AES-256-GCM", "CHACHA20-POLY1305"
 
@@ -93,12 +93,12 @@ def test_a_cipher_string_that_nginx_refuses_exits_2(boringssl, tmp_path):
 def test_speed_three_ways_and_through_a_tunnel(sampler, boringssl, able, tmp_path):
     able("AES instructions")
     flags = f"--cpu host,noaes --cipher {AES} --block-bytes 1350 --repeats 1 --duration 1".split()
-    speed = document("speed", *flags, "--tunnel", out=tmp_path)
+    speed = undisturbed("speed", *flags, "--tunnel", out=tmp_path)
     rates = {(row["tool"], row["cpu"], row["operation"]): row["mb_per_s"] for row in speed["rows"]}
     assert len(rates) == 8
     assert all(rates.values())
     measured, predicted = speed["predictions"]
     assert predicted["predicted"] and not measured["predicted"]
-    assert predicted["throughput_mbps"] == pytest.approx(
-        measured["throughput_mbps"] * predicted["tunnel_ratio"]
-    )
+    # Software AES is several times slower, but the cipher is only a part of a packet's cost.
+    assert predicted["benchmark_ratio"] < 0.5
+    assert predicted["benchmark_ratio"] < predicted["tunnel_ratio"] < 0.95

@@ -24,7 +24,7 @@ from tests.rig import (
 
 pytestmark = pytest.mark.usefixtures("lab")
 
-ONCE = ("--repeats", 1, "--state", "busy")
+ONCE = ("--repeats", 1)
 PACED = (*ONCE, "--duration", 1, "--client-mbps", 2)
 
 
@@ -70,9 +70,10 @@ def test_the_clients_limit_is_never_the_servers(sampler, tmp_path):
     slow = planted.openvpn_with(tmp_path, 300_000)
     flags = "--client-openvpn", slow, "--user-mbps=400", "--repeats=1", "--duration=1"
     found = undisturbed("capacity", *flags, "--users=10", out=tmp_path / "out")
-    (step,), limit = found["steps"], found["server_limit_mbps"]
+    (step,) = found["steps"]
     assert (step["bottleneck"], step["cause"]) == ("lab", "clients")
-    assert not limit["saturated"] and limit["estimate"] > 1.5 * step["throughput_mbps"]
+    assert found["users"] is found["server_limit_mbps"] is None  # one step draws no line
+    assert "too-few-steps" in [each["code"] for each in found["cautions"]]
 
 
 def test_a_server_that_fills_is_measured_and_nothing_in_its_config_runs(sampler, tmp_path):
@@ -151,7 +152,7 @@ def test_keys_are_renegotiated_under_load(tmp_path):
 
 
 def test_a_comparison_takes_many_clients(tmp_path):
-    words = "compare", "--vary=clients=2,4", "--client-mbps=2", "--state=busy", "--trace=off"
+    words = "compare", "--vary=clients=2,4", "--client-mbps=2", "--trace=off"
     found = undisturbed(*words, "--budget=1", "--repeats=3", out=tmp_path)
     assert found["arms"][1]["ratio"]["estimate"] == pytest.approx(2, rel=0.15)
 

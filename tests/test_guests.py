@@ -28,13 +28,13 @@ def counted(tmp_path_factory):
     cells = [
         f'arch = "{arch}"\ncpu = "{cpu}"\ncipher = "{c}"' for arch, cpu in CPUS for c in CIPHERS
     ]
-    offload = 'arch = "aarch64"\ncpu = "rockpro64"\ndco = "on"\ntun_mtu = 1400\nduration = 2'
+    offload = 'arch = "aarch64"\ncpu = "rockpro64"\ndco = "on"\nduration = 2'
     cells += [f'{offload}\ncipher = "{cipher}"' for cipher in CIPHERS]
     board = 'arch = "aarch64"\ncpu = "rockpro64"\nduration = 2'
     cells += [f'{board}\ntunnel = "{tunnel}"' for tunnel in ("wireguard", "wireguard-go", "none")]
     cells += [f'arch = "{arch}"\ncpu = "{cpu}"\ntunnel = "{t}"' for (arch, cpu), t in OTHER_TUNNELS]
     cells.append(f'{board}\ntunnel = "wireguard-go"\ntraffic = "udp"\nlink_mbps = 10')
-    cells.append(f'{board}\nstate = "busy"')
+    cells.append(f'{board}\nstate = "fresh"')
     base = '[base]\nrunner = "qemu"\nclock = "instructions"\nduration = 1.8\nrepeats = 1\n'
     (folder / "m.toml").write_text(base + "".join(f"[[include]]\n{cell}\n" for cell in cells))
     done = ovpnlab("matrix", folder / "m.toml", "--out", folder / "out")
@@ -86,7 +86,7 @@ def test_datagrams_that_wireguard_go_merges_are_all_counted(counted):
 
 
 def test_a_busy_tunnel_polls_under_the_instruction_clock_too(counted):
-    for fresh, busy in zip(*(counted[n]["ends"].values() for n in (2, 16)), strict=True):
+    for fresh, busy in zip(*(counted[n]["ends"].values() for n in (16, 2)), strict=True):
         polling = [end["profile"]["shares"]["control-channel"] for end in (fresh, busy)]
         assert polling[0] < 0.02 < polling[1]
 
@@ -101,6 +101,7 @@ def test_the_bare_link_costs_least_and_openvpn_more_than_wireguard(counted):
 def test_offload_is_proven_and_its_crypto_found_in_other_tasks(counted, cipher):
     offloaded, plain = counted[8 + cipher], counted[2 + cipher]
     assert offloaded["observed"]["data_path"] == "dco"
+    assert all(each["code"] != "fragments" for each in offloaded["cautions"])
     assert offloaded["instructions_per_byte"]["median"] < plain["instructions_per_byte"]["median"]
     assert (
         offloaded["ends"]["client"]["openvpn_version"] == plain["ends"]["client"]["openvpn_version"]

@@ -119,9 +119,9 @@ def test_samples_that_do_not_cover_their_window_are_refused(change, said):
         check_whole(tally, load.seconds, load.openvpn_cpu_seconds, 1)
 
 
-def test_a_window_shorter_than_the_round_trips_that_it_saw_is_flagged():
+def test_a_window_shorter_than_the_round_trips_that_it_saw_gets_no_ratio():
     records = trials.load_trials(STORED)
     for record in records:
         record.trial.slice.round_trip_ms = 2000
-    warnings = summarise(RESULT.scenario, RESULT.started_at, records).result.warnings
-    assert any("too short to be true. Use --duration 16" in text for text in warnings)
+    doubt = summarise(RESULT.scenario, RESULT.started_at, records).result.doubt_about("ratio")
+    assert doubt.code == "short-windows" and doubt.values["needed_seconds"] == 16

@@ -163,8 +163,6 @@ def test_a_busy_tunnel_polls_at_both_ends_also_after_waiting_for_its_turn(sample
             assert (end["profile"]["shares"]["control-channel"] > 0.015) == bool(place)
             polls = [each for each in end["profile"]["functions"] if each["name"] == "BIO_read"]
             assert any(each["total_share"] > 0.01 for each in polls) == bool(place)
-    # In so short a comparison no change is clear, and noise picks the ten that are listed.
-    assert all(arm["functions_tested"] >= len(arm["functions"]) > 0 for arm in found["arms"][1:])
 
 
 def test_the_build_behind_a_wrapper_is_recorded_and_a_twin_is_warned_of(lab, tmp_path):

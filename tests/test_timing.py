@@ -49,10 +49,10 @@ def test_no_arm_is_paused_for_so_long_that_its_iperf3_gives_up(arms, budget):
         ({"duration": 0.5}, 5),
         ({"state": "busy"}, 5),
         ({"keying": "static", "cipher": "none"}, 5),
-        ({"tunnel": "wireguard-go"}, 5),
+        ({"tunnel": "wireguard-go", "state": "busy"}, 5),
     ],
 )
 def test_tunnels_start_together_only_if_each_is_still_fresh_in_its_turn(tmp_path, keys, together):
-    scenario = parse_scenario(keys)
+    scenario = parse_scenario({"state": "fresh", **keys})
     start = Start("A trial", [Order(scenario, timing.for_trial(scenario), tmp_path)])
     assert how_many_stay_fresh([start] * 5) == together

@@ -82,8 +82,8 @@ def test_each_cipher_transport_and_keying(cells, number):
         "auth": scenario["auth"],
         "packet_format": "epoch" if has_epochs else "classic",
     }
-    weak = scenario["keying"] == "tls" and scenario["cipher"] in ("BF-CBC", "NONE")
-    assert any("renegotiates its keys every 64 MB" in w for w in result["warnings"]) == weak
+    weak = scenario["keying"] == "tls" and scenario["cipher"] == "BF-CBC"
+    assert any(each["code"] == "renegotiation" for each in result["cautions"]) == weak
     assert result["trials"][0]["iperf3_mbps"] == pytest.approx(
         result["throughput_mbps"]["median"], rel=0.2
     )
@@ -130,9 +130,9 @@ def test_run_leaves_its_files_and_no_key(sampler, tmp_path):
     figure = result["throughput_mbps"]
     assert figure["low"] <= figure["median"] <= figure["high"]
     names = {"report.html", "client.svg", "server.svg", "client.folded", "server.folded", "raw"}
-    names |= {"client.steps", "server.steps", "report.md", "report.csv"}
-    assert "--state busy" in result["state_note"]
-    assert result["ends"]["client"]["profile"]["shares"]["control-channel"] < 0.02  # it had settled
+    names |= {"client.steps", "server.steps", "report.md", "report.csv", ".ovpnlab-files"}
+    assert result["scenario"]["state"] == "busy" and result["congestion"]["inner"] == "cubic"
+    assert all(e["profile"]["shares"]["control-channel"] > 0.03 for e in result["ends"].values())
     assert {path.name for path in tmp_path.iterdir()} == {*names, "result.json"}
     assert "-----BEGIN" not in all_text(tmp_path)
 
@@ -197,18 +197,18 @@ def test_what_doctor_denies_exits_3_and_what_it_grants_runs(abilities, tmp_path,
 
 
 def test_arms_take_turns_and_get_budgets_side_by_side(sampler, able, tmp_path):
-    """The link sets the speed of both, so the verdict does not hang on the machine's pace."""
+    """The links set the speeds, so the ratio is known and does not hang on the machine's pace."""
     able("link rate")
-    other_build = script(tmp_path / "other build", 'exec openvpn "$@"')
-    flags = "--vary", f"openvpn=openvpn,{other_build}", "--link-mbps=120"
-    flags += "--budget=40", "--margin=100", "--repeats=1"
+    flags = "--vary", "link_mbps=120,60", "--budget=40", "--repeats=1"
     found = undisturbed("compare", *flags, out=tmp_path / "out")
-    assert found["arms"][1]["verdict"] == "same" and found["starts"] == 5  # its first look
+    arm = found["arms"][1]
+    assert arm["verdict"] == "slower" and arm["ratio"]["estimate"] == pytest.approx(0.5, rel=0.1)
+    assert found["starts"] == 5  # the answer is clear at the first look
     trials = load(tmp_path / "out/arms/2/result.json")["trials"]
     assert {(t["windows"]["count"], t["windows"]["seconds"]) for t in trials} == {(2, 0.2)}
-    assert "--state busy" in found["state_note"] and found["arms"][1]["cpu_verdict"] == "same"
-    assert all(step["samples"] for trial in trials for step in trial["timeline"])
-    assert "costs more" in (tmp_path / "out/client-arm-2.svg").read_text()
+    assert all(sum(step["samples"].values()) for trial in trials for step in trial["timeline"])
+    assert found["state_note"].startswith("Busy") and arm["cpu_ratio"]["low"]
+    assert "openvpn" in (tmp_path / "out/client-arm-2.svg").read_text()
 
 
 @pytest.mark.parametrize("words", [["run"], ["compare", "--vary", "proto=udp,udp"]])
@@ -255,7 +255,8 @@ def test_a_count_of_instructions_leaves_out_the_polling_that_load_sustains(sampl
     with quiet_session() as session:
         sampling.prepare(machine := session.this_machine())
         for _ in range(8):
-            with launched(session, parse_scenario({"mode": "server"}), {}) as testbed:
+            fresh = parse_scenario({"mode": "server", "state": "fresh"})
+            with launched(session, fresh, {}) as testbed:
                 tunnel = testbed.tunnel
                 with patch("lab.tunnels.polling.await_end"):
                     tunnel.await_ready()
