@@ -37,7 +37,7 @@ class SampledEnd:
     pids: tuple[int, ...]  # of the tunnel's own processes, whose user stacks are taken
     program: str = "openvpn"  # the root of their stacks
     traffic_pids: tuple[int, ...] = ()
-    lab_pids: tuple[int, ...] = ()  # of which nothing is the tunnel's work, softirqs included
+    lab_pids: tuple[int, ...] = ()  # in which only the network's softirqs are the tunnel's work
     cores: frozenset[int] = frozenset()  # those that carry only this tunnel's traffic
     kernel_work: str | None = None  # a pattern of the kernel's functions that work for it
     sends: bool = True  # the payload
@@ -135,16 +135,20 @@ class Attribution:
         if owner and sample.task in self._spaces:
             if sample.number not in self._known:
                 self._known[sample.number] = self._unwound(owner, sample)
+            end, work = self._rightful(owner, self._known[sample.number])
             for step, ticks in sample.ticks.items():
-                self._keep(owner, self._known[sample.number], step, ticks)
+                self._keep(end, work, step, ticks)
+                if end is not owner:
+                    self._tallies[owner].counts.handed_to_peer += ticks
             return
-        if owner and self._tasks[sample.task][1] in owner.lab_pids:
-            self._ticks[sample.core][None, "other"] += sum(sample.ticks.values())
-            return
+        in_the_lab = bool(owner and self._tasks[sample.task][1] in owner.lab_pids)
+        if in_the_lab:
+            owner = None
         task = "iperf3" if owner else "idle" if sample.task == TASK_IDLE else "other"
         hosts = [end for end in self._ends if sample.core in end.cores]
         kernel = self._kernel_frames(sample)
-        if not (frames := classify.tunnel_work(kernel, bool(hosts), self._kernel_work)):
+        frames = classify.tunnel_work(kernel, bool(hosts), self._kernel_work)
+        if not frames or (in_the_lab and classify.hands_packets_on(frames)):
             self._ticks[sample.core][owner, task] += sum(sample.ticks.values())
             return
         work = self._work(sample.core, (stacks.borrowed_root(task), *frames))
@@ -157,6 +161,15 @@ class Attribution:
                 extra = (place + self._turn) % len(candidates)
                 self._keep(end, work, step, (ticks + extra) // len(candidates))
             self._turn += 1
+
+    def _rightful(self, owner: SampledEnd, work: _Work) -> tuple[SampledEnd, _Work]:
+        """On a core that both ends share, the peer receives within this end's send."""
+        core, frames = work.stack
+        peer = next((end for end in self._ends if end is not owner and core in end.cores), None)
+        if not (peer and core in owner.cores and classify.is_peer_receive(frames)):
+            return owner, work
+        root = (stacks.borrowed_root("peer"), stacks.frame("net_rx_action", stacks.KERNEL))
+        return peer, self._work(core, (*root, *classify.receiving(frames)))
 
     def _unwound(self, end: SampledEnd, sample: Sample) -> _Work:
         places: list[Place] = []

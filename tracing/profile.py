@@ -59,7 +59,7 @@ class Profile(BaseModel):
     )
     peer_receive_share: Share | None = Field(
         default=None,
-        description="The share that is the peer's receive path, run inside this end's sends",
+        description="The share that is the peer's receive path, run on this end's cores",
     )
     implementation: Implementation | None = None
     functions: list[Function] = Field(
@@ -113,12 +113,22 @@ def sampling_error(hits: int, samples: int) -> float:
     ) / (1 + weight)
 
 
+def _peers_ticks(tally: Tally) -> float:
+    """A stack does not show whose packet is being received, so the link's counts divide that time.
+    Without them, all that is received within a send counts as the peer's."""
+    own, peers = tally.counts.own_link_packets, tally.counts.peers_link_packets
+    if not own + peers:
+        return sum(n for (_, frames), n in tally.stacks.items() if classify.is_peer_receive(frames))
+    receiving = sum(n for (_, frames), n in tally.stacks.items() if classify.receiving(frames))
+    return receiving * peers / (own + peers)
+
+
 def build_profile(tally: Tally, packets_per_second: float | None) -> Profile:
     counts, tick_seconds = tally.counts, tally.counts.period_ns / 1e9
     labels: Counter[str] = Counter()
     cipher_leaves: Counter[str] = Counter()
     by_core = {core: Counter(rest) for core, rest in counts.bystanders.items()}
-    in_other_tasks = peer_receive = 0
+    in_other_tasks = 0
     for (core, frames), ticks in tally.stacks.items():
         label = classify.label_of(frames)
         labels[label] += ticks
@@ -127,8 +137,6 @@ def build_profile(tally: Tally, packets_per_second: float | None) -> Profile:
         ] += ticks
         if is_borrowed(frames):
             in_other_tasks += ticks
-        if classify.is_peer_receive(frames):
-            peer_receive += ticks
         if label in IN_THE_CIPHER:
             cipher_leaves[frames[-1]] += ticks
 
@@ -168,7 +176,7 @@ def build_profile(tally: Tally, packets_per_second: float | None) -> Profile:
     profile.crypto_share = profile.shares["crypto"]
     profile.crypto_parts = {part: labels[f"crypto/{part}"] / samples for part in CRYPTO_PARTS}
     profile.other_task_share = in_other_tasks / samples
-    profile.peer_receive_share = peer_receive / samples
+    profile.peer_receive_share = _peers_ticks(tally) / samples
     hottest = max(cipher_leaves, key=cipher_leaves.__getitem__, default=None)
     profile.implementation = implementation.judge(counts.cipher_code, hottest)
     cost = None

@@ -21,6 +21,10 @@ class Counts(BaseModel):
     cipher_code: Counter[str] = Counter()  # samples in the cipher, by kind of instruction
     blind: str | None = None  # why categories cannot be told apart, if they cannot
     packets: Amount = 0  # through the tun device in this window
+    # The link's packets that were received on this end's cores; both 0 if they were not counted.
+    own_link_packets: Count = 0
+    peers_link_packets: Count = 0
+    handed_to_peer: Count = 0  # ticks of its processes that were the peer's, on a shared core
     instructions: Amount | None = None  # the stacks' own, without the sampler's interrupts
     sampler_cpu_ns: Count = 0
     sampler_peak_bytes: Count = 0
@@ -64,6 +68,9 @@ def add_up(tallies: list[Tally]) -> Tally:
         total.steps += tally.steps
         whole.window_ns += part.window_ns
         whole.packets += part.packets
+        whole.own_link_packets += part.own_link_packets
+        whole.peers_link_packets += part.peers_link_packets
+        whole.handed_to_peer += part.handed_to_peer
         whole.lost += part.lost
         for core, ticks in part.bystanders.items():
             whole.bystanders.setdefault(core, Counter()).update(ticks)

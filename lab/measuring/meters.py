@@ -74,6 +74,9 @@ def _ns_per_byte(untraced: Slice, tallies: Mapping[Role, Tally]) -> dict[Role, f
     """
     load = untraced.ends["client"]
     own = {role: untraced.ends[role].openvpn_cpu_seconds or 0 for role in ROLES}
+    for role, tally in tallies.items():
+        if handed := tally.counts.handed_to_peer:
+            own[role] *= 1 - handed / (tally.stacks.total() - tally.borrowed_ticks + handed)
     remaining = max(load.seconds - load.core_idle_seconds - sum(own.values()), 0)
     borrowed = {role: tallies[role].borrowed_ticks for role in ROLES}
     counts, everything = tallies["client"].counts, tallies["client"].stacks.total()

@@ -28,7 +28,8 @@ int main(int argc, char **argv)
 		int (*main)(int, char **);
 	} jobs[] = { { "serve", serve_main },   { "watch", watch_main }, { "echo", echo_main },
 		     { "logins", logins_main }, { "hook", hook_main },   { "steer", steer_main },
-		     { "control", control_main } };
+		     { "control", control_main }, { "strays", strays_main },
+		     { "congestion", congestion_main } };
 
 	for (size_t i = 0; argc > 1 && i < sizeof(jobs) / sizeof(*jobs); i++)
 		if (!strcmp(argv[1], jobs[i].name))

@@ -13,6 +13,8 @@ int control_main(int argc, char **argv);
 int logins_main(int argc, char **argv);
 int hook_main(int argc, char **argv);
 int steer_main(int argc, char **argv);
+int strays_main(int argc, char **argv);
+int congestion_main(int argc, char **argv);
 
 uint64_t monotonic_ns(void);
 void sleep_until(uint64_t ns);

@@ -5,15 +5,14 @@ so all share the line. On a real link they share their machine's address, as beh
 """
 
 import ipaddress
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 
-from lab.errors import Unsupported, quote
 from lab.machines import memory
-from lab.machines.machine import SUPERVISOR
 from lab.programs.ip import run_ip
 from lab.topology.nodes import Node, Topology
+from lab.topology.steering import Steering
 from scenarios.scenario import Role, Scenario
 
 _DEVICE = "own0"
@@ -28,10 +27,20 @@ CROWD_NICENESS = 19
 
 @contextmanager
 def spread(given: Topology, scenario: Scenario) -> Iterator[Topology]:
-    """`given` has a node for each machine. One client needs no more."""
-    if scenario.clients == 1:
-        yield given
-        return
+    """Gives every end its node, and makes it receive on that node's core. `given` has a node for
+    each machine, and one client needs no more."""
+    with (
+        _crowd(given, scenario) if scenario.clients > 1 else nullcontext(given) as topology,
+        Steering(given, topology, scenario) as steering,
+    ):
+        steering.start()
+        yield replace(
+            topology, packets_by_end=steering.packets_by_end, not_steered=steering.refusal
+        )
+
+
+@contextmanager
+def _crowd(given: Topology, scenario: Scenario) -> Iterator[Topology]:
     for node in given.clients:
         count = len(range(0, scenario.clients, len(given.clients)))
         memory.require(node.machine, count * BYTES_PER_CLIENT, f"{count:,} clients")
@@ -50,7 +59,7 @@ def spread(given: Topology, scenario: Scenario) -> Iterator[Topology]:
         ]
         topology = Topology.of(nodes, given.link, given.line)
         _join(given, topology)
-        yield replace(topology, steered=_steer(given, topology))
+        yield topology
 
 
 def _placed(given: Topology, scenario: Scenario) -> list[Node]:
@@ -128,25 +137,3 @@ def _join(given: Topology, topology: Topology) -> None:
             if link.congestion:
                 commands.append(f"route add {peer.address} dev {_DEVICE} congctl {link.congestion}")
         run_ip(node.machine, node.netns, "join the link", *commands)
-
-
-def core_mask(cores: Sequence[int]) -> str:
-    """As the kernel takes one: groups of 32 bits, the highest first."""
-    bits = sum(1 << core for core in set(cores))
-    return ",".join(f"{bits >> at & 0xFFFFFFFF:x}" for at in range(max(cores) // 32 * 32, -1, -32))
-
-
-def _steer(given: Topology, topology: Topology) -> bool:
-    """Within one kernel, each side receives on its own cores, so neither pays for the other."""
-    if len(topology.machines) > 1:
-        return False
-    for hub in given.nodes:
-        mask = core_mask([node.cores.tunnel for node in topology.of_role(hub.role)])
-        done = hub.machine.attempt([SUPERVISOR, "steer", hub.device, mask], netns=hub.netns)
-        if done.code:
-            raise Unsupported(
-                f"{hub.machine.name} cannot keep the clients' work off the server's core:"
-                f"{quote(done.stderr)}\nThat needs a kernel with RPS, and the right to mount "
-                "sysfs. Or put the clients on another machine, with --runner ssh."
-            )
-    return True

@@ -26,10 +26,11 @@ class Link:
     drops_fragments: bool = False
     mtu: int = 1500
     ip: int = 4
-    congestion: str | None = None  # for the TCP that crosses it bare
+    congestion: str | None = None  # for a tunnel's own TCP
 
     @classmethod
     def of(cls, s: Scenario) -> "Link":
+        chooses_congestion = s.proto == "tcp" and s.outer_congestion != "default"
         return cls(
             up_mbps=s.link_rate("client"),
             down_mbps=s.link_rate("server"),
@@ -41,7 +42,7 @@ class Link:
             drops_fragments=s.link_fragments == "drop",
             mtu=s.link_mtu,
             ip=s.ip,
-            congestion=None if s.outer_congestion == "default" else s.outer_congestion,
+            congestion=s.outer_congestion if chooses_congestion else None,
         )
 
     @property

@@ -1,6 +1,6 @@
 """A topology: the nodes that a tunnel joins, and the link between them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -44,7 +44,9 @@ class Topology:
     clients: tuple[Node, ...]
     link: Link
     line: Line | None = None  # None where the link only carries
-    steered: bool = False  # each side receives on its own cores, though they share a kernel
+    # Counts its own packets and its peer's that each end's cores have received: see steering.py.
+    packets_by_end: Callable[[], Mapping[Role, tuple[int, int]]] = dict
+    not_steered: str | None = None  # why an end receives on its peer's cores, unasked
 
     @classmethod
     def of(cls, nodes: Sequence[Node], link: Link, line: Line | None = None) -> "Topology":

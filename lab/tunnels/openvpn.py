@@ -12,7 +12,7 @@ from analysis.formats.result import End, Observed
 from lab.errors import MeasurementFailed, Unsupported
 from lab.machines import builds, confinement, memory, ports
 from lab.machines.channel import poll_until
-from lab.programs import openvpn, openvpn_log
+from lab.programs import congestion, openvpn, openvpn_log
 from lab.programs.ip import move_tun_device, run_ip
 from lab.programs.logins import Visitors
 from lab.topology.line import FragmentsDropped
@@ -72,6 +72,8 @@ class OpenVpnTunnel(Tunnel):
                 process, server.port, seconds
             ):
                 raise self.failure("The server did not listen")
+            if server.outside and self._topology.link.congestion:
+                self._check_process(server)  # its connections inherit the congestion control
             self._take_device_in(server)
 
     def _start_crowd(self) -> None:
@@ -222,6 +224,8 @@ class OpenVpnTunnel(Tunnel):
         self._pids[node] = int(pid)
         if node in self._topology.leaders:
             self._builds[node] = builds.of_process(node.machine, int(pid))
+        if node.outside and (algorithm := self._topology.link.congestion):
+            congestion.choose_for_process(node.machine, int(pid), algorithm)
         environment = node.machine.text(f"/proc/{pid}/environ").split("\0")
         for name, value in self._surveys[node].env.items():
             if f"{name}={value}" not in environment:
@@ -298,8 +302,9 @@ class OpenVpnTunnel(Tunnel):
 
     def check_samples(self, node: Node, tally: Tally) -> None:
         """The last word on a CPU mask: which instructions the samples caught."""
+        super().check_samples(node, tally)
         if self._scenario.dco == "on":
-            return  # a peer's decryption runs in this end's time
+            return  # only a guest's CPU can be masked then, and it cannot run what it lacks
         caught = tally.counts.cipher_code["aes"]
         if self._surveys[node].end.cpu_mask and caught >= _AES_SAMPLES:
             raise MeasurementFailed(

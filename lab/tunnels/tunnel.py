@@ -145,7 +145,10 @@ class Tunnel(ExitStack, ABC):
         return False
 
     def check_samples(self, node: Node, tally: Tally) -> None:
-        """Raises MeasurementFailed if the samples disprove what was asked for."""
+        """Raises MeasurementFailed if the samples disprove what was asked for. A stack does not
+        show whose packet was being received, so this also gives the tally the link's counts."""
+        if found := self._topology.packets_by_end().get(node.role):
+            tally.counts.own_link_packets, tally.counts.peers_link_packets = found
 
     def files(self) -> dict[str, str]:
         """What is kept of it with a trial. No key."""

@@ -65,9 +65,6 @@ class Bulk(Workload):
         self._running = self._paused = False
 
     def start(self, poll: Poll) -> None:
-        if (algorithm := self._testbed.scenario.congestion) != "default":
-            for machine in self._testbed.topology.machines:
-                congestion.check(machine, algorithm)
         ways, at_once = self._ways(), _FLOWS_AT_ONCE if self._crowd else 1
         self._paused = True
         for first in range(0, len(ways), at_once):
@@ -127,6 +124,18 @@ class Bulk(Workload):
         if netns := self._testbed.tunnel.entrance(node).netns:  # a machine's own are left alone
             for name, value in settings.items():
                 node.machine.put(f"/proc/sys/net/ipv4/{name}", b"%d" % value, netns=netns)
+        self._choose_congestion(node)
+
+    def _choose_congestion(self, node: Node) -> None:
+        scenario, tunnel = self._testbed.scenario, self._testbed.tunnel
+        if scenario.traffic != "tcp" or scenario.congestion == "default":
+            return
+        congestion.check(node.machine, scenario.congestion)
+        if netns := (own := tunnel.entrance(node)).netns:
+            peers = (
+                tunnel.entrance(each).address for each in self._testbed.topology.peers_of(node)
+            )
+            congestion.choose_by_route(node.machine, netns, own.device, peers, scenario.congestion)
 
     def _spawn(self, way: _Way, node: Node, command: Command, nice: int = 0) -> Process:
         self._prepare(node)

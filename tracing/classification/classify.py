@@ -49,6 +49,17 @@ def tunnel_work(kernel_frames: Frames, on_own_core: bool, kernel_work: str) -> F
     return ()
 
 
+def receiving(frames: Frames) -> Frames:
+    """Returns the part of a stack that receives a packet from one of the lab's links, if any."""
+    start = f"{rules.PEER_RECEIVE} ["
+    return next((frames[at:] for at, frame in enumerate(frames) if frame.startswith(start)), ())
+
+
+def hands_packets_on(frames: Frames) -> bool:
+    """Whether the stack tells another core that it has packets to receive (RPS)."""
+    return any(re.fullmatch(rules.STEERING, split_frame(frame)[0]) for frame in frames)
+
+
 def is_peer_receive(frames: Frames) -> bool:
     """Whether the stack is the other end's receive path, run inside this end's send."""
     label, sending = ROOT_LABEL, False

@@ -103,8 +103,10 @@ INTERRUPT_ENTRY = "|".join(
     )
 )
 
-# Under a send, this frame is the other end receiving: a veth delivers in the sender's time.
+# This frame receives from a veth or a steered tap. Without steering, or on a core that both ends
+# share, it is the other end's work when it stands under a send.
 PEER_RECEIVE = "process_backlog"
+STEERING = "net_rps_send_ipi|net_rps_action_and_irq_enable|smp_call_function_single_async"
 
 RULES = (
     # The first call into the crypto library decides. Time in libcrypto alone is not crypto:

@@ -1,0 +1,128 @@
+"""Makes each end receive on its own cores, and counts the packets for which that failed.
+
+A veth or a tap receives within the system call that sent the packet. So the sender, or the relay,
+would do the work that a network card's interrupts give to the receiver. RPS hands that work over.
+"""
+
+import signal
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+from lab.errors import MeasurementFailed, Unsupported, quote
+from lab.machines import counters
+from lab.machines.channel import wait_until
+from lab.machines.machine import SUPERVISOR, Process
+from lab.topology.nodes import Node, Topology
+from scenarios.defaults import keys_without_effect
+from scenarios.scenario import ROLES, Role, Scenario, peer_of
+
+_SECONDS = 10
+_MOST_STRAYS = 0.01  # of an end's packets
+_NEEDS = "a kernel with RPS, the right to mount sysfs, and cores that are not isolated"
+
+
+def core_mask(cores: Sequence[int]) -> str:
+    """As the kernel takes one: groups of 32 bits, the highest first."""
+    bits = sum(1 << core for core in set(cores))
+    return ",".join(f"{bits >> at & 0xFFFFFFFF:x}" for at in range(max(cores) // 32 * 32, -1, -32))
+
+
+def _receiving_cores(nodes: Sequence[Node], scenario: Scenario) -> list[int]:
+    """One end gets one core, so its packets stay in order. Among the cores of many clients the
+    kernel chooses by flow, which keeps the order too."""
+    has_a_device = scenario.tunnel_row.uses("tun_mtu")
+    return [node.cores.tunnel if has_a_device else node.cores.traffic for node in nodes]
+
+
+class Steering(ExitStack):
+    """`hubs` has the nodes that hold the link's two devices, and `topology` those that use them."""
+
+    def __init__(self, hubs: Topology, topology: Topology, scenario: Scenario) -> None:
+        super().__init__()
+        self._topology, self._scenario = topology, scenario
+        self._hubs = {role: hubs.of_role(role)[0] for role in ROLES}
+        self._receiving = {r: _receiving_cores(topology.of_role(r), scenario) for r in ROLES}
+        self._counters: dict[Role, Process] = {}
+        self._one_kernel = len({machine.boot_id for machine in topology.machines}) == 1
+        # Many clients and guests are always steered, so that the key has no effect on them.
+        self._is_on = scenario.steering == "on" or "steering" in keys_without_effect(scenario)
+        self.refusal: str | None = None  # why the ends are not steered, though they should be
+
+    def start(self) -> None:
+        if self._hubs["server"].outside:
+            if self._is_on and self._one_kernel:
+                self.refusal = "the two hosts share a kernel, and the lab leaves their link alone"
+            return
+        for role, hub in self._hubs.items():
+            if self._is_on and (self._one_kernel or hub.relay):
+                self._steer(hub, self._receiving[role])
+        if self._one_kernel and self._scenario.trace == "on":
+            self._start_counting()
+
+    def _steer(self, hub: Node, cores: Sequence[int]) -> None:
+        command = [SUPERVISOR, "steer", hub.device, core_mask(cores)]
+        if not (done := hub.machine.attempt(command, netns=hub.netns)).code:
+            return
+        if self._scenario.clients > 1:
+            raise Unsupported(
+                f"{hub.machine.name} cannot keep the clients' work off the server's core:"
+                f"{quote(done.stderr)}\nThat needs {_NEEDS}. Or put the clients on another "
+                "machine, with --runner ssh."
+            )
+        said = quote(done.stderr, 1).strip()
+        self.refusal = f"{hub.machine.name} refused ({said}); steering needs {_NEEDS}"
+
+    def _start_counting(self) -> None:
+        """Only a core that belongs to one end alone tells who paid for a packet."""
+        own = {role: self._cores(role) - self._cores(peer_of(role)) for role in ROLES}
+        if not all(own[role].issuperset(self._receiving[role]) for role in ROLES):
+            return
+        for role, hub in self._hubs.items():
+            command = [SUPERVISOR, "strays", hub.device, *map(str, own[peer_of(role)])]
+            self._counters[role] = hub.machine.spawn(command, hub.netns)
+            self.callback(self._counters[role].abandon)
+        for process in self._counters.values():
+            self._await(process, lambda said: "ready" in said.stderr)
+
+    def _cores(self, role: Role) -> set[int]:
+        nodes = self._topology.of_role(role)
+        if self._scenario.clients > 1:
+            return {node.cores.tunnel for node in nodes}
+        return set(nodes[0].cores.every)
+
+    @staticmethod
+    def _await(process: Process, has_answered: Callable[[Process], bool]) -> None:
+        seconds = _SECONDS * process.machine.timeout_scale
+        wait_until(lambda: process.ended or has_answered(process), seconds)
+
+    def _strays(self, role: Role) -> int | None:
+        """Returns how many of this end's packets were received on its peer's cores."""
+        if not (process := self._counters.get(role)) or process.ended:
+            return None
+        process.output.take_stdout()
+        process.signal(signal.SIGUSR1)
+        self._await(process, lambda said: said.stdout.endswith("\n"))
+        count = process.stdout.strip()
+        return int(count) if count.isdecimal() else None
+
+    def _received(self, role: Role) -> int:
+        hub = self._hubs[role]
+        listing = hub.machine.text(f"/proc/{self._counters[role].pid}/net/dev")
+        device = counters.parse_devices(listing).get(hub.device)
+        return device.rx_packets if device else 0
+
+    def packets_by_end(self) -> dict[Role, tuple[int, int]]:
+        """Returns how many of its own packets each end's cores have received so far, and how
+        many of its peer's. It is empty where they were not counted."""
+        found = {role: count for role in ROLES if (count := self._strays(role)) is not None}
+        if len(found) < len(ROLES):
+            return {}
+        received = {role: max(self._received(role), found[role]) for role in ROLES}
+        for role in ROLES:
+            if self._is_on and not self.refusal and found[role] > _MOST_STRAYS * received[role]:
+                raise MeasurementFailed(
+                    f"{found[role]:,} of the {role}'s {received[role]:,} packets were received on "
+                    f"the {peer_of(role)}'s cores, although RPS was set to prevent that. Check "
+                    "that no core went offline, and run again."
+                )
+        return {role: (received[role] - found[role], found[peer_of(role)]) for role in ROLES}
