@@ -5,9 +5,9 @@ import re
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 from analysis.formats.timeline import step_count
 from lab.errors import Unsupported, quote
@@ -15,9 +15,10 @@ from lab.machines.channel import wait_until
 from lab.machines.machine import Machine
 from lab.measuring.binaries import hot_mappings, load_binary
 from tracing.attribution import Attribution, SampledEnd
-from tracing.capture.reader import DamagedCapture
+from tracing.capture.reader import DamagedCapture, Mapping
 from tracing.naming.kernel_symbols import KernelSymbols
 from tracing.tally import Tally
+from tracing.unwinding.binary import Binary
 
 # Prime, so that it keeps step with no timer. docs/benchmarks.md has its cost.
 SAMPLE_HZ = 499
@@ -52,14 +53,20 @@ def _kernel_symbols(machine: Machine, _modules: frozenset[str]) -> KernelSymbols
 class Capture(ExitStack):
     """One window's sampling on one machine. The processes must outlive `finish`."""
 
-    def __init__(self, machine: Machine, ends: Sequence[SampledEnd]) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        ends: Sequence[SampledEnd],
+        load: Callable[[int, Mapping], Binary | None] | None = None,
+    ) -> None:
+        """`load` gives a process's binaries. By default each is fetched when a sample hits it."""
         super().__init__()
         self._machine = machine
         self._attribution = Attribution(
             ends,
             machine.architecture,
             kernel_symbols(machine),
-            lambda pid, mapping: load_binary(machine, pid, mapping),
+            load or partial(load_binary, machine),
         )
         self._work: Iterator[None] | None = None  # on what has been taken from the sampler
         self._damage: DamagedCapture | None = None
