@@ -264,6 +264,10 @@ class End(Model):
     processes: Count = Field(default=1, description="The clients or servers that it sums")
     machines: Count = Field(default=1, description="That they run on; the facts are the first's")
     core_choice: CoreChoice | None = None
+    not_steered: str | None = Field(
+        default=None,
+        description="Why its packets were received on its peer's cores, although steering is on",
+    )
     software: str = Field(default="", description="The tunnel's program and its version")
     openvpn_version: str | None = Field(description="Null for another tunnel")
     crypto_library: str | None = Field(description="Null where the tunnel has its own crypto")
