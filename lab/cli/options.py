@@ -1,7 +1,6 @@
 """The options that commands share."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -10,6 +9,7 @@ import typer
 
 from scenarios.errors import InvalidInput, nearest
 from scenarios.studies import STUDIES
+from scenarios.text import shell_line
 
 Choice = TypeVar("Choice", bound=str)
 
@@ -66,15 +66,15 @@ def check_budget(seconds: float) -> None:
         raise InvalidInput(f"budget should be 1 to {_LONGEST_BUDGET_SECONDS} s, not {seconds:g}.")
 
 
-def command_line(name: str, keys: Keys, *words: object, **flags: Any) -> str:
+def command_line(name: str, keys: Keys, *words: Path | str, **flags: Any) -> str:
     """The command that repeats a run."""
-    line = ["ovpnlab", name, *map(str, words)]
+    line = ["ovpnlab", name, *words]
     for flag, given in {**flags, **keys}.items():
         for value in given if isinstance(given, list) else [given]:
             if value is not None:
-                text = f"{value:g}" if isinstance(value, float) else str(value)
+                text = f"{value:.15g}" if isinstance(value, float) else str(value)
                 line += [f"--{flag.replace('_', '-')}", text]
-    return shlex.join(line)
+    return shell_line(line)
 
 
 def _one_pid(text: str) -> int:
