@@ -1,8 +1,8 @@
 """The format of `negotiate.json`."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from analysis.formats.base import Document, Model, Status
 from analysis.formats.ratio import Ratio, Verdict
@@ -35,3 +35,12 @@ class Negotiation(Document):
     )
     machine: MachineFacts | None = None
     software: list[str] = Field(default=[], description="The servers' and the client's versions")
+
+    @model_validator(mode="after")
+    def _has_each_handshake_once(self) -> Self:
+        if any(row.client_cpu not in CLIENT_CPUS for row in self.rows):
+            raise ValueError(f"a row's client_cpu is not {' or '.join(CLIENT_CPUS)}")
+        cases = {(row.server, row.policy, row.protocol, row.client_cpu) for row in self.rows}
+        if len(cases) < len(self.rows):
+            raise ValueError("two rows are for the same handshake")
+        return self

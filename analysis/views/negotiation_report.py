@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.console import Group, RenderableType
 
-from analysis.formats.negotiation import Negotiation
+from analysis.formats.negotiation import CLIENT_CPUS, Handshake, Negotiation
 from analysis.views import terminal
 from analysis.views.markdown_report import MarkdownReport, machine_text, what_ran_under
 from analysis.views.report import write_page
@@ -23,19 +23,28 @@ def _short(cipher: str | None) -> str:
 
 
 def _table(negotiation: Negotiation) -> list[Sequence[str]]:
-    cases: dict[tuple[str, str, str], list[str]] = {}
+    cases: dict[tuple[str, str, str], dict[str, str]] = {}
     for row in negotiation.rows:
-        cases.setdefault((row.server, row.policy, row.protocol or ""), []).append(
-            _short(row.cipher)
-        )
-    return [(*case, *ciphers) for case, ciphers in cases.items()]
+        case = row.server, row.policy, row.protocol or ""
+        cases.setdefault(case, dict.fromkeys(CLIENT_CPUS, "not tried"))
+        cases[case][row.client_cpu] = _short(row.cipher)
+    return [(*case, *ciphers.values()) for case, ciphers in cases.items()]
+
+
+def _gain(row: Handshake, fixed: Handshake | None) -> str:
+    if row.ratio:
+        return f"{row.verdict}, {row.ratio}."
+    if fixed and fixed.cipher == row.cipher:
+        return "the same cipher, so nothing changes."
+    return "what that gains is not known."
 
 
 def _gains(negotiation: Negotiation) -> list[str]:
+    fixed = {row.client_cpu: row for row in negotiation.rows if row.verdict == "baseline"}
     return [
         "With OpenVPN's client-choice, the client "
         f"{'with' if row.client_cpu == 'host' else 'without'} AES gets {row.cipher}: "
-        + (f"{row.verdict}, {row.ratio}." if row.ratio else "the same cipher, so nothing changes.")
+        + _gain(row, fixed.get(row.client_cpu))
         for row in negotiation.rows
         if row.verdict and row.verdict != "baseline"
     ]

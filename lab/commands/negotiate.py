@@ -149,8 +149,9 @@ class Negotiator:
     def _weigh(self, rows: list[Handshake], folder: Path, budget: float) -> None:
         """Measures each client whose cipher changed, with the old one and the new."""
         for fixed, chosen in zip(rows[:2], rows[2:], strict=True):
-            fixed.verdict, chosen.verdict = "baseline", "same"
-            if fixed.cipher == chosen.cipher:
+            fixed.verdict = "baseline"
+            chosen.verdict = "same" if fixed.cipher == chosen.cipher else "undecided"
+            if chosen.verdict == "same":
                 continue
             base = {"mode": "server", "client_cpu": fixed.client_cpu}
             arms = parse_arms([f"cipher={fixed.cipher},{chosen.cipher}"], [], base)
