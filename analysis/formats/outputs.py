@@ -36,8 +36,10 @@ OUTPUTS = {
     "advise": Outputs(
         ("report.html", "report.md"), ("as-it-is", "changes", "bases", "plan", "proofs")
     ),
-    "capacity": Outputs(_REPORTS, ("steps",)),
-    "speed": Outputs(("report.html", "report.md"), ("tunnel-*/raw", "tunnel-*/result.json")),
+    "capacity": Outputs(_REPORTS, ("steps", "capacity.draft.json")),
+    "speed": Outputs(
+        ("report.html", "report.md"), ("tunnel-*/raw", "tunnel-*/result.json", "speed.draft.json")
+    ),
     "negotiate": Outputs(
         ("report.html", "report.md"),
         ("best-ciphers.sh", "client-connect.sh", "client-host", "client-noaes"),
