@@ -15,8 +15,8 @@ from scenarios.parse import complete, parse_values
 
 _SERVER = "dev tun\nserver 10.77.0.0 255.255.255.0\ntopology subnet\n"
 _CLIENT = "client\ndev tun\nremote vpn.example.invalid 1194\n"
-_LINE = "--link-mbps 50 --link-delay-ms 20 --congestion cubic"
-_LOSSY_LINE = f"{_LINE} --link-loss-percent 0.5 --outer-congestion cubic"
+_LINE = "--link-mbps 50 --link-delay-ms 20"
+_LOSSY_LINE = f"{_LINE} --link-loss-percent 0.5"
 _NARROW_PATH = "--link-mbps 50 --link-mtu 1400 --link-fragments drop"
 _TCP = "proto tcp\n"
 _SMALL_BUFFERS = f"{_TCP}sndbuf 65536\nrcvbuf 65536\n"
@@ -31,16 +31,16 @@ _FAULTS: dict[str, tuple[str, str, str, list[str]]] = {
     "TCP with loss": (_TCP, _TCP, _LOSSY_LINE, ["UDP"]),
 }
 _TUNED = "fast-io\n"
-_BUDGET_SECONDS = 120
+_BUDGET_SECONDS = 270
 _OFFICE_KEYS = {"cpu": "like-kvm64", "line": "cable"}
 
 
-def _advised(server: str, client: str, flags: str) -> Any:
+def _advised(server: str, client: str, flags: str, limit_seconds: float = _BUDGET_SECONDS) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "server.conf"), Path(folder, "client.ovpn")
         for path, text in zip(paths, (_SERVER + server, _CLIENT + client), strict=True):
             path.write_text(text)
-        return ovpnlab(f"advise --budget {_BUDGET_SECONDS} {flags}", *paths)
+        return ovpnlab(f"advise --budget {limit_seconds} {flags}", *paths)
 
 
 def _recommended(advised: Any) -> list[str]:
@@ -78,7 +78,7 @@ def office() -> Iterator[Figure]:
     yield Figure(f"minutes to: {'; '.join(_recommended(advised))}", minutes, at_most=5)
     proved = sum(proof["connected"] for proof in advised["proofs"])
     yield Figure("proofs that connect", proved, at_least=max(len(advised["proofs"]), 1))
-    keys = parse_values({**_OFFICE_KEYS, "state": "busy", "duration": 1}.items())
+    keys = parse_values({**_OFFICE_KEYS, "direction": "down", "duration": 1}.items())
     with tempfile.TemporaryDirectory() as name, quiet_session() as session:
         edited = [_with_diff(path, advised["diff"], Path(name)) for path in paths]
         arms = [
@@ -95,6 +95,15 @@ def office() -> Iterator[Figure]:
 
 def legacy() -> Iterator[Figure]:
     began = time.monotonic()
-    ratio = ovpnlab("advise", DATA / "configs" / "legacy-static.conf")["promise"]["ratio"]
+    config = DATA / "configs" / "legacy-static.conf"
+    ratio = ovpnlab("advise --change both", config)["promise"]["ratio"]
     yield Figure("BF-CBC, static key, TCP: minutes", (time.monotonic() - began) / 60, at_most=5)
     yield Figure("the plan", ratio["estimate"], (ratio["low"], ratio["high"]), at_least=1.5)
+
+
+def time_limits() -> Iterator[Figure]:
+    for line, limit in (("none", 20), ("cable", 20), ("dsl", 60), ("lte", 38), ("satellite", 20)):
+        began = time.monotonic()
+        _advised(_SMALL_BUFFERS, _SMALL_BUFFERS, f"--line {line}", limit)
+        name = f"seconds on the line {line}, with a time limit of {limit}"
+        yield Figure(name, time.monotonic() - began, at_most=1.1 * limit)

@@ -1,7 +1,11 @@
 """The changes that are worth trying on a set-up. None of them weakens its security."""
 
+from typing import Literal
+
 from scenarios.advice import crypto, server, transport
 from scenarios.advice.setup import Candidate, Setup
+
+ChangedEnd = Literal["client", "server", "both"]
 
 
 def candidates_for(setup: Setup) -> list[Candidate]:

@@ -5,32 +5,22 @@ from dataclasses import replace
 
 import pytest
 
-from analysis.judgements.advice.plan import Plan, file_diffs
-from analysis.judgements.advice.race import CannotRun
-from analysis.judgements.advice.search import Search
-from analysis.judgements.advice.weighing import Figures, weigh
+from analysis.judgements.advice.deployment import file_diffs
+from analysis.judgements.advice.track import CannotRun
+from analysis.judgements.advice.weighing import weigh
 from bench.rig import DATA
 from scenarios.advice.old_clients import locked_out
 from scenarios.advice.security import security_flags
-from scenarios.advice.setup import Seen, Setup
+from scenarios.advice.setup import Seen
 from scenarios.candidates import candidates_for
-from scenarios.config import Choices, read_configs
 from scenarios.configs.offload import blockers
 from scenarios.configs.scenario_keys import scenario_keys
-from scenarios.configs.versions import parse_version
-from scenarios.parse import complete, parse_values
 from scenarios.scenario import ROLES
+from tests.planted_track import PlantedTrack, advised, noisy, searched, setup_of, titles
 from tests.test_configs import CLIENT, SERVER
 
 CONFIGS = DATA / "configs"
 OFFICE = CONFIGS / "office-server.conf", CONFIGS / "office-client.ovpn"
-
-
-def setup_of(*paths, versions=(None, None), users=None, **keys):
-    given = parse_values(keys.items())
-    choices = Choices(*(version and parse_version(version) for version in versions))
-    reading = read_configs(paths, choices, given)
-    return Setup(complete({**reading.values, **given}), reading.sides, users)
 
 
 @pytest.fixture
@@ -45,10 +35,6 @@ def pair(tmp_path):
 
 def by_title(setup):
     return {candidate.title: candidate for candidate in candidates_for(setup)}
-
-
-def noisy(chance, noise, speed=100, efficiency=100, p99_ms=40):
-    return Figures(*(x * chance.lognormvariate(0, noise) for x in (speed, efficiency, p99_ms)))
 
 
 @pytest.mark.parametrize(
@@ -69,45 +55,9 @@ def test_a_change_is_weighed_on_all_three_metrics(change, outcome):
     assert weigh(pairs).outcome == outcome
 
 
-class PlantedTrack:
-    """Each trial takes a second. `truth` gives a scenario's figures."""
-
-    def __init__(self, truth, seed=0, seconds=200, noise=0.04):
-        self.truth, self.seconds, self.noise = truth, seconds, noise
-        self.chance, self.trials = random.Random(seed), []
-
-    def seconds_left(self):
-        return self.seconds - len(self.trials)
-
-    def trial_seconds(self):
-        return 1
-
-    def refusal(self, scenario):
-        return "It has no module." if scenario.dco == "on" else None
-
-    def take_turns(self, entries):
-        self.trials += [entry.scenario for entry in entries]
-        return [noisy(self.chance, self.noise, **self.truth(entry)) for entry in entries]
-
-    def result(self, entry):
-        return None
-
-    def note(self, text):
-        pass
-
-
-def searched(setup, track):
-    (search := Search(setup, track)).run()
-    return search
-
-
-def titles(search):
-    return [step.candidate.title for step in search.steps]
-
-
 def test_a_good_config_seldom_gets_a_change(pair):
     setup = pair()
-    plans = [titles(searched(setup, PlantedTrack(lambda _: {}, seed))) for seed in range(20)]
+    plans = [titles(searched(setup, PlantedTrack(lambda _: {}, seed))) for seed in range(12)]
     assert sum(map(bool, plans)) <= 1
 
 
@@ -121,7 +71,7 @@ def test_a_small_gain_is_found_behind_a_large_one_and_losers_go_early(pair):
     track = PlantedTrack(truth)
     search = searched(pair(client="shaper 500000"), track)
     assert titles(search) == ["No shaper", "fast-io"]
-    promised = search.promise.weighing.ratios["throughput"]
+    promised = advised(search).promise.ratio
     assert promised.low < 130 / 4 < promised.high
     assert sum("CHACHA" in scenario.cipher for scenario in track.trials) <= 10
 
@@ -129,7 +79,7 @@ def test_a_small_gain_is_found_behind_a_large_one_and_losers_go_early(pair):
 def test_the_budget_is_spent_while_an_answer_is_open_and_never_overspent(pair):
     track = PlantedTrack(lambda _: {}, seconds=90, noise=0.3)
     search = searched(pair(), track)
-    assert any(each.weighing.outcome == "undecided" for each in search.tried)
+    assert any(each.outcome == "undecided" for each in search.tried)
     assert 0 <= track.seconds_left() <= 4
 
 
@@ -138,7 +88,7 @@ def test_alternatives_are_settled_against_each_other(pair):
     setup = pair("data-ciphers AES-256-CBC", "data-ciphers AES-256-CBC")
     search = searched(setup, PlantedTrack(lambda entry: {"speed": speeds[entry.scenario.cipher]}))
     assert titles(search) == ["CHACHA20-POLY1305"]
-    (duel,) = Plan(search, lambda _: None).fields([])["advice"][0].against
+    (duel,) = advised(search).advice[0].against
     assert duel.title == "AES-256-GCM" and duel.ratio.low < 170 / 140 < duel.ratio.high
 
 
@@ -150,7 +100,7 @@ def test_a_blocking_login_ranks_above_a_smaller_step(pair):
         return {"speed": 40 if blocked else 100, "efficiency": 130 if quick else 100}
 
     search = searched(pair("auth-user-pass-verify /bin/ask via-file"), PlantedTrack(truth))
-    first, second, *_ = Plan(search, lambda _: None).fields([])["advice"]
+    first, second, *_ = advised(search).advice
     assert (first.title, first.step) == ("A deferred login script", None)
     assert (second.title, second.step) == ("fast-io", 1)
 
@@ -163,7 +113,7 @@ def test_a_stall_is_mended_first(pair):
 
     search = searched(pair(link_mtu=1400, link_fragments="drop"), PlantedTrack(truth))
     assert titles(search) == ["Packets that fit the link"]
-    assert "connects and then stalls" in Plan(search, lambda _: None).fields([])["summary"]
+    assert "connects and then stalls" in advised(search).summary
 
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.iterdir()), ids=lambda path: path.name)

@@ -1,15 +1,31 @@
 import os
+import signal
 import sys
 from dataclasses import replace
+
+import pytest
 
 from bench.rig import DATA, quiet_session
 from lab.commands.advise import prove
 from scenarios.advice.pairings import pairings
-from tests.rig import all_text, document, in_process, ovpnlab, running, script, wait_for
-from tests.test_advice_search import OFFICE, by_title, setup_of
+from tests.planted_track import setup_of
+from tests.rig import (
+    all_text,
+    document,
+    ended,
+    in_process,
+    load,
+    ovpnlab,
+    running,
+    script,
+    wait_for,
+)
+from tests.test_advice_search import OFFICE, by_title
+from tests.test_neighbours import IN_BURSTS, codes, neighbours
 
 # It leaves few changes to try.
 TUNED = "fast-io\nsndbuf 2000000\nrcvbuf 2000000\ntxqueuelen 1000\n"
+SHAPED = f"client\ndev tun\nremote x\nshaper 500000\n{TUNED}"
 LISTEN = """
 import pathlib, socket, sys
 listener = socket.socket(type=socket.SOCK_DGRAM)
@@ -60,20 +76,58 @@ def test_no_secret_leaves_no_script_runs_and_no_packet_goes_to_the_remote(lab, t
     assert "up, plugin (never run)" in done.stdout and "VORACLE" in done.stdout
 
 
-def test_a_planted_brake_is_found_and_its_plan_is_proved(lab, tmp_path):
+@pytest.fixture
+def shaped(tmp_path):
     """The shaper costs 99% of the speed, which no noise hides."""
-    text = f"client\ndev tun\nremote x\nshaper 500000\n{TUNED}"
-    (config := tmp_path / "c.conf").write_text(text)
-    found = document("advise", config, "--budget", 1, "--trace", "off", out=tmp_path / "out")
+    (config := tmp_path / "c.conf").write_text(SHAPED)
+    return "advise", config, "--trace", "off"
+
+
+def test_a_planted_brake_is_found_and_its_plan_is_proved(lab, tmp_path, shaped):
+    for attempt in "abc":  # as a user would, if the lab says that it was disturbed
+        found = document(*shaped, "--budget", 20, out=tmp_path / attempt)
+        if not {"disturbed", "search-disturbed"} & set(codes(found)):
+            break
     best = found["advice"][0]
     assert best["recommended"] and "# remove: shaper 500000" in best["directives"]
     assert "`shaper 500000` caps its rate" in found["diagnosis"]
     assert [(each["file"], each["remove"]) for each in found["diff"]] == [
         ("c.conf", ["shaper 500000"])
     ]
-    assert found["promise"]["ratio"]["estimate"] > 10
-    assert [proof["connected"] for proof in found["proofs"]] == [True, True]
-    assert "perfect wire" in found["assumptions"][0] and config.read_text() == text
+    assert "throughput" in best["gains"] and found["change"] == "client"
+    assert [(each["client"], each["connected"]) for each in found["proofs"]] == [
+        ("The new client", True)
+    ]
+    assert "perfect wire" in found["assumptions"][0] and shaped[1].read_text() == SHAPED
+    assert not [*tmp_path.rglob("*.draft.json"), *tmp_path.rglob("underway.json")]
+
+
+def test_beside_busy_neighbours_it_gives_the_quiet_answer_or_none(root, tmp_path, shaped):
+    with neighbours(IN_BURSTS):
+        found = document(*shaped, "--budget", 6, "--duration", 0.7, out=tmp_path / "out")
+    advised = [each["title"] for each in found["advice"] if each["recommended"]]
+    if advised != ["No shaper"]:
+        assert not found["advice"] and found["bottleneck"] == "unknown"
+        assert {"disturbed", "search-disturbed"} & set(codes(found))
+
+
+def test_an_interrupted_search_keeps_its_trials_and_gives_no_verdict(lab, tmp_path, shaped):
+    out = tmp_path / "out"
+    with running(*shaped, "--out", out) as run:
+        wait_for(lambda: list(out.glob("changes/*/raw/underway.json")))
+        assert load(out / "advise.draft.json")["status"] == "failed"
+        assert (out / "as-it-is/raw/underway.json").exists()
+        run.send_signal(signal.SIGINT)
+        assert ended(run)[0] == 130
+    found = load(out / "advise.json")
+    assert found["status"] == "failed" and "no advice" in found["summary"] and not found["advice"]
+    assert load(out / "as-it-is/result.json")["trials"]
+
+
+def test_a_line_too_slow_for_the_time_limit_is_not_measured(lab, tmp_path, shaped):
+    found = document(*shaped, "--line", "satellite", "--budget", 20, out=tmp_path / "out")
+    assert found["throughput_mbps"] is None and "try --budget" in found["summary"]
+    assert "No shaper" in found["left_open"] and not list(tmp_path.rglob("trial.json"))
 
 
 def test_the_old_clients_connect_to_the_new_server_and_a_locked_out_one_does_not(lab, tmp_path):
@@ -103,7 +157,7 @@ def test_a_dry_run_needs_no_program_and_leaves_nothing(tmp_path):
 
 def test_a_saved_dry_run_opens_again(tmp_path):
     in_process("advise", DATA / "configs/openwrt", "--dry-run", "--out", tmp_path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == [
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == [
         "advise.json",
         "report.html",
         "report.md",

@@ -8,17 +8,19 @@ from pydantic import Field
 from analysis.formats import store
 from analysis.formats.base import Document, Model, Status, StoredScenario
 from analysis.formats.ratio import Metric, Ratio, Verdict
-from analysis.formats.result import Bottleneck, Estimate
+from analysis.formats.result import Bottleneck, Direction, Estimate
+from scenarios.candidates import ChangedEnd
 from scenarios.scenario import Role
 from tracing.numbers import Amount, Count
 
 ADVISE = "advise.json"
 
-Outcome = Literal["better", "worse", "no gain", "undecided"]
+# `mixed` is better in one direction of the traffic, and worse in the other.
+Outcome = Literal["better", "worse", "no gain", "undecided", "mixed"]
 
 
-class Gain(Model):
-    """Above 1 is better. A ratio is null where it was not measured."""
+class Ratios(Model):
+    """Above 1 is better. A ratio is null where it was not measured, or may not be shown."""
 
     ratio: Ratio | None
     cpu_ratio: Ratio | None = Field(default=None, description="Of payload per CPU second")
@@ -26,11 +28,27 @@ class Gain(Model):
     outcome: Outcome | None = Field(default=None, description="On all three together")
     gains: list[Metric] = Field(default=[], description="Those that are clearly better")
     losses: list[Metric] = []
-    starts: Count = 0
+    starts: Count = Field(default=0, description="The clean ones")
+    not_measured_yet: list[Metric] = Field(
+        default=[], description="Those whose interval says nothing so far"
+    )
+    withheld: list[Metric] = Field(
+        default=[], description="Those that a caution invalidates, with or without the change"
+    )
 
     def on(self, metric: Metric) -> Ratio | None:
         ratios = {"throughput": self.ratio, "cpu": self.cpu_ratio, "call": self.call_p99_ratio}
         return ratios[metric]
+
+
+class Gain(Ratios):
+    """With `upload`, the other ratios are for downloads, and `outcome` is of both directions."""
+
+    upload: Ratios | None = None
+
+    @property
+    def ways(self) -> list[Ratios]:
+        return [self, self.upload] if self.upload else [self]
 
 
 class Duel(Gain):
@@ -77,6 +95,7 @@ class Advice(Gain):
     server_alone: bool | None = Field(default=None, description="No client needs a new file")
     locks_out: str | None = Field(default=None, description="Null for nobody")
     security: str | None = None
+    mends_weakness: bool = Field(default=False, description="So it is advised whatever it gains")
     against: list[Duel] = []
 
     @property
@@ -84,6 +103,17 @@ class Advice(Gain):
         if not self.on_top_of:
             return self.title
         return f"{self.title}, on top of {' and '.join(self.on_top_of)}"
+
+
+class OutOfReach(Model):
+    """A change that needs the end which the user cannot change. It is not measured."""
+
+    title: str
+    needs: Role
+    fault: str = Field(description="What it would mend")
+    diff: list[FileDiff]
+    by_hand: list[str]
+    security: str | None = Field(description="Null unless it mends a weakness")
 
 
 class Proof(Model):
@@ -107,6 +137,9 @@ class Rebuilt(Document):
     to_try: list[str]
     dco_blockers: list[str] = []
     assumptions: list[str] = Field(default=[], description="What no config or flag said")
+    change: ChangedEnd = Field(default="both", description="The end that the user can change")
+    directions: list[Direction] = Field(default=[], description="Of the traffic that is judged")
+    needs_other_end: list[OutOfReach] = []
 
 
 class Advised(Rebuilt):
@@ -114,15 +147,19 @@ class Advised(Rebuilt):
     error: str | None
     command: str
     throughput_mbps: Estimate | None = Field(description="Of the set-up as it is")
+    upload_mbps: Estimate | None = Field(default=None, description="If the other is of downloads")
     bottleneck: Bottleneck
+    bottleneck_evidence: str | None = None
     summary: str
     advice: list[Advice] = Field(description="Every change that was measured, the best first")
     not_tried: list[str]
+    left_open: list[str] = Field(default=[], description="Changes that more time might add")
     diagnosis: str | None = Field(default=None, description="How the summary begins")
     diff: list[FileDiff] = Field(default=[], description="Of the whole plan")
     promise: Gain | None = Field(default=None, description="Of the whole plan, measured afresh")
     planned_scenario: StoredScenario | None = None
     planned_mbps: Estimate | None = None
+    planned_upload_mbps: Estimate | None = None
     security_after: list[str] = Field(default=[], description="What the plan leaves unmended")
     proofs: list[Proof] = []
     seconds: Amount | None = None

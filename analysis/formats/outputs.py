@@ -34,7 +34,11 @@ OUTPUTS = {
     "report": Outputs(_OF_MANY),
     "history": Outputs((*_REPORTS, "history.json")),
     "advise": Outputs(
-        ("report.html", "report.md"), ("as-it-is", "changes", "bases", "plan", "proofs")
+        ("report.html", "report.md"),
+        (
+            *("as-it-is", "as-it-is-upload", "plan", "plan-upload"),
+            *("changes", "bases", "proofs", "advise.draft.json"),
+        ),
     ),
     "capacity": Outputs(_REPORTS, ("steps", "capacity.draft.json")),
     "speed": Outputs(

@@ -4,12 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from analysis import wording
-from analysis.formats.advice import Advice, Advised, Duel, Gain, Proof, Rebuilt
-from analysis.judgements.advice.diagnosis import METRICS, gain_text
+from analysis.formats.advice import Advice, Advised, Duel, OutOfReach, Proof, Rebuilt
+from analysis.formats.result import Estimate
+from analysis.judgements.advice import shown
+from analysis.judgements.advice.gains import METRICS, gain_text, named_ways, ratio_text
+from scenarios.candidates import ChangedEnd
 
 Row = tuple[str, str]
 
-HEADINGS = ("Change", "Outcome", "Throughput", "Payload per CPU second", "A call's p99, shorter by")
+HEADINGS = ("Change", "Outcome", *map(wording.sentence, METRICS.values()))
+LEGEND = (
+    "Each is a ratio with its interval, and above 1 is better. Voice-call responsiveness is the "
+    "old latency under load (99th percentile) over the new."
+)
 
 
 @dataclass(frozen=True)
@@ -20,9 +27,11 @@ class Step:
     result: str
 
 
-def _place(advice: Advice) -> str:
+def _place(advice: Advice, change: ChangedEnd) -> str:
     if advice.end == "hypervisor":
         return "outside OpenVPN"
+    if change != "both":
+        return f"the {change} alone"
     if advice.server_alone is not None:
         return "the server alone" if advice.server_alone else "needs new client files"
     return "at both ends" if advice.end == "both" else f"at the {advice.end}"
@@ -40,7 +49,7 @@ def _gain(advice: Advice) -> str:
     return f"{wording.sentence(text)}{on_top}."
 
 
-def _step(advice: Advice, number: str) -> Step:
+def _step(advice: Advice, number: str, change: ChangedEnd) -> Step:
     known = advice.server_alone is not None  # the first releases did not say
     facts = [
         ("Mends", advice.fault and f"{wording.sentence(advice.fault)}."),
@@ -49,21 +58,54 @@ def _step(advice: Advice, number: str) -> Step:
         ("Gain", " ".join(filter(None, [_gain(advice), advice.remark]))),
         *(("Compared", _duel(duel)) for duel in advice.against if advice.step),
         ("Why", advice.why),
-        ("Locks out", f"{advice.locks_out or 'Nobody'}." if known else None),
+        ("Locks out", f"{advice.locks_out or 'Nobody'}." if known and change != "client" else None),
         ("Security", advice.security),
     ]
     lines = [line for each in advice.diff for line in each.lines] if known else advice.directives
-    heading = f"{number}{advice.title}: {_place(advice)}"
+    heading = f"{number}{advice.title}: {_place(advice, change)}"
     return Step(heading, lines, [(name, text) for name, text in facts if text], advice.result)
 
 
 def steps(advised: Advised) -> list[Step]:
     planned = [a for a in advised.recommended if a.step or not advised.diagnosis]
-    return [_step(advice, f"{number}. ") for number, advice in enumerate(planned, 1)]
+    return [
+        _step(advice, f"{number}. ", advised.change) for number, advice in enumerate(planned, 1)
+    ]
+
+
+def _is_aside(advice: Advice) -> bool:
+    return bool(advice.only_if) and (advice.recommended or not advice.starts)
 
 
 def asides(advised: Advised) -> list[Step]:
-    return [_step(advice, "") for advice in advised.recommended if advice.only_if]
+    return [_step(advice, "", advised.change) for advice in advised.advice if _is_aside(advice)]
+
+
+def _others(advised: Advised) -> list[Advice]:
+    return [each for each in advised.advice if not (each.recommended or _is_aside(each))]
+
+
+def _out_of_reach(change: OutOfReach) -> Step:
+    facts = [("Would mend", f"{wording.sentence(change.fault)}.")]
+    facts += [("By hand", text) for text in change.by_hand]
+    facts += [("Security", change.security)] if change.security else []
+    return Step(change.title, [line for each in change.diff for line in each.lines], facts, "")
+
+
+def in_one_sentence(change: OutOfReach) -> str:
+    return " ".join(filter(None, [f"{change.title}: {change.fault}.", change.security]))
+
+
+def other_end(rebuilt: Rebuilt) -> tuple[str, str, list[Step]] | None:
+    """Returns a heading, a sentence, and the changes that need the other end."""
+    if not rebuilt.needs_other_end:
+        return None
+    role = rebuilt.needs_other_end[0].needs
+    return (
+        f"Changes that need the {role}",
+        "These are not measured, and may gain nothing. `--change both` measures them.",
+        [_out_of_reach(change) for change in rebuilt.needs_other_end],
+    )
 
 
 def whole_diff(advised: Advised) -> list[str]:
@@ -80,14 +122,22 @@ def _proof(proof: Proof) -> str:
     return f"{who}: FAILED. {proof.error}"
 
 
+def _speed(figure: Estimate | None) -> str:
+    if not (figure and shown.is_narrow(figure)):
+        return f"{wording.sentence(shown.NOT_MEASURED_YET)}."
+    return f"{wording.number(figure.median)} Mbit/s ({wording.interval(figure)})."
+
+
 def whole_plan(advised: Advised) -> list[Row]:
     rows: list[Row] = []
-    if (promise := advised.promise) and sum(bool(a.step) for a in advised.advice) > 1:
+    promise = advised.promise
+    if promise and sum(bool(a.step) for a in advised.advice) > 1:
         rows.append(("Gain", f"{wording.sentence(gain_text(promise))}."))
-    if speed := advised.planned_mbps:
-        rows.append(
-            ("Gives", f"{wording.number(speed.median)} Mbit/s ({wording.interval(speed)}).")
-        )
+    if advised.planned_upload_mbps or (promise and promise.upload):
+        rows.append(("Downloads", _speed(advised.planned_mbps)))
+        rows.append(("Uploads", _speed(advised.planned_upload_mbps)))
+    elif advised.planned_mbps or (promise and "throughput" in promise.not_measured_yet):
+        rows.append(("Gives", _speed(advised.planned_mbps)))
     rows += [("Proof", _proof(proof)) for proof in advised.proofs]
     return rows
 
@@ -97,25 +147,33 @@ def _outcome(advice: Advice) -> str:
         return advice.verdict
     if advice.outcome == "better" and not advice.recommended:
         return "better, but not chosen"
-    if advice.outcome != "better" and advice.recommended:
+    if advice.outcome != "better" and advice.recommended and advice.mends_weakness:
         return f"{advice.outcome}; advised for security"
     return advice.outcome
 
 
-def _ratios(gain: Gain) -> list[str]:
-    return [str(gain.on(metric) or "") for metric in METRICS]
-
-
 def measured(advised: Advised) -> list[list[str]]:
-    """Under HEADINGS."""
-    return [[a.label, _outcome(a), *_ratios(a)] for a in advised.advice if a.ratio or not a.fault]
+    """Returns the rows under HEADINGS: one for each change and direction."""
+    return [
+        [
+            f"{advice.label} ({name})" if name else advice.label,
+            _outcome(advice),
+            *(ratio_text(ratios, metric) for metric in METRICS),
+        ]
+        for advice in advised.advice
+        for name, ratios in named_ways(advice)
+        if ratios.starts or ratios.ratio or not advice.fault
+    ]
 
 
 def not_advised(advised: Advised) -> Iterator[Row]:
-    for advice in advised.advice:
-        if not advice.recommended:
-            text = f"{advice.label}: {gain_text(advice)}. {advice.remark or ''}"
-            yield wording.sentence(_outcome(advice).partition(",")[0]), text.strip()
+    for advice in _others(advised):
+        text = f"{advice.label}: {gain_text(advice)}. {advice.remark or ''}"
+        yield wording.sentence(_outcome(advice).partition(",")[0]), text.strip()
+
+
+def reasons(advised: Advised) -> list[str]:
+    return [f"{a.label}: {a.remark}" for a in _others(advised) if a.remark]
 
 
 def weaknesses(rebuilt: Rebuilt) -> list[str]:
@@ -128,12 +186,19 @@ def weaknesses(rebuilt: Rebuilt) -> list[str]:
 
 def reading(rebuilt: Rebuilt) -> Iterator[Row]:
     if isinstance(rebuilt, Advised):
+        if rebuilt.bottleneck_evidence and not any(each.why for each in rebuilt.recommended):
+            yield "Limit", rebuilt.bottleneck_evidence
         yield from (("Not tried", why) for why in rebuilt.not_tried)
     else:
-        yield "Would try", "; ".join(rebuilt.to_try)
+        yield "Would try", "; ".join(rebuilt.to_try) or "Nothing"
+    if len(rebuilt.directions) > 1 and rebuilt.scenario.direction != "both":
+        yield (
+            "Traffic",
+            "Downloads and uploads, each in trials of their own. A figure with no direction is "
+            "for downloads.",
+        )
     if rebuilt.dco_blockers:
         yield "Blocks DCO", "; ".join(rebuilt.dco_blockers)
-    yield "Rebuilt as", wording.command(rebuilt.scenario)
     yield from (("Note", note) for note in rebuilt.notes)
     for why, names in rebuilt.left_out.items():
         yield "Left out", f"{', '.join(names)} ({why})"

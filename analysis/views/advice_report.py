@@ -1,6 +1,7 @@
 """Advice for a reader."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Group, RenderableType
@@ -20,14 +21,28 @@ def _context(rebuilt: Rebuilt) -> Iterator[Row]:
     yield from parts.reading(rebuilt)
 
 
-def show_rebuilt(rebuilt: Rebuilt) -> RenderableType:
-    title = terminal.heading(wording.describe(rebuilt.scenario))
-    return Group(title, terminal.facts(*_context(rebuilt)))
-
-
 def _section(heading: str, lines: Sequence[str], facts: Sequence[Row]) -> RenderableType:
     indented = terminal.facts(*((f"  {name}", text) for name, text in facts))
     return Group("", terminal.heading(heading), *map(terminal.Verbatim, lines), indented)
+
+
+def _other_end(rebuilt: Rebuilt) -> list[RenderableType]:
+    if not (found := parts.other_end(rebuilt)):
+        return []
+    heading, sentence, _ = found
+    facts = [("  -", parts.in_one_sentence(change)) for change in rebuilt.needs_other_end]
+    return ["", terminal.heading(heading), sentence, terminal.facts(*facts)]
+
+
+def _command(rebuilt: Rebuilt) -> RenderableType:
+    """It stands on one line, so that it can be pasted."""
+    return _section("Rebuilt as", [wording.command(rebuilt.scenario)], [])
+
+
+def show_rebuilt(rebuilt: Rebuilt) -> RenderableType:
+    title = terminal.heading(wording.describe(rebuilt.scenario))
+    facts = terminal.facts(*_context(rebuilt), *terminal.cautions(rebuilt.warnings))
+    return Group(title, facts, *_other_end(rebuilt), _command(rebuilt))
 
 
 def show_advice(advised: Advised) -> RenderableType:
@@ -39,13 +54,14 @@ def show_advice(advised: Advised) -> RenderableType:
     rest = terminal.facts(
         *parts.not_advised(advised), *_context(advised), *terminal.cautions(advised.warnings)
     )
-    return Group(terminal.heading(advised.summary), *sections, "", rest)
+    summary = terminal.heading(advised.summary)
+    return Group(summary, *sections, *_other_end(advised), "", rest, _command(advised))
 
 
 def write_advice(folder: Path, rebuilt: Rebuilt) -> None:
     advised = rebuilt if isinstance(rebuilt, Advised) else None
-    places = ("plan", "as-it-is", "changes/*", "*/arms/*")
-    found = (path for place in places for path in folder.glob(f"{place}/{REPORT}"))
+    places = ("as-it-is*", "bases/*", "changes/*", "plan*", "*/arms/*")
+    found = (path for place in places for path in sorted(folder.glob(f"{place}/{REPORT}")))
     pages = [str(path.parent.relative_to(folder)) for path in found]
     write_page(folder, "advice.html", rebuilt=rebuilt, advised=advised, parts=parts, pages=pages)
     _write_markdown(folder, rebuilt, advised)
@@ -65,6 +81,14 @@ def _write_markdown(folder: Path, rebuilt: Rebuilt, advised: Advised | None) -> 
         for step in (*parts.steps(advised), whole, *parts.asides(advised)):
             _add_step(report, step)
         report.add_table("All that was measured", parts.HEADINGS, parts.measured(advised))
+        report.add_list("", [parts.LEGEND] if parts.measured(advised) else [])
+        report.add_list("Why a change is not in the plan", parts.reasons(advised))
+    if other_end := parts.other_end(rebuilt):
+        heading, sentence, changes = other_end
+        report.add_list(heading, [sentence])
+        for change in changes:
+            _add_step(report, replace(change, heading=f"Not in the plan: {change.heading}"))
     report.add_list("The set-up", (f"{name}: {text}" for name, text in _context(rebuilt)))
-    command = advised.command if advised else wording.command(rebuilt.scenario)
-    report.save(folder, what_ran_under(folder), [command])
+    rebuilt_as = wording.command(rebuilt.scenario)
+    report.add_code("Rebuilt as", [rebuilt_as] if advised else [])
+    report.save(folder, what_ran_under(folder), [advised.command if advised else rebuilt_as])

@@ -1,7 +1,7 @@
 """ovpnlab advise"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -19,9 +19,16 @@ def advise(
         list[Path],
         typer.Argument(metavar="CONFIG", help="A client's or a server's, or one of each."),
     ],
-    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The longest to measure.")] = 270,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The time limit.")] = 270,
     users: Annotated[
         int | None, typer.Option(metavar="N", help="How many users are connected at once.")
+    ] = None,
+    change: Annotated[
+        Literal["client", "server", "both"] | None,
+        typer.Option(
+            case_sensitive=False,
+            help="The end that you can change: client for a lone client config, otherwise both.",
+        ),
     ] = None,
     server_version: ServerVersion = None,
     client_version: ClientVersion = None,
@@ -39,9 +46,11 @@ def advise(
     Example: ovpnlab advise server.conf client.ovpn --line cable
     """
     from analysis.formats import store
+    from analysis.judgements.advice.scope import Scope
     from scenarios.advice.setup import Setup
     from scenarios.config import read_configs
     from scenarios.parse import complete, parse_values
+    from scenarios.scenario import ROLES
 
     keys = given_keys(context)
     check_budget(budget)
@@ -49,17 +58,17 @@ def advise(
         raise InvalidInput(f"users should be 1 to {_MOST_USERS:,}, not {users}.")
     given = parse_values(keys.items())
     reading = read_configs(config, choices_of(server_version, client_version, instance), given)
-    # A tunnel whose speed matters has traffic in it.
-    setup = Setup(complete({"state": "busy", **reading.values, **given}), reading.sides, users)
+    setup = Setup(complete({**reading.values, **given}), reading.sides, users)
+    setup, scope = Scope.choose(setup, change, given)
     if out:
         store.check_free(out)
 
     from analysis.formats.advice import ADVISE
-    from analysis.judgements.advice.plan import before_measuring
+    from analysis.judgements.advice.verdict import before_measuring
     from analysis.views.advice_report import show_advice, show_rebuilt, write_advice
     from lab.cli.answer import answer
 
-    rebuilt = before_measuring(setup, reading)
+    rebuilt = before_measuring(setup, scope, reading)
     if dry_run:
         if out:
             write_advice(store.claim(out, "advise"), rebuilt)
@@ -76,21 +85,17 @@ def advise(
         *config,
         budget=budget,
         users=users,
+        change=change,
         server_version=server_version,
         client_version=client_version,
         instance=instance,
     )
+    versions = {"client": client_version, "server": server_version}
+    told = [role for role in ROLES if versions[role]]
+    settings = advising.AdviseSettings(scope, command, budget, "duration" in given, told)
     with Session(Progress()) as session:
         session.refuse_bad_input([setup.scenario])
         folder = store.claim(out, "advise")
-        document, deferred = advising.advise(
-            session,
-            setup,
-            rebuilt,
-            folder,
-            command,
-            budget_seconds=budget,
-            own_duration="duration" in keys,
-        )
+        document, deferred = advising.advise(session, setup, rebuilt, folder, settings)
     answer(document, show_advice(document), json, folder)
     return deferred.raise_failure()

@@ -1,13 +1,17 @@
 """`ovpnlab advise`: searches for the changes to make, proves that they connect, and saves."""
 
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from analysis.formats import store
+from analysis.formats import drafts, store
 from analysis.formats.advice import ADVISE, Advised, Proof, Rebuilt
+from analysis.formats.base import Status
 from analysis.formats.cautions import caution
-from analysis.judgements.advice.plan import Plan
-from analysis.judgements.advice.race import CannotRun
+from analysis.judgements.advice.scope import Scope
 from analysis.judgements.advice.search import Search
+from analysis.judgements.advice.track import CannotRun
+from analysis.judgements.advice.verdict import Verdict
 from analysis.views.advice_report import write_advice
 from lab.commands.advice_track import LiveTrack
 from lab.commands.deferred_failure import DeferredFailure
@@ -19,9 +23,18 @@ from scenarios.advice.pairings import Pairing, pairings
 from scenarios.advice.setup import Setup
 from scenarios.errors import InvalidInput
 from scenarios.parse import with_defaults
-from scenarios.scenario import Scenario
+from scenarios.scenario import Role, Scenario
 
-_TOLERATED_OVERRUN = 1.2
+_TOLERATED_OVERRUN = 1.1
+
+
+@dataclass(frozen=True)
+class AdviseSettings:
+    scope: Scope
+    command: str
+    budget_seconds: float
+    own_duration: bool  # whether the scenario's duration is the length of its windows
+    told_versions: Collection[Role]  # the ends whose version the user gave
 
 
 def prove(session: Session, pairing: Pairing, measured: Scenario, folder: Path) -> Proof:
@@ -54,44 +67,55 @@ def prove(session: Session, pairing: Pairing, measured: Scenario, folder: Path) 
     )
 
 
+def _pairings(search: Search) -> list[Pairing]:
+    found = list(pairings(search.today, search.planned))
+    if search.scope.change != "client":
+        return found
+    is_given = search.today.sides["server"].given
+    name = "today's server" if is_given else "a server that fits today's profile"
+    new = search.planned.sides["client"]
+    return [replace(each, server_name=name) for each in found if each.client is new]
+
+
+def _proofs(session: Session, search: Search, folder: Path) -> list[Proof]:
+    proofs = []
+    for number, pairing in enumerate(_pairings(search), 1):
+        with session.progress.step(f"{pairing.client_name}, against {pairing.server_name}"):
+            place = folder / "proofs" / str(number)
+            proofs.append(prove(session, pairing, search.planned.scenario, place))
+    return proofs
+
+
 def advise(
-    session: Session,
-    setup: Setup,
-    rebuilt: Rebuilt,
-    folder: Path,
-    command: str,
-    *,
-    budget_seconds: float,
-    own_duration: bool,
+    session: Session, setup: Setup, rebuilt: Rebuilt, folder: Path, settings: AdviseSettings
 ) -> tuple[Advised, DeferredFailure]:
-    """Measures and saves. What finished before a failure is kept, and judged."""
-    track = LiveTrack(session, folder, budget_seconds, own_duration)
-    search, proofs = Search(setup, track), list[Proof]()
-    with DeferredFailure() as deferred:
-        try:
-            search.run()
-        except CannotRun as error:
-            raise MeasurementFailed(str(error)) from None
-        for number, pairing in enumerate(
-            pairings(setup, search.planned) if search.steps else (), 1
-        ):
-            with session.progress.step(f"{pairing.client_name}, against {pairing.server_name}"):
-                place = folder / "proofs" / str(number)
-                proofs.append(prove(session, pairing, search.planned.scenario, place))
-    with uninterrupted():
-        for result in track.save():
-            deferred.adopt(result)
-        found = Plan(search, track.result).fields(proofs)
-        if track.seconds > _TOLERATED_OVERRUN * budget_seconds:
-            times = {"limit_seconds": budget_seconds, "seconds": track.seconds}
-            found["cautions"].append(caution("time-limit-too-short", None, starts=3, **times))
-        document = Advised(
-            **{**dict(rebuilt), **found},
-            status=deferred.status,
-            error=deferred.error,
-            command=command,
-            seconds=track.seconds,
-        )
-        write_advice(folder, document)
-        store.finish(folder / ADVISE, document)
-    return document, deferred
+    """Measures and saves. The trials that finished before a failure are kept, but not judged."""
+    track = LiveTrack(session, folder, settings.budget_seconds, settings.own_duration)
+    search, proofs = Search(setup, track, settings.scope), list[Proof]()
+
+    def document(status: Status, error: str | None, proofs: Sequence[Proof] = ()) -> Advised:
+        found = Verdict(search, track.result, settings.told_versions).fields(status, proofs)
+        found["cautions"] = [*rebuilt.cautions, *found["cautions"]]
+        if (seconds := track.seconds) > _TOLERATED_OVERRUN * settings.budget_seconds + 1:
+            times = {"limit_seconds": settings.budget_seconds, "seconds": seconds}
+            found["cautions"].append(caution("over-time", None, **times))
+        ending = {"status": status, "error": error, "command": settings.command}
+        return Advised(**{**dict(rebuilt), **found, **ending}, seconds=seconds)
+
+    drafts.save_draft(folder / ADVISE, document("failed", None))
+    with track:
+        with DeferredFailure() as deferred:
+            try:
+                search.run()
+            except CannotRun as error:
+                raise MeasurementFailed(str(error)) from None
+            if search.steps and not Verdict(search, track.result).is_disturbed:
+                proofs = _proofs(session, search, folder)
+        with uninterrupted():
+            for result in track.save():
+                deferred.adopt(result)
+            track.close()
+            advised = document(deferred.status, deferred.error, proofs)
+            write_advice(folder, advised)
+            drafts.finish(folder / ADVISE, advised)
+    return advised, deferred

@@ -4,90 +4,125 @@ from collections.abc import Iterator, Sequence
 
 from analysis import wording
 from analysis.formats.advice import Advice, Gain
-from analysis.formats.ratio import Metric
 from analysis.formats.result import Result
+from analysis.judgements.advice import shown
+from analysis.judgements.advice.gains import gain_text, trade_text
+from analysis.judgements.advice.scope import Scope, has_line
 from scenarios.advice.setup import Setup
-from scenarios.scenario import ROLES
 
-METRICS: dict[Metric, str] = {
-    "throughput": "throughput",
-    "cpu": "payload per CPU second",
-    "call": "a call's p99 shorter by",
-}
 _FORMS = {"openwrt": "OpenWrt's", "network-manager": "NetworkManager's"}
+_TRAFFIC = {"up": "uploads", "down": "downloads", "both": "traffic in both directions at once"}
 
 
-def gain_text(gain: Gain) -> str:
-    """The clear gains first."""
-    metrics = sorted(METRICS, key=lambda metric: metric not in gain.gains)
-    return ", ".join(f"{METRICS[m]} {ratio}" for m in metrics if (ratio := gain.on(m)))
+def _amount(result: Result, at_least: bool) -> str | None:
+    if not result.throughput_mbps:
+        return wording.figure_text(result) if result.figure and not at_least else None
+    if not (figure := shown.lower_bound(result) if at_least else shown.throughput(result)):
+        return None
+    text = f"{wording.number(figure.median)} {wording.unit(result)}"
+    return f"at least {text}" if at_least or result.is_lower_bound else text
 
 
-def _limit(result: Result) -> str:
-    if result.bottleneck == "unknown":
+def amounts(results: Sequence[Result], at_least: bool = False) -> str | None:
+    """Returns the throughput in each direction that is known, or a lower bound of it."""
+    named = len(results) > 1 or any(has_line(result.scenario) for result in results)
+    return (
+        " and ".join(
+            f"{text} for {_TRAFFIC[result.scenario.direction]}" if named else text
+            for result in results
+            if (text := _amount(result, at_least))
+        )
+        or None
+    )
+
+
+def as_it_is(amount: str | None) -> str:
+    if amount:
+        return f"As it is, this set-up gives {amount} here"
+    return f"The throughput of this set-up is {shown.NOT_MEASURED_YET}"
+
+
+def _limit(baselines: Sequence[Result]) -> str:
+    limits = [wording.BOTTLENECKS[result.bottleneck] for result in baselines]
+    is_known = all(r.bottleneck != "unknown" and _amount(r, False) for r in baselines)
+    if not (limits and is_known):
         return ""
-    return f", limited by {wording.BOTTLENECKS[result.bottleneck]}"
+    return f", limited by {' and '.join(dict.fromkeys(limits))}" + (
+        " respectively" if len(set(limits)) > 1 else ""
+    )
 
 
-def diagnosis(baseline: Result | None, advice: Sequence[Advice], stalled: bool) -> str:
+def diagnosis(baselines: Sequence[Result], advice: Sequence[Advice], stalled: bool) -> str:
     advised = [each for each in advice if each.recommended and not each.together]
     if stalled and advised:
         return f"This set-up connects and then stalls, because {advised[0].fault}."
-    if not baseline or not baseline.figure:
-        return "Nothing was measured."
-    text = f"As it is, this set-up gives {wording.figure_text(baseline)} here"
-    clear = [each for each in advised if each.outcome == "better"]
-    first = next((each for each in clear if not each.only_if), None)
+    text = as_it_is(amounts(baselines))
+    clear = [each for each in advised if each.outcome in ("better", "mixed")]
+    first = next((each for each in clear if each.step), None)
+    gains = [metric for way in first.ways for metric in way.gains] if first else []
     if not first:
-        text += f"{_limit(baseline)}."
-    elif "throughput" in first.gains:
-        text += f", held back because {first.fault}."
+        text += f"{_limit(baselines)}."
+    elif "throughput" in gains:
+        text += f". It is held back because {first.fault}."
     else:
-        suffering = "it wastes CPU time" if "cpu" in first.gains else "calls suffer"
-        text += f"{_limit(baseline)}, and {suffering} because {first.fault}."
+        suffering = "It wastes CPU time" if "cpu" in gains else "Calls suffer"
+        text += f"{_limit(baselines)}. {suffering} because {first.fault}."
     if clear and clear[0].only_if:
         text += f" What matters most, if {clear[0].only_if}, is that {clear[0].fault}."
     return text
 
 
-def _told(gain: Gain, metrics: Sequence[Metric]) -> str:
-    *first, last = (f"{METRICS[metric]} {gain.on(metric)}" for metric in metrics)
-    return f"{', '.join(first)} and {last}" if first else last
+def prospect(advice: Sequence[Advice], promise: Gain | None, has_measured_gain: bool) -> str:
+    """Returns what the plan gives. `has_measured_gain` says that one of its steps won a race."""
+    if promise and promise.outcome == "better":
+        return f"The plan below gives {trade_text(promise)}."
+    if promise and promise.outcome == "mixed":
+        return f"The plan below helps one direction and hurts the other: {trade_text(promise)}."
+    afresh = ""
+    if promise and any(way.ratio or way.cpu_ratio for way in promise.ways):
+        afresh = f" Measured as a whole: {gain_text(promise)}."
+    if has_measured_gain:
+        return f"The gain of the plan below is not confirmed yet.{afresh}"
+    if any(each.step and each.mends_weakness for each in advice):
+        return f"The plan below is for security.{afresh}"
+    return "The plan below was not measured."
 
 
-def prospect(advice: Sequence[Advice], promise: Gain | None, planned: Result | None) -> str:
-    """What follows the diagnosis."""
-    steps = [each for each in advice if each.step]
-    if promise and promise.ratio:
-        if promise.outcome == "better":
-            price = f", at the price of {_told(promise, promise.losses)}" if promise.losses else ""
-            return f"The plan below gives {_told(promise, promise.gains)}{price}."
-        if any(step.outcome == "better" for step in steps):
-            return (
-                f"Measured afresh, the plan below gives {gain_text(promise)}, which is not clear "
-                "of the noise; a larger --budget would tell."
-            )
-        return f"The plan below is for security, and gives {gain_text(promise)}."
-    if planned and planned.figure:
-        return f"With the plan below it gives {wording.figure_text(planned)}."
-    if steps:
-        return "The plan below was not measured as a whole."
-    text = "No change to the config's lines was clearly better, so none is recommended."
+def no_plan(advice: Sequence[Advice], scope: Scope, is_open: bool) -> str:
+    where = "to the config's lines" if scope.change == "both" else f"to the {scope.change} alone"
+    is_judged = any(each.outcome not in (None, "undecided") or each.ratio for each in advice)
+    if is_open and not is_judged:
+        return "No change is measured yet, so none is recommended."
+    if any(each.recommended for each in advice):
+        return "There is no plan, since each change that is advised below has a condition."
+    if not any(each.starts for each in advice):
+        return f"No change {where} was left to try."
+    if is_open:
+        return f"No change {where} is recommended so far."
+    if any("throughput" in way.withheld for each in advice for way in each.ways):
+        return (
+            f"No change {where} is recommended, but the lab could not tell what each does to the "
+            "throughput."
+        )
+    text = f"No change {where} was clearly better, so none is recommended."
     if any(each.outcome == "undecided" for each in advice):
         text += " A larger --budget could find a small gain."
     return text
 
 
-def assumptions(setup: Setup) -> Iterator[str]:
+def assumptions(setup: Setup, scope: Scope) -> Iterator[str]:
     scenario = setup.scenario
-    real_link = scenario.client_host and scenario.server_host
-    if not (real_link or scenario.link_is_imperfect or any(map(scenario.link_rate, ROLES))):
+    if not has_line(scenario):
         yield (
-            "A perfect wire, where only the CPUs limit the speed. Give your users' line with "
-            "`--line` fibre, cable, dsl, lte or satellite, or with the link keys."
+            "A perfect wire, where only the CPUs limit the speed, with "
+            f"{_TRAFFIC[scenario.direction]}. Give your users' line with `--line` fibre, cable, "
+            "dsl, lte or satellite, or with the link keys."
         )
-    elif scenario.direction == "up":
-        yield "The client uploads. For downloads, add `--direction down`."
+    if scope.change != "both":
+        yield (
+            f"You can change only the {scope.change}. If you can change the other end too, give "
+            "`--change both`."
+        )
     if setup.sides["server"].last("max-clients") and not setup.users and scenario.clients == 1:
         yield "One user at a time. To check that one process is enough, give `--users`."
     for side in setup.sides.values():

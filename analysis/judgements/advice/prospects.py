@@ -1,4 +1,9 @@
-"""What a first measurement says about changes that have not been tried."""
+"""What the trials so far say about changes that have not been tried.
+
+`results` has one result for each direction of the traffic that is judged.
+"""
+
+from collections.abc import Sequence
 
 from analysis.formats.result import Result
 from scenarios.advice.setup import Candidate, Seen
@@ -9,47 +14,77 @@ _NOTABLE_FRAGMENTS = 0.05  # of the tunnel's packets
 _NO_EVIDENCE = 0.1  # as a share: after the large costs, and before the small
 
 
-def seen_in(result: Result) -> Seen:
-    ends = result.known_ends
+def _fragments(result: Result) -> bool:
+    packets = max(end.load.tun_packets if end.load else 0 for end in result.known_ends.values())
+    return result.ip_fragments > _NOTABLE_FRAGMENTS * packets
+
+
+def seen_in(results: Sequence[Result]) -> Seen:
+    ends = results[0].known_ends
     limits = [end.machine.buffer_limits.get(n) for end in ends.values() for n in _BUFFER_LIMITS]
-    packets = max(end.load.tun_packets if end.load else 0 for end in ends.values())
-    server, speed = ends["server"].load, result.throughput_mbps
+    server, speed = ends["server"].load, results[0].throughput_mbps
     cores = server and (server.openvpn_cpu_seconds or 0) / server.seconds
     return Seen(
         core_count=ends["server"].machine.core_count,
         process_mbps=speed.median / cores if speed and cores else None,
         without_aes=tuple(role for role, end in ends.items() if not end.aes_hardware),
         largest_buffer_bytes=min(filter(None, limits), default=None),
-        fragments=result.ip_fragments > _NOTABLE_FRAGMENTS * packets,
+        fragments=any(map(_fragments, results)),
     )
 
 
-def _share(candidate: Candidate, result: Result) -> float | None:
-    """Of the CPU time that it could save, at the end where that is most."""
-    known = [profile.shares for profile in result.profiles.values() if profile.shares]
-    if not candidate.saves or len(known) < 2:
+def fills_the_link(result: Result) -> bool:
+    return result.cause == "rate"
+
+
+def _share(candidate: Candidate, results: Sequence[Result]) -> float | None:
+    """Returns the share of the CPU time that it could save, at the end where that is most.
+    Returns None unless every end's share of each such category is known."""
+    if any(result.doubt_about("crypto") or result.doubt_about("cpu") for result in results):
         return None
-    return max(sum(shares.get(name, 0) for name in candidate.saves) for shares in known)
+    ends = [end for result in results for end in result.known_ends.values()]
+    known = [(end.profile and end.profile.shares) or {} for end in ends]
+    if not (candidate.saves and known and all(set(candidate.saves) <= set(s) for s in known)):
+        return None
+    return max(sum(shares[name] for name in candidate.saves) for shares in known)
 
 
-def prospect(candidate: Candidate, result: Result | None) -> float:
-    """Higher is tried sooner."""
-    if not result:
+def _cures(candidate: Candidate, results: Sequence[Result]) -> bool:
+    return any(result.cause in candidate.cures for result in results)
+
+
+def prospect(candidate: Candidate, results: Sequence[Result]) -> float:
+    """A change with a higher prospect is tried sooner."""
+    if not results:
         return 0
-    if result.cause in candidate.cures or not (candidate.saves or candidate.cures):
+    if _cures(candidate, results) or not (candidate.saves or candidate.cures):
         return 1
-    return _share(candidate, result) or _NO_EVIDENCE
+    return _share(candidate, results) or _NO_EVIDENCE
 
 
-def why_futile(candidate: Candidate, result: Result | None) -> str | None:
-    if not result or candidate.safer or result.cause in candidate.cures:
+def _dropped_nothing(result: Result, topic: str) -> bool:
+    """Returns True only if the counter that would show a drop was read at both ends. TCP's socket
+    has no such counter, and with DCO the packets pass neither the socket nor the tun queue."""
+    loads = [end.load for end in result.known_ends.values() if end.load]
+    in_userspace = result.observed and result.observed.data_path == "userspace"
+    if len(loads) < 2 or not in_userspace:
+        return False
+    if topic == "queue":
+        return not any(load.tun_drops for load in loads)
+    dropped = any(load.tun_drops or load.socket_drops or load.link_drops for load in loads)
+    return result.scenario.proto == "udp" and not dropped
+
+
+def why_futile(candidate: Candidate, results: Sequence[Result]) -> str | None:
+    """`results` must be of the very set-up that the candidate would change."""
+    if not results or candidate.safer or _cures(candidate, results):
         return None
-    share = _share(candidate, result)
+    share = _share(candidate, results)
     if share is not None and share < _SMALLEST_SHARE and not candidate.cures:
         return f"It could save {share:.1%} of the CPU time at most."
-    loads = [end.load for end in result.known_ends.values() if end.load]
-    overflowed = any(load.tun_drops or load.socket_drops for load in loads)
-    only_adds_room = candidate.topic in ("buffers", "queue") and candidate.adds
-    if only_adds_room and result.cause == "rate" and not overflowed:
-        return "The link is full, and no buffer or queue overflowed."
+    room = {"buffers": "socket buffer", "queue": "tun queue"}.get(candidate.topic)
+    had_room = all(fills_the_link(r) and _dropped_nothing(r, candidate.topic) for r in results)
+    if room and candidate.adds and not candidate.removes and had_room:
+        seconds = sum(trial.slice.seconds for result in results for trial in result.trials)
+        return f"The link was full, and in {seconds:.1f} s neither end's {room} dropped a packet."
     return None

@@ -2,77 +2,133 @@
 of the whole plan, since the races' own figures favour whatever was lucky in them."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
 from analysis.formats.result import Result
-from analysis.judgements.advice import prospects
-from analysis.judgements.advice.race import CannotRun, Contender, Entry, Race, Track
+from analysis.judgements.advice import prospects, shown
+from analysis.judgements.advice.contender import Contender, OneWay
+from analysis.judgements.advice.race import Race
+from analysis.judgements.advice.scope import Scope
+from analysis.judgements.advice.track import CannotRun, Entry, TooDisturbed, Track, Turns
 from analysis.statistics import ratios
 from scenarios.advice.old_clients import locked_out
 from scenarios.advice.setup import Candidate, Setup
-from scenarios.candidates import candidates_for
 from scenarios.errors import ImpossibleScenario
 
 _PROMISE_ERROR_RATE = 0.05
 _FEWEST_PROMISE_STARTS, _ENOUGH_PROMISE_STARTS = 6, 10
-_MOST_RESERVE, _MOST_FOR_AN_ASIDE = 0.3, 0.15  # of the budget
+# These are shares of the time limit.
+_MOST_RESERVE, _USUAL_FOR_AN_ASIDE, _LEFT_AFTER_ASIDES, _MOST_LOST = 0.3, 0.15, 0.6, 0.2
+_SHORTEST_LIMIT_SECONDS = 5  # a first trial that fits into this is always taken
 _UNMASKS = 1.25  # a gain in throughput that may have hidden what was dropped before it
+_PROMISING = 1.10  # the worth of an undecided change that more starts might have made a step
 
 
 class Search:
     """Whatever ends `run`, what it found until then is in these attributes."""
 
-    def __init__(self, setup: Setup, track: Track) -> None:
-        self._track = track
+    def __init__(self, setup: Setup, track: Track, scope: Scope | None = None) -> None:
+        self._track, self.turns, self.scope = track, Turns(track), scope or Scope()
         self.today = self.planned = setup
-        self.as_it_is = Entry("as-it-is", setup.scenario)
+        self.as_it_is = Entry("as-it-is", setup.scenario, "As it is")
         self.stall: str | None = None  # why nothing passes today
         self.steps: list[Contender] = []
         self.promise: Contender | None = None  # all the steps, against the set-up as it is
-        self._unmeasured_asides: list[Contender] = []
+        self._unconditional_asides: list[Contender] = []
         self.withdrawn: list[Contender] = []
         self.not_tried: dict[str, str] = {}
+        self.passed_over: dict[str, str] = {}  # why a winner did not become a step
         self.races: list[Race] = []
-        self._evidence: Result | None = None
+        self.is_disturbed = False  # so much that a quiet machine might have answered otherwise
+        self._evidence: list[Result] = []
+        self._evidence_scenario = setup.scenario
         self._closed: set[str] = set()
-        self._budget_seconds = track.seconds_left()
+        self.budget_seconds = track.seconds_left()
         self._folders = count(1)
+
+    def each_way(self, entry: Entry) -> list[Entry]:
+        return [entry, entry.uploading] if self.scope.uploads_too else [entry]
 
     @property
     def tried(self) -> list[Contender]:
-        """Each change once, from the last race that says enough about it."""
+        """Has each change once, from the last race that says enough about it."""
         found: dict[str, Contender] = {}
-        for each in (c for race in self.races for c in race.contenders if c.figures):
-            if each.candidate.title not in found or len(each.figures) >= ratios.FEWEST_STARTS:
+        for each in (c for race in self.races for c in race.contenders if c.was_measured):
+            if each.candidate.title not in found or each.has_interval:
                 found[each.candidate.title] = each
-        found |= {each.candidate.title: each for each in (*self.steps, *self._unmeasured_asides)}
+        found |= {c.candidate.title: c for c in (*self.steps, *self._unconditional_asides)}
         return list(found.values())
 
+    @property
+    def left_open(self) -> list[str]:
+        """Names the changes that more time might have added to the plan."""
+        tried = {contender.candidate.title: contender for contender in self.tried}
+
+        def is_open(candidate: Candidate) -> bool:
+            if candidate.unmeasured or candidate.title in self.not_tried:
+                return False
+            if not (known := tried.get(candidate.title)):
+                return True
+            if candidate.title not in self._closed and known.wins:
+                return not candidate.only_if
+            is_promising = known.awaits_check or not known.has_interval or known.worth > _PROMISING
+            return known.outcome == "undecided" and is_promising
+
+        return [each.title for each in self.scope.candidates(self.planned) if is_open(each)]
+
+    @property
+    def is_confirmed(self) -> bool:
+        return bool(self.promise and self.promise.outcome in ("better", "mixed"))
+
     def run(self) -> None:
-        self._look()
-        if self._evidence and self._evidence.emulated_wall_clock:
-            return
-        for candidate in candidates_for(self.planned):
-            if candidate.under:
-                self._race_aside(candidate)
-        while self._race():
-            pass
-        self._add_the_unconditional()
-        self._confirm()
+        try:
+            self._look()
+            if any(result.emulated_wall_clock for result in self._evidence):
+                return
+            for candidate in self.scope.candidates(self.planned):
+                if candidate.under and not candidate.unmeasured:
+                    self._race_aside(candidate)
+            while self._race():
+                pass
+            self._add_the_unconditional()
+            had_time = self._confirm()
+            self._complete_the_baseline()
+        except TooDisturbed:
+            self.is_disturbed = True
+        else:
+            lost_much = self.turns.lost_seconds >= _MOST_LOST * self.budget_seconds
+            self.is_disturbed = lost_much and (bool(self.left_open) or not had_time)
+
+    def _take_a_clean_trial(self, entry: Entry) -> None:
+        seconds = self.turns.seconds([entry])
+        is_due = not self.turns.trials and seconds <= _SHORTEST_LIMIT_SECONDS
+        while is_due or self.turns.fits(self.turns.seconds([entry])):
+            if any(self.turns.take([entry])):
+                return
+            is_due = False
+        if self.turns.disturbances:
+            raise TooDisturbed
+
+    def _read_evidence(self, entry: Entry) -> None:
+        found = [self._track.evidence(each) for each in self.each_way(entry)]
+        if all(found):
+            self._evidence, self._evidence_scenario = list(filter(None, found)), entry.scenario
 
     def _look(self) -> None:
-        """One trial tells what is worth trying first."""
+        """One trial in each direction tells what is worth trying first."""
         self._track.note("Measuring the set-up as it is")
         try:
-            self._track.take_turns([self.as_it_is])
+            for entry in self.each_way(self.as_it_is):
+                self._take_a_clean_trial(entry)
         except CannotRun as error:
             if not error.stalled:
                 raise
             self._end_the_stall(error)
         else:
-            self._evidence = self._track.result(self.as_it_is)
+            self._read_evidence(self.as_it_is)
         if self._evidence:
             seen = prospects.seen_in(self._evidence)
             self.today = replace(self.today, seen=seen)
@@ -80,16 +136,24 @@ class Search:
 
     def _end_the_stall(self, error: CannotRun) -> None:
         stalling = replace(self.today, seen=replace(self.today.seen, fragments=True))
-        cure = next((c for c in candidates_for(stalling) if "fragments" in c.cures), None)
+        cure = next((c for c in self.scope.candidates(stalling) if "fragments" in c.cures), None)
         if not cure or not (step := self._contender(self.today, cure)):
             raise error
         self._track.note(f"It stalls. Trying: {cure.title}")
         try:
-            self._track.take_turns([step.entry])
+            self.turns.take([step.entry])  # even a disturbed trial shows that traffic passes
+            for way in step.ways[1:]:
+                self._take_a_clean_trial(way.entry)
         except CannotRun:
             raise error from None
         self.stall = str(error)
         self._adopt(step)
+
+    def _entered(self, candidate: Candidate, entry: Entry, on_top_of: list[str]) -> Contender:
+        """Where uploads already fill the link, they only check what is better for downloads."""
+        ways = [OneWay(each) for each in self.each_way(entry)]
+        is_full = any(map(prospects.fills_the_link, self._evidence[1:]))
+        return Contender(candidate, ways, on_top_of, raced=1 if is_full else len(ways))
 
     def _contender(self, base: Setup, candidate: Candidate) -> Contender | None:
         try:
@@ -100,16 +164,14 @@ class Search:
         if why := ratios.why_incomparable(scenario, base.scenario):
             self.not_tried[candidate.title] = str(why)
             return None
-        entry = Entry(f"changes/{next(self._folders)}", scenario)
-        return Contender(candidate, entry, [change.title for change in base.made])
-
-    def _base(self, setup: Setup) -> Entry:
-        if setup.scenario == self.as_it_is.scenario:
-            return self.as_it_is
-        return Entry(f"bases/{len(self.races) + 1}", setup.scenario)
+        entry = Entry(f"changes/{next(self._folders)}", scenario, candidate.title)
+        return self._entered(candidate, entry, [change.title for change in base.made])
 
     def _new_race(self, base: Setup, contenders: Sequence[Contender]) -> Race:
-        self.races.append(Race(self._track, self._base(base), contenders))
+        entry = self.as_it_is
+        if base.scenario != entry.scenario:
+            entry = Entry(f"bases/{len(self.races) + 1}", base.scenario, "A race's baseline")
+        self.races.append(Race(self.turns, self.each_way(entry), contenders))
         return self.races[-1]
 
     def _close(self, race: Race) -> None:
@@ -117,85 +179,105 @@ class Search:
             title = each.candidate.title
             if each.failure:
                 self.not_tried[title] = each.failure
-            if each.failure or each.weighing.outcome != "undecided":
+            if each.failure or each.outcome != "undecided":
                 self._closed.add(title)
+            if each.has_interval:
+                self.passed_over.pop(title, None)
 
     def _race_aside(self, candidate: Candidate) -> None:
-        """One that shows only under a load of its own, which would blur all the others."""
+        """Races a change that shows only under a load of its own, which would blur the others."""
         try:
             base = self.planned.under(candidate.under)
         except ImpossibleScenario as error:
             self.not_tried[candidate.title] = str(error)
             return
         if contender := self._contender(base, candidate):
+            contender.raced = 1  # such a load acts on the whole server
             self._track.note(f"Trying, with a load of its own: {candidate.title}")
-            reserve = self._track.seconds_left() - _MOST_FOR_AN_ASIDE * self._budget_seconds
-            (race := self._new_race(base, [contender])).run(reserve, insist=True)
+            race = self._new_race(base, [contender])
+            race.run(self._track.seconds_left() - _USUAL_FOR_AN_ASIDE * self.budget_seconds)
+            race.run(_LEFT_AFTER_ASIDES * self.budget_seconds, only_the_fewest=True)
             self._close(race)
 
     def _field(self) -> list[Contender]:
+        # Trials of another set-up may set the order, but they rule nothing out.
+        is_current = self._evidence_scenario == self.planned.scenario
         found = []
-        for candidate in candidates_for(self.planned):
+        for candidate in self.scope.candidates(self.planned):
             if candidate.under or candidate.unmeasured or candidate.title in self._closed:
                 continue
             self.not_tried.pop(candidate.title, None)
-            if why := prospects.why_futile(candidate, self._evidence):
+            if is_current and (why := prospects.why_futile(candidate, self._evidence)):
                 self.not_tried[candidate.title] = why
             elif contender := self._contender(self.planned, candidate):
                 found.append(contender)
         return sorted(found, key=lambda c: -prospects.prospect(c.candidate, self._evidence))
 
+    def start_seconds(self) -> float:
+        """Returns the time for one start of the set-up and of one change, in every direction."""
+        return 2 * self.turns.seconds(self.each_way(self.as_it_is))
+
     def _reserve_seconds(self) -> float:
-        """For measuring the plan."""
-        seconds = 2 * _FEWEST_PROMISE_STARTS * self._track.trial_seconds()
-        return min(seconds, _MOST_RESERVE * self._budget_seconds)
+        """Returns the time to keep for measuring the plan, if there is enough for an interval."""
+        least = ratios.FEWEST_STARTS * self.start_seconds()
+        usual = _FEWEST_PROMISE_STARTS * self.start_seconds()
+        seconds = max(min(usual, _MOST_RESERVE * self.budget_seconds), least)
+        return seconds if self.turns.fits(least) else 0
 
     def _race(self) -> bool:
-        """Whether it found a change to make."""
+        """Returns whether it found a change to make."""
         if not (field := self._field()):
             return False
         on_top = " on top of the winners" if self.steps else ""
         self._track.note(f"To try{on_top}: {'; '.join(c.candidate.title for c in field)}")
         race = self._new_race(self.planned, field)
-        race.run(self._reserve_seconds(), insist=not self.steps)
-        if not race.winners and not self.steps and not self._safer():
-            race.run(0, insist=False)  # with no plan to measure, the reserve is free
+        race.run(self._reserve_seconds())
+        if not race.winners and not self.steps and all(c.only_if for c in self._safer()):
+            race.run(0)  # with no plan to measure, the reserve is free
         self._close(race)
         winners = self._in_order(race.winners)
         for place, winner in enumerate(winners):
-            # One that locks clients out must prove its gain on top of those that do not.
-            if (place and self._locks_out(winner)) or not self._adopt(winner):
-                self._closed.discard(winner.candidate.title)
-        speeds = [w.weighing.ratios["throughput"].estimate for w in winners if w in self.steps]
+            title = winner.candidate.title
+            if place and self._locks_out(winner):
+                self.passed_over[title] = (
+                    "It locks clients out, so it must show a gain on top of the plan, and the "
+                    "time limit ran out first. A larger --budget would tell."
+                )
+            elif not self._adopt(winner):
+                self.passed_over[title] = "It does not go together with an earlier step."
+            if title in self.passed_over:
+                self._closed.discard(title)
+        steps = [winner for winner in winners if winner in self.steps]
+        speeds = [w.ratios["throughput"].estimate for s in steps for w in s.weighings if w.starts]
         if math.prod(speeds) > _UNMASKS:
             self._closed &= self.not_tried.keys()
-        return bool(speeds)
+        return bool(steps)
 
     def _locks_out(self, contender: Contender) -> bool:
         return locked_out(self.today, [contender.candidate]) is not None
 
     def _in_order(self, winners: Sequence[Contender]) -> list[Contender]:
-        """Without those that lost to an alternative. One that locks nobody out goes first if it
+        """Leaves out those that lost to an alternative. One that locks nobody out goes first if it
         gives half of the best gain."""
         kept: list[Contender] = []
         for winner in winners:
             if not any(map(winner.rivals, kept)):
                 kept.append(self._preferred(winner, winners))
         if kept and self._locks_out(kept[0]):
-            half = math.sqrt(kept[0].weighing.worth)
-            gentle = [c for c in kept if c.weighing.worth > half and not self._locks_out(c)]
+            half = math.sqrt(kept[0].worth)
+            gentle = [c for c in kept if c.worth > half and not self._locks_out(c)]
             return gentle + [c for c in kept if c not in gentle]
         return kept
 
     def _preferred(self, best: Contender, among: Sequence[Contender]) -> Contender:
-        """Of alternatives that are as good as it, the one that is listed first."""
-        titles = [candidate.title for candidate in candidates_for(self.planned)]
+        """Of alternatives that are as good as it, returns the one that is listed first."""
+        titles = [candidate.title for candidate in self.scope.candidates(self.planned)]
         equals = [c for c in among if best.rivals(c) and not best.against(c).is_worthwhile]
         return min([best, *equals], key=lambda c: titles.index(c.candidate.title))
 
     def _adopt(self, step: Contender) -> bool:
         """Its lines are worked out anew, since another winner may have changed them."""
-        fresh = {candidate.title: candidate for candidate in candidates_for(self.planned)}
+        fresh = {candidate.title: candidate for candidate in self.scope.candidates(self.planned)}
         if self.steps or not self.stall:
             if step.candidate.title not in fresh:
                 return False
@@ -205,55 +287,64 @@ class Search:
         except ImpossibleScenario:
             return False
         self.steps.append(step)
-        self._evidence = self._track.result(step.entry) or self._evidence
+        self.passed_over.pop(step.candidate.title, None)
+        self._read_evidence(step.entry)
         return True
 
     def _safer(self) -> list[Candidate]:
-        return [
-            c for c in candidates_for(self.planned) if c.safer and c.title not in self.not_tried
-        ]
+        found = self.scope.candidates(self.planned)
+        return [each for each in found if each.safer and each.title not in self.not_tried]
 
     def _add_the_unconditional(self) -> None:
         """What mends a weakness is advised whatever it gains, and so is what the lab cannot
         measure."""
         tried = {contender.candidate.title: contender for contender in self.tried}
-        unmeasured = [c for c in candidates_for(self.planned) if c.unmeasured]
+        unmeasured = [c for c in self.scope.candidates(self.planned) if c.unmeasured]
         steps = [
             tried.get(candidate.title) or self._contender(self.planned, candidate)
             for candidate in (*self._safer(), *unmeasured)
         ]
-        for step in sorted(filter(None, steps), key=lambda step: -step.weighing.worth):
+        for step in sorted(filter(None, steps), key=lambda step: -step.worth):
             if step.candidate.only_if:
-                self._unmeasured_asides.append(step)
+                self._unconditional_asides.append(step)
             else:
                 self._adopt(step)
 
-    def _confirm(self) -> None:
-        if self.planned.scenario == self.today.scenario or all(
-            step.candidate.unmeasured for step in self.steps
-        ):
-            return
+    def _confirm(self) -> bool:
+        """Measures the plan afresh. Returns False if the time did not reach for an interval."""
+        is_measurable = not all(step.candidate.unmeasured for step in self.steps)
+        if self.planned.scenario == self.today.scenario or not is_measurable:
+            return True
         whole = Candidate("The whole plan", "", "plan")
-        promise = Contender(whole, Entry("plan", self.planned.scenario), [])
-        race = Race(self._track, self.as_it_is, [promise], _PROMISE_ERROR_RATE)
+        promise = self._entered(whole, Entry("plan", self.planned.scenario, whole.title), [])
+        promise.raced = len(promise.ways)
+        bases = self.each_way(self.as_it_is)
+        race = Race(self.turns, bases, [promise], _PROMISE_ERROR_RATE)
+        if self.stall:
+            self.promise = promise
+            return self._measure_alone([way.entry for way in promise.ways])
+        if not self.turns.fits(race.seconds_needed([promise])):
+            return False
         self._track.note("Measuring the whole plan afresh")
-        unsettled = any(
-            c.weighing.outcome == "undecided" for c in self.tried if c not in self.steps
-        )
+        self.promise = promise
+        is_unsettled = any(c.outcome == "undecided" for c in self.tried if c not in self.steps)
         # The count of starts must not depend on their figures, or the interval would be too narrow.
-        for done in count():
-            enough = done >= _ENOUGH_PROMISE_STARTS and not unsettled
-            if done >= ratios.FEWEST_STARTS and (enough or not race.fits(2, 0)):
+        while True:
+            fewest = min(len(way.pairs) for way in promise.ways)
+            due = [n for n, way in enumerate(promise.ways) if len(way.pairs) == fewest]
+            seconds = self.turns.seconds(
+                [e for n in due for e in (bases[n], promise.ways[n].entry)]
+            )
+            if (fewest >= _ENOUGH_PROMISE_STARTS and not is_unsettled) or not self.turns.fits(
+                seconds
+            ):
                 break
-            if self.stall:
-                self._track.take_turns([promise.entry])
-            else:
-                race.start([promise])
+            race.start({promise: [promise.ways[n] for n in due]})
             if promise.failure:
                 raise CannotRun(promise.entry, promise.failure, stalled=False)
-            self.promise = promise
-        if not self.stall and not promise.weighing.is_worthwhile:
+        if promise.has_interval and not promise.is_worthwhile and promise.outcome != "mixed":
             self._withdraw()
+        return promise.has_interval
 
     def _withdraw(self) -> None:
         """The gain did not come again, so only the steps that need none stay."""
@@ -264,3 +355,24 @@ class Search:
             for step in steps:
                 if step not in self.withdrawn:
                     self._adopt(step)
+
+    def _measure_alone(self, entries: Sequence[Entry]) -> bool:
+        """Takes trials until each entry's throughput can be shown. Returns whether it can."""
+        taken = Counter[Entry]()
+
+        def lacks_figure(entry: Entry) -> bool:
+            result = self._track.evidence(entry)
+            has_figure = result and (not result.throughput_mbps or shown.throughput(result))
+            return not has_figure and taken[entry] < _FEWEST_PROMISE_STARTS
+
+        while lacking := list(filter(lacks_figure, entries)):
+            entry = min(lacking, key=taken.__getitem__)
+            if not self.turns.fits(self.turns.seconds([entry])):
+                return False
+            taken[entry] += any(self.turns.take([entry]))
+        return True
+
+    def _complete_the_baseline(self) -> None:
+        """Where little was raced, the set-up as it is may have too few trials for a figure."""
+        if self._evidence and not self.stall:
+            self._measure_alone(self.each_way(self.as_it_is))

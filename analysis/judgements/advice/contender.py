@@ -1,0 +1,104 @@
+"""A change in a race, with its figures in each direction of the traffic."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from analysis.formats.advice import Outcome
+from analysis.judgements.advice import weighing
+from analysis.judgements.advice.track import Entry
+from analysis.judgements.advice.weighing import Pair, Weighing, weigh
+from analysis.statistics.ratios import FEWEST_STARTS
+from scenarios.advice.setup import Candidate
+
+
+@dataclass(eq=False)
+class OneWay:
+    """The clean starts of a change in one direction."""
+
+    entry: Entry
+    pairs: dict[int, Pair] = field(default_factory=dict)  # by start
+    weighing: Weighing = field(default_factory=lambda: weigh([]))
+
+    def add(self, start: int, pair: Pair, error_rate: float) -> None:
+        self.pairs[start] = pair
+        self.weighing = weigh(list(self.pairs.values()), error_rate)
+
+    @property
+    def missing_starts(self) -> int:
+        """Counts those that it lacks for an interval."""
+        return max(FEWEST_STARTS - len(self.pairs), 0)
+
+    def against(self, other: "OneWay") -> "OneWay":
+        shared = sorted(self.pairs.keys() & other.pairs.keys())
+        pairs = {start: (other.pairs[start][1], self.pairs[start][1]) for start in shared}
+        return OneWay(self.entry, pairs, weigh(list(pairs.values())))
+
+
+@dataclass(eq=False)
+class Contender:
+    """`ways` has the scenario's own direction, and then uploads if they are judged too. Gains are
+    sought in the first `raced` of them, and the rest only check a gain."""
+
+    candidate: Candidate
+    ways: Sequence[OneWay]
+    on_top_of: list[str]
+    raced: int = 1
+    failure: str | None = None
+
+    @property
+    def entry(self) -> Entry:
+        return self.ways[0].entry
+
+    @property
+    def weighings(self) -> list[Weighing]:
+        return [way.weighing for way in self.ways]
+
+    @property
+    def outcome(self) -> Outcome:
+        return weighing.outcome_of(self.weighings, self.raced)
+
+    @property
+    def worth(self) -> float:
+        return math.prod(each.worth for each in self.weighings)
+
+    @property
+    def is_worthwhile(self) -> bool:
+        return weighing.is_worthwhile(self.worth)
+
+    @property
+    def wins(self) -> bool:
+        if self.outcome == "mixed":
+            return weighing.is_good_trade(self.weighings)
+        return self.outcome == "better"
+
+    @property
+    def was_measured(self) -> bool:
+        return any(way.pairs for way in self.ways)
+
+    @property
+    def has_interval(self) -> bool:
+        return not any(way.missing_starts for way in self.ways[: self.raced])
+
+    @property
+    def awaits_check(self) -> bool:
+        """It is better in one direction, and the other has not been cleared."""
+        return self.outcome == "undecided" and any(w.outcome == "better" for w in self.weighings)
+
+    @property
+    def wanted_ways(self) -> list[OneWay]:
+        """Returns those in which a further start would tell something."""
+        if self.awaits_check:
+            return [way for way in self.ways if way.weighing.outcome != "better"]
+        raced = list(self.ways[: self.raced])
+        if self.outcome != "undecided":
+            return raced
+        return [way for way in raced if way.weighing.outcome == "undecided"]
+
+    def against(self, other: "Contender") -> "Contender":
+        """Compares the two directly, in the starts that both took part in."""
+        ways = [own.against(theirs) for own, theirs in zip(self.ways, other.ways, strict=True)]
+        return Contender(self.candidate, ways[: self.raced], [], self.raced)
+
+    def rivals(self, other: "Contender") -> bool:
+        return other is not self and other.candidate.topic == self.candidate.topic

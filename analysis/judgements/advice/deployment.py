@@ -1,0 +1,66 @@
+"""What a user must do to make some changes: the lines of each file, and the work by hand."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from analysis.formats.advice import FileDiff, OutOfReach
+from analysis.judgements.advice.scope import Scope
+from scenarios.advice import old_clients
+from scenarios.advice.setup import Candidate, Setup, diff
+from scenarios.configs.lines import Directive
+from scenarios.scenario import ROLES, peer_of
+
+
+def _shown(directive: Directive) -> str:
+    has_more = directive.arguments and not directive.is_of_data_path
+    return f"{directive.text} ..." if has_more else directive.text
+
+
+def file_diffs(setup: Setup, changes: Sequence[Candidate]) -> list[FileDiff]:
+    found = []
+    for role in reversed(ROLES):
+        side = setup.sides[role]
+        own = diff(side, changes)
+        if own.added or own.removed:
+            removed = list(dict.fromkeys(map(_shown, own.removed)))
+            file = side.path.name if side.path else None
+            blocks = any(directive.connection for directive in side.directives)
+            found.append(
+                FileDiff(role=role, file=file, remove=removed, add=own.added, above_blocks=blocks)
+            )
+    return found
+
+
+def deployment(today: Setup, before: Setup, changes: Sequence[Candidate]) -> dict[str, Any]:
+    """Returns those fields of `Advice` that say how to make `changes` to the set-up `before`."""
+    diffs = file_diffs(before, changes)
+    by_hand = [text for change in changes for text in change.by_hand]
+    lines = [f"# remove: {line}" for each in diffs for line in each.remove]
+    lines += [line for each in diffs for line in each.add]
+    roles = [each.role for each in diffs] or ["server"]
+    end = "both" if roles[1:] else roles[0]
+    return {
+        "diff": diffs,
+        "by_hand": by_hand,
+        "directives": list(dict.fromkeys([*lines, *(f"# {text}" for text in by_hand)])),
+        "end": "hypervisor" if changes[0].in_hypervisor else end,
+        "server_alone": "client" not in roles,
+        "locks_out": old_clients.locked_out(today, changes),
+    }
+
+
+def out_of_reach(setup: Setup, scope: Scope) -> list[OutOfReach]:
+    """What mends a weakness comes first."""
+    if scope.change == "both":
+        return []
+    return [
+        OutOfReach(
+            title=candidate.title,
+            needs=peer_of(scope.change),
+            fault=candidate.fault,
+            diff=file_diffs(setup, [candidate]),
+            by_hand=list(candidate.by_hand),
+            security=candidate.security if candidate.safer else None,
+        )
+        for candidate in sorted(scope.out_of_reach(setup), key=lambda each: not each.safer)
+    ]

@@ -1,0 +1,181 @@
+"""Makes the document of `advise`. Only a search that ended, on clean trials, gives a verdict."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+from analysis import wording
+from analysis.formats.advice import Proof, Rebuilt
+from analysis.formats.base import Status, now
+from analysis.formats.cautions import Caution, caution
+from analysis.formats.cautions.table import DISTURBED
+from analysis.formats.result import Direction, Estimate, Result
+from analysis.judgements.advice import diagnosis, shown
+from analysis.judgements.advice.deployment import file_diffs, out_of_reach
+from analysis.judgements.advice.plan import Plan
+from analysis.judgements.advice.scope import Scope
+from analysis.judgements.advice.search import Search
+from analysis.judgements.advice.track import Entry
+from scenarios.advice.security import security_flags
+from scenarios.advice.setup import Setup
+from scenarios.config import ConfigReading
+from scenarios.scenario import Role
+
+# Besides those that invalidate a figure. The others stand on the result's own page.
+_PASSED_ON = ("instructions",)
+
+Results = Callable[[Entry], Result | None]
+
+
+def before_measuring(setup: Setup, scope: Scope, reading: ConfigReading) -> Rebuilt:
+    direction = setup.scenario.direction
+    both: list[Direction] = ["down", "up"]
+    return Rebuilt(
+        started_at=now(),
+        scenario=setup.scenario,
+        notes=reading.notes,
+        left_out=reading.left_out,
+        security=list(security_flags(setup)),
+        to_try=[candidate.title for candidate in scope.candidates(setup)],
+        dco_blockers=reading.offload_blockers,
+        assumptions=list(diagnosis.assumptions(setup, scope)),
+        change=scope.change,
+        directions=both if scope.uploads_too or direction == "both" else [direction],
+        needs_other_end=out_of_reach(setup, scope),
+    )
+
+
+class Verdict:
+    """`results` gives an entry's result with its disturbed trials, as it is saved. `told` are the
+    ends whose version the user gave."""
+
+    def __init__(self, search: Search, results: Results, told: Collection[Role] = ()) -> None:
+        self._search, self._results, self._told = search, results, told
+        baseline, turns = results(search.as_it_is), search.turns
+        is_mostly_disturbed = search.is_disturbed and 2 * len(turns.disturbances) >= turns.trials
+        # Even where a search lost too many starts, the set-up as it is may have enough clean ones.
+        self._is_lower_bound = is_mostly_disturbed or bool(baseline and baseline.is_disturbed)
+        self.is_disturbed = search.is_disturbed or self._is_lower_bound
+
+    def _clean(self, entry: Entry) -> list[Result | None]:
+        return [self._search.turns.track.evidence(each) for each in self._search.each_way(entry)]
+
+    def _baselines(self) -> list[Result | None]:
+        search = self._search
+        if self._is_lower_bound:
+            return [self._results(entry) for entry in search.each_way(search.as_it_is)]
+        return self._clean(search.as_it_is)
+
+    def _figures(self, results: Sequence[Result | None]) -> tuple[Estimate | None, Estimate | None]:
+        """Returns the throughput in the main direction, and that of uploads beside it."""
+        show = shown.lower_bound if self._is_lower_bound else shown.throughput
+        figures = [show(result) if result else None for result in (*results, None, None)]
+        return figures[0], figures[1]
+
+    def _cautions(self) -> Iterator[Caution]:
+        search, turns = self._search, self._search.turns
+        if count := len(turns.disturbances):
+            evidence = max(turns.disturbances, key=lambda each: each.seconds).evidence
+            if self._is_lower_bound:
+                clean = turns.trials - count
+                yield caution(DISTURBED, clean=clean, trials=turns.trials, evidence=evidence)
+            elif self.is_disturbed:
+                yield caution("search-disturbed", count=count, evidence=evidence)
+            else:
+                yield caution("trials-left-out", count=count, evidence=evidence)
+        baseline, *others = self._clean(search.as_it_is)
+        if not baseline:
+            return
+        yield from (c for c in baseline.cautions if c.invalidates or c.code in _PASSED_ON)
+        for result in filter(None, others):
+            own = [c for c in result.cautions if c.invalidates and c not in baseline.cautions]
+            yield from (c.about("Uploads").model_copy(update={"invalidates": []}) for c in own)
+        for role, end in baseline.known_ends.items():
+            series = str(search.today.sides[role].version.series)
+            if not (end.openvpn_version or "").startswith(f"{series}."):
+                values = {"software": end.software, "is_assumed": role not in self._told}
+                yield caution("other-version", role, series=series, **values)
+
+    def _why_none(self, status: Status) -> str | None:
+        if status != "ok":
+            return "The search did not finish, so there is no advice."
+        if self.is_disturbed:
+            return (
+                "Disturbed trials could not be made up for within the time limit, so there is no "
+                "advice. Run it again when the machine is quiet, or with a larger --budget."
+            )
+        if any(result and result.emulated_wall_clock for result in self._baselines()):
+            return "No advice is drawn from emulated time; use --clock instructions."
+        return None
+
+    def fields(self, status: Status = "ok", proofs: Sequence[Proof] = ()) -> dict[str, Any]:
+        """Returns those of `Advised` that the search decides."""
+        baselines = self._baselines()
+        security = list(security_flags(self._search.today))
+        found: dict[str, Any] = {"security": security, "cautions": list(self._cautions())}
+        found["throughput_mbps"], found["upload_mbps"] = self._figures(baselines)
+        if not (why := self._why_none(status)):
+            return found | self._with_advice(proofs)
+        amounts = diagnosis.amounts(list(filter(None, baselines)), self._is_lower_bound)
+        begins = f"{diagnosis.as_it_is(amounts)}." if amounts else None
+        return found | {
+            "bottleneck": "unknown",
+            "diagnosis": begins or why,
+            "summary": f"{begins} {why}" if begins else why,
+            "advice": [],
+            "not_tried": [],
+            "security_after": security,
+        }
+
+    def _with_advice(self, proofs: Sequence[Proof]) -> dict[str, Any]:
+        search, plan, baselines = self._search, Plan(self._search), self._baselines()
+        advice, promise, left_open = plan.advice(), plan.promise(), search.left_open
+        planned = self._clean(search.promise.entry) if search.promise else []
+        begins = diagnosis.diagnosis(list(filter(None, baselines)), advice, bool(search.stall))
+        has_measured_gain = any(step.wins for step in search.steps)
+        if search.stall:
+            amounts = diagnosis.amounts(list(filter(None, planned)))
+            ends = f"With the plan below it {f'gives {amounts}' if amounts else 'carries traffic'}."
+        elif search.steps:
+            ends = diagnosis.prospect(advice, promise, has_measured_gain)
+        else:
+            ends = diagnosis.no_plan(advice, search.scope, bool(left_open))
+        summary = [begins, ends]
+        if not all(proof.connected for proof in proofs):
+            summary.append("But its proof failed, so do not deploy it untested.")
+        is_unconfirmed = has_measured_gain and not (search.stall or search.is_confirmed)
+        if left_open or is_unconfirmed:
+            summary.append(self._about_more_time(left_open, is_unconfirmed))
+        # A plan that the lab held back has only a lower bound, which would read as its figure.
+        planned = [None if not each or each.is_lower_bound else each for each in planned]
+        planned_mbps, planned_upload_mbps = self._figures(planned)
+        bottleneck = baselines[0].bottleneck if baselines[0] else "unknown"
+        return {
+            "proofs": proofs,
+            "bottleneck": "link" if search.stall else bottleneck,
+            "bottleneck_evidence": baselines[0].bottleneck_evidence if baselines[0] else None,
+            "diagnosis": begins,
+            "summary": " ".join(summary),
+            "advice": advice,
+            "not_tried": plan.not_tried(),
+            "left_open": left_open,
+            "needs_other_end": out_of_reach(search.today, search.scope),
+            "security_after": list(security_flags(search.planned)),
+            "diff": file_diffs(search.today, search.planned.made),
+            "promise": promise,
+            "planned_scenario": search.planned.scenario if search.steps else None,
+            "planned_mbps": planned_mbps,
+            "planned_upload_mbps": planned_upload_mbps,
+        }
+
+    def _about_more_time(self, left_open: Sequence[str], is_unconfirmed: bool) -> str:
+        """Suggests enough for five starts of each open change, and for six of the plan."""
+        search = self._search
+        starts = 2.5 * (len(left_open) + 1) if left_open else 0  # they share the baseline's trials
+        if is_unconfirmed or not search.steps:
+            starts += 6
+        seconds = search.budget_seconds + starts * search.start_seconds()
+        more = f"--budget {math.ceil(seconds / 10) * 10}"
+        if not left_open:
+            return f"Try {more}."
+        return f"The time limit left {wording.counted(len(left_open), 'change')} open; try {more}."
