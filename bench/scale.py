@@ -1,4 +1,4 @@
-"""Reports and history should grow with their input, and no faster."""
+"""Reports and history take time in proportion to their input, and little more memory."""
 
 import random
 import tempfile
@@ -10,8 +10,8 @@ from bench.figure import Figure
 from bench.rig import seconds_and_megabytes
 
 
-def _cost(command: str, scenarios: int, nights: int) -> tuple[float, float]:
-    """Seconds, and peak megabytes."""
+def _cost(command: str, scenarios: int, nights: int) -> tuple[float, float, float]:
+    """Returns the seconds, the peak megabytes, and the megabytes of the first page."""
     noise = random.Random(1)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -21,15 +21,17 @@ def _cost(command: str, scenarios: int, nights: int) -> tuple[float, float]:
             keys = {"tun_mtu": 600 + scenario // 10, "streams": 1 + scenario % 10}
             result = synthetic.result_like(speeds, night, **keys)
             synthetic.save(folder / "in" / str(cell), result, with_stacks=command == "report")
-        return seconds_and_megabytes(command, f"{folder}/in", "--out", f"{folder}/out")
+        cost = seconds_and_megabytes(command, f"{folder}/in", "--out", f"{folder}/out")
+        return *cost, (folder / "out/report.html").stat().st_size / 1e6
 
 
 def of_reports() -> Iterator[Figure]:
     few, many = _cost("report", 100, 1), _cost("report", 1000, 1)
-    for name, small, large in zip(("seconds", "peak MB"), few, many, strict=True):
+    for name, small, large, most in zip(("seconds", "peak MB"), few, many, (12, 1.3), strict=False):
         yield Figure(
-            f"1,000 cells / 100: {name} ({large:.0f} and {small:.0f})", large / small, at_most=12
+            f"1,000 cells / 100: {name} ({large:.0f} and {small:.0f})", large / small, at_most=most
         )
+    yield Figure("1,000 cells: MB of the first page", many[2], at_most=2)
 
 
 def of_history() -> Iterator[Figure]:

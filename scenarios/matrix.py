@@ -40,9 +40,13 @@ class Matrix:
     axes: dict[str, list[Any]]
     includes: list[Values]
     excludes: list[dict[str, set[Any]]]
+    is_shipped: bool = False  # it is one of the lab's own studies
 
-    def cells(self, overrides: Mapping[str, Any]) -> list[Planned]:
-        """Cells that come to the same scenario count once."""
+    def cells(
+        self, overrides: Mapping[str, Any], earlier: Mapping[str, Any] | None = None
+    ) -> list[Planned]:
+        """Cells that come to the same scenario count once. `earlier` holds the defaults of the
+        release that began the matrix."""
         axes = {key: values for key, values in self.axes.items() if key not in overrides}
         count = len(self.includes)
         if axes:
@@ -54,7 +58,7 @@ class Matrix:
             )
 
         def scenario_of(values: Values) -> Scenario:
-            return resolve({**self.base, **values, **overrides})
+            return resolve({**self.base, **values, **overrides}, earlier)
 
         rows = itertools.product(*axes.values()) if self.axes or not self.includes else ()
         crossed = (scenario_of(dict(zip(axes, row, strict=True))) for row in rows)
@@ -149,6 +153,7 @@ def load_matrix(file_or_name: str) -> Matrix:
         axes=axes,
         includes=tables("include", parse_value),
         excludes=[{key: set(values) for key, values in rule.items()} for rule in excludes],
+        is_shipped=path in STUDIES.values(),
     )
 
 

@@ -6,16 +6,17 @@ import shutil
 
 import pytest
 
-from analysis.formats import store, trials
+from analysis.formats import store
 from analysis.formats.collection import Plan
 from analysis.formats.comparison import Comparison
 from analysis.formats.result import Result
 from analysis.judgements.invariants import contradictions
 from bench.rig import DATA, quiet_session
 from lab.commands.matrix import MatrixRun, plan_of
+from scenarios.defaults import FORMAT_1
 from scenarios.first_names import first_name
 from scenarios.matrix import Planned, load_matrix
-from scenarios.parse import parse_scenario
+from scenarios.parse import parse_scenario, parse_values, resolve
 from tests.rig import contains, document, document_in_process, in_process, load
 
 FOLDERS = DATA / "format-1-folders"
@@ -68,8 +69,11 @@ def test_a_comparisons_arms_stay_out_of_the_series_of_runs(stored, tmp_path):
 def test_the_first_names_are_those_that_the_first_release_gave():
     named = load(DATA / "recorded/first_names.json")
     assert len(named) > 100
-    assert [[keys, first_name(parse_scenario(keys))] for keys, _ in named] == named
-    assert first_name(parse_scenario({"tunnel": "none"})) is None
+    assert [
+        [keys, first_name(resolve(parse_values(keys.items()), FORMAT_1))] for keys, _ in named
+    ] == named
+    assert first_name(resolve({"tunnel": "none"}, FORMAT_1)) is None
+    assert first_name(parse_scenario({})) is None
 
 
 @x86_64
@@ -87,7 +91,10 @@ def test_the_stopped_matrix_resumes_and_measures_only_what_it_lacks(lab, able, s
     kept = {path: path.read_bytes() for path in cells.rglob("*") if path.is_file()}
     found = document("matrix", stored / "half.toml", out=stored / "matrix")
     assert [cell["status"] for cell in found["cells"]] == ["ok"] * 4
-    assert [len(trials.finished_trials(cell)) for cell in cells.iterdir()] == [2] * 4
+    assert len(list(cells.iterdir())) == 4 and {cell["trials"] for cell in found["cells"]} == {2}
+    for cell in found["cells"]:
+        scenario = load(stored / "matrix" / cell["result"] / "result.json")["scenario"]
+        assert (scenario["state"], scenario["congestion"]) == ("fresh", "default")
     assert all(path.read_bytes() == data for path, data in kept.items())
 
 

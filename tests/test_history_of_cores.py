@@ -1,7 +1,7 @@
 """`history` tells a change of the cores that measured from a change of the tunnel."""
 
+from analysis.judgements.archive import read_archive
 from analysis.judgements.history import judge
-from analysis.judgements.series import read_archive
 from analysis.views.history_report import sentence
 from bench.synthetic import result_like, save
 

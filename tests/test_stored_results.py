@@ -150,7 +150,7 @@ def test_emulated_wall_clock_figures_are_never_ranked(tmp_path):
         "compare", tmp_path / "in/0", tmp_path / "in/9", out=tmp_path / "compared"
     )["arms"]
     assert (arms[1]["ratio"], arms[1]["verdict"]) == (None, "undecided")
-    found = document_in_process("history", tmp_path / "in", out=tmp_path / "history")
+    found = document_in_process("history", tmp_path / "in", out=tmp_path / "history", check=1)
     assert found["changes"] == [] and "emulated" in found["unusable"][0]
 
 
@@ -204,8 +204,9 @@ def test_throttled_and_frozen_trials_stay_out_of_history(tmp_path, fault):
         for trial in result["trials"]:
             trial["slice"] |= fault if night > 5 else {}
         save(tmp_path / f"in/{night}", result)
-    found = document_in_process("history", tmp_path / "in", out=tmp_path / "all", check=False)
-    assert found["changes"] == []
+    found = document_in_process("history", tmp_path / "in", out=tmp_path / "all", check=1)
+    assert found["changes"] == [] and [each["cause"] for each in found["failing"]] == ["disturbed"]
+    assert (tmp_path / "all/report.csv").read_text().count("\n") == 1 + 6
     found = document_in_process("history", tmp_path / "in/9", out=tmp_path / "one", check=False)
     assert len(found["unusable"]) == 1
 

@@ -77,7 +77,8 @@ jobs:
             git worktree add --orphan -b nightly-results kept
           fi
           if [ -d tonight ]; then
-            (cd tonight && find . -name result.json -exec cp --parents -t ../kept {} +)
+            (cd tonight && find . \( -name result.json -o -name plan.json -o -name matrix.json \) \
+              -exec cp --parents -t ../kept {} +)
             .venv/bin/ovpnlab report tonight --out published/tonight || true
           fi
       - name: Look for regressions

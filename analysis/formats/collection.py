@@ -1,19 +1,21 @@
 """Many results together: the formats of `matrix.json` and `report.json`, and finding results."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from analysis.formats import store
 from analysis.formats.base import Document, Model, StoredScenario
+from analysis.formats.ratio import Ratio, Verdict
 from analysis.formats.result import Result
 from scenarios.errors import InvalidInput
 from scenarios.scenario import Scenario
-from tracing.numbers import Amount
+from tracing.numbers import Amount, Count
 
 MATRIX = "matrix.json"
 
@@ -26,7 +28,12 @@ class Cell(Model):
     result: str | None = Field(
         pattern=r"^[^\x00]*$", description="The result's folder, from this one"
     )
-    reason: str | None = Field(default=None, description="Why it is not ok")
+    reason: str | None = Field(default=None, description="Why it is not ok, or not complete")
+    trials: Count | None = Field(default=None, description="Those that its figure is of")
+    is_lower_bound: bool = Field(default=False, description="Its throughput reads `at least`")
+    incomplete: bool = Field(
+        default=False, description="Built from the trials of a command that did not end"
+    )
 
 
 class Plan(Document):
@@ -46,10 +53,74 @@ class MatrixResult(Plan):
     complete: bool = Field(description="False while cells are skipped for want of time")
 
 
+class Effect(Model):
+    """What one value of a key does to the speed, against another value."""
+
+    key: str
+    value: JsonValue
+    baseline: JsonValue
+    under: dict[str, JsonValue] = Field(
+        description="The values of other keys for which it holds. It holds for every measured "
+        "value of a key that is not named"
+    )
+    ratio: Ratio
+    verdict: Verdict
+    pairs: Count = Field(description="Of cells that differ in this key alone")
+
+
 class Report(Document):
     findings: list[str]
+    effects: list[Effect] = []
     cells: list[Cell]
     damaged: list[str] = Field(description="What was left out, and why")
+
+
+def walk(
+    root: Path, unreadable: dict[Path, OSError] | None = None, follow_links: bool = True
+) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Yields each folder once, in order, with its folders and its files, but not its raw files.
+
+    Links are followed last, so that a folder goes by its own name where it has one. `unreadable`
+    gets the folders that cannot be listed, and the links that lead nowhere.
+    """
+    if not os.path.isdir(root):  # noqa: PTH112
+        raise InvalidInput(f"{root} is not a folder. Give one that holds results.")
+    errors = {} if unreadable is None else unreadable
+    # A link to a folder above the root is a loop, and would bring in all of the root's neighbours.
+    seen = set(map(str, root.resolve().parents))
+    waiting = deque([root])
+    while waiting:
+        if (place := os.path.realpath(folder := waiting.popleft())) in seen:
+            continue
+        seen.add(place)
+        try:
+            below, files = _listed(folder, errors)
+        except OSError as error:
+            errors[folder] = error
+            continue
+        yield folder, [entry.name for entry in below], files
+        waiting.extendleft(Path(entry) for entry in reversed(below) if not entry.is_symlink())
+        waiting.extend(Path(entry) for entry in below if follow_links and entry.is_symlink())
+
+
+def _listed(folder: Path, errors: dict[Path, OSError]) -> tuple[list[os.DirEntry[str]], list[str]]:
+    below, files = [], []
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name == store.RAW or entry.name.startswith("."):
+            continue
+        try:
+            if entry.is_symlink():
+                entry.stat()
+        except OSError as error:
+            if not Path(entry).suffix[1:].isalpha():  # it stood for a folder
+                errors[Path(entry)] = error
+            files.append(entry.name)
+        else:
+            if entry.is_dir():
+                below.append(entry)
+            else:
+                files.append(entry.name)
+    return below, files
 
 
 @dataclass
@@ -64,69 +135,4 @@ class Entry:
 @dataclass
 class Collection:
     entries: list[Entry] = field(default_factory=list)
-    plans: list[Plan] = field(default_factory=list)
     damaged: list[str] = field(default_factory=list)
-    # As matrices asked for them: a result's own scenario says what was done, and may differ.
-    measured: set[Scenario] = field(default_factory=set)
-
-
-def walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
-    """Folders in order, without their raw files. It follows no link."""
-    if not os.path.isdir(root):  # noqa: PTH112
-        raise InvalidInput(f"{root} is not a folder. Give one that holds results.")
-    for folder, below, files in os.walk(root):
-        below[:] = sorted(name for name in below if name != store.RAW and name[0] != ".")
-        yield Path(folder), below, files
-
-
-def _read_result(found: Collection, folder: Path) -> None:
-    try:
-        result = store.load(folder / store.RESULT, Result)
-    except store.Damaged as error:
-        found.damaged.append(str(error))
-        return
-    found.entries.append(Entry(result.scenario, result.status, result.error, result, folder))
-
-
-def _read_matrix(found: Collection, folder: Path) -> set[Path] | None:
-    """Returns the folders of its cells' last attempts, if its index is whole and up to date."""
-    try:
-        matrix = store.load(folder / MATRIX, MatrixResult)
-    except store.Damaged as error:
-        found.damaged.append(str(error))
-        return None
-    found.plans.append(matrix)
-    found.measured |= {cell.scenario for cell in matrix.cells if cell.status == "ok"}
-    for cell in matrix.cells:
-        if (
-            cell.result
-            and not Path(cell.result).is_absolute()
-            and ".." not in Path(cell.result).parts
-        ):
-            _read_result(found, folder / cell.result)
-        else:
-            found.entries.append(Entry(cell.scenario, "skipped", cell.reason))
-    return {folder / cell.result for cell in matrix.cells if cell.result}
-
-
-def collect(roots: Sequence[Path]) -> Collection:
-    found, seen = Collection(), set[Path]()
-    for root in roots:
-        for folder, _, files in walk(root):
-            if (place := folder.resolve()) in seen:
-                continue
-            seen.add(place)
-            if MATRIX in files:
-                seen.update(path.resolve() for path in _read_matrix(found, folder) or ())
-            elif store.RESULT in files:
-                _read_result(found, folder)
-    # A cell that was measured after all, by a retry or another shard, is not also a gap.
-    measured = {entry.scenario for entry in found.entries if entry.status == "ok"} | found.measured
-    gaps = set[Scenario]()
-    kept = []
-    for entry in found.entries:
-        if entry.status == "ok" or (entry.scenario not in measured and entry.scenario not in gaps):
-            kept.append(entry)
-            gaps.add(entry.scenario)
-    found.entries = kept
-    return found

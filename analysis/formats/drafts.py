@@ -1,7 +1,7 @@
 """`NAME.draft.json`: a command's document as it would be if the command ended now.
 
-`capacity` and `speed` save one as they go, so that `report` can show what they had measured when
-they were killed. The finished document takes its place.
+`advise`, `capacity` and `speed` save one as they go, so that `report` can show what they had
+measured when they were killed. The finished document takes its place.
 """
 
 from pathlib import Path

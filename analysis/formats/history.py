@@ -8,6 +8,8 @@ from analysis.formats.base import Document, Model, Moment, StoredScenario
 from analysis.formats.ratio import Ratio
 from tracing.numbers import Positive
 
+FailingCause = Literal["failed", "disturbed", "unsupported", "missing", "unreadable"]
+
 
 class Change(Model):
     id: str
@@ -27,11 +29,26 @@ class Change(Model):
     accepted: bool
 
 
+class Failing(Model):
+    """A series whose latest night gave no figure."""
+
+    id: str = Field(description="Of this night's failure, for `--accept`")
+    series: str | None = Field(description="Null if no night of it has given a figure")
+    machine: str | None
+    scenario: StoredScenario | None = Field(description="Null if nothing says what was measured")
+    cause: FailingCause
+    reason: str
+    folder: str = Field(description="Of that night, from the history's folder")
+
+
 class History(Document):
     results: int
     series: int
     too_short: int = Field(default=0, description="Series with too few nights to show a change")
     changes: list[Change]
+    failing: list[Failing] = Field(
+        default=[], description="The series whose latest night failed, is missing or cannot be read"
+    )
     unusable: list[str] = Field(description="Machines without one usable night")
     damaged: list[str]
 

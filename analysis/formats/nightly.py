@@ -1,11 +1,17 @@
 """The format of `nightly.json`."""
 
+import re
+
 from pydantic import Field
 
 from analysis.formats.base import Document, Model
 from analysis.formats.collection import Cell
 from analysis.formats.history import History
 from tracing.numbers import Amount
+
+# A night's folder is named by its start, in UTC.
+NIGHT_STAMP = "%Y%m%d-%H%M%S"
+NIGHT_NAME = re.compile(r"(\d{8}-\d{6})(-\d+)?")
 
 
 class RunnerOutcome(Model):

@@ -168,8 +168,8 @@ def write(path: Path, text: str, replace: bool = False) -> None:
     except OSError as error:
         raise StoreError(
             f"Cannot write {path}: {error.strerror}. What was saved before is whole. Mend "
-            "that; a matrix then resumes, and `ovpnlab report DIR` makes a result of the finished "
-            "trials of a run or a comparison."
+            "that; a matrix then resumes, and `ovpnlab report DIR` shows the finished trials of "
+            "any command."
         ) from None
     finally:
         with suppress(OSError):
@@ -211,9 +211,12 @@ def save(path: Path, document: BaseModel, replace: bool = False) -> None:
 
 def finish(path: Path, document: BaseModel) -> None:
     """Saves a claimed folder's document, which holds the claim from then on."""
-    save(path, document)
-    with suppress(OSError):
-        (path.parent / RAW).rmdir()  # if the command left nothing there
+    try:
+        save(path, document)
+    finally:
+        # If the command left nothing there. After a full disk, the folder is then free again.
+        with suppress(OSError):
+            (path.parent / RAW).rmdir()
 
 
 def read_text(path: Path) -> str:

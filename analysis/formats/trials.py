@@ -1,6 +1,7 @@
 """A trial's folder under `raw/`, from which a result can be built again."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -70,5 +71,23 @@ def load_trial(path: Path) -> TrialRecord:
     return TrialRecord(stored.trial, stored.ends, tallies, stored.call)
 
 
+def readable_trials(result_folder: Path, damaged: list[str]) -> dict[str, TrialRecord]:
+    """Returns them by the name of their folder. `damaged` gets the reason for each of the rest."""
+    records = {}
+    for path in finished_trials(result_folder):
+        try:
+            records[path.parent.name] = load_trial(path)
+        except store.Damaged as error:
+            damaged.append(str(error))
+    return records
+
+
 def load_trials(result_folder: Path) -> list[TrialRecord]:
     return [load_trial(path) for path in finished_trials(result_folder)]
+
+
+def ends_of_trials(result_folder: Path) -> Iterator[dict[Role, End]]:
+    """Yields what ran in each readable trial, without loading its samples."""
+    for path in finished_trials(result_folder):
+        with suppress(store.Damaged):
+            yield store.load(path, _Stored).ends

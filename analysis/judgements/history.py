@@ -11,8 +11,9 @@ from pathlib import Path
 
 from analysis.formats import store
 from analysis.formats.base import now
-from analysis.formats.history import Change, History
-from analysis.judgements.series import CORES, Archive, Night, Series, short_digest
+from analysis.formats.history import Change, Failing, History
+from analysis.judgements.archive import Archive
+from analysis.judgements.series import CORES, Night, Series, short_digest
 from analysis.statistics.change_points import (
     DRIFTING,
     STEADY,
@@ -232,6 +233,10 @@ def _limits(clock: ClockRow) -> StepLimits:
     return DRIFTING if clock.drifts else STEADY
 
 
+def _acceptance(root: Path, failing: Failing) -> Path:
+    return root / _ACCEPTED / "failing" / f"{failing.id}.json"
+
+
 def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
     groups = defaultdict(list)
     for series in archive.series:
@@ -256,6 +261,7 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
         series=len(trends),
         too_short=sum(len(s.nights) < _limits(s.scenario.clock_row).fewest for s in archive.series),
         changes=sorted((c for trend in trends for c in trend.changes), key=lambda c: c.started_at),
+        failing=[each for each in archive.failing if not _acceptance(root, each).exists()],
         unusable=archive.unusable,
         damaged=damaged,
     )
@@ -270,10 +276,14 @@ def accept(history: History, trends: Sequence[Trend], root: Path, ids: Sequence[
             if first_id := trend.series.first_id:
                 known.setdefault(_change_id(first_id, change.started_at), change)
     wanted = [text.strip().lower() for text in ids]
-    if unknown := [text for text in wanted if text not in known]:
+    failing = {each.id: each for each in history.failing}
+    if unknown := [text for text in wanted if text not in known and text not in failing]:
         standing = ", ".join(change.id for change in history.regressions) or "none"
         raise InvalidInput(f"No change has the id {unknown[0]!r}. The regressions are: {standing}.")
-    for change in (known[text] for text in wanted):
+    for each in (each for each in failing.values() if each.id in wanted):
+        store.save(_acceptance(root, each), each)
+    history.failing = [each for each in history.failing if each.id not in wanted]
+    for change in (known[text] for text in wanted if text in known):
         if not change.accepted:
             change.accepted = True
             names = (f"{store.numbered(change.id, attempt)}.json" for attempt in count(1))

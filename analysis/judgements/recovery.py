@@ -1,25 +1,33 @@
-"""Makes results of the trials that a `run` or `compare` left when it was cut short."""
+"""Makes results of the trials that a command left when it was cut short."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from analysis.formats import store
+from analysis.formats.cautions import caution
 from analysis.formats.comparison import COMPARE, Comparison
 from analysis.formats.result import Result
 from analysis.formats.result_folder import Summary
-from analysis.formats.trials import finished_trials, load_trial
+from analysis.formats.trials import readable_trials
 from analysis.formats.underway import UNDERWAY, Underway, is_running
 from analysis.judgements.comparison import of_interleaved
-from analysis.judgements.summarise import summarise_together
+from analysis.judgements.summarise import summarise, summarise_together
+from scenarios.scenario import Scenario
+
+
+class NothingFinished(store.Damaged):
+    """The command was cut short before it had anything to lose."""
 
 
 @dataclass
 class Recovered:
     summaries: list[Summary]
     comparison: Comparison | None
+    damaged: list[str]  # why trials were left out
 
 
 def was_cut_short(folder: Path) -> bool:
@@ -27,26 +35,43 @@ def was_cut_short(folder: Path) -> bool:
     return not ended and (folder / UNDERWAY).is_file()
 
 
+def _check(result: Result, folder: Path) -> None:
+    try:
+        Result.model_validate_json(store.to_json(result))
+    except ValidationError as wrong:
+        why = wrong.errors()[0]["msg"]
+        raise store.Damaged(f"The raw files of {folder} are damaged: {why}") from None
+
+
 def recover(folder: Path) -> Recovered:
-    """Raises Damaged if there is nothing to recover, or not yet."""
+    """Raises Damaged if there is nothing to recover, or not yet. A damaged trial is left out."""
     if is_running(folder):
         raise store.Damaged(f"{folder} is still being measured")
-    underway = store.load(folder / UNDERWAY, Underway)
-    paths = [finished_trials(place) for place in underway.folders(folder)]
-    # A start counts only if every arm finished it.
-    if not (count := min(map(len, paths))):
-        raise store.Damaged(f"{folder} was cut short before a trial had finished")
+    underway, damaged = store.load(folder / UNDERWAY, Underway), list[str]()
+    arms = [readable_trials(place, damaged) for place in underway.folders(folder)]
+    # A start counts only if every arm finished it. Its trials have the same name in all of them.
+    if not (starts := [name for name in arms[0] if all(name in arm for arm in arms)]):
+        if damaged:
+            raise store.Damaged(damaged[0])
+        raise NothingFinished(f"{folder} was cut short before a trial had finished")
     error = "Incomplete: the command was cut short. This is rebuilt from its finished trials."
-    records = [[load_trial(path) for path in own[:count]] for own in paths]
+    records = [[arm[name] for name in starts] for arm in arms]
     scenarios = [arm.scenario for arm in underway.arms]
     summaries = summarise_together(scenarios, underway.started_at, records, "failed", error)
     for summary in summaries:
         summary.result.incomplete = True
-        try:
-            Result.model_validate_json(store.to_json(summary.result))
-        except ValidationError as wrong:
-            why = wrong.errors()[0]["msg"]
-            raise store.Damaged(f"The raw files of {folder} are damaged: {why}") from None
-    if len(summaries) == 1:
-        return Recovered(summaries, None)
-    return Recovered(summaries, of_interleaved(underway, summaries, None, None))
+        summary.result.cautions += [caution("left-out", why=why) for why in damaged]
+        _check(summary.result, folder)
+    comparison = of_interleaved(underway, summaries, None, None) if summaries[1:] else None
+    return Recovered(summaries, comparison, damaged)
+
+
+def of_cell(scenario: Scenario, folder: Path, names: Sequence[str]) -> Summary:
+    """Summarises these trials of a matrix's cell, as the matrix would if its time ran out."""
+    readable = readable_trials(folder, [])
+    if not (records := [readable[name] for name in names if name in readable]):
+        raise store.Damaged(f"The raw files of {folder} are gone")
+    summary = summarise(scenario, records[0].trial.started_at, records)
+    summary.result.incomplete = len(records) < scenario.repeats
+    _check(summary.result, folder)
+    return summary

@@ -3,14 +3,12 @@
 import hashlib
 import math
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import compress
-from pathlib import Path
 
 from analysis import wording
-from analysis.formats import store
-from analysis.formats.collection import walk
 from analysis.formats.result import End, Result
 from scenarios.first_names import first_name
 from scenarios.identity import identity
@@ -35,6 +33,7 @@ class Night:
     control: float | None
     facts: dict[str, str]
     budget: dict[str, float]  # per byte of payload, both ends together
+    place: tuple[str, ...] = ()  # its folder, from the history's
 
 
 @dataclass
@@ -61,14 +60,6 @@ class Series:
     def name(self) -> str:
         name = f"{self.machine}: {wording.describe(self.scenario)}"
         return f"{name} (in comparisons)" if self.interleaved else name
-
-
-@dataclass
-class Archive:
-    series: list[Series]
-    results: int
-    unusable: list[str]
-    damaged: list[str]
 
 
 def _cores(result: Result, end: End) -> str:
@@ -106,10 +97,11 @@ def _facts(result: Result) -> dict[str, str]:
     }
 
 
-def _night(result: Result) -> Night | None:
+def night_of(result: Result, place: tuple[str, ...]) -> Night | None:
+    """Returns None if the result has no figure that a series can use."""
     sound = [not trial.slice.is_disturbed for trial in result.trials]
     logs = [math.log(speed) for speed in compress(result.speeds, sound)]
-    if result.status != "ok" or not logs:
+    if result.status != "ok" or not logs or result.is_lower_bound or result.emulated_wall_clock:
         return None
     controls = [-math.log(t.control_ns) for t in compress(result.trials, sound) if t.control_ns]
     budget: dict[str, float] = {}
@@ -129,6 +121,7 @@ def _night(result: Result) -> Night | None:
         control,
         _facts(result),
         budget,
+        place,
     )
 
 
@@ -137,53 +130,15 @@ def _variance(values: list[float]) -> float:
     return sum((value - centre) ** 2 for value in values) / max(len(values) - 1, 1)
 
 
-def _machine(result: Result) -> str:
-    scenario, ends = result.scenario, result.known_ends.values()
+def machine_of(scenario: Scenario, ends: Iterable[End] = ()) -> str:
     hosts = [host for host in (scenario.client_host, scenario.server_host) if host]
     names = hosts or [(end.guest.host if end.guest else end.machine).hostname for end in ends]
     return " to ".join(dict.fromkeys(names)) or "this machine"
 
 
-def read_archive(root: Path) -> Archive:
-    series: dict[object, Series] = {}
-    gaps: dict[str, str] = {}
-    damaged, count = [], 0
-    for folder, _, files in walk(root):
-        if store.RESULT not in files:
-            continue
-        try:
-            result = store.load(folder / store.RESULT, Result)
-        except store.Damaged as error:
-            damaged.append(str(error))
-            continue
-        count += 1
-        if result.emulated_wall_clock or not (night := _night(result)):
-            why = (
-                "emulated, on the wall clock"
-                if result.emulated_wall_clock
-                else "every trial was throttled, or froze"
-            )
-            gaps[_machine(result)] = (result.error or why).partition("\n")[0]
-            continue
-        scenario = replace(result.scenario, repeats=5, trace="on", ssh_config=None, inventory=None)
-        scenario = replace(scenario, duration=result.asked_duration or scenario.duration)
-        # The first release stored nothing in an arm's result that tells it from a run's.
-        interleaved = result.interleaved or (
-            folder.parent.name == "arms" and folder.name.isdecimal()
-        )
-        new = Series(_machine(result), result.machine_ids, scenario, interleaved=interleaved)
-        own = series.setdefault((result.machine_ids, scenario, interleaved), new)
-        own.nights.append(night)
-        if result.bottleneck == "link":
-            own.link_bound += 1
-    for own in series.values():
-        # A result that was copied is still one night.
-        nights = {(night.started_at, night.speed): night for night in own.nights}
-        own.nights = [nights[key] for key in sorted(nights)]
-    usable = {own.machine for own in series.values()}
-    if any(not own.scenario.runner_row.reaches_hosts for own in series.values()):
-        usable.add("this machine")
-    unusable = [
-        f"{name} has no usable night: {why}" for name, why in gaps.items() if name not in usable
-    ]
-    return Archive(list(series.values()), count, unusable, damaged)
+def as_series(scenario: Scenario, asked_duration: float | None = None) -> Scenario:
+    """Returns the scenario without the keys that may change within a series."""
+    duration = asked_duration or scenario.duration
+    return replace(
+        scenario, duration=duration, repeats=5, trace="on", ssh_config=None, inventory=None
+    )

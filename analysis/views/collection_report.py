@@ -1,91 +1,42 @@
-"""Many results for a reader: one offline page, CSV, Markdown, and the terminal."""
+"""Many results for a reader: the terminal, CSV, Markdown and JSON, and all that their page shows.
 
-import base64
-import gzip
-import os
+Only an outline of each result stays in memory. What needs more loads one result at a time.
+"""
+
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from rich.console import Group, RenderableType
 
 from analysis import wording
 from analysis.formats import store
-from analysis.formats.collection import Cell, Collection, Entry, Plan
-from analysis.formats.result_folder import Summary, with_stored_stacks
+from analysis.formats.base import now
+from analysis.formats.cautions import Caution, caution
+from analysis.formats.collection import Report
+from analysis.formats.result import Result
+from analysis.judgements import equipment
 from analysis.judgements.comparison import mismatches
+from analysis.judgements.effects import RankedCell, as_effects, cases_of
+from analysis.judgements.entries import Collection, kind_of
 from analysis.judgements.findings import findings, varied_keys
-from analysis.views import graphs, published, terminal
+from analysis.views import cell_rows, terminal
+from analysis.views.cell_rows import MOST_ON_A_SCREEN, Row
 from analysis.views.markdown_report import MarkdownReport, what_ran_in
-from analysis.views.rendering import render
-from analysis.views.report import write_page
 from analysis.views.result_columns import Columns, columns_of, to_csv
-from scenarios.scenario import ROLES
 
-_MOST_CHARTED = 48
+EFFECT_HEADINGS = ("Value", "With", "Verdict", "Ratio; above 1 is better")
+
 _MOST_CAUTIONS = 4
-_MOST_ON_A_SCREEN = 60
-
-_HEADINGS = ("Cell", "Result", "95% interval", "Bottleneck", "Crypto: client, server")
-
-
-@dataclass
-class Row:
-    name: str
-    entry: Entry
-
-    @property
-    def shares(self) -> list[float | None]:
-        profiles = self.entry.result.profiles if self.entry.result else {}
-        return [profiles[role].crypto_share if role in profiles else None for role in ROLES]
-
-    def texts(self) -> Sequence[str]:
-        result = self.entry.result
-        if self.entry.status != "ok" or not result or not (figure := result.figure):
-            return self.name, self.entry.status, "", "", ""
-        span = ""
-        if figure.low is not None:
-            span = f"{wording.number(figure.low)} to {wording.number(figure.high)}"
-        shares = ", ".join(map(wording.percent, self.shares))
-        limit = "none" if result.cause == "offered" else result.bottleneck
-        return self.name, wording.figure_text(result), span, limit, shares
-
-    def columns(self) -> Columns:
-        entry = self.entry
-        return columns_of(self.name, entry.scenario, entry.status, entry.reason, entry.result)
+_MOST_DAMAGED = 20
+_MOST_EFFECTS = 200
+_MOST_EXAMPLES = 20
 
 
-def _narrow_table(rows: Sequence[Row]) -> RenderableType:
-    """A unit that all share goes in the heading, and a column with nothing known is left out."""
-    lines = [
-        [*_HEADINGS[:-1], _HEADINGS[-1].replace(": ", ":\n")],
-        *(list(r.texts()) for r in rows),
-    ]
-    units = {wording.unit(row.entry.result) for row in rows if row.entry.result}
-    if len(units) == 1:
-        lines[0][1] = (unit := units.pop()).replace(" ", "\n", 1)
-        for line in lines[1:]:
-            line[1] = line[1].replace(f" {unit}", "")
-    columns = [c for c in zip(*lines, strict=True) if set(c[1:]) - {"", "unknown"}] or [("",)]
-    headings, *cells = zip(*columns, strict=True)
-    return terminal.table(headings, cells)
-
-
-def _more(cells: int) -> list[str]:
-    return [f"and {cells - _MOST_ON_A_SCREEN:,} more"] if cells > _MOST_ON_A_SCREEN else []
-
-
-def _cells_cautions(rows: Sequence[Row]) -> Iterator[str]:
-    names = defaultdict(list)
-    for row in rows:
-        for warning in row.entry.result.warnings if row.entry.result else ():
-            names[warning].append(row.name)
-    commonest = sorted(names.items(), key=lambda item: -len(item[1]))
-    for warning, cells in commonest[:_MOST_CAUTIONS]:
-        yield f"In {cells[0] if len(cells) == 1 else f'{len(cells)} cells'}: {warning}"
-    if len(names) > _MOST_CAUTIONS:
-        yield f"{len(names) - _MOST_CAUTIONS} more cautions are in the cells' details."
+def _named(rows: Sequence[Row]) -> str:
+    others = f" and {wording.counted(len(rows) - 1, 'other cell')}" if rows[1:] else ""
+    return rows[0].full_name + others
 
 
 class Overview:
@@ -93,93 +44,131 @@ class Overview:
         self.collection = collection
         entries = collection.entries
         keys = varied_keys([entry.scenario for entry in entries])
-        self.findings = findings(entries, keys)
-        results = [entry.result for entry in entries if entry.result]
-        several_machines = len({r.machine_ids for r in results if r.trials}) > 1
-        self.rows = []
-        for entry, own in zip(entries, keys, strict=True):
+        labels = equipment.labels([entry.outline.equipment for entry in entries if entry.outline])
+        self.rows, ranked = [], []
+        for number, (entry, own) in enumerate(zip(entries, keys, strict=True), 1):
             name = wording.keys_text(own) or wording.describe(entry.scenario)
-            if several_machines and entry.result and (end := entry.result.known_ends.get("client")):
-                name += f" on {(end.guest.host if end.guest else end.machine).hostname}"
-            self.rows.append(Row(name, entry))
+            label = labels[entry.outline.equipment] if entry.outline else {}
+            self.rows.append(Row(number, name, wording.keys_text(label), entry))
+            if entry.outline and entry.outline.has_ratio:
+                ranked.append(RankedCell(entry.scenario, entry.outline, own, label))
+        self.tables = cell_rows.tables_of(self.rows)
+        self._cases = cases_of(ranked)
+        self.findings = findings(entries, keys, self._cases, len(self.tables) < 2)
         questions = {plan.question or plan.name for plan in collection.plans}
         self.title = questions.pop() if len(questions) == 1 else f"{len(entries)} scenarios"
-        self.warnings = [f"Left out: {why}." for why in collection.damaged]
-        self.warnings += dict.fromkeys(note for plan in collection.plans for note in plan.notes)
+        self.notes = list(dict.fromkeys(note for plan in collection.plans for note in plan.notes))
+        self.cautions: list[Caution] = []
+        if differing := equipment.first_difference(labels):
+            self.cautions.append(caution("several-setups", difference=str(differing)))
         if len(collection.plans) != 1:
-            self.warnings += map(str, mismatches(results))
-        self.warnings += _cells_cautions(self.rows)
+            self.cautions += mismatches(list(self.examples.values()))
+        self._add_the_cells_cautions()
 
     def leave_out(self, why: str) -> None:
         if why not in self.collection.damaged:
             self.collection.damaged.append(why)
-            self.warnings.append(f"Left out: {why}.")
 
-    def cells(self, folder: Path) -> list[Cell]:
-        return [
-            Cell(
-                scenario=entry.scenario,
-                status=entry.status,
-                result=os.path.relpath(entry.folder, folder) if entry.folder else None,
-                reason=entry.reason,
-            )
-            for entry in self.collection.entries
-        ]
-
-    def _detail(self, entry: Entry, page_folder: Path) -> str:
-        """Packed, so that a page of a thousand cells opens as fast as one of ten."""
-        if not (entry.result and entry.folder):
-            return ""
+    def load(self, row: Row) -> Result | None:
         try:
-            summary = with_stored_stacks(entry.result, entry.folder)
-        except store.Damaged as error:
+            return row.entry.load() if row.entry.outline else None
+        except store.Damaged as error:  # it has changed since it was collected
             self.leave_out(str(error))
-            summary = Summary(entry.result, {})
-        drawn = graphs.of_result(summary, entry.folder, page_folder)
-        page = render("cell.html", [entry.scenario], result=entry.result, graphs=drawn)
-        packed = gzip.compress(page.encode(errors="replace"), compresslevel=6, mtime=0)
-        return base64.b64encode(packed).decode()
+            return None
 
-    def write_csv(self, folder: Path) -> str:
-        csv = to_csv([row.columns() for row in self.rows])
-        store.write(folder / "report.csv", csv, replace=True)
-        return csv
+    @cached_property
+    def examples(self) -> dict[str, Result]:
+        """One result for each choice of machines, programs and cores, by the cells that had it."""
+        alike = defaultdict(list)
+        for row in self.rows:
+            if row.entry.outline:
+                alike[row.entry.outline.setting].append(row)
+        first = list(alike.values())[:_MOST_EXAMPLES]
+        return {_named(rows): result for rows in first if (result := self.load(rows[0]))}
+
+    def _add_the_cells_cautions(self) -> None:
+        """Each of the commonest kinds is given once, with the figures of its first cell."""
+        having = defaultdict(list)
+        for row in self.rows:
+            for kind in row.entry.outline.caution_kinds if row.entry.outline else ():
+                having[kind].append(row)
+        for kind, rows in sorted(having.items(), key=lambda item: -len(item[1]))[:_MOST_CAUTIONS]:
+            result = self.load(rows[0])
+            found = [each for each in result.cautions if kind_of(each) == kind] if result else []
+            self.cautions += [each.about(_named(rows)) for each in found[:1]]
+        if len(having) > _MOST_CAUTIONS:
+            self.notes.append(
+                f"{len(having) - _MOST_CAUTIONS} more cautions are in the cells' details."
+            )
+
+    def _left_out(self) -> list[Caution]:
+        return [caution("left-out", why=why) for why in self.collection.damaged[:_MOST_DAMAGED]]
+
+    @property
+    def warnings(self) -> list[str]:
+        cautions = (*self._left_out(), *self.cautions)
+        said = [f"In {each}" if each.where else str(each) for each in cautions]
+        if (more := len(self.collection.damaged) - _MOST_DAMAGED) > 0:
+            said.append(f"{more:,} more files were left out; report.json names them.")
+        return said + self.notes
 
     @property
     def commands(self) -> list[str]:
         return list(dict.fromkeys(plan.command for plan in self.collection.plans))
 
-    def _write_markdown(self, folder: Path) -> str:
-        report = MarkdownReport(self.title, [*self.findings, *self.warnings])
-        report.add_table("", _HEADINGS, [row.texts() for row in self.rows])
-        results = {row.name: row.entry.result for row in self.rows if row.entry.result}
-        each = (wording.command(row.entry.scenario) for row in self.rows[:_MOST_ON_A_SCREEN])
-        return report.save(folder, what_ran_in(results), self.commands or list(dict.fromkeys(each)))
+    def effect_rows(self) -> Sequence[Sequence[str]]:
+        """Returns nothing if they are too many to read. report.json has them all."""
+        rows = [
+            (str(contrast), wording.keys_text(e.under) or "all cells", e.verdict, str(e.ratio))
+            for contrast, cases in self._cases.items()
+            for e in as_effects({contrast: cases})
+        ]
+        return rows if len(rows) <= _MOST_EFFECTS else []
 
-    def write(self, folder: Path) -> None:
-        details = [self._detail(row.entry, folder) for row in self.rows]
-        plans = self.collection.plans
-        sources = {plan.published for plan in plans} & published.SOURCES.keys()
-        measured = [(n, row) for n, row in enumerate(self.rows) if row.entry.status == "ok"]
-        write_page(
-            folder,
-            "collection.html",
-            [row.entry.scenario for row in self.rows],
-            overview=self,
-            details=details,
-            charted=measured[:_MOST_CHARTED],
-            measured=len(measured),
-            exports=(self.write_csv(folder), self._write_markdown(folder)),
-            commands=self.commands,
-            others={published.SOURCES[name]: published.figures(name) for name in sources if name},
+    def _columns(self) -> Iterator[Columns]:
+        for row in (row for rows in self.tables.values() for row in rows):
+            entry = row.entry
+            yield columns_of(
+                row.full_name, entry.scenario, entry.status, entry.reason, self.load(row)
+            )
+
+    def write_csv(self, folder: Path) -> str:
+        store.write(folder / "report.csv", csv := to_csv(self._columns()), replace=True)
+        return csv
+
+    def write_markdown(self, folder: Path) -> str:
+        report = MarkdownReport(self.title, [*self.findings, *self.warnings])
+        for title, rows in self.tables.items():
+            report.add_table(title, cell_rows.HEADINGS, [row.texts() for row in rows])
+        report.add_table("Effects", EFFECT_HEADINGS, self.effect_rows())
+        each = (wording.command(row.entry.scenario) for row in self.rows[:MOST_ON_A_SCREEN])
+        ran = what_ran_in(self.examples)
+        return report.save(folder, ran, self.commands or list(dict.fromkeys(each)))
+
+    def write_document(self, folder: Path) -> Report:
+        document = Report(
+            started_at=now(),
+            cautions=[*self._left_out(), *self.cautions],
+            findings=self.findings,
+            effects=as_effects(self._cases),
+            cells=[row.cell(folder) for row in self.rows],
+            damaged=self.collection.damaged,
         )
+        store.save(folder / "report.json", document, replace=True)
+        return document
 
     def show(self) -> RenderableType:
-        gaps = dict.fromkeys(row.entry.reason for row in self.rows if row.entry.reason)
+        gaps = dict.fromkeys(
+            row.entry.reason for row in self.rows if row.entry.reason and not row.entry.measured
+        )
+        tables: list[RenderableType] = []
+        for title, rows in cell_rows.tables_of(self.rows[:MOST_ON_A_SCREEN]).items():
+            tables += ["", terminal.heading(title)] if title else []
+            tables.append(cell_rows.narrow_table(rows))
         return Group(
             terminal.heading(self.title),
-            _narrow_table(self.rows[:_MOST_ON_A_SCREEN]),
-            *_more(len(self.rows)),
+            *tables,
+            *cell_rows.more(len(self.rows)),
             "",
             terminal.facts(
                 *(("Found", sentence) for sentence in self.findings),
@@ -187,23 +176,3 @@ class Overview:
                 *terminal.cautions(self.warnings),
             ),
         )
-
-
-def show_plan(plan: Plan) -> RenderableType:
-    keys = varied_keys([cell.scenario for cell in plan.cells])
-    rows = [
-        (wording.keys_text(own) or wording.describe(cell.scenario), cell.reason or "")
-        for cell, own in zip(plan.cells[:_MOST_ON_A_SCREEN], keys, strict=False)
-    ]
-    possible = [cell.scenario for cell in plan.cells if not cell.reason]
-    minutes = plan.estimated_seconds / 60
-    estimate = f"{minutes / 60:.1f} hours" if minutes > 120 else f"{minutes:.1f} minutes"
-    shared = wording.shared_text([cell.scenario for cell in plan.cells])
-    return Group(
-        terminal.heading(plan.question or plan.name),
-        terminal.table(("Cell", "Skipped because" if any(why for _, why in rows) else ""), rows),
-        *_more(len(plan.cells)),
-        terminal.facts(("All with", shared), *(("Note", note) for note in plan.notes)),
-        f"\n{len(plan.cells):,} cells, {len(possible):,} to measure in "
-        f"{sum(scenario.repeats for scenario in possible):,} trials: about {estimate}.",
-    )

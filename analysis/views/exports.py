@@ -18,7 +18,9 @@ def _spreadsheet_safe(value: object) -> object:
 
 def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows([headings, *([_spreadsheet_safe(v) for v in row] for row in rows)])
+    writer = csv.writer(text)
+    writer.writerow(headings)
+    writer.writerows(map(_spreadsheet_safe, row) for row in rows)
     return text.getvalue()
 
 

@@ -1,7 +1,6 @@
 """History for a reader: sentences, trend charts and Markdown."""
 
 import math
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,7 +10,7 @@ from rich.console import Group, RenderableType
 
 from analysis import wording
 from analysis.formats import store
-from analysis.formats.history import Change, History
+from analysis.formats.history import Change, Failing, History
 from analysis.judgements.history import Trend, level
 from analysis.judgements.series import Night
 from analysis.views import exports, terminal
@@ -19,9 +18,18 @@ from analysis.views.axes import Axis, axis
 from analysis.views.markdown_report import MarkdownReport
 from analysis.views.report import write_page
 from scenarios.clocks import ClockRow
+from scenarios.text import shell_line
 
 _MOST_CHARTS = 120
 _MOST_NIGHTS = 365
+_MOST_FAILING = 20
+_CAUSES = {
+    "failed": "failed",
+    "disturbed": "gave only a lower bound",
+    "unsupported": "could not be measured",
+    "missing": "is missing",
+    "unreadable": "cannot be read",
+}
 _CHANGE_COLUMNS = (
     *("change", "change_ratio", "change_low", "change_high", "level_before", "level_after"),
     *("change_category", "standing", "accepted", "change_cause"),
@@ -47,20 +55,33 @@ def sentence(change: Change) -> str:
     return f"{text} Changed then: {'; '.join(change.changed) or 'no version or flag'}."
 
 
+def failing_sentence(failing: Failing) -> str:
+    names = [failing.machine, wording.describe(failing.scenario) if failing.scenario else None]
+    name = ": ".join(filter(None, names)) or "An unknown series"
+    night = f"its latest night ({failing.folder}) {_CAUSES[failing.cause]}"
+    return f"Failing [{failing.id}]: {name}: {night}. {failing.reason}".strip()
+
+
 def accept_command(change: Change, root: Path) -> str:
     """With the whole path, since a page is read from anywhere."""
-    return shlex.join(["ovpnlab", "history", str(root.absolute()), "--accept", change.id])
+    return shell_line(["ovpnlab", "history", root.absolute(), "--accept", change.id])
 
 
 def _findings(history: History, root: Path) -> list[tuple[str, str | None]]:
     """Sentences. That of a standing regression comes with the command that accepts it."""
     standing = len(history.regressions)
     verdict = f"{wording.counted(standing, 'regression')} that nobody has accepted"
+    if history.failing:
+        verdict = f"{len(history.failing):,} failing, so a regression there would go unseen"
+        verdict += f"; {wording.counted(standing, 'regression')} in the other nights"
+    elif history.too_short == history.series:
+        verdict = "too few nights to show a regression"
     text = f"{history.results:,} results in {history.series:,} series: {verdict}."
-    if history.too_short:
-        text += f" {history.too_short:,} of the series have too few nights to show one."
+    if 0 < history.too_short < history.series:
+        text += f" {history.too_short:,} of the series have too few nights to show a regression."
     return [
         (text, None),
+        *((failing_sentence(each), None) for each in history.failing[:_MOST_FAILING]),
         *((sentence(change), accept_command(change, root)) for change in history.regressions),
         *((sentence(c), None) for c in history.changes if c.accepted or not c.standing),
     ]
@@ -176,7 +197,7 @@ def write_history(folder: Path, history: History, trends: list[Trend], root: Pat
         + ", ".join(f"{name} {fact}" for name, fact in trend.series.nights[-1].facts.items())
         for trend in shown[:_MOST_CHARTS]
     }
-    command = shlex.join(["ovpnlab", "history", str(root)])
+    command = shell_line(["ovpnlab", "history", root])
     MarkdownReport("History", lines + warnings).save(folder, sorted(latest), [command])
     store.write(folder / "report.csv", _to_csv(trends), replace=True)
     store.save(folder / "history.json", history, replace=True)

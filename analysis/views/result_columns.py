@@ -1,15 +1,22 @@
 """A result as a row of a CSV file, with a column for each figure that its page shows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 
 from analysis import wording
+from analysis.formats.cautions.row import Figure
 from analysis.formats.result import End, EndCounters, Result
+from analysis.judgements.invariants import contradictions
 from analysis.views import end_facts, exports
 from scenarios import first_names
 from scenarios.scenario import KEYS, Role, Scenario
 from tracing.profile import Profile
 
 Columns = dict[str, object]
+
+_MOST_BYTES_IN_MEMORY = 1 << 20
 
 # Earlier releases wrote these, so they keep their places. The others follow, as far as known.
 _FIRST_HEADINGS = (
@@ -18,6 +25,13 @@ _FIRST_HEADINGS = (
     *first_names.DEFAULTS,
     *("tunnel", "up_mbps", "down_mbps"),
 )
+# The columns that stay empty if a caution invalidates this figure.
+_INVALIDATED: dict[Figure, str] = {
+    "throughput": r"^(low|high|free_cipher_gain)$",
+    "cpu": r"_per_packet(_error)?$|_joules_per_gigabyte$",
+    "call": r"_round_trip_ms$|^(call|logins|storm)_|^fairness$",
+    "crypto": r"crypto_\w*(share|per_packet)|^free_cipher_gain$",
+}
 
 
 def _of_profile(profile: Profile) -> Iterator[tuple[str, object]]:
@@ -70,13 +84,25 @@ def _flattened(start: str, figures: Mapping[str, object]) -> Columns:
     return columns
 
 
+def _rate(result: Result, figure: float) -> float | str:
+    """A lower bound is text, so that no formula takes it for the throughput."""
+    return f"at least {figure:.6g}" if result.is_lower_bound else figure
+
+
+def _without_invalid(result: Result, columns: Columns) -> Columns:
+    for figure, pattern in _INVALIDATED.items():
+        if result.doubt_about(figure):
+            columns |= {name: None for name in columns if re.search(pattern, name)}
+    return columns
+
+
 def _measured(result: Result) -> Columns:
     if not (figure := result.figure):
         return {}
     client, trip = result.known_ends["client"], result.round_trip_ms
     columns: Columns = {
         "unit": wording.unit(result),
-        "median": figure.median,
+        "median": _rate(result, figure.median),
         "low": figure.low,
         "high": figure.high,
         "trials": len(figure.trials),
@@ -84,7 +110,7 @@ def _measured(result: Result) -> Columns:
         "bottleneck": result.bottleneck,
         "started_at": result.started_at.isoformat(),
         "machine": client.machine.hostname,
-        **{f"{name}_mbps": mbps for name, mbps in result.mbps_by_direction.items()},
+        **{f"{name}_mbps": _rate(result, mbps) for name, mbps in result.mbps_by_direction.items()},
         "each_trial": " ".join(f"{value:.6g}" for value in figure.trials),
         "free_cipher_gain": result.free_cipher_gain,
         "idle_round_trip_ms": trip and trip.idle,
@@ -105,7 +131,8 @@ def _measured(result: Result) -> Columns:
         columns |= {"fairness": result.fairness, "crowd_dropouts": len(result.crowd.dropouts)}
     for role, end in result.known_ends.items():
         columns |= {f"{role}_{name}": value for name, value in _of_end(role, end)}
-    return columns
+    columns["is_lower_bound"] = result.is_lower_bound
+    return _without_invalid(result, columns)
 
 
 def columns_of(
@@ -115,11 +142,18 @@ def columns_of(
     for key in filter(scenario.tunnel_row.uses, KEYS):
         value = getattr(scenario, key)
         columns[key] = ", ".join(value) if isinstance(value, tuple) else value
-    return columns | (_measured(result) if result and status == "ok" else {})
+    if result and (status == "ok" or (result.incomplete and not any(contradictions(result)))):
+        columns |= _measured(result)
+    return columns
 
 
-def to_csv(rows: Sequence[Mapping[str, object]]) -> str:
-    headings = list(
-        dict.fromkeys([*_FIRST_HEADINGS, *KEYS, *(name for row in rows for name in row)])
-    )
-    return exports.to_csv(headings, ([row.get(name) for name in headings] for row in rows))
+def to_csv(rows: Iterable[Mapping[str, object]]) -> str:
+    """The headings are known only after the last row, so the rows wait in a temporary file."""
+    headings = dict.fromkeys([*_FIRST_HEADINGS, *KEYS])
+    with tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, "w+") as waiting:
+        for row in rows:
+            headings |= dict.fromkeys(row)
+            waiting.write(json.dumps(row, default=str) + "\n")
+        waiting.seek(0)
+        lines = ([row.get(name) for name in headings] for row in map(json.loads, waiting))
+        return exports.to_csv(list(headings), lines)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from analysis import wording
+from scenarios.defaults import keys_without_effect
 from scenarios.parse import differences
 from scenarios.scenario import KEYS, ROLES, Scenario
 
@@ -22,9 +23,10 @@ def _values(scenario: Scenario, key: str) -> list[object]:
 
 def shared_settings(scenarios: Sequence[Scenario]) -> tuple[str, str]:
     """As key=value: those that define the scenarios, and the rest."""
-    shared = {}
+    shared, idle = {}, [keys_without_effect(scenario) for scenario in scenarios]
     for key in (key for key in KEYS if key not in wording.NOT_A_SETTING):
-        values = {value for scenario in scenarios for value in _values(scenario, key)}
+        bearing = (each for each, own in zip(scenarios, idle, strict=True) if key not in own)
+        values = {value for scenario in bearing for value in _values(scenario, key)}
         used = all(scenario.tunnel_row.uses(key) for scenario in scenarios)
         if used and len(values) == 1 and (value := values.pop()) not in (None, ()):
             shared[key] = value

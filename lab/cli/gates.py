@@ -28,6 +28,8 @@ _FOR_BISECT = {
     EXIT_UNSUPPORTED: BISECT_SKIP,
     EXIT_INTERRUPTED: EXIT_INTERRUPTED,
 }
+# An undecided variant passes only if its interval rules out any ratio below this.
+_WORST_UNDECIDED = 0.8
 
 
 def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
@@ -40,11 +42,20 @@ def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
     for name, ratio, verdict in judged:
         if not ratio or ratio.low is None:
             raise MeasurementFailed(f"{name} cannot be judged against {first} by {metric}.")
+        if verdict == "undecided" and ratio.low < min(
+            _WORST_UNDECIDED, 1 / (1 + comparison.margin)
+        ):
+            raise MeasurementFailed(
+                f"{name} cannot be judged against {first} by {metric}: {ratio} leaves room for a "
+                "large loss. A larger --budget narrows the interval."
+            )
         if must_decide and verdict == "undecided":
             raise MeasurementFailed(
                 f"{name} against {first} is undecided by {metric}: {ratio}. A larger --budget or "
                 "--margin decides more."
             )
+    if comparison.status != "ok":
+        raise MeasurementFailed(f"The comparison is not complete. {comparison.error or ''}".strip())
 
 
 def as_bisect_step(command: Callable[[], None]) -> None:

@@ -6,39 +6,50 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lab.cli.options import Json, Out
-from lab.errors import RegressionFound
+from lab.errors import MeasurementFailed, RegressionFound
 from scenarios.errors import InvalidInput
 
 if TYPE_CHECKING:
     from analysis.formats.history import History
 
 
-def check_history(found: "History") -> None:
+def check_regressions(found: "History") -> None:
     if found.regressions:
         ids = ", ".join(change.id for change in found.regressions)
         raise RegressionFound(f"Regressions stand that nobody has accepted: {ids}.")
 
 
+def check_failing(found: "History") -> None:
+    if found.failing:
+        raise MeasurementFailed(
+            f"The latest night of {len(found.failing):,} series gave no figure. A good night "
+            "clears that. For a series that has ended, use `ovpnlab history DIR --accept ID`."
+        )
+
+
 def history(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that holds results.")],
     accept: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Accept this regression; repeatable.")
+        list[str] | None,
+        typer.Option(metavar="ID", help="Accept this regression or failure; repeatable."),
     ] = None,
     out: Out = None,
     json: Json = False,
 ) -> None:
     """Find what changed over time. Exits 4 while a regression stands that nobody has accepted.
 
+    Otherwise it exits 1 if the latest night of a series failed, is missing or cannot be read.
+
     Example: ovpnlab history results/nightly
     """
     from analysis.formats import store
     from analysis.judgements import history as judging
-    from analysis.judgements.series import read_archive
+    from analysis.judgements.archive import read_archive
     from analysis.views import history_report
     from lab.cli.answer import answer
 
     archive = read_archive(folder)
-    if not archive.results:
+    if not (archive.results or archive.failing):
         raise InvalidInput(
             "".join(f"{why}.\n" for why in archive.damaged[:5])
             + f"There is no readable result under {folder}. Give the folder of your nightly runs."
@@ -48,4 +59,7 @@ def history(
     place = store.claim_for_view(out, "history")
     history_report.write_history(place, found, trends, folder)
     answer(found, history_report.show_history(found, folder), json, place)
-    check_history(found)
+    check_regressions(found)
+    check_failing(found)
+    if not found.series:
+        raise MeasurementFailed(f"No result under {folder} has a figure that can be judged.")

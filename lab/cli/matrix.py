@@ -29,22 +29,23 @@ def matrix(
 
     Example: ovpnlab matrix ciphers --out results/ciphers
     """
-    from scenarios.matrix import load_matrix, take_shard
+    from scenarios.matrix import load_matrix
     from scenarios.parse import parse_values
+    from scenarios.text import shell_word
 
     keys = given_keys(context)
-    loaded = load_matrix(study)
-    cells = loaded.cells(parse_values(keys.items()))
-    cells = take_shard(cells, shard) if shard is not None else cells
+    loaded, values = load_matrix(study), parse_values(keys.items())
 
-    from analysis.formats.collection import collect
-    from analysis.views.collection_report import Overview, show_plan
+    from analysis.judgements.collecting import collect
+    from analysis.views.collection_page import write_overview
+    from analysis.views.collection_report import Overview
+    from analysis.views.plan_report import show_plan
     from lab.cli.answer import answer, show
-    from lab.commands.matrix import MatrixRun, claimed, plan_of
+    from lab.commands.matrix import MatrixRun, claimed, plan_for
     from lab.progress import Progress
     from lab.session import Session
 
-    plan = plan_of(loaded, cells, shard, command_line("matrix", keys, study, shard=shard))
+    plan = plan_for(out, loaded, values, shard, command_line("matrix", keys, study, shard=shard))
     if dry_run:
         return answer(plan, show_plan(plan), json)
     show(show_plan(plan), stderr=True)
@@ -54,12 +55,14 @@ def matrix(
             try:
                 run.run()
             except KeyboardInterrupt:
-                session.progress.note(f"Interrupted. To go on, run it again with --out {folder}")
+                session.progress.note(
+                    f"Interrupted. To go on, run it again with --out {shell_word(folder)}"
+                )
                 raise
             finally:
                 document = run.save()
         overview = Overview(collect([folder]))
-        overview.write(folder)
+        write_overview(overview, folder)
     answer(document, overview.show(), json, folder)
     return check_cells(document.cells)
 

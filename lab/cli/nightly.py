@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lab.cli.command import given_keys
-from lab.cli.history import check_history
+from lab.cli.history import check_failing, check_regressions
 from lab.cli.options import Json, Study, check_budget, command_line
 from lab.errors import MeasurementFailed
 
@@ -40,13 +40,15 @@ def nightly(
 
     from analysis.formats import store
     from analysis.formats.base import now
-    from analysis.formats.collection import collect
+    from analysis.formats.cautions import caution
     from analysis.formats.nightly import Nightly
+    from analysis.judgements.archive import read_archive
+    from analysis.judgements.collecting import collect
     from analysis.judgements.history import judge
-    from analysis.judgements.series import read_archive
     from analysis.views import history_report
+    from analysis.views.collection_page import write_overview
     from analysis.views.collection_report import Overview
-    from analysis.views.junit import to_junit
+    from analysis.views.junit import to_junit, unfinished_junit
     from lab.cli.answer import answer
     from lab.cli.matrix import check_cells
     from lab.commands.nightly import DOCUMENT, NightlyRun, jobs_of, prune_raw_files
@@ -56,6 +58,8 @@ def nightly(
     jobs = jobs_of(matrix, parse_values(keys.items()), labels)
     command = command_line("nightly", keys, study, label=label, budget=budget)
     started_at, night = now(), NightlyRun(out, matrix, command)
+    # If this night is killed, CI must not read the last one's verdict.
+    store.write(out / "junit.xml", unfinished_junit(matrix.name), replace=True)
     night.run(jobs, budget)
 
     found, trends = judge(read_archive(out), out)
@@ -69,24 +73,25 @@ def nightly(
     )
     overview = Overview(collect([night.folder]))
     overview.findings[:0] = history_report.sentences(found, out)
-    overview.warnings += [f"{o.name} measured nothing: {o.error}" for o in outcomes if o.error]
-    overview.warnings += [
-        f"{o.name} waited {o.lock_wait_seconds:.0f} s for another run, outside the budget."
-        for o in outcomes
-        if o.lock_wait_seconds
-    ]
-    overview.warnings += history_report.cautions(found)
+    for outcome in outcomes:
+        if outcome.error:
+            overview.cautions.append(caution("runner-idle", name=outcome.name, why=outcome.error))
+        if seconds := outcome.lock_wait_seconds:
+            overview.cautions.append(caution("runner-waited", name=outcome.name, seconds=seconds))
+    overview.notes += history_report.cautions(found)
+    document.cautions = overview.cautions
     with uninterrupted():
         # The folder's own files always describe its latest night.
         for folder in (night.folder, out):
             store.save(folder / DOCUMENT, document, replace=folder == out)
             store.write(folder / "junit.xml", to_junit(document), replace=True)
-            overview.write(folder)
+            write_overview(overview, folder)
         history_report.write_history(out / "history", found, trends, out)
     prune_raw_files(out, keep_raw)
     answer(document, overview.show(), json, out)
-    check_history(found)
+    check_regressions(found)
     cells = [cell for outcome in outcomes for cell in outcome.cells]
     if idle := [o.name for o in outcomes if all(cell.status == "skipped" for cell in o.cells)]:
         raise MeasurementFailed(f"Nothing ran on {', '.join(idle)}. Check --budget and the study.")
     check_cells(cells)
+    check_failing(found)

@@ -1,5 +1,7 @@
 """ovpnlab report"""
 
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -21,56 +23,73 @@ def report(
 ) -> None:
     """Rebuild or merge reports from stored results. Needs no root.
 
-    Of a run or a comparison that was cut short, it makes a result from the finished trials.
+    Of any command that was cut short, it shows the finished trials.
 
     Example: ovpnlab report results/shard-1 results/shard-2 --out results/merged
     """
-    from analysis.formats import store
-    from analysis.formats.base import now
-    from analysis.formats.collection import MATRIX, Report, collect
+    from analysis.formats import drafts, store
+    from analysis.formats.cautions import caution
+    from analysis.formats.collection import walk
+    from analysis.formats.matrix_folder import holds_a_matrix
+    from analysis.judgements.collecting import collect
     from analysis.judgements.recovery import recover, was_cut_short
     from analysis.views import rebuild
+    from analysis.views.collection_page import write_overview
     from analysis.views.collection_report import Overview
     from lab.cli.answer import answer
 
     dirs = [path.parent if path.suffix == ".json" and path.is_file() else path for path in dirs]
     one_folder = dirs[0] if len(dirs) == 1 else None
     in_place = one_folder and (out is None or out.resolve() == one_folder.resolve())
+    damaged: list[str] = []
     if one_folder and was_cut_short(one_folder):
         recovered = recover(one_folder)
         dirs = [one_folder if in_place else store.claim(out, "report")]
         rebuild.save_recovered(dirs[0], recovered)
+        damaged += recovered.damaged
+    page, draw = _own_page(dirs[0]) if one_folder else (None, None)
+    is_draft = page and page.name not in rebuild.PAGES
+    if is_draft and in_place:
+        for part in filter(was_cut_short, (part for part, _, _ in walk(dirs[0]))):
+            with suppress(store.Damaged):  # collecting names it
+                rebuild.save_recovered(part, recovered := recover(part))
+                damaged += recovered.damaged
     found = collect(dirs)
-    rebuild.add_recovered(found, dirs)
-    page = rebuild.own_page(dirs[0]) if len(dirs) == 1 else None
+    found.damaged += damaged
     if not found.entries and (found.damaged or not page):
         raise InvalidInput(
             "".join(f"{why}.\n" for why in found.damaged)
             + f"There is no readable result under {', '.join(map(str, dirs))}. Give a run's folder."
         )
-    one_run = len(dirs) == 1 and bool(page or (dirs[0] / MATRIX).exists())
+    one_run = one_folder and (page or holds_a_matrix(dirs[0]))
     if one_run and (out is None or out.resolve() == dirs[0].resolve()):
         folder = dirs[0]
     else:
         folder = store.claim_for_view(out, "report")
     overview = Overview(found)
+    if is_draft:
+        overview.cautions.insert(0, caution("cut-short"))
     if page and found.entries:
         overview.write_csv(folder)  # a comparison then adds its ratios
     try:
-        if page:
-            rebuild.PAGES[page.name](page, folder)
+        if page and draw:
+            draw(page, folder)
     except store.Damaged as error:
         if not found.entries:
             raise
         overview.leave_out(str(error))
         page = None
-    if not page:
-        overview.write(folder)
-    document = Report(
-        started_at=now(),
-        findings=overview.findings,
-        cells=overview.cells(folder),
-        damaged=found.damaged,
-    )
-    store.save(folder / "report.json", document, replace=True)
-    answer(document, overview.show() if found.entries else "", json, folder)
+    document = overview.write_document(folder) if page else write_overview(overview, folder)
+    alone = drafts.CUT_SHORT if is_draft else ""
+    answer(document, overview.show() if found.entries else alone, json, folder)
+
+
+def _own_page(folder: Path) -> tuple[Path | None, Callable[[Path, Path], None] | None]:
+    """Returns the folder's document, or else its draft, and the function that draws it."""
+    from analysis.formats.drafts import draft_of
+    from analysis.views import rebuild
+
+    if page := rebuild.own_page(folder):
+        return page, rebuild.PAGES[page.name]
+    drafted = ((draft_of(folder / name), draw) for name, draw in rebuild.PAGES.items())
+    return next(((path, draw) for path, draw in drafted if path.exists()), (None, None))

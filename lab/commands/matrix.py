@@ -1,42 +1,50 @@
 """Runs a matrix's cells, a trial of each at a time, and resumes from what its folder holds."""
 
 import fcntl
+import json
 import os
 import random
 import re
-from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from analysis import wording
 from analysis.formats import store, trials
 from analysis.formats.base import now
+from analysis.formats.cautions import Caution, caution
 from analysis.formats.collection import MATRIX, Cell, MatrixResult, Plan
+from analysis.formats.matrix_folder import NOT_RUN, PLAN, CellFolders
 from analysis.formats.result import Result
 from analysis.formats.trials import TrialRecord
+from analysis.judgements import clean_trials
+from analysis.judgements.equipment import (
+    Equipment,
+    difference,
+    equipment_of,
+    first_difference,
+    places_by_equipment,
+)
 from analysis.judgements.findings import varied_keys
 from analysis.judgements.summarise import summarise
 from analysis.views.report import save_summary
 from lab.commands.deferred_failure import DeferredFailure
-from lab.errors import LabError
+from lab.errors import LabError, MeasurementFailed
 from lab.interrupts import uninterrupted
 from lab.measuring import timing
 from lab.measuring.scheduler import Schedule, Start, run_batches
 from lab.measuring.trial import Order
 from lab.session import Session
-from lab.setup.cache import digest
+from scenarios.defaults import FORMAT_1
 from scenarios.errors import ImpossibleScenario, InvalidInput
-from scenarios.first_names import first_name
 from scenarios.identity import identity
-from scenarios.matrix import Matrix, Planned
-from scenarios.scenario import Scenario
-
-PLAN = "plan.json"
+from scenarios.matrix import Matrix, Planned, take_shard
+from scenarios.scenario import KEYS, Scenario
 
 _MOST_NOTES = 3
-_NOT_RUN = "Not run yet. The same command with the same --out goes on."
 
 
 def _trial_seconds(scenario: Scenario) -> float:
@@ -72,12 +80,45 @@ def plan_of(matrix: Matrix, cells: Sequence[Planned], shard: str | None, command
     )
 
 
+def _are_the_same(one: Plan, other: Plan) -> bool:
+    return [identity(c.scenario) for c in one.cells] == [identity(c.scenario) for c in other.cells]
+
+
+def plan_for(
+    out: Path | None, matrix: Matrix, keys: Mapping[str, Any], shard: str | None, command: str
+) -> Plan:
+    """A matrix that an earlier release began in `out` goes on with that release's defaults."""
+
+    def planned(defaults: Mapping[str, Any] | None) -> Plan:
+        cells = matrix.cells(keys, defaults)
+        return plan_of(matrix, cells if shard is None else take_shard(cells, shard), shard, command)
+
+    plan = planned(None)
+    if not (out and os.path.lexists(out / PLAN)):
+        return plan
+    begun = store.load(out / PLAN, Plan)
+    if _are_the_same(begun, plan) or json.loads(store.read_text(out / PLAN)).get("format") != 1:
+        return plan
+    # The lab's own studies change between releases, and the user cannot run the earlier file.
+    is_same_study = matrix.is_shipped and (begun.name, begun.command) == (matrix.name, command)
+    if not _are_the_same(begun, earlier := planned(FORMAT_1)):
+        if not is_same_study:
+            return plan
+        earlier = begun
+    changed = {key: value for key, value in FORMAT_1.items() if value != KEYS[key].default}
+    earlier.notes.append(
+        "An earlier release began this matrix, so it goes on with the defaults of then "
+        f"({wording.keys_text(changed)}). For today's, choose another --out."
+    )
+    return earlier
+
+
 @contextmanager
 def claimed(out: Path | None, plan: Plan) -> Iterator[Path]:
     """A new folder, or the one in which this same matrix stopped."""
     if out and os.path.lexists(out / PLAN):
         folder, earlier = out, store.load(out / PLAN, Plan)
-        if [cell.scenario for cell in earlier.cells] != [cell.scenario for cell in plan.cells]:
+        if not _are_the_same(earlier, plan):
             raise InvalidInput(
                 f"{out} holds another matrix, made by `{earlier.command}`. Run that unchanged to "
                 "resume it, or choose another --out."
@@ -101,14 +142,28 @@ class _Open:
     cell: Cell
     name: str
     folder: Path
-    done: int
+    equipment: Equipment = frozenset()  # of its latest trial
+    done: int = 0  # trials with that equipment
+    clean: int = 0  # of those
+    attempts: int = 0  # in this run
+    queued: int = 0
     closed: bool = False
 
+    def count(self, record: TrialRecord) -> None:
+        """Trials of another machine or another OpenVPN do not count towards the same result."""
+        equipment = equipment_of(self.cell.scenario, record.ends)
+        if difference(self.equipment, equipment):
+            self.done = self.clean = 0
+        self.equipment = equipment
+        self.done += 1
+        self.clean += not record.trial.slice.is_disturbed
 
-def _first_stem(scenario: Scenario) -> str | None:
-    """What the first release called a cell's folder."""
-    name = first_name(scenario)
-    return name and f"{scenario.cipher.lower()}-{digest([name])[:10]}"
+    @property
+    def wanted(self) -> int:
+        """How many more trials to measure, if all of them turn out clean."""
+        repeats = self.cell.scenario.repeats
+        allowed = clean_trials.most_attempts(repeats) - self.attempts
+        return max(min(repeats - self.clean, allowed), 0)
 
 
 class MatrixRun(Schedule):
@@ -119,46 +174,52 @@ class MatrixRun(Schedule):
         self._open: list[_Open] = []
         self._queue: deque[Start] = deque()
         self._entries: dict[Start, _Open] = {}  # of the starts that have not been made
+        self._equipment: dict[Equipment, None] = {}  # of all trials, the earliest first
         names = varied_keys([cell.scenario for cell in self._cells])
-        stems = self._stems([cell.scenario for cell in self._cells if not cell.reason])
+        folders = CellFolders(folder, [cell.scenario for cell in self._cells if not cell.reason])
         for cell, keys in zip(self._cells, names, strict=True):
             if not cell.reason:
                 name = wording.keys_text(keys) or wording.describe(cell.scenario)
-                self._resume(cell, name, stems[cell.scenario])
+                self._resume(cell, name, folders)
 
-    def _stems(self, scenarios: Sequence[Scenario]) -> dict[Scenario, str]:
-        """A cell goes on in the folder that the first release began, unless several shared it."""
-        stems = {s: f"{s.cipher.lower()}-{identity(s)}" for s in scenarios}
-        if begun := {path.name for path in (self._folder / "cells").glob("*")} - {*stems.values()}:
-            first = {scenario: _first_stem(scenario) for scenario in scenarios}
-            uses = Counter(first.values())
-            stems |= {
-                s: stem for s, stem in first.items() if stem in begun and stem and uses[stem] == 1
-            }
-        return stems
-
-    def _resume(self, cell: Cell, name: str, stem: str) -> None:
-        """A failed attempt keeps its folder, and the next gets one of its own."""
-        for attempt in range(1, 10_000):
-            folder = self._folder / "cells" / store.numbered(stem, attempt, "-try")
+    def _resume(self, cell: Cell, name: str, folders: CellFolders) -> None:
+        """An attempt that failed or was disturbed keeps its folder, and the next gets a new one."""
+        place = folders.next_attempt(cell.scenario)
+        for folder in folders.attempts(cell.scenario):
+            place = folder
+            if not os.path.lexists(folder / store.RESULT):
+                continue
+            place = folders.next_attempt(cell.scenario)
             try:
-                if not os.path.lexists(folder / store.RESULT):
-                    cell.reason = cell.reason or _NOT_RUN
-                    self._open.append(_Open(cell, name, folder, len(trials.load_trials(folder))))
-                    return
-                self._note(cell, folder, store.load(folder / store.RESULT, Result))
-                if cell.status == "ok":
-                    return
+                self._note(cell, folder, result := store.load(folder / store.RESULT, Result))
             except store.Damaged as error:
-                self._session.progress.note(f"{error}; that cell is measured again.")
+                self._session.progress.note(f"{error}; it is left out.")
+                continue
+            if result.status == "ok" and not result.is_disturbed:
+                self._equipment[equipment_of(cell.scenario, result.known_ends)] = None
+                return
+        if not cell.result:
+            cell.reason = NOT_RUN
+        self._open.append(entry := _Open(cell, name, place))
+        damaged: list[str] = []
+        for record in trials.readable_trials(place, damaged).values():
+            entry.count(record)
+            self._equipment[entry.equipment] = None
+        for why in damaged:
+            self._session.progress.note(f"{why}; that trial is measured again.")
 
     def _note(self, cell: Cell, folder: Path, result: Result) -> None:
         cell.status, cell.reason = result.status, result.error
         cell.result = str(folder.relative_to(self._folder))
+        cell.trials, cell.is_lower_bound = len(result.trials), result.is_lower_bound
 
     def _close(self, entry: _Open, failure: Exception | None = None) -> None:
+        records = list(trials.readable_trials(entry.folder, []).values())
+        if groups := places_by_equipment(entry.cell.scenario, (each.ends for each in records)):
+            records = [records[place] for place in groups[-1]]
+        elif not failure:
+            failure = MeasurementFailed(f"No trial in {entry.folder} can be read.")
         deferred = DeferredFailure(failure)
-        records = trials.load_trials(entry.folder)
         started_at = records[0].trial.started_at if records else now()
         summary = summarise(
             entry.cell.scenario, started_at, records, deferred.status, deferred.error
@@ -187,9 +248,9 @@ class MatrixRun(Schedule):
         steady = [entry for entry in waiting if not entry.cell.scenario.clock_row.drifts]
         timed, order = [e for e in waiting if e.cell.scenario.clock_row.drifts], []
         for trial in range(max((entry.cell.scenario.repeats for entry in timed), default=0)):
-            due = [entry for entry in timed if entry.done <= trial < entry.cell.scenario.repeats]
+            due = [entry for entry in timed if entry.clean <= trial < entry.cell.scenario.repeats]
             order += random.sample(due, len(due))
-        return order + [e for e in steady for _ in range(e.cell.scenario.repeats - e.done)]
+        return order + [e for e in steady for _ in range(e.wanted)]
 
     def run(self) -> None:
         """When the session's budget is spent, each cell ends with the trials that it has."""
@@ -198,22 +259,26 @@ class MatrixRun(Schedule):
             self._session.progress.note(f"Resuming: {finished} of {possible} cells are finished.")
         for entry in self._open:
             try:
-                if entry.done < entry.cell.scenario.repeats:
+                if entry.wanted:
                     self._session.runner(entry.cell.scenario).check(entry.cell.scenario)
             except (LabError, InvalidInput) as error:
                 self._fail(entry, error)
         order = self._order()
         for number, entry in enumerate(order, 1):
-            scenario = entry.cell.scenario
-            trial = Order(scenario, timing.for_trial(scenario), entry.folder, self._control)
-            self._entries[Start(f"{number}/{len(order)}  {entry.name}", [trial])] = entry
-        self._queue.extend(self._entries)
+            self._enqueue(entry, f"{number}/{len(order)}")
         run_batches(self._session, self)
         if self._session.stopping:
             raise KeyboardInterrupt
         for entry in self._open:
             if entry.done and not entry.closed:
                 self._close(entry)
+
+    def _enqueue(self, entry: _Open, label: str) -> None:
+        scenario = entry.cell.scenario
+        trial = Order(scenario, timing.for_trial(scenario), entry.folder, self._control)
+        self._queue.append(start := Start(f"{label}  {entry.name}", [trial]))
+        self._entries[start] = entry
+        entry.queued += 1
 
     def upcoming(self) -> Iterator[Start]:
         while self._queue and not self.still_wants(self._queue[0]):
@@ -228,10 +293,25 @@ class MatrixRun(Schedule):
 
     def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
         entry = self._entries.pop(start)
-        entry.done += 1
-        if entry.done >= entry.cell.scenario.repeats:
+        entry.count(records[0])
+        entry.attempts += 1
+        entry.queued -= 1
+        # These come last, so that every cell has its first trials before the time runs out.
+        for _ in range(entry.wanted - entry.queued):
+            self._enqueue(entry, "again")
+        if not entry.wanted:
             self._close(entry)
         self._session.progress.note(f"{start.name}: {wording.slice_text(records[0])}")
+        if entry.equipment not in self._equipment:
+            was_one_setup = not first_difference(self._equipment)
+            self._equipment[entry.equipment] = None
+            if was_one_setup:
+                for each in self._cautions():
+                    self._session.progress.note(str(each))
+
+    def _cautions(self) -> list[Caution]:
+        differing = first_difference(self._equipment)
+        return [caution("several-setups", difference=str(differing))] if differing else []
 
     def failed(self, start: Start, error: LabError | InvalidInput) -> None:
         self._fail(self._entries.pop(start), error)
@@ -239,7 +319,8 @@ class MatrixRun(Schedule):
     def save(self) -> MatrixResult:
         """The index of the cells' results, which a resumed run writes anew."""
         complete = all(entry.closed for entry in self._open)
-        document = MatrixResult(**{**dict(self._plan), "cells": self._cells}, complete=complete)
+        fields = {**dict(self._plan), "cells": self._cells, "cautions": self._cautions()}
+        document = MatrixResult(**fields, complete=complete)
         with uninterrupted():
             store.save(self._folder / MATRIX, document, replace=True)
         return document

@@ -12,7 +12,7 @@ from typing import Any
 
 from analysis.formats import store
 from analysis.formats.collection import walk
-from analysis.formats.nightly import RunnerOutcome
+from analysis.formats.nightly import NIGHT_NAME, NIGHT_STAMP, RunnerOutcome
 from lab.commands.matrix import MatrixRun, claimed, plan_of
 from lab.machines.hosts import Hosts
 from lab.progress import Progress
@@ -23,7 +23,6 @@ from scenarios.matrix import Matrix, Planned
 
 DOCUMENT = "nightly.json"
 
-_NIGHT = re.compile(r"\d{8}-\d{6}(-\d+)?")
 _RAW_FILE = re.compile(
     r"(client|server)\.(conf|log|folded|steps)|iperf3-[\w-]+\.(json|log)|trial\.json"
 )
@@ -69,7 +68,7 @@ class NightlyRun:
         self.outcomes: list[RunnerOutcome] = []
         if not (root / DOCUMENT).exists():
             store.check_free(root)
-        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+        stamp = time.strftime(NIGHT_STAMP, time.gmtime())
         names = (store.numbered(stamp, attempt) for attempt in range(1, 1000))
         self.folder = next(root / name for name in names if not (root / name).exists())
 
@@ -138,12 +137,12 @@ def prune_raw_files(root: Path, keep_nights: int) -> None:
     nights = sorted(
         folder
         for folder in root.iterdir()
-        if _NIGHT.fullmatch(folder.name)
+        if NIGHT_NAME.fullmatch(folder.name)
         and not folder.is_symlink()
         and (folder / DOCUMENT).is_file()
     )
     for night in nights[: max(len(nights) - keep_nights, 0)]:
-        for folder, _, files in walk(night):
+        for folder, _, files in walk(night, follow_links=False):
             if store.RESULT in files and not (raw := folder / store.RAW).is_symlink():
                 trials = [trial for trial in raw.glob("trial-[0-9]*") if not trial.is_symlink()]
                 for path in (path for trial in trials for path in trial.glob("*")):

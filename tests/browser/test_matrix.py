@@ -1,11 +1,16 @@
 """The table of cells: sorting, filtering, exports, and the way to a cell's details and back."""
 
 import csv
+import re
+import shutil
 
 from playwright.sync_api import expect
 
+from analysis.views import collection_page
+from bench.synthetic import result_like, save
 from tests.browser.reading import button, rows
 from tests.browser.sample_pages import HOSTILE
+from tests.rig import in_process
 
 
 def column(page, place):
@@ -87,3 +92,27 @@ def test_the_filter_still_holds_after_leaving_and_coming_back(page, show):
     page.go_forward()
     expect(page.get_by_label("Filter cells")).to_have_value("=/b")
     expect(page.locator("#count")).to_have_text("1 of 4")
+
+
+def test_what_does_not_fit_in_the_page_is_loaded_from_beside_it(page, tmp_path, monkeypatch):
+    limits = {"_MOST_PAGE_BYTES": 0, "_MOST_ROW_BYTES": 0, "_MOST_EXPORT_BYTES": 0}
+    for name, value in limits.items():
+        monkeypatch.setattr(collection_page, name, value)
+    for streams in (1, 2, 3):
+        result = result_like([100 * streams] * 3, streams=streams)
+        result["ends"]["client"]["machine"]["kernel"] = f"6.{streams % 2}"
+        save(tmp_path / f"in/{streams}", result)
+    in_process("report", tmp_path / "in", "--out", out := tmp_path / "out")
+    page.goto((out / "report.html").as_uri())
+    expect(page.locator("#count")).to_have_text("3 of 3")
+    assert page.locator("table.cells").count() == 2
+    page.get_by_label("Filter cells").fill("streams=2")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="CSV of the 1 cell shown").click()
+    (row,) = csv.DictReader(download.value.path().read_text().splitlines())
+    assert (row["streams"], float(row["median"])) == ("2", 200)
+    page.get_by_role("button", name="Details").click()
+    expect(page.locator("dialog .headline")).to_have_text("200 Mbit/s")
+    shutil.rmtree(out / "report-parts")
+    page.reload()
+    expect(page.get_by_text(re.compile("cannot be loaded"))).to_be_visible()

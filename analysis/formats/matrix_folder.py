@@ -1,0 +1,97 @@
+"""Where a matrix keeps its plan and its cells. Each attempt at a cell has a folder of its own."""
+
+import fcntl
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count, takewhile
+from pathlib import Path
+
+from analysis.formats import store
+from analysis.formats.collection import MATRIX, Cell, MatrixResult, Plan
+from scenarios.first_names import first_name
+from scenarios.identity import identity
+from scenarios.scenario import Scenario
+
+PLAN = "plan.json"
+CELLS = "cells"
+
+NOT_RUN = "Not run yet. The same command with the same --out goes on."
+
+
+def is_due(cell: Cell) -> bool:
+    """Whether a cell without a result was meant to have one. Otherwise it is impossible."""
+    return cell.status != "skipped" or cell.reason in (None, NOT_RUN)
+
+
+def holds_a_matrix(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in (PLAN, MATRIX))
+
+
+def load_plan(folder: Path, damaged: list[str]) -> Plan | None:
+    """Returns the index, which also says how each cell ended, or else the plan. A matrix that was
+    killed has no index, or that of an earlier run."""
+    for name, model in ((MATRIX, MatrixResult), (PLAN, Plan)):
+        try:
+            if os.path.lexists(folder / name):
+                return store.load(folder / name, model)
+        except store.Damaged as error:
+            damaged.append(str(error))
+    return None
+
+
+def is_being_filled(folder: Path) -> bool:
+    """A running matrix holds a lock on its plan."""
+    with suppress(OSError), os.fdopen(os.open(folder / PLAN, os.O_RDONLY | os.O_NONBLOCK)) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def _first_stem(scenario: Scenario) -> str | None:
+    """Returns what the first release called a cell's folder."""
+    if not (name := first_name(scenario)):
+        return None
+    digest = hashlib.sha256(name.encode(errors="replace") + b"\0").hexdigest()
+    return f"{scenario.cipher.lower()}-{digest[:10]}"
+
+
+class CellFolders:
+    """The folders that a matrix's cells have at this moment."""
+
+    def __init__(self, folder: Path, scenarios: Sequence[Scenario]) -> None:
+        self._folder = folder / CELLS
+        self._names: set[str] = set()
+        with suppress(OSError):
+            self._names = {path.name for path in self._folder.iterdir()}
+        self._stems = {s: f"{s.cipher.lower()}-{identity(s)}" for s in scenarios}
+        # A cell goes on in the folder that the first release began, unless several shared it.
+        if begun := self._names - {*self._stems.values()}:
+            first = {scenario: _first_stem(scenario) for scenario in scenarios}
+            uses = Counter(first.values())
+            self._stems |= {
+                s: stem for s, stem in first.items() if stem and stem in begun and uses[stem] == 1
+            }
+
+    def _name(self, scenario: Scenario, attempt: int) -> str:
+        return store.numbered(self._stems[scenario], attempt, "-try")
+
+    def attempts(self, scenario: Scenario) -> list[Path]:
+        """Returns those that were begun, the earliest first."""
+        names = (self._name(scenario, attempt) for attempt in count(1))
+        return [self._folder / name for name in takewhile(self._names.__contains__, names)]
+
+    def attempts_at(self, cell: Cell) -> list[Path]:
+        """As `attempts`, with the folder that the index names, if that lies inside the matrix."""
+        attempts, listed = self.attempts(cell.scenario), Path(cell.result or "..")
+        is_inside = not listed.is_absolute() and ".." not in listed.parts
+        if is_inside and (folder := self._folder.parent / listed) not in attempts:
+            attempts.append(folder)
+        return attempts
+
+    def next_attempt(self, scenario: Scenario) -> Path:
+        return self._folder / self._name(scenario, len(self.attempts(scenario)) + 1)

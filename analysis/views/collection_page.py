@@ -1,0 +1,147 @@
+"""The page of many results. It stays under 2 MB; what does not fit is in parts beside it."""
+
+import base64
+import gzip
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from urllib.parse import quote
+
+from analysis.formats import store
+from analysis.formats.collection import Report
+from analysis.formats.result import Result
+from analysis.formats.result_folder import Summary
+from analysis.views import graphs, published
+from analysis.views.cell_rows import Row
+from analysis.views.collection_report import EFFECT_HEADINGS, Overview
+from analysis.views.page_parts import PageParts
+from analysis.views.rendering import render
+from analysis.views.report import REPORT
+
+_MOST_CHARTED = 48
+_MOST_PAGE_BYTES = 1_900_000
+_MOST_ROW_BYTES = 600_000
+_MOST_EXPORT_BYTES = 200_000
+_ROWS_AT_ONCE = 200
+
+
+@dataclass
+class Charted:
+    row: Row
+    result: Result
+
+
+def _detail(overview: Overview, row: Row, page_folder: Path) -> str:
+    """Returns a cell's own page, packed. It is empty if the cell has no result."""
+    entry = row.entry
+    if not entry.folder:
+        return ""
+    try:
+        summary = entry.load_summary()
+    except store.Damaged as error:
+        overview.leave_out(str(error))
+        if not (result := overview.load(row)):
+            return ""
+        summary = Summary(result, {})
+    drawn = graphs.of_result(summary, entry.folder, page_folder)
+    for flame in drawn.flames.values() if entry.rebuild else ():
+        flame.link = None  # any file there is of other trials
+    page = render("cell.html", [entry.scenario], result=summary.result, graphs=drawn)
+    packed = gzip.compress(page.encode(errors="replace"), compresslevel=6, mtime=0)
+    return base64.b64encode(packed).decode()
+
+
+class _Page:
+    """Cells' details are inside the page as far as they fit, so a small report is one file."""
+
+    def __init__(self, overview: Overview, folder: Path) -> None:
+        self._overview, self._folder, self._parts = overview, folder, PageParts(folder)
+        self._inside: dict[str, str] = {}  # details, by their address
+        self._addresses: dict[int, str] = {}  # of details, by the number of their row
+
+    def _add_details(self) -> None:
+        for row in self._overview.rows:
+            if packed := _detail(self._overview, row, self._folder):
+                self._addresses[row.number] = address = f"cell-{row.number}"
+                is_first = len(self._inside) + 1 == len(self._addresses)
+                if is_first and sum(map(len, self._inside.values())) < _MOST_PAGE_BYTES:
+                    self._inside[address] = packed
+                else:
+                    self._addresses[row.number] = self._parts.add(address, packed)
+
+    def _tables(self) -> dict[str, tuple[list[str], list[str]]]:
+        """Returns each table's first rows as HTML, and the addresses of its further rows."""
+        tables: dict[str, tuple[list[str], list[str]]] = {}
+        size = 0
+        for title, rows in self._overview.tables.items():
+            first, further = tables.setdefault(title, ([], []))
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                chunk = rows[start : start + _ROWS_AT_ONCE]
+                html = render("cell_rows.html", rows=chunk, details=self._addresses)
+                size += len(html.encode(errors="replace"))
+                if size < _MOST_ROW_BYTES:
+                    first.append(html)
+                else:
+                    further.append(self._parts.add(f"rows-{chunk[0].number}", html))
+        return tables
+
+    def _charted(self) -> list[Charted]:
+        rows = islice((row for row in self._overview.rows if row.entry.measured), _MOST_CHARTED)
+        return [Charted(row, result) for row in rows if (result := self._overview.load(row))]
+
+    def write(self) -> None:
+        overview = self._overview
+        self._add_details()
+        csv = overview.write_csv(self._folder)
+        csv_link = _link(csv, "csv")
+        sources = {plan.published for plan in overview.collection.plans} & published.SOURCES.keys()
+        scenarios = [row.entry.scenario for row in overview.rows]
+        outlines = [row.entry.measured for row in overview.rows if row.entry.measured]
+        values = {
+            "overview": overview,
+            "all_scenarios": scenarios,
+            "started_at": min((outline.started_at for outline in outlines), default=None),
+            "measured": len(outlines),
+            "tables": self._tables(),
+            "effect_headings": EFFECT_HEADINGS,
+            "csv_link": csv_link,
+            "csv_part": None if csv_link else self._parts.add("csv", csv),
+            "markdown_link": _link(overview.write_markdown(self._folder), "markdown"),
+            "others": {
+                published.SOURCES[name]: published.figures(name) for name in sources if name
+            },
+        }
+        charted, moved = self._charted(), dict[str, str]()
+        while True:
+            page = render(
+                "collection.html",
+                scenarios,
+                charted=charted,
+                inside=self._inside,
+                moved=moved,
+                **values,
+            )
+            excess = len(page.encode(errors="replace")) - _MOST_PAGE_BYTES
+            if excess <= 0 or not (self._inside or charted):
+                break
+            if not self._inside:
+                charted = charted[: len(charted) // 2]
+            while excess > 0 and self._inside:
+                address, packed = self._inside.popitem()
+                moved[address] = self._parts.add(address, packed)
+                excess -= len(packed)
+        self._parts.finish()
+        store.write(self._folder / REPORT, page, replace=True)
+
+
+def _link(text: str, kind: str) -> str | None:
+    """Returns an address that holds the text itself, unless that would be too long."""
+    if len(text) > _MOST_EXPORT_BYTES:
+        return None
+    return f"data:text/{kind};charset=utf-8,{quote(text, errors='replace')}"
+
+
+def write_overview(overview: Overview, folder: Path) -> Report:
+    """Writes the page, the exports and report.json."""
+    _Page(overview, folder).write()
+    return overview.write_document(folder)
