@@ -45,7 +45,10 @@ _CONFIGURATION = {
     "nginx-boringssl, groups": _POLICIES["nginx-boringssl"]["groups"],
     "nginx-openssl, prioritize-chacha": _POLICIES["nginx-openssl"]["prioritize-chacha"],
     "openvpn, client-choice": [
-        "# On the server, with client-connect.sh from this result's folder:",
+        "# On the server, with client-connect.sh from this result's folder (OpenVPN 2.5 or later).",
+        "# A server obeys only its last client-connect line. To keep the checks of a script that",
+        "# you have, end the quoted command with: --chain /path/to/your-script",
+        "# A client that offers neither cipher is refused. Add what yours need to both lists.",
         f"data-ciphers {_ALLOWED}",
         "script-security 2",
         f'client-connect "/etc/openvpn/client-connect.sh {_ALLOWED}"',
