@@ -48,6 +48,13 @@ def changes(document):
     ]
 
 
+def check_commands(commands, folder, out):
+    for place, words in enumerate(commands):
+        done = in_process(*words, "--out", Path(out, str(place)), check=False)
+        assert done.returncode in ((0, 1, 2, 4) if words[0] == "history" else (0, 2, 4))
+        assert done.returncode != 2 or str(folder) in done.stderr, done.stderr
+
+
 def read_changed(kind, choose):
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryDirectory() as out:
         file, commands = lay_out(Path(name), kind)
@@ -55,10 +62,7 @@ def read_changed(kind, choose):
         path, value = choose(changes(document))
         reduce(getitem, path[:-1], document)[path[-1]] = value
         file.write_text(json.dumps(document))
-        for place, words in enumerate(commands):
-            done = in_process(*words, "--out", Path(out, str(place)), check=False)
-            assert done.returncode in ((0, 1, 2, 4) if words[0] == "history" else (0, 2, 4))
-            assert done.returncode != 2 or name in done.stderr, done.stderr
+        check_commands(commands, name, out)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -73,6 +77,17 @@ def test_an_inconsistent_document_gets_a_named_refusal_or_a_reading(kind, data):
 def test_every_inconsistency(kind, tmp_path):
     for change in changes(load(lay_out(tmp_path, kind)[0])):
         read_changed(kind, lambda _, change=change: change)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("kind", ["result", "compare", "timeline", "capacity", "trial", "profile"])
+def test_every_file_that_a_document_refers_to_may_be_missing(kind, tmp_path):
+    (folder := tmp_path / "stored").mkdir()
+    _, commands = lay_out(folder, kind)
+    for number, path in enumerate(sorted((folder / "in").rglob("*"))):
+        hidden = path.rename(tmp_path / "hidden")
+        check_commands(commands, folder, tmp_path / str(number))
+        hidden.rename(path)
 
 
 def report_on_handshakes(folder, change, check=0):
