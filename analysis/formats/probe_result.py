@@ -14,3 +14,4 @@ class ProbeResult(Findings, Document):
     machine: MachineFacts
     openvpn_version: str | None = None
     build: Build | None = None
+    process_ended: bool = False  # whether OpenVPN ended before the time was up

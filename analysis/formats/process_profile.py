@@ -26,6 +26,9 @@ class ProcessProfile(Profile, Document):
     bottleneck: ProcessBottleneck
     bottleneck_evidence: str
     free_cipher_gain: Positive | None
+    process_ended: bool = Field(
+        default=False, description="Whether OpenVPN ended before the time was up"
+    )
     timeline: list[TimeStep] = []
     changes: list[BudgetChange] = []
 

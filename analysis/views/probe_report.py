@@ -1,5 +1,6 @@
 """A probe's findings for a reader."""
 
+import math
 from pathlib import Path
 
 from rich.console import Group, RenderableType
@@ -9,6 +10,7 @@ from rich.text import Text
 from analysis.formats.probe_result import ProbeResult
 from analysis.views.markdown_report import MarkdownReport, build_text, machine_text
 from analysis.views.terminal import facts
+from scenarios.text import shell_line
 from tracing.probes.output import Bucket
 
 _BAR_CELLS = 40
@@ -35,9 +37,9 @@ def _title(result: ProbeResult) -> str:
 
 def _findings(result: ProbeResult) -> list[tuple[str, str]]:
     counts = [(name.replace("_", " ").capitalize(), f"{n:,}") for name, n in result.counts.items()]
-    seen = any(result.counts.values()) or result.tables or result.histograms
-    found = "; ".join(result.lines) if seen else "No events."
-    return [("Found", found), *counts, ("Cost", result.cost)]
+    found = "; ".join(result.lines)
+    cautions = [("Caution", warning) for warning in result.warnings]
+    return [("Found", found), *counts, ("Cost", result.cost), *cautions]
 
 
 def _tables(result: ProbeResult) -> dict[str, dict[str, int]]:
@@ -55,7 +57,8 @@ def write_probe(folder: Path, result: ProbeResult) -> None:
         report.add_table(name.replace("_", " "), ("", "Count"), rows)
     ran = [build_text(f"OpenVPN {result.openvpn_version}", result.build)]
     ran += [f"bpftrace {result.bpftrace_version}", machine_text(result.machine)]
-    command = f"ovpnlab probe {result.probe} --pid {result.pid} --duration {result.seconds:g}"
+    flags = "--pid", str(result.pid), "--duration", str(math.ceil(result.seconds))
+    command = shell_line(["ovpnlab", "probe", result.probe, *flags])
     report.save(folder, ran, [command])
 
 

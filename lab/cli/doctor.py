@@ -23,10 +23,11 @@ def doctor(context: typer.Context, host: Host = None, json: Json = False) -> Non
     from lab.errors import Unsupported
     from lab.progress import Progress
     from lab.session import Session
+    from lab.setup import packages
 
     keys = given_keys(context)
     keys |= {} if host is None else {"client_host": host}
-    with Session(Progress()) as session:
+    with packages.installing_nothing(), Session(Progress()) as session:
         checks = check_hosts(session, keys) if keys else check_this_machine(session)
         diagnosis = Diagnosis(started_at=now(), checks=list(checks))
     table = Table.grid(padding=(0, 2))

@@ -1,6 +1,5 @@
 """ovpnlab probe"""
 
-import math
 from typing import Annotated
 
 import typer
@@ -37,13 +36,11 @@ def probe(
     Example: ovpnlab probe syscalls --pid "$(pidof -s openvpn)"
     """
     from analysis.formats import store
-    from analysis.formats.base import now
-    from analysis.formats.probe_result import ProbeResult
     from analysis.views.probe_report import show_probe, write_probe
     from lab.cli.answer import answer
-    from lab.machines import builds, running
-    from lab.machines.facts import machine_facts
-    from lab.programs import bpftrace
+    from lab.commands.probe import probe_process
+    from lab.interrupts import uninterrupted
+    from lab.machines import running
     from lab.progress import Progress
     from lab.session import Session
     from lab.setup import packages
@@ -56,36 +53,15 @@ def probe(
     check_duration(duration)
     if out:
         store.check_free(out)
-    packages.ensure("build")
-    with Session(Progress()) as session:
-        machine, script = session.observed_machine(host, keys), SCRIPTS[name]
-        openvpn = running.find(machine, pid)
-        if not machine.remote:
-            packages.ensure("probe")
-        version = bpftrace.version(machine)
-        bpftrace.check_pids_are_global(machine)
-        session.progress.note(f"{script.summary} Cost: {script.cost}")
-        seconds, library = math.ceil(duration), openvpn.library("libcrypto")
-        with (
-            bpftrace.attached(machine, script, pid, seconds, library) as process,
-            session.progress.step(f"Watching PID {pid} for {seconds} s"),
-        ):
-            started_at, found = now(), bpftrace.finish(process, seconds)
-        openvpn.check()
-        document = ProbeResult(
-            **dict(found),
-            started_at=started_at,
-            probe=name,
-            pid=pid,
-            seconds=seconds,
-            cost=script.cost,
-            bpftrace_version=version,
-            machine=machine_facts(machine),
-            openvpn_version=openvpn.version,
-            build=builds.of_process(machine, pid).program,
-        )
-    folder = store.claim(out, f"probe-{name}")
-    store.write(folder / store.RAW / "bpftrace.jsonl", process.stdout)
-    write_probe(folder, document)
-    store.finish(folder / "probe.json", document)
+    with packages.installing_nothing(), Session(Progress()) as session:
+        packages.ensure("build", *(["probe"] if host is None else []))
+        openvpn = running.find(session.observed_machine(host, keys), pid)
+        document, output = probe_process(openvpn, name, duration, session.progress)
+    with uninterrupted():
+        folder = store.claim(out, f"probe-{name}")
+        store.write(folder / store.RAW / "bpftrace.jsonl", output)
+        write_probe(folder, document)
+        store.finish(folder / "probe.json", document)
     answer(document, show_probe(document), json, folder)
+    if document.process_ended:
+        raise running.ProcessEnded(f"OpenVPN (PID {pid}) ended. The counts until then are saved.")

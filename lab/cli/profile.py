@@ -45,8 +45,8 @@ def profile(
     download = wants_download(symbols)
     if out:
         store.check_free(out)
-    packages.ensure("build")
-    with Session(Progress()) as session:
+    with packages.installing_nothing(), Session(Progress()) as session:
+        packages.ensure("build")
         openvpn = running.find(session.observed_machine(host, keys), pid)
         downloads = SymbolDownloads(session.progress)
         if download:
@@ -62,3 +62,5 @@ def profile(
     answer(document, terminal.show_profile(document), json, folder)
     if interrupted:
         raise KeyboardInterrupt
+    if document.process_ended:
+        raise running.ProcessEnded(f"OpenVPN (PID {pid}) ended. The capture until then is saved.")

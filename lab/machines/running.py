@@ -1,16 +1,22 @@
 """An OpenVPN that the lab did not start. It is only read: never signalled, traced or stopped."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
-from lab.errors import MeasurementFailed, quote
+from lab.errors import MeasurementFailed, Unsupported, quote
 from lab.machines import counters
 from lab.machines.machine import Machine
 from lab.machines.mappings import code_mappings, mapped_file
 from scenarios.errors import InvalidInput
+from tracing.machine_code.architecture import of_elf_header
 from tracing.unwinding.address_space import file_name
 
 _FIND_IT = "`pidof openvpn` lists them."
+
+
+class ProcessEnded(MeasurementFailed):
+    """The OpenVPN that was being watched is gone."""
 
 
 @dataclass(frozen=True)
@@ -22,25 +28,50 @@ class ProcessCounters:
     waited_seconds: float | None
 
 
+def packets_between(early: ProcessCounters, late: ProcessCounters) -> int | None:
+    """None if the device was missing at either time, or has been made anew."""
+    if early.packets is None or late.packets is None or late.packets < early.packets:
+        return None
+    return late.packets - early.packets
+
+
 @dataclass(frozen=True)
 class RunningOpenVPN:
     machine: Machine
     pid: int
     birth: str  # tells it from a later process with the same PID
     version: str
-    devices: list[str]
+    architecture: str | None
+    tun_descriptors: list[int]
+    # By a process of each network namespace. The kernel's work for DCO devices cannot be told
+    # apart, so for DCO these are all that the machine has.
+    devices_by_pid: dict[int, list[str]]
     offloaded: bool
 
+    @property
+    def devices(self) -> list[str]:
+        return [name for names in self.devices_by_pid.values() for name in names]
+
+    @property
+    def has_devices_of_others(self) -> bool:
+        return self.offloaded and len(self.devices) > 1
+
+    def has_ended(self) -> bool:
+        return _birth(self.machine, self.pid) != self.birth
+
     def check(self) -> None:
-        if _birth(self.machine, self.pid) != self.birth:
-            raise MeasurementFailed(f"OpenVPN (PID {self.pid}) ended while it was being watched.")
+        if self.has_ended():
+            raise ProcessEnded(f"OpenVPN (PID {self.pid}) ended while it was being watched.")
 
     def read(self) -> ProcessCounters:
         machine, folder = self.machine, f"/proc/{self.pid}"
-        at_ns, devices = machine.now_ns(), counters.parse_devices(machine.text(f"{folder}/net/dev"))
+        at_ns, own = machine.now_ns(), []
+        for pid, names in self.devices_by_pid.items():
+            found = counters.parse_devices(machine.text(f"/proc/{pid}/net/dev"))
+            own += [found[name] for name in names if name in found]
         times = machine.text(f"{folder}/schedstat"), machine.text(f"{folder}/stat")
         self.check()
-        own = [devices[name] for name in self.devices if name in devices]
+        own = own if len(own) == len(self.devices) else []
         packets = sum(device.rx_packets + device.tx_packets for device in own) if own else None
         carried = sum(device.rx_bytes + device.tx_bytes for device in own) if own else None
         try:
@@ -84,6 +115,21 @@ def _offloaded_devices(machine: Machine, pid: int) -> list[str]:
     return re.findall(r"(?m)^\d+: ([\w.-]+)[:@].*\\ +ovpn(?:-dco)? ", listing)
 
 
+def _all_offloaded_devices(machine: Machine, pid: int) -> dict[int, list[str]]:
+    """Empty unless the process's own network namespace has one."""
+    if not (own := _offloaded_devices(machine, pid)):
+        return {}
+    listing = machine.attempt(["sh", "-c", "stat -L -c '%i %n' /proc/[0-9]*/ns/net"]).stdout
+    spaces = {int(each): space for space, each in re.findall(r"(?m)^(\d+) /proc/(\d+)/", listing)}
+    oldest = {space: each for each, space in sorted(spaces.items(), reverse=True)}
+    oldest.pop(spaces.get(pid), None)
+    found = {pid: own}
+    for other in oldest.values():
+        with suppress(Unsupported):  # it has ended since
+            found[other] = _offloaded_devices(machine, other)
+    return {each: names for each, names in found.items() if names}
+
+
 def find(machine: Machine, pid: int) -> RunningOpenVPN:
     status = machine.text(f"/proc/{pid}/status")
     if not (birth := _birth(machine, pid)) or f"\nTgid:\t{pid}\n" not in status:
@@ -91,7 +137,17 @@ def find(machine: Machine, pid: int) -> RunningOpenVPN:
     if not (version := _version(machine, pid)):
         name = quote(machine.text(f"/proc/{pid}/comm")).strip()
         raise InvalidInput(f"Process {pid} is {name}, not OpenVPN. Give an OpenVPN's; {_FIND_IT}")
-    descriptors = machine.attempt(["sh", "-c", f"cat /proc/{pid}/fdinfo/*"]).stdout
-    tun = sorted(set(re.findall(r"(?m)^iff:\t([\w.-]+)$", descriptors)))
-    offloaded = [] if tun else _offloaded_devices(machine, pid)
-    return RunningOpenVPN(machine, pid, birth, version, tun or offloaded, bool(offloaded))
+    listing = machine.attempt(["sh", "-c", f"grep -rs ^iff: /proc/{pid}/fdinfo"]).stdout
+    tun = {int(fd): name for fd, name in re.findall(r"(?m)/(\d+):iff:\t([\w.-]+)$", listing)}
+    devices = {pid: sorted(set(tun.values()))} if tun else _all_offloaded_devices(machine, pid)
+    architecture = of_elf_header(machine.get(f"/proc/{pid}/exe", limit=20) or b"")
+    return RunningOpenVPN(
+        machine,
+        pid,
+        birth,
+        version,
+        architecture.name if architecture else None,
+        tun_descriptors=list(tun),
+        devices_by_pid=devices,
+        offloaded=bool(devices and not tun),
+    )

@@ -6,9 +6,16 @@ from contextlib import contextmanager
 
 from lab.errors import MeasurementFailed, Unsupported, quote
 from lab.machines.channel import wait_until
-from lab.machines.machine import OUTER_PROC, Machine, Process
-from tracing.probes import READY, Script
-from tracing.probes.output import Findings, parse_output, reason_names
+from lab.machines.machine import OUTER_PROC, WORKSPACE, Machine, Process
+from lab.setup import packages
+from tracing.probes import DONE, EXITED, READY, Script
+from tracing.probes.output import (
+    Findings,
+    account_for_totals,
+    join_times_below_overhead,
+    parse_output,
+    reason_names,
+)
 
 _TRACEFS = "/sys/kernel/tracing"
 _START_SECONDS = 30
@@ -16,11 +23,15 @@ _START_SECONDS = 30
 
 def version(machine: Machine) -> str:
     said = machine.attempt(["bpftrace", "--version"])
-    if not (found := re.match(r"bpftrace v([\w.-]+)", said.stdout)):
-        raise Unsupported(
-            f"bpftrace does not run on {machine.name}. `ovpnlab provision --probes` installs it."
-        )
-    return found[1]
+    if found := re.match(r"bpftrace v([\w.-]+)", said.stdout):
+        return found[1]
+    has_apt = bool(machine.text(packages.DEBIAN_SIGN))
+    has_dnf = not machine.attempt(["sh", "-c", "command -v dnf"]).code
+    raise Unsupported(
+        f"bpftrace does not run on {machine.name}:{quote(said.stderr, 2)}\n"
+        "These packages are needed there: bpftrace. This command installs nothing. "
+        + packages.how_to_install(["bpftrace"], has_apt, has_dnf)
+    )
 
 
 def _format(machine: Machine, tracepoint: str) -> str:
@@ -38,7 +49,7 @@ def lacking(machine: Machine, script: Script) -> str | None:
         if not (described := _format(machine, tracepoint)):
             return f"tracepoint {tracepoint}"
         for field in fields:
-            if f" {field};" not in described:
+            if not re.search(rf" {field}[;\[]", described):
                 return f"field `{field}` in the tracepoint {tracepoint}"
     return None
 
@@ -68,7 +79,10 @@ def attached(
     scope = ["-p", str(pid)] if library and not library[0].startswith("/proc/") else []
     with (
         machine.scratch_file(script.path.name, script.text.encode()) as file,
-        machine.spawn(["bpftrace", "-f", "json", *scope, file, pid, seconds, *library]) as process,
+        machine.spawn(
+            ["bpftrace", "-f", "json", *scope, file, pid, seconds, *library],
+            env={"TMPDIR": WORKSPACE},  # it may unpack the kernel's headers, and leave them
+        ) as process,
     ):
         wait_until(
             lambda: READY in process.stdout or process.ended, _START_SECONDS * machine.timeout_scale
@@ -86,8 +100,24 @@ def _refusal(process: Process) -> Unsupported:
     )
 
 
-def finish(process: Process, seconds: int) -> Findings:
-    if not process.wait(seconds + _START_SECONDS) or process.output.code:
+def _has_printed(process: Process, word: str) -> bool:
+    return f'"{word}\\n"' in process.stdout
+
+
+def await_window(process: Process, seconds: int) -> None:
+    """Returns as soon as the script stops counting. Undoing its probes takes longer."""
+    wait_until(
+        lambda: process.ended or _has_printed(process, DONE) or _has_printed(process, EXITED),
+        seconds + _START_SECONDS * process.machine.timeout_scale,
+    )
+
+
+def ran_to_its_end(process: Process) -> bool:
+    return _has_printed(process, DONE)
+
+
+def finish(process: Process) -> Findings:
+    if not process.wait(_START_SECONDS) or process.output.code:
         raise _refusal(process)
     try:
         found = parse_output(process.stdout)
@@ -96,4 +126,6 @@ def finish(process: Process, seconds: int) -> Findings:
     if reasons := found.tables.get("by_reason"):
         names = reason_names(_format(process.machine, "skb/kfree_skb"))
         found.tables["by_reason"] = {names.get(key, key): n for key, n in reasons.items()}
+    account_for_totals(found)
+    join_times_below_overhead(found)
     return found

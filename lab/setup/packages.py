@@ -1,6 +1,5 @@
 """Installs the system packages that the command in hand needs, or says which they are."""
 
-import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -8,8 +7,10 @@ from pathlib import Path
 
 from lab import local
 from lab.errors import Unsupported
+from scenarios.text import shell_line
 
 SCRIPT = Path(__file__).with_name("install-packages.sh")
+DEBIAN_SIGN = "/etc/debian_version"  # Fedora has an apt too, for making Debian's packages
 
 _may_install = True
 
@@ -29,14 +30,11 @@ def installing_nothing() -> Iterator[None]:
         _may_install = True
 
 
-def _how_to_install(lacking: list[str]) -> str:
-    if Path("/etc/debian_version").exists():
-        manager = ["apt-get", "install", "--no-install-recommends"]
-    elif local.which("dnf"):
-        manager = ["dnf", "install"]
-    else:
-        return "Install this system's equivalents of them."
-    return f"`{shlex.join(['sudo', *manager, *lacking])}` installs them."
+def how_to_install(lacking: list[str], has_apt: bool, has_dnf: bool) -> str:
+    if not (has_apt or has_dnf):
+        return "Install them with the system's package manager."
+    manager = ["apt-get", "install", "--no-install-recommends"] if has_apt else ["dnf", "install"]
+    return f"To install them, run:\n    {shell_line(['sudo', *manager, *lacking])}"
 
 
 @cache
@@ -45,7 +43,8 @@ def ensure(*groups: str) -> None:
         return
     problem = f"These packages are missing: {', '.join(lacking)}."
     if not _may_install:
-        raise Unsupported(f"{problem} This command installs nothing. {_how_to_install(lacking)}")
+        fix = how_to_install(lacking, Path(DEBIAN_SIGN).exists(), bool(local.which("dnf")))
+        raise Unsupported(f"{problem} This command installs nothing. {fix}")
     # The script keeps its own deadlines, and needs the terminal for sudo's prompt.
     if local.interactive(["sh", SCRIPT, *groups], None):
         raise Unsupported(f"{problem} Install them.")

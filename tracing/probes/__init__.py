@@ -1,15 +1,17 @@
 """The shipped bpftrace scripts. A new `.bt` file here is a new `ovpnlab probe NAME`.
 
 A script takes OpenVPN's PID as $1, whole seconds as $2 (0 for until Ctrl-C) and its libcrypto as
-$3. It prints `watching` when it starts, and ends itself: bpftrace 0.17 can miss a signal.
-Its first comment is its summary, and a comment that starts with `Cost:` gives what it costs.
+$3. It prints `watching` when it starts. It ends itself, since bpftrace 0.17 can miss a signal, and
+then prints `done`, or `exited` if OpenVPN ended first.
+Its first comment is its summary. A comment that starts with `Cost:` gives what it costs, and one
+that starts with `If empty:` says what it means, and does not mean, when the script counts nothing.
 """
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-READY = "watching"
+READY, DONE, EXITED = "watching", "done", "exited"
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,10 @@ class Script:
     def text(self) -> str:
         return self.path.read_text()
 
-    def _comment(self, start: str) -> str:
-        found = re.search(rf"(?m)^// {start}(.*)", self.text)
-        return found[1] if found else "unknown"
+    def _comment(self, start: str, otherwise: str = "unknown") -> str:
+        """An indented line continues the comment."""
+        found = re.search(rf"(?m)^// {start}(.*(?:\n//   .*)*)", self.text)
+        return found[1].replace("\n//   ", " ") if found else otherwise
 
     @property
     def summary(self) -> str:
@@ -31,6 +34,10 @@ class Script:
     @property
     def cost(self) -> str:
         return self._comment("Cost: ")
+
+    @property
+    def if_empty(self) -> str:
+        return self._comment("If empty: ", "The script saw none of the events that it watches")
 
     @property
     def uses_uprobes(self) -> bool:

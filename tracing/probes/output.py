@@ -2,11 +2,29 @@
 
 import json
 import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any
 
 from pydantic import BaseModel
 
-from tracing.probes import READY
+from tracing.probes import DONE, EXITED, READY
+
+# The count to which the rows of each table or histogram must add up.
+_TABLE_TOTALS = {
+    "calls": "all_calls",
+    "by_reason": "on_this_machine",
+    "by_function": "on_this_machine",
+    "left_the_core": "waits",
+}
+_HISTOGRAM_TOTALS = {
+    "run_queue_us": "waits",
+    "payload_bytes": "payload_calls",
+    "call_ns": "payload_calls",
+}
+_LEAST_COVERED = 0.95
 
 
 class Bucket(BaseModel):
@@ -21,22 +39,38 @@ class Findings(BaseModel):
     tables: dict[str, dict[str, int]] = {}
     histograms: dict[str, list[Bucket]] = {}
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.lines or any(self.counts.values()) or self.tables or self.histograms)
+
 
 def _printable(text: str) -> str:
     return "".join(filter(str.isprintable, text))
 
 
+def _merged(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """bpftrace repeats a key where two addresses lie in one function."""
+    merged: dict[str, Any] = {}
+    for key, value in pairs:
+        merged[key] = merged[key] + value if key in merged else value
+    return merged
+
+
 def parse_output(text: str) -> Findings:
-    """Raises ValueError if a record is not what bpftrace writes."""
+    """Raises ValueError if a record is not what bpftrace writes. A histogram with a key is named
+    `name[key]`."""
     found: dict[str, Any] = {"lines": [], "counts": {}, "tables": {}, "histograms": {}}
     try:
-        for record in (json.loads(line) for line in text.splitlines() if line.startswith("{")):
+        for line in (line for line in text.splitlines() if line.startswith("{")):
+            record = json.loads(line, object_pairs_hook=_merged)
             kind, data = record["type"], record["data"]
-            if kind == "printf" and data.strip() != READY:
+            if kind == "printf" and data.strip() not in (READY, DONE, EXITED):
                 found["lines"].append(_printable(data))
             for variable, value in data.items() if kind in ("map", "hist") else ():
                 name = _printable(variable).removeprefix("@")
-                if kind == "hist":
+                if kind == "hist" and isinstance(value, dict):
+                    found["histograms"] |= {f"{name}[{_printable(k)}]": v for k, v in value.items()}
+                elif kind == "hist":
                     found["histograms"][name] = value
                 elif isinstance(value, dict):
                     rows = sorted(value.items(), key=lambda row: -row[1])
@@ -48,6 +82,46 @@ def parse_output(text: str) -> Findings:
     return Findings.model_validate(found)
 
 
+def add_buckets(histograms: Iterable[list[Bucket]]) -> list[Bucket]:
+    counts = Counter[tuple[int | None, int | None]]()
+    for bucket in (bucket for buckets in histograms for bucket in buckets):
+        counts[bucket.min, bucket.max] += bucket.count
+    spans = sorted(counts, key=lambda span: -1 if span[0] is None else span[0])
+    return [Bucket(min=low, max=high, count=counts[low, high]) for low, high in spans]
+
+
+def account_for_totals(found: Findings) -> None:
+    """A BPF map that is full drops rows without a word, so a table gets a row for the rest.
+
+    A histogram that lacks many of its events is withheld.
+    """
+    for name, total in _TABLE_TOTALS.items():
+        if (rest := found.counts.get(total, 0) - sum(found.tables.get(name, {}).values())) > 0:
+            found.tables.setdefault(name, {})["not told apart"] = rest
+    for name, total in _HISTOGRAM_TOTALS.items():
+        events = found.counts.get(total, 0)
+        covered = sum(bucket.count for bucket in found.histograms.get(name, []))
+        if covered < _LEAST_COVERED * events:
+            found.histograms.pop(name, None)
+            found.lines.append(
+                f"{name} is unknown: it was seen for {covered:,} of {events:,} events"
+            )
+        elif covered < events:
+            found.lines.append(f"{name} covers {covered:,} of {events:,} events")
+
+
 def reason_names(tracepoint_format: str) -> dict[str, str]:
     """The running kernel's own names for its drop reasons, by number."""
     return dict(re.findall(r'\{ *(\d+), "(\w+)" *\}', tracepoint_format))
+
+
+def join_times_below_overhead(found: Findings) -> None:
+    """Times that are shorter than the probe's own median time cannot be told apart."""
+    overhead, times = (found.histograms.get(n) for n in ("probe_overhead_ns", "call_ns"))
+    if not (overhead and times):
+        return
+    so_far = list(accumulate(bucket.count for bucket in overhead))
+    limit = overhead[bisect_left(so_far, so_far[-1] / 2)].max or 0
+    longer = [bucket for bucket in times if (bucket.min or 0) > limit]
+    shorter = sum(bucket.count for bucket in times if (bucket.min or 0) <= limit)
+    found.histograms["call_ns"] = [Bucket(min=0, max=limit, count=shorter), *longer]

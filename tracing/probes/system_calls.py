@@ -1,0 +1,74 @@
+"""Makes the raw counts of `syscalls.bt` into names, packets and the tun device's bytes."""
+
+import ctypes
+from collections import Counter
+from collections.abc import Callable, Collection
+
+from tracing.probes.output import Findings, add_buckets
+
+_ROWS = {
+    "send": ("send", "sendto", "sendmsg"),
+    "receive": ("recv", "recvfrom", "recvmsg"),
+    "poll": ("poll", "ppoll", "ppoll_time64", "epoll_wait", "epoll_pwait", "epoll_pwait2"),
+}
+_ROW_OF = {name: row for row, names in _ROWS.items() for name in names}
+# These return a number of messages, or nothing, so their bytes are not seen.
+_UNSIZED = {
+    "socket_send_bytes": {"send", "sendmmsg", "io_uring_enter"},
+    "socket_receive_bytes": {"recv", "recvmmsg", "recvmmsg_time64", "io_uring_enter"},
+}
+# These could move the tun device's packets without the script seeing it.
+_UNWATCHED_TRANSFERS = {"preadv2", "pwritev2", "splice", "io_submit", "io_uring_enter"}
+_IN_LIBSECCOMP = {"x86_64": b"x86_64", "aarch64": b"aarch64", "armv7": b"arm"}
+
+
+def _names(architecture: str | None) -> Callable[[int], bytes | None]:
+    """libseccomp knows the numbers of every architecture, and apt and systemd depend on it."""
+    try:
+        library = ctypes.CDLL("libseccomp.so.2")
+        token = library.seccomp_arch_resolve_name(_IN_LIBSECCOMP[architecture or ""])
+    except (OSError, KeyError):
+        return lambda _: None
+    library.seccomp_syscall_resolve_num_arch.restype = ctypes.c_char_p
+    return lambda number: library.seccomp_syscall_resolve_num_arch(token, number)
+
+
+def explain(
+    found: Findings,
+    architecture: str | None,
+    tun_descriptors: Collection[int],
+    device_packets: int | None,
+) -> None:
+    """Each read or write on a tun device moves one packet, and those are counted in the very window
+    of the calls. Where packets take another way, as with DCO, `device_packets` stands in."""
+    name_of, rows, seen = _names(architecture), Counter[str](), set()
+    for number, count in found.tables.pop("calls", {}).items():
+        known = name_of(int(number)) if number.isdecimal() and len(number) < 9 else None
+        name = known.decode() if known else f"number {number}" if number.isdecimal() else number
+        seen.add(name)
+        rows[_ROW_OF.get(name, name)] += count
+    if rows:
+        found.tables["calls"] = dict(rows.most_common())
+
+    by_descriptor, found.histograms, moved = found.histograms, {}, 0
+    for verb in ("read", "write"):
+        own = [by_descriptor.get(f"{verb}_bytes[{each}]", []) for each in tun_descriptors]
+        if buckets := add_buckets(own):
+            found.histograms[f"tun_{verb}_bytes"] = buckets
+            moved += sum(bucket.count for bucket in buckets)
+    for name, unsized in _UNSIZED.items():
+        if others := sorted(seen & unsized):
+            found.lines.append(f"{name} is unknown: the probe sees no bytes of {', '.join(others)}")
+        elif name in by_descriptor:
+            found.histograms[name] = by_descriptor[name]
+
+    found.counts["all_calls"] = calls = found.counts.get("all_calls", 0)
+    packets = moved if moved and not seen & _UNWATCHED_TRANSFERS else device_packets
+    if packets is None:
+        headline = "The packets are unknown, and so are the system calls per packet"
+    else:
+        found.counts["packets"] = packets
+        headline = "No packet crossed the tunnel's device"
+        if packets:
+            headline = f"{calls / packets:.2f} system calls per packet"
+    found.lines.insert(0, headline)
