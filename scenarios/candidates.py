@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from scenarios.advice import crypto, server, transport
+from scenarios.advice import crypto, logins, offloading, server, transport
 from scenarios.advice.setup import Candidate, Setup
+from scenarios.advice.suitability import suited
 
 ChangedEnd = Literal["client", "server", "both"]
 
@@ -11,5 +12,6 @@ ChangedEnd = Literal["client", "server", "both"]
 def candidates_for(setup: Setup) -> list[Candidate]:
     """Without the alternatives to changes that were made. Of equals, the first is preferred."""
     settled = {change.topic for change in setup.made}
-    found = (*crypto.changes(setup), *transport.changes(setup), *server.changes(setup))
-    return [candidate for candidate in found if candidate.topic not in settled]
+    kinds = crypto, offloading, transport, logins, server
+    found = (candidate for kind in kinds for candidate in kind.changes(setup))
+    return list(suited(setup, (each for each in found if each.topic not in settled)))

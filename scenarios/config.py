@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from scenarios.ciphers import OFFLOADED
 from scenarios.configs import files, offload
 from scenarios.configs.connection import Fault, connect
 from scenarios.configs.notes import MOST_NOTES, at, left_out, notes_on
@@ -21,6 +22,7 @@ from scenarios.configs.versions import (
     parse_version,
     why_out_of_bounds,
 )
+from scenarios.directives import blocks_offload
 from scenarios.errors import ImpossibleScenario, InvalidInput, nearest
 from scenarios.scenario import KEYS, ROLES, Role, peer_of
 
@@ -128,6 +130,8 @@ def _refusal(sides: Sides, told: Mapping[Role, Version], fault: Fault) -> Invali
     fix = "Correct the config."
     if fault.topic in KEYS:
         fix = f"Make them agree, or say what to measure with --{fault.topic.replace('_', '-')}."
+    if fault.topic == "start":
+        fix = "Correct the config, or give its version with --server-version or --client-version."
     words = [f"{paths} would not connect on OpenVPN {series}: {fault.text}."]
     if all(side.given for side in sides.values()):
         words += [next(_other_versions(sides, told), "")]
@@ -142,11 +146,21 @@ def _blockers(sides: Sides) -> list[Blocker]:
 def _offload_notes(blockers: Sequence[Blocker]) -> Iterator[str]:
     """For `--dco on`. Other flags can put the rest of the data path right, but not these."""
     for blocker in blockers:
-        if blocker.directive and blocker.directive.name in ("dev", "dev-type", "disable-dco"):
+        name = blocker.directive.name if blocker.directive else None
+        if blocker.is_needed or name in ("disable-dco", "windows-driver"):
             raise ImpossibleScenario(
                 f"This set-up cannot run on DCO, because of the {blocker}. Leave --dco on out."
             )
         yield f"--dco on is measured, but as it stands OpenVPN turns DCO off for the {blocker}."
+
+
+def _offloads_by_default(sides: Sides, keys: Mapping[str, Any]) -> bool:
+    """The lab offloads both ends or neither, and cannot with a masked CPU or across two hosts."""
+    is_settled = any(key == "dco" or key.endswith(("cpu", "_host", "_hosts")) for key in keys)
+    lines = [line for key in keys if key.endswith("openvpn_option") for line in keys[key]]
+    if is_settled or keys["cipher"] not in OFFLOADED or any(map(blocks_offload, lines)):
+        return False
+    return all(map(offload.offloads_unasked, sides.values()))
 
 
 def read_configs(
@@ -168,19 +182,26 @@ def read_configs(
     is_pair = len(sides) == 2
     for role in set(ROLES) - sides.keys():
         sides[role] = stand_in_for(sides[peer_of(role)], versions[role], given.get("proto"))
-    sides = {"server": sides["server"], "client": sides["client"]}
+    sides = {role: replace(sides[role], is_version_told=role in told) for role in reversed(ROLES)}
 
     found = connect(sides["server"], sides["client"], given.get("proto"))
     for fault in found.faults:
         if not found.ends or (is_pair and fault.topic not in given):
             raise _refusal(sides, told, fault)
         notes.append(f"As written, this would not connect: {fault.text}.")
-    notes += notes_on(sides, found, given.get("cipher"))
+    values = scenario_keys(sides, found, given)
+    if _offloads_by_default(sides, {**values, **given}):
+        values["dco"] = "on"
+        notes.append(
+            "On Linux 6.16 or later, OpenVPN 2.7 uses DCO without being asked, and nothing in "
+            "the files prevents it. So DCO is measured. For an older kernel, give --dco off."
+        )
+    notes += notes_on(sides, found, {**given, "dco": "on"} if "dco" in values else given)
     blockers = _blockers(sides)
     if given.get("dco") == "on":
         notes += _offload_notes(blockers)
     return ConfigReading(
-        values=scenario_keys(sides, found, given),
+        values=values,
         notes=list(dict.fromkeys(notes))[:MOST_NOTES],
         left_out=omitted,
         dco_blockers=blockers,

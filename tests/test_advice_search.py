@@ -167,7 +167,7 @@ def test_offload_is_tried_only_where_it_is_a_fair_gain(pair):
     after = today.changed(change := by_title(today)["Data channel offload"])
     assert after.scenario.tun_mtu + 80 <= after.scenario.link_mtu
     assert "ovpn-dco-v2" in change.by_hand[0] and blockers(after.sides["server"]) == []
-    assert "ovpn-backports" in by_title(pair(versions=("2.7", "2.7")))[change.title].by_hand[0]
+    assert "ovpn-backports" in by_title(pair(versions=("2.7", None)))[change.title].by_hand[0]
 
 
 def test_only_what_a_version_obeys_is_tried(pair):

@@ -65,7 +65,7 @@ def test_no_secret_leaves_no_script_runs_and_no_packet_goes_to_the_remote(lab, t
         f"script-security 2\nup {up}\nplugin {up} MARKER\nkey {tmp_path}/key\n"
         f"auth-user-pass {tmp_path}/key\nconfig {tmp_path}/key\n"
         "<tls-crypt>\nMARKER\n</tls-crypt>\n<auth-user-pass>\nMARKER\n</auth-user-pass>\n"
-        'setenv PASSWORD MARKER\nMARKER\n# MARKER\npush "auth-token MARKER"\ncomp-lzo\n'
+        'setenv PASSWORD MARKER\nsetenv opt MARKER\n# MARKER\npush "auth-token MARKER"\ncomp-lzo\n'
         f"{TUNED}"
     )
     flags = "--openvpn", listening_openvpn(tmp_path), "--budget", 1, "--trace", "off", "--debug"

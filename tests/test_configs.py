@@ -195,7 +195,12 @@ CASES = [
         says=["refuses fragment under 68"],
     ),
     case("buffers of 0", f"{CLIENT}proto tcp\nsndbuf 0\nrcvbuf 0", not_tries=["TCP's own buffers"]),
-    case("fast-io on 2.7", CLIENT, flags="--runner qemu --openvpn 2.7", not_tries=["fast-io"]),
+    case(
+        "fast-io on 2.7",
+        CLIENT,
+        flags="--runner qemu --openvpn 2.7 --dco off",
+        not_tries=["fast-io"],
+    ),
 ]
 
 

@@ -9,13 +9,16 @@ from scenarios.errors import InvalidInput
 if TYPE_CHECKING:
     from scenarios.config import Choices
 
-_VERSION = "The OpenVPN that the {} runs, 2.3 to 2.7; 2.6 unless its config shows another."
+_VERSION = "The OpenVPN that the {} runs, {}; 2.6 unless its config shows another."
 
 ServerVersion = Annotated[
-    str | None, typer.Option(metavar="VERSION", help=_VERSION.format("server"))
+    str | None, typer.Option(metavar="VERSION", help=_VERSION.format("server", "2.3 to 2.7"))
 ]
 ClientVersion = Annotated[
-    str | None, typer.Option(metavar="VERSION", help=_VERSION.format("client"))
+    str | None,
+    typer.Option(
+        metavar="VERSION", help=_VERSION.format("client", "2.3 to 2.7, or 3 for OpenVPN Connect")
+    ),
 ]
 Instance = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which instance of an OpenWrt file to read.")
@@ -26,7 +29,7 @@ def choices_of(
     server_version: str | None, client_version: str | None, instance: str | None
 ) -> "Choices":
     from scenarios.config import Choices
-    from scenarios.configs.versions import Version, parse_version
+    from scenarios.configs.versions import OPENVPN3, Version, parse_version
 
     def parsed(role: str, text: str | None) -> Version | None:
         try:
@@ -34,5 +37,7 @@ def choices_of(
         except InvalidInput as error:
             raise InvalidInput(f"--{role}-version: {error}") from None
 
+    if parsed("server", server_version) == OPENVPN3:
+        raise InvalidInput("--server-version: OpenVPN 3 is only a client. Give 2.3 to 2.7.")
     name = None if instance is None else instance.strip()
     return Choices(parsed("server", server_version), parsed("client", client_version), name)

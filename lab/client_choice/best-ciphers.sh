@@ -1,5 +1,7 @@
 #!/bin/sh
 # Prints the data-ciphers line that suits this CPU, for an OpenVPN client's config.
+# The line needs OpenVPN 2.5 or later, and OpenVPN 3 ignores it. It names only AEAD ciphers, so a
+# server that has none of them refuses the client; for such a server, append its cipher.
 #
 # OpenSSL is asked first, since it knows what it will really use: a hypervisor or
 # OPENSSL_ia32cap may hide what the chip has.

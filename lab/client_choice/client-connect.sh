@@ -5,12 +5,17 @@
 #   script-security 2
 #   client-connect "/etc/openvpn/client-connect.sh AES-256-GCM:CHACHA20-POLY1305"
 #
+# It needs OpenVPN 2.5 or later. A server obeys only its last client-connect line, so if you have
+# one, give its command to --chain: otherwise the clients that it refuses are let in. A client
+# that offers none of the ciphers in data-ciphers is refused.
+#
 # The first argument is the allow-list: give the same list as to data-ciphers. After it:
 #
 #   --platform NAME=CIPHER  A client that reports this IV_PLAT (android, ios, win, mac, linux)
 #                           gets this cipher, if it offers it. Repeatable.
 #   --chain HOOK [ARG]...   Runs your existing hook first; put this last. Its refusal stands,
-#                           and so does a data-ciphers line of its own.
+#                           and so does a data-ciphers line of its own. If it defers its answer,
+#                           the server's own choice of cipher stays.
 #
 # OpenVPN adds the name of the file that takes the client's settings. If the client's list is
 # missing, malformed, or shares nothing with yours, the server's own choice stays in force.
@@ -44,6 +49,12 @@ while [ $# -gt 1 ]; do
     --chain)
         shift
         "$@" || exit
+        # A hook that defers its answer is left to it. OpenVPN would take an answer that is there at
+        # its first look for a yes, even a 0, so this returns at once.
+        if [ -s "${client_connect_deferred_file-}" ]; then
+            read -r answer <"$client_connect_deferred_file"
+            case $answer in 1*) ;; 2*) exit 0 ;; *) exit 1 ;; esac
+        fi
         if grep -Eqs '^[[:space:]]*(--)?(data|ncp)-ciphers[[:space:]]' "$settings"; then exit 0; fi
         break
         ;;

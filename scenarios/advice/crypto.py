@@ -1,4 +1,4 @@
-"""Changes to the cipher, to compression, and to where the data path runs."""
+"""Changes to the cipher and to compression."""
 
 from collections.abc import Iterator
 
@@ -6,32 +6,51 @@ from scenarios import ciphers
 from scenarios.advice.security import compresses
 from scenarios.advice.setup import Candidate, Edit, Setup, hides_aes
 from scenarios.configs import compression
-from scenarios.configs.offload import blockers, module_for
 from scenarios.scenario import ROLES, Role
 
 _GCM, _CHACHA = "AES-256-GCM", "CHACHA20-POLY1305"
 _LISTS = ("data-ciphers", "ncp-ciphers", "ncp-disable")
-_CERTIFICATES = "Make a CA, and a certificate and key for each end; easy-rsa does that."
+_CERTIFICATES = (
+    "Make a CA for this tunnel alone, and a server's and a client's certificate; easy-rsa does "
+    "that. Whoever has a client's certificate from that CA is admitted."
+)
+_PER_CLIENT = (
+    "Remove compression from the files of client-config-dir too. A client whose own file there "
+    "still has it may be locked out."
+)
 _TO_TLS: dict[Role, tuple[str, ...]] = {
-    "server": ("tls-server", "dh none", "ca ca.crt", "cert server.crt", "key server.key"),
+    "server": (
+        *("tls-server", "remote-cert-tls client", "dh none"),
+        *("ca ca.crt", "cert server.crt", "key server.key"),
+    ),
     "client": (
         *("tls-client", "remote-cert-tls server"),
         *("ca ca.crt", "cert client.crt", "key client.key"),
     ),
 }
-# Outer IPv6 and UDP headers, and DCO's own.
-_OFFLOAD_OVERHEAD_BYTES = 80
-_ALL_OF_A_PACKET = ("openvpn", "tun-io", "socket-io", "event-wait", "control-channel")
 
 
-def _worth_trying(setup: Setup) -> list[str]:
+def worth_trying(setup: Setup) -> list[str]:
     """AES in software may leak its key through timing, so it is no choice beside ChaCha20."""
     oldest = min(side.version for side in setup.sides.values())
-    if oldest < (2, 4):
+    # The move from a static key to TLS is tested on real builds from 2.5 on only.
+    if oldest < ((2, 5) if setup.scenario.keying == "static" else (2, 4)):
         return []
     if oldest < (2, 5):
         return [_GCM]
     return [_CHACHA] if setup.without_aes else [_GCM, _CHACHA]
+
+
+def for_tls(setup: Setup) -> tuple[str, ...]:
+    """Returns the work by hand that a tunnel with a static key needs for an AEAD cipher."""
+    return (_CERTIFICATES,) if setup.scenario.keying == "static" else ()
+
+
+def library_check(cipher: str) -> tuple[str, ...]:
+    """Returns a check to make first, since old and FIPS builds of OpenSSL lack ChaCha20."""
+    if cipher != _CHACHA:
+        return ()
+    return (f"OpenVPN does not start unless `openvpn --show-ciphers` lists {cipher}. Check that.",)
 
 
 def _fallbacks(setup: Setup) -> list[str]:
@@ -46,7 +65,7 @@ def _listing(setup: Setup, role: Role, names: list[str]) -> Edit:
     return Edit((f"{directive} {':'.join(dict.fromkeys(names))}",), _LISTS)
 
 
-def _cipher_edits(setup: Setup, cipher: str, offloaded: bool) -> dict[Role, Edit]:
+def cipher_edits(setup: Setup, cipher: str, offloaded: bool) -> dict[Role, Edit]:
     scenario = setup.scenario
     negotiates = min(side.version for side in setup.sides.values()) >= (2, 6)
     if scenario.keying == "static" or (scenario.mode == "p2p" and not negotiates):
@@ -58,8 +77,10 @@ def _cipher_edits(setup: Setup, cipher: str, offloaded: bool) -> dict[Role, Edit
     names = [cipher, *setup.ciphers("server"), scenario.cipher, *_fallbacks(setup)]
     lists: dict[Role, list[str]] = {"server": names}
     own = setup.ciphers("client")
-    if cipher not in own or (offloaded and not set(own) <= set(ciphers.OFFLOADED)):
-        lists["client"] = [cipher, *own]
+    # A 2.4 server negotiates only with a client that offers both of these.
+    needed = [cipher, "AES-128-GCM"] if setup.sides["server"].version < (2, 5) else [cipher]
+    if set(needed) - set(own) or (offloaded and not set(own) <= set(ciphers.OFFLOADED)):
+        lists["client"] = [cipher, *own, *needed]
     return {
         role: _listing(setup, role, [n for n in names if n in ciphers.OFFLOADED or not offloaded])
         for role, names in lists.items()
@@ -76,7 +97,7 @@ def _cipher_fault(setup: Setup) -> str:
     return f"{cipher} is not the fastest cipher on this CPU"
 
 
-def _cipher_security(setup: Setup, cipher: str) -> list[str]:
+def weaknesses_mended(setup: Setup, cipher: str) -> list[str]:
     """The weaknesses that it mends."""
     scenario, mended = setup.scenario, []
     if scenario.keying == "static":
@@ -100,9 +121,9 @@ def _newly_accepted(setup: Setup, cipher: str, edit: Edit) -> Iterator[str]:
 def _ciphers(setup: Setup) -> Iterator[Candidate]:
     scenario = setup.scenario
     static = scenario.keying == "static"
-    for cipher in (name for name in _worth_trying(setup) if name != scenario.cipher):
-        mended = _cipher_security(setup, cipher)
-        edits = _cipher_edits(setup, cipher, scenario.dco == "on")
+    for cipher in (name for name in worth_trying(setup) if name != scenario.cipher):
+        mended = weaknesses_mended(setup, cipher)
+        edits = cipher_edits(setup, cipher, scenario.dco == "on")
         security = mended or ["No weaker: an AEAD cipher with a 256-bit key."]
         yield Candidate(
             f"TLS with {cipher}" if static else cipher,
@@ -110,7 +131,7 @@ def _ciphers(setup: Setup) -> Iterator[Candidate]:
             "cipher",
             keys={"cipher": cipher, "keying": "tls"},
             edits=edits,
-            by_hand=(_CERTIFICATES,) if static else (),
+            by_hand=(*for_tls(setup), *library_check(cipher)),
             security=" ".join([*security, *_newly_accepted(setup, cipher, edits["server"])]),
             safer=bool(mended),
             saves=("crypto",),
@@ -120,13 +141,15 @@ def _ciphers(setup: Setup) -> Iterator[Candidate]:
 def _no_compression(setup: Setup) -> dict[Role, Edit]:
     """A server can switch it off alone, if it keeps the framing that its clients expect."""
     edits, server = setup.removing(*compression.NAMES), setup.sides["server"]
-    if setup.scenario.mode == "p2p" or "client" not in edits:
+    # Other clients than the one that was given may have a line for it in their files.
+    is_framed = "client" in edits or (server.version >= (2, 6) and server.given)
+    if setup.scenario.mode == "p2p" or not is_framed:
         return edits
     added: tuple[str, ...] = ("compress migrate",)
     if server.version < (2, 6):
         stub = "comp-lzo no" if setup.lines("comp-lzo") else "compress stub-v2"
         added = stub, f'push "{stub}"'
-    alone = Edit(added, edits["client"].remove)
+    alone = Edit(added, next(iter(edits.values())).remove)
     if setup.connection_after(alone).connects or not setup.connection.connects:
         return {"server": alone}
     return edits
@@ -145,61 +168,11 @@ def _compression(setup: Setup) -> Iterator[Candidate]:
             removes=compression.NAMES,
             adds=dict.fromkeys(ROLES, tuple(stub)),
             edits=edits,
+            by_hand=(_PER_CLIENT,) if setup.sides["server"].last("client-config-dir") else (),
             security="It ends the VORACLE attack." if real else "No change.",
             safer=real,
             saves=("openvpn",),
         )
-
-
-def _offload(setup: Setup) -> Iterator[Candidate]:
-    """DCO ignores `shaper`, so beside one its gain would only be that of a lost cap. It ignores
-    `mssfix` too, so the tunnel's MTU itself must fit the link."""
-    scenario, module = setup.scenario, module_for(setup.sides["server"].version)
-    if scenario.dco == "on" or not module or setup.lines("shaper") or not _worth_trying(setup):
-        return
-    cipher = scenario.cipher
-    if cipher not in ciphers.OFFLOADED or setup.without_aes:
-        cipher = _worth_trying(setup)[0]
-    tun_mtu = scenario.tun_mtu
-    if scenario.proto == "udp":
-        tun_mtu = max(min(tun_mtu, scenario.link_mtu - _OFFLOAD_OVERHEAD_BYTES), 576)
-    listed, edits = _cipher_edits(setup, cipher, offloaded=True), {}
-    by_hand = [f"Load the kernel module `{module}` at each end that is to offload."]
-    if module == "ovpn":
-        by_hand[0] += " It comes with Linux 6.16; before that, ovpn-backports has it."
-    if scenario.keying == "static":
-        by_hand.append(_CERTIFICATES)
-    for role in ROLES:
-        own = listed.get(role, Edit())
-        add, remove = list(own.add), [*own.remove]
-        remove += setup.removing(*compression.NAMES, "fragment").get(role, Edit()).remove
-        if (
-            role == "server"
-            and scenario.mode == "server"
-            and setup.sides["client"].all(*compression.NAMES)
-        ):
-            add.append("compress migrate")
-        for blocker in blockers(setup.sides[role].edited(add, remove)):
-            add += blocker.fix
-            remove += [blocker.directive.name] if blocker.directive else []
-            if not blocker.directive and not blocker.fix:
-                by_hand.append(f"Mend what else blocks it: {blocker}.")
-        if tun_mtu != scenario.tun_mtu:
-            add.append(f"tun-mtu {tun_mtu}")
-            remove.append("link-mtu")
-        edits[role] = Edit(tuple(add), tuple(remove))
-    mended = _cipher_security(setup, cipher)
-    yield Candidate(
-        "Data channel offload",
-        "every packet is copied to OpenVPN's process and back",
-        "offload",
-        keys={"dco": "on", "cipher": cipher, "keying": "tls", "tun_mtu": tun_mtu},
-        removes=(*compression.NAMES, "fragment"),
-        edits=edits,
-        by_hand=tuple(by_hand),
-        security=" ".join([*mended, "The kernel holds the keys, and parses the packets."]),
-        saves=_ALL_OF_A_PACKET,
-    )
 
 
 def _passthrough(setup: Setup) -> Iterator[Candidate]:
@@ -220,6 +193,5 @@ def _passthrough(setup: Setup) -> Iterator[Candidate]:
 def changes(setup: Setup) -> Iterator[Candidate]:
     if setup.scenario.cipher != ciphers.NONE:
         yield from _ciphers(setup)
-        yield from _offload(setup)
         yield from _passthrough(setup)
     yield from _compression(setup)

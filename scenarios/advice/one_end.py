@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from scenarios.advice.setup import Candidate, Edit, Setup, edited
+from scenarios.advice.suitability import may_be_openvpn3
 from scenarios.configs import compression
 from scenarios.configs.connection import Connection, connect
+from scenarios.configs.own_defaults import BUFFERS, fixes_buffers
 from scenarios.configs.side import Side
 from scenarios.configs.transport import all_entries
 from scenarios.directives import name_of
 from scenarios.scenario import Role, peer_of
 
-_BUFFERS = ("sndbuf", "rcvbuf")
 # Both ends must agree on these, so no end can change them alone.
 _SHARED = ("fragment", *compression.NAMES)
 
@@ -65,6 +66,8 @@ def _offload(setup: Setup, candidate: Candidate, role: Role) -> _Ways:
         return
     if role == "client" and not setup.sides["server"].given and setup.lines(*_SHARED):
         return
+    if role == "client" and setup.sides["server"].version < (2, 4, 5):
+        return  # such a server sends packets in a format that DCO drops
     way = replace(way, unmeasured="the lab offloads both ends or neither")
     yield _conditional(way, f"the {role} has the kernel module")
 
@@ -77,9 +80,13 @@ def _protocol(setup: Setup, candidate: Candidate, role: Role) -> _Ways:
         if not setup.sides["client"].given:
             return
     else:
+        if setup.sides[role].is_openvpn3:
+            return  # it has the protocol among its settings, and no line for it
+        # OpenVPN 3 would refuse the bare line, and releases before 2.3.3 do not know the prefix.
+        prefix = "setenv opt " * may_be_openvpn3(setup.sides[role])
         way = replace(
             candidate,
-            edits={role: Edit(("setenv opt proto-force udp",))},
+            edits={role: Edit((f"{prefix}proto-force udp",))},
             by_hand=(
                 "The profile already has a UDP remote. With this line the client no longer falls "
                 "back to TCP; to keep that, move the UDP remotes to the top instead. OpenVPN "
@@ -95,7 +102,7 @@ def _protocol(setup: Setup, candidate: Candidate, role: Role) -> _Ways:
 
 def _unpushed(server: Side, names: tuple[str, ...]) -> tuple[str, ...]:
     """Returns the client's filters for those of `names` that the server pushes, or may push."""
-    pushed = {found.name for found in server.pushes} if server.given else set(_BUFFERS)
+    pushed = {found.name for found in server.pushes} if server.given else set(BUFFERS)
     return tuple(f'pull-filter ignore "{name}"' for name in names if name in pushed)
 
 
@@ -105,12 +112,14 @@ def _tuning(setup: Setup, candidate: Candidate, role: Role) -> _Ways:
     names = (*candidate.removes, *map(name_of, lines))
     if set(names) & set(_SHARED) or candidate.keys:
         return
+    if role == "client" and side.is_openvpn3:
+        if not names and role in candidate.edits:
+            yield _with(candidate, role, candidate.edits[role])
+        return  # it ignores every tuning line
     if role == "server" and set(candidate.edits) == {"server"}:
         yield candidate
         return
     own = [x for x in setup.scenario.end(role).directives if name_of(x) in candidate.removes]
-    if role == "client" and side.is_openvpn3 and role not in candidate.edits:
-        return
     if not (lines or own or (not names and role in candidate.edits)):
         return
     if not names:
@@ -118,8 +127,9 @@ def _tuning(setup: Setup, candidate: Candidate, role: Role) -> _Ways:
         return
     can_filter = role == "client" and side.pulls and side.version >= (2, 4)
     filters = _unpushed(setup.sides["server"], names) if can_filter else ()
+    zeros = [f"{name} 0" for name in BUFFERS if name in candidate.removes and fixes_buffers(side)]
     way = replace(
-        _with(candidate, role, Edit((*lines, *filters), candidate.removes)),
+        _with(candidate, role, Edit((*lines, *zeros, *filters), candidate.removes)),
         adds={role: lines, peer_of(role): _peers_lines(setup, role, candidate.removes)},
     )
     end = _after(setup, way).ends.get(role)

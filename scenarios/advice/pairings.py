@@ -32,6 +32,9 @@ class Pairing:
         end = self.expected.ends.get(role)
         if end and end.cipher and side.keying == "tls" and side.version.series != version.series:
             listed = f"data-ciphers {':'.join(end.ciphers)}", f"cipher {end.cipher}"
+            if side.is_openvpn3:  # it obeys fewer lines, and takes any compression that is pushed
+                side = replace(side, directives=tuple(side.own), version=version)
+                side = side.edited(["allow-compression asym"])
             side = side.edited([line.replace("NONE", "none") for line in listed], _CIPHER_LINES)
             side = side.edited(remove=[d for d in side.own if refusal(d, version)])
         return side.data_path_lines()
@@ -72,7 +75,8 @@ def pairings(today: Setup, planned: Setup) -> Iterator[Pairing]:
                 who += f", with the ciphers of OpenVPN {old.version.series}"
             pairing = Pairing(who, name, old, edited(server, gentle), offloaded and whole)
             expected = pairing.expected
-            if old is client or (expected.connects and expected.cipher not in seen):
+            is_new = expected.connects and expected.cipher not in seen and not old.is_openvpn3
+            if old is client or is_new:
                 seen.add(expected.cipher)
                 yield pairing
     if not (whole and server_alone(today, planned.made)):

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 from scenarios.advice.setup import Candidate, Edit, Setup
 
-# Stand-ins for what no config says: a look-up in a directory, in a morning's rush.
-_LOGIN_DELAY_MS, _LOGINS_PER_SECOND = 300.0, 1.0
 _USER_MBPS = 2  # what a user takes on average, unless client_mbps says
 _USERS_PER_PROCESS = 128  # where nothing was measured
 _MOST_ACTIVE_USERS = 8
@@ -24,38 +22,6 @@ def _logging(setup: Setup) -> Iterator[Candidate]:
             security="The log no longer gets the tunnel's keys." if leaks else "No change.",
             unmeasured="its cost depends on where your log goes, so the lab ran without it",
         )
-
-
-def _logins(setup: Setup) -> Iterator[Candidate]:
-    """The lab runs no script, so a stand-in takes the time."""
-    scenario, server = setup.scenario, setup.sides["server"]
-    script = server.last("auth-user-pass-verify") or server.last("client-connect")
-    if scenario.login_hook == "deferred" or not (script or scenario.login_delay_ms):
-        return
-    needed = {"login_delay_ms": _LOGIN_DELAY_MS, "logins_per_second": _LOGINS_PER_SECOND}
-    under = {key: value for key, value in needed.items() if not getattr(scenario, key)}
-    delay_ms, rate = (getattr(scenario, key) or value for key, value in needed.items())
-    name = script.name if script else "auth-user-pass-verify"
-    if name == "client-connect":
-        how = "write 2 to $client_connect_deferred_file and exit at once, and write 1 or 0 there"
-    else:
-        how = "exit with 2 at once, and write 1 or 0 to $auth_control_file"
-    by_hand = [f"Have the `{name}` script do its work in the background: {how} when it knows."]
-    if server.version < (2, 6) and name != "client-connect":
-        by_hand.append("That needs OpenVPN 2.6 on the server.")
-    if under:
-        by_hand.append("To measure your own, give `--login-delay-ms` and `--logins-per-second`.")
-    condition = f"a login takes {delay_ms:g} ms and {rate:g} come{'s' * (rate == 1)} each second"
-    yield Candidate(
-        "A deferred login script",
-        f"all traffic stops while the server waits for its `{name}` script",
-        "logins",
-        keys={"login_hook": "deferred"},
-        by_hand=tuple(by_hand),
-        security="No change: a client gets nothing until the script has accepted it.",
-        only_if=condition if under else None,
-        under=under,
-    )
 
 
 def _processes(setup: Setup) -> Iterator[Candidate]:
@@ -82,6 +48,10 @@ def _processes(setup: Setup) -> Iterator[Candidate]:
         by_hand=(
             "Run a server for each core, each with its own port and its own part of the addresses, "
             "and give the clients a `remote` line for each.",
+            "Each server needs every line that checks a client: the CA, `crl-verify`, the scripts "
+            "and client-config-dir. The servers know nothing of each other, so a certificate can "
+            "be in use once on each, a fixed `ifconfig-push` address fits only one of them, and "
+            "`client-to-client` joins only the clients of one.",
             f"`ovpnlab capacity --users {users}` measures what one process carries.",
         ),
         only_if=None if given and measurable else f"the users take {each_mbps:g} Mbit/s each",
@@ -91,6 +61,5 @@ def _processes(setup: Setup) -> Iterator[Candidate]:
 
 
 def changes(setup: Setup) -> Iterator[Candidate]:
-    yield from _logins(setup)
     yield from _processes(setup)
     yield from _logging(setup)

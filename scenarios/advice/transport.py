@@ -1,19 +1,26 @@
 """Changes to how packets travel: the protocol, buffers, queues and sizes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from scenarios.advice.offloading import fitting_mtu
 from scenarios.advice.setup import Candidate, Edit, Setup
+from scenarios.advice.suitability import may_be_openvpn3
+from scenarios.configs.own_defaults import BUFFERS, fixes_buffers
+from scenarios.configs.packet_sizes import largest_packet
+from scenarios.configs.platforms import platform_of
 from scenarios.configs.sizes import largest_payload
-from scenarios.configs.versions import has_no_effect
+from scenarios.configs.versions import OLD_BUFFER_LIMIT_BYTES, SYSTEM_BUFFERS_SINCE, has_no_effect
+from scenarios.configs.wrappers import wrapper_of
 from scenarios.directives import name_of
 from scenarios.scenario import ROLES, Role
 
-_BUFFERS = ("sndbuf", "rcvbuf")
+_OTHER_MTUS = ("link-mtu", "udp-mtu", "push tun-mtu")
+_UDP_HEADER_BYTES = 28
 # A `fragment` can stand in a block that is unused today, and would then be at one end only.
 _GONE_WITH_TCP = ("socket-flags", "push socket-flags", "tcp-nodelay", "port-share", "fragment")
 _BUFFER_BYTES, _QUEUE_PACKETS = 2 << 20, 2000
 _USUAL_BUFFER_BYTES = 212_992  # Linux's default, and until recently also its limit
-_DEFAULT_MSSFIX_BYTES = 1492
 # Outer IPv6 and UDP headers, and OpenVPN's largest framing.
 _OVERHEAD_BYTES = 150
 
@@ -35,6 +42,42 @@ def _pushing(setup: Setup, *lines: str) -> dict[Role, Edit]:
     return _in_files(_both(*lines), *(f"push {name_of(line)}" for line in lines))
 
 
+def _is_wrapped(setup: Setup) -> bool:
+    """Returns whether a proxy or a wrapper carries the packets, at either end."""
+    ends = setup.connection.ends.values()
+    return bool(setup.sides["client"].all("http-proxy")) or any(wrapper_of(x.entry) for x in ends)
+
+
+def _udp(setup: Setup) -> Candidate:
+    sides, edits = setup.sides, {}
+    by_hand = ["Open the UDP port. Keep a TCP server too for networks that pass nothing else."]
+    if any(d.arguments[2:] for side in sides.values() for d in side.all("remote", "local")):
+        by_hand.append("Change tcp to udp in each `remote` or `local` line that names it.")
+    if sides["server"].last("port-share"):
+        by_hand.append(
+            "`port-share` needs TCP, so the service behind it must take the port itself."
+        )
+    if not sides["server"].last("local", "multihome"):
+        by_hand.append("A server with several addresses needs `multihome` to answer over UDP.")
+    for role, side in sides.items():
+        # Each end keeps its own IP versions. An unknown client may have either.
+        family = "".join(filter(str.isdigit, side.value("proto"))) if side.given else ""
+        if role == "server" and not side.given and setup.scenario.ip == 6:
+            family = "6"
+        edits[role] = Edit((f"proto udp{family}",), _GONE_WITH_TCP, to_udp=True)
+    return Candidate(
+        "UDP",
+        "the tunnel runs over TCP, where all that follows a lost packet must wait for it",
+        "protocol",
+        keys={"proto": "udp", "outer_congestion": "default"},
+        removes=("socket-flags", "tcp-nodelay"),
+        edits=edits,
+        by_hand=tuple(by_hand),
+        saves=("network-stack", "socket-io"),
+        cures=("tcp-in-tcp", "loss"),
+    )
+
+
 def _protocol(setup: Setup) -> Iterator[Candidate]:
     sides = setup.sides
     if setup.scenario.proto == "udp":
@@ -50,22 +93,8 @@ def _protocol(setup: Setup) -> Iterator[Candidate]:
             edits, saves = _in_files(adds), ("event-wait", "control-channel")
             yield Candidate("fast-io", fault, "poll", adds=adds, edits=edits, saves=saves)
         return
-    if not sides["client"].all("http-proxy"):
-        by_hand = ["Open the UDP port. Keep a TCP server too for networks that pass nothing else."]
-        if any(d.arguments[2:] for side in sides.values() for d in side.all("remote", "local")):
-            by_hand.append("Change tcp to udp in each `remote` or `local` line that names it.")
-        proto = "proto udp6" if setup.scenario.ip == 6 else "proto udp"
-        yield Candidate(
-            "UDP",
-            "the tunnel runs over TCP, where all that follows a lost packet must wait for it",
-            "protocol",
-            keys={"proto": "udp", "outer_congestion": "default"},
-            removes=("socket-flags", "tcp-nodelay"),
-            edits=dict.fromkeys(ROLES, Edit((proto,), _GONE_WITH_TCP, to_udp=True)),
-            by_hand=tuple(by_hand),
-            saves=("network-stack", "socket-io"),
-            cures=("tcp-in-tcp", "loss"),
-        )
+    if not _is_wrapped(setup):
+        yield _udp(setup)
     line = "socket-flags TCP_NODELAY"
     if any(
         line not in setup.scenario.end(role).directives and not has_no_effect(line, side.version)
@@ -102,31 +131,44 @@ def _brakes(setup: Setup) -> Iterator[Candidate]:
         )
 
 
+def _has_old_buffers(setup: Setup) -> bool:
+    return any(side.version < SYSTEM_BUFFERS_SINCE for side in setup.sides.values())
+
+
 def _buffers(setup: Setup) -> Iterator[Candidate]:
-    fixed = [line for line in setup.lines(*_BUFFERS) if line.split()[1] != "0"]
+    fixed = [line for line in setup.lines(*BUFFERS) if line.split()[1] != "0"]
     sizes = [
-        setup.number(role, name) or _USUAL_BUFFER_BYTES // 2 for role in ROLES for name in _BUFFERS
+        setup.number(role, name) or _USUAL_BUFFER_BYTES // 2 for role in ROLES for name in BUFFERS
     ]
     fault = "the socket buffers are too small for this line"
     if fixed:
         fault = "the socket buffers are fixed by " + " and ".join(f"`{x}`" for x in fixed[:2])
+        if not any(side.all(*BUFFERS) for side in setup.sides.values()):
+            fault += ", the defaults before OpenVPN 2.3.9" * _has_old_buffers(setup)
     if setup.scenario.proto == "tcp":
         # Any fixed size stops TCP from choosing its own.
         if fixed:
-            edits = setup.removing(*_BUFFERS)
+            edits = setup.removing(*BUFFERS)
+            for role in (role for role, side in setup.sides.items() if fixes_buffers(side)):
+                # A pushed 0 comes too late, since the client has sized its socket by then.
+                zeros = tuple(f"{name} 0" for name in BUFFERS)
+                edits[role] = replace(edits.get(role, Edit()), add=zeros)
             cures = ("socket-buffer",)
             yield Candidate(
-                "TCP's own buffers", fault, "buffers", removes=_BUFFERS, edits=edits, cures=cures
+                "TCP's own buffers", fault, "buffers", removes=BUFFERS, edits=edits, cures=cures
             )
         return
     # The kernel caps a larger size without a word, so ask only for what can be measured.
     size = min(_BUFFER_BYTES, setup.seen.largest_buffer_bytes or _BUFFER_BYTES)
+    is_capped = size < _BUFFER_BYTES
+    if _has_old_buffers(setup):
+        size = min(size, OLD_BUFFER_LIMIT_BYTES - 1)
     if min(sizes) > size / 2:
         return
-    lines = [f"{name} {size}" for name in _BUFFERS]
+    lines = [f"{name} {size}" for name in BUFFERS]
     sysctls = "the sysctls net.core.rmem_max and net.core.wmem_max"
     by_hand = f"On Linux, set {sysctls} to {size} or more; they cap these lines silently."
-    if size < _BUFFER_BYTES:
+    if is_capped and size == setup.seen.largest_buffer_bytes:
         by_hand = f"Here {sysctls} allow only {size} bytes. Raise them to try larger buffers."
     yield Candidate(
         "Larger socket buffers",
@@ -140,7 +182,10 @@ def _buffers(setup: Setup) -> Iterator[Candidate]:
 
 
 def _queue(setup: Setup) -> Iterator[Candidate]:
-    if any((setup.number(role, "txqueuelen") or 0) < _QUEUE_PACKETS / 2 for role in ROLES):
+    # Only OpenVPN 2 on Linux obeys the line.
+    sides = [side for side in setup.sides.values() if not side.is_openvpn3]
+    roles = [side.role for side in sides if platform_of(side) == "Linux"]
+    if any((setup.number(role, "txqueuelen") or 0) < _QUEUE_PACKETS / 2 for role in roles):
         adds = _both(f"txqueuelen {_QUEUE_PACKETS}")
         yield Candidate(
             "A longer tun queue",
@@ -148,19 +193,15 @@ def _queue(setup: Setup) -> Iterator[Candidate]:
             "queue",
             adds=adds,
             edits=_in_files(adds),
-            by_hand=("Give `txqueuelen` to Linux clients only; others refuse it.",),
+            by_hand=("Give `txqueuelen` only to ends on Linux; elsewhere OpenVPN does not start.",),
             cures=("tun-queue",),
         )
 
 
 def _may_fragment(setup: Setup) -> bool:
-    scenario = setup.scenario
     if setup.seen.fragments is not None:
         return setup.seen.fragments
-    default = _DEFAULT_MSSFIX_BYTES if scenario.tun_mtu == 1500 else scenario.tun_mtu + 100
-    limits = [setup.number(role, "mssfix") for role in ROLES]
-    clamped = min((default if mss is None else mss or 65535) for mss in limits)
-    return min(clamped, scenario.tun_mtu + _OVERHEAD_BYTES) > scenario.link_mtu
+    return largest_packet(setup.scenario) > setup.scenario.link_mtu
 
 
 def _fitting(setup: Setup) -> Candidate:
@@ -168,18 +209,32 @@ def _fitting(setup: Setup) -> Candidate:
     fault = f"its packets do not fit the link's MTU of {scenario.link_mtu}, and become IP fragments"
     if scenario.link_fragments == "drop":
         fault += ", which the link drops"
-    keys = {}
+    keys, by_hand = dict[str, int](), list[str]()
     # One end is enough, since it lowers the MSS of TCP's handshakes in both directions.
     adds: dict[Role, tuple[str, ...]] = {"server": (f"mssfix {largest_payload(setup.scenario)}",)}
-    edits = _in_files(adds)
-    if scenario.dco == "on":
-        keys = {"tun_mtu": max(scenario.link_mtu - _OVERHEAD_BYTES, 576)}
-        adds, edits = {}, _in_files(_both(f"tun-mtu {keys['tun_mtu']}"), "link-mtu")
-    elif scenario.traffic == "udp":
+    edits, is_udp = _in_files(adds), scenario.traffic == "udp"
+    if scenario.dco == "on" or (is_udp and may_be_openvpn3(setup.sides["client"])):
+        # OpenVPN 3 cannot connect to a server that has `fragment`.
+        mtu = max(scenario.link_mtu - _OVERHEAD_BYTES, 576)
+        keys = {"tun_mtu": fitting_mtu(scenario) if scenario.dco == "on" else mtu}
+        adds, edits = {}, _in_files(_both(f"tun-mtu {keys['tun_mtu']}"), *_OTHER_MTUS)
+        if (scenario.packet_bytes or 0) > (payload := keys["tun_mtu"] - _UDP_HEADER_BYTES):
+            keys["packet_bytes"] = payload
+            by_hand.append(f"The gain is for programs that then send at most {payload} bytes.")
+    elif is_udp:
         adds = _both(f"fragment {largest_payload(setup.scenario)}")
         edits = _in_files(adds)
-    title = "Packets that fit the link"
-    return Candidate(title, fault, "size", keys, adds=adds, edits=edits, cures=("fragments",))
+        by_hand.append("OpenVPN 3, as in OpenVPN Connect, cannot use a server that has `fragment`.")
+    return Candidate(
+        "Packets that fit the link",
+        fault,
+        "size",
+        keys,
+        adds=adds,
+        edits=edits,
+        by_hand=tuple(by_hand),
+        cures=("fragments",),
+    )
 
 
 def _sizes(setup: Setup) -> Iterator[Candidate]:
@@ -197,14 +252,16 @@ def _sizes(setup: Setup) -> Iterator[Candidate]:
     mss = min(filter(None, (setup.number(role, "mssfix") for role in ROLES)), default=None)
     path = (f"It needs a path with an MTU of {scenario.link_mtu}, for every client.",)
     if largest > scenario.tun_mtu + 100:
+        if setup.sides["client"].is_openvpn3 or _is_wrapped(setup):
+            return
         yield Candidate(
             "A larger MTU",
             f"a tunnel MTU of {scenario.tun_mtu} makes more packets than this link needs",
             "size",
             keys={"tun_mtu": largest},
             adds=adds,
-            edits=_in_files(_both(f"tun-mtu {largest}", *adds["server"]), "link-mtu"),
-            by_hand=path,
+            edits=_in_files(_both(f"tun-mtu {largest}", *adds["server"]), *_OTHER_MTUS),
+            by_hand=(*path, "Until a client has its new file, it drops the larger packets."),
             saves=saves,
         )
     elif mss and mss < min(scenario.link_mtu, scenario.tun_mtu) - 150 and scenario.dco == "off":

@@ -102,6 +102,6 @@ def compression_of(side: Side) -> Compression:
     if state.is_forbidden:
         raise WouldNotStart(state.line, "`allow-compression no` forbids compression")
     is_strict = side.version >= (2, 6) and not side.acts_older_than(2, 6, 0)
-    if is_strict and not state.flags and not state.is_real:
+    if is_strict and not side.is_openvpn3 and not state.flags and not state.is_real:
         return replace(state, flags=_STUBS_ONLY)
     return state

@@ -8,11 +8,12 @@ from scenarios import ciphers
 from scenarios.configs import compression, negotiation, pushing, sizes, transport
 from scenarios.configs.compression import Algorithm, Compression
 from scenarios.configs.lines import Directive
+from scenarios.configs.own_defaults import implied_lines
 from scenarios.configs.pushing import Push, automatic
 from scenarios.configs.side import Side, WouldNotStart
 from scenarios.configs.start import Started, start
 from scenarios.configs.transport import Entry
-from scenarios.configs.versions import why_unknown
+from scenarios.configs.versions import has_no_effect, why_unknown
 from scenarios.scenario import ROLES, Role, peer_of
 
 
@@ -83,7 +84,7 @@ def _sent(server: Started, client: Started, entry: Entry, cipher: str | None) ->
 def _options(side: Side, entry: Entry, taken: list[Directive]) -> dict[str, Directive]:
     options = {
         found.name: found
-        for found in side.own
+        for found in (*implied_lines(side), *side.own)
         if found.is_of_data_path
         and found.name not in (*transport.PER_CONNECTION, "udp-mtu", "pull-filter")
         and not why_unknown(found, side.version)
@@ -91,7 +92,7 @@ def _options(side: Side, entry: Entry, taken: list[Directive]) -> dict[str, Dire
     options |= {name: found for name, found in entry.options.items() if found.is_of_data_path}
     for found in taken:
         # A size of 0 leaves the socket as it is, so it does not undo the client's own.
-        is_void = found.name in ("sndbuf", "rcvbuf") and not int(found.first)
+        is_void = found.name in ("sndbuf", "rcvbuf") and has_no_effect(found, side.version)
         if found.is_of_data_path and not is_void:
             options[found.name] = found
     return options
@@ -138,6 +139,8 @@ def _transport_faults(socket: Entry, remote: Entry) -> Iterator[Fault]:
         yield Fault("proto", f"the server uses {socket.proto} and the client {remote.proto}")
     elif (socket.ip, remote.ip) == (4, 6):
         yield Fault("ip", "the server listens on IPv4 and the client dials IPv6")
+    elif socket.is_ipv6_only and remote.ip == 4:
+        yield Fault("ip", "the server listens on IPv6 alone and the client dials IPv4")
     elif not transport.fit(socket, remote):
         yield Fault("proto", f"both ends use tcp{socket.tcp_role}")
     if bool(socket.size("fragment")) != bool(remote.size("fragment")):
@@ -206,7 +209,7 @@ def _meet(started: dict[Role, Started], proto: str | None) -> Connection:
     auth = server.side.digest if cipher and not ciphers.is_aead(cipher) else None
     if server.side.keying == "none":
         auth = "none"
-    ip = remote.ip or 4
+    ip = remote.ip or (6 if socket.is_ipv6_only else 4)
     return Connection(faults, cipher, auth, server.side.keying, remote.proto, ip, ends, pushes)
 
 

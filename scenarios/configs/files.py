@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from scenarios.configs import network_manager, openwrt
+from scenarios.configs import network_manager, openwrt, other_forms
 from scenarios.configs.lines import Directive, checked, split_directives
 from scenarios.configs.names import SIGNS_OF_A_CONFIG, is_known
 from scenarios.configs.side import Form, Side
@@ -24,10 +24,11 @@ class ConfigFile:
     instances: list[str] = field(default_factory=list)
 
 
-def _check_is_config(path: Path, directives: Sequence[Directive]) -> None:
+def _check_is_config(path: Path, text: str, directives: Sequence[Directive]) -> None:
     strange = [found for found in directives if not is_known(found.name)]
     has_sign = any(found.name in SIGNS_OF_A_CONFIG and not found.pushed for found in directives)
     if not has_sign or 2 * len(strange) > len(directives):
+        other_forms.refuse_fragment(path, text)
         where = f":{strange[0].line}" if strange else ""
         raise InvalidInput(
             f"{path}{where}: this is not an OpenVPN config, which has lines such as `dev tun` "
@@ -39,6 +40,18 @@ def _check_is_config(path: Path, directives: Sequence[Directive]) -> None:
             f"{path} has over {MOST_DIRECTIVES:,} directives, or over {MOST_FILTERS} filters. "
             "Give a copy without its routes."
         )
+
+
+def _plain_directives(path: Path, text: str) -> list[Directive]:
+    """Only a text that OpenVPN could not read is searched for the signs of another form."""
+    try:
+        directives = list(split_directives(text.split("\n"), path))
+    except InvalidInput:
+        other_forms.refuse_other_form(path, text)
+        raise
+    if not all(is_known(found.name) or found.optional or found.pushed for found in directives):
+        other_forms.refuse_other_form(path, text)
+    return directives
 
 
 def _role(side: Side) -> Role:
@@ -57,10 +70,13 @@ def read_file(path: Path, instance: str | None = None) -> ConfigFile:
         form, instances = "openwrt", openwrt.instance_names(lines, path)
         directives, notes = openwrt.read(lines, path, instance)
     elif network_manager.SIGN.search(text):
-        form, directives = "network-manager", network_manager.read(lines, path)
+        form = "network-manager"
+        directives, notes = network_manager.read(lines, path)
     else:
-        form, directives = "openvpn", list(split_directives(lines, path))
-    _check_is_config(path, directives)
+        form, directives = "openvpn", _plain_directives(path, text)
+    _check_is_config(path, text, directives)
+    if form != "openvpn":  # these programs keep settings of their own among OpenVPN's
+        directives = [x if is_known(x.name) else replace(x, optional=True) for x in directives]
     side = Side("client", DEFAULT_VERSION, checked(directives), path, form)
     return ConfigFile(replace(side, role=_role(side)), notes, instances)
 
@@ -76,9 +92,9 @@ def by_role(sides: Sequence[Side]) -> dict[Role, Side]:
 def too_old_or_new(side: Side, version: Version) -> Directive | None:
     """The first line that shows that the file was not written for this version."""
     for found in side.at(version).own:
-        if why_unknown(found, version) or why_too_new(found, version):
+        if is_known(found.name) and (why_unknown(found, version) or why_too_new(found, version)):
             return found
-    sockets = side.all("local")
+    sockets = [found for found in side.all("local") if not found.connection]
     return sockets[1] if side.serves_many and sockets[1:] and version < (2, 7) else None
 
 

@@ -17,6 +17,11 @@ _DOUBLE, _SINGLE = r'"((?:[^"\\]|\\.)*)"', r"'([^']*)'"
 _BARE = r"""((?:[^\s"'#;\\]|\\.?)(?:[^\s\\]|\\.?)*)"""  # a comment starts only where a word would
 _WORD = re.compile(rf"\s*(?:{_DOUBLE}|{_SINGLE}|{_BARE})")
 _MOST_WORDS = 16
+_NUMERIC = {
+    *("bcast-buffers", "fragment", "link-mtu", "mssfix", "nice", "rcvbuf", "reneg-bytes"),
+    *("reneg-pkts", "reneg-sec", "replay-window", "shaper", "sndbuf", "tcp-queue-limit"),
+    *("tun-mtu", "tun-mtu-extra", "tun-mtu-max", "txqueuelen", "udp-mtu", "verb"),
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Directive:
     connection: int = 0  # which <connection> block it stands in, from 1
     path: Path | None = None
     optional: bool = False  # an OpenVPN that does not know it passes over it
+    has_stray_text: bool = False  # after a number, as in `mssfix 1300;`
 
     @property
     def place(self) -> str:
@@ -109,7 +115,19 @@ def _wrong(found: Directive, expected: str) -> InvalidInput:
     return InvalidInput(f"{where}: {found.name} takes {expected}. Correct it.")
 
 
+def _without_stray_text(found: Directive) -> Directive:
+    """Before 2.7, OpenVPN reads the digits at the start of a number and drops the rest."""
+    digits = re.match(r"([0-9]{1,10})[^0-9]", found.first)
+    if not digits or found.name not in _NUMERIC:
+        return found
+    rest = found.arguments[1:]
+    if found.name in ("fragment", "mssfix") and len(rest) == 1:
+        rest = tuple(word for word in rest if word.lower() in ("mtu", "fixed"))
+    return replace(found, arguments=(digits[1], *rest), has_stray_text=True)
+
+
 def _respelt(found: Directive) -> Directive:
+    found = _without_stray_text(found)
     if found.name in shapes.SHAPES:
         if (arguments := shapes.respelt(found.name, found.arguments)) is None:
             raise _wrong(found, shapes.SHAPES[found.name][1])

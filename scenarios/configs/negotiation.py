@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from scenarios import ciphers
+from scenarios.configs import openvpn3
 from scenarios.configs.shapes import UNKNOWN_CIPHER
 from scenarios.configs.side import Side, WouldNotStart
 from scenarios.configs.versions import Version
@@ -64,6 +65,10 @@ def _listed(side: Side) -> list[str]:
 def cipher_options(side: Side) -> CipherOptions:
     version, found = side.version, side.last("cipher", "data-ciphers-fallback")
     own, listed = found.first.upper() if found else OLD_DEFAULT, _listed(side)
+    if side.is_openvpn3:
+        # Its settings decide whether it takes a CBC cipher. One that its profile names is assumed.
+        named = (own,) if own.startswith("AES-") and own not in openvpn3.CIPHERS else ()
+        return CipherOptions(version, False, True, True, own, bool(named), openvpn3.CIPHERS + named)
     is_peer = not side.serves_many and not side.pulls
     may_fall_back = bool(side.last("data-ciphers-fallback"))
     negotiates = side.keying == "tls" and version >= (2, 4)

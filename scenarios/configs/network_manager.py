@@ -27,7 +27,7 @@ _ONLY_WITH_TLS = ("ca", "cert", "key")
 _HANDLED = re.compile(
     r"allow-compression|comp-lzo|compress|connection-type|dev|mssfix|port|proto-tcp|proxy-\w+"
     r"|remote|reneg-seconds|static-key|tap-dev|tls-version-min-or-highest"
-    r"|.*-flags|cert-pass|http-proxy-\w+|password|persistent|service-type|timeout|user-name"
+    r"|.*-flags|cert-pass|http-proxy-\w+|password|persistent|service-type|timeout|user-?name"
 )
 _COMPRESS = {"lzo": "compress lzo", "lz4": "compress lz4", "lz4-v2": "compress lz4-v2"}
 # `no` means no line at all, since old front ends wrote it for that.
@@ -107,7 +107,21 @@ def _said(values: dict[str, str]) -> _Said:
             yield key, f"{_RENAMED.get(key, key) or '-'} {value}"
 
 
-def read(lines: list[str], path: Path) -> list[Directive]:
+def read(lines: list[str], path: Path) -> tuple[list[Directive], list[str]]:
+    """Returns the directives, and notes on what was assumed of the plug-in."""
     keys = _vpn_section(lines)
     values = {key: value for key, (_, value) in keys.items()}
-    return [directive_of(text.split()[:16], path, keys[key][0]) for key, text in _said(values)]
+    found = [directive_of(text.split()[:16], path, keys[key][0]) for key, text in _said(values)]
+    # A keyfile with a fallback comes from a later plug-in than 1.10.2.
+    is_lone = "cipher" in values and not {"data-ciphers", "data-ciphers-fallback"} & values.keys()
+    if not is_lone or values.get("connection-type") == "static-key":
+        return found, []
+    line = keys["cipher"][0]
+    # The plug-in passes it only to an OpenVPN that knows it.
+    listing = directive_of(["setenv", "opt", "data-ciphers", values["cipher"]], path, line)
+    note = (
+        f"{path}:{line}: version 1.10.2 of NetworkManager's OpenVPN plug-in is assumed, as in "
+        "Debian 12. It also passes a lone `cipher` as `data-ciphers`, so the client offers that "
+        "cipher alone. 1.12 does not; for that, give --cipher AES-256-GCM."
+    )
+    return [*found, listing], [note]

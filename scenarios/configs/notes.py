@@ -2,22 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from scenarios import ciphers
-from scenarios.configs.connection import Connection, connect
+from scenarios.configs import openvpn3
+from scenarios.configs.blocking import stalls
+from scenarios.configs.connection import Connection, End, connect
 from scenarios.configs.lines import Directive
 from scenarios.configs.names import LEFT_OUT, is_known
 from scenarios.configs.negotiation import cipher_options
+from scenarios.configs.offload import offloads_unasked
+from scenarios.configs.own_defaults import BUFFERS, implied_lines
+from scenarios.configs.platforms import sign_of
 from scenarios.configs.side import Side, side_from_text
 from scenarios.configs.transport import PER_CONNECTION
 from scenarios.configs.versions import has_no_effect, parse_version
+from scenarios.configs.wrappers import wrapper_of
 from scenarios.scenario import Role
 
 MOST_NOTES = 60
-_LOGIN_SCRIPTS = (
-    *("auth-user-pass-verify", "client-connect", "client-crresponse", "learn-address"),
-    *("tls-crypt-v2-verify", "tls-verify"),
-)
 
 Sides = Mapping[Role, Side]
 
@@ -49,7 +52,7 @@ def _cipher_notes(sides: Sides, found: Connection, forced: str | None) -> Iterat
                 f"an old server that does not negotiate gives {options.own}{weak}. If yours is "
                 f"one, add --cipher {options.own}.",
             )
-        elif side.version >= (2, 6) and not options.may_fall_back:
+        elif side.version >= (2, 6) and not options.may_fall_back and not side.is_openvpn3:
             yield at(
                 line,
                 f"`{line.text}` has no effect under TLS from OpenVPN 2.6 on. data-ciphers "
@@ -98,7 +101,7 @@ def _mtu_notes(sides: Sides, found: Connection) -> Iterator[str]:
     elif server.tun_mtu != client.tun_mtu and all(side.given for side in sides.values()):
         yield (
             f"The server's MTU is {server.tun_mtu} and the client's {client.tun_mtu}. The lab "
-            "gives both the smaller."
+            "gives both the smaller, which is the one that TCP follows."
         )
 
 
@@ -111,6 +114,17 @@ def _idle_lines(side: Side) -> Iterator[str]:
             yield at(found, f"`{found.text}` has no effect after the <connection> blocks.")
         elif found.name == "fast-io" and has_no_effect(found, side.version):
             yield at(found, f"OpenVPN {side.version.series} ignores fast-io.")
+        elif found.name in BUFFERS and int(found.first) and has_no_effect(found, side.version):
+            yield at(found, f"OpenVPN {side.version} ignores a buffer size of a million or more.")
+        if found.has_stray_text and found.is_of_data_path:
+            yield at(
+                found,
+                f"OpenVPN {side.version.series} reads this line as `{found.text}`, and drops the "
+                "text after the number. 2.7 refuses it.",
+            )
+    for found in side.directives if side.is_openvpn3 else ():
+        if found.name in openvpn3.IGNORED and not found.pushed:
+            yield at(found, f"OpenVPN 3 ignores {found.name}.")
 
 
 def _file_notes(side: Side) -> Iterator[str]:
@@ -124,24 +138,67 @@ def _file_notes(side: Side) -> Iterator[str]:
         yield at(found, f"verb {side.verb} writes output for each packet. Use 4 or less.")
     if side.device == "tap":
         yield "The lab runs a tun device; a tap adds 14 bytes to each packet."
-    if side.serves_many:
-        for found in filter(None, map(side.last, _LOGIN_SCRIPTS)):
+    yield from (at(found, text) for found, text in stalls(side))
+    if (sign := sign_of(side)) and sign[0] != "Linux":
+        yield at(
+            sign[1],
+            f"this {sign[1].name} line shows that the {side.role} runs on {sign[0]}. The advice "
+            "allows for that, but the figures are those of Linux.",
+        )
+    if side.form == "openvpn" and side.version < (2, 7) and not side.last("dev", "config"):
+        yield f"{side.path} has no `dev` line. Before 2.7, OpenVPN does not start without one."
+
+
+def _default_notes(side: Side, end: End) -> Iterator[str]:
+    implied = [found for found in implied_lines(side) if end.options.get(found.name) == found]
+    if implied:
+        lines = ", ".join(f"`{found.text}`" for found in implied)
+        yield f"The {side.role} runs with the defaults of OpenVPN {side.version}: {lines}."
+
+
+def _address_notes(sides: Sides, found: Connection, given: Mapping[str, Any]) -> Iterator[str]:
+    for role, end in found.ends.items():
+        if sides[role].given and (line := wrapper_of(end.entry)):
+            what = "a proxy" if "proxy" in line.name else "a local wrapper, such as stunnel"
             yield at(
-                found,
-                f"while the {found.name} script runs, every client's traffic stalls, unless it "
-                "defers its answer.",
+                line,
+                f"the {role}'s packets go through {what}. Another protocol would cut the client "
+                "off, so none is tried. The figures are for the tunnel without that program.",
             )
+    socket, remote = found.ends["server"].entry, found.ends["client"].entry
+    is_open = not (sides["client"].given and remote.ip) and "ip" not in given
+    if socket.ip == 6 and not socket.is_ipv6_only and sides["server"].given and is_open:
+        other = 4 if found.ip == 6 else 6
+        yield (
+            f"The server's {socket.proto}6 socket takes both IPv4 and IPv6. IPv{found.ip} is "
+            f"assumed; for clients that come over IPv{other}, give --ip {other}."
+        )
 
 
-def notes_on(sides: Sides, found: Connection, forced_cipher: str | None) -> Iterator[str]:
+def _unasked_offload_notes(sides: Sides) -> Iterator[str]:
+    if roles := [role for role, side in sides.items() if side.given and offloads_unasked(side)]:
+        yield (
+            "On Linux 6.16 or later, OpenVPN 2.7 uses DCO without being asked, and nothing in the "
+            f"file of the {' or the '.join(roles)} prevents it. The lab offloads both ends or "
+            "neither, and here measures neither. If `ip -d link` shows a device of the type ovpn, "
+            "give --dco on."
+        )
+
+
+def notes_on(sides: Sides, found: Connection, given: Mapping[str, Any]) -> Iterator[str]:
+    """`given` are the scenario keys that the user put over the files."""
     if number := found.ends["client"].entry.number:
         yield f"The client's remote number {number + 1} is the one that is measured."
     yield from _push_notes(sides, found)
     yield from _mtu_notes(sides, found)
-    for side in sides.values():
+    yield from _address_notes(sides, found, given)
+    if "dco" not in given:
+        yield from _unasked_offload_notes(sides)
+    for role, side in sides.items():
+        yield from _default_notes(side, found.ends[role])
         if side.given:
             yield from _file_notes(side)
-    yield from _cipher_notes(sides, found, forced_cipher)
+    yield from _cipher_notes(sides, found, given.get("cipher"))
 
 
 def left_out(sides: Iterable[Side]) -> dict[str, list[str]]:

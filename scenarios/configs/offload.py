@@ -1,4 +1,4 @@
-"""What makes OpenVPN on Linux turn data channel offload off. It logs only the first."""
+"""What makes OpenVPN turn data channel offload off, and what changes once it is on."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from scenarios.ciphers import OFFLOADED
 from scenarios.configs import transport
 from scenarios.configs.lines import Directive
+from scenarios.configs.platforms import platform_of
 from scenarios.configs.side import Side, WouldNotStart
 from scenarios.configs.start import Started, start
 from scenarios.configs.versions import Version
@@ -20,6 +21,7 @@ class Blocker:
     text: str
     directive: Directive | None = None  # None where a default or the version blocks it
     fix: tuple[str, ...] = ()  # lines to add, in place of the directive
+    is_needed: bool = False  # the tunnel cannot do its job without what blocks DCO
 
     def __str__(self) -> str:
         place = f" ({self.directive.place})" if self.directive and self.directive.path else ""
@@ -57,41 +59,96 @@ def _compression(started: Started) -> Iterator[_Found]:
         yield "allow-compression other than no", side.last("allow-compression"), ()
 
 
-def _of_started(started: Started) -> Iterator[_Found]:
+def _removable(started: Started) -> Iterator[_Found]:
     side = started.side
+    if side.is_openvpn3:
+        if found := side.last("compress", "comp-lzo"):
+            yield "compression", found, ()
+        return
     if side.version < (2, 6):
         yield f"OpenVPN {side.version.series}; DCO came with 2.6", None, ()
-    for name in ("disable-dco", "management-query-proxy"):
-        if found := side.last(name):
-            yield name, found, ()
-    if (found := side.last("bind-dev")) and (2, 6, 18) <= side.version < (2, 7):
-        yield "bind-dev", found, ()
+    if found := side.last("disable-dco"):
+        yield "disable-dco", found, ()
+    driver = side.value("windows-driver").lower()
+    if driver in ("tap-windows6", "wintun") and side.version < (2, 7):  # 2.7 ignores the line
+        yield f"windows-driver {driver}", side.last("windows-driver"), ()
     if side.keying == "tls":
         yield from _ciphers(started)
     else:
         yield "no TLS", side.last("secret"), ()
     yield from _compression(started)
-    if side.device == "tap":
-        yield "dev tap", side.last("dev-type") or side.last("dev"), ()
     # Any of the remotes counts, even one that is never used.
     for entry in transport.all_entries(side):
         if entry.size("fragment"):
             yield "fragment", entry.options["fragment"], ()
-        for name in ("http-proxy", "socks-proxy"):
-            if name in entry.options:
-                yield f"a proxy, {name}", entry.options[name], ()
     topology = side.value("topology") or ("subnet" if side.version >= (2, 7) else "net30")
     if side.serves_many and side.device == "tun" and topology != "subnet":
         text = f"topology {topology}" + ("" if side.last("topology") else ", the default")
         yield text, side.last("topology"), ("topology subnet",)
 
 
+def _of_platform(side: Side, entries: list[transport.Entry]) -> Iterator[str]:
+    platform, has_tcp = platform_of(side), any(entry.proto == "tcp" for entry in entries)
+    if platform == "macOS":
+        yield "macOS, which has no DCO"
+    elif platform == "FreeBSD" and has_tcp:
+        yield "TCP on FreeBSD"
+    elif platform == "Windows" and not side.last("remote"):
+        if side.version < (2, 7):
+            yield "a server on Windows, before OpenVPN 2.7"
+        elif has_tcp or entries[1:]:
+            yield "a server on Windows with TCP or with several sockets"
+
+
+def _needed(side: Side) -> Iterator[tuple[str, Directive | None]]:
+    entries = transport.all_entries(side)
+    yield from ((text, None) for text in _of_platform(side, entries))
+    for name in ("management-query-proxy", "scramble"):
+        if found := side.last(name):
+            yield name, found
+    if (found := side.last("bind-dev")) and (2, 6, 18) <= side.version < (2, 7):
+        yield "bind-dev", found
+    if side.device == "tap":
+        yield "dev tap", side.last("dev-type") or side.last("dev")
+    for entry in entries:
+        for name in ("http-proxy", "socks-proxy"):
+            if name in entry.options:
+                yield f"a proxy, {name}", entry.options[name]
+
+
 def blockers(side: Side) -> list[Blocker]:
-    """Empty too for an end that would not start."""
+    """Returns all, though OpenVPN logs only the first. An end that would not start has none."""
     try:
-        return list(dict.fromkeys(Blocker(side.role, *each) for each in _of_started(start(side))))
+        found = [Blocker(side.role, *each) for each in _removable(start(side))]
     except WouldNotStart:
         return []
+    found += [Blocker(side.role, *each, is_needed=True) for each in _needed(side)]
+    return list(dict.fromkeys(found))
+
+
+def offloads_unasked(side: Side) -> bool:
+    """Returns whether this end uses DCO on Linux 6.16 or later, with nothing installed for it."""
+    is_current = side.version >= (2, 7) and not side.is_openvpn3
+    return is_current and platform_of(side) == "Linux" and not blockers(side)
+
+
+def side_effects(side: Side) -> Iterator[str]:
+    """Says which of this end's lines mean something else once it offloads."""
+    if side.last("client-to-client"):
+        yield (
+            "With DCO, `client-to-client` has no effect: packets between clients go through the "
+            "server's routing and firewall. Clients no longer reach each other unless "
+            "net.ipv4.ip_forward is 1 and the firewall forwards from the tunnel back into it."
+        )
+    if side.last("client-config-dir", "client-connect"):
+        yield (
+            "With DCO, the server refuses a client whose own settings, from client-config-dir or a "
+            "script, have compression or a cipher that is not AEAD. Each `iroute` there becomes a "
+            "route of the kernel."
+        )
+    for name in ("passtos", "reneg-bytes", "reneg-pkts", "replay-window", "shaper"):
+        if side.last(name):
+            yield f"DCO ignores the {side.role}'s `{name}`."
 
 
 def pushed_blockers(server: Side) -> list[Blocker]:

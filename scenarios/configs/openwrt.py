@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from scenarios.configs.directive_table import ARGUMENT_COUNTS
 from scenarios.configs.lines import Directive, directive_of, split_words
 from scenarios.errors import InvalidInput, nearest
 
@@ -18,9 +19,8 @@ SIGN = re.compile(
 
 _TRUE = ("1", "on", "true", "yes", "enabled")
 _SWITCHES = {
-    *("client", "comp-noadapt", "disable-dco", "fast-io", "management-query-proxy", "mlock"),
-    *("ncp-disable", "passtos", "pull", "push-reset", "remote-random", "tcp-nodelay"),
-    *("tls-client", "tls-server"),
+    *(name for name, (_, most) in ARGUMENT_COUNTS.items() if most == 0),
+    *("bind", "disable-dco", "management-external-key", "multihome"),
 }
 _CIPHER_LISTS = ("data-ciphers", "ncp-ciphers")
 _OPENWRTS_OWN = {

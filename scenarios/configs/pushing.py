@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from scenarios.configs import openvpn3
 from scenarios.configs.compression import Compression
 from scenarios.configs.lines import Directive
 from scenarios.configs.side import Side
@@ -53,6 +54,8 @@ def _is_pushable(found: Directive, client: Side) -> bool:
     version = client.version
     if not found.is_of_data_path:
         return True
+    if client.is_openvpn3 and found.name in openvpn3.IGNORED:
+        return False
     if found.name not in _PUSHABLE or version < _PUSHABLE[found.name]:
         return False
     return not any(why(found, version) for why in (why_unknown, why_too_new, why_out_of_bounds))

@@ -6,6 +6,7 @@ from typing import Any
 from scenarios import ciphers
 from scenarios.configs import compression, sizes
 from scenarios.configs.connection import Connection, End
+from scenarios.configs.platforms import platform_of
 from scenarios.configs.side import Side
 from scenarios.configs.versions import always_sets_nodelay, has_no_effect
 from scenarios.directives import TUNING
@@ -47,7 +48,8 @@ def _mssfix_lines(side: Side, end: End, tun_mtu: int) -> list[str]:
     if end.entry.size("fragment"):
         is_default = side.version >= (2, 6) or size == end.entry.size("fragment")
     elif tun_mtu == sizes.DEFAULT_MTU:
-        is_default = end.mssfix in (sizes.DEFAULT_MSSFIX, sizes.OLD_DEFAULT_MSSFIX)
+        is_moot = end.entry.proto == "tcp" and end.mssfix == sizes.OLD_DEFAULT_MSSFIX
+        is_default = is_moot or end.mssfix == sizes.DEFAULT_MSSFIX
     else:
         is_default = is_unlimited or size >= tun_mtu + 150  # more than any overhead
     return [] if is_default else [end.mssfix]
@@ -62,6 +64,7 @@ def _directives(role: Role, side: Side, found: Connection, tun_mtu: int) -> tupl
         and name not in _WORKED_OUT
         and not has_no_effect(line, side.version)
         and line.bare_text != "fragment 0"
+        and not (name == "fast-io" and platform_of(side) == "Windows")
     ]
     if not end.entry.size("fragment") and peer.entry.size("fragment"):
         lines.append(peer.entry.options["fragment"].bare_text)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from scenarios.configs import openvpn3
 from scenarios.configs.lines import Directive, checked, split_directives
 from scenarios.configs.versions import DEFAULT_VERSION, Version, why_unknown
 from scenarios.scenario import Role
@@ -19,6 +21,7 @@ class Side:
     directives: tuple[Directive, ...]
     path: Path | None = None
     form: Form = "openvpn"
+    is_version_told: bool = False  # by the user, and not assumed
 
     @property
     def given(self) -> bool:
@@ -29,13 +32,15 @@ class Side:
     def is_openvpn3(self) -> bool:
         return self.version.major == 3
 
-    @property
+    @cached_property
     def own(self) -> list[Directive]:
-        """What it obeys itself: no push, and no optional line that its version does not know."""
+        """Returns what it obeys itself: no push, and no line that its version passes over."""
         return [
             found
             for found in self.directives
-            if not found.pushed and not (found.optional and why_unknown(found, self.version))
+            if not found.pushed
+            and not (found.optional and why_unknown(found, self.version))
+            and not (self.is_openvpn3 and found.name in openvpn3.IGNORED)
         ]
 
     @property

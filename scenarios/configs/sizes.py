@@ -17,7 +17,7 @@ _LARGEST_PUSHED_BY_DEFAULT = 1600
 _MOST_CRYPTO_BYTES = 120
 _PEER_ID_BYTES = 3
 _TAP_EXTRA_BYTES = 32
-_OUTER_HEADER_BYTES = {4: 28, 6: 48}
+OUTER_HEADER_BYTES = {4: 28, 6: 48}
 # OpenVPN 2.7 can leave this much of its epoch header out when it works out the MSS.
 _UNCOUNTED_BYTES = 4
 
@@ -25,7 +25,7 @@ _UNCOUNTED_BYTES = 4
 def largest_payload(scenario: Scenario) -> int:
     """For `mssfix` or `fragment` with one argument, which every version takes as the size of a
     UDP payload."""
-    return scenario.link_mtu - _OUTER_HEADER_BYTES[scenario.ip] - _UNCOUNTED_BYTES
+    return scenario.link_mtu - OUTER_HEADER_BYTES[scenario.ip] - _UNCOUNTED_BYTES
 
 
 def _packet_id_bytes(side: Side, cipher: str) -> int:

@@ -4,13 +4,18 @@ from dataclasses import dataclass
 
 from scenarios.configs import transport
 from scenarios.configs.compression import Compression, compression_of
+from scenarios.configs.conflicts import conflicts
 from scenarios.configs.lines import Directive
 from scenarios.configs.negotiation import CipherOptions, cipher_options
 from scenarios.configs.side import Side, WouldNotStart
 from scenarios.configs.versions import refusal, why_unknown
 
 _LISTS = ("data-ciphers", "ncp-ciphers")
-_NEED_TLS = ("ca", "cert", "key", "pkcs12", "pull", "tls-auth", "tls-crypt")
+_NEED_TLS = (
+    *("ca", "capath", "cert", "crl-verify", "dh", "key", "ns-cert-type", "pkcs12", "pull"),
+    *("remote-cert-tls", "tls-auth", "tls-cipher", "tls-crypt", "tls-crypt-v2", "tls-verify"),
+    "verify-x509-name",
+)
 _RENEGOTIATION_DEFAULTS = {"reneg-sec": "3600", "reneg-pkts": "0", "reneg-bytes": None}
 
 
@@ -46,13 +51,11 @@ def _is_unread_list(found: Directive, side: Side) -> bool:
 
 
 def start(side: Side) -> Started:
-    """Raises WouldNotStart for what OpenVPN refuses in the data path, and for nothing else."""
+    """Raises WouldNotStart for a line that OpenVPN refuses."""
     for found in side.own:
         if (why := refusal(found, side.version)) and not _is_unread_list(found, side):
             raise WouldNotStart(found, why)
-    if line := side.last("push-remove", "push-reset"):
-        raise WouldNotStart(line, f"{line.name} belongs in a client's file of client-config-dir")
     _check_keying(side)
-    if side.serves_many and (shaper := side.last("shaper")):
-        raise WouldNotStart(shaper, "a server cannot use shaper, though it can push it")
+    for conflict in conflicts(side, transport.all_entries(side)):
+        raise conflict
     return Started(side, cipher_options(side), compression_of(side), transport.entries(side))

@@ -1,5 +1,6 @@
 """The ways in which an end tries to reach the other: its remotes in turn, or its sockets."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -26,6 +27,7 @@ class Entry:
     ip: Literal[4, 6] | None
     port: str
     options: Options
+    is_ipv6_only: bool = False  # otherwise a socket for IPv6 takes IPv4 too
 
     def size(self, name: str) -> int:
         """0 if it is not given."""
@@ -63,12 +65,14 @@ def _entry(side: Side, number: int, options: Options) -> Entry:
     ip: Literal[4, 6] | None = None
     if spelt[2] == "6" or (not spelt[2] and host.count(":") > 1):
         ip = 6
-    elif spelt[2] == "4":
+    elif spelt[2] == "4" or re.fullmatch(r"[0-9.]{7,15}", host):
         ip = 4
     named_port = options.get("rport" if side.role == "client" else "lport")
     port = port or (named_port.first if named_port else "1194")
     proto: Literal["udp", "tcp"] = "tcp" if spelt[1] == "tcp" else "udp"
-    return Entry(0 if side.serves_many else number, proto, tcp_role, ip, port, options)
+    is_bound = host.count(":") > 1 and bool(host.strip(":0"))
+    only = ip == 6 and (is_bound or side.value("bind").lower() == "ipv6only")
+    return Entry(0 if side.serves_many else number, proto, tcp_role, ip, port, options, only)
 
 
 def _refusals(side: Side, entry: Entry) -> Iterator[WouldNotStart]:
@@ -105,8 +109,8 @@ def entries(side: Side) -> list[Entry]:
 
 
 def fit(socket: Entry, remote: Entry) -> bool:
-    """A socket for IPv6 takes IPv4 too."""
-    if socket.proto != remote.proto or (socket.ip, remote.ip) == (4, 6):
+    is_other_ip = (socket.ip, remote.ip) == (4, 6) or (socket.is_ipv6_only and remote.ip == 4)
+    if socket.proto != remote.proto or is_other_ip:
         return False
     return socket.proto == "udp" or socket.tcp_role != remote.tcp_role
 

@@ -1,8 +1,17 @@
 """Which lines each version of OpenVPN knows, refuses or ignores."""
 
+import difflib
 import re
 from typing import NamedTuple
 
+from scenarios.configs import openvpn3
+from scenarios.configs.directive_table import (
+    ADDED,
+    ARGUMENT_COUNTS,
+    REMOVED,
+    SECOND_ARGUMENT_ADDED,
+    Release,
+)
 from scenarios.configs.lines import Directive, checked, split_directives
 from scenarios.errors import InvalidInput
 
@@ -13,11 +22,11 @@ class Version(NamedTuple):
     patch: int
 
     def __str__(self) -> str:
-        return f"{self.series}.{self.patch}"
+        return self.series if self.major == 3 else f"{self.series}.{self.patch}"
 
     @property
     def series(self) -> str:
-        return f"{self.major}.{self.minor}"
+        return "3" if self.major == 3 else f"{self.major}.{self.minor}"
 
 
 # The last release of each series whose source the model follows, the likeliest first.
@@ -30,38 +39,13 @@ KNOWN = (
 )
 DEFAULT_VERSION = KNOWN[0]
 
-_Since = tuple[int, ...]
+OPENVPN3 = Version(3, 0, 0)  # stands for all of its releases
+# Before this release, the socket buffers had a size of OpenVPN's own, and a limit.
+SYSTEM_BUFFERS_SINCE = (2, 3, 9)
+OLD_BUFFER_LIMIT_BYTES = 1_000_000
 
-
-def _by_name(table: dict[_Since, str]) -> dict[str, _Since]:
-    return {name: version for version, names in table.items() for name in names.split()}
-
-
-_ADDED = _by_name(
-    {
-        (2, 4): "auth-gen-token compress ecdh-curve ncp-ciphers ncp-disable pull-filter "
-        "tls-crypt verify-client-cert",
-        (2, 5): "allow-compression bind-dev block-ipv6 data-ciphers data-ciphers-fallback "
-        "tls-crypt-v2 tls-groups",
-        (2, 5, 7): "providers",
-        (2, 6): "client-crresponse compat-mode connect-freq-initial disable-dco dns "
-        "max-packet-size peer-fingerprint session-timeout tun-mtu-max",
-        (2, 7): "allow-deprecated-insecure-static-crypto dns-updown route-table",
-    }
-)
-_REMOVED = _by_name(
-    {
-        (2, 4): "tls-remote",
-        (2, 5): "compat-names ifconfig-pool-linear key-method no-iv no-name-remapping",
-        (2, 6): "keysize ncp-disable",
-        (2, 7): "no-replay",
-    }
-)
-_SECOND_ARGUMENT_ADDED = _by_name(
-    {(2, 5): "reneg-sec", (2, 6): "fragment mssfix tun-mtu", (2, 7): "local"}
-)
 # From which version the first argument must be between which bounds.
-_BOUNDS: dict[str, tuple[_Since, int, int]] = {
+_BOUNDS: dict[str, tuple[Release, int, int]] = {
     "fragment": ((2, 6, 1), 68, 2**31 - 1),
     "mssfix": ((2, 7), 154, 65535),
     "replay-window": ((2, 3), 0, 65536),
@@ -72,34 +56,43 @@ _BOUNDS: dict[str, tuple[_Since, int, int]] = {
 
 def parse_version(text: str) -> Version:
     """A series alone stands for its last known release."""
-    found = re.fullmatch(r"(?:openvpn\s*)?v?(\d\.\d)(?:\.(\d{1,3}))?", text.strip().lower())
+    plain = re.sub(r"^(openvpn\s*)?v?", "", text.strip().lower())
+    if re.fullmatch(r"3(\.(\d{1,3}|x)){0,2}|connect", plain):
+        return OPENVPN3
+    found = re.fullmatch(r"(\d\.\d)(?:\.(\d{1,3}))?", plain)
     for version in KNOWN:
         if found and found[1] == version.series:
             return version._replace(patch=int(found[2])) if found[2] else version
     raise InvalidInput(
         f"{text[:40]!r} is not a version of OpenVPN from 2.3 to 2.7. Give one such as 2.5 or "
-        "2.6.14; `openvpn --version` tells it."
+        "2.6.14, which `openvpn --version` tells, or 3 for a client such as OpenVPN Connect."
     )
 
 
-def _dotted(version: _Since) -> str:
+def _dotted(version: Release) -> str:
     return ".".join(map(str, version))
 
 
 def why_unknown(found: Directive, version: Version) -> str | None:
     """Why this version does not know the directive, or not with so many arguments."""
     name = found.name
-    if name in _ADDED and version < _ADDED[name]:
-        return f"{name} came with OpenVPN {_dotted(_ADDED[name])}"
-    if name in _REMOVED and version >= _REMOVED[name]:
-        return f"{name} is gone from OpenVPN {_dotted(_REMOVED[name])}"
-    if found.arguments[1:] and version < (since := _SECOND_ARGUMENT_ADDED.get(name, ())):
+    if name not in ARGUMENT_COUNTS:
+        return "it has an unrecognised option"
+    if version == OPENVPN3:
+        return openvpn3.why_unknown(name)
+    if name in ADDED and version < ADDED[name]:
+        return f"{name} came with OpenVPN {_dotted(ADDED[name])}"
+    if name in REMOVED and version >= REMOVED[name]:
+        return f"{name} is gone from OpenVPN {_dotted(REMOVED[name])}"
+    if found.arguments[1:] and version < (since := SECOND_ARGUMENT_ADDED.get(name, ())):
         return f"{name} takes one argument before OpenVPN {_dotted(since)}"
     return None
 
 
 def why_too_new(found: Directive, version: Version) -> str | None:
     """Why this version does not know the directive's value."""
+    if found.has_stray_text and version >= (2, 7):
+        return f"OpenVPN {version.series} refuses the text after the number of {found.name}"
     if found.name == "compress" and found.first == "migrate" and version < (2, 6):
         return "compress migrate came with OpenVPN 2.6"
     if found.name in ("data-ciphers", "ncp-ciphers"):
@@ -124,12 +117,24 @@ def _parsed(line: str | Directive) -> Directive:
     return checked(list(split_directives([line], None)))[0] if isinstance(line, str) else line
 
 
+def _suggestion(name: str) -> str:
+    """An unknown word could be a password, so only a directive that is very like it is named."""
+    if name in ARGUMENT_COUNTS:
+        return ""
+    close = difflib.get_close_matches(name[:64].replace("_", "-"), ARGUMENT_COUNTS, 1, 0.8)
+    if close:
+        return f", perhaps meant as {close[0]}"
+    return "; if your build has added it, write `setenv opt` before it"
+
+
 def refusal(line: str | Directive, version: Version) -> str | None:
     """Why this version would not start with the line in its config."""
     if (found := _parsed(line)).pushed:
         return None  # a server passes it on unread
+    if version == OPENVPN3 and (refused := openvpn3.why_refused(found.name)):
+        return refused
     if unknown := why_unknown(found, version):
-        return None if found.optional else unknown
+        return None if found.optional else unknown + _suggestion(found.name)
     return why_too_new(found, version) or why_out_of_bounds(found, version)
 
 
@@ -143,4 +148,7 @@ def has_no_effect(line: str | Directive, version: Version) -> bool:
         return version >= (2, 7)
     if found.name in ("socket-flags", "tcp-nodelay"):
         return always_sets_nodelay(version)
-    return found.name in ("sndbuf", "rcvbuf") and int(found.first) == 0
+    if found.name in ("sndbuf", "rcvbuf"):
+        is_over = version < SYSTEM_BUFFERS_SINCE and int(found.first) >= OLD_BUFFER_LIMIT_BYTES
+        return is_over or int(found.first) == 0
+    return False

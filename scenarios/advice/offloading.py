@@ -1,0 +1,137 @@
+"""The step to data channel offload, and all that DCO changes beside the speed."""
+
+from collections.abc import Iterator
+
+from scenarios import ciphers
+from scenarios.advice import crypto
+from scenarios.advice.setup import Candidate, Edit, Setup
+from scenarios.configs import compression
+from scenarios.configs.offload import blockers, module_for, offloads_unasked, side_effects
+from scenarios.configs.platforms import platform_of
+from scenarios.configs.side import Side
+from scenarios.scenario import ROLES, Role, Scenario
+
+# Outer IPv6 and UDP headers, and DCO's own.
+_OVERHEAD_BYTES = 80
+_MOST_LOOKS = 3
+_ALL_OF_A_PACKET = ("openvpn", "tun-io", "socket-io", "event-wait", "control-channel")
+
+
+def fitting_mtu(scenario: Scenario) -> int:
+    """Linux's DCO ignores `mssfix`, so the tunnel's MTU itself must fit the link."""
+    if scenario.proto == "tcp":
+        return scenario.tun_mtu
+    return max(min(scenario.tun_mtu, scenario.link_mtu - _OVERHEAD_BYTES), 576)
+
+
+def _modules(setup: Setup) -> Iterator[str]:
+    """Says what each end needs, the server first."""
+    for side in setup.sides.values():
+        platform, module = platform_of(side), module_for(side.version)
+        if side.is_openvpn3:
+            yield "An OpenVPN 3 client has DCO among its settings, on Windows and Linux only."
+        elif not module:
+            yield f"The {side.role} needs OpenVPN 2.6 to offload; the gain is for both ends."
+        elif platform == "Windows":
+            yield (
+                f"The {side.role} needs the driver ovpn-dco-win, which OpenVPN's installer brings. "
+                "It has ChaCha20-Poly1305 only from Windows 11 on."
+            )
+        elif platform == "FreeBSD":
+            yield f"The {side.role} needs the kernel module `if_ovpn`, of FreeBSD 14 or later."
+        else:
+            text = f"Load the kernel module `{module}` at each Linux end that is to offload."
+            if module == "ovpn":
+                text += " It comes with Linux 6.16; before that, ovpn-backports has it."
+            yield text
+
+
+def _new_topology(server: Side) -> Iterator[str]:
+    yield (
+        "`topology subnet` changes the clients' addresses in the tunnel. Check each firewall rule "
+        "that names one, since it may then let in or shut out another client."
+    )
+    if server.last("client-config-dir", "client-connect", "plugin", "management-client-auth"):
+        yield (
+            "Rewrite each `ifconfig-push ADDRESS PEER` of client-config-dir, or of a script, as "
+            "`ifconfig-push ADDRESS NETMASK`. A client whose line is not rewritten is locked out."
+        )
+    if server.last("ifconfig-pool-persist"):
+        yield "Empty the file of `ifconfig-pool-persist`, which holds addresses of the old kind."
+    if not server.last("server"):
+        yield (
+            "The server has no `server` line, so give its `ifconfig` and `ifconfig-pool` a "
+            'netmask, and add `push "topology subnet"` and a pushed `route-gateway`. Without '
+            "those, every client is locked out."
+        )
+
+
+def _edit(setup: Setup, role: Role, listing: Edit) -> Edit:
+    side, scenario = setup.sides[role], setup.scenario
+    add, remove = list(listing.add), [*listing.remove]
+    remove += setup.removing(*compression.NAMES, "fragment").get(role, Edit()).remove
+    framed = any(each.all("compress", "comp-lzo") for each in setup.sides.values())
+    if side.serves_many and framed:
+        add.append("compress migrate")
+    # An older end cannot offload, so it keeps what would stand in the way.
+    # One line can hide another, as data-ciphers-fallback hides `cipher`, so this looks again.
+    for _ in range(_MOST_LOOKS if module_for(side.version) else 0):
+        for blocker in blockers(side.edited(add, remove)):
+            add += blocker.fix
+            remove += [blocker.directive.name] if blocker.directive else []
+    if "topology subnet" in add and side.last("server"):
+        remove.append("push topology")  # `server` pushes the right one
+    if fitting_mtu(scenario) != scenario.tun_mtu:
+        add.append(f"tun-mtu {fitting_mtu(scenario)}")
+        remove += ["link-mtu", "udp-mtu", "push tun-mtu"]
+    return Edit(tuple(dict.fromkeys(add)), tuple(dict.fromkeys(remove)))
+
+
+def _consequences(setup: Setup, edits: dict[Role, Edit]) -> Iterator[str]:
+    server = setup.sides["server"]
+    if "topology subnet" in edits["server"].add:
+        yield from _new_topology(server)
+    for side in setup.sides.values():
+        yield from side_effects(side)
+        if offloads_unasked(side):
+            yield f"On Linux 6.16 or later, the {side.role} offloads already, without being asked."
+        if side.last("disable-dco"):
+            yield f"Someone turned DCO off in the {side.role}'s file. Find out why first."
+    if server.serves_many:
+        yield "A server on DCO refuses OpenVPN 2.3, and any client that offers no AEAD cipher."
+    if not server.given:
+        yield (
+            "A client on DCO gets no traffic from a server that is older than 2.4.5 or that pushes "
+            "compression. If that happens, add `disable-dco`."
+        )
+
+
+def changes(setup: Setup) -> Iterator[Candidate]:
+    """DCO ignores `shaper`, so beside one its gain would only be that of a lost cap."""
+    scenario, choices = setup.scenario, crypto.worth_trying(setup)
+    if scenario.dco == "on" or scenario.cipher == ciphers.NONE or setup.lines("shaper"):
+        return
+    if not choices or not module_for(setup.sides["server"].version):
+        return
+    # Without its tap device or its proxy, say, the tunnel would no longer do its job.
+    if any(each.is_needed for side in setup.sides.values() for each in blockers(side)):
+        return
+    cipher = scenario.cipher
+    if cipher not in ciphers.OFFLOADED or setup.without_aes:
+        cipher = choices[0]
+    listed = crypto.cipher_edits(setup, cipher, offloaded=True)
+    edits = {role: _edit(setup, role, listed.get(role, Edit())) for role in ROLES}
+    by_hand = [*_modules(setup), *crypto.for_tls(setup), *_consequences(setup, edits)]
+    by_hand += crypto.library_check(cipher) if cipher != scenario.cipher else ()
+    security = crypto.weaknesses_mended(setup, cipher)
+    yield Candidate(
+        "Data channel offload",
+        "every packet is copied to OpenVPN's process and back",
+        "offload",
+        keys={"dco": "on", "cipher": cipher, "keying": "tls", "tun_mtu": fitting_mtu(scenario)},
+        removes=(*compression.NAMES, "fragment"),
+        edits=edits,
+        by_hand=tuple(dict.fromkeys(by_hand)),
+        security=" ".join([*security, "The kernel holds the keys, and parses the packets."]),
+        saves=_ALL_OF_A_PACKET,
+    )

@@ -1,0 +1,107 @@
+"""Lines that OpenVPN knows, and refuses where they stand or beside another line.
+
+What a file lacks is never a fault here, since people cut keys and addresses out before they share
+a config, and a `config` line may supply the rest.
+"""
+
+from collections.abc import Iterator
+
+from scenarios.configs.directive_table import ARGUMENT_COUNTS
+from scenarios.configs.names import may_be_cut_out
+from scenarios.configs.platforms import required_by, sign_of
+from scenarios.configs.side import Side, WouldNotStart
+from scenarios.configs.transport import Entry
+
+_ONLY_FOR_ONE_CLIENT = (
+    *("disable", "ifconfig-ipv6-push", "ifconfig-push", "iroute", "iroute-ipv6", "push-remove"),
+    "push-reset",
+)
+_ONLY_IN_A_SERVER = (
+    *("auth-gen-token", "auth-user-pass-optional", "auth-user-pass-verify", "ccd-exclusive"),
+    *("client-cert-not-required", "client-config-dir", "client-connect", "client-crresponse"),
+    *("client-disconnect", "client-to-client", "connect-freq", "duplicate-cn", "ifconfig-pool"),
+    *("ifconfig-ipv6-pool", "ifconfig-pool-persist", "learn-address", "port-share"),
+    *("stale-routes-check", "username-as-common-name", "vlan-tagging"),
+)
+_NEVER_IN_A_SERVER = (
+    *("allow-recursive-routing", "auth-user-pass", "client", "http-proxy", "ipchange", "nobind"),
+    *("pull", "redirect-gateway", "remote", "route-delay", "socks-proxy", "tls-client"),
+    "up-delay",
+)
+_EXCLUSIVE = (
+    *(("bind", "nobind"), ("local", "nobind"), ("lport", "nobind")),
+    *(("pkcs12", "cert"), ("pkcs12", "key"), ("http-proxy", "socks-proxy")),
+    *(("server", "server-bridge"), ("tls-auth", "tls-crypt")),
+    *(("tls-server", "client"), ("tls-server", "tls-client")),
+)
+_CHECK_PASSWORDS = ("auth-user-pass-verify", "management-client-auth", "plugin")
+_NEEDS = {
+    "ccd-exclusive": ("client-config-dir",),
+    **dict.fromkeys(
+        ("auth-user-pass-optional", "client-cert-not-required", "username-as-common-name"),
+        _CHECK_PASSWORDS,
+    ),
+}
+
+
+def _of_argument_counts(side: Side) -> Iterator[WouldNotStart]:
+    for found in side.own:
+        if found.optional or found.is_of_data_path or found.name not in ARGUMENT_COUNTS:
+            continue
+        fewest, most = ARGUMENT_COUNTS[found.name]
+        if len(found.arguments) > most and side.version >= (2, 4):
+            yield WouldNotStart(found, f"{found.name} has too many arguments")
+        if len(found.arguments) < fewest and not may_be_cut_out(found.name):
+            yield WouldNotStart(found, f"{found.name} lacks an argument")
+
+
+def _of_role(side: Side) -> Iterator[WouldNotStart]:
+    if found := side.last(*_ONLY_FOR_ONE_CLIENT):
+        yield WouldNotStart(found, f"{found.name} belongs in a client's file of client-config-dir")
+    if side.serves_many:
+        if found := side.last(*_NEVER_IN_A_SERVER):
+            yield WouldNotStart(found, f"a server cannot use {found.name}")
+        if found := side.last("shaper"):
+            yield WouldNotStart(found, "a server cannot use shaper, though it can push it")
+        if (found := side.last("explicit-exit-notify")) and side.version < (2, 4):
+            yield WouldNotStart(found, "a server cannot use explicit-exit-notify before 2.4")
+    if side.last("config"):
+        return
+    if not side.serves_many and (found := side.last(*_ONLY_IN_A_SERVER)):
+        yield WouldNotStart(found, f"only a server of many clients can use {found.name}")
+    for name, needed in _NEEDS.items():
+        if (found := side.last(name)) and not side.last(*needed):
+            yield WouldNotStart(found, f"{name} needs {' or '.join(needed)}")
+
+
+def _of_pairs(side: Side) -> Iterator[WouldNotStart]:
+    shared = {found.name: found for found in side.own if not found.connection}
+    for first, second in _EXCLUSIVE:
+        if first in shared and second in shared:
+            yield WouldNotStart(shared[first], f"{first} and {second} cannot both be given")
+    if sign := sign_of(side):
+        for found in side.own:
+            if (needed := required_by(found)) not in (None, sign[0]):
+                why = f"{found.name} works only on {needed}, and {sign[1].place} is for {sign[0]}"
+                yield WouldNotStart(found, why)
+
+
+def _of_protocols(side: Side, entries: list[Entry]) -> Iterator[WouldNotStart]:
+    protocols = {entry.proto for entry in entries}
+    only_udp = ["connect-freq", "mtu-test"] + ["explicit-exit-notify"] * (side.version < (2, 6))
+    found = side.last(*only_udp)
+    if found and protocols == {"tcp"} and not found.connection and found.first != "0":
+        yield WouldNotStart(found, f"{found.name} works only over UDP")
+    if (found := side.last("port-share")) and "tcp" not in protocols:
+        yield WouldNotStart(found, "port-share works only over TCP")
+
+
+def conflicts(side: Side, entries: list[Entry]) -> Iterator[WouldNotStart]:
+    """`entries` are all of the end's remotes or sockets."""
+    yield from _of_role(side)
+    if side.is_openvpn3:
+        return  # it does not make the other checks
+    if side.form == "openvpn":  # the other forms do not hold OpenVPN's own arguments
+        yield from _of_argument_counts(side)
+    yield from _of_pairs(side)
+    yield from _of_protocols(side, entries)

@@ -1,0 +1,38 @@
+"""What OpenVPN 3, the core of OpenVPN Connect and of openvpn3-linux, does with a profile's lines.
+
+It is a separate program, which can only be the client of a server.
+"""
+
+from scenarios.configs.directive_table import ARGUMENT_COUNTS
+
+CIPHERS = ("AES-128-GCM", "AES-192-GCM", "AES-256-GCM", "CHACHA20-POLY1305")
+
+# Those of the data path, and those that decide whether OpenVPN 2 offloads.
+IGNORED = frozenset(
+    {
+        *("allow-compression", "compat-mode", "data-ciphers", "data-ciphers-fallback"),
+        *("disable-dco", "fast-io", "link-mtu", "mlock", "mtu-disc", "ncp-ciphers", "nice"),
+        *("passtos", "rcvbuf", "reneg-bytes", "reneg-pkts", "replay-window", "shaper", "sndbuf"),
+        *("socket-flags", "tcp-nodelay", "tun-mtu-extra", "txqueuelen", "udp-mtu"),
+    }
+)
+_REFUSED = frozenset(
+    {
+        *("askpass", "bcast-buffers", "capath", "cd", "chroot", "client-nat", "compat-names"),
+        *("cryptoapicert", "daemon", "errors-to-stderr", "fragment", "lladdr", "log", "log-append"),
+        *("ncp-disable", "no-iv", "no-name-remapping", "no-replay", "ping-timer-rem", "secret"),
+        *("single-session", "socks-proxy", "status", "status-version", "syslog", "tls-server"),
+        *("verify-hash", "win-sys", "writepid", "x509-username-field"),
+        *(name for name in ARGUMENT_COUNTS if name.startswith("management")),
+    }
+)
+# It does not know these, so it refuses them unless they are marked as optional.
+_UNKNOWN = frozenset({"comp-noadapt", "proto-force", "tcp-queue-limit", "windows-driver"})
+
+
+def why_refused(name: str) -> str | None:
+    return f"OpenVPN 3 refuses {name}" if name in _REFUSED else None
+
+
+def why_unknown(name: str) -> str | None:
+    return f"OpenVPN 3 does not know {name}" if name in _UNKNOWN else None

@@ -1,0 +1,22 @@
+"""The defaults of old releases that the lab's own OpenVPN no longer has, written out as lines."""
+
+from scenarios.configs.lines import Directive
+from scenarios.configs.platforms import platform_of
+from scenarios.configs.side import Side
+from scenarios.configs.versions import SYSTEM_BUFFERS_SINCE
+
+BUFFERS = ("sndbuf", "rcvbuf")
+_BUFFER_BYTES, _QUEUE_PACKETS = 65536, 100
+
+
+def fixes_buffers(side: Side) -> bool:
+    """Returns whether this end sets its socket buffers even where no line tells it to."""
+    return side.version < SYSTEM_BUFFERS_SINCE and platform_of(side) != "Windows"
+
+
+def implied_lines(side: Side) -> list[Directive]:
+    """Returns the defaults that no line of this end's file replaces."""
+    sizes = dict.fromkeys(BUFFERS, _BUFFER_BYTES) if fixes_buffers(side) else {}
+    if side.version < (2, 5) and platform_of(side) == "Linux":
+        sizes["txqueuelen"] = _QUEUE_PACKETS
+    return [Directive(0, name, (str(size),)) for name, size in sizes.items() if not side.last(name)]

@@ -1,0 +1,57 @@
+"""How large the packets of a tunnel over UDP become on the link."""
+
+from scenarios import ciphers
+from scenarios.configs.algorithms import DIGEST_BYTES, is_cbc
+from scenarios.configs.sizes import DEFAULT_MSSFIX, DEFAULT_MTU, OUTER_HEADER_BYTES
+from scenarios.scenario import ROLES, Role, Scenario
+
+_OPCODE_BYTES, _PEER_ID_BYTES, _PACKET_ID_BYTES, _TAG_BYTES = 1, 3, 4, 16
+_INNER_UDP_HEADER_BYTES = 28
+_ONE_BYTE_LONGER = ("comp-lzo", "compress")
+_BARE = ("compress lz4-v2", "compress migrate", "compress stub-v2")
+
+
+def _on_the_link(scenario: Scenario, inner_bytes: int) -> int:
+    """Returns the size of the outer IP packet that carries an inner one."""
+    cipher, is_tls = scenario.cipher, scenario.keying == "tls"
+    lines = [line for role in ROLES for line in scenario.end(role).directives]
+    size = inner_bytes + any(x.startswith(_ONE_BYTE_LONGER) and x not in _BARE for x in lines)
+    size += _PACKET_ID_BYTES if is_tls else 2 * _PACKET_ID_BYTES
+    block = 8 if ciphers.has_small_blocks(cipher) else 16
+    if ciphers.is_aead(cipher):
+        size += _TAG_BYTES
+    else:
+        if is_cbc(cipher):
+            size += block - size % block
+        size += DIGEST_BYTES.get(scenario.auth or "none", 0) + block * (cipher != ciphers.NONE)
+    return size + (_OPCODE_BYTES + _PEER_ID_BYTES) * is_tls + OUTER_HEADER_BYTES[scenario.ip]
+
+
+def _limit(scenario: Scenario, line: str) -> int | None:
+    """Returns the largest outer packet that a line of `mssfix` or `fragment` allows."""
+    _, size, *mode = line.split()
+    if not int(size):
+        return None
+    if mode == ["fixed"]:
+        return _on_the_link(scenario, int(size))
+    return int(size) + (0 if mode else OUTER_HEADER_BYTES[scenario.ip])
+
+
+def _mssfix(scenario: Scenario, role: Role) -> str:
+    written = [line for line in scenario.end(role).directives if line.startswith("mssfix ")]
+    if written:
+        return written[-1]
+    return DEFAULT_MSSFIX if scenario.tun_mtu == DEFAULT_MTU else "mssfix 0"
+
+
+def largest_packet(scenario: Scenario) -> int:
+    """Returns the size of the largest outer IP packet that the scenario's traffic causes."""
+    inner = scenario.tun_mtu
+    if scenario.packet_bytes:
+        inner = min(inner, scenario.packet_bytes + _INNER_UDP_HEADER_BYTES)
+    lines = [x for role in ROLES for x in scenario.end(role).directives if "fragment " in x]
+    # Each end lowers the MSS in both directions, but Linux's DCO does not.
+    if scenario.traffic == "tcp" and scenario.dco == "off":
+        lines += [_mssfix(scenario, role) for role in ROLES]
+    limits = filter(None, (_limit(scenario, line) for line in lines))
+    return min([_on_the_link(scenario, inner), *limits])

@@ -1,0 +1,46 @@
+"""The operating system that a config was written for, where its lines show it."""
+
+import re
+from typing import Literal
+
+from scenarios.configs.lines import Directive
+from scenarios.configs.side import Side
+
+Platform = Literal["Linux", "Windows", "FreeBSD", "macOS"]
+
+# OpenVPN refuses each of these on every other system.
+_ONLY_ON: dict[str, Platform] = {
+    **dict.fromkeys(("block-outside-dns", "cryptoapicert", "dhcp-pre-release"), "Windows"),
+    **dict.fromkeys(("dhcp-release", "dhcp-renew", "ip-win32", "register-dns"), "Windows"),
+    **dict.fromkeys(("show-net-up", "tap-sleep", "win-sys", "windows-driver"), "Windows"),
+    **dict.fromkeys(("bind-dev", "txqueuelen"), "Linux"),
+}
+_DRIVE = re.compile(r"[A-Za-z]:[\\/]")
+# pfSense and OPNsense name their devices so.
+_FIREWALLS_DEVICE = re.compile(r"ovpn[sc]\d+")
+
+
+def required_by(found: Directive) -> Platform | None:
+    """Returns the only system on which OpenVPN starts with this line, if there is one."""
+    return None if found.optional else _ONLY_ON.get(found.name)
+
+
+def _shown_by(found: Directive) -> Platform | None:
+    device = found.first.lower() if found.name in ("dev", "dev-node") else ""
+    if _DRIVE.match(found.first):
+        return "Windows"
+    if _FIREWALLS_DEVICE.fullmatch(device):
+        return "FreeBSD"
+    return "macOS" if device.startswith("utun") else required_by(found)
+
+
+def sign_of(side: Side) -> tuple[Platform, Directive] | None:
+    """Returns the first line that shows the system. OpenVPN 3 takes such lines anywhere."""
+    signs = ((_shown_by(found), found) for found in side.own if not side.is_openvpn3)
+    return next(((platform, found) for platform, found in signs if platform), None)
+
+
+def platform_of(side: Side) -> Platform:
+    """A file that shows no system is taken to be for Linux."""
+    sign = sign_of(side)
+    return sign[0] if sign else "Linux"
