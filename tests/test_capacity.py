@@ -18,7 +18,7 @@ from analysis.statistics.saturation import Load, extrapolate
 from analysis.views.capacity_report import answer
 from bench.rig import DATA
 from lab.programs.certificates import Authority
-from lab.topology.crowd import core_mask
+from lab.topology.steering import core_mask
 from scenarios.errors import InvalidInput
 from scenarios.parse import parse_scenario
 from tests.rig import contains, in_process, load
