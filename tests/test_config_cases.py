@@ -112,7 +112,7 @@ def test_what_blocks_the_one_thread(read, version, line, said):
 
 
 def test_via_stunnel():
-    found, notes = dry_run("via-stunnel.ovpn")
+    found, notes = dry_run("via-stunnel.ovpn", "--change", "both")
     assert "UDP" not in found["to_try"] and "local wrapper" in notes
 
 
