@@ -1,5 +1,5 @@
 /*
- * supervisor serve own|observe SILENCE_LIMIT_SECONDS PATH OWNER
+ * supervisor serve own|observe|look SILENCE_LIMIT_SECONDS PATH OWNER
  *
  * Obeys the controller on standard input and output, and ends when that pipe
  * closes or stays silent for SILENCE_LIMIT_SECONDS (0: for ever).
@@ -8,7 +8,8 @@
  * kernel then kills all that it started, and with them go the network
  * namespaces, the tmpfs with the keys, the BPF programs and the lock, since
  * none of those has a name outside. With "observe" it shares the machine's
- * PIDs, to look at a process that the lab did not start.
+ * PIDs. "look" does too, and leaves not even a folder in the machine's /run. It
+ * is for a process that the lab did not start.
  *
  * OWNER is not used. It is there for another run that waits for the lock to read.
  */
@@ -196,10 +197,12 @@ static void become_process_one(void)
 		err(EXIT_REFUSED, "cannot mount /proc");
 }
 
-static void make_workspace(void)
+static void make_workspace(const char *mode)
 {
 	if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL))
 		err(EXIT_REFUSED, "cannot make a mount namespace");
+	if (!strcmp(mode, "look") && mount("ovpnlab", "/run", "tmpfs", MS_NOSUID | MS_NODEV, NULL))
+		err(EXIT_REFUSED, "cannot mount a private /run");
 	mkdir(WORKSPACE, 0755);
 	if (mount("ovpnlab", WORKSPACE, "tmpfs", MS_NOSUID | MS_NODEV, "mode=0700") ||
 	    chdir(WORKSPACE))
@@ -220,7 +223,7 @@ int serve_main(int argc, char **argv)
 	int self_fd;
 
 	if (argc != 4)
-		errx(2, "usage: serve own|observe SILENCE_LIMIT_SECONDS PATH OWNER");
+		errx(2, "usage: serve own|observe|look SILENCE_LIMIT_SECONDS PATH OWNER");
 	silence_limit = atoi(argv[1]);
 	signal(SIGINT, SIG_IGN); /* Ctrl-C is the controller's, which then closes the pipe */
 	signal(SIGPIPE, SIG_IGN);
@@ -233,7 +236,7 @@ int serve_main(int argc, char **argv)
 		lock_fd = open("/proc/self/ns/uts", O_RDONLY | O_CLOEXEC);
 	home_netns = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
 	self_fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
-	make_workspace();
+	make_workspace(argv[0]);
 	if (!strcmp(argv[0], "own"))
 		become_process_one();
 	sprintf(self, "/proc/%d/fd/%d", getpid(), self_fd);
