@@ -3,19 +3,45 @@
 import os
 import re
 import shutil
+import signal
+import subprocess
+import time
+from random import Random
 
 import pytest
 
-from tests.rig import descendants, document, ovpnlab, proc, programs_of, running, script, wait_for
+from bench.rig import DATA
+from tests.rig import (
+    descendants,
+    document,
+    ended,
+    load,
+    ovpnlab,
+    proc,
+    programs_of,
+    running,
+    script,
+    wait_for,
+)
+from tests.users_folder import full_of_a_users_files
 
 pytestmark = pytest.mark.usefixtures("root", "sampler")
 
 
 @pytest.fixture(scope="module")
 def sender(tmp_path_factory):
-    """Its libcrypto has been replaced since it started. Another tunnel waits idle."""
+    """Its libcrypto has been replaced since it started, and its server sends and receives by
+    sendmmsg and recvmmsg. Another tunnel waits idle."""
     folder = tmp_path_factory.mktemp("running")
-    program = script(folder / "openvpn", f'LD_LIBRARY_PATH={folder} exec openvpn "$@"')
+    shim = folder / "mmsg.so"
+    subprocess.run(
+        ["clang", "-shared", "-fPIC", "-o", shim, DATA / "mmsg.c"], check=True, timeout=60
+    )
+    program = script(
+        folder / "openvpn",
+        f'case "$*" in *server.conf*) export LD_PRELOAD={shim} ;; esac\n'
+        f'LD_LIBRARY_PATH={folder} exec openvpn "$@"',
+    )
     import ssl  # noqa: F401  (maps the system's libcrypto into this process)
 
     library = shutil.copy(re.search(r"/\S+/libcrypto\.so\S*", proc("self", "maps"))[0], folder)
@@ -37,8 +63,11 @@ def test_profile_attributes_a_busy_process(sender, tmp_path):
     assert "EVP_EncryptUpdate" in (tmp_path / "profile.svg").read_text()
 
 
-def test_an_idle_process_gets_no_percentages(sender, tmp_path):
-    profile = document("profile", "--pid", max(sender[0]), "--duration", 0.5, out=tmp_path)
+def test_an_idle_process_gets_no_percentages_and_nothing_is_left_in_run(sender, tmp_path):
+    in_an_empty_run = 'mount -t tmpfs empty /run && "$@" && ! ls -A /run | grep . >&2'
+    before = "unshare", "--mount", "sh", "-c", in_an_empty_run, "sh"
+    flags = "--pid", max(sender[0]), "--duration", 0.5
+    profile = document("profile", *flags, out=tmp_path, before=before)
     assert profile["shares"] is None and "too few samples" in profile["unknown"]
 
 
@@ -63,7 +92,10 @@ def check_probes(pid, folder, **options):
         calls["tables"]["calls"]["read"], rel=0.02
     )
     assert 2 < calls["counts"]["all_calls"] / calls["counts"]["packets"] < 5
-    assert sum(found["waits"]["tables"]["left_the_core"].values()) > 0
+    assert sum(calls["tables"]["calls"].values()) == calls["counts"]["all_calls"]
+    waits = found["waits"]
+    assert sum(waits["tables"]["left_the_core"].values()) == waits["counts"]["waits"] > 0
+    assert "not told apart" not in {**calls["tables"]["calls"], **waits["tables"]["left_the_core"]}
     assert not any(map(str.isdecimal, found["drops"]["tables"].get("by_reason", {})))
     assert all(re.search(r"\d", each["cost"]) for each in found.values())
     return found["cipher"]["bpftrace_version"]
@@ -78,3 +110,32 @@ def test_probes(sender, tmp_path, able):
 def test_probes_on_bpftrace_0_23(sender, tmp_path):
     env = programs_of("trixie", ["/usr/bin/bpftrace"], tmp_path)
     assert check_probes(min(sender[0]), tmp_path, env=env).startswith("0.23")
+
+
+def test_both_keep_what_they_had_when_the_server_stops(sender, tmp_path, able):
+    """This ends the tunnel, so it comes last."""
+    able("probe syscalls")
+    flags = "--pid", (server := min(sender[1])), "--duration", 200, "--out"
+    with (
+        full_of_a_users_files(tmp_path / "probe", "probe", Random(1)),
+        full_of_a_users_files(tmp_path / "profile", "profile", Random(1)),
+        running("probe", "syscalls", *flags, tmp_path / "probe") as probe,
+        running("profile", *flags, tmp_path / "profile") as profile,
+    ):
+        assert any("Watching" in line for line in probe.stderr)
+        wait_for(lambda: descendants(profile.pid, "sampler", "stack:"))
+        time.sleep(2.5)
+        os.kill(server, signal.SIGTERM)
+        for code, said in map(ended, (probe, profile)):
+            assert code == 1 and "ended" in said and "saved" in said, said
+    probed, sampled = (load(tmp_path / name / f"{name}.json") for name in ("probe", "profile"))
+    for found in (probed, sampled):
+        assert found["process_ended"] and found["cautions"][0]["code"] == "process-ended"
+    assert sampled["window_seconds"] < 100 and probed["seconds"] < 100
+    assert sampled["whole_stack_share"] > 0.9 and sampled["per_packet"]["crypto"] > 0
+    assert "EVP_DecryptUpdate" in (tmp_path / "profile/profile.svg").read_text()
+    assert sampled["shares"]["socket-io"] > 0.01
+
+    calls, counts = probed["tables"]["calls"], probed["counts"]
+    assert sum(calls.values()) == counts["all_calls"]
+    assert counts["packets"] == pytest.approx(calls["sendmmsg"] + calls["recvmmsg"], rel=0.02)
