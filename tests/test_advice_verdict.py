@@ -11,9 +11,11 @@ from rich.console import Console
 
 from analysis.formats import store
 from analysis.formats.ratio import Ratio
-from analysis.judgements.advice import prospects, shown
-from analysis.judgements.advice.weighing import is_speeding_up, weigh
+from analysis.judgements.advice import prospects, shown, speeding_up
+from analysis.judgements.advice.track import Entry
+from analysis.judgements.advice.weighing import weigh
 from analysis.views.advice_report import show_advice, write_advice
+from lab.commands.advice_timings import Timings
 from scenarios.candidates import candidates_for
 from tests.planted_track import (
     NEIGHBOUR,
@@ -315,8 +317,28 @@ def test_a_search_that_the_lab_held_back_gives_no_all_clear(lone):
         ([10, 30, 9, 25], 0, False),
     ],
 )
-def test_a_window_in_which_tcp_still_speeds_up_is_recognised(series, retransmits, rises):
-    cut = recorded().trials[0].slice.model_copy(update={"series_mbps": series}, deep=True)
-    for end in cut.ends.values():
-        end.retransmits = retransmits
-    assert is_speeding_up(cut) == rises
+def test_a_window_in_which_tcp_still_speeds_up_gives_a_lower_bound(series, retransmits, rises):
+    result = recorded().model_copy(deep=True)
+    for trial in result.trials:
+        trial.slice.series_mbps = series
+        for end in trial.slice.ends.values():
+            end.retransmits = retransmits
+    speeding_up.add_doubt(result)
+    assert result.is_lower_bound == rises
+
+
+def test_a_tunnel_that_is_slow_to_start_gets_a_long_warm_up_as_a_baseline_or_a_plan(lone):
+    scenario = lone(SERVER, **LINE).scenario
+    base, change = Entry("as-it-is", scenario), Entry("changes/1", replace(scenario, proto="tcp"))
+    steady, rising = (recorded().trials[0].model_copy(deep=True) for _ in range(2))
+    steady.slice.series_mbps, rising.slice.series_mbps = [90, 91, 90], [10, 16, 23]
+    for end in rising.slice.ends.values():
+        end.retransmits = 0
+    timings = Timings(own_duration=False)
+    usual = timings.for_start([base, change])
+    assert timings.learn(list(zip([base, change], usual, [steady, rising], strict=True)), 8)
+    assert timings.for_start([base, change])[1].warm_up_seconds == usual[1].warm_up_seconds
+    plan = replace(change, folder="plan")
+    assert timings.for_start([base, plan])[1].warm_up_seconds > 2 * usual[1].warm_up_seconds
+    assert not timings.learn([(base, usual[0], rising)], 4)
+    assert timings.for_start([base])[0].warm_up_seconds > 2 * usual[0].warm_up_seconds

@@ -1,9 +1,7 @@
 """Measures whatever the search for advice asks for, one start at a time, and keeps the trials."""
 
-import math
-import statistics
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,37 +12,23 @@ from analysis.formats.result import Result
 from analysis.formats.result_folder import Summary
 from analysis.formats.trials import TrialRecord
 from analysis.formats.underway import PlannedArm, Underway, announced
-from analysis.judgements.advice import shown
+from analysis.judgements.advice import shown, speeding_up
 from analysis.judgements.advice.track import CannotRun, Entry
 from analysis.judgements.advice.weighing import Figures, figures_of
 from analysis.judgements.summarise import summarise
 from analysis.views.report import save_summary, write_result
+from lab.commands.advice_timings import Timings, launch_seconds
 from lab.errors import LabError, MachineLost, MeasurementFailed
-from lab.measuring import timing
-from lab.measuring.meters import meter_for
 from lab.measuring.scheduler import Schedule, Start, run_batches
 from lab.measuring.trial import Order, launched
 from lab.session import Session
 from lab.topology.line import FragmentsDropped
-from lab.topology.link import Link
 from scenarios.errors import InvalidInput
 from scenarios.scenario import Scenario
 
-# With a line or with logins a trial takes seconds to start, so a shorter window would save little.
-_LONG_WINDOW_SECONDS = 1.0
-_LAUNCH_SECONDS = 0.3  # of a tunnel, until its handshake begins
-_HANDSHAKE_ROUND_TRIPS = 6
 _LOADING_SECONDS = 1.0  # of the program, before its first tunnel
 _USUAL_PROOFS = 2
 _SAVING_SECONDS = 0.15  # of one result and its page
-
-
-def _launch_seconds(scenario: Scenario) -> float:
-    return _LAUNCH_SECONDS + _HANDSHAKE_ROUND_TRIPS * Link.of(scenario).round_trip_seconds
-
-
-def _planned_seconds(scenario: Scenario, own: timing.Timing) -> float:
-    return timing.wall_seconds(scenario, own) + _launch_seconds(scenario)
 
 
 class _OneStart(Schedule):
@@ -72,13 +56,9 @@ class LiveTrack(ExitStack):
         self, session: Session, folder: Path, budget_seconds: float, own_duration: bool
     ) -> None:
         super().__init__()
-        self._session, self._folder, self._own_duration = session, folder, own_duration
+        self._session, self._folder, self._timings = session, folder, Timings(own_duration)
         self._budget_seconds = budget_seconds
         self._began: float | None = None  # waiting for the lock and booting are outside the budget
-        # What each of the last starts took, over what was planned for it.
-        self._paces = deque[float](maxlen=3)
-        # A tunnel with a long queue of its own needs longer windows than its link does.
-        self._longer_windows: dict[Scenario, float] = {}
         self._started_at = now()
         self._announced: set[Entry] = set()
         self._records: dict[Entry, list[TrialRecord]] = defaultdict(list)
@@ -95,13 +75,8 @@ class LiveTrack(ExitStack):
         closing = _USUAL_PROOFS * max(overheads, default=0) + _SAVING_SECONDS * len(overheads)
         return self._budget_seconds - self.seconds - closing
 
-    def _timing(self, scenario: Scenario) -> timing.Timing:
-        seconds = self._longer_windows.get(scenario) or self._sliced(scenario).duration
-        return timing.for_turns([replace(scenario, duration=seconds)], math.inf)[0]
-
     def trial_seconds(self, entry: Entry) -> float:
-        planned = _planned_seconds(entry.scenario, self._timing(entry.scenario))
-        return planned * statistics.median_high(self._paces or [1])
+        return self._timings.trial_seconds(entry)
 
     def note(self, text: str) -> None:
         self._session.progress.note(text)
@@ -117,14 +92,6 @@ class LiveTrack(ExitStack):
             return str(error)
         return None
 
-    def _sliced(self, scenario: Scenario) -> Scenario:
-        if self._own_duration:
-            return scenario
-        seconds = meter_for(scenario).slice_seconds
-        if (shortest := timing.shortest_window_seconds(scenario)) or scenario.logins_per_second:
-            seconds = max(seconds, shortest, _LONG_WINDOW_SECONDS)
-        return replace(scenario, duration=seconds)
-
     def _announce(self, entry: Entry, order: Order) -> None:
         if entry not in self._announced:
             self._announced.add(entry)
@@ -133,10 +100,8 @@ class LiveTrack(ExitStack):
             self.enter_context(announced(order.folder, underway))
 
     def _measure(self, entries: Sequence[Entry]) -> Sequence[TrialRecord]:
-        scenarios = [self._sliced(entry.scenario) for entry in entries]
-        timings = [self._timing(entry.scenario) for entry in entries]
-        slices = min(own.slices for own in timings)  # so that none is paused for a long window
-        timings = [replace(own, slices=slices) for own in timings]
+        scenarios = [self._timings.sliced(entry.scenario) for entry in entries]
+        timings = self._timings.for_start(entries)
         folders = [self._folder / entry.folder for entry in entries]
         orders = [Order(*parts) for parts in zip(scenarios, timings, folders, strict=True)]
         for entry, order in zip(entries, orders, strict=True):
@@ -146,16 +111,11 @@ class LiveTrack(ExitStack):
             run_batches(self._session, schedule)
         finally:
             if not self._began:
-                began = max(began, schedule.ready_at - _launch_seconds(scenarios[0]))
+                began = max(began, schedule.ready_at - launch_seconds(scenarios[0]))
                 self._began = began - _LOADING_SECONDS
-        planned = 0.0
-        for entry, own, record in zip(entries, timings, schedule.records, strict=True):
-            planned += _planned_seconds(entry.scenario, own)
-            if (windows := record.trial.windows) and windows.seconds > own.slice_seconds:
-                self._longer_windows[entry.scenario] = windows.seconds
-                planned += windows.warm_up_seconds + windows.count * windows.seconds
-        self._paces.append((time.monotonic() - began) / planned)
-        return schedule.records
+        trials = (record.trial for record in schedule.records)
+        start = list(zip(entries, timings, trials, strict=True))
+        return schedule.records if self._timings.learn(start, time.monotonic() - began) else []
 
     def _alone(self, entry: Entry) -> Sequence[TrialRecord]:
         try:
@@ -195,7 +155,8 @@ class LiveTrack(ExitStack):
         return figures_of(results) if results else []
 
     def _summarise(self, entry: Entry, records: Sequence[TrialRecord]) -> Summary:
-        summary = summarise(self._sliced(entry.scenario), self._started_at, records)
+        summary = summarise(self._timings.sliced(entry.scenario), self._started_at, records)
+        speeding_up.add_doubt(summary.result)
         if figure := (result := summary.result).throughput_mbps:
             result.throughput_mbps = shown.throughput(result) or shown.without_interval(figure)
         return summary

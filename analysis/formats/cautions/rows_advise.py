@@ -22,6 +22,10 @@ def _search_disturbed(role: None, count: int, evidence: str) -> str:
 ROWS: dict[str, Row] = {
     "other-version": Row(_other_version),
     "search-disturbed": Row(_search_disturbed, ("ratio", "bottleneck")),
+    "speeding-up": Row(
+        "TCP was still speeding up while it was measured, so the throughput is only a lower bound.",
+        ("throughput", "cpu", "call", "bottleneck"),
+    ),
     "over-time": Row(
         "This took {seconds:.0f} s, though the time limit was {limit_seconds:g} s. A trial that "
         "has begun is always finished."

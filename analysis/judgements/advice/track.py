@@ -47,7 +47,7 @@ class Track(Protocol):
 
     def take_turns(self, entries: Sequence[Entry]) -> list[Figures]:
         """Measures one start of them all. Raises CannotRun for one that fails on its own too.
-        Returns nothing if the start failed, and no time is left to find out why."""
+        Returns nothing for a start that is of no use, and must be measured again."""
 
     def evidence(self, entry: Entry) -> Result | None:
         """Returns the result of its clean trials, if it has any."""

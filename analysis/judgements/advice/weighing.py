@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from analysis.formats.advice import Outcome
 from analysis.formats.ratio import Metric, Ratio
-from analysis.formats.result import Disturbance, Result, Slice
+from analysis.formats.result import Disturbance, Result
 from analysis.judgements.efficiency import efficiencies
 from analysis.statistics import ratios
 
@@ -24,8 +24,6 @@ _GIVING_UP_ERROR_RATE = 0.10
 _TOLERABLE = 1 / 1.10
 # After this many starts the estimate alone clears the other direction, as on a lossy line it must.
 _STARTS_TO_CLEAR = 6
-
-_STEEP_RISE = 1.3  # of the throughput, from the first step of a window to its last
 
 
 @dataclass(frozen=True)
@@ -49,20 +47,6 @@ class Figures:
 Pair = tuple[Figures, Figures]  # of one start: without the change, and with it
 
 
-def is_speeding_up(cut: Slice) -> bool:
-    """Returns whether TCP was still finding its rate. After a loss it rises too, but that is its
-    steady state."""
-    series, has_loss = cut.series_mbps, any(end.retransmits for end in cut.ends.values())
-    is_steep = len(series) > 2 and series[-1] > _STEEP_RISE * series[0]
-    return is_steep and series == sorted(series) and not has_loss
-
-
-def _held_back_in(result: Result) -> tuple[Metric, ...]:
-    if result.throughput_mbps and is_speeding_up(result.trials[0].slice):
-        return tuple(_WEIGHTS)
-    return tuple(metric for metric in _WEIGHTS if result.doubt_about(metric))
-
-
 def figures_of(start: Sequence[Result]) -> list[Figures]:
     """Each result is of one trial. CPU time is counted in one way for all. If a data path in the
     kernel has no samples, the others are still compared."""
@@ -76,7 +60,7 @@ def figures_of(start: Sequence[Result]) -> list[Figures]:
             known.get(id(trial)),
             trial.call.loaded.p99_ms if trial.call else None,
             max(trial.slice.interference, key=lambda each: each.seconds, default=None),
-            _held_back_in(result),
+            tuple(metric for metric in _WEIGHTS if result.doubt_about(metric)),
             bool(result.doubt_about("ratio")),
         )
         for result, trial in zip(start, trials, strict=True)
@@ -117,6 +101,7 @@ def weigh(pairs: Sequence[Pair], error_rate: float = RACE_ERROR_RATE) -> Weighin
     strict = _ratios(pairs, error_rate, _UNHEARD_MS)
     lenient = _ratios(pairs, _GIVING_UP_ERROR_RATE, _UNHEARD_MS)
     before, after = (_held_back([pair[side] for pair in pairs]) for side in (0, 1))
+    before |= after - {"throughput"}  # only an invalid throughput is still a lower bound
     estimates = {m: min(r.estimate, 1) if m in before else r.estimate for m, r in strict.items()}
     worth = math.prod(estimate ** _WEIGHTS[metric] for metric, estimate in estimates.items())
     gains = [m for m, r in strict.items() if (r.low or 0) > 1 and estimates[m] > _WORTHWHILE[m]]
