@@ -212,6 +212,21 @@ def test_fixed_buffers_in_38_seconds_give_a_gain_that_is_not_confirmed_yet(lone,
     assert all("not confirmed yet" in x and "for security" not in x for x in views(document))
 
 
+def test_a_gain_that_three_starts_leave_in_doubt_is_named_and_not_advised(lone, views):
+    """These are the speeds of a real search, in which TCP was still speeding up."""
+    speeds = iter([19.6, 18.7, 25.0])
+
+    def truth(entry):
+        if has_line(entry, "sndbuf"):
+            return {"speed": 10.2}
+        return {"speed": next(speeds), "held_back": ("throughput", "cpu", "call")}
+
+    track = PlantedTrack(truth, 0, 38, noise=0.005, each_seconds=4.5, cause="socket-buffer")
+    document = advised(searched(lone(FIXED_BUFFERS, **LINE), track))
+    assert not document.recommended and document.advice[0].ratio is None
+    assert all("own buffers” is not confirmed yet" in text for text in views(document)[::2])
+
+
 @pytest.mark.parametrize("trials", [5, 10, 20, 30, 40, 60, 200])
 def test_udp_on_an_old_server_is_in_the_plan_or_the_reason_is_given(lone, views, trials):
     def truth(entry):

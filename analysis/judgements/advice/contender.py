@@ -86,6 +86,11 @@ class Contender:
         return self.outcome == "undecided" and any(w.outcome == "better" for w in self.weighings)
 
     @property
+    def is_unconfirmed(self) -> bool:
+        """It looks better, on too little evidence for a step."""
+        return self.outcome == "undecided" and any(w.looks_better for w in self.weighings)
+
+    @property
     def wanted_ways(self) -> list[OneWay]:
         """Returns those in which a further start would tell something."""
         if self.awaits_check:

@@ -88,8 +88,11 @@ def prospect(advice: Sequence[Advice], promise: Gain | None, has_measured_gain: 
     return "The plan below was not measured."
 
 
-def no_plan(advice: Sequence[Advice], scope: Scope, is_open: bool) -> str:
+def no_plan(advice: Sequence[Advice], scope: Scope, is_open: bool, likely: Sequence[str]) -> str:
+    """`likely` names the open changes that look better, the best first."""
     where = "to the config's lines" if scope.change == "both" else f"to the {scope.change} alone"
+    if likely:
+        return f"The gain of “{likely[0]}” is not confirmed yet, so there is no plan."
     is_judged = any(each.outcome not in (None, "undecided") or each.ratio for each in advice)
     if is_open and not is_judged:
         return "No change is measured yet, so none is recommended."

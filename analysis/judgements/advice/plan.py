@@ -57,8 +57,10 @@ class Plan:
             otherwise = "It won its race, but not on top of the later steps."
             why = contender.failure or search.not_tried.get(candidate.title)
             return why or search.passed_over.get(candidate.title, otherwise)
+        if contender.is_unconfirmed:
+            return "It looks better, but its gain is not confirmed yet."
         if any("throughput" in each.held_back for each in contender.weighings):
-            return "The lab itself held the throughput back, so a gain in that could not show."
+            return "The throughput with it or without it is only a lower bound."
         return None
 
     def _advice(self, contender: Contender) -> Advice:

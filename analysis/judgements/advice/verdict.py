@@ -139,7 +139,9 @@ class Verdict:
         elif search.steps:
             ends = diagnosis.prospect(advice, promise, has_measured_gain)
         else:
-            ends = diagnosis.no_plan(advice, search.scope, bool(left_open))
+            likely = {each.candidate.title for each in search.tried if each.is_unconfirmed}
+            titles = [each.title for each in advice if each.title in likely & set(left_open)]
+            ends = diagnosis.no_plan(advice, search.scope, bool(left_open), titles)
         summary = [begins, ends]
         if not all(proof.connected for proof in proofs):
             summary.append("But its proof failed, so do not deploy it untested.")
@@ -149,11 +151,13 @@ class Verdict:
         # A plan that the lab held back has only a lower bound, which would read as its figure.
         planned = [None if not each or each.is_lower_bound else each for each in planned]
         planned_mbps, planned_upload_mbps = self._figures(planned)
-        bottleneck = baselines[0].bottleneck if baselines[0] else "unknown"
+        # Trials that are too few for a figure do not show its limit either.
+        known = baselines[0] if self._figures(baselines)[0] else None
+        bottleneck = known.bottleneck if known else "unknown"
         return {
             "proofs": proofs,
             "bottleneck": "link" if search.stall else bottleneck,
-            "bottleneck_evidence": baselines[0].bottleneck_evidence if baselines[0] else None,
+            "bottleneck_evidence": known.bottleneck_evidence if known else None,
             "diagnosis": begins,
             "summary": " ".join(summary),
             "advice": advice,

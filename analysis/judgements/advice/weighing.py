@@ -93,6 +93,7 @@ class Weighing:
     may_be_slower: bool  # by more than is tolerable
     held_back: set[Metric]  # with the change or without it
     has_short_windows: bool
+    looks_better: bool  # by the evidence that would suffice to give a change up
 
 
 def weigh(pairs: Sequence[Pair], error_rate: float = RACE_ERROR_RATE) -> Weighing:
@@ -126,8 +127,18 @@ def weigh(pairs: Sequence[Pair], error_rate: float = RACE_ERROR_RATE) -> Weighin
         is_cleared = by_estimate or (speed.low or 0) > _TOLERABLE
     shown = _ratios(pairs, error_rate, 0)
     is_short = 3 * sum(any(each.has_short_window for each in pair) for pair in pairs) > len(pairs)
+    likely = [m for m, r in lenient.items() if (r.low or 0) > 1 and estimates[m] > _WORTHWHILE[m]]
     return Weighing(
-        len(pairs), shown, gains, losses, worth, outcome, not is_cleared, before | after, is_short
+        starts=len(pairs),
+        ratios=shown,
+        gains=gains,
+        losses=losses,
+        worth=worth,
+        outcome=outcome,
+        may_be_slower=not is_cleared,
+        held_back=before | after,
+        has_short_windows=is_short,
+        looks_better=bool(likely) and worth > smallest,
     )
 
 
