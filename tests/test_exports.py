@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from analysis.formats import store
+from analysis.formats.result import Result
 from analysis.formats.result_folder import load_summary
 from bench.rig import DATA
 from bench.synthetic import STORED, result_like, save
@@ -92,7 +94,8 @@ def test_a_stored_comparison_over_a_line_opens_whole(tmp_path):
     assert int(row["line_up_delayed"]) == result["line"]["up"]["delayed"] > 0
     assert float(row["call_p99_ratio"]) == arm["call_p99_ratio"]["estimate"]
     summary = load_summary(stored / arm["result"])
-    assert contains(summary.result.model_dump(mode="json"), result)
+    opened = store.load(stored / arm["result"] / "result.json", Result)
+    assert contains(opened.model_dump(mode="json"), result)
     sampled = [
         step["samples"]["client"] for trial in result["trials"] for step in trial["timeline"]
     ]

@@ -93,8 +93,8 @@ def test_the_stopped_matrix_resumes_and_measures_only_what_it_lacks(lab, able, s
     assert [cell["status"] for cell in found["cells"]] == ["ok"] * 4
     assert len(list(cells.iterdir())) == 4 and {cell["trials"] for cell in found["cells"]} == {2}
     for cell in found["cells"]:
-        scenario = load(stored / "matrix" / cell["result"] / "result.json")["scenario"]
-        assert (scenario["state"], scenario["congestion"]) == ("fresh", "default")
+        scenario = store.load(stored / "matrix" / cell["result"] / "result.json", Result).scenario
+        assert (scenario.state, scenario.congestion) == ("fresh", "default")
     assert all(path.read_bytes() == data for path, data in kept.items())
 
 

@@ -1,6 +1,7 @@
 """Beside busy neighbours `matrix` and `nightly` give the quiet machine's answer, or none."""
 
 import csv
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -19,7 +20,7 @@ def test_a_matrix_measures_again_and_then_gives_lower_bounds_and_no_effect(tmp_p
         said = ovpnlab("matrix", study, "--out", out := tmp_path / "out").stdout
     report = load(out / "report.json")
     assert [(cell["is_lower_bound"], cell["trials"]) for cell in report["cells"]] == [(True, 3)] * 2
-    assert report["effects"] == [] and said.count("at least") == 2
+    assert report["effects"] == [] and len(re.findall(r"tun_mtu=\d+ +at least", said)) == 2
     rows = csv.DictReader((out / "report.csv").read_text().splitlines())
     assert [row["median"][:8] for row in rows] == ["at least"] * 2
 

@@ -88,6 +88,7 @@ def test_a_draft_is_shown_and_the_trials_below_it_become_results(tmp_path):
     assert report_of(folder)["cautions"][0]["code"] == "cut-short"
     assert "did not end" in (folder / "report.html").read_text()
     assert load(last / "result.json")["throughput_mbps"]["trials"] == speeds
+    assert (last / "report.html").exists()
 
 
 def test_a_full_disk_at_the_plan_leaves_the_folder_free(tmp_path, monkeypatch):

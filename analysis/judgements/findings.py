@@ -122,14 +122,13 @@ def _limits(outlines: Sequence[Outline]) -> Iterator[str]:
 
 
 def _counts(entries: Sequence[Entry]) -> Iterator[str]:
-    counts = Counter(entry.status for entry in entries)
+    counts = Counter("cut short" if e.status != "ok" and e.measured else e.status for e in entries)
     measured = f"{counts['ok']} of {len(entries)} cells were measured"
     rest = ", ".join(f"{n} {status}" for status, n in counts.items() if status != "ok")
     yield f"{measured}; {rest}." if rest else f"{measured}."
     outlines = [entry.measured for entry in entries if entry.measured]
     if count := sum(outline.is_incomplete for outline in outlines):
-        cells = wording.counted(count, "cell")
-        yield f"Trials are missing in {cells}, whose command was cut short."
+        yield f"Some trials are missing in {wording.counted(count, 'cell')}."
     if count := sum(outline.is_lower_bound for outline in outlines):
         cells = wording.counted(count, "cell")
         yield f"The throughput is only a lower bound in {cells}, and gets no ratio there."

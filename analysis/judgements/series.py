@@ -105,7 +105,9 @@ def night_of(result: Result, place: tuple[str, ...]) -> Night | None:
         return None
     controls = [-math.log(t.control_ns) for t in compress(result.trials, sound) if t.control_ns]
     budget: dict[str, float] = {}
-    for role, end in result.known_ends.items():
+    # The costs of one end alone would read as a fall in every category.
+    has_both = all(end.profile and end.profile.per_packet for end in result.known_ends.values())
+    for role, end in result.known_ends.items() if has_both else ():
         if end.profile and end.profile.per_packet and (size := result.bytes_per_packet(role)):
             for category, cost in end.profile.per_packet.items():
                 budget[category] = budget.get(category, 0) + cost / size

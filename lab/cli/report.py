@@ -36,6 +36,7 @@ def report(
     from analysis.views import rebuild
     from analysis.views.collection_page import write_overview
     from analysis.views.collection_report import Overview
+    from analysis.views.report import write_result
     from lab.cli.answer import answer
 
     dirs = [path.parent if path.suffix == ".json" and path.is_file() else path for path in dirs]
@@ -54,6 +55,8 @@ def report(
             with suppress(store.Damaged):  # collecting names it
                 rebuild.save_recovered(part, recovered := recover(part))
                 damaged += recovered.damaged
+                if not recovered.comparison:  # the draft's page links to this one
+                    write_result(part, recovered.summaries[0])
     found = collect(dirs)
     found.damaged += damaged
     if not found.entries and (found.damaged or not page):
