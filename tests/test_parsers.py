@@ -1,12 +1,14 @@
 """What the lab reads from other programs, on their recorded output."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.rig import DATA
 from lab.machines import health
-from lab.programs import cipher_benchmarks, iperf3, openssl, openvpn_log
+from lab.programs import cipher_benchmarks, iperf3, openssl, openvpn, openvpn_log
 
 RECORDED = DATA / "recorded"
 
@@ -26,6 +28,20 @@ def test_the_log_tells_the_cipher_and_the_data_path(path):
     assert seen.packet_format == ("epoch" if epoch else "classic")
     assert openvpn_log.observe(path.read_text()[:400]) is None
     assert openvpn_log.renegotiates_every_mb(path.read_text()) == (64 if cipher == "NONE" else None)
+
+
+@recorded("digests_*.txt")
+def test_every_digest_of_each_crypto_library_is_found(path):
+    listed = re.findall(r"(?m)^(\S+) [1-9]\d* bit", path.read_text())
+    assert {"SHA1", "SHA256", "SHA512"} <= set(listed)
+    assert openvpn.parse_digests(path.read_text()) == tuple(map(str.upper, listed))
+
+
+@recorded("ciphers_*.txt")
+def test_the_ciphers_of_each_crypto_library_are_found(path):
+    found = openvpn.parse_ciphers(path.read_text())
+    assert {"AES-256-CBC", "AES-128-GCM", "CHACHA20-POLY1305"} <= set(found)
+    assert len(found) == path.read_text().count("bit key")
 
 
 @recorded("iperf3_*.json")

@@ -13,6 +13,7 @@ from scenarios import ciphers
 from scenarios.configs import versions
 from scenarios.errors import BrokenBuild, ImpossibleScenario, nearest
 from scenarios.scenario import Role, Scenario, peer_of
+from scenarios.text import shell_word
 
 INNER_NETWORK = ipaddress.ip_network("198.19.0.0/20")  # set aside for benchmarks (RFC 2544)
 
@@ -46,10 +47,19 @@ def parse_version(text: str) -> tuple[str, str] | None:
     return (version[1], library[1] if library else "unknown") if version else None
 
 
+def parse_ciphers(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"(?m)^(\S+) +\(\d+ BIT\b", text.upper()))
+
+
+def parse_digests(text: str) -> tuple[str, ...]:
+    """What follows the size depends on the crypto library: "digest size", or "default key"."""
+    return tuple(re.findall(r"(?m)^(\S+) [1-9]\d* BIT\b", text.upper()))
+
+
 def inspect(attempt: Callable[[Command], Completed], program: str) -> Build:
     said = attempt([program, "--version"])
     if not (found := parse_version(said.stdout)):
-        problem = f"`{program} --version` does not answer as OpenVPN does:"
+        problem = f"`{shell_word(program)} --version` does not answer as OpenVPN does:"
         problem += quote(said.stderr or said.stdout or "(it printed nothing)", 3)
         if program == "openvpn":
             raise Unsupported(f"{problem}\nInstall OpenVPN; `ovpnlab provision` does that.")
@@ -60,12 +70,11 @@ def inspect(attempt: Callable[[Command], Completed], program: str) -> Build:
         legacy = listing.code == 0
     if not legacy:
         listing = attempt([program, "--show-ciphers"])
-    digests = attempt([program, "--show-digests"]).stdout
     return Build(
         program,
         *found,
-        ciphers=tuple(re.findall(r"(?m)^(\S+) +\(\d+ BIT KEY", listing.stdout.upper())),
-        digests=tuple(re.findall(r"(?m)^(\S+) [1-9]\d* BIT DIGEST", digests.upper())),
+        ciphers=parse_ciphers(listing.stdout),
+        digests=parse_digests(attempt([program, "--show-digests"]).stdout),
         has_dco="[DCO]" in said.stdout,
         has_legacy_provider=legacy,
     )
