@@ -13,6 +13,7 @@ from analysis.formats.timeline import step_count
 from lab.errors import Unsupported, quote
 from lab.machines.channel import wait_until
 from lab.machines.machine import Machine
+from lab.measuring import cycle_counter
 from lab.measuring.binaries import hot_mappings, load_binary
 from tracing.attribution import Attribution, SampledEnd
 from tracing.capture.reader import DamagedCapture, Mapping
@@ -72,7 +73,8 @@ class Capture(ExitStack):
         self._damage: DamagedCapture | None = None
         program = sampler(machine)
         self._window_file = self.enter_context(machine.scratch_file("window"))
-        command = [program, str(SAMPLE_HZ), self._window_file, *self._attribution.targets]
+        counter = str(cycle_counter.counter_for(machine, SAMPLE_HZ) or "none")
+        command = [program, str(SAMPLE_HZ), counter, self._window_file, *self._attribution.targets]
         self.process = self.enter_context(machine.spawn(command))
 
     def await_ready(self) -> None:
@@ -164,8 +166,9 @@ def check_whole(
             "held it up."
         )
     own = (tally.stacks.total() - tally.borrowed_ticks) * period * seconds / sampled
-    # The kernel also charges a task for the time that its core takes to wake, so allow for that.
-    if cpu_seconds and own < 0.3 * cpu_seconds - 0.1:
+    # The kernel also charges a task for the time that its core takes to wake, which is long in an
+    # emulator. tracing/accounting.py judges a smaller gap.
+    if cpu_seconds and own < (0.3 if timeout_scale > 1 else 0.5) * cpu_seconds - 0.1:
         raise NoProfile(
             f"The samples hold {own:.2f} s of the tunnel's CPU time, but the kernel counted "
             f"{cpu_seconds:.2f} s."

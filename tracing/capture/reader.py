@@ -28,6 +28,7 @@ class CaptureTotals(BaseModel):
     sampler_cpu_ns: NonNegativeInt
     sampler_peak_bytes: NonNegativeInt
     lost: dict[int, int]  # by core; every sampled core is here
+    by_counter: NonNegativeInt = 0  # ticks whose sample the cycle counter took
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * Runs on every core's cpu-clock tick.
+ * Runs on every core's cpu-clock tick, and when its cycle counter overflows.
+ *
+ * Each tick of the timer yields one sample, so a sample always stands for the
+ * same time. On a busy core with a cycle counter, the tick leaves its sample to
+ * the next overflow, whose interrupt most CPUs deliver even while the kernel
+ * has interrupts off. The timer takes the sample itself on an idle core, where
+ * cycles stop, and whenever the counter does not keep up.
  *
  * It reads no kernel structure, so it needs neither BTF nor headers of the
  * running kernel, and one object loads on every architecture. For a process
@@ -15,6 +21,8 @@
 /* The kernel offers its stack helpers to GPL-compatible programs only. */
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
+#define MAX_DEFERRED 4
+
 const volatile struct settings settings = {};
 
 struct {
@@ -24,13 +32,20 @@ struct {
 	__uint(value_size, sizeof(struct target));
 } targets SEC(".maps");
 
-/* Ticks counted here that never reach the loader are the lost samples. */
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, 1);
 	__type(key, __u32);
-	__type(value, __u64);
-} tick_count SEC(".maps");
+	__type(value, struct core_counts);
+} counts SEC(".maps");
+
+/* The loader sets this shortly before the window ends. No tick is deferred after that. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} closing SEC(".maps");
 
 /* A tick is larger than the BPF stack. */
 struct {
@@ -46,18 +61,14 @@ struct {
 	__uint(value_size, sizeof(__u32));
 } ticks SEC(".maps");
 
-SEC("perf_event")
-int ovpnlab_tick(void *ctx)
+static __always_inline int take_sample(void *ctx)
 {
 	__u32 zero = 0, task = TASK_OTHER;
-	__u64 *count = bpf_map_lookup_elem(&tick_count, &zero);
 	struct tick *tick = bpf_map_lookup_elem(&scratch, &zero);
 	long bytes;
 
-	if (!count || !tick)
+	if (!tick)
 		return 0;
-	*count += 1;
-
 	if (bpf_get_current_pid_tgid() == 0)
 		task = TASK_IDLE;
 	for (__u32 i = 0; i < MAX_PID_NAMESPACES && i < settings.namespace_count; i++) {
@@ -83,4 +94,39 @@ int ovpnlab_tick(void *ctx)
 	bpf_perf_event_output(ctx, &ticks, BPF_F_CURRENT_CPU, tick,
 			      __builtin_offsetof(struct tick, frames) + bytes);
 	return 0;
+}
+
+/* The kernel never runs one of these two programs inside the other. */
+SEC("perf_event")
+int ovpnlab_tick(void *ctx)
+{
+	__u32 zero = 0;
+	struct core_counts *core = bpf_map_lookup_elem(&counts, &zero);
+	__u32 *is_closing = bpf_map_lookup_elem(&closing, &zero);
+
+	if (!core || !is_closing)
+		return 0;
+	core->ticks++;
+	if (core->overflows && core->deferred < MAX_DEFERRED && !*is_closing &&
+	    bpf_get_current_pid_tgid()) {
+		core->deferred++;
+		return 0;
+	}
+	return take_sample(ctx);
+}
+
+SEC("perf_event")
+int ovpnlab_cycles(void *ctx)
+{
+	__u32 zero = 0;
+	struct core_counts *core = bpf_map_lookup_elem(&counts, &zero);
+
+	if (!core)
+		return 0;
+	core->overflows++;
+	if (!core->deferred || !bpf_get_current_pid_tgid())
+		return 0;
+	core->deferred--;
+	core->by_counter++;
+	return take_sample(ctx);
 }

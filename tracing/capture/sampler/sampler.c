@@ -1,11 +1,14 @@
 /*
- * sampler HZ WINDOW_FILE [stack:PID | task:PID]...
+ * sampler HZ COUNTER WINDOW_FILE [stack:PID | task:PID]...
  *
  * Loading can take seconds on a busy board, so the window is chosen after it:
  * the sampler prints "ready" on standard error, and at SIGUSR1 reads two
  * CLOCK_MONOTONIC times and a number of steps from WINDOW_FILE. It samples every
  * core between those times, and writes the capture (output.h), in which each
  * tick is stamped with its step.
+ *
+ * COUNTER is "none", or the cycle counter as a perf event's TYPE:CONFIG:PERIOD.
+ * A core that refuses that event is sampled by its timer alone.
  *
  * "stack" processes get user stacks; "task" processes are only told apart from
  * the rest. SIGINT ends the window early. Exits 3 when the kernel refuses BPF or
@@ -35,6 +38,7 @@
 
 #define EXIT_REFUSED 3
 #define NS_PER_SECOND 1000000000ull
+#define CLOSING_PERIODS 4 /* for the cycle counter to take the samples left to it */
 
 __asm__(".pushsection .rodata\n.balign 8\n"
 	".globl bpf_object_start, bpf_object_end\n"
@@ -52,6 +56,7 @@ struct core {
 	uint32_t number;
 	struct ring samples; /* written by perf, for the processes under test */
 	struct ring ticks;   /* written by the BPF program, for all other tasks */
+	int counter_fd;      /* -1 without a cycle counter; it writes to `samples` too */
 	uint64_t received;
 };
 
@@ -59,6 +64,11 @@ static struct {
 	uint64_t start_ns, end_ns;
 	uint32_t steps;
 } window;
+
+static struct {
+	uint32_t type;
+	uint64_t config, period; /* the period is 0 if there is to be no counter */
+} counter;
 
 static struct settings settings;
 static struct wanted {
@@ -164,9 +174,29 @@ static bool open_ring(struct ring *ring, struct perf_event_attr *attr, int core,
 	return true;
 }
 
+/* Returns -1 if the core has no such counter, or cannot sample on it. */
+static int open_counter(struct perf_event_attr like_timer, int core, int ring_fd, int program)
+{
+	int fd;
+
+	if (!counter.period)
+		return -1;
+	like_timer.type = counter.type;
+	like_timer.config = counter.config;
+	like_timer.sample_period = counter.period;
+	fd = syscall(SYS_perf_event_open, &like_timer, -1, core, -1, PERF_FLAG_FD_CLOEXEC);
+	if (fd >= 0 && (ioctl(fd, PERF_EVENT_IOC_SET_BPF, program) ||
+			ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring_fd))) {
+		close(fd);
+		return -1;
+	}
+	return fd;
+}
+
 static void attach(struct bpf_object *object, uint64_t period_ns)
 {
 	int program = bpf_program__fd(bpf_object__find_program_by_name(object, "ovpnlab_tick"));
+	int on_cycles = bpf_program__fd(bpf_object__find_program_by_name(object, "ovpnlab_cycles"));
 	int tick_rings = bpf_object__find_map_fd_by_name(object, "ticks");
 	long online = sysconf(_SC_NPROCESSORS_ONLN);
 	size_t ring_bytes = 4 << 20;
@@ -193,7 +223,7 @@ static void attach(struct bpf_object *object, uint64_t period_ns)
 	possible_cores = libbpf_num_possible_cpus();
 	if (possible_cores < 1 || !(cores = calloc(possible_cores, sizeof(*cores))))
 		errx(1, "cannot count the cores");
-	/* Each core takes two descriptors, and the usual limit is 1,024. */
+	/* Each core takes three descriptors, and the usual limit is 1,024. */
 	if (!getrlimit(RLIMIT_NOFILE, &files))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 	for (int number = 0; number < possible_cores; number++) {
@@ -205,9 +235,12 @@ static void attach(struct bpf_object *object, uint64_t period_ns)
 		if (bpf_map_update_elem(tick_rings, &number, &core->ticks.fd, BPF_ANY) ||
 		    ioctl(core->samples.fd, PERF_EVENT_IOC_SET_BPF, program))
 			err(EXIT_REFUSED, "the kernel refused BPF on a perf event");
+		core->counter_fd = open_counter(samples, number, core->samples.fd, on_cycles);
 		core->number = number;
 		core_count++;
 	}
+	if (!core_count)
+		errx(EXIT_REFUSED, "the kernel refused a perf event on every core");
 }
 
 /*
@@ -322,25 +355,70 @@ static void drain_until(uint64_t end_ns)
 	}
 }
 
-static uint64_t switch_sampling(unsigned long request)
+static void switch_core(const struct core *core, unsigned long request)
 {
-	for (int i = 0; i < core_count; i++)
-		if (ioctl(cores[i].samples.fd, request, 0))
-			err(1, "switching core %u", cores[i].number);
+	if (ioctl(core->samples.fd, request, 0))
+		err(1, "switching core %u", core->number);
+	/* If this fails, the counter never overflows and the timer takes every sample. */
+	if (core->counter_fd >= 0)
+		ioctl(core->counter_fd, request, 0);
+}
+
+/*
+ * A tick stops its core for some microseconds, and a core that was being fed by
+ * that one runs out of work. If its own tick always came just then, it would
+ * look more idle than it is. So the timers start spread over one period, in an
+ * order that keeps the first cores, which the lab uses, furthest apart.
+ */
+static uint64_t start_sampling(uint64_t period_ns)
+{
+	uint64_t next_ns = 0;
+	int slots = 1;
+
+	while (slots < core_count)
+		slots *= 2;
+	for (int slot = 0; slot < slots; slot++) {
+		int reversed = 0;
+
+		for (int bit = 1; bit < slots; bit *= 2)
+			reversed = 2 * reversed + !!(slot & bit);
+		while (clock_ns(CLOCK_MONOTONIC) < next_ns)
+			continue; /* a sleep could end at a tick of the kernel's own */
+		if (reversed < core_count)
+			switch_core(&cores[reversed], PERF_EVENT_IOC_ENABLE);
+		next_ns = clock_ns(CLOCK_MONOTONIC) + period_ns / slots;
+	}
 	return clock_ns(CLOCK_MONOTONIC);
+}
+
+static uint64_t stop_sampling(void)
+{
+	for (struct core *core = cores; core < cores + core_count; core++)
+		switch_core(core, PERF_EVENT_IOC_DISABLE);
+	return clock_ns(CLOCK_MONOTONIC);
+}
+
+static void stop_deferring(struct bpf_object *object)
+{
+	uint32_t zero = 0, yes = 1;
+
+	if (bpf_map_update_elem(bpf_object__find_map_fd_by_name(object, "closing"), &zero, &yes,
+				BPF_ANY))
+		err(1, "closing the window");
 }
 
 static void write_summary(struct bpf_object *object, uint64_t period_ns, uint64_t window_ns,
 			  uint64_t cpu_ns)
 {
-	uint64_t counted[possible_cores];
+	struct core_counts counted[possible_cores];
+	uint64_t by_counter = 0;
 	struct rusage usage;
 	uint32_t zero = 0;
 	size_t length;
 	char *text;
 	FILE *json = open_memstream(&text, &length);
 
-	if (!json || bpf_map_lookup_elem(bpf_object__find_map_fd_by_name(object, "tick_count"),
+	if (!json || bpf_map_lookup_elem(bpf_object__find_map_fd_by_name(object, "counts"),
 					 &zero, counted))
 		err(1, "reading the tick counts");
 	getrusage(RUSAGE_SELF, &usage);
@@ -348,10 +426,15 @@ static void write_summary(struct bpf_object *object, uint64_t period_ns, uint64_
 		"{\"period_ns\":%" PRIu64 ",\"window_ns\":%" PRIu64 ",\"sampler_cpu_ns\":%" PRIu64
 		",\"sampler_peak_bytes\":%ld,\"lost\":{",
 		period_ns, window_ns, cpu_ns, usage.ru_maxrss * 1024);
-	for (int i = 0; i < core_count; i++)
+	for (int i = 0; i < core_count; i++) {
+		const struct core_counts *own = &counted[cores[i].number];
+
+		/* The few samples that are still deferred fall after the window. */
 		fprintf(json, "%s\"%u\":%" PRIu64, i ? "," : "", cores[i].number,
-			counted[cores[i].number] - cores[i].received);
-	fputs("}}", json);
+			(uint64_t)(own->ticks - own->deferred) - cores[i].received);
+		by_counter += own->by_counter;
+	}
+	fprintf(json, "},\"by_counter\":%" PRIu64 "}", by_counter);
 	fclose(json);
 	output_record(RECORD_SUMMARY, text, length);
 }
@@ -380,8 +463,10 @@ int main(int argc, char **argv)
 	uint64_t period_ns, start_ns, end_ns, cpu_ns;
 	struct bpf_object *object;
 
-	if (argc < 3 || atoi(argv[1]) < 1)
-		errx(2, "usage: sampler HZ WINDOW_FILE [stack:PID | task:PID]...");
+	if (argc < 4 || atoi(argv[1]) < 1 ||
+	    (strcmp(argv[2], "none") && sscanf(argv[2], "%" SCNu32 ":%" SCNu64 ":%" SCNu64,
+					       &counter.type, &counter.config, &counter.period) != 3))
+		errx(2, "usage: sampler HZ COUNTER WINDOW_FILE [stack:PID | task:PID]...");
 	period_ns = NS_PER_SECOND / atoi(argv[1]);
 
 	/* Stack bytes must reach no disk: no core dump, and no swap. */
@@ -390,20 +475,22 @@ int main(int argc, char **argv)
 		err(EXIT_REFUSED, "cannot lock the samples in memory");
 	sigaction(SIGINT, &(struct sigaction){ .sa_handler = on_interrupt }, NULL);
 
-	if (argc - 3 > MAX_TARGETS || !(wanted = calloc(argc, sizeof(*wanted))))
+	if (argc - 4 > MAX_TARGETS || !(wanted = calloc(argc, sizeof(*wanted))))
 		errx(2, "expected at most %d processes", MAX_TARGETS);
-	for (int i = 3; i < argc; i++)
+	for (int i = 4; i < argc; i++)
 		add_target(argv[i]);
 	object = load_program();
 	attach(object, period_ns);
 	output_prepare();
 
-	await_window(argv[2]);
-	drain_until(window.start_ns);
+	await_window(argv[3]);
+	drain_until(window.start_ns - period_ns + period_ns / core_count);
+	start_ns = start_sampling(period_ns);
 	cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
-	start_ns = switch_sampling(PERF_EVENT_IOC_ENABLE);
+	drain_until(window.end_ns - CLOSING_PERIODS * period_ns);
+	stop_deferring(object);
 	drain_until(window.end_ns);
-	end_ns = switch_sampling(PERF_EVENT_IOC_DISABLE);
+	end_ns = stop_sampling();
 	cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns;
 
 	drain_all();

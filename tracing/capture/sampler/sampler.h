@@ -36,6 +36,14 @@ struct target {
 	__u32 user_stack;
 };
 
+/* What one core has counted. */
+struct core_counts {
+	__u64 ticks;      /* of the timer; those that never reach the loader are lost samples */
+	__u64 overflows;  /* of the cycle counter */
+	__u64 deferred;   /* ticks whose sample the cycle counter has yet to take */
+	__u64 by_counter; /* ticks whose sample it took */
+};
+
 /* A tick of a task whose user stack is none of our business. */
 struct tick {
 	__u32 task;

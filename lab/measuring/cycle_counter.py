@@ -1,0 +1,49 @@
+"""Chooses the hardware event on which the sampler takes a busy core's samples."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+from lab.machines.machine import Machine
+
+_PERF_TYPE_HARDWARE, _PERF_COUNT_HW_CPU_CYCLES = 0, 0
+# So the counter keeps up with the timer down to 62% of the full clock rate, and is never in step.
+_OVERFLOWS_PER_TICK = 1.618
+_LEAST_MHZ, _USUAL_MHZ, _MOST_MHZ = 200, 1500, 10_000
+
+
+@dataclass(frozen=True)
+class PerfEvent:
+    type: int
+    config: int
+    period: int
+
+    def __str__(self) -> str:
+        return f"{self.type}:{self.config}:{self.period}"
+
+
+def clock_mhz(cpufreq_khz: str, cpuinfo: str) -> float:
+    """From the texts of cpuinfo_max_freq and /proc/cpuinfo. A virtual Arm machine has neither."""
+    stated = re.search(r"(?m)^cpu MHz\s*: (\S+)", cpuinfo)
+    for text, per_mhz in ((cpufreq_khz, 1000), (stated[1] if stated else "", 1)):
+        with suppress(ValueError):
+            if _LEAST_MHZ <= (mhz := float(text) / per_mhz) <= _MOST_MHZ:
+                return mhz
+    return _USUAL_MHZ
+
+
+def cycles(mhz: float, sample_hz: int) -> PerfEvent:
+    """The rate only sets how often the counter interrupts. No time is worked out from it."""
+    period = round(mhz * 1e6 / sample_hz / _OVERFLOWS_PER_TICK)
+    return PerfEvent(_PERF_TYPE_HARDWARE, _PERF_COUNT_HW_CPU_CYCLES, period)
+
+
+@lru_cache(maxsize=8)
+def counter_for(machine: Machine, sample_hz: int) -> PerfEvent | None:
+    """The sampler finds out on each core whether the counter works. An emulator's counter is only
+    another timer, whose interrupts would count as work under the instruction clock."""
+    if machine.timeout_scale > 1:
+        return None
+    khz = machine.text("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq")
+    return cycles(clock_mhz(khz, "" if khz else machine.text("/proc/cpuinfo")), sample_hz)
