@@ -1,6 +1,5 @@
 """Figures and scenarios in words, the same on the terminal and in reports."""
 
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -13,6 +12,7 @@ from analysis.formats.timeline import BudgetChange
 from analysis.formats.trials import TrialRecord
 from scenarios.parse import differences
 from scenarios.scenario import LIST_KEYS, Scenario
+from scenarios.text import shell_line
 from tracing.classification.rules import BYSTANDERS, CATEGORIES
 from tracing.profile import Profile
 
@@ -107,7 +107,7 @@ def flags(scenario: Scenario) -> list[str]:
 
 
 def command(scenario: Scenario) -> str:
-    return shlex.join(["ovpnlab", "run", *flags(scenario)])
+    return shell_line(["ovpnlab", "run", *flags(scenario)])
 
 
 def unit(result: Result) -> str:
@@ -361,6 +361,8 @@ def process_findings(profile: ProcessProfile) -> dict[str, str]:
 
 def sampling(profile: Profile) -> str:
     text = f"{profile.samples:,} at {profile.sample_hz:.0f} Hz, {profile.lost_samples} lost"
+    if profile.sampled_on == "cycles":
+        text += ", on the cycle counter"
     if profile.whole_stack_share is not None:
         text += f"; {percent(profile.whole_stack_share)} of stacks whole"
     failures = ", ".join(f"{count} {why}" for why, count in profile.unwind_failures.items())
@@ -373,7 +375,7 @@ def profile_notes(name: str, profile: Profile) -> Iterator[str]:
     if (profile.peer_receive_share or 0) >= _NOTABLE_SHARE:
         yield (
             f"{percent(profile.peer_receive_share)} of the {name}'s time is its peer's receive "
-            "path, which the kernel runs inside the send when both ends share a machine."
+            "path, which ran on its cores because both ends share a kernel."
         )
     if (profile.other_task_share or 0) >= _NOTABLE_SHARE:
         yield (

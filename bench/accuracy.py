@@ -38,14 +38,15 @@ def against_perf() -> Iterator[Figure]:
             alone = window.measure(traffic, 0.3, _SECONDS / 3, trace=True)
             for role in ROLES:
                 case = f"{name}, {role}"
-                ours = build_profile(measured.tallies[role], None).crypto_share
+                encrypts = name != "no cipher"
+                ours = build_profile(measured.tallies[role], None, encrypts).crypto_share
                 assert ours is not None
-                if name == "no cipher":
+                if not encrypts:
                     yield Figure(f"{case}: crypto share, %", 100 * ours, at_most=1)
                 else:
                     yield _gap(f"{case}: perf", ours, by_core.crypto_share(pids[role]), at_most=2)
                     yield _gap(f"{case}: perf -p", ours, by_task.crypto_share(pids[role]))
-                profile = build_profile(alone.tallies[role], None)
+                profile = build_profile(alone.tallies[role], None, encrypts)
                 own = profile.cpu_seconds * (1 - (profile.other_task_share or 0))
                 ratio = own / (alone.slice.ends[role].openvpn_cpu_seconds or math.nan)
                 yield Figure(f"{case}: OpenVPN's time / the kernel's", ratio, None, 0.95, 1.05)

@@ -1,16 +1,21 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from analysis.formats.result_folder import load_summary
 from bench.synthetic import STORED
 from tracing import stacks
 from tracing.capture.reader import CaptureReader, DamagedCapture
 from tracing.classification import classify, implementation
+from tracing.classification.late_samples import charged_to_caller
 from tracing.profile import build_profile
 from tracing.tally import Counts, Tally
 
+LATER = STORED.parent / "format-1-c42e4d9" / "run"
 FILES = {"c": "libc.so.6", "crypto": "libcrypto.so.3", "ssl": "libssl.so.3", "k": "kernel"}
-FILES |= {"go": "wireguard-go", "vpn": "openvpn"}
+FILES |= {"go": "wireguard-go", "vpn": "openvpn", "wolf": "libwolfssl.so.35"}
 
 
 def frames(text):
@@ -41,6 +46,24 @@ def frames(text):
         ("EVP_DecryptUpdate@crypto ~Poly1305+(NEON)@crypto", "crypto/decrypt"),
         ("SSL_read@ssl ~SHA-256+(AVX2)@crypto", "control-channel"),
         ("~hmac_ctx_reset@vpn", "openvpn"),
+        # Libraries that are linked into the program. A jump can remove the outer frames.
+        ("openvpn_encrypt@vpn memcpy@c", "openvpn/outgoing"),
+        ("openvpn_encrypt@vpn asm_exc_page_fault@k", "kernel-other"),
+        ("openvpn_decrypt@vpn mbedtls_gcm_update@vpn gcm_mult@vpn", "crypto/decrypt"),
+        ("mbedtls_internal_sha256_process@vpn", "crypto/hmac"),
+        ("mbedtls_ctr_drbg_random@vpn mbedtls_aesni_crypt_ecb@vpn", "crypto/setup"),
+        ("mbedtls_ssl_read@vpn mbedtls_gcm_update@vpn", "control-channel"),
+        ("encrypt_sign@vpn psa_aead_update@vpn", "crypto/encrypt"),
+        ("wolfSSL_EVP_CipherUpdate@vpn wc_AesCbcDecrypt@vpn", "crypto/decrypt"),
+        ("wc_HmacUpdate@vpn Transform_Sha256@vpn", "crypto/hmac"),
+        ("wolfSSL_read@vpn wc_AesGcmDecrypt@vpn", "control-channel"),
+        ("0x10@vpn wolfSSL_ERR_clear_error@wolf", "control-channel"),
+        ("0x10@vpn wolfSSL_want@wolf", "control-channel"),
+        ("evp_cipher_init_internal@vpn OSSL_PARAM_locate@vpn", "crypto/setup"),
+        ("hmac_update@vpn sha256_block_data_order_shaext@vpn", "crypto/hmac"),
+        ("ossl_gcm_stream_update@vpn aesni_gcm_encrypt@vpn", "crypto"),
+        # Steered packets are received in an interrupt, whatever ran.
+        ("EVP_EncryptUpdate@crypto sysvec_call_function_single@k net_rx_action@k", "network-stack"),
         ("read@c do_syscall_64@k tun_chr_read_iter@k", "tun-io"),
         ("sendto@c udp_sendmsg@k", "socket-io"),
         ("sendto@c udp_sendmsg@k ip_send_skb@k net_rx_action@k", "network-stack"),
@@ -98,6 +121,39 @@ def test_polling_in_a_thread_is_the_receivers_work_as_it_is_in_a_softirq():
         assert not classify.is_senders_work(frames(f"{poller}@k wg_packet_rx_poll@k"))
 
 
+@pytest.mark.parametrize(
+    ("held", "late"),
+    [
+        ("poll@c schedule@k __schedule@k", "finish_task_switch.isra.0@k"),
+        ("poll@c __schedule@k", "finish_task_switch@k _raw_spin_unlock_irq@k"),
+        ("write@c el0_svc@k try_to_wake_up@k", "_raw_spin_unlock_irqrestore@k"),
+        ("sendto@c __local_bh_enable_ip@k do_softirq@k", "__do_softirq@k handle_softirqs@k"),
+        ("sysvec_apic_timer_interrupt@k", "__irq_exit_rcu@k handle_softirqs@k"),
+        ("el1h_64_irq@k el1_interrupt@k", "irq_exit_rcu@k call_on_irq_stack@k ____do_softirq@k"),
+        ("__irq_svc@k", "irq_exit@k call_with_stack@k __do_softirq@k"),
+        ("poll@c irq_exit@k", "__do_softirq@k"),  # nothing else shows that it is an interrupt
+        ("poll@c finish_task_switch@k __mmdrop@k", ""),
+        ("poll@c _raw_spin_unlock_irqrestore@k", ""),  # its caller is not known
+        ("finish_task_switch@vpn", ""),
+    ],
+)
+def test_a_late_sample_goes_to_the_caller_that_held_interrupts_off(held, late):
+    whole = frames(f"{held} {late}")
+    assert charged_to_caller(whole) == frames(held)
+    assert classify.label_of(whole) == classify.label_of(frames(held))
+
+
+def test_stored_results_list_no_function_that_only_turns_interrupts_on():
+    late = {"_raw_spin_unlock_irqrestore", "finish_task_switch"}
+    stored = json.loads((LATER / "result.json").read_text())["ends"]["server"]["profile"]
+    assert late <= {function["name"] for function in stored["functions"][:10]}
+    summary = load_summary(LATER)
+    profile = summary.result.profiles["server"]
+    assert not late & {function.name for function in profile.functions if function.self_share}
+    assert profile.shares == stored["shares"]
+    assert sum(summary.steps["server"], stacks.Stacks()) == summary.stacks["server"]
+
+
 def test_a_packet_budget_divides_time_by_packets():
     found = stacks.Stacks(
         {(0, frames("EVP_EncryptUpdate@crypto")): 100, (0, frames("poll@c")): 300}
@@ -108,6 +164,14 @@ def test_a_packet_budget_divides_time_by_packets():
     assert profile.per_packet["crypto"] == pytest.approx(20_000)
     assert profile.share_error["crypto"] == pytest.approx(0.0447, abs=0.0005)
     assert sum(profile.cores["0"].values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("leaf", "known"), [("0x10@crypto", False), ("sendto@c", True)])
+def test_stacks_that_break_before_they_show_their_category_give_no_shares(leaf, known):
+    broken = ("openvpn", stacks.BROKEN, frames(leaf)[-1])
+    found = stacks.Stacks({(0, frames("EVP_EncryptUpdate@crypto")): 100, (0, broken): 100})
+    counts = Counts(period_ns=10**6, window_ns=10**9, bystanders={0: {}})
+    assert build_profile(Tally(counts, found), 10_000).crypto_share == (0.5 if known else None)
 
 
 def test_too_few_samples_give_no_shares():

@@ -7,9 +7,12 @@ from collections import defaultdict
 import pytest
 
 from bench.rig import quiet_session
+from lab.measuring import cycle_counter
+from lab.measuring.cycle_counter import PerfEvent
 from lab.measuring.sampling import Capture
 from tests.rig import wait_for
 from tracing.attribution import SampledEnd
+from tracing.classification.late_samples import follows_system_call
 from tracing.machine_code.architecture import ARCHITECTURES, of_elf_header
 from tracing.machine_code.elf import Elf, build_id
 from tracing.naming import debug_files
@@ -69,22 +72,87 @@ def test_a_debug_file_in_the_cache_names_it_if_it_is_whole(built, tmp_path):
     assert names(built, "stripped", find) == {"hidden [x]"}
 
 
-def test_a_stack_is_whole_across_pages_at_which_the_kernels_copy_ends(sampler, tmp_path, needs):
-    (tmp_path / "x.c").write_text(
+@pytest.fixture(scope="module")
+def spinning(sampler, tmp_path_factory, needs):
+    folder = tmp_path_factory.mktemp("spinning")
+    (folder / "x.c").write_text(
         "__attribute__((noinline)) void spin(volatile char *p) { for (;;) *p += 1; }\n"
         "__attribute__((noinline)) void hold(void) { char untouched[20000]; spin(untouched); }\n"
         "int main(void) { hold(); }"
     )
-    sh(tmp_path, f"{needs('clang')} -static -fno-stack-clash-protection x.c -o x")
+    sh(folder, f"{needs('clang')} -static -fno-stack-clash-protection x.c -o x")
+    return folder / "x"
+
+
+def sampled(program):
     with quiet_session() as session:
         machine = session.this_machine()
-        with machine.spawn([tmp_path / "x"]) as process:
+        with machine.spawn([program]) as process:
             wait_for(lambda: machine.text(f"/proc/{process.pid}/comm") == "x")
             with Capture(machine, [SampledEnd("x", (process.pid,))]) as capture:
                 capture.start(0.5)
-                tally = capture.finish()["x"]
+                return capture.finish()["x"]
+
+
+def test_a_stack_is_whole_across_pages_at_which_the_kernels_copy_ends(spinning):
+    tally = sampled(spinning)
     assert list(tally.counts.unwinding) == ["whole"]
     assert all("main [x]" in frames and "spin [x]" in frames for _, frames in tally.stacks)
+
+
+# A second software clock stands in for the cycle counter, which few virtual machines have.
+@pytest.mark.parametrize(
+    ("counter", "least", "most"),
+    [
+        pytest.param(PerfEvent(1, 0, 1_238_000), 0.5, 1, id="works"),
+        pytest.param(PerfEvent(1, 0, 20_000_000), 0.001, 0.5, id="falls behind"),
+        pytest.param(PerfEvent(1, 9, 1000), 0, 0, id="opens but never counts"),
+        pytest.param(PerfEvent(1, 999, 1000), 0, 0, id="is refused"),
+    ],
+)
+def test_a_tick_is_one_sample_whatever_the_counter_does(
+    spinning, monkeypatch, counter, least, most
+):
+    monkeypatch.setattr(cycle_counter, "counter_for", lambda *_: counter)
+    tally = sampled(spinning)
+    counts = tally.counts
+    assert least <= counts.by_counter / counts.busy_ticks <= most
+    assert counts.lost == 0 and list(counts.unwinding) == ["whole"]
+    seen = tally.stacks.total() + sum(rest.total() for rest in counts.bystanders.values())
+    assert seen <= len(counts.bystanders) * (counts.window_ns / counts.period_ns + 2)
+
+
+@pytest.mark.parametrize(
+    ("khz", "cpuinfo", "mhz"),
+    [
+        ("1800000", "", 1800),
+        ("", "model : 85\ncpu MHz\t\t: 2499.998\n", 2499.998),
+        ("0", "cpu MHz\t\t: nan", 1500),
+        ("", "BogoMIPS\t: 108.00", 1500),
+    ],
+)
+def test_the_counters_period_follows_the_clock_rate(khz, cpuinfo, mhz):
+    assert cycle_counter.clock_mhz(khz, cpuinfo) == mhz
+
+
+@pytest.mark.parametrize(
+    ("architecture", "target", "call"),
+    [
+        ("x86_64", "x86_64", "syscall"),
+        ("aarch64", "aarch64", "svc #0"),
+        ("armv7", "armv7", ".arm; svc #0"),
+        ("armv7", "armv7", ".thumb; svc #0"),
+    ],
+)
+def test_the_instruction_after_a_system_call_is_known(tmp_path, needs, architecture, target, call):
+    (tmp_path / "x.s").write_text(f"{call}\n")
+    sh(tmp_path, f"{needs('clang')} --target={target}-linux-gnu -c x.s")
+    elf = Elf((tmp_path / "x.o").read_bytes())
+    code = bytes(4) + elf.section(".text") + bytes(4)
+    elf.read = lambda address, size: code[address : address + size]
+    binary = Binary("x", elf, ARCHITECTURES[architecture], lambda _: None)
+    found = [at for at in range(4, len(code) + 1, 2) if follows_system_call(binary, at)]
+    assert found == [len(code) - 4]
 
 
 def test_arm_code_without_tables_unwinds_at_every_instruction(tmp_path, needs):

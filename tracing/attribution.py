@@ -17,7 +17,7 @@ from tracing.capture.reader import (
     Mapping,
     Sample,
 )
-from tracing.classification import classify, implementation, rules
+from tracing.classification import classify, implementation, late_samples, rules
 from tracing.machine_code.architecture import Architecture
 from tracing.naming.kernel_symbols import KernelSymbols
 from tracing.stacks import Frames, Stacks
@@ -80,7 +80,7 @@ class Attribution:
         # Most samples are in the kernel, under the same few system calls.
         self._system_calls: dict[tuple[int, tuple[int, ...]], Unwound] = {}
         self._stacks: dict[tuple[int, Frames], tuple[int, Frames]] = {}  # one copy of each
-        self._turn = 0
+        self._turn = self._busy_ticks = 0
         self._kernel_work = "|".join({end.kernel_work for end in ends if end.kernel_work})
 
     def set_steps(self, count: int) -> None:
@@ -91,6 +91,7 @@ class Attribution:
         """Works as it is iterated, so that the caller sets the pace."""
         for item in self._reader.feed(data):
             if isinstance(item, Sample):
+                self._busy_ticks += sum(item.ticks.values()) if item.task != TASK_IDLE else 0
                 self._count(item)
             elif isinstance(item, Layout):
                 self._learn(item)
@@ -128,7 +129,8 @@ class Attribution:
         if not sample.kernel:
             return ()
         leaf, *callers = sample.kernel
-        return (*self._kernel_callers(tuple(callers)), self._kernel.frame(leaf))
+        frames = (*self._kernel_callers(tuple(callers)), self._kernel.frame(leaf))
+        return late_samples.charged_to_caller(frames)
 
     def _count(self, sample: Sample) -> None:
         owner = self._tasks[sample.task][0] if sample.task < len(self._tasks) else None
@@ -152,8 +154,11 @@ class Attribution:
             self._ticks[sample.core][owner, task] += sum(sample.ticks.values())
             return
         work = self._work(sample.core, (stacks.borrowed_root(task), *frames))
-        # Where nothing tells whose work it was, the ends take turns.
-        candidates = [owner] if owner else hosts or list(self._ends)
+        # A core's softirqs serve the end that has the core, whichever task they interrupt. Where
+        # nothing tells whose work it was, the ends take turns.
+        candidates = hosts or list(self._ends)
+        if owner in candidates:
+            candidates = [owner]
         if len({host.sends for host in hosts}) > 1:
             candidates = [host for host in hosts if host.sends == classify.is_senders_work(kernel)]
         for step, ticks in sample.ticks.items():
@@ -186,6 +191,8 @@ class Attribution:
             *self._kernel_frames(sample),
         )
         leaf = places[0] if places and not sample.kernel else None
+        if leaf and leaf.binary and late_samples.follows_system_call(leaf.binary, leaf.address):
+            frames, leaf = (*frames, late_samples.SYSTEM_CALL_RETURN), None
         return self._work(sample.core, frames, leaf, failure or "whole")
 
     def _work(
@@ -226,6 +233,7 @@ class Attribution:
             if self._kernel.hidden:
                 counts.blind = _HIDDEN_SYMBOLS
             counts.lost = sum(totals.lost.values())
+            counts.by_counter, counts.busy_ticks = totals.by_counter, self._busy_ticks
             counts.sampler_cpu_ns = totals.sampler_cpu_ns
             counts.sampler_peak_bytes = totals.sampler_peak_bytes
             for core in totals.lost:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tracing import stacks
 from tracing.classification import rules
+from tracing.classification.late_samples import charged_to_callers
 from tracing.numbers import Amount, Share
 from tracing.stacks import Frames, Stacks
 
@@ -57,7 +58,7 @@ def list_functions(found: Stacks, cost_per_packet: float | None) -> list[Functio
     """The costliest first, by their own code."""
     own: Counter[str] = Counter()
     total: Counter[str] = Counter()
-    for (_, frames), count in found.items():
+    for (_, frames), count in charged_to_callers(found).items():
         own[frames[-1]] += count
         for frame in set(charged(frames)):
             total[frame] += count

@@ -8,6 +8,7 @@ from itertools import groupby
 
 from tracing import stacks
 from tracing.classification import classify
+from tracing.classification.late_samples import charged_to_caller
 from tracing.functions import charged, is_named
 from tracing.stacks import Frames, Stacks
 
@@ -37,7 +38,7 @@ def _can_own(frame: str) -> bool:
 
 def owner_of(frames: Frames) -> str | None:
     """The frame whose own cost a sample is: the innermost that has a name and is not libc's."""
-    return next(filter(_can_own, reversed(charged(frames))), None)
+    return next(filter(_can_own, reversed(charged(charged_to_caller(frames)))), None)
 
 
 def aligned(arms: Sequence[Stacks], same_files: Collection[str] = ()) -> list[Stacks]:
@@ -64,7 +65,7 @@ def aligned(arms: Sequence[Stacks], same_files: Collection[str] = ()) -> list[St
         respelt = Stacks()
         for (core, frames), count in arm.items():
             # A function's cold part, or a preloaded stand-in for it, is one frame with it.
-            merged = groupby(frame(text, frames[0]) for text in frames)
+            merged = groupby(frame(text, frames[0]) for text in charged_to_caller(frames))
             respelt[core, tuple(text for text, _ in merged)] += count
         return respelt
 

@@ -1,21 +1,23 @@
 """A profile: where one end's CPU time went, in shares, per packet and per core."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from tracing.classification import classify, implementation
+from tracing import accounting
+from tracing.classification import classify, implementation, unseen_crypto
 from tracing.classification.implementation import Implementation
 from tracing.classification.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS, IN_THE_CIPHER
 from tracing.functions import Function, list_functions, named_share
 from tracing.numbers import Amount, Count, Positive, Share
-from tracing.stacks import is_borrowed
+from tracing.stacks import BROKEN, is_borrowed
 from tracing.tally import Tally
 
 # With fewer, a share's 95% interval is wider than 10 points either way.
 FEWEST_SAMPLES = 100
+_MOST_UNDECIDED = 0.2
 
 Unit = Literal["ns", "instructions"]
 
@@ -31,11 +33,28 @@ class Profile(BaseModel):
     unwind_failures: dict[str, Count] = Field(description="The other samples, by reason")
     window_seconds: Positive
     sample_hz: Positive
+    sampled_on: Literal["timer", "cycles"] = Field(
+        default="timer", description="What took most samples of the busy cores"
+    )
+    cycle_counter_share: Share = Field(
+        default=0, description="Of the busy cores' samples, those that the cycle counter took"
+    )
     cpu_seconds: Amount = Field(description="The tunnel's CPU time at this end")
+    kernel_cpu_seconds: Amount | None = Field(
+        default=None,
+        description="Of the tunnel's processes, by the kernel's account",
+    )
+    overstates_time: bool = Field(
+        default=False,
+        description="Whether the samples hold far more than that, so that no cost is given",
+    )
     cores: dict[str, dict[str, Amount]] = Field(
         description="Seconds by category on each core; the other end's time is under `other`"
     )
     unknown: str | None = Field(default=None, description="Why the shares are null, if they are")
+    crypto_unseen: bool = Field(
+        default=False, description="Whether that is because the samples show no cipher"
+    )
     shares: dict[str, Share] | None = Field(
         default=None, description="Of the tunnel's CPU time here"
     )
@@ -123,24 +142,43 @@ def _peers_ticks(tally: Tally) -> float:
     return receiving * peers / (own + peers)
 
 
-def build_profile(tally: Tally, packets_per_second: float | None) -> Profile:
+def build_profile(tally: Tally, packets_per_second: float | None, encrypts: bool = True) -> Profile:
+    """`encrypts` is false only for a tunnel that is known to have no cipher."""
     counts, tick_seconds = tally.counts, tally.counts.period_ns / 1e9
     labels: Counter[str] = Counter()
     cipher_leaves: Counter[str] = Counter()
-    by_core = {core: Counter(rest) for core, rest in counts.bystanders.items()}
-    in_other_tasks = 0
+    by_core: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    in_other_tasks = undecided = 0
     for (core, frames), ticks in tally.stacks.items():
         label = classify.label_of(frames)
         labels[label] += ticks
-        by_core.setdefault(core, Counter())[
-            "openvpn" if counts.blind else classify.category_of(label)
-        ] += ticks
+        by_core[core][classify.category_of(label)] += ticks
         if is_borrowed(frames):
             in_other_tasks += ticks
+        if label in ("openvpn", "crypto") and frames[1:2] == (BROKEN,):
+            undecided += ticks  # the callers that are missing could make it another category
         if label in IN_THE_CIPHER:
             cipher_leaves[frames[-1]] += ticks
 
     samples, unwound, window = labels.total(), counts.unwinding.total(), counts.window_ns / 1e9
+    packets = None if packets_per_second is None else round(packets_per_second * window)
+    hits = {category: sum(core[category] for core in by_core.values()) for category in CATEGORIES}
+    shares = {category: n / max(samples, 1) for category, n in hits.items()}
+    unknown, unseen = counts.blind, None
+    if samples < FEWEST_SAMPLES:
+        unknown = f"too few samples: {samples}, where shares need {FEWEST_SAMPLES}"
+    elif encrypts and (unseen := unseen_crypto.why_unknown(shares, samples, packets)):
+        unknown = unknown or unseen
+    if not unknown and undecided > _MOST_UNDECIDED * samples:
+        unknown = f"{undecided / samples:.0%} of the stacks break before they show their category"
+    unknown = unknown or accounting.why_too_little_was_seen(tally)
+    if counts.blind or unseen:
+        by_core.update({core: Counter(openvpn=ticks.total()) for core, ticks in by_core.items()})
+    for core, rest in counts.bystanders.items():
+        by_core[core].update(rest)
+
+    tunnel_ns = accounting.tunnel_ns(tally)
+    on_counter = min(counts.by_counter / max(counts.busy_ticks, 1), 1)
     profile = Profile(
         samples=samples,
         lost_samples=counts.lost,
@@ -148,30 +186,29 @@ def build_profile(tally: Tally, packets_per_second: float | None) -> Profile:
         unwind_failures={why: n for why, n in counts.unwinding.most_common() if why != "whole"},
         window_seconds=window,
         sample_hz=1 / tick_seconds,
-        cpu_seconds=samples * tick_seconds,
+        sampled_on="cycles" if on_counter > 0.5 else "timer",
+        cycle_counter_share=on_counter,
+        cpu_seconds=tunnel_ns / 1e9,
+        kernel_cpu_seconds=counts.kernel_ns and counts.kernel_ns / 1e9,
+        overstates_time=accounting.overstates_time(tally),
         cores={
             str(core): {name: ticks[name] * tick_seconds for name in (*CATEGORIES, *BYSTANDERS)}
             for core, ticks in sorted(by_core.items())
         },
-        packets=None if packets_per_second is None else round(packets_per_second * window),
+        packets=packets,
         packets_per_second=packets_per_second,
         per_packet_unit="ns" if counts.instructions is None else "instructions",
         sampler_cpu_seconds=counts.sampler_cpu_ns / 1e9,
         sampler_peak_bytes=counts.sampler_peak_bytes,
-        unknown=counts.blind,
+        unknown=unknown,
+        crypto_unseen=bool(unseen),
         named_share=named_share(tally.stacks),
     )
-    if samples < FEWEST_SAMPLES:
-        profile.unknown = f"too few samples: {samples}, where shares need {FEWEST_SAMPLES}"
-    if profile.unknown:
+    if unknown:
         return profile
 
-    hits = {
-        category: sum(n for label, n in labels.items() if classify.category_of(label) == category)
-        for category in CATEGORIES
-    }
     labels["crypto/other"] = labels["crypto"]
-    profile.shares = {category: n / samples for category, n in hits.items()}
+    profile.shares = shares
     profile.share_error = {category: sampling_error(n, samples) for category, n in hits.items()}
     profile.crypto_share = profile.shares["crypto"]
     profile.crypto_parts = {part: labels[f"crypto/{part}"] / samples for part in CRYPTO_PARTS}
@@ -180,11 +217,11 @@ def build_profile(tally: Tally, packets_per_second: float | None) -> Profile:
     hottest = max(cipher_leaves, key=cipher_leaves.__getitem__, default=None)
     profile.implementation = implementation.judge(counts.cipher_code, hottest)
     cost = None
-    if profile.packets:
-        cost = (counts.instructions or samples * counts.period_ns) / profile.packets
+    if profile.packets and not profile.overstates_time:
+        cost = (counts.instructions or tunnel_ns) / profile.packets
         profile.per_packet, profile.per_packet_error, profile.crypto_per_packet = (
-            {name: share * cost for name, share in shares.items()}
-            for shares in (profile.shares, profile.share_error, profile.crypto_parts)
+            {name: share * cost for name, share in table.items()}
+            for table in (profile.shares, profile.share_error, profile.crypto_parts)
         )
     profile.functions = list_functions(tally.stacks, cost)
     return profile

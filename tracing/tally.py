@@ -26,6 +26,9 @@ class Counts(BaseModel):
     peers_link_packets: Count = 0
     handed_to_peer: Count = 0  # ticks of its processes that were the peer's, on a shared core
     instructions: Amount | None = None  # the stacks' own, without the sampler's interrupts
+    kernel_ns: Amount | None = None  # the kernel's own account of the tunnel's processes
+    by_counter: Count = 0  # ticks on any core whose sample the cycle counter took
+    busy_ticks: Count = 0  # on any core, outside the idle task; only those can be the counter's
     sampler_cpu_ns: Count = 0
     sampler_peak_bytes: Count = 0
 
@@ -79,6 +82,11 @@ def add_up(tallies: list[Tally]) -> Tally:
         whole.blind = whole.blind or part.blind
         if part.instructions is not None:
             whole.instructions = (whole.instructions or 0) + part.instructions
+        whole.by_counter += part.by_counter
+        whole.busy_ticks += part.busy_ticks
         whole.sampler_cpu_ns += part.sampler_cpu_ns
         whole.sampler_peak_bytes = max(whole.sampler_peak_bytes, part.sampler_peak_bytes)
+    accounts = [tally.counts.kernel_ns for tally in tallies]
+    if None not in accounts:
+        total.counts.kernel_ns = sum(filter(None, accounts))
     return total

@@ -3,7 +3,6 @@
 import os
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -12,9 +11,7 @@ from pydantic import Field, JsonValue
 from analysis.formats import store
 from analysis.formats.base import Document, Model, StoredScenario
 from analysis.formats.ratio import Ratio, Verdict
-from analysis.formats.result import Result
 from scenarios.errors import InvalidInput
-from scenarios.scenario import Scenario
 from tracing.numbers import Amount, Count
 
 MATRIX = "matrix.json"
@@ -121,18 +118,3 @@ def _listed(folder: Path, errors: dict[Path, OSError]) -> tuple[list[os.DirEntry
             else:
                 files.append(entry.name)
     return below, files
-
-
-@dataclass
-class Entry:
-    scenario: Scenario
-    status: CellStatus
-    reason: str | None
-    result: Result | None = None
-    folder: Path | None = None
-
-
-@dataclass
-class Collection:
-    entries: list[Entry] = field(default_factory=list)
-    damaged: list[str] = field(default_factory=list)

@@ -8,6 +8,7 @@ from typing import Any
 
 from analysis.formats.cautions import caution
 from analysis.formats.cautions.table import DISTURBED
+from analysis.formats.stored_profiles import withhold_unseen_crypto
 from scenarios.defaults import FORMAT_1
 
 Stored = dict[str, Any]
@@ -26,6 +27,8 @@ def document(stored: Stored) -> Stored:
     migrated = {**stored, "format": 2, "cautions": cautions}
     with suppress(LookupError, TypeError, AttributeError, ValueError):
         _add_doubts_about_a_result(migrated)
+    with suppress(LookupError, TypeError, AttributeError, ValueError, OverflowError):
+        withhold_unseen_crypto(migrated)
     return migrated
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from analysis.formats import store
 from analysis.formats.result import Result
 from analysis.formats.stack_files import load_stacks, load_steps
+from analysis.formats.stored_profiles import charge_late_samples
 from scenarios.scenario import ROLES, Role
 from tracing.stacks import Stacks
 
@@ -27,7 +28,9 @@ def with_stored_stacks(result: Result, folder: Path) -> Summary:
     summary = Summary(result, stored_stacks(folder))
     count = sum(len(trial.timeline) for trial in summary.result.trials)
     for role, found in summary.stacks.items():
-        if steps := load_steps(folder / f"{role}.folded", found, count):
+        steps = load_steps(folder / f"{role}.folded", found, count)
+        summary.stacks[role], steps = charge_late_samples(result.profiles.get(role), found, steps)
+        if steps:
             summary.steps[role] = steps
     return summary
 

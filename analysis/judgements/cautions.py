@@ -107,6 +107,11 @@ def _about_end(role: Role, end: End, busy: bool) -> Iterator[Caution]:
 
 
 def about_profile(role: str, profile: Profile) -> Iterator[Caution]:
+    if profile.crypto_unseen:
+        yield caution("unseen-crypto", role)
+    if profile.overstates_time:
+        seconds = {"sampled": profile.cpu_seconds, "counted": profile.kernel_cpu_seconds}
+        yield caution("overstated-time", role, **seconds)
     if profile.lost_samples > _NOTABLE_LOST * profile.samples:
         yield caution("lost-samples", role, count=profile.lost_samples)
     if profile.whole_stack_share is not None and profile.whole_stack_share < _FEW_WHOLE_STACKS:

@@ -17,9 +17,10 @@ from analysis.formats.trials import TrialRecord
 from analysis.judgements import bottleneck, call, clean_trials, crowd
 from analysis.judgements.cautions import cautions, state_note
 from analysis.judgements.invariants import contradictions
-from analysis.judgements.timeline import over_time
+from analysis.judgements.timeline import over_time, withhold_shares
 from analysis.judgements.totals import add_counters, mean_flows
 from analysis.statistics.intervals import estimate
+from scenarios import ciphers
 from scenarios.scenario import MOST_REPEATS, ROLES, Role, Scenario
 from tracing.profile import build_profile
 from tracing.stacks import Stacks
@@ -78,6 +79,9 @@ def _summary(
         ends[role], found = _end(scenario, records, role)
         if found:
             folded[role] = found
+        if (profile := ends[role].profile) and profile.crypto_unseen:
+            for trial in result.trials:
+                withhold_shares(trial.timeline, trial.changes, role)
     result.ends = dict(ends)
     result.scenario = _as_done(scenario, ends, result.trials)
     if result.scenario.duration > scenario.duration:
@@ -222,7 +226,9 @@ def _end(
         return end, None
     tally = add_up([record.tallies[role] for record in traced])
     rate = tally.counts.packets / tally.counts.window_ns * 1e9
-    end.profile, end.no_profile = build_profile(tally, rate), None
-    if scenario.clients > 1:
+    encrypts = records[-1].trial.observed.cipher != ciphers.NONE
+    end.profile = build_profile(tally, rate, encrypts)
+    end.no_profile = None
+    if scenario.clients > 1 and not tally.counts.own_link_packets:
         end.profile.peer_receive_share = None  # what a send receives there is the sender's own
     return end, tally.stacks

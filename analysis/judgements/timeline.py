@@ -54,3 +54,11 @@ def over_time(
         for shift in find_shifts(steps)
     ]
     return timeline, sorted(changes, key=lambda change: change.at_seconds)
+
+
+def withhold_shares(timeline: list[TimeStep], changes: list[BudgetChange], role: str) -> None:
+    """For an end whose categories turned out to be wrong."""
+    for step in timeline:
+        step.shares.pop(role, None)
+        step.samples.pop(role, None)
+    changes[:] = [change for change in changes if change.role != role]

@@ -7,7 +7,7 @@ from tracing.stacks import INFERRED
 
 _NOTES = {
     re.compile(rf"(^|\s){INFERRED}\w"): (
-        f"{INFERRED} marks a name that was inferred from the machine code: no symbol gave it."
+        f"{INFERRED} marks a name that the lab inferred, mostly from the code: no symbol gave it."
     ),
     re.compile(r"\b0x[0-9a-f]+ \["): (
         "A function without a name shows as its address. For names, add `--symbols download` to "

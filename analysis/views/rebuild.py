@@ -1,19 +1,19 @@
 """Draws a stored document's pages again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from analysis.formats import store
 from analysis.formats.advice import ADVISE, load_advice
 from analysis.formats.capacity import CAPACITY, Capacity
-from analysis.formats.collection import Collection, Entry, walk
 from analysis.formats.comparison import COMPARE, Comparison
 from analysis.formats.negotiation import Negotiation
 from analysis.formats.process_profile import ProcessProfile
 from analysis.formats.result_folder import load_summary
 from analysis.formats.speed import Speed
 from analysis.formats.stack_files import load_stacks, load_steps
-from analysis.judgements.recovery import Recovered, recover, was_cut_short
+from analysis.formats.stored_profiles import charge_late_samples
+from analysis.judgements.recovery import Recovered
 from analysis.views import report
 from analysis.views.advice_report import write_advice
 from analysis.views.capacity_report import write_capacity
@@ -32,7 +32,8 @@ def _result(path: Path, out: Path) -> None:
 def _profile(path: Path, out: Path) -> None:
     profile = store.load(path, ProcessProfile)
     stacks = load_stacks(folded := path.with_suffix(".folded"))
-    report.write_profile(out, profile, stacks, load_steps(folded, stacks, len(profile.timeline)))
+    steps = load_steps(folded, stacks, len(profile.timeline))
+    report.write_profile(out, profile, *charge_late_samples(profile, stacks, steps))
 
 
 def _comparison(path: Path, out: Path) -> None:
@@ -62,19 +63,3 @@ def save_recovered(folder: Path, recovered: Recovered) -> None:
         save_comparison(folder, recovered.comparison, recovered.summaries)
     else:
         report.save_summary(folder, recovered.summaries[0])
-
-
-def add_recovered(found: Collection, roots: Sequence[Path]) -> None:
-    """Among many results, one that was cut short shows as failed. Nothing is written for it."""
-    for folder in dict.fromkeys(folder for root in roots for folder, _, _ in walk(root)):
-        if not was_cut_short(folder):
-            continue
-        try:
-            results = [summary.result for summary in recover(folder).summaries]
-        except store.Damaged as error:
-            found.damaged.append(str(error))
-        else:
-            why = f"Incomplete. `ovpnlab report {folder}` makes a result of its trials."
-            found.entries += [
-                Entry(each.scenario, each.status, why, each, folder) for each in results
-            ]

@@ -20,6 +20,7 @@ from lab.suspension import awake_seconds
 from lab.workloads.traffic import Traffic
 from lab.workloads.workload import Spans
 from scenarios.scenario import ROLES, Role
+from tracing import accounting
 from tracing.attribution import SampledEnd
 from tracing.tally import Tally
 
@@ -236,7 +237,11 @@ def _add_profiles(
             counts = tallies[role].counts
             scale = load.seconds / (counts.window_ns / 1e9)
             counts.packets = load.tun_packets / scale
-            load.tunnel_cpu_seconds = tallies[role].stacks.total() * counts.period_ns / 1e9 * scale
+            # An emulated kernel also counts the time in which its core waits for the host.
+            if load.openvpn_cpu_seconds is not None and machine.timeout_scale == 1:
+                counts.kernel_ns = load.openvpn_cpu_seconds * 1e9 / scale
+            if not accounting.overstates_time(tallies[role]):
+                load.tunnel_cpu_seconds = accounting.tunnel_ns(tallies[role]) / 1e9 * scale
             # Where the kernel counts idle time by its own tick, that can be far out.
             for core in load.core_busy_seconds.keys() & counts.bystanders.keys():
                 load.core_busy_seconds[core] = min(
