@@ -1,8 +1,11 @@
 """The bottleneck is judged over every core that does the tunnel's work."""
 
+import re
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from analysis.formats import store, trials
 from analysis.formats.result import CoreChoice, Result
@@ -64,6 +67,23 @@ def test_a_core_that_another_program_fills_is_not_the_tunnels_limit():
     assert process_limit.judge(sampled({0: 0.95, 1: 0}, {}), True, 0, 0)[0] == "cpu"
 
 
+SHARE = st.floats(0.5, 1)
+
+
+@given(SHARE, SHARE, SHARE, SHARE, st.sampled_from([None, "client", "server"]))
+def test_the_end_that_is_less_busy_is_never_the_limit(client, server, own, peers, dropping):
+    result = with_cores({0: client}, {1: server})
+    for (role, end), share in zip(result.ends.items(), (own * client, peers * server), strict=True):
+        end.load.openvpn_cpu_seconds = share * end.load.seconds
+        end.load.socket_drops = end.load.tun_packets if role == dropping else 0
+    limit = bottleneck.judge(result)
+    shown = [int(share) for share in re.findall(r"(\d+)% busy", limit.evidence)]
+    if limit.bottleneck != "unknown":
+        assert shown[limit.bottleneck == "server-cpu"] == max(shown)
+    if not dropping and max(shown) >= 90 and max(shown) - min(shown) > 9:
+        assert limit.bottleneck != "unknown"
+
+
 def test_idle_cores_do_not_hide_lost_samples():
     record = trials.load_trials(STORED)[0]
     load, tally = record.trial.slice.ends["client"], record.tallies["client"]
@@ -80,10 +100,11 @@ def test_idle_cores_do_not_hide_lost_samples():
 def test_in_a_guest_with_four_cores_the_kernels_tunnels_are_found_saturated(lab, tmp_path):
     keys = {"duration": 2, "trace": "off", "traffic": "udp"}
     with booted(FOUR_CORES) as session:
-        offloaded = measured(session, tmp_path / "dco", dco="on", tun_mtu=1400, **keys)
+        offloaded = measured(session, tmp_path / "dco", dco="on", **keys)
         wireguard = measured(session, tmp_path / "wireguard", tunnel="wireguard", **keys)
     client = offloaded.ends["client"]
     assert offloaded.bottleneck == "client-cpu", offloaded.error or offloaded.bottleneck_evidence
+    assert not offloaded.ip_fragments and not client.not_steered and not wireguard.error
     assert client.tunnel_cores == [1, 3] and client.core_choice.interrupt_cores == [0]
     assert client.load.core_busy_seconds[1] < 0.5 * client.load.seconds  # OpenVPN's own
     assert (client.machine.cpu_model, offloaded.observed.packet_format) == ("Cortex-A72", "classic")

@@ -155,8 +155,11 @@ def _in_a_crowd(result: Result, demand: Mapping[Role, float], facts: str) -> Lim
     server that is nearly full beside them may only be keeping up."""
     ends = result.known_ends
     clients_full, shared = round(demand["client"], 2) >= SATURATED, _share_cores(*ends.values())
-    if not shared and (not clients_full or demand["server"] >= _BRIMFUL):
+    if not shared and not clients_full:
         return Limit("server-cpu", f"{facts}.")
+    if not shared and demand["server"] >= _BRIMFUL:
+        server = _facts(result.scenario, "server", ends["server"])
+        return Limit("server-cpu", f"The server has no time left for any client: {server}.")
     return Limit(
         "lab",
         f"The lab's own clients fill their cores, so this is not the server's limit. {facts}. "
@@ -220,7 +223,6 @@ def judge(result: Result) -> Limit:
     scenario, ends = result.scenario, result.known_ends
     if scenario.clock_row.needs_one_guest:
         return Limit("unknown", "Under the instruction clock both ends share one core.")
-    loads = {role: _counters(ends[role]) for role in ROLES}
     demand = {role: _demand(scenario, ends[role]) for role in ROLES}
     facts = ", ".join(_facts(scenario, role, ends[role]) for role in ROLES)
     facts = facts[0].upper() + facts[1:]
@@ -251,20 +253,35 @@ def judge(result: Result) -> Limit:
     if _share_cores(ends["client"], ends["server"]):
         return Limit("unknown", f"{facts}. The CPU is the limit, but both ends share it.")
 
+    if any(end.not_steered for end in ends.values()):
+        return Limit("unknown", f"{facts}. The CPU is the limit, but each end works for both.")
+    return _slower_end(result, demand, facts)
+
+
+def _slower_end(result: Result, demand: Mapping[Role, float], facts: str) -> Limit:
+    """At least one end is saturated. Whatever else points at an end, it is never called the limit
+    while the other is busier, as the sentence rounds them."""
+    scenario, ends = result.scenario, result.known_ends
+    busiest = [role for role in ROLES if round(demand[role], 2) >= round(demand[peer_of(role)], 2)]
     # An end that drops what the other managed to send is the slower one.
-    for role, load in loads.items():
+    for role in ROLES if scenario.direction != "both" else ():
+        load = _counters(ends[role])
         dropped = load.socket_drops / max(load.socket_drops + load.tun_packets, 1)
-        if dropped >= _OVERFLOWING and saturated[role] and scenario.direction != "both":
-            return Limit(cpu_of(role), f"{facts}, and the {role} drops {dropped:.0%} unread.")
-    busier = max(ROLES, key=demand.__getitem__)
-    if demand[busier] - demand[peer_of(busier)] >= _CLEAR_LEAD:
-        return Limit(cpu_of(busier), f"{facts}.")
+        if dropped >= _OVERFLOWING and round(demand[role], 2) >= SATURATED:
+            text = (
+                f"{facts}. The {role}'s socket buffer overflowed: {dropped:.0%} of the packets "
+                f"were dropped before {scenario.tunnel_row.title} read them."
+            )
+            if role in busiest:
+                return Limit(cpu_of(role), text)
+            return Limit("unknown", f"{text} Both ends are at their limit.")
     # A receiving iperf3 fills what is left of a core by reading in smaller parts, so between
     # two full cores the tunnel's own time decides.
     own = {r: (_own_share(scenario, end) or 0) / len(end.tunnel_cores) for r, end in ends.items()}
-    busier = max(ROLES, key=own.__getitem__)
-    if own[busier] - own[peer_of(busier)] >= 2 * _CLEAR_LEAD and saturated[busier]:
-        return Limit(cpu_of(busier), f"{facts}.")
+    for role in busiest:
+        lead, own_lead = (shares[role] - shares[peer_of(role)] for shares in (demand, own))
+        if lead >= _CLEAR_LEAD or own_lead >= 2 * _CLEAR_LEAD:
+            return Limit(cpu_of(role), f"{facts}.")
     return Limit("unknown", f"{facts}: they are too close for either alone to be the limit.")
 
 
