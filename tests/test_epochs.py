@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from analysis.formats.result import Disturbance
 from bench.rig import DATA
 from lab.errors import MeasurementFailed
 from lab.machines.counters import parse_watch
@@ -28,7 +29,7 @@ class Machine:
     name, timeout_scale = "this machine", 1
 
 
-def epochs_of(snapshots, streams=1):
+def epochs_of(snapshots, streams=1, rest=None):
     machine, cores = Machine(), for_both_ends([0, 1])
     client, server = (Node(role, role, machine, None, "", cores[role]) for role in cores)
     flow = workload.RunningFlow(client, server, SENDER, RECEIVER, streams, None)
@@ -36,7 +37,8 @@ def epochs_of(snapshots, streams=1):
         Watched(client, Subject((CLIENT,), (0,)), Entrance(None, "tun0", ""), (flow,), ()),
         Watched(server, Subject((SERVER,), (1,)), Entrance(None, "tun0", ""), (), (flow,)),
     ]
-    testbed = workload.Testbed(parse_scenario({}), Topology.of([client, server], Link()), None)
+    tunnel = SimpleNamespace(unplanned_rest=lambda: rest)
+    testbed = workload.Testbed(parse_scenario({}), Topology.of([client, server], Link()), tunnel)
     return Epochs(testbed, watched, {machine: snapshots}, 0.125)
 
 
@@ -155,6 +157,11 @@ def test_another_task_is_found_in_one_second_of_a_minute():
     (found,) = epochs_of(shots).to_slice(1).disturbances
     assert (found.kind, round(found.at_seconds)) == ("other-tasks", 10)
     assert int(found.evidence.split("%")[0][-2:]) == pytest.approx(50, abs=5)
+
+
+def test_a_rest_before_a_quiet_window_disturbs_it():
+    rest = Disturbance(kind="freeze", at_seconds=0, seconds=2, evidence="it rested.")
+    assert epochs_of(parse_watch(RECORDED), rest=rest).to_slice(1).is_disturbed
 
 
 def test_a_stream_that_carried_nothing_is_flagged():

@@ -123,9 +123,15 @@ class Epochs:
                 for each in reversed(self._watched)  # the first of a role stands for all
                 if each.node in topology.leaders
             },
-            # Nothing disturbs a count of instructions, and an emulator's pace is uneven anyway.
-            disturbances=[] if self._emulated else list(self._disturbances()),
+            disturbances=self._all_disturbances(),
         )
+
+    def _all_disturbances(self) -> list[Disturbance]:
+        """Nothing disturbs a count of instructions, and an emulator's pace is uneven anyway. But
+        a busy tunnel that has rested is another tunnel by any clock."""
+        found = [] if self._emulated else list(self._disturbances())
+        rest = self._testbed.tunnel.unplanned_rest()
+        return [*found, rest] if rest and not any(each.is_from_outside for each in found) else found
 
     def _longest_silence_seconds(self, least_seconds: float) -> float:
         """TCP delivers nothing while it repairs a loss, which takes some round trips."""

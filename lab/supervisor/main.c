@@ -29,7 +29,7 @@ int main(int argc, char **argv)
 	} jobs[] = { { "serve", serve_main },   { "watch", watch_main }, { "echo", echo_main },
 		     { "logins", logins_main }, { "hook", hook_main },   { "steer", steer_main },
 		     { "control", control_main }, { "strays", strays_main },
-		     { "congestion", congestion_main } };
+		     { "congestion", congestion_main }, { "trickle", trickle_main } };
 
 	for (size_t i = 0; argc > 1 && i < sizeof(jobs) / sizeof(*jobs); i++)
 		if (!strcmp(argv[1], jobs[i].name))

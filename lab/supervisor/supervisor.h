@@ -15,6 +15,7 @@ int hook_main(int argc, char **argv);
 int steer_main(int argc, char **argv);
 int strays_main(int argc, char **argv);
 int congestion_main(int argc, char **argv);
+int trickle_main(int argc, char **argv);
 
 uint64_t monotonic_ns(void);
 void sleep_until(uint64_t ns);

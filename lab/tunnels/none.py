@@ -24,7 +24,7 @@ class BareLink(Tunnel):
         """The network stack runs on the traffic's own core."""
         return Subject((), (node.cores.traffic,))
 
-    def describe(self, node: Node) -> End:
+    def _describe(self, node: Node) -> End:
         return survey.describe(node, "No tunnel", self.subject(node).cores)
 
 

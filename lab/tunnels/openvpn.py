@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from analysis.formats.cautions import caution
 from analysis.formats.crowd import CrowdRecord, Dropout, Storm
-from analysis.formats.result import End, Observed
+from analysis.formats.result import Disturbance, End, Observed
 from lab.errors import MeasurementFailed, Unsupported
 from lab.machines import builds, confinement, memory, ports
 from lab.machines.channel import poll_until
@@ -20,7 +20,8 @@ from lab.topology.nodes import Node, Topology
 from lab.tunnels import polling, survey
 from lab.tunnels.openvpn_files import DEVICE, OpenVpnFiles
 from lab.tunnels.storm import time_storm
-from lab.tunnels.tunnel import TRICKLE_SECONDS, Entrance, Subject, Tunnel
+from lab.tunnels.trickle import Trickles
+from lab.tunnels.tunnel import Entrance, Subject, Tunnel
 from scenarios.identity import plain_digest
 from scenarios.scenario import Scenario
 from tracing.classification.classify import label_of
@@ -40,9 +41,8 @@ class OpenVpnTunnel(Tunnel):
         self._surveys = {node: survey.for_openvpn(node, scenario) for node in topology.nodes}
         self._files = self.enter_context(OpenVpnFiles(scenario, topology, self._surveys))
         self._pids: dict[Node, int] = {}  # a wrapper script's child, if there is one
-        # On each node's calendar: the handshake's end, and the start of the trickle.
-        self._last_control: dict[Node, float] = {}
-        self._busy_since: dict[Node, float] = {}
+        self._last_control: dict[Node, float] = {}  # the handshake's end, on each node's calendar
+        self._trickles = self.enter_context(Trickles(scenario, topology, DEVICE))
         self._builds: dict[Node, builds.Builds] = {}
         self._earlier_logs: dict[Node, str] = {}  # of a server that was started again
         self._outer_device = f"ovpnlab{secrets.token_hex(2)}"
@@ -54,6 +54,8 @@ class OpenVpnTunnel(Tunnel):
         if len(self._topology.clients) > 1:
             self._start_crowd()
         else:
+            if self._topology.clients[0].outside:
+                self.keep_busy()  # the handshake may end long before this method does
             self._spawn(self._topology.clients[0])
             self._take_device_in(self._topology.clients[0])
 
@@ -79,13 +81,13 @@ class OpenVpnTunnel(Tunnel):
     def _start_crowd(self) -> None:
         for server in self._topology.servers:
             self._check_process(server)
+            self._keep_node_busy(server)
         self.callback(self._end_crowd)
         clients, self._empty_bytes = self._topology.clients, self._server_bytes()
         began, connecting, connected = time.monotonic(), list[Node](), 0
         while connected < len(clients):
             for client in clients[connected + len(connecting) : connected + _CONNECTING_AT_ONCE]:
-                if self._scenario.state == "busy":
-                    self._start_trickle(client)
+                self._keep_node_busy(client)
                 self._spawn(client)
                 connecting.append(client)
             left = self._wait_for_any(
@@ -141,9 +143,27 @@ class OpenVpnTunnel(Tunnel):
             f"link set {DEVICE} up",
         )
 
-    def _start_trickle(self, client: Node) -> None:
-        super()._start_trickle(client)
-        self._busy_since[client] = client.machine.calendar_seconds()
+    def keep_busy(self) -> None:
+        for node in self._topology.nodes:
+            self._keep_node_busy(node)
+
+    def _keep_node_busy(self, node: Node) -> None:
+        if self._scenario.state == "busy" and polling.may_poll(self._scenario):
+            self._trickles.start(node)
+
+    def unplanned_rest(self) -> Disturbance | None:
+        for node, last_control in self._last_control.items():
+            if seconds := self._trickles.rest_seconds(node, last_control):
+                evidence = (
+                    f"the {self._name(node)} was held up, and sent nothing for up to {seconds} s. "
+                    "After such a rest the tunnel is no longer busy."
+                )
+                return Disturbance(kind="freeze", at_seconds=0, seconds=seconds, evidence=evidence)
+        return None
+
+    def check(self) -> None:
+        super().check()
+        self._trickles.check()
 
     def visitors(self) -> Visitors | None:
         return self._files.visitors()
@@ -208,15 +228,8 @@ class OpenVpnTunnel(Tunnel):
         if self._scenario.keying == "static":
             return
         self._await_handshakes()
-        if not self._busy_since:
+        if self._scenario.state == "fresh":
             polling.await_end(self._topology, self._last_control)
-        for client, since in self._busy_since.items():
-            if (late := since - self._last_control[client]) > 1 - TRICKLE_SECONDS:
-                raise MeasurementFailed(
-                    f"The tunnel rested for {late:.1f} s after its handshake, before traffic could "
-                    "start, so it may not be busy. Run again; or use --state fresh with a "
-                    "--duration of some minutes, and read the end of its timeline."
-                )
 
     def _check_process(self, node: Node) -> None:
         if not (pid := node.machine.text(self._files.pid_files[node])).isdecimal():
@@ -275,7 +288,7 @@ class OpenVpnTunnel(Tunnel):
             (self._pid(node),), survey.cores_of_openvpn(node, self._scenario), kernel_work
         )
 
-    def describe(self, node: Node) -> End:
+    def _describe(self, node: Node) -> End:
         limit = openvpn_log.renegotiates_every_mb(self._log(node))
         return self._surveys[node].end.model_copy(
             update={
@@ -293,7 +306,7 @@ class OpenVpnTunnel(Tunnel):
 
     def needs_rest(self, tally: Tally) -> bool:
         """The polling of TLS, once begun, goes on at every packet."""
-        if self._busy_since:
+        if self._scenario.state == "busy":
             return False
         ticks = (
             n for (_, frames), n in tally.stacks.items() if label_of(frames) == "control-channel"

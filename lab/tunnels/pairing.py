@@ -97,7 +97,7 @@ class PairedTunnel(Tunnel):
     def subject(self, node: Node) -> Subject:
         return Subject((self._pid(node),), (node.cores.tunnel,))
 
-    def describe(self, node: Node) -> End:
+    def _describe(self, node: Node) -> End:
         return self._surveys[node].end
 
     def files(self) -> dict[str, str]:

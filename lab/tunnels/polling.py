@@ -18,17 +18,23 @@ from scenarios.scenario import Scenario
 # the polling anew. Less the wait for the first polling to end, this is the time for traffic.
 FRESH_SECONDS = 11
 
-_POLLING_SECONDS = 2
+POLLING_SECONDS = 2
 # The last acknowledgements of a handshake come after the last line that it logs.
 _LAST_ACKS_SECONDS = 0.03
 _SMALLEST_ZONE_OFFSET_SECONDS = 900
 _CLOCK_LAG_SECONDS = 0.02  # OpenVPN reads a clock that moves only at the kernel's ticks
 
 
+def may_poll(scenario: Scenario) -> bool:
+    """Whether data passes through an OpenVPN that has a TLS session. Any other tunnel is the same
+    whether it is fresh or busy."""
+    in_userspace = scenario.tunnel_row.uses("openvpn") and scenario.dco == "off"
+    return in_userspace and scenario.keying == "tls"
+
+
 def can_spoil(scenario: Scenario) -> bool:
     """Whether it could begin in a tunnel that is meant to be fresh."""
-    in_userspace = scenario.tunnel_row.uses("openvpn") and scenario.dco == "off"
-    return in_userspace and scenario.keying == "tls" and scenario.state == "fresh"
+    return may_poll(scenario) and scenario.state == "fresh"
 
 
 def last_control_time(machine: Machine, log: str) -> float:
@@ -43,9 +49,9 @@ def await_end(topology: Topology, last_control: Mapping[Node, float]) -> None:
     last_acks = _LAST_ACKS_SECONDS * topology.timeout_scale + 2 * topology.link.round_trip_seconds
     for machine in topology.machines:
         last = max(moment for node, moment in last_control.items() if node.machine is machine)
-        end = math.floor(last + last_acks) + _POLLING_SECONDS + _CLOCK_LAG_SECONDS
+        end = math.floor(last + last_acks) + POLLING_SECONDS + _CLOCK_LAG_SECONDS
         # A board may set its calendar at any time, so the wait is bounded and on another clock.
-        seconds = min(end - machine.calendar_seconds(), _POLLING_SECONDS + last_acks + 1)
+        seconds = min(end - machine.calendar_seconds(), POLLING_SECONDS + last_acks + 1)
         until_ns = machine.now_ns() + seconds * 1e9
         while (left := (until_ns - machine.now_ns()) / 1e9) > 0:
-            time.sleep(min(left, _POLLING_SECONDS))
+            time.sleep(min(left, POLLING_SECONDS))

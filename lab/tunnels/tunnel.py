@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from analysis.formats.crowd import CrowdRecord, Dropout, Storm
-from analysis.formats.result import End, Observed
+from analysis.formats.result import Disturbance, End, Observed
 from analysis.judgements import line_limits
 from lab.errors import MeasurementFailed, quote
 from lab.machines import counters
@@ -24,9 +24,6 @@ from tracing.tally import Tally
 
 _START_SECONDS = 15
 _MOST_LOGS = 4  # in a message
-# A busy tunnel never rests for longer than this. OpenVPN takes a second of quiet for a rest.
-TRICKLE_SECONDS = 0.25
-_LONGEST_TRICKLE_SECONDS = 86400
 _LOOK_EVERY_SECONDS = 0.01  # at many processes, whose every line would be news
 
 
@@ -61,7 +58,6 @@ class Tunnel(ExitStack, ABC):
         self._topology = topology
         self._processes: dict[Node, Process] = {}
         self._ready = False
-        self._trickles: dict[Node, Process] = {}
         # Each lost packet of a handshake costs a doubling time-out.
         link = topology.link
         self.startup_timeout_seconds = topology.timeout_scale * (
@@ -84,18 +80,16 @@ class Tunnel(ExitStack, ABC):
         """Its PIDs are final once the tunnel is ready."""
 
     @abstractmethod
-    def describe(self, node: Node) -> End: ...
+    def _describe(self, node: Node) -> End: ...
+
+    def describe(self, node: Node) -> End:
+        return self._describe(node).model_copy(update={"not_steered": self._topology.not_steered})
 
     def keep_busy(self) -> None:
-        """Right after `start`. From the handshake on, echoes fill every pause in the traffic."""
-        for client in self._topology.clients:
-            if client not in self._trickles:
-                self._start_trickle(client)
+        """Right after `start`. A tunnel that would change by resting is then kept from it."""
 
-    def _start_trickle(self, client: Node) -> None:
-        echoes = Echoes(client.machine.now_ns(), _LONGEST_TRICKLE_SECONDS, TRICKLE_SECONDS)
-        self._trickles[client] = self.start_echoes(client, echoes)
-        self.callback(self._trickles[client].abandon)
+    def unplanned_rest(self) -> Disturbance | None:
+        """Returns the evidence, if a tunnel that should be busy has rested since its handshake."""
 
     def visitors(self) -> Visitors | None:
         """The clients that only log in, if the scenario has any."""
@@ -242,9 +236,6 @@ class Tunnel(ExitStack, ABC):
                     f"The {self._name(node)} {process.fate()}. Its log says:"
                     f"{self._explain(node) or ' nothing.'}"
                 )
-        for trickle in self._trickles.values():
-            if trickle.ended:
-                raise MeasurementFailed(f"The traffic that keeps the tunnel busy {trickle.fate()}.")
 
     def wait_for(self, happened: Callable[[], object], problem: str) -> None:
         in_time = wait_until(lambda: self.broken or happened(), self.startup_timeout_seconds)

@@ -120,7 +120,7 @@ class KernelWireGuard(WireGuardTunnel):
         """It encrypts in worker threads on every core, and cannot be told not to."""
         return Subject((), cpus.online_cores(node.machine), WIREGUARD_WORK)
 
-    def describe(self, node: Node) -> End:
+    def _describe(self, node: Node) -> End:
         software = f"WireGuard in Linux {machine_facts(node.machine).kernel}"
         return survey.describe(node, software, self.subject(node).cores)
 

@@ -66,7 +66,7 @@ class WireGuardGo(WireGuardTunnel):
     def subject(self, node: Node) -> Subject:
         return Subject((self._pid(node),), node.cores.every)
 
-    def describe(self, node: Node) -> End:
+    def _describe(self, node: Node) -> End:
         return survey.describe(node, f"wireguard-go {_version(node.machine)}", node.cores.every)
 
 

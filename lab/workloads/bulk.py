@@ -15,7 +15,7 @@ from lab.machines.machine import Process
 from lab.programs import congestion, iperf3
 from lab.topology.crowd import CROWD_NICENESS
 from lab.topology.nodes import Node
-from lab.tunnels.tunnel import TRICKLE_SECONDS
+from lab.tunnels.trickle import TRICKLE_SECONDS
 from lab.workloads import iperf3_pair
 from lab.workloads.iperf3_pair import Pair
 from lab.workloads.workload import Poll, RunningFlow, Spans, Testbed, Workload
