@@ -26,7 +26,7 @@ _CASES = {
         "bandwidth-delay product",
     ),
     "0.5% loss under CUBIC": (
-        ["--link-mbps=100", "--link-delay-ms=20", "--link-loss-percent=0.5", "--congestion=cubic"],
+        ["--link-mbps=100", "--link-delay-ms=20", "--link-loss-percent=0.5"],
         "loss",
         "CUBIC's congestion window",
     ),
@@ -102,7 +102,7 @@ def accuracy() -> Iterator[Figure]:
             _MOST_LATE_MS,
         )
     for mbps in (2, 20, 100):
-        result = _relayed(f"--link-mbps {mbps} --congestion cubic --repeats 1 --duration 4")
+        result = _relayed(f"--link-mbps {mbps} --repeats 1 --duration 4")
         carried = result["throughput_mbps"]["median"] * _FRAME_PER_SEGMENT
         yield Figure(f"{mbps} Mbit/s: iperf3's frames / the rate", carried / mbps, None, 0.97, 1.03)
     yield from _chances()
@@ -131,7 +131,7 @@ def against_netem() -> Iterator[Figure]:
     ):
         rates = []
         for engine in ("relay", "netem"):
-            flags = f"--runner qemu --clock real --congestion cubic --link-engine {engine}"
+            flags = f"--runner qemu --clock real --link-engine {engine}"
             repeats = "" if "repeats" in line else "--repeats 2"
             rates.append(ovpnlab(f"{_BARE} {flags} {line} {repeats}")["throughput_mbps"]["median"])
         name = (
@@ -145,7 +145,7 @@ def against_the_model() -> Iterator[Figure]:
     (1997) give that without time-outs, and Padhye and others (1998) with them."""
     trip, time_out, segment_mbit = 0.02, 0.22, 1448 * 8 / 1e6
     for percent in (0.25, 1):
-        flags = f"--link-delay-ms 10 --link-loss-percent {percent} --congestion cubic"
+        flags = f"--link-delay-ms 10 --link-loss-percent {percent}"
         mbps = statistics.fmean(
             _relayed(f"{flags} --repeats 3 --duration 8")["throughput_mbps"]["trials"]
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from bench.figure import Figure
 from bench.rig import ovpnlab, quiet_session
 from lab.measuring.trial import launched
+from lab.topology.link import Link
 from scenarios.parse import parse_scenario
 
 _BY_HAND_SECONDS = 30
@@ -22,7 +23,7 @@ def _transfer_by_hand(link_mbps: float) -> float:
         address = testbed.tunnel.entrance(server).address
         with server.machine.spawn(["iperf3", "-s", "-1"], server.netns) as listener:
             listener.wait(0.5)
-            command = ["iperf3", "-c", address, "-J", "-t", str(_BY_HAND_SECONDS)]
+            command = ["iperf3", "-c", address, "-C", "cubic", "-J", "-t", str(_BY_HAND_SECONDS)]
             said = client.machine.attempt(command, 3 * _BY_HAND_SECONDS, client.netns).stdout
     return float(json.loads(said)["end"]["sum_received"]["bits_per_second"] / 1e6)
 
@@ -33,6 +34,25 @@ def slow_links() -> Iterator[Figure]:
         theirs = _transfer_by_hand(link_mbps)
         name = f"{link_mbps} Mbit/s: a default run / 30 s by hand ({ours:.3g} and {theirs:.3g})"
         yield Figure(name, ours / theirs, None, 0.95, 1.05)
+
+
+def queues() -> Iterator[Figure]:
+    """A call waits in the line's queue, and nowhere else."""
+    for flags in (
+        f"--tunnel {t} --link-mbps {n}" for t in ("openvpn", "none") for n in (5, 50, 150)
+    ):
+        result = ovpnlab(f"run {flags} --repeats 1 --trace off")
+        link = Link.of(parse_scenario({"link_mbps": result["scenario"]["link_mbps"]}))
+        share = result["call"]["loaded"]["p50_ms"] / (1000 * link.queue_seconds)
+        yield Figure(f"{flags}: a call's median round trip / the queue", share, None, 0.5, 1.1)
+
+
+def lossy_against_direct() -> Iterator[Figure]:
+    """BBR ignores this much loss, so it would show any work that the relay spares the ends."""
+    for congestion in ("cubic", "bbr"):
+        found = ovpnlab(f"compare --vary link_loss_percent=0,1 --congestion {congestion}")
+        direct, lossy = (arm["throughput_mbps"]["median"] for arm in found["arms"])
+        yield Figure(f"{congestion}: 1% loss / a direct link", lossy / direct, at_most=1.05)
 
 
 def both_directions() -> Iterator[Figure]:

@@ -12,11 +12,13 @@ from analysis.formats.line import CallTimes
 from analysis.formats.result import Result
 from analysis.judgements import bottleneck
 from analysis.judgements.call import call_of
+from analysis.judgements.core_cautions import about_cores
 from bench.rig import DATA, quiet_session
 from lab.measuring.trial import launched
+from lab.measuring.warm_up import Reading, is_speeding_up
 from lab.programs import echo
 from lab.programs.echo import Echoes
-from lab.topology.kernel_line import parse_counts
+from lab.topology.kernel_line import kinds_for, most_segments, parse_counts
 from lab.topology.link import Link
 from scenarios.errors import InvalidInput
 from scenarios.parse import differences, parse_scenario
@@ -51,9 +53,9 @@ def test_link_keys_override_a_preset_and_the_command_gives_them_again(keys, up, 
         ({"link_reorder_percent": 1}, "skipping"),
         ({"link_queue_ms": 100}, "limited rate"),
         ({"link_engine": "netem", "link_fragments": "drop"}, "netem cannot"),
-        ({"congestion": "cubic", "traffic": "udp"}, "TCP traffic"),
+        ({"congestion": "reno", "traffic": "udp"}, "TCP traffic"),
         ({"congestion": "cubic; x"}, "such as cubic"),
-        ({"outer_congestion": "cubic"}, "--proto tcp"),
+        ({"outer_congestion": "reno"}, "--proto tcp"),
         ({"runner": "ssh", "client_host": "a", "server_host": "b", "line": "lte"}, "real link"),
     ],
 )
@@ -68,6 +70,37 @@ def test_a_queue_is_as_short_as_it_is_asked_to_be():
 
     assert (queue_ms(link_queue_ms=5), queue_ms(link_queue_ms=300)) == (5, 300)
     assert queue_ms() == pytest.approx(32 * 1514 * 8 / 10_000)
+
+
+@pytest.mark.parametrize("mbps", [1, 10, 50, 1000, 100_000])
+def test_the_kernels_line_frees_packets_from_their_socket_and_takes_small_batches(mbps):
+    link = Link(mbps, mbps)
+    assert kinds_for(link) == ["netem", "tbf"]
+    batch_bytes = most_segments(link, "client") * link.frame_bytes
+    assert batch_bytes <= link.bytes_per_second("client") * link.queue_seconds / 20
+
+
+@pytest.mark.parametrize(
+    ("last", "rising"),
+    [
+        (Reading(2, 8_200_000, 0, 170_000, 0.041), True),  # slowly, and with no queue
+        (Reading(2, 9_000_000, 0, 400_000, 0.080), True),  # inside the tunnel's own TCP
+        (Reading(2, 8_000_000, 0, 400_000, 0.100), False),  # only its queue grows
+        (Reading(2, 8_200_000, 0, 160_000, 0.041), False),  # a buffer holds it
+        (Reading(2, 9_000_000, 3, 200_000, 0.041), False),
+        (Reading(2, 15_500_000, 0, 480_000, 0.041), False),  # it fills the link
+    ],
+)
+def test_a_warm_up_lasts_until_tcp_meets_a_limit(last, rising):
+    earlier = Reading(0, 0, 0, 150_000, 0.041), Reading(1, 4_000_000, 0, 160_000, 0.041)
+    assert is_speeding_up([*earlier, last], Link(100, 100, delay_ms=20), "client") is rising
+
+
+def test_a_flow_that_never_met_its_limit_gives_only_a_lower_bound():
+    result = recorded("loss-bbr")
+    assert not list(about_cores(result))
+    result.trials[0].slice.sockets["client"].speeding_up = True
+    assert [each.invalidates for each in about_cores(result)] == [["throughput"]]
 
 
 def test_a_calls_figures():
@@ -187,6 +220,13 @@ def test_a_line_holds_its_rate_and_its_relay_is_not_charged_to_the_tunnel(sample
     assert not [s for s in borrowed.splitlines() if "(kernel);" in s and "tun_chr_write" in s]
 
 
+def test_a_limited_rate_holds_no_more_than_its_queue(lab, tmp_path):
+    flags = "--link-mbps=50", "--keying=static", "--cipher=none", "--trace=off", "--repeats=1"
+    result = undisturbed("run", *flags, "--duration=1.5", out=tmp_path)
+    # The line's own queue overflows, so the packets do not wait in the tun device's longer one.
+    assert result["line"]["up"]["dropped_by_queue"] and result["call"]["loaded"]["p50_ms"] < 30
+
+
 def test_dropped_fragments_are_a_finding_whose_advice_mends_it(lab, tmp_path):
     flags = "--link-mtu", 1400, "--link-fragments", "drop", "--duration", 0.3, "--repeats", 1
     result = document("run", *flags, "--trace", "off", out=tmp_path / "a", check=1)
@@ -199,6 +239,8 @@ def test_dropped_fragments_are_a_finding_whose_advice_mends_it(lab, tmp_path):
 
 def test_both_congestion_controls_are_read_back_and_an_unknown_one_exits_3(lab, tmp_path):
     quick = "--proto=tcp", "--keying=static", "--cipher=none", "--duration=0.2", "--repeats=1"
+    result = document("run", *quick, "--trace=off", out=tmp_path / "default")
+    assert result["congestion"] == {"inner": "cubic", "outer": "cubic"}
     flags = *quick, "--trace=off", "--outer-congestion", "reno", "--congestion"
     result = document("run", *flags, "cubic", out=tmp_path / "a")
     assert result["congestion"] == {"inner": "cubic", "outer": "reno"}
@@ -208,7 +250,7 @@ def test_both_congestion_controls_are_read_back_and_an_unknown_one_exits_3(lab, 
 
 
 def test_a_shorter_queue_wins_on_the_call(lab, tmp_path):
-    flags = "--tunnel=none", "--link-mbps=50", "--congestion=cubic", "--link-engine=relay"
+    flags = "--tunnel=none", "--link-mbps=50", "--link-engine=relay"
     flags += "--vary", "link_queue_ms=60,3", "--metric=call", "--budget=1", "--trace=off"
     arm = undisturbed("compare", *flags, out=tmp_path)["arms"][1]
     assert arm["call_p99_ratio"]["estimate"] > 2 and arm["call_verdict"] != "slower"

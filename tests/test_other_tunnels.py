@@ -10,7 +10,7 @@ from bench.rig import quiet_session
 from lab.measuring import timing
 from lab.measuring.trial import Order, measure_trials
 from lab.programs.ip import run_ip
-from lab.topology import kernel_line, namespaces
+from lab.topology import namespaces
 from lab.topology.cores import Cores
 from lab.topology.link import DEVICE, Link
 from lab.topology.nodes import Node, Topology
@@ -60,7 +60,7 @@ def test_wireguard_go_is_proven_and_its_crypto_named(matrix):
             re.fullmatch(r"wireguard-go 0\.0\.\d+", end["software"])
             and end["openvpn_version"] is None
         )
-        assert profile["whole_stack_share"] > 0.97
+        assert profile["whole_stack_share"] > 0.97 and profile["peer_receive_share"] < 0.01
         assert profile["crypto_parts"][part] > profile["crypto_share"] / 2 > 0
         assert "golang.org/x/crypto/chacha20poly1305" in (folder / f"{role}.svg").read_text()
         # One thread of its dozen would hold a small part of this.
@@ -124,7 +124,9 @@ def test_the_core_measures_several_clients_as_one_role():
             pair = f"link add to-{name} master bridge up type veth peer name {DEVICE}"
             run_ip(machine, switch, "make a veth pair", f"{pair} netns {netns.path}")
             namespaces.configure(machine, netns, address, Link())
-            kernel_line.shape(machine, netns, Link(mbps), "client")
+            if mbps:
+                shaping = f"tc qdisc add dev {DEVICE} root tbf rate {mbps}mbit burst 16k limit 60k"
+                machine.require("limit a client's rate", shaping.split(), netns)
             role = "client" if mbps else "server"
             nodes.append(Node(name, role, machine, netns, address, Cores(0, 0, (0,))))
         topology = Topology.of(nodes, Link(10, 10))

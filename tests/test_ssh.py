@@ -102,14 +102,16 @@ def shelf(root, needs, tmp_path_factory):
 
 def test_two_machines_and_their_own_network_stays_as_it_was(shelf, tmp_path):
     before = shelf.state("b")
-    words = "run", *shelf.flags(), "--mode=server", "--state=busy", "--duration=1.5", "--repeats=1"
+    words = "run", *shelf.flags(), "--mode=server", "--duration=1.5", "--repeats=1"
     with running(*words, "--out", tmp_path, before=shelf.enter("controller")) as run:
         wait_for(lambda: descendants(shelf.pids["b"], "supervisor watch") or run.poll() is not None)
         assert shelf.state("b") == before
         assert "0.0.0.0:" not in shelf.sh("b", "ss -Hlun | awk '{ print $4 }'")
         assert ended(run)[0] == 0
     result = load(tmp_path / "result.json")
-    assert result["ends"]["client"]["bare_link_mbps"]
+    assert result["ends"]["client"]["bare_link_mbps"] and result["congestion"]["inner"] == "cubic"
+    # These two hosts are namespaces of one kernel, whose link the lab must not change.
+    assert "not-steered" in [each["code"] for each in result["cautions"]]
     assert all(end["profile"]["crypto_share"] for end in result["ends"].values())
     assert all(end["profile"]["shares"]["control-channel"] for end in result["ends"].values())
 
@@ -127,7 +129,7 @@ def test_other_tunnels_between_two_machines(shelf, wireguard_go, tmp_path, tunne
 def test_clients_on_two_machines_load_a_third(shelf, tmp_path):
     before = [shelf.state(name) for name in "abc"]
     flags = "--clients=6", "--servers=2", "--client-mbps=2", "--storm=on", "--logins-per-second=2"
-    words = *shelf.flags(), "--client-hosts=a,c", *flags, "--direction=down", "--state=busy"
+    words = *shelf.flags(), "--client-hosts=a,c", *flags, "--direction=down"
     result = undisturbed("run", *words, *BRIEFLY, out=tmp_path, measure=shelf.document)
     assert [flow["mbps"] for flow in result["flows"]] == pytest.approx([2] * 6, rel=0.25)
     assert result["storm"]["completed"] == 6 and result["logins"]["completed"] == 4
@@ -148,6 +150,7 @@ def test_one_board_alone(shelf, tmp_path):
         out=tmp_path,
     )
     assert result["line"]["engine"] == "relay" and result["ends"]["client"]["build"]
+    assert not any(end["not_steered"] for end in result["ends"].values())
     assert result["throughput_mbps"]["median"] < 40 and result["scenario"]["arch"]
 
 
@@ -157,6 +160,7 @@ def test_a_slow_real_link_is_judged_link(shelf, tmp_path):
         flags = *shelf.flags("a", "local"), "--proto", "tcp", "--duration", 0.1, "--repeats", 1
         result = shelf.document("run", *flags, out=tmp_path)
         assert result["bottleneck"] == "link"
+        assert result["congestion"] == {"inner": "cubic", "outer": "cubic"}
         assert result["asked_duration"] == 0.1 and result["scenario"]["duration"] >= 0.4
     finally:
         shelf.sh("a", "tc qdisc del dev eth0 root")

@@ -85,6 +85,9 @@ class EndSockets(Model):
     outer: SocketState | None = Field(default=None, description="The tunnel's")
     sending: SocketState | None = Field(default=None, description="iperf3's, if it sends here")
     receiving: SocketState | None = None
+    speeding_up: bool = Field(
+        default=False, description="The longest warm-up ended before its TCP had met any limit"
+    )
 
 
 class Congestion(Model):

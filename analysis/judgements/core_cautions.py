@@ -1,4 +1,4 @@
-"""Where the cores that measured fall short of what the lab looks for."""
+"""Where the cores that measured, or the warm-up, fall short of what the lab looks for."""
 
 from collections.abc import Iterator
 
@@ -41,6 +41,12 @@ def _about_quota(role: Role | None, ends: list[End]) -> Iterator[Caution]:
 
 def about_cores(result: Result) -> Iterator[Caution]:
     ends = result.known_ends
+    if why := next(filter(None, (end.not_steered for end in ends.values())), None):
+        yield caution("not-steered", why=why)
+    for role in ends:
+        sockets = (trial.slice.sockets.get(role) for trial in result.trials)
+        if any(each and each.speeding_up for each in sockets):
+            yield caution("speeding-up", role)
     if len({end.machine.id for end in ends.values()}) == 1:
         yield from _about_a_pair(ends["client"], ends["server"])
         yield from _about_quota(None, list(ends.values()))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from analysis.formats.result import Slice
 from lab.errors import MeasurementFailed
-from lab.measuring import window
+from lab.measuring import warm_up, window
 from lab.measuring.window import Window
 from lab.workloads.traffic import Traffic
 from scenarios import clocks
@@ -27,7 +27,13 @@ class Meter(ABC):
 
 class RealClock(Meter):
     def measure(self, traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Window:
-        return window.measure(traffic, lead_seconds, seconds, trace)
+        if not warm_up.may_be_slow(traffic.testbed, lead_seconds):
+            return window.measure(traffic, lead_seconds, seconds, trace)
+        still_rising = warm_up.await_full_speed(traffic, lead_seconds)
+        found = window.measure(traffic, 0, seconds, trace)
+        for role in still_rising:
+            found.slice.sockets[role].speeding_up = True
+        return found
 
 
 class InstructionClock(Meter):

@@ -81,6 +81,7 @@ void lane_accept(struct lane *lane, const uint8_t *frame, size_t bytes, uint64_t
 		return;
 	}
 	lane->free_at_ns = sent_ns;
+	lane->sending_ns += bytes * lane->ns_per_byte;
 
 	if (lost < wire->loss) {
 		lane->counts.by_chance++;

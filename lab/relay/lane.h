@@ -27,6 +27,7 @@ struct lane {
 	uint64_t random;
 
 	uint64_t free_at_ns; /* when all that is queued will have been sent */
+	uint64_t sending_ns; /* the time that packets took of the rate, since main.c last asked */
 	uint64_t last_due_ns;
 	struct packets in_order, overtaking;
 	size_t held_bytes;

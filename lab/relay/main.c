@@ -28,11 +28,14 @@
 #define READS_AT_A_TIME 64
 
 /*
- * Waking costs more than a packet does. So while packets keep coming, the relay
- * works in rounds of this length; a lone packet is still timed exactly.
+ * Waking costs more than a packet does. So while packets keep coming and use at
+ * least half of a limited rate, the relay works in rounds of this length. In any
+ * other case it times each packet by itself: there a CPU may be the limit, and
+ * packets in batches would cost the ends less than those of a direct link.
  */
 #define ROUND_NS 400000
 #define BUSY_WAKINGS 4
+#define USE_SPAN_NS 20000000
 
 static volatile sig_atomic_t asked;
 
@@ -87,6 +90,21 @@ static void report(const struct lane *up, const struct lane *down)
 	fflush(stdout);
 }
 
+/* Whether a direction used half of its rate, in the last whole span. */
+static bool is_well_used(struct lane *up, struct lane *down, uint64_t now)
+{
+	static uint64_t span_began_ns;
+	static bool well_used;
+
+	if (now - span_began_ns >= USE_SPAN_NS) {
+		well_used = 2 * up->sending_ns >= now - span_began_ns ||
+			    2 * down->sending_ns >= now - span_began_ns;
+		up->sending_ns = down->sending_ns = 0;
+		span_began_ns = now;
+	}
+	return well_used;
+}
+
 static _Noreturn void carry(struct lane *up, struct lane *down)
 {
 	struct pollfd taps[] = { { up->from, POLLIN, 0 }, { down->from, POLLIN, 0 } };
@@ -117,7 +135,7 @@ static _Noreturn void carry(struct lane *up, struct lane *down)
 			wakings = 0;
 		}
 
-		busy = wakings == BUSY_WAKINGS;
+		busy = is_well_used(up, down, now) && wakings == BUSY_WAKINGS;
 		wait_ns = busy ? ROUND_NS : due_ns > now ? due_ns - now : 0;
 		if (from_client == READS_AT_A_TIME || from_server == READS_AT_A_TIME)
 			wait_ns = 0;

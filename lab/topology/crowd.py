@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from lab.machines import memory
 from lab.programs.ip import run_ip
+from lab.topology.kernel_line import most_segments
 from lab.topology.nodes import Node, Topology
 from lab.topology.steering import Steering
 from scenarios.scenario import Role, Scenario
@@ -125,8 +126,8 @@ def _join(given: Topology, topology: Topology) -> None:
         peers = {*topology.peers_of(node), *(topology.servers if node is first else ())}
         peers |= {first} if node.role == "server" else set()
         commands = ["link set lo up"]
-        if link.delay_ms or link.loss_percent:
-            commands.append(f"link set {_DEVICE} gso_max_segs 1")  # see kernel_line.shape
+        if segments := most_segments(link, node.role):
+            commands.append(f"link set {_DEVICE} gso_max_segs {segments}")
         prefix = f"{network.prefixlen}{' nodad' if link.ip == 6 else ''}"
         commands += [f"link set {_DEVICE} up", f"address add {node.address}/{prefix} dev {_DEVICE}"]
         for peer in peers:

@@ -14,6 +14,8 @@ from scenarios.scenario import Role
 
 Place = tuple[Machine, Netns]
 
+_MOST_SEGMENTS = 65535  # that the kernel takes
+
 _STATISTICS = re.compile(
     r"qdisc (?P<kind>\w+) .*\n"
     r" Sent \d+ bytes (?P<sent>\d{1,15}) pkt \(dropped (?P<dropped>\d{1,15}),"
@@ -22,11 +24,10 @@ _STATISTICS = re.compile(
 
 def kinds_for(link: Link) -> list[str]:
     """The queueing disciplines that it takes, from the root on."""
-    # Without netem a packet in the queue stays in its sender's buffer, which then limits the queue.
-    wanted = {
-        "netem": link.delay_ms or link.loss_percent or link.queue_ms,
-        "tbf": link.up_mbps or link.down_mbps,
-    }
+    # tbf alone leaves a waiting packet charged to its sender's socket. That fills first, so the
+    # packets would wait in the tun device's far longer queue. netem frees them from the socket.
+    limited = link.up_mbps or link.down_mbps
+    wanted = {"netem": link.delay_ms or link.loss_percent or limited, "tbf": limited}
     return [kind for kind, needed in wanted.items() if needed]
 
 
@@ -41,18 +42,25 @@ def refusal(machine: Machine, kind: str) -> str | None:
 
 
 def _disciplines(link: Link, sender: Role) -> list[str]:
-    steps = []
-    if "netem" in kinds_for(link):
-        # The limit holds what is in flight, which the default of 1000 packets would cap.
-        settings = f"delay {max(link.delay_ms, 0.001):f}ms loss {link.loss_percent:f}%"
-        if link.reorder_percent:
-            settings += f" reorder {link.reorder_percent:f}%"
-        steps.append(f"root handle 1: netem {settings} limit 1000000")
+    settings = f"delay {max(link.delay_ms, 0.001):f}ms loss {link.loss_percent:f}%"
+    if link.reorder_percent:
+        settings += f" reorder {link.reorder_percent:f}%"
+    # The limit holds what is in flight, which the default of 1000 packets would cap.
+    steps = [f"root handle 1: netem {settings} limit 1000000"]
     if rate := link.bytes_per_second(sender):
         burst, limit = max(3 * link.frame_bytes, rate / 250), rate * link.queue_seconds_of(sender)
-        place = "parent 1:1" if steps else "root"
-        steps.append(f"{place} tbf rate {rate * 8:.0f}bit burst {burst:.0f} limit {limit:.0f}")
+        steps.append(f"parent 1:1 tbf rate {rate * 8:.0f}bit burst {burst:.0f} limit {limit:.0f}")
     return steps
+
+
+def most_segments(link: Link, sender: Role) -> int | None:
+    """Returns how many segments TCP may hand over together, if the line needs a limit."""
+    if link.delay_ms or link.loss_percent or link.queue_ms:
+        return 1  # netem draws once for all of them, which spares TCP
+    if rate := link.bytes_per_second(sender):
+        # A millisecond's worth fits tbf's burst, and is a small part of its queue.
+        return min(max(int(rate / 1000 / link.frame_bytes), 1), _MOST_SEGMENTS)
+    return None
 
 
 def shape(machine: Machine, netns: Netns, link: Link, sender: Role) -> None:
@@ -62,9 +70,8 @@ def shape(machine: Machine, netns: Netns, link: Link, sender: Role) -> None:
                 f"The kernel of {machine.name} has no {kind}:{quote(why)}\n"
                 f"Load the sch_{kind} module, or use --link-engine relay."
             )
-    if "netem" in kinds_for(link):
-        # netem draws once for all the segments that TCP hands over together, which spares TCP.
-        run_ip(machine, netns, "turn segmentation off", f"link set {DEVICE} gso_max_segs 1")
+    if segments := most_segments(link, sender):
+        run_ip(machine, netns, "limit segmentation", f"link set {DEVICE} gso_max_segs {segments}")
     for settings in _disciplines(link, sender):
         machine.require(
             "shape the link", ["tc", "qdisc", "add", "dev", DEVICE, *settings.split()], netns
@@ -101,13 +108,13 @@ class KernelLine(Line):
         command = ["tc", "-statistics", "qdisc", "show", "dev", DEVICE]
         listing = machine.require("read the link's counters", command, netns)
         counts = parse_counts(listing, self._link)
-        if _disciplines(self._link, sender) and not _STATISTICS.search(listing):
+        if not _STATISTICS.search(listing):
             raise MeasurementFailed(f"tc on {machine.name} is not understood:{quote(listing)}")
         return counts
 
     def record(self) -> LineRecord:
         return LineRecord(
-            engine="netem" if "netem" in kinds_for(self._link) else "tbf",
+            engine="netem",
             seeds=[],
             up=self._counts("client"),
             down=self._counts("server"),

@@ -18,6 +18,7 @@ WORKLOADS: tuple[type[Workload], ...] = (Logins, Bulk, Call)
 
 _POLL_SECONDS = 0.003
 _SPARE_SECONDS, _SPARE_SECONDS_PER_CLIENT = 60, 0.5
+_SPARE_SECONDS_FOR_WARMING_UP = 120  # the TCP of every variant may be slow to reach its rate
 
 
 class Traffic(ExitStack):
@@ -27,6 +28,8 @@ class Traffic(ExitStack):
         super().__init__()
         self.testbed = testbed
         spare_seconds = _SPARE_SECONDS + _SPARE_SECONDS_PER_CLIENT * len(testbed.topology.clients)
+        if testbed.topology.link.delay_ms or testbed.topology.measured_mbps:
+            spare_seconds += _SPARE_SECONDS_FOR_WARMING_UP
         lifetime_seconds += spare_seconds * testbed.topology.timeout_scale
         self._workloads = [
             self.enter_context(kind(testbed, lifetime_seconds)) for kind in WORKLOADS

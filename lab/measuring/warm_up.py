@@ -1,0 +1,94 @@
+"""Lengthens a warm-up for as long as TCP has met no limit.
+
+CUBIC leaves slow start at the first sign of a queue, which one burst in a tunnel can give. On a
+long line it then takes many seconds to reach its rate, and a window would measure that rise.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from lab.machines import counters
+from lab.machines.machine import SUPERVISOR
+from lab.topology.link import Link
+from lab.workloads.traffic import Traffic
+from lab.workloads.workload import RunningFlow, Testbed
+from scenarios.scenario import Role
+
+_MOST_ADDED_SECONDS = 20
+_SHORTEST_LEAD_SECONDS, _FEWEST_LEAD_ROUND_TRIPS = 0.3, 20  # a shorter one only resumes traffic
+_NEARLY_FULL = 0.85  # of a link's rate; the rest is headers
+_QUEUELESS_ROUND_TRIP = 1.25  # times the line's own
+_CLEAR_RISE, _READINGS_COMPARED = 1.05, 6
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The state of one flow's TCP."""
+
+    at_seconds: float
+    received_bytes: int
+    retransmits: int
+    window_bytes: int
+    round_trip_seconds: float
+
+
+def is_speeding_up(readings: Sequence[Reading], link: Link, sender: Role) -> bool:
+    """Needs three readings or more. A flow that has lost a packet has found its limit."""
+    middle, last = readings[-2:]
+    *earlier, later = (
+        (b.received_bytes - a.received_bytes) / (b.at_seconds - a.at_seconds)
+        for a, b in pairwise(readings[-_READINGS_COMPARED:])
+    )
+    is_full = (rate := link.bytes_per_second(sender)) and later >= _NEARLY_FULL * rate
+    if last.retransmits or is_full or last.window_bytes <= middle.window_bytes:
+        return False
+    # Until a queue stands, a larger window carries more. Inside TCP one stands from the start.
+    has_no_queue = last.round_trip_seconds < _QUEUELESS_ROUND_TRIP * link.round_trip_seconds
+    return has_no_queue or later > _CLEAR_RISE * min(earlier)
+
+
+def may_be_slow(testbed: Testbed, lead_seconds: float) -> bool:
+    scenario, topology = testbed.scenario, testbed.topology
+    link = topology.link
+    # BBR finds its rate within the usual warm-up.
+    unpaced = scenario.traffic == "tcp" and not scenario.has_users and scenario.congestion != "bbr"
+    is_long = bool(link.delay_ms or topology.measured_mbps) and not link.loses_packets
+    shortest = max(_SHORTEST_LEAD_SECONDS, _FEWEST_LEAD_ROUND_TRIPS * link.round_trip_seconds)
+    return unpaced and is_long and lead_seconds >= shortest and topology.timeout_scale == 1
+
+
+def _read(flow: RunningFlow) -> Reading | None:
+    """Returns None if an iperf3 has ended, which the window then reports."""
+    pid, command = flow.sender_pid, [SUPERVISOR, "watch", "0", "1", "0", "--"]
+    said = flow.source.machine.attempt([*command, f"sockets:{pid}"]).stdout
+    if not (received := counters.sockets_of(flow.sink.machine, flow.receiver_pid)):
+        return None
+    try:
+        shot = counters.parse_watch(said)[0]
+        resent, socket = shot.sockets[pid].retransmits, shot.transports[pid]
+    except (ValueError, LookupError):
+        return None
+    trip_seconds = socket.round_trip_us / 1e6
+    return Reading(
+        time.monotonic(), received.received_bytes, resent, socket.window_bytes, trip_seconds
+    )
+
+
+def await_full_speed(traffic: Traffic, lead_seconds: float) -> list[Role]:
+    """Lets the traffic run for `lead_seconds` or more. Returns the ends whose TCP was still
+    speeding up when the time ran out."""
+    link, deadline = traffic.testbed.topology.link, time.monotonic() + lead_seconds
+    deadline += _MOST_ADDED_SECONDS
+    rising: dict[RunningFlow, list[Reading]] = {flow: [] for flow in traffic.flows}
+    while rising and time.monotonic() < deadline:
+        time.sleep(lead_seconds / 3)
+        for flow, readings in list(rising.items()):
+            if reading := _read(flow):
+                readings.append(reading)
+            if not reading or (
+                len(readings) >= 3 and not is_speeding_up(readings, link, flow.source.role)
+            ):
+                del rising[flow]
+    return [flow.source.role for flow in rising]
