@@ -24,6 +24,7 @@ from tests.rig import (
     wait_for,
 )
 from tests.users_folder import full_of_a_users_files
+from tracing.probes.output import parse_output
 
 pytestmark = pytest.mark.usefixtures("root", "sampler")
 
@@ -87,6 +88,8 @@ def check_probes(pid, folder, **options):
     }
     sizes = max(found["cipher"]["histograms"]["payload_bytes"], key=lambda bucket: bucket["count"])
     assert sizes["min"] == 1024
+    times = parse_output((folder / "cipher/raw/bpftrace.jsonl").read_text()).histograms["call_ns"]
+    assert sum(bucket.count for bucket in times if bucket.min) > 0
     calls = found["syscalls"]
     assert calls["tables"]["calls"]["send"] == pytest.approx(
         calls["tables"]["calls"]["read"], rel=0.02
