@@ -10,7 +10,7 @@ from analysis.formats.process_profile import ProcessProfile
 from analysis.formats.timeline import step_count
 from analysis.judgements.cautions import about_live_polling, about_profile
 from analysis.judgements.process_limit import judge
-from analysis.judgements.timeline import over_time
+from analysis.judgements.timeline import over_time, withhold_shares
 from lab.machines import builds
 from lab.machines.channel import wait_until
 from lab.machines.facts import machine_facts
@@ -140,6 +140,8 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
     rates = (rates + [None] * steps)[: len(tally.steps)]
     timeline, changes = over_time(rates, seconds / steps, {_NAME: tally})
     profile = build_profile(tally, readings.packets_per_second(tally.counts.window_ns))
+    if profile.crypto_unseen:
+        withhold_shares(timeline, changes, _NAME)
     waited = last.waited_seconds and (last.waited_seconds - (first.waited_seconds or 0)) * scale
     bottleneck, evidence = judge(profile, openvpn.offloaded, ran, waited)
     share = profile.crypto_share
