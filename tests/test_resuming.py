@@ -103,6 +103,13 @@ def test_a_full_disk_at_the_plan_leaves_the_folder_free(tmp_path, monkeypatch):
         assert (tmp_path / "plan.json").exists()
 
 
+@pytest.mark.parametrize("command", ["report", "history"])
+def test_a_view_that_was_killed_before_its_document_can_be_made_again(tmp_path, command):
+    for _ in range(2):
+        in_process(command, RELEASE / "history", "--out", tmp_path)
+        (tmp_path / f"{command}.json").unlink()
+
+
 def go_on(matrix, change):
     """Gives each start a stored trial of its cell, as the scheduler would a new one."""
     run = MatrixRun(quiet_session(), store.load(matrix / "plan.json", Plan), matrix)

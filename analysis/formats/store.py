@@ -135,9 +135,15 @@ def claim(folder: Path | None, label: str) -> Path:
     raise InvalidInput("Found no free folder under results/. Choose one with --out.")
 
 
+def _is_unfinished_view(folder: Path) -> bool:
+    """A view that was killed has its page, but not yet its document."""
+    has_document = any(os.path.lexists(folder / f"{kind}.json") for kind in ("report", "history"))
+    return not has_document and own_files.origin_of(folder / "report.html") is Origin.LAB
+
+
 def claim_for_view(folder: Path | None, kind: str) -> Path:
     """For `report` and `history`, which measure nothing, and so may replace their own output."""
-    if folder and (folder / f"{kind}.json").is_file():
+    if folder and ((folder / f"{kind}.json").is_file() or _is_unfinished_view(folder)):
         others = set(_SIGNS_OF_A_RESULT) - {
             "report.html",
             "client.svg",
