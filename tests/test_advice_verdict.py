@@ -14,7 +14,8 @@ from analysis.formats.ratio import Ratio
 from analysis.judgements.advice import prospects, shown, speeding_up
 from analysis.judgements.advice.track import Entry
 from analysis.judgements.advice.weighing import weigh
-from analysis.views.advice_report import show_advice, write_advice
+from analysis.views.advice_report import write_advice
+from analysis.views.render import terminal
 from lab.commands.advice_timings import Timings
 from scenarios.candidates import candidates_for
 from tests.planted_track import (
@@ -52,9 +53,9 @@ def views(tmp_path):
     """Gives the terminal's text, the Markdown and the page of a document."""
 
     def render(document):
-        write_advice(tmp_path / "out", document)
+        report = write_advice(tmp_path / "out", document)
         console = Console(file=io.StringIO(), width=1000)
-        console.print(show_advice(document))
+        console.print(terminal.draw(report))
         files = ((tmp_path / "out" / name).read_text() for name in ("report.md", "report.html"))
         return [console.file.getvalue(), *map(html.unescape, files)]
 

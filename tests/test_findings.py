@@ -167,7 +167,7 @@ def test_a_disturbed_cell_reads_at_least_and_nothing_is_derived_from_it(tmp_path
     assert [each["is_lower_bound"] for each in report["cells"]] == [False, True]
     assert "123" not in " ".join(report["findings"])
     for kind in ("md", "html"):
-        assert "at least 123 Mbit/s" in (tmp_path / f"out/report.{kind}").read_text()
+        assert "at least 123" in (tmp_path / f"out/report.{kind}").read_text()
     clean, row = csv.DictReader((tmp_path / "out/report.csv").read_text().splitlines())
     assert (row["median"], row["bottleneck"]) == ("at least 123", "unknown")
     for name in ("low", "client_total_per_packet", "free_cipher_gain", "loaded_round_trip_ms"):

@@ -9,7 +9,7 @@ import typer
 
 from analysis.formats.advice import Advised
 from analysis.formats.capacity import Capacity
-from analysis.formats.collection import MatrixResult, Report
+from analysis.formats.collection import MatrixResult, ResultIndex
 from analysis.formats.comparison import Comparison
 from analysis.formats.history import History
 from analysis.formats.negotiation import Negotiation
@@ -36,7 +36,7 @@ DOCUMENTS = {
     "probe": ProbeResult,
     "compare": Comparison,
     "matrix": MatrixResult,
-    "report": Report,
+    "report": ResultIndex,
     "speed": Speed,
     "negotiate": Negotiation,
     "advise": Advised,

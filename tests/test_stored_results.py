@@ -137,7 +137,7 @@ def test_what_all_cells_share_and_their_cautions_are_stated(tmp_path):
     said = in_process(
         "compare", *(tmp_path / "in").iterdir(), "--out", tmp_path / "compared"
     ).stdout
-    assert re.search("Every arm has .*cpu=noaes", said)
+    assert re.search("All with .*cpu=noaes", said)
     assert "All with  cpu=noaes" in in_process("matrix", "--shard", "2/2", "--dry-run").stdout
 
 

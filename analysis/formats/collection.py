@@ -65,7 +65,7 @@ class Effect(Model):
     pairs: Count = Field(description="Of cells that differ in this key alone")
 
 
-class Report(Document):
+class ResultIndex(Document):
     findings: list[str]
     effects: list[Effect] = []
     cells: list[Cell]

@@ -8,9 +8,8 @@ from analysis.formats.advice import Advice, Advised, Duel, OutOfReach, Proof, Re
 from analysis.formats.result import Estimate
 from analysis.judgements.advice import shown
 from analysis.judgements.advice.gains import METRICS, gain_text, named_ways, ratio_text
+from analysis.views.model import Fact
 from scenarios.candidates import ChangedEnd
-
-Row = tuple[str, str]
 
 HEADINGS = ("Change", "Outcome", *map(wording.sentence, METRICS.values()))
 LEGEND = (
@@ -20,10 +19,10 @@ LEGEND = (
 
 
 @dataclass(frozen=True)
-class Step:
+class ChangeText:
     heading: str
     lines: list[str]
-    facts: list[Row]
+    facts: list[Fact]
     result: str
 
 
@@ -49,7 +48,7 @@ def _gain(advice: Advice) -> str:
     return f"{wording.sentence(text)}{on_top}."
 
 
-def _step(advice: Advice, number: str, change: ChangedEnd) -> Step:
+def _step(advice: Advice, number: str, change: ChangedEnd) -> ChangeText:
     known = advice.server_alone is not None  # the first releases did not say
     facts = [
         ("Mends", advice.fault and f"{wording.sentence(advice.fault)}."),
@@ -63,10 +62,10 @@ def _step(advice: Advice, number: str, change: ChangedEnd) -> Step:
     ]
     lines = [line for each in advice.diff for line in each.lines] if known else advice.directives
     heading = f"{number}{advice.title}: {_place(advice, change)}"
-    return Step(heading, lines, [(name, text) for name, text in facts if text], advice.result)
+    return ChangeText(heading, lines, [(name, text) for name, text in facts if text], advice.result)
 
 
-def steps(advised: Advised) -> list[Step]:
+def steps(advised: Advised) -> list[ChangeText]:
     planned = [a for a in advised.recommended if a.step or not advised.diagnosis]
     return [
         _step(advice, f"{number}. ", advised.change) for number, advice in enumerate(planned, 1)
@@ -77,7 +76,7 @@ def _is_aside(advice: Advice) -> bool:
     return bool(advice.only_if) and (advice.recommended or not advice.starts)
 
 
-def asides(advised: Advised) -> list[Step]:
+def asides(advised: Advised) -> list[ChangeText]:
     return [_step(advice, "", advised.change) for advice in advised.advice if _is_aside(advice)]
 
 
@@ -85,18 +84,20 @@ def _others(advised: Advised) -> list[Advice]:
     return [each for each in advised.advice if not (each.recommended or _is_aside(each))]
 
 
-def _out_of_reach(change: OutOfReach) -> Step:
+def _out_of_reach(change: OutOfReach) -> ChangeText:
     facts = [("Would mend", f"{wording.sentence(change.fault)}.")]
     facts += [("By hand", text) for text in change.by_hand]
     facts += [("Security", change.security)] if change.security else []
-    return Step(change.title, [line for each in change.diff for line in each.lines], facts, "")
+    return ChangeText(
+        change.title, [line for each in change.diff for line in each.lines], facts, ""
+    )
 
 
 def in_one_sentence(change: OutOfReach) -> str:
     return " ".join(filter(None, [f"{change.title}: {change.fault}.", change.security]))
 
 
-def other_end(rebuilt: Rebuilt) -> tuple[str, str, list[Step]] | None:
+def other_end(rebuilt: Rebuilt) -> tuple[str, str, list[ChangeText]] | None:
     """Returns a heading, a sentence, and the changes that need the other end."""
     if not rebuilt.needs_other_end:
         return None
@@ -128,8 +129,8 @@ def _speed(figure: Estimate | None) -> str:
     return f"{wording.number(figure.median)} Mbit/s ({wording.interval(figure)})."
 
 
-def whole_plan(advised: Advised) -> list[Row]:
-    rows: list[Row] = []
+def whole_plan(advised: Advised) -> list[Fact]:
+    rows: list[Fact] = []
     promise = advised.promise
     if promise and sum(bool(a.step) for a in advised.advice) > 1:
         rows.append(("Gain", f"{wording.sentence(gain_text(promise))}."))
@@ -166,7 +167,7 @@ def measured(advised: Advised) -> list[list[str]]:
     ]
 
 
-def not_advised(advised: Advised) -> Iterator[Row]:
+def not_advised(advised: Advised) -> Iterator[Fact]:
     for advice in _others(advised):
         text = f"{advice.label}: {gain_text(advice)}. {advice.remark or ''}"
         yield wording.sentence(_outcome(advice).partition(",")[0]), text.strip()
@@ -184,7 +185,7 @@ def weaknesses(rebuilt: Rebuilt) -> list[str]:
     return [*mended, *after]
 
 
-def reading(rebuilt: Rebuilt) -> Iterator[Row]:
+def reading(rebuilt: Rebuilt) -> Iterator[Fact]:
     if isinstance(rebuilt, Advised):
         if rebuilt.bottleneck_evidence and not any(each.why for each in rebuilt.recommended):
             yield "Limit", rebuilt.bottleneck_evidence

@@ -1,94 +1,109 @@
-"""Advice for a reader."""
+"""The report of `advise`."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-
-from rich.console import Group, RenderableType
+from urllib.parse import quote
 
 from analysis import wording
 from analysis.formats.advice import Advised, Rebuilt
 from analysis.views import advice_parts as parts
-from analysis.views import terminal
-from analysis.views.advice_parts import Row, Step
-from analysis.views.markdown_report import MarkdownReport, what_ran_under
-from analysis.views.report import REPORT, write_page
+from analysis.views.advice_parts import ChangeText
+from analysis.views.model import (
+    Block,
+    Caption,
+    Code,
+    Fact,
+    Facts,
+    Medium,
+    Paragraph,
+    Report,
+    Section,
+    Table,
+    failure_of,
+)
+from analysis.views.render.files import PAGE, save_report
+from analysis.views.what_ran import what_ran_under
+
+_RESULT_FOLDERS = ("as-it-is*", "bases/*", "changes/*", "plan*", "*/arms/*")
+_ITS_PAGE = "Its cost per packet and flame graphs"
+
+Pages = Mapping[str, str]  # the address of each result's page, by its folder
 
 
-def _context(rebuilt: Rebuilt) -> Iterator[Row]:
-    yield from (("Assumed", text) for text in rebuilt.assumptions)
-    yield from (("Security", flag) for flag in parts.weaknesses(rebuilt))
-    yield from parts.reading(rebuilt)
+def _link(pages: Pages, folder: str, text: str = _ITS_PAGE) -> list[Caption]:
+    return [Caption(text, pages[folder])] if folder in pages else []
 
 
-def _section(heading: str, lines: Sequence[str], facts: Sequence[Row]) -> RenderableType:
-    indented = terminal.facts(*((f"  {name}", text) for name, text in facts))
-    return Group("", terminal.heading(heading), *map(terminal.Verbatim, lines), indented)
+def _change(
+    change: ChangeText, pages: Pages, prefix: str = "", media: Medium = Medium.ALL, name: str = ""
+) -> Section:
+    blocks: list[Block] = [Code(change.lines, is_diff=True), Facts(change.facts)]
+    blocks += _link(pages, change.result)
+    return Section(prefix + change.heading, blocks, media, name or "step")
 
 
-def _other_end(rebuilt: Rebuilt) -> list[RenderableType]:
-    if not (found := parts.other_end(rebuilt)):
-        return []
-    heading, sentence, _ = found
-    facts = [("  -", parts.in_one_sentence(change)) for change in rebuilt.needs_other_end]
-    return ["", terminal.heading(heading), sentence, terminal.facts(*facts)]
-
-
-def _command(rebuilt: Rebuilt) -> RenderableType:
-    """It stands on one line, so that it can be pasted."""
-    return _section("Rebuilt as", [wording.command(rebuilt.scenario)], [])
-
-
-def show_rebuilt(rebuilt: Rebuilt) -> RenderableType:
-    title = terminal.heading(wording.describe(rebuilt.scenario))
-    facts = terminal.facts(*_context(rebuilt), *terminal.cautions(rebuilt.warnings))
-    return Group(title, facts, *_other_end(rebuilt), _command(rebuilt))
-
-
-def show_advice(advised: Advised) -> RenderableType:
-    sections = [_section(s.heading, s.lines, s.facts) for s in parts.steps(advised)]
-    if (whole := parts.whole_plan(advised)) or parts.whole_diff(advised):
-        sections.append(_section("The whole plan", parts.whole_diff(advised), whole))
-    for aside in parts.asides(advised):
-        sections.append(_section(f"Beside the plan. {aside.heading}", aside.lines, aside.facts))
-    rest = terminal.facts(
-        *parts.not_advised(advised), *_context(advised), *terminal.cautions(advised.warnings)
+def _plan(advised: Advised, pages: Pages) -> Iterator[Section]:
+    yield from (_change(step, pages) for step in parts.steps(advised))
+    whole = ChangeText(
+        "The whole plan", parts.whole_diff(advised), parts.whole_plan(advised), "plan"
     )
-    summary = terminal.heading(advised.summary)
-    return Group(summary, *sections, *_other_end(advised), "", rest, _command(advised))
+    if whole.lines or whole.facts:
+        yield _change(whole, pages, name="whole")
+    yield from (_change(aside, pages, "Beside the plan. ") for aside in parts.asides(advised))
 
 
-def write_advice(folder: Path, rebuilt: Rebuilt) -> None:
-    advised = rebuilt if isinstance(rebuilt, Advised) else None
-    places = ("as-it-is*", "bases/*", "changes/*", "plan*", "*/arms/*")
-    found = (path for place in places for path in sorted(folder.glob(f"{place}/{REPORT}")))
-    pages = [str(path.parent.relative_to(folder)) for path in found]
-    write_page(folder, "advice.html", rebuilt=rebuilt, advised=advised, parts=parts, pages=pages)
-    _write_markdown(folder, rebuilt, advised)
+def _measured(advised: Advised, pages: Pages) -> Iterator[Section]:
+    """The terminal is too narrow for the table, so it lists the changes that were not chosen."""
+    yield Section("Not in the plan", [Facts(list(parts.not_advised(advised)))], Medium.TERMINAL)
+    if rows := parts.measured(advised):
+        notes = map(Paragraph, [parts.LEGEND, *parts.reasons(advised)])
+        table = Table(parts.HEADINGS, rows)
+        yield Section("All that was measured", [table, *notes], Medium.FILES, "measured")
+    if not advised.advice and any(not folder.startswith("as-it-is") for folder in pages):
+        yield Section("The trials that finished", [Caption(*page) for page in pages.items()])
 
 
-def _add_step(report: MarkdownReport, step: Step) -> None:
-    report.add_code(step.heading, step.lines)
-    title = "" if any(step.lines) else step.heading
-    report.add_list(title, (f"{name}: {text}" for name, text in step.facts))
+def _other_end(rebuilt: Rebuilt) -> Iterator[Section]:
+    if not (found := parts.other_end(rebuilt)):
+        return
+    heading, sentence, changes = found
+    briefly = Facts([("-", parts.in_one_sentence(each)) for each in rebuilt.needs_other_end])
+    yield Section(heading, [Paragraph(sentence), briefly], Medium.TERMINAL)
+    yield Section(heading, [Paragraph(sentence)], Medium.FILES, "other-end")
+    for change in changes:
+        yield _change(change, {}, "Not in the plan: ", Medium.FILES, "other-end")
 
 
-def _write_markdown(folder: Path, rebuilt: Rebuilt, advised: Advised | None) -> None:
-    answer = [advised.error, advised.summary, *advised.warnings] if advised else []
-    report = MarkdownReport(f"Advice for {wording.describe(rebuilt.scenario)}", answer)
-    if advised:
-        whole = Step("The whole plan", parts.whole_diff(advised), parts.whole_plan(advised), "")
-        for step in (*parts.steps(advised), whole, *parts.asides(advised)):
-            _add_step(report, step)
-        report.add_table("All that was measured", parts.HEADINGS, parts.measured(advised))
-        report.add_list("", [parts.LEGEND] if parts.measured(advised) else [])
-        report.add_list("Why a change is not in the plan", parts.reasons(advised))
-    if other_end := parts.other_end(rebuilt):
-        heading, sentence, changes = other_end
-        report.add_list(heading, [sentence])
-        for change in changes:
-            _add_step(report, replace(change, heading=f"Not in the plan: {change.heading}"))
-    report.add_list("The set-up", (f"{name}: {text}" for name, text in _context(rebuilt)))
-    rebuilt_as = wording.command(rebuilt.scenario)
-    report.add_code("Rebuilt as", [rebuilt_as] if advised else [])
-    report.save(folder, what_ran_under(folder), [advised.command if advised else rebuilt_as])
+def _as_it_is(rebuilt: Rebuilt, pages: Pages) -> Section:
+    facts: list[Fact] = [("Set-up", wording.describe(rebuilt.scenario)), *parts.reading(rebuilt)]
+    links = *_link(pages, "as-it-is"), *_link(pages, "as-it-is-upload", "The same for uploads")
+    command = Code([wording.command(rebuilt.scenario)])
+    return Section("The set-up as it is", [Facts(facts), command, *links])
+
+
+def advice_report(rebuilt: Rebuilt, folder: Path | None = None) -> Report:
+    """`folder` holds the results that were measured, if any were."""
+    found = (p for name in _RESULT_FOLDERS if folder for p in sorted(folder.glob(f"{name}/{PAGE}")))
+    places = [path.relative_to(folder or "") for path in found]
+    pages = {str(place.parent): quote(str(place)) for place in places}
+    report = Report(
+        "What would make this VPN faster?",
+        rebuilt.started_at,
+        answer=["This was a dry run, so nothing was measured."],
+        facts=[
+            *(("Assumed", text) for text in rebuilt.assumptions),
+            *(("Security", text) for text in parts.weaknesses(rebuilt)),
+        ],
+        cautions=rebuilt.warnings,
+        what_ran=what_ran_under(folder) if folder else [],
+    )
+    if isinstance(rebuilt, Advised):
+        report.failure = failure_of(rebuilt.status, rebuilt.error)
+        report.answer, report.commands = [rebuilt.summary], [rebuilt.command]
+        report.sections += [*_plan(rebuilt, pages), *_measured(rebuilt, pages)]
+    report.sections += [*_other_end(rebuilt), _as_it_is(rebuilt, pages)]
+    return report
+
+
+def write_advice(folder: Path, rebuilt: Rebuilt) -> Report:
+    return save_report(folder, advice_report(rebuilt, folder))

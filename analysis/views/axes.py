@@ -20,10 +20,6 @@ class Axis:
         count = round((self.high - self.low) / self.step)
         return [float(f"{self.low + n * self.step:.10g}") for n in range(count + 1)]
 
-    def divided_by(self, factor: float) -> "Axis":
-        """The same ticks in the same places, for values in a larger unit."""
-        return Axis(self.low / factor, self.high / factor, self.step / factor)
-
     def at(self, value: float) -> float:
         return round(100 * min(max((value - self.low) / (self.high - self.low), 0), 1), 2)
 

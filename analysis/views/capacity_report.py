@@ -5,21 +5,31 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from rich.console import Group, RenderableType
-
 from analysis import wording
 from analysis.formats import store
 from analysis.formats.capacity import Capacity, ServerLimit, Step
-from analysis.formats.result_folder import load_summary
+from analysis.formats.result_folder import Summary, load_summary
 from analysis.judgements.capacity import without_unsupported_answers
-from analysis.views import exports, graphs, terminal
+from analysis.views import exports, graphs, profile_sections
+from analysis.views.flamegraph import Flame
 from analysis.views.links import link_to
-from analysis.views.markdown_report import MarkdownReport, what_ran_in
-from analysis.views.report import REPORT, write_page
+from analysis.views.model import (
+    Caption,
+    Chart,
+    Medium,
+    PacketCosts,
+    Report,
+    Section,
+    Table,
+    failure_of,
+)
+from analysis.views.render.files import PAGE, save_report
+from analysis.views.result_report import ends_section
+from analysis.views.what_ran import what_ran_in
 from analysis.wording import counted, number
 from scenarios.scenario import Scenario
 
-HEADINGS = (
+_HEADINGS = (
     *("Clients", "Mbit/s", "Slowest", "Server", "Clients' core"),
     *("Call p99, ms", "Storm, s", "Limit"),
 )
@@ -133,50 +143,55 @@ def facts(capacity: Capacity) -> Iterator[tuple[str, str]]:
         yield "Left out", f"{', '.join(names)} ({why})"
 
 
-def show_capacity(capacity: Capacity) -> RenderableType:
-    return Group(
-        terminal.heading(answer(capacity)),
-        "",
-        terminal.table(HEADINGS, map(_row, capacity.steps)) if capacity.steps else "",
-        "",
-        terminal.facts(*facts(capacity), *terminal.cautions(capacity.warnings)),
+def _server_flames(
+    summaries: dict[str, Summary], places: dict[str, Path], folder: Path
+) -> dict[str, Flame]:
+    flames = {}
+    for name, summary in summaries.items():
+        if flame := graphs.flames_of(summary).get("server"):
+            flame.title = f"The server, with {name}"
+            flame.link = link_to(places[name] / "server.svg", folder)
+            flames[name] = flame
+    return flames
+
+
+def _steps_section(capacity: Capacity, pages: list[str | None]) -> Section:
+    blocks = (
+        Chart("capacity.steps", capacity=capacity),
+        Table(_HEADINGS, [_row(step) for step in capacity.steps], links=pages),
+        Caption(
+            "Slowest is one client's Mbit/s. Storm is the time until all had logged in after the "
+            "server's restart, which includes the lab's clients' own work. A step's number of "
+            "clients leads to its own page."
+        ),
     )
+    return Section("The steps", blocks if capacity.steps else [], name="steps")
 
 
-def write_capacity(folder: Path, capacity: Capacity, source: Path) -> None:
+def write_capacity(folder: Path, capacity: Capacity, source: Path) -> Report:
     """`source` holds the steps' own folders."""
     places = {f"{step.clients:,} clients": source / step.result for step in capacity.steps}
     summaries = {name: load_summary(place) for name, place in places.items()}
     results = {name: summary.result for name, summary in summaries.items()}
     capacity = without_unsupported_answers(capacity, list(results.values()))
-    flames = {}
-    for name, summary in summaries.items():
-        if flame := graphs.flames_of(summary).get("server"):
-            flame.title, flame.link = (
-                f"The server, with {name}",
-                link_to(places[name] / "server.svg", folder),
-            )
-            flames[name] = flame
-    rows = [_row(step) for step in capacity.steps]
-    write_page(
-        folder,
-        "capacity.html",
-        capacity=capacity,
-        answer=answer(capacity),
+    rows = (list(step.model_dump().values()) for step in capacity.steps)
+    store.write(folder / "report.csv", exports.to_csv(list(Step.model_fields), rows), replace=True)
+    profiles = {name: p for name, each in results.items() if (p := each.profiles.get("server"))}
+    flames = _server_flames(summaries, places, folder)
+    report = Report(
+        "How many users can this server carry?",
+        capacity.started_at,
+        failure_of(capacity.status, capacity.error),
+        answer=[answer(capacity)],
         facts=list(facts(capacity)),
-        headings=HEADINGS,
-        rows=rows,
-        results=list(results.values()),
-        profiles={name: p for name, each in results.items() if (p := each.profiles.get("server"))},
-        pages={name: link_to(place / REPORT, folder) for name, place in places.items()},
-        flames=flames,
+        cautions=capacity.warnings,
+        sections=[
+            _steps_section(capacity, [link_to(place / PAGE, folder) for place in places.values()]),
+            Section("What one packet costs the server", [PacketCosts(profiles)], Medium.FILES),
+            profile_sections.flame_graphs("The server's flame graph in each step", flames),
+            *map(ends_section, list(results.values())[-1:]),
+        ],
+        what_ran=what_ran_in(results),
+        commands=[capacity.command],
     )
-    cautions = (f"Caution: {warning}" for warning in capacity.warnings)
-    named = (f"{name}: {text}" for name, text in facts(capacity))
-    report = MarkdownReport("Capacity", [capacity.error, answer(capacity), *named, *cautions])
-    report.add_table("The steps", HEADINGS, rows)
-    report.save(folder, what_ran_in(results), [capacity.command])
-    table = exports.to_csv(
-        list(Step.model_fields), (list(s.model_dump().values()) for s in capacity.steps)
-    )
-    store.write(folder / "report.csv", table, replace=True)
+    return save_report(folder, report)

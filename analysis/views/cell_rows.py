@@ -5,17 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rich.console import RenderableType
-
 from analysis import wording
 from analysis.formats import store
 from analysis.formats.collection import Cell
 from analysis.judgements.entries import Entry
-from analysis.views import terminal
+from analysis.views.model import Table
 
-MOST_ON_A_SCREEN = 60
-
-HEADINGS = ("Cell", "Result", "95% interval", "Bottleneck", "Crypto: client, server")
+_HEADINGS = ("Cell", "Result", "95% interval", "Bottleneck", "Crypto: client, server")
 
 
 @dataclass(slots=True)
@@ -70,18 +66,12 @@ def tables_of(rows: Sequence[Row]) -> dict[str, list[Row]]:
     return tables
 
 
-def narrow_table(rows: Sequence[Row]) -> RenderableType:
-    """A unit that all share goes in the heading, and a column with nothing known is left out."""
-    lines = [[*HEADINGS[:-1], HEADINGS[-1].replace(": ", ":\n")], *(list(r.texts()) for r in rows)]
+def text_table(rows: Sequence[Row]) -> Table:
+    """A unit that all the cells share goes in the heading."""
+    headings, texts = list(_HEADINGS), [list(row.texts()) for row in rows]
     units = {row.entry.measured.unit for row in rows if row.entry.measured}
     if len(units) == 1:
-        lines[0][1] = (unit := units.pop()).replace(" ", "\n", 1)
-        for line in lines[1:]:
+        headings[1] = unit = units.pop()
+        for line in texts:
             line[1] = line[1].replace(f" {unit}", "")
-    columns = [c for c in zip(*lines, strict=True) if set(c[1:]) - {"", "unknown"}] or [("",)]
-    headings, *cells = zip(*columns, strict=True)
-    return terminal.table(headings, cells)
-
-
-def more(cells: int) -> list[str]:
-    return [f"and {cells - MOST_ON_A_SCREEN:,} more"] if cells > MOST_ON_A_SCREEN else []
+    return Table(headings, texts)

@@ -2,21 +2,23 @@
 
 import base64
 import gzip
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from urllib.parse import quote
 
 from analysis.formats import store
-from analysis.formats.collection import Report
+from analysis.formats.collection import ResultIndex
 from analysis.formats.result import Result
 from analysis.formats.result_folder import Summary
 from analysis.views import graphs, published
 from analysis.views.cell_rows import Row
-from analysis.views.collection_report import EFFECT_HEADINGS, Overview
+from analysis.views.collection_report import Overview
+from analysis.views.model import Chart, PageScript, Section
 from analysis.views.page_parts import PageParts
+from analysis.views.render.files import PAGE, draw_page, save_markdown
 from analysis.views.rendering import render
-from analysis.views.report import REPORT
+from analysis.views.result_report import result_report
 
 _MOST_CHARTED = 48
 _MOST_PAGE_BYTES = 1_900_000
@@ -46,7 +48,7 @@ def _detail(overview: Overview, row: Row, page_folder: Path) -> str:
     drawn = graphs.of_result(summary, entry.folder, page_folder)
     for flame in drawn.flames.values() if entry.rebuild else ():
         flame.link = None  # any file there is of other trials
-    page = render("cell.html", [entry.scenario], result=summary.result, graphs=drawn)
+    page = draw_page(result_report(summary.result, drawn), "report.html")
     packed = gzip.compress(page.encode(errors="replace"), compresslevel=6, mtime=0)
     return base64.b64encode(packed).decode()
 
@@ -95,32 +97,24 @@ class _Page:
         csv = overview.write_csv(self._folder)
         csv_link = _link(csv, "csv")
         sources = {plan.published for plan in overview.collection.plans} & published.SOURCES.keys()
-        scenarios = [row.entry.scenario for row in overview.rows]
-        outlines = [row.entry.measured for row in overview.rows if row.entry.measured]
-        values = {
-            "overview": overview,
-            "all_scenarios": scenarios,
-            "started_at": min((outline.started_at for outline in outlines), default=None),
-            "measured": len(outlines),
-            "tables": self._tables(),
-            "effect_headings": EFFECT_HEADINGS,
-            "csv_link": csv_link,
-            "csv_part": None if csv_link else self._parts.add("csv", csv),
-            "markdown_link": _link(overview.write_markdown(self._folder), "markdown"),
-            "others": {
-                published.SOURCES[name]: published.figures(name) for name in sources if name
-            },
-        }
+        others = {published.SOURCES[name]: published.figures(name) for name in sources if name}
         charted, moved = self._charted(), dict[str, str]()
+        report = overview.report()
+        tables = Chart(
+            "collection.tables",
+            tables=self._tables(),
+            csv_link=csv_link,
+            csv_part=None if csv_link else self._parts.add("csv", csv),
+            markdown_link=_link(save_markdown(self._folder, report), "markdown"),
+        )
+        machines = Chart("collection.machines", results=list(overview.examples.values()))
+        script = PageScript("collection.js", {"parts": self._inside, "moved": moved})
         while True:
-            page = render(
-                "collection.html",
-                scenarios,
-                charted=charted,
-                inside=self._inside,
-                moved=moved,
-                **values,
+            charts = Chart(
+                "collection.all_charts", overview=overview, charted=charted, others=others
             )
+            sections = [*report.sections, Section("", [charts, tables, machines])]
+            page = draw_page(replace(report, sections=sections, script=script))
             excess = len(page.encode(errors="replace")) - _MOST_PAGE_BYTES
             if excess <= 0 or not (self._inside or charted):
                 break
@@ -131,7 +125,7 @@ class _Page:
                 moved[address] = self._parts.add(address, packed)
                 excess -= len(packed)
         self._parts.finish()
-        store.write(self._folder / REPORT, page, replace=True)
+        store.write(self._folder / PAGE, page, replace=True)
 
 
 def _link(text: str, kind: str) -> str | None:
@@ -141,7 +135,7 @@ def _link(text: str, kind: str) -> str | None:
     return f"data:text/{kind};charset=utf-8,{quote(text, errors='replace')}"
 
 
-def write_overview(overview: Overview, folder: Path) -> Report:
+def write_overview(overview: Overview, folder: Path) -> ResultIndex:
     """Writes the page, the exports and report.json."""
     _Page(overview, folder).write()
     return overview.write_document(folder)

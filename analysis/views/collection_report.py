@@ -8,30 +8,31 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from rich.console import Group, RenderableType
-
 from analysis import wording
 from analysis.formats import store
 from analysis.formats.base import now
 from analysis.formats.cautions import Caution, caution
-from analysis.formats.collection import Report
+from analysis.formats.collection import ResultIndex
 from analysis.formats.result import Result
 from analysis.judgements import equipment
 from analysis.judgements.comparison import mismatches
 from analysis.judgements.effects import RankedCell, as_effects, cases_of
 from analysis.judgements.entries import Collection, kind_of
 from analysis.judgements.findings import findings, varied_keys
-from analysis.views import cell_rows, terminal
-from analysis.views.cell_rows import MOST_ON_A_SCREEN, Row
-from analysis.views.markdown_report import MarkdownReport, what_ran_in
+from analysis.views import cell_rows
+from analysis.views.cell_rows import Row
+from analysis.views.model import Caption, Chart, Medium, Report, Section, Table
 from analysis.views.result_columns import Columns, columns_of, to_csv
+from analysis.views.what_ran import what_ran_in
 
-EFFECT_HEADINGS = ("Value", "With", "Verdict", "Ratio; above 1 is better")
+_EFFECT_HEADINGS = ("Value", "With", "Verdict", "Ratio; above 1 is better")
 
 _MOST_CAUTIONS = 4
 _MOST_DAMAGED = 20
 _MOST_EFFECTS = 200
 _MOST_EXAMPLES = 20
+_MOST_COMMANDS = 60
+_MOST_GAPS = 5
 
 
 def _named(rows: Sequence[Row]) -> str:
@@ -112,11 +113,12 @@ class Overview:
             said.append(f"{more:,} more files were left out; report.json names them.")
         return said + self.notes
 
-    @property
-    def commands(self) -> list[str]:
-        return list(dict.fromkeys(plan.command for plan in self.collection.plans))
+    def _commands(self) -> list[str]:
+        planned = [plan.command for plan in self.collection.plans]
+        each = (wording.command(row.entry.scenario) for row in self.rows[:_MOST_COMMANDS])
+        return list(dict.fromkeys(planned or each))[:_MOST_COMMANDS]
 
-    def effect_rows(self) -> Sequence[Sequence[str]]:
+    def _effect_rows(self) -> Sequence[Sequence[str]]:
         """Returns nothing if they are too many to read. report.json has them all."""
         rows = [
             (str(contrast), wording.keys_text(e.under) or "all cells", e.verdict, str(e.ratio))
@@ -136,17 +138,8 @@ class Overview:
         store.write(folder / "report.csv", csv := to_csv(self._columns()), replace=True)
         return csv
 
-    def write_markdown(self, folder: Path) -> str:
-        report = MarkdownReport(self.title, [*self.findings, *self.warnings])
-        for title, rows in self.tables.items():
-            report.add_table(title, cell_rows.HEADINGS, [row.texts() for row in rows])
-        report.add_table("Effects", EFFECT_HEADINGS, self.effect_rows())
-        each = (wording.command(row.entry.scenario) for row in self.rows[:MOST_ON_A_SCREEN])
-        ran = what_ran_in(self.examples)
-        return report.save(folder, ran, self.commands or list(dict.fromkeys(each)))
-
-    def write_document(self, folder: Path) -> Report:
-        document = Report(
+    def write_document(self, folder: Path) -> ResultIndex:
+        document = ResultIndex(
             started_at=now(),
             cautions=[*self._left_out(), *self.cautions],
             findings=self.findings,
@@ -157,22 +150,41 @@ class Overview:
         store.save(folder / "report.json", document, replace=True)
         return document
 
-    def show(self) -> RenderableType:
+    def report(self) -> Report:
+        """The page adds its charts to this, and has interactive tables in place of these."""
+        scenarios = [row.entry.scenario for row in self.rows]
+        outlines = [row.entry.measured for row in self.rows if row.entry.measured]
         gaps = dict.fromkeys(
             row.entry.reason for row in self.rows if row.entry.reason and not row.entry.measured
         )
-        tables: list[RenderableType] = []
-        for title, rows in cell_rows.tables_of(self.rows[:MOST_ON_A_SCREEN]).items():
-            tables += ["", terminal.heading(title)] if title else []
-            tables.append(cell_rows.narrow_table(rows))
-        return Group(
-            terminal.heading(self.title),
-            *tables,
-            *cell_rows.more(len(self.rows)),
-            "",
-            terminal.facts(
+        about_ratios = Caption(
+            "A ratio is of geometric means, and above 1 is better. The 95% intervals of these "
+            "sentences hold together."
+        )
+        about_effects = Caption(
+            "Each row compares cells that differ in one key alone. Where the other keys change "
+            "the answer, each of their values has a row."
+        )
+        effects = Table(_EFFECT_HEADINGS, self._effect_rows(), key_columns=2)
+        return Report(
+            self.title,
+            min((outline.started_at for outline in outlines), default=None),
+            facts=[
                 *(("Found", sentence) for sentence in self.findings),
-                *(("Not measured", reason) for reason in list(gaps)[:5]),
-                *terminal.cautions(self.warnings),
-            ),
+                *(("Not measured", reason) for reason in list(gaps)[:_MOST_GAPS]),
+            ],
+            cautions=self.warnings,
+            sections=[
+                Section(
+                    "", [Chart("sections.settings", scenarios=scenarios, noun="cell"), about_ratios]
+                ),
+                *(
+                    Section(title, [cell_rows.text_table(rows)], Medium.TERMINAL | Medium.MARKDOWN)
+                    for title, rows in self.tables.items()
+                ),
+                Section("Effects", [about_effects, effects] if effects.rows else [], Medium.FILES),
+            ],
+            what_ran=what_ran_in(self.examples),
+            commands=self._commands(),
+            scenarios=scenarios,
         )

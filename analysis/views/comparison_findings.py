@@ -110,7 +110,7 @@ def findings(comparison: Comparison) -> Iterator[tuple[str, str]]:
 def method(comparison: Comparison) -> str:
     if not comparison.interleaved:
         return "From stored results. The intervals of a metric hold together, at 95%."
-    text = f"{wording.counted(comparison.starts, 'start')} of each arm"
+    text = f"{wording.counted(comparison.starts, 'start')} of each variant"
     if comparison.seconds is not None:
         text += f" in {comparison.seconds:.0f} s"
     text += ", in alternating slices. The intervals of a metric hold together, at 95% or more."

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from rich.console import Group, RenderableType
-
 from analysis import wording
 from analysis.formats import store
 from analysis.formats.history import Change, Failing, History
 from analysis.judgements.history import Trend, level
 from analysis.judgements.series import Night
-from analysis.views import exports, terminal
+from analysis.views import exports
 from analysis.views.axes import Axis, axis
-from analysis.views.markdown_report import MarkdownReport
-from analysis.views.report import write_page
+from analysis.views.model import Caption, Chart, Code, Report, Section
+from analysis.views.render.files import save_report
 from scenarios.clocks import ClockRow
 from scenarios.text import shell_line
 
@@ -99,7 +97,7 @@ def cautions(history: History) -> list[str]:
 
 
 @dataclass
-class Chart:
+class TrendChart:
     name: str
     unit: str
     across: Axis
@@ -114,7 +112,7 @@ def _value(night: Night, clock: ClockRow) -> float:
     return math.exp(-night.speed if clock.gives_cost else night.speed)
 
 
-def _chart(trend: Trend) -> Chart:
+def _chart(trend: Trend) -> TrendChart:
     nights, clock = trend.series.nights, trend.series.scenario.clock_row
     first = max(len(nights) - _MOST_NIGHTS, 0)
     days = [(night.started_at - nights[first].started_at) / timedelta(days=1) for night in nights]
@@ -123,7 +121,7 @@ def _chart(trend: Trend) -> Chart:
     form = "%m-%d" if across.step >= 1 else "%H:%M"
     # The same stretches of nights that a change's levels are of.
     stretches = {each for s in trend.steps for each in ((s.start, s.at), (s.at, s.end))}
-    return Chart(
+    return TrendChart(
         trend.series.name,
         clock.unit,
         across,
@@ -180,36 +178,41 @@ def _to_csv(trends: Sequence[Trend]) -> str:
     return exports.to_csv(headings, ([row.get(name) for name in headings] for row in rows))
 
 
-def write_history(folder: Path, history: History, trends: list[Trend], root: Path) -> None:
-    shown = sorted(trends, key=lambda trend: (not trend.changes, -len(trend.series.nights)))
-    lines, warnings = sentences(history, root), cautions(history)
-    charts = [_chart(trend) for trend in shown[:_MOST_CHARTS]]
-    write_page(
-        folder,
-        "history.html",
-        history=history,
-        findings=_findings(history, root),
-        warnings=warnings,
-        charts=charts,
+def _trends_section(history: History, trends: Sequence[Trend]) -> Section:
+    caption = (
+        "A dot is a night as measured, a line the level between changes, a dashed line a change. "
+        "A ratio leaves out the machine's own drift, so it may differ from that of the levels."
     )
+    if history.series > len(trends):
+        caption += f" These are {len(trends)} of {history.series} series, those that changed first."
+    charts = Chart("trends.trends", charts=[_chart(trend) for trend in trends])
+    return Section("Trends", [Caption(caption), charts])
+
+
+def write_history(folder: Path, history: History, trends: list[Trend], root: Path) -> Report:
+    shown = sorted(trends, key=lambda trend: (not trend.changes, -len(trend.series.nights)))
+    del shown[_MOST_CHARTS:]
     latest = {
         f"{trend.series.machine}, in its last night: "
         + ", ".join(f"{name} {fact}" for name, fact in trend.series.nights[-1].facts.items())
-        for trend in shown[:_MOST_CHARTS]
+        for trend in shown
     }
-    command = shell_line(["ovpnlab", "history", root])
-    MarkdownReport("History", lines + warnings).save(folder, sorted(latest), [command])
+    summary, *findings = (text for text, _ in _findings(history, root))
+    accepting = Code([accept_command(change, root) for change in history.regressions])
+    report = Report(
+        "What changed?",
+        history.started_at,
+        answer=[summary],
+        facts=[("Found", text) for text in findings],
+        cautions=cautions(history),
+        sections=[
+            Section("To accept a regression", [accepting], name="accepting"),
+            _trends_section(history, shown),
+        ],
+        what_ran=sorted(latest),
+        commands=[shell_line(["ovpnlab", "history", root])],
+    )
+    save_report(folder, report)
     store.write(folder / "report.csv", _to_csv(trends), replace=True)
     store.save(folder / "history.json", history, replace=True)
-
-
-def show_history(history: History, root: Path) -> RenderableType:
-    commands = [terminal.Verbatim(accept_command(change, root)) for change in history.regressions]
-    accepting: list[RenderableType] = ["", "To accept a regression:", *commands] if commands else []
-    return Group(
-        terminal.facts(
-            *(("History", text) for text, _ in _findings(history, root)),
-            *terminal.cautions(cautions(history)),
-        ),
-        *accepting,
-    )
+    return report

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rich.console import Group, RenderableType
-
 from analysis.formats.negotiation import CLIENT_CPUS, Handshake, Negotiation
-from analysis.views import terminal
-from analysis.views.markdown_report import MarkdownReport, machine_text, what_ran_under
-from analysis.views.report import write_page
+from analysis.views.model import Code, Report, Section, Table, failure_of
+from analysis.views.render.files import save_report
+from analysis.views.what_ran import machine_text, what_ran_under
 
 _HEADINGS = ("Server", "Policy", "Protocol", "Client with AES", "Client without")
 
@@ -50,31 +48,21 @@ def _gains(negotiation: Negotiation) -> list[str]:
     ]
 
 
-def write_negotiation(folder: Path, negotiation: Negotiation) -> None:
-    rows, gains = _table(negotiation), _gains(negotiation)
-    write_page(
-        folder, "negotiation.html", found=negotiation, headings=_HEADINGS, rows=rows, gains=gains
-    )
-    sentences = [negotiation.error, *gains, *negotiation.warnings]
-    report = MarkdownReport("Which client gets which cipher", sentences)
-    report.add_table("", _HEADINGS, rows)
-    for name, lines in negotiation.configuration.items():
-        report.add_code(name, lines)
+def write_negotiation(folder: Path, negotiation: Negotiation) -> Report:
     machine = [machine_text(negotiation.machine)] if negotiation.machine else []
-    ran = [*negotiation.software, *(what_ran_under(folder) or machine)]
-    report.save(folder, ran, [negotiation.command])
-
-
-def show_negotiation(negotiation: Negotiation) -> RenderableType:
-    return Group(
-        terminal.table(_HEADINGS, _table(negotiation)),
-        "",
-        terminal.facts(
-            *(("Found", gain) for gain in _gains(negotiation)),
-            *terminal.cautions(negotiation.warnings),
-        ),
-        *(
-            Group("", terminal.heading(name), *map(terminal.Verbatim, lines))
-            for name, lines in negotiation.configuration.items()
-        ),
+    sections = [Section("Handshakes", [Table(_HEADINGS, _table(negotiation), key_columns=3)])]
+    sections += [
+        Section(f"To let clients choose: {name}", [Code(lines)])
+        for name, lines in negotiation.configuration.items()
+    ]
+    report = Report(
+        "Which client gets which cipher?",
+        negotiation.started_at,
+        failure_of(negotiation.status, negotiation.error),
+        answer=_gains(negotiation),
+        cautions=negotiation.warnings,
+        sections=sections,
+        what_ran=[*negotiation.software, *(what_ran_under(folder) or machine)],
+        commands=[negotiation.command],
     )
+    return save_report(folder, report)

@@ -3,13 +3,10 @@
 import math
 from pathlib import Path
 
-from rich.console import Group, RenderableType
-from rich.table import Table
-from rich.text import Text
-
 from analysis.formats.probe_result import ProbeResult
-from analysis.views.markdown_report import MarkdownReport, build_text, machine_text
-from analysis.views.terminal import facts
+from analysis.views.model import Fact, Report, Section, Table
+from analysis.views.render.files import save_markdown
+from analysis.views.what_ran import build_text, machine_text
 from scenarios.text import shell_line
 from tracing.probes.output import Bucket
 
@@ -22,49 +19,37 @@ def _span(bucket: Bucket) -> str:
     return f"{bucket.min:,}" if bucket.min == bucket.max else f"{bucket.min:,}–{bucket.max:,}"
 
 
-def _bars(name: str, rows: dict[str, int]) -> RenderableType:
-    table, most = Table.grid(padding=(0, 2)), max(rows.values(), default=0) or 1
-    table.add_column(justify="right", min_width=16)
-    table.add_column(justify="right", min_width=9)
-    for label, count in rows.items():
-        table.add_row(label, f"{count:,}", "#" * round(_BAR_CELLS * count / most))
-    return Group("", Text(name.replace("_", " "), "bold"), table)
+def _counts_section(name: str, counts: dict[str, int]) -> Section:
+    most = max(counts.values(), default=0) or 1
+    rows = [(label, f"{n:,}", "#" * round(_BAR_CELLS * n / most)) for label, n in counts.items()]
+    return Section(name.replace("_", " "), [Table(("", "Count", ""), rows)])
 
 
-def _title(result: ProbeResult) -> str:
-    return f"Probe {result.probe} on PID {result.pid}, for {result.seconds:.1f} s"
-
-
-def _findings(result: ProbeResult) -> list[tuple[str, str]]:
+def _facts(result: ProbeResult) -> list[Fact]:
     counts = [(name.replace("_", " ").capitalize(), f"{n:,}") for name, n in result.counts.items()]
-    found = "; ".join(result.lines)
-    cautions = [("Caution", warning) for warning in result.warnings]
-    return [("Found", found), *counts, ("Cost", result.cost), *cautions]
+    facts = [("Found", "; ".join(result.lines)), *counts, ("Cost", result.cost)]
+    return [(label, text) for label, text in facts if text]
 
 
-def _tables(result: ProbeResult) -> dict[str, dict[str, int]]:
-    return result.tables | {
+def write_probe(folder: Path, result: ProbeResult) -> Report:
+    """A probe has no page, since it has nothing to draw."""
+    tables = result.tables | {
         name: {_span(bucket): bucket.count for bucket in buckets}
         for name, buckets in result.histograms.items()
     }
-
-
-def write_probe(folder: Path, result: ProbeResult) -> None:
-    sentences = (f"{name}: {text}" for name, text in _findings(result) if text)
-    report = MarkdownReport(_title(result), sentences)
-    for name, counts in _tables(result).items():
-        rows = [(label, f"{count:,}") for label, count in counts.items()]
-        report.add_table(name.replace("_", " "), ("", "Count"), rows)
-    ran = [build_text(f"OpenVPN {result.openvpn_version}", result.build)]
-    ran += [f"bpftrace {result.bpftrace_version}", machine_text(result.machine)]
     flags = "--pid", str(result.pid), "--duration", str(math.ceil(result.seconds))
-    command = shell_line(["ovpnlab", "probe", result.probe, *flags])
-    report.save(folder, ran, [command])
-
-
-def show_probe(result: ProbeResult) -> RenderableType:
-    return Group(
-        Text(_title(result), "bold"),
-        facts(*_findings(result)),
-        *(_bars(name, rows) for name, rows in _tables(result).items()),
+    report = Report(
+        f"Probe {result.probe} on PID {result.pid}, for {result.seconds:.1f} s",
+        result.started_at,
+        facts=_facts(result),
+        cautions=result.warnings,
+        sections=[_counts_section(name, counts) for name, counts in tables.items()],
+        what_ran=[
+            build_text(f"OpenVPN {result.openvpn_version}", result.build),
+            f"bpftrace {result.bpftrace_version}",
+            machine_text(result.machine),
+        ],
+        commands=[shell_line(["ovpnlab", "probe", result.probe, *flags])],
     )
+    save_markdown(folder, report)
+    return report

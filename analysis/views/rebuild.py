@@ -14,26 +14,26 @@ from analysis.formats.speed import Speed
 from analysis.formats.stack_files import load_stacks, load_steps
 from analysis.formats.stored_profiles import charge_late_samples
 from analysis.judgements.recovery import Recovered
-from analysis.views import report
 from analysis.views.advice_report import write_advice
 from analysis.views.capacity_report import write_capacity
 from analysis.views.comparison_report import save_comparison, write_comparison
 from analysis.views.negotiation_report import write_negotiation
-from analysis.views.report import write_flame_graphs
+from analysis.views.profile_report import write_profile
+from analysis.views.result_report import save_summary, write_flame_graphs, write_result
 from analysis.views.speed_report import write_speed
 
 
 def _result(path: Path, out: Path) -> None:
     summary = load_summary(path.parent)
     write_flame_graphs(out, summary)
-    report.write_result(out, summary)
+    write_result(out, summary)
 
 
 def _profile(path: Path, out: Path) -> None:
     profile = store.load(path, ProcessProfile)
     stacks = load_stacks(folded := path.with_suffix(".folded"))
     steps = load_steps(folded, stacks, len(profile.timeline))
-    report.write_profile(out, profile, *charge_late_samples(profile, stacks, steps))
+    write_profile(out, profile, *charge_late_samples(profile, stacks, steps))
 
 
 def _comparison(path: Path, out: Path) -> None:
@@ -43,7 +43,7 @@ def _comparison(path: Path, out: Path) -> None:
 
 
 # Documents with a page of their own. A folder of anything else gets the page of many results.
-PAGES: dict[str, Callable[[Path, Path], None]] = {
+PAGES: dict[str, Callable[[Path, Path], object]] = {
     store.RESULT: _result,
     "profile.json": _profile,
     COMPARE: _comparison,
@@ -62,4 +62,4 @@ def save_recovered(folder: Path, recovered: Recovered) -> None:
     if recovered.comparison:
         save_comparison(folder, recovered.comparison, recovered.summaries)
     else:
-        report.save_summary(folder, recovered.summaries[0])
+        save_summary(folder, recovered.summaries[0])

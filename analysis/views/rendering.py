@@ -67,8 +67,8 @@ def compile_templates(scenarios: Iterable[Scenario]) -> None:
     """Of one result's page, ahead of time."""
     environment = _environment_for(scenarios)
     for name in (
-        "result.html",
         "page.html",
+        "report.html",
         "sections.html",
         "charts.html",
         "flame.svg",

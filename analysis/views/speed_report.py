@@ -3,15 +3,22 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rich.console import Group, RenderableType
-
 from analysis.formats.speed import REFERENCE, Prediction, Speed, SpeedRow, Tool
-from analysis.views import published, terminal
-from analysis.views.markdown_report import MarkdownReport, what_ran
-from analysis.views.report import write_page
+from analysis.views import published
+from analysis.views.axes import axis
+from analysis.views.model import (
+    Caption,
+    Medium,
+    Range,
+    RangeColumn,
+    Report,
+    Section,
+    Table,
+    failure_of,
+)
+from analysis.views.render.files import save_report
+from analysis.views.what_ran import what_ran
 from analysis.wording import hardware, number, sentence
-
-Table = tuple[str, Sequence[str], list[Sequence[str]]]  # a title, headings and rows
 
 _TITLES: dict[Tool, str] = {
     "openssl": "openssl speed -evp",
@@ -39,12 +46,20 @@ def _texts(row: SpeedRow, factor: float) -> Sequence[str]:
     return *case, figure, span, share
 
 
-def _measured(speed: Speed) -> Iterator[tuple[Table, list[SpeedRow]]]:
+def _range(row: SpeedRow, factor: float) -> Range:
+    low, high = (edge and edge * factor for edge in (row.low, row.high))
+    return Range(row.median * factor, low, high, [trial * factor for trial in row.trials])
+
+
+def _measured(speed: Speed) -> Iterator[Section]:
     for tool, title in _TITLES.items():
         if rows := [row for row in speed.rows if row.tool == tool]:
             name, factor = unit(speed, tool)
             headings = "CPU", "Cipher", "", "Bytes", name, "95% interval", "Of AES-256"
-            yield (title, headings, [_texts(row, factor) for row in rows]), rows
+            ranges = [_range(row, factor) for row in rows]
+            chart = RangeColumn(axis(max(*r.trials, r.high or 0) for r in ranges), ranges)
+            texts = [_texts(row, factor) for row in rows]
+            yield Section(title, [Table(headings, texts, key_columns=3, chart=chart)])
 
 
 def _prediction_texts(row: Prediction) -> Sequence[str]:
@@ -54,7 +69,7 @@ def _prediction_texts(row: Prediction) -> Sequence[str]:
     return row.cpu, row.cipher, f"{figure} {kind}", *ratios
 
 
-def _beside_devices(speed: Speed) -> Table:
+def _beside_devices(speed: Speed) -> Section:
     devices: dict[tuple[str, str], dict[str, float]] = {}
     for row in published.figures("modern-crypto-iii"):
         aes = "with" if row["aes_hardware"] == "yes" else "no"
@@ -80,50 +95,48 @@ def _beside_devices(speed: Speed) -> Table:
         for name, kb in devices.items()
     ]
     title = f"Beside figures published by others, in {published.SOURCES['modern-crypto-iii']}"
-    return title, ("openssl speed, 1500 bytes", "", "AES kB/s", "ChaCha20 kB/s", "Of AES"), rows
+    headings = "openssl speed, 1500 bytes", "", "AES kB/s", "ChaCha20 kB/s", "Of AES"
+    return Section(title, [Table(headings, rows, key_columns=2)])
 
 
-def _others(speed: Speed) -> Iterator[Table]:
-    if speed.predictions:
-        name = sentence(speed.clock_row.unit)
-        headings = "CPU", "Cipher", name, "Tunnel's ratio", "Benchmark's ratio"
-        yield "Through a tunnel", headings, [_prediction_texts(row) for row in speed.predictions]
-    if any(row.tool == "openssl" for row in speed.rows):
-        yield _beside_devices(speed)
+def _through_a_tunnel(speed: Speed) -> Section:
+    name = sentence(speed.clock_row.unit)
+    headings = "CPU", "Cipher", name, "Tunnel's ratio", "Benchmark's ratio"
+    rows = [_prediction_texts(row) for row in speed.predictions]
+    return Section("Through a tunnel", [Table(headings, rows, key_columns=2)])
 
 
-def _machines(speed: Speed) -> dict[str, str]:
-    return {
-        f"cpu={cpu}": f"{hardware(end)}; {end.crypto_library}" for cpu, end in speed.cpus.items()
-    }
+def _published_for_boringssl() -> Section:
+    rows = [
+        (row["device"], row["cipher"], row["block_bytes"], row["value"])
+        for row in published.figures("boringssl-groups")
+    ]
+    title = f"Published by others, in {published.SOURCES['boringssl-groups']}"
+    table = Table(("BoringSSL's speed", "Cipher", "Bytes", "MB/s"), rows, key_columns=2)
+    return Section(title, [table], Medium.FILES)
 
 
-def write_speed(folder: Path, speed: Speed) -> None:
-    others = list(_others(speed))
-    if any(row.tool == "boringssl" for row in speed.rows):
-        rows: list[Sequence[str]] = [
-            (row["device"], row["cipher"], row["block_bytes"], row["value"])
-            for row in published.figures("boringssl-groups")
-        ]
-        title = f"Published by others, in {published.SOURCES['boringssl-groups']}"
-        others.append((title, ("BoringSSL's speed", "Cipher", "Bytes", "MB/s"), rows))
-    measured = [(table, rows, unit(speed, rows[0].tool)[1]) for table, rows in _measured(speed)]
-    write_page(
-        folder, "speed.html", speed=speed, measured=measured, others=others, cpus=_machines(speed)
+def write_speed(folder: Path, speed: Speed) -> Report:
+    tools = {row.tool for row in speed.rows}
+    caption = Caption(
+        "A tunnel spends most of its time outside the cipher, so it gains far less than these "
+        "figures suggest."
     )
-    report = MarkdownReport("The ciphers alone", [speed.error, *speed.warnings])
-    for table in (*(table for table, _, _ in measured), *others):
-        report.add_table(*table)
-    ran = what_ran({f"cpu={cpu}": [end] for cpu, end in speed.cpus.items()})
-    report.save(folder, ran, [speed.command])
-
-
-def show_speed(speed: Speed) -> RenderableType:
-    tables = [*(table for table, _ in _measured(speed)), *_others(speed)]
-    return Group(
-        *(
-            Group(terminal.heading(title), terminal.table(names, rows), "")
-            for title, names, rows in tables
-        ),
-        terminal.facts(*_machines(speed).items(), *terminal.cautions(speed.warnings)),
+    ends = {f"cpu={cpu}": end for cpu, end in speed.cpus.items()}
+    report = Report(
+        "How fast are the ciphers alone?",
+        speed.started_at,
+        failure_of(speed.status, speed.error),
+        facts=[(name, f"{hardware(end)}; {end.crypto_library}") for name, end in ends.items()],
+        cautions=speed.warnings,
+        sections=[
+            Section("", [caption]),
+            *_measured(speed),
+            _through_a_tunnel(speed),
+            *([_beside_devices(speed)] if "openssl" in tools else []),
+            *([_published_for_boringssl()] if "boringssl" in tools else []),
+        ],
+        what_ran=what_ran({name: [end] for name, end in ends.items()}),
+        commands=[speed.command],
     )
+    return save_report(folder, report)

@@ -65,7 +65,7 @@ def advise(
 
     from analysis.formats.advice import ADVISE
     from analysis.judgements.advice.verdict import before_measuring
-    from analysis.views.advice_report import show_advice, show_rebuilt, write_advice
+    from analysis.views.advice_report import advice_report, write_advice
     from lab.cli.answer import answer
 
     rebuilt = before_measuring(setup, scope, reading)
@@ -73,7 +73,7 @@ def advise(
         if out:
             write_advice(store.claim(out, "advise"), rebuilt)
             store.finish(out / ADVISE, rebuilt)
-        return answer(rebuilt, show_rebuilt(rebuilt), json, out)
+        return answer(rebuilt, advice_report(rebuilt), json, out)
 
     from lab.commands import advise as advising
     from lab.progress import Progress
@@ -97,5 +97,5 @@ def advise(
         session.refuse_bad_input([setup.scenario])
         folder = store.claim(out, "advise")
         document, deferred = advising.advise(session, setup, rebuilt, folder, settings)
-    answer(document, show_advice(document), json, folder)
+    answer(document, advice_report(document), json, folder)
     return deferred.raise_failure()

@@ -11,6 +11,8 @@ from rich.console import Console, Group, RenderableType
 from rich.segment import Segments
 
 from analysis.formats import store
+from analysis.views.model import Report
+from analysis.views.render import terminal
 from lab.cli.output import say, write
 from scenarios.text import printable
 
@@ -34,10 +36,8 @@ def show(shown: RenderableType, stderr: bool = False) -> None:
     write(text, stream)
 
 
-def answer(
-    document: BaseModel, shown: RenderableType, as_json: bool, folder: Path | None = None
-) -> None:
-    show(Group("", shown), stderr=as_json)
+def answer(document: BaseModel, report: Report, as_json: bool, folder: Path | None = None) -> None:
+    show(Group("", terminal.draw(report)), stderr=as_json)
     if folder:
         kinds = (".html", ".json", ".svg", ".csv", ".md", ".xml", ".sh")
         paths = [path for kind in kinds for path in sorted(folder.glob(f"*{kind}"))]

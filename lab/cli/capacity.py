@@ -80,7 +80,6 @@ def capacity(
         store.check_free(out)
 
     from analysis.formats.capacity import Capacity
-    from analysis.views.capacity_report import show_capacity
     from lab.cli.answer import answer
     from lab.commands.capacity import measure_capacity
     from lab.progress import Progress
@@ -111,6 +110,6 @@ def capacity(
     with Session(Progress(), budget) as session:
         session.refuse_bad_input([scenario])
         folder = store.claim(out, "capacity")
-        deferred = measure_capacity(session, document, folder)
-    answer(document, show_capacity(document), json, folder)
+        report, deferred = measure_capacity(session, document, folder)
+    answer(document, report, json, folder)
     deferred.raise_failure()

@@ -86,7 +86,6 @@ def compare(
         return
     arms = parse_arms(vary or [], arm or [], parse_values(keys.items()))
 
-    from analysis.views.comparison_report import show_comparison
     from lab.cli.answer import answer
     from lab.commands import compare as measuring
     from lab.progress import Progress
@@ -108,7 +107,7 @@ def compare(
             raise
         folder = store.claim(out, "compare")
         outcome = measuring.compare(session, arms, folder, settings, key, command)
-    answer(outcome.comparison, show_comparison(outcome.comparison, outcome.summaries), json, folder)
+    answer(outcome.comparison, outcome.report, json, folder)
     outcome.deferred.raise_failure()
     if fail_if_slower or bisect:
         check_verdicts(outcome.comparison, must_decide=bisect)
@@ -122,7 +121,7 @@ def _compare_stored(
     from analysis.formats.comparison import COMPARE
     from analysis.formats.result_folder import load_summary
     from analysis.judgements.comparison import of_stored
-    from analysis.views.comparison_report import show_comparison, write_comparison
+    from analysis.views.comparison_report import write_comparison
     from lab.cli.answer import answer
 
     folders = [path.parent if path.name == store.RESULT else path for path in paths]
@@ -137,7 +136,7 @@ def _compare_stored(
         metric,
         command_line("compare", {}, *paths),
     )
-    write_comparison(folder, comparison, summaries)
+    report = write_comparison(folder, comparison, summaries)
     store.finish(folder / COMPARE, comparison)
-    answer(comparison, show_comparison(comparison, summaries), json, folder)
+    answer(comparison, report, json, folder)
     return comparison

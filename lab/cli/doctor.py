@@ -1,9 +1,12 @@
 """ovpnlab doctor"""
 
+import sys
+
 import typer
 
 from lab.cli.command import given_keys
 from lab.cli.options import Host, Json
+from lab.cli.output import write
 
 
 def doctor(context: typer.Context, host: Host = None, json: Json = False) -> None:
@@ -17,8 +20,9 @@ def doctor(context: typer.Context, host: Host = None, json: Json = False) -> Non
     from rich.table import Table
     from rich.text import Text
 
+    from analysis.formats import store
     from analysis.formats.base import now
-    from lab.cli.answer import answer
+    from lab.cli.answer import show
     from lab.commands.doctor import Diagnosis, check_hosts, check_this_machine
     from lab.errors import Unsupported
     from lab.progress import Progress
@@ -35,6 +39,8 @@ def doctor(context: typer.Context, host: Host = None, json: Json = False) -> Non
         colour = "green" if check.status == "yes" else "red" if check.essential else "yellow"
         table.add_row(Text(check.status, colour), Text(check.name, "bold"), Text(check.detail))
     table.columns[1].no_wrap = True
-    answer(diagnosis, table, json)
+    show(table, stderr=json)
+    if json:
+        write(store.to_json(diagnosis), sys.stdout)
     if not diagnosis.usable:
         raise Unsupported("Nothing can be measured here until the first `no` above is mended.")

@@ -57,8 +57,8 @@ def history(
     found, trends = judging.judge(archive, folder)
     judging.accept(found, trends, folder, accept or [])
     place = store.claim_for_view(out, "history")
-    history_report.write_history(place, found, trends, folder)
-    answer(found, history_report.show_history(found, folder), json, place)
+    report = history_report.write_history(place, found, trends, folder)
+    answer(found, report, json, place)
     check_regressions(found)
     check_failing(found)
     if not found.series:

@@ -39,7 +39,8 @@ def matrix(
     from analysis.judgements.collecting import collect
     from analysis.views.collection_page import write_overview
     from analysis.views.collection_report import Overview
-    from analysis.views.plan_report import show_plan
+    from analysis.views.plan_report import plan_report
+    from analysis.views.render import terminal
     from lab.cli.answer import answer, show
     from lab.commands.matrix import MatrixRun, claimed, plan_for
     from lab.progress import Progress
@@ -47,8 +48,8 @@ def matrix(
 
     plan = plan_for(out, loaded, values, shard, command_line("matrix", keys, study, shard=shard))
     if dry_run:
-        return answer(plan, show_plan(plan), json)
-    show(show_plan(plan), stderr=True)
+        return answer(plan, plan_report(plan), json)
+    show(terminal.draw(plan_report(plan)), stderr=True)
     with claimed(out, plan) as folder:
         with Session(Progress()) as session:
             run = MatrixRun(session, plan, folder)
@@ -63,7 +64,7 @@ def matrix(
                 document = run.save()
         overview = Overview(collect([folder]))
         write_overview(overview, folder)
-    answer(document, overview.show(), json, folder)
+    answer(document, overview.report(), json, folder)
     return check_cells(document.cells)
 
 

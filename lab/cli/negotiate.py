@@ -36,7 +36,6 @@ def negotiate(
     Example: ovpnlab negotiate --server openvpn
     """
     from analysis.formats import store
-    from analysis.views.negotiation_report import show_negotiation
     from lab.cli.answer import answer
     from lab.commands.negotiate import Negotiator, check_cipher_string
     from lab.progress import Progress
@@ -52,6 +51,6 @@ def negotiate(
     with Session(Progress()) as session:
         negotiator = Negotiator(session, servers, nginx and nginx.absolute(), own)
         folder = store.claim(out, "negotiate")
-        document, deferred = negotiator.run(folder, budget, command)
-    answer(document, show_negotiation(document), json, folder)
+        document, report, deferred = negotiator.run(folder, budget, command)
+    answer(document, report, json, folder)
     deferred.raise_failure()

@@ -88,7 +88,7 @@ def nightly(
             write_overview(overview, folder)
         history_report.write_history(out / "history", found, trends, out)
     prune_raw_files(out, keep_raw)
-    answer(document, overview.show(), json, out)
+    answer(document, overview.report(), json, out)
     check_regressions(found)
     cells = [cell for outcome in outcomes for cell in outcome.cells]
     if idle := [o.name for o in outcomes if all(cell.status == "skipped" for cell in o.cells)]:

@@ -36,7 +36,7 @@ def probe(
     Example: ovpnlab probe syscalls --pid "$(pidof -s openvpn)"
     """
     from analysis.formats import store
-    from analysis.views.probe_report import show_probe, write_probe
+    from analysis.views.probe_report import write_probe
     from lab.cli.answer import answer
     from lab.commands.probe import probe_process
     from lab.interrupts import uninterrupted
@@ -60,8 +60,8 @@ def probe(
     with uninterrupted():
         folder = store.claim(out, f"probe-{name}")
         store.write(folder / store.RAW / "bpftrace.jsonl", output)
-        write_probe(folder, document)
+        report = write_probe(folder, document)
         store.finish(folder / "probe.json", document)
-    answer(document, show_probe(document), json, folder)
+    answer(document, report, json, folder)
     if document.process_ended:
         raise running.ProcessEnded(f"OpenVPN (PID {pid}) ended. The counts until then are saved.")

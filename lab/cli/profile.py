@@ -30,7 +30,7 @@ def profile(
     """
     from analysis.formats import store
     from analysis.formats.stack_files import save_stacks
-    from analysis.views import report, terminal
+    from analysis.views.profile_report import write_profile
     from lab.cli.answer import answer
     from lab.commands.profile import profile_process
     from lab.interrupts import uninterrupted
@@ -57,9 +57,9 @@ def profile(
     with uninterrupted():
         folder = store.claim(out, "profile")
         save_stacks(folder / "profile.folded", tally.stacks, tally.steps)
-        report.write_profile(folder, document, tally.stacks, tally.steps)
+        report = write_profile(folder, document, tally.stacks, tally.steps)
         store.finish(folder / "profile.json", document)
-    answer(document, terminal.show_profile(document), json, folder)
+    answer(document, report, json, folder)
     if interrupted:
         raise KeyboardInterrupt
     if document.process_ended:

@@ -36,7 +36,8 @@ def report(
     from analysis.views import rebuild
     from analysis.views.collection_page import write_overview
     from analysis.views.collection_report import Overview
-    from analysis.views.report import write_result
+    from analysis.views.model import Report
+    from analysis.views.result_report import write_result
     from lab.cli.answer import answer
 
     dirs = [path.parent if path.suffix == ".json" and path.is_file() else path for path in dirs]
@@ -83,11 +84,11 @@ def report(
         overview.leave_out(str(error))
         page = None
     document = overview.write_document(folder) if page else write_overview(overview, folder)
-    alone = drafts.CUT_SHORT if is_draft else ""
-    answer(document, overview.show() if found.entries else alone, json, folder)
+    rebuilt = Report("The report was rebuilt.", cautions=[drafts.CUT_SHORT] if is_draft else [])
+    answer(document, overview.report() if found.entries else rebuilt, json, folder)
 
 
-def _own_page(folder: Path) -> tuple[Path | None, Callable[[Path, Path], None] | None]:
+def _own_page(folder: Path) -> tuple[Path | None, Callable[[Path, Path], object] | None]:
     """Returns the folder's document, or else its draft, and the function that draws it."""
     from analysis.formats.drafts import draft_of
     from analysis.views import rebuild

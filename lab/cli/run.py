@@ -21,7 +21,7 @@ def run(
     if out:
         store.check_free(out)
 
-    from analysis.views import terminal
+    from analysis.views.result_report import result_report
     from lab.cli.answer import answer
     from lab.commands.run import run_scenario
     from lab.progress import Progress
@@ -31,5 +31,5 @@ def run(
         session.refuse_bad_input([scenario])
         folder = store.claim(out, scenario.cipher.lower())
         result, deferred = run_scenario(session, scenario, folder, download)
-    answer(result, terminal.show_result(result), json, folder)
+    answer(result, result_report(result), json, folder)
     deferred.raise_failure()

@@ -70,7 +70,6 @@ def speed(
     if out:
         store.check_free(out)
 
-    from analysis.views.speed_report import show_speed
     from lab.cli.answer import answer
     from lab.commands.speed import Request, SpeedRun
     from lab.progress import Progress
@@ -91,6 +90,6 @@ def speed(
         )
         folder = store.claim(out, "speed")
         with SpeedRun(session, request, folder) as run:
-            document, deferred = run.measure(command)
-    answer(document, show_speed(document), json, folder)
+            document, report, deferred = run.measure(command)
+    answer(document, report, json, folder)
     deferred.raise_failure()

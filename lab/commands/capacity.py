@@ -13,6 +13,7 @@ from analysis.formats.trials import finished_trials
 from analysis.judgements import capacity as judgement
 from analysis.judgements import clean_trials
 from analysis.views.capacity_report import step_text, write_capacity
+from analysis.views.model import Report
 from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.run import run_scenario
 from lab.interrupts import uninterrupted
@@ -79,7 +80,9 @@ class _Climb:
         drafts.save_draft(self._folder / CAPACITY, self._document)
 
 
-def measure_capacity(session: Session, document: Capacity, folder: Path) -> DeferredFailure:
+def measure_capacity(
+    session: Session, document: Capacity, folder: Path
+) -> tuple[Report, DeferredFailure]:
     """Completes the document and saves it. The steps before a failure are kept."""
     climb = _Climb(session, document, folder)
     with DeferredFailure() as deferred:
@@ -89,5 +92,4 @@ def measure_capacity(session: Session, document: Capacity, folder: Path) -> Defe
         document.steps.sort(key=lambda step: step.clients)
         judgement.conclude(document, climb.results)
         drafts.finish(folder / CAPACITY, document)
-        write_capacity(folder, document, folder)
-    return deferred
+        return write_capacity(folder, document, folder), deferred

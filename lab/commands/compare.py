@@ -19,6 +19,7 @@ from analysis.judgements.comparison import of_interleaved, pairs_of
 from analysis.judgements.summarise import summarise_together
 from analysis.statistics import ratios
 from analysis.views.comparison_report import save_comparison
+from analysis.views.model import Report
 from lab.commands.deferred_failure import DeferredFailure
 from lab.interrupts import uninterrupted
 from lab.measuring import timing
@@ -124,6 +125,7 @@ class _Turns(Schedule):
 class Outcome:
     comparison: Comparison
     summaries: list[Summary]
+    report: Report
     deferred: DeferredFailure
 
 
@@ -172,8 +174,8 @@ def compare(
                 summary.result.lock_wait_seconds = session.lock_wait_seconds
                 deferred.adopt(summary.result)
             comparison = of_interleaved(underway, summaries, turns.early_error_rate, turns.seconds)
-            save_comparison(folder, comparison, summaries)
-    return Outcome(comparison, summaries, deferred)
+            report = save_comparison(folder, comparison, summaries)
+    return Outcome(comparison, summaries, report, deferred)
 
 
 def _overrun(settings: CompareSettings, seconds: float) -> Caution:

@@ -30,7 +30,7 @@ from analysis.judgements.equipment import (
 )
 from analysis.judgements.findings import varied_keys
 from analysis.judgements.summarise import summarise
-from analysis.views.report import save_summary
+from analysis.views.result_report import save_summary
 from lab.commands.deferred_failure import DeferredFailure
 from lab.errors import LabError, MeasurementFailed
 from lab.interrupts import uninterrupted

@@ -8,6 +8,7 @@ from analysis.formats import store
 from analysis.formats.base import now
 from analysis.formats.cautions import Caution, caution
 from analysis.formats.negotiation import Handshake, Negotiation
+from analysis.views.model import Report
 from analysis.views.negotiation_report import write_negotiation
 from lab.commands.compare import CompareSettings, compare
 from lab.commands.deferred_failure import DeferredFailure
@@ -112,7 +113,9 @@ class Negotiator:
             fix = "Give nginx a string that `openssl ciphers` accepts."
             raise InvalidInput("\n".join([*map(str, self._cautions), fix]))
 
-    def run(self, folder: Path, budget: float, command: str) -> tuple[Negotiation, DeferredFailure]:
+    def run(
+        self, folder: Path, budget: float, command: str
+    ) -> tuple[Negotiation, Report, DeferredFailure]:
         """Measures and saves."""
         started_at, rows = now(), list[Handshake]()
         with DeferredFailure() as deferred:
@@ -145,9 +148,9 @@ class Negotiator:
             for script in SCRIPTS.glob("*.sh") if "openvpn" in self._servers else ():
                 store.write(folder / script.name, script.read_text())
                 (folder / script.name).chmod(0o755)
-            write_negotiation(folder, document)
+            report = write_negotiation(folder, document)
             store.finish(folder / "negotiate.json", document)
-        return document, deferred
+        return document, report, deferred
 
     def _weigh(self, rows: list[Handshake], folder: Path, budget: float) -> None:
         """Measures each client whose cipher changed, with the old one and the new."""

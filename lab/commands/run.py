@@ -9,7 +9,8 @@ from analysis.formats.trials import TrialRecord
 from analysis.formats.underway import PlannedArm, Underway, announced
 from analysis.judgements import clean_trials
 from analysis.judgements.summarise import summarise
-from analysis.views import rendering, report
+from analysis.views import rendering
+from analysis.views.result_report import save_summary, write_result
 from analysis.wording import slice_text
 from lab.commands.deferred_failure import DeferredFailure
 from lab.interrupts import uninterrupted
@@ -79,6 +80,6 @@ def run_scenario(
             summary.result.lock_wait_seconds = session.lock_wait_seconds
             summary.result.cautions += downloads.cautions if downloads else []
             deferred.adopt(summary.result)
-            report.save_summary(folder, summary)
-            report.write_result(folder, summary)
+            save_summary(folder, summary)
+            write_result(folder, summary)
     return summary.result, deferred

@@ -15,6 +15,7 @@ from analysis.formats.result import End
 from analysis.formats.speed import REFERENCE, Operation, Prediction, Speed, SpeedRow, Tool
 from analysis.judgements import clean_trials, prediction
 from analysis.judgements.speed import Case, Rounds, row_of, set_shares
+from analysis.views.model import Report
 from analysis.views.speed_report import write_speed
 from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.run import run_scenario
@@ -60,7 +61,7 @@ class SpeedRun(ExitStack):
         self._disturbance = ""  # the latest
         self._cautions: list[Caution] = []
 
-    def measure(self, command: str) -> tuple[Speed, DeferredFailure]:
+    def measure(self, command: str) -> tuple[Speed, Report, DeferredFailure]:
         """Measures and saves."""
         self._command, self._started_at, predictions = command, now(), []
         with DeferredFailure() as deferred:
@@ -70,9 +71,9 @@ class SpeedRun(ExitStack):
                 predictions = self._predict()
         speed = self._document(deferred, predictions)
         with uninterrupted():
-            write_speed(self._folder, speed)
+            report = write_speed(self._folder, speed)
             drafts.finish(self._folder / _DOCUMENT, speed)
-        return speed, deferred
+        return speed, report, deferred
 
     def _document(self, ending: DeferredFailure, predictions: list[Prediction]) -> Speed:
         cpus, repeats = list(self._benches), self._request.repeats

@@ -15,7 +15,7 @@ from analysis.formats.trials import finished_trials, load_trial
 from analysis.judgements.summarise import summarise
 from analysis.judgements.timeline import over_time
 from analysis.judgements.totals import add_counters
-from analysis.views.report import save_summary
+from analysis.views.result_report import save_summary
 from bench.rig import DATA
 from bench.synthetic import STORED, result_like, save
 from tests.rig import in_process

@@ -131,7 +131,7 @@ def test_compare(page, show, folder, kind, place):
     key = f"{found['key']}=" if found["key"] else ""
     names = [f"{n}. {key}{arm['value']}" for n, arm in enumerate(found["arms"], 1)]
     ratios = [arm["ratio"] for arm in found["arms"][1:]]
-    assert rows(page.locator("[data-metric=throughput] .ratios"))[1:] == [
+    assert [row[:3] for row in rows(page.locator(".metric-throughput"))[1:]] == [
         [name, arm["verdict"], ratio_text(r) if r["low"] else f"×{r['estimate']:.2f} (no interval)"]
         for name, arm, r in zip(names[1:], found["arms"][1:], ratios, strict=True)
     ]
@@ -177,25 +177,25 @@ def test_history_gives_levels_and_a_command_that_works(page, show, folder):
     said = page.locator(".findings").inner_text()
     assert ratio_text(change["ratio"]) in said and "from 400 to 280 Mbit/s" in said
     assert page.locator(".dot").count() == 12 and page.locator(".centre").count() == 2
-    _, *words = shlex.split(page.locator("pre").inner_text())
+    _, *words = shlex.split(page.locator(".accepting pre").inner_text())
     in_process(*words, "--out", folder / "accepted")
     shutil.rmtree(folder / "each night/accepted")
 
 
 def test_advise(page, show):
     advice = show("advise")["advice"]
-    shown = [row[1:] for row in rows(page.locator(".ratios"))]
+    shown = [row[1:3] for row in rows(page.locator(".measured"))]
     assert shown == [[each["verdict"], ratio_text(each["ratio"])] for each in advice]
 
 
 def test_plan(page, show):
     found = show("plan")
-    shown = rows(page.locator("h2:text('All that was measured') + *"))
+    shown = rows(page.locator(".measured"))
     assert [row[2:] for row in shown] == [
         [ratio_text(each[key]) for key in ("ratio", "cpu_ratio", "call_p99_ratio")]
         for each in found["advice"]
     ]
-    whole = page.locator("#whole")
+    whole = page.locator(".whole")
     assert ratio_text(found["promise"]["cpu_ratio"]) in whole.inner_text()
     assert whole.inner_text().count("connects with") == len(found["proofs"]) > 1
     for kind, key, sign in ((".added", "add", "+"), (".removed", "remove", "-")):
@@ -261,4 +261,4 @@ def test_negotiate(page, show):
     for cipher, handshake in zip(shown, handshakes, strict=True):
         assert cipher in handshake["cipher"].replace("_", "-")
     gains = [ratio_text(each["ratio"]) for each in handshakes if each["ratio"]]
-    assert gains and gains[-1] in page.locator(".findings").inner_text()
+    assert gains and gains[-1] in page.locator(".verdict").last.inner_text()

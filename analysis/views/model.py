@@ -1,0 +1,189 @@
+"""The parts that every report is built from.
+
+A document's view builds one `Report`. The modules in `render/` draw it for the terminal, as
+Markdown and as a page. A medium leaves out a block that it cannot draw, and then a section that has
+nothing left.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Flag, auto
+from typing import NamedTuple
+
+from analysis.views.axes import Axis
+from analysis.views.end_facts import CoreBar
+from analysis.views.flamegraph import Flame
+from scenarios.scenario import Scenario
+from tracing.profile import Profile
+
+Fact = tuple[str, str]  # a label, and the text beside it
+
+
+@dataclass
+class Paragraph:
+    text: str
+
+
+@dataclass
+class Facts:
+    rows: Sequence[Fact]
+
+
+class Range(NamedTuple):
+    """A value with its interval, and the single trials behind it."""
+
+    centre: float
+    low: float | None
+    high: float | None
+    trials: Sequence[float] = ()
+
+
+@dataclass
+class RangeColumn:
+    """A chart beside a table on the page, with a range for each row that has one."""
+
+    axis: Axis
+    ranges: Sequence[Range | None]
+    origin: float | None = None  # the tick that is drawn darker
+
+
+@dataclass
+class Table:
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    key_columns: int = 1  # this many columns say what a row is about
+    chart: RangeColumn | None = None
+    links: Sequence[str | None] = ()  # on the page, each row's first cell leads there
+
+
+@dataclass
+class Code:
+    """Lines that the reader copies, which are therefore never folded."""
+
+    lines: Sequence[str]
+    is_diff: bool = False
+
+
+@dataclass
+class PacketCosts:
+    """The cost of a packet by category, with a column for each profile."""
+
+    profiles: Mapping[str, Profile]
+    whose: str = ""  # the end, if the profiles' names do not say it
+
+    @property
+    def known(self) -> dict[str, Profile]:
+        return {name: profile for name, profile in self.profiles.items() if profile.shares}
+
+
+@dataclass
+class Cores:
+    """Each core's time as a bar. Markdown leaves it out."""
+
+    bars: Sequence[CoreBar]
+
+
+@dataclass
+class Functions:
+    """The costliest functions of each profile. The terminal leaves them out."""
+
+    profiles: Mapping[str, Profile]
+    flames: Mapping[str, Flame]  # on the page, a click on a function finds it in these
+
+
+@dataclass
+class Caption:
+    """Small print that explains a chart. Only the page has it."""
+
+    text: str
+    link: str | None = None
+
+
+class Chart:
+    """A drawing that only the page has. `macro` is `FILE.NAME` of a macro in `templates/`."""
+
+    def __init__(self, macro: str, **values: object) -> None:
+        file, _, self.macro = macro.partition(".")
+        self.template, self.values = f"{file}.html", values
+
+
+Block = Paragraph | Facts | Table | Code | PacketCosts | Cores | Functions | Caption | Chart
+
+
+class Medium(Flag):
+    TERMINAL = auto()
+    MARKDOWN = auto()
+    PAGE = auto()
+
+    FILES = MARKDOWN | PAGE  # for detail, so that an answer in the terminal fits one screen
+    ALL = TERMINAL | FILES
+
+
+@dataclass
+class Section:
+    title: str
+    blocks: Sequence[Block]
+    media: Medium = Medium.ALL
+    name: str = ""  # its class on the page
+
+    @property
+    def filled_blocks(self) -> list[Block]:
+        return [block for block in self.blocks if not _is_empty(block)]
+
+
+def _is_empty(block: Block) -> bool:
+    match block:
+        case Facts() | Table():
+            return not block.rows
+        case Code():
+            return not any(block.lines)
+        case PacketCosts():
+            return not block.known
+        case Cores():
+            return not block.bars
+        case Functions():
+            return not any(profile.functions for profile in block.profiles.values())
+        case _:
+            return False
+
+
+class Headline(NamedTuple):
+    label: str
+    figure: str
+    uncertainty: str
+
+
+class Failure(NamedTuple):
+    status: str
+    error: str
+
+
+class PageScript(NamedTuple):
+    """A script that only one kind of page needs. It may load further scripts from beside it."""
+
+    file: str  # in `templates/`
+    constants: Mapping[str, object]
+
+
+@dataclass
+class Report:
+    title: str
+    started_at: datetime | None = None
+    failure: Failure | None = None
+    headline: Headline | None = None
+    answer: Sequence[str] = ()  # whole sentences, which come before all evidence
+    facts: Sequence[Fact] = ()
+    cautions: Sequence[str] = ()
+    sections: list[Section] = field(default_factory=list)
+    what_ran: Sequence[str] = ()  # it names no host, since people paste it in public
+    commands: Sequence[str] = ()  # they repeat the measurement
+    scenarios: Sequence[Scenario] = ()  # they decide what the categories are called
+    script: PageScript | None = None
+
+    def sections_for(self, medium: Medium) -> list[Section]:
+        return [each for each in self.sections if medium in each.media and each.filled_blocks]
+
+
+def failure_of(status: str, error: str | None) -> Failure | None:
+    return Failure(status, error) if error else None

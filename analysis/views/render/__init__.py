@@ -1,0 +1,1 @@
+"""Draws a `Report` in each medium."""

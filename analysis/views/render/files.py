@@ -1,0 +1,27 @@
+"""Saves a report's page and its Markdown."""
+
+from pathlib import Path
+
+from analysis.formats import store
+from analysis.views import rendering
+from analysis.views.model import Medium, Report
+from analysis.views.render import markdown
+
+PAGE, MARKDOWN = "report.html", "report.md"
+
+
+def draw_page(report: Report, template: str = "page.html") -> str:
+    """The template `report.html` gives the page's content alone."""
+    sections = report.sections_for(Medium.PAGE)
+    return rendering.render(template, report.scenarios, report=report, sections=sections)
+
+
+def save_markdown(folder: Path, report: Report) -> str:
+    store.write(folder / MARKDOWN, text := markdown.draw(report), replace=True)
+    return text
+
+
+def save_report(folder: Path, report: Report) -> Report:
+    store.write(folder / PAGE, draw_page(report), replace=True)
+    save_markdown(folder, report)
+    return report

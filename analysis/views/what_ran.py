@@ -1,0 +1,62 @@
+"""The software and the machines behind a report, in words that are fit to paste in public."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.collection import walk
+from analysis.formats.result import Build, End, MachineFacts, Result
+
+_MOST_FACTS = 40
+
+
+def machine_text(machine: MachineFacts) -> str:
+    """Without its name, since this is for strangers to read."""
+    parts = machine.board, machine.cpu_model, wording.counted(machine.core_count, "core")
+    return ", ".join(filter(None, [*parts, machine.system, f"Linux {machine.kernel}"]))
+
+
+def build_text(name: str, build: Build | None) -> str:
+    if not build:
+        return name
+    return f"{name}: sha256 {build.sha256}, build id {build.build_id or 'none'}"
+
+
+def _of_end(end: End) -> Iterator[str]:
+    yield build_text(end.software, end.build)
+    if end.crypto_library:
+        yield build_text(end.crypto_library, end.crypto_build)
+    yield f"iperf {end.iperf3_version}"
+    yield f"{end.arch}, {wording.hardware(end)}; {machine_text(end.machine)}"
+    if end.guest:
+        yield f"As a guest of {machine_text(end.guest.host)}"
+
+
+def what_ran(ends: Mapping[str, Sequence[End]]) -> list[str]:
+    """`ends` are by the name of their arm. What holds for all is said once, without a name."""
+    names: dict[str, list[str]] = {}
+    for name, own in ends.items():
+        for fact in dict.fromkeys(fact for end in own for fact in _of_end(end)):
+            names.setdefault(fact, []).append(name)
+    everyone = len([name for name, own in ends.items() if own])
+    facts = []
+    for fact, arms in names.items():
+        where = ", ".join(arms[:3]) + (" and others" if arms[3:] else "")
+        facts.append(fact if len(arms) == everyone else f"In {where}: {fact}")
+    return facts[:_MOST_FACTS]
+
+
+def what_ran_in(results: Mapping[str, Result]) -> list[str]:
+    return what_ran({name: list(result.known_ends.values()) for name, result in results.items()})
+
+
+def what_ran_under(folder: Path) -> list[str]:
+    """In the first result under a command's folder that can be read."""
+    for place, _, files in walk(folder):
+        try:
+            if store.RESULT in files:
+                return what_ran_in({"": store.load(place / store.RESULT, Result)})
+        except store.Damaged:
+            continue
+    return []
