@@ -53,6 +53,7 @@ def views(tmp_path):
     """Gives the terminal's text, the Markdown and the page of a document."""
 
     def render(document):
+        (tmp_path / "out").mkdir(exist_ok=True)
         report = write_advice(tmp_path / "out", document)
         console = Console(file=io.StringIO(), width=1000)
         console.print(terminal.draw(report))

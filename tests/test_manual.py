@@ -61,7 +61,7 @@ def code_words(text):
 
 def words_of(model):
     """Its keys at any depth, and the words that they can hold."""
-    return set(re.findall(r'"([\w-]+)"', json.dumps(model.model_json_schema())))
+    return set(re.findall(r'"([\w-]+)"', json.dumps(model.model_json_schema(mode="serialization"))))
 
 
 def shown_commands():
@@ -119,7 +119,10 @@ def test_the_lists_of_directives_and_studies_are_the_codes():
 def test_the_table_of_a_results_keys_has_them_all_and_no_others():
     table = section("results.md", "result.json")
     rows = re.findall(r"(?m)^\| (`.*?) \|", table)
-    assert code_words(" ".join(rows)) - {"client", "server"} == set(Result.model_fields)
+    assert code_words(" ".join(rows)) - {"client", "server"} == {
+        *Result.model_fields,
+        *Result.model_computed_fields,
+    }
     assert code_words(table) <= words_of(Result)
 
 

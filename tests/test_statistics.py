@@ -9,7 +9,8 @@ import pytest
 
 from analysis.formats.ratio import Ratio
 from analysis.judgements import history
-from analysis.judgements.series import Archive, Night, Series
+from analysis.judgements.archive import Archive
+from analysis.judgements.series import Night, Series
 from analysis.statistics import ratios
 from analysis.statistics.intervals import estimate
 from bench.rig import DATA
@@ -104,7 +105,7 @@ def series_of(draw, number, factors, machine_speeds=None, kernels=None):
 
 
 def changes(all_series, folder):
-    return history.judge(Archive(all_series, 0, [], []), folder)[0].changes
+    return history.judge(Archive(all_series, 0, [], [], []), folder)[0].changes
 
 
 @pytest.mark.parametrize("seed", range(3))
