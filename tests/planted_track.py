@@ -98,10 +98,10 @@ def titles(search):
     return [step.candidate.title for step in search.steps]
 
 
-def advised(search, status="ok", told=()):
+def advised(search, status="ok"):
     """Returns the document, as it reads after being stored."""
     reading = SimpleNamespace(notes=[], left_out={}, offload_blockers=[], cautions=[])
     rebuilt = before_measuring(search.today, search.scope, reading)
-    found = Verdict(search, search.turns.track.result, told).fields(status)
+    found = Verdict(search, search.turns.track.result).fields(status)
     document = Advised(**{**dict(rebuilt), **found}, status=status, error=None, command="ovpnlab")
     return Advised.model_validate_json(store.to_json(document))

@@ -160,6 +160,17 @@ def test_a_line_is_judged_in_both_directions(lone, views, down, up, planned, out
     assert all("for downloads and" in text for text in views(document))
 
 
+def test_a_blocking_login_is_found_on_a_line_in_little_time(lone):
+    def truth(entry):
+        is_blocked = entry.scenario.logins_per_second and entry.scenario.login_hook == "blocking"
+        return {"speed": 6 if is_blocked else 9}
+
+    setup = lone(f"{SERVER}auth-user-pass-verify /bin/ask via-file\n", line="cable")
+    track = PlantedTrack(truth, seconds=140, noise=0.005, each_seconds=5.5)
+    document = advised(searched(setup, track, given=()))
+    assert [each.title for each in document.recommended] == ["A deferred login script"]
+
+
 def test_a_direction_that_is_given_is_the_only_one(lone):
     searched(lone(SERVER, line="cable", direction="up"), track := PlantedTrack(lambda _: {}))
     assert {scenario.direction for scenario in track.trials} == {"up"}
@@ -238,7 +249,7 @@ def test_udp_on_an_old_server_is_in_the_plan_or_the_reason_is_given(lone, views,
 
     setup = lone(OLD_BUFFERS, versions=("2.3.2", "2.3.2"), **LINE)
     track = PlantedTrack(truth, seconds=20, noise=0.01, each_seconds=20 / trials)
-    document = advised(search := searched(setup, track), told=("client", "server"))
+    document = advised(search := searched(setup, track))
     reasons = [text for text in document.not_tried if text.startswith("UDP. ")]
     reasons += [each.remark for each in document.advice if each.title == "UDP" and each.remark]
     assert "UDP" in titles(search) or (reasons and trials < 200)

@@ -50,7 +50,6 @@ def advise(
     from scenarios.advice.setup import Setup
     from scenarios.config import read_configs
     from scenarios.parse import complete, parse_values
-    from scenarios.scenario import ROLES
 
     keys = given_keys(context)
     check_budget(budget)
@@ -90,9 +89,7 @@ def advise(
         client_version=client_version,
         instance=instance,
     )
-    versions = {"client": client_version, "server": server_version}
-    told = [role for role in ROLES if versions[role]]
-    settings = advising.AdviseSettings(scope, command, budget, "duration" in given, told)
+    settings = advising.AdviseSettings(scope, command, budget, "duration" in given)
     with Session(Progress()) as session:
         session.refuse_bad_input([setup.scenario])
         folder = store.claim(out, "advise")

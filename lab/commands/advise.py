@@ -1,6 +1,6 @@
 """`ovpnlab advise`: searches for the changes to make, proves that they connect, and saves."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from scenarios.advice.pairings import Pairing, pairings
 from scenarios.advice.setup import Setup
 from scenarios.errors import InvalidInput
 from scenarios.parse import with_defaults
-from scenarios.scenario import Role, Scenario
+from scenarios.scenario import Scenario
 
 _TOLERATED_OVERRUN = 1.1
 
@@ -34,7 +34,6 @@ class AdviseSettings:
     command: str
     budget_seconds: float
     own_duration: bool  # whether the scenario's duration is the length of its windows
-    told_versions: Collection[Role]  # the ends whose version the user gave
 
 
 def prove(session: Session, pairing: Pairing, measured: Scenario, folder: Path) -> Proof:
@@ -94,7 +93,7 @@ def advise(
     search, proofs = Search(setup, track, settings.scope), list[Proof]()
 
     def document(status: Status, error: str | None, proofs: Sequence[Proof] = ()) -> Advised:
-        found = Verdict(search, track.result, settings.told_versions).fields(status, proofs)
+        found = Verdict(search, track.result).fields(status, proofs)
         found["cautions"] = [*rebuilt.cautions, *found["cautions"]]
         if (seconds := track.seconds) > _TOLERATED_OVERRUN * settings.budget_seconds + 1:
             times = {"limit_seconds": settings.budget_seconds, "seconds": seconds}

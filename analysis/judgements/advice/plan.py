@@ -47,8 +47,12 @@ class Plan:
         if contender.outcome == "mixed":
             text = "It helps one direction and hurts the other."
             return text if is_advised else f"{text} If only one matters, give it as --direction."
+        if is_advised and not contender.wins:
+            if contender.is_unconfirmed:
+                return "It is advised for security, and its own gain is not confirmed yet."
+            return "It is advised for security, not for speed."
         if is_advised:
-            return None if contender.wins else "It is advised for security, not for speed."
+            return None
         if chosen := [step.candidate.title for step in search.steps if contender.rivals(step)]:
             return f"An alternative to {chosen[0]}."
         if contender.awaits_check:

@@ -171,7 +171,8 @@ class Search:
         entry = self.as_it_is
         if base.scenario != entry.scenario:
             entry = Entry(f"bases/{len(self.races) + 1}", base.scenario, "A race's baseline")
-        self.races.append(Race(self.turns, self.each_way(entry), contenders))
+        bases = self.each_way(entry)[: len(contenders[0].ways)]
+        self.races.append(Race(self.turns, bases, contenders))
         return self.races[-1]
 
     def _close(self, race: Race) -> None:
@@ -192,7 +193,8 @@ class Search:
             self.not_tried[candidate.title] = str(error)
             return
         if contender := self._contender(base, candidate):
-            contender.raced = 1  # such a load acts on the whole server
+            # Such a load acts on the whole server, so one direction tells.
+            contender.ways, contender.raced = contender.ways[:1], 1
             self._track.note(f"Trying, with a load of its own: {candidate.title}")
             race = self._new_race(base, [contender])
             race.run(self._track.seconds_left() - _USUAL_FOR_AN_ASIDE * self.budget_seconds)

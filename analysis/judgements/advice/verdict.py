@@ -1,7 +1,7 @@
 """Makes the document of `advise`. Only a search that ended, on clean trials, gives a verdict."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from analysis import wording
@@ -19,7 +19,6 @@ from analysis.judgements.advice.track import Entry
 from scenarios.advice.security import security_flags
 from scenarios.advice.setup import Setup
 from scenarios.config import ConfigReading
-from scenarios.scenario import Role
 
 # Besides those that invalidate a figure. The others stand on the result's own page.
 _PASSED_ON = ("instructions",)
@@ -46,11 +45,10 @@ def before_measuring(setup: Setup, scope: Scope, reading: ConfigReading) -> Rebu
 
 
 class Verdict:
-    """`results` gives an entry's result with its disturbed trials, as it is saved. `told` are the
-    ends whose version the user gave."""
+    """`results` gives an entry's result with its disturbed trials, as it is saved."""
 
-    def __init__(self, search: Search, results: Results, told: Collection[Role] = ()) -> None:
-        self._search, self._results, self._told = search, results, told
+    def __init__(self, search: Search, results: Results) -> None:
+        self._search, self._results = search, results
         baseline, turns = results(search.as_it_is), search.turns
         is_mostly_disturbed = search.is_disturbed and 2 * len(turns.disturbances) >= turns.trials
         # Even where a search lost too many starts, the set-up as it is may have enough clean ones.
@@ -91,9 +89,10 @@ class Verdict:
             own = [c for c in result.cautions if c.invalidates and c not in baseline.cautions]
             yield from (c.about("Uploads").model_copy(update={"invalidates": []}) for c in own)
         for role, end in baseline.known_ends.items():
-            series = str(search.today.sides[role].version.series)
+            side = search.today.sides[role]
+            series = str(side.version.series)
             if not (end.openvpn_version or "").startswith(f"{series}."):
-                values = {"software": end.software, "is_assumed": role not in self._told}
+                values = {"software": end.software, "is_assumed": not side.is_version_told}
                 yield caution("other-version", role, series=series, **values)
 
     def _why_none(self, status: Status) -> str | None:
