@@ -96,9 +96,9 @@ def test_a_window_of_any_length_looks_four_times_a_second_at_least(seconds):
     assert steps <= 240 and epochs % steps == 0 and seconds / epochs <= 0.25
 
 
-def test_a_freeze_in_a_long_window_is_flagged_and_does_not_fail_it():
+def test_a_stall_in_a_long_window_is_flagged_and_does_not_fail_it():
     shots = without_payload(lengthened(20), 240, 256)
-    assert kinds(shots) == [("freeze", 30, 2)]
+    assert kinds(shots) == [("stall", 30, 2)]
     epochs = epochs_of(shots)
     epochs.check_flows(SimpleNamespace(seconds=60, ends={}, disturbances=[]), lambda: False)
 

@@ -79,8 +79,9 @@ def _read(flow: RunningFlow) -> Reading | None:
 def await_full_speed(traffic: Traffic, lead_seconds: float) -> list[Role]:
     """Lets the traffic run for `lead_seconds` or more. Returns the ends whose TCP was still
     speeding up when the time ran out."""
-    link, deadline = traffic.testbed.topology.link, time.monotonic() + lead_seconds
-    deadline += _MOST_ADDED_SECONDS
+    topology = traffic.testbed.topology
+    link = Link(mbps, mbps) if (mbps := topology.measured_mbps) else topology.link
+    deadline = time.monotonic() + lead_seconds + _MOST_ADDED_SECONDS
     rising: dict[RunningFlow, list[Reading]] = {flow: [] for flow in traffic.flows}
     while rising and time.monotonic() < deadline:
         time.sleep(lead_seconds / 3)
