@@ -137,7 +137,8 @@ def claim(folder: Path | None, label: str) -> Path:
 
 def _is_unfinished_view(folder: Path) -> bool:
     """A view that was killed has its page, but not yet its document."""
-    has_document = any(os.path.lexists(folder / f"{kind}.json") for kind in ("report", "history"))
+    origins = {own_files.origin_of(folder / f"{kind}.json") for kind in ("report", "history")}
+    has_document = bool(origins - {Origin.ABSENT, Origin.OTHER, Origin.LINK})
     return not has_document and own_files.origin_of(folder / "report.html") is Origin.LAB
 
 
