@@ -48,6 +48,8 @@ while [ $# -gt 1 ]; do
         ;;
     --chain)
         shift
+        # OpenVPN finds a command without a slash in its own folder, and does not search PATH.
+        case $1 in */*) ;; *) own=./$1 && shift && set -- "$own" "$@" ;; esac
         "$@" || exit
         # A hook that defers its answer is left to it. OpenVPN would take an answer that is there at
         # its first look for a yes, even a 0, so this returns at once.

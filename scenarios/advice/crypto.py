@@ -1,22 +1,34 @@
 """Changes to the cipher and to compression."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from scenarios import ciphers
 from scenarios.advice.security import compresses
 from scenarios.advice.setup import Candidate, Edit, Setup, hides_aes
 from scenarios.configs import compression
+from scenarios.configs.negotiation import cipher_options
+from scenarios.configs.pushing import automatic, received
+from scenarios.configs.side import Side
+from scenarios.configs.start import why_not_started
 from scenarios.scenario import ROLES, Role
 
 _GCM, _CHACHA = "AES-256-GCM", "CHACHA20-POLY1305"
 _LISTS = ("data-ciphers", "ncp-ciphers", "ncp-disable")
+# OpenVPN stops if an AEAD cipher meets one of these.
+NOT_WITH_AEAD = ("no-iv", "no-replay")
+_ACCEPT_CIPHER = 'pull-filter accept "cipher"'
 _CERTIFICATES = (
     "Make a CA for this tunnel alone, and a server's and a client's certificate; easy-rsa does "
     "that. Whoever has a client's certificate from that CA is admitted."
 )
 _PER_CLIENT = (
-    "Remove compression from the files of client-config-dir too. A client whose own file there "
-    "still has it may be locked out."
+    "Remove compression from the files of client-config-dir, and from what a script writes for a "
+    "client. A client that still gets it there may be locked out."
+)
+MIGRATION = (
+    "`compress migrate` needs each client to say that it has a compression line. A small build "
+    "before 2.5, as on an old router, does not, and is locked out until that line is removed."
 )
 _TO_TLS: dict[Role, tuple[str, ...]] = {
     "server": (
@@ -65,12 +77,45 @@ def _listing(setup: Setup, role: Role, names: list[str]) -> Edit:
     return Edit((f"{directive} {':'.join(dict.fromkeys(names))}",), _LISTS)
 
 
+def accepting(client: Side, cipher: str) -> tuple[str, ...]:
+    """Returns the line that the client needs if a filter of its own bars the server's choice."""
+    (push,) = received([automatic(f"cipher {cipher}")], client)
+    return (_ACCEPT_CIPHER,) if push.by_filter and client.pulls else ()
+
+
+def on_filters(edit: Edit | None) -> tuple[str, ...]:
+    if not edit or _ACCEPT_CIPHER not in edit.add:
+        return ()
+    return (f"Put `{_ACCEPT_CIPHER}` above the client's other filters; the first match decides.",)
+
+
+def on_other_clients(setup: Setup, cipher: str) -> Iterator[str]:
+    """Names the clients that claim a cipher and then do not use it. No server's file shows them."""
+    server = setup.sides["server"]
+    if server.given and server.serves_many and cipher != setup.scenario.cipher:
+        text = 'Another client is locked out if a `pull-filter` of its own bars "cipher"'
+        if cipher == _GCM:
+            text += f", or if it runs 2.4 and its `ncp-ciphers` lacks {_GCM}"
+        yield f"{text}."
+
+
+def _kept_fallback(server: Side, edit: Edit) -> tuple[str, ...]:
+    """2.5 gives its `cipher` to a client that names none, but not once that cipher is listed."""
+    if server.version < (2, 5) or not server.given or why_not_started(server):
+        return ()
+    before, after = cipher_options(server), server.edited(edit.add, edit.gone())
+    if why_not_started(after) or cipher_options(after).may_fall_back:
+        return ()
+    had_one = before.may_fall_back or not before.negotiates
+    return (f"data-ciphers-fallback {before.own}",) if had_one else ()
+
+
 def cipher_edits(setup: Setup, cipher: str, offloaded: bool) -> dict[Role, Edit]:
     scenario = setup.scenario
     negotiates = min(side.version for side in setup.sides.values()) >= (2, 6)
     if scenario.keying == "static" or (scenario.mode == "p2p" and not negotiates):
         line = f"data-ciphers {cipher}" if negotiates else f"cipher {cipher}"
-        gone = ("secret", "cipher", "data-ciphers-fallback", *_LISTS)
+        gone = ("secret", "cipher", "data-ciphers-fallback", "keysize", *NOT_WITH_AEAD, *_LISTS)
         to_tls = _TO_TLS if scenario.keying == "static" else {}
         return {role: Edit((*to_tls.get(role, ()), line), gone) for role in ROLES}
     # The server's order decides, and all that it accepted before stays behind the new cipher.
@@ -81,10 +126,20 @@ def cipher_edits(setup: Setup, cipher: str, offloaded: bool) -> dict[Role, Edit]
     needed = [cipher, "AES-128-GCM"] if setup.sides["server"].version < (2, 5) else [cipher]
     if set(needed) - set(own) or (offloaded and not set(own) <= set(ciphers.OFFLOADED)):
         lists["client"] = [cipher, *own, *needed]
-    return {
+    edits = {
         role: _listing(setup, role, [n for n in names if n in ciphers.OFFLOADED or not offloaded])
         for role, names in lists.items()
     }
+    further: dict[Role, tuple[str, ...]] = {
+        "server": () if offloaded else _kept_fallback(setup.sides["server"], edits["server"]),
+        "client": accepting(setup.sides["client"], cipher),
+    }
+    for role, side in setup.sides.items():
+        unfit = tuple(name for name in NOT_WITH_AEAD if side.last(name))
+        if further[role] or unfit:
+            edit = edits.get(role, Edit())
+            edits[role] = replace(edit, add=edit.add + further[role], remove=edit.remove + unfit)
+    return edits
 
 
 def _cipher_fault(setup: Setup) -> str:
@@ -131,7 +186,12 @@ def _ciphers(setup: Setup) -> Iterator[Candidate]:
             "cipher",
             keys={"cipher": cipher, "keying": "tls"},
             edits=edits,
-            by_hand=(*for_tls(setup), *library_check(cipher)),
+            by_hand=(
+                *for_tls(setup),
+                *library_check(cipher),
+                *on_filters(edits.get("client")),
+                *on_other_clients(setup, cipher),
+            ),
             security=" ".join([*security, *_newly_accepted(setup, cipher, edits["server"])]),
             safer=bool(mended),
             saves=("crypto",),
@@ -142,12 +202,14 @@ def _no_compression(setup: Setup) -> dict[Role, Edit]:
     """A server can switch it off alone, if it keeps the framing that its clients expect."""
     edits, server = setup.removing(*compression.NAMES), setup.sides["server"]
     # Other clients than the one that was given may have a line for it in their files.
-    is_framed = "client" in edits or (server.version >= (2, 6) and server.given)
+    is_framed = "client" in edits or server.given
     if setup.scenario.mode == "p2p" or not is_framed:
         return edits
     added: tuple[str, ...] = ("compress migrate",)
     if server.version < (2, 6):
-        stub = "comp-lzo no" if setup.lines("comp-lzo") else "compress stub-v2"
+        # A client on 2.3 has only LZO's framing, and does not know `compress`.
+        is_lzo = setup.lines("comp-lzo") or "compress lzo" in setup.lines("compress")
+        stub = "comp-lzo no" if is_lzo else "compress stub-v2"
         added = stub, f'push "{stub}"'
     alone = Edit(added, next(iter(edits.values())).remove)
     if setup.connection_after(alone).connects or not setup.connection.connects:
@@ -160,6 +222,11 @@ def _compression(setup: Setup) -> Iterator[Candidate]:
         return
     edits, real = _no_compression(setup), compresses(setup.scenario)
     stub = [x for x in edits.get("server", Edit()).add if x in ("comp-lzo no", "compress stub-v2")]
+    by_hand = []
+    if setup.sides["server"].last("client-config-dir", "client-connect"):
+        by_hand.append(_PER_CLIENT)
+    if "compress migrate" in edits.get("server", Edit()).add:
+        by_hand.append(MIGRATION)
     if real or not stub:
         yield Candidate(
             "No compression",
@@ -168,7 +235,7 @@ def _compression(setup: Setup) -> Iterator[Candidate]:
             removes=compression.NAMES,
             adds=dict.fromkeys(ROLES, tuple(stub)),
             edits=edits,
-            by_hand=(_PER_CLIENT,) if setup.sides["server"].last("client-config-dir") else (),
+            by_hand=tuple(by_hand),
             security="It ends the VORACLE attack." if real else "No change.",
             safer=real,
             saves=("openvpn",),

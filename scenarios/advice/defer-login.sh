@@ -8,6 +8,8 @@
 # answer later, it runs in the foreground as before. Several copies of it may now run at once.
 # shellcheck disable=SC2154 # OpenVPN sets the names of the answer files.
 [ $# -gt 0 ] || exit 1
+# OpenVPN finds a command without a slash in its own folder, where a shell would search PATH.
+case $1 in */*) ;; *) own=./$1 && shift && set -- "$own" "$@" ;; esac
 for last; do :; done
 
 # This writes in place, since OpenVPN may read at any moment and takes an empty file for a yes.
@@ -62,7 +64,8 @@ check_client() {
 }
 
 copy=
-if [ "${script_type-}" = user-pass-verify ] && [ -f "${auth_control_file-}" ]; then
+# Before 2.6 there is no auth_pending_file, and any auth_control_file is that of a plug-in.
+if [ "${script_type-}" = user-pass-verify ] && [ -f "${auth_pending_file-}" ]; then
     case ${last##*/} in
     *_up_*.tmp)
         # OpenVPN deletes the file with the name and the password as soon as this script returns.

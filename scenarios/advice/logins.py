@@ -48,6 +48,15 @@ def _by_hand(server: Side, names: list[str]) -> Iterator[str]:
         "out addresses needs a lock. A login that takes longer than `hand-window`, 60 s by "
         "default, fails."
     )
+    yield (
+        "OpenVPN's systemd units allow as few as 10 processes, and a login that finds none free "
+        "is refused. Raise `LimitNPROC` and `TasksMax` with `systemctl edit`."
+    )
+    if _PASSWORDS in names:
+        yield (
+            "Skip this step for a script that writes `auth_pending_file`, as for a second factor. "
+            "OpenVPN would read that file too early, and its clients would be locked out."
+        )
     if server.last("chroot"):
         yield "With `chroot`, the wrapper belongs inside it, with sh, cat, mktemp, rm and sleep."
 

@@ -5,8 +5,15 @@ from collections.abc import Iterator
 from scenarios import ciphers
 from scenarios.advice import crypto
 from scenarios.advice.setup import Candidate, Edit, Setup
+from scenarios.advice.suitability import NEEDS_OF_AN_OFFLOADED_CLIENT
 from scenarios.configs import compression
-from scenarios.configs.offload import blockers, module_for, offloads_unasked, side_effects
+from scenarios.configs.offload import (
+    blockers,
+    module_for,
+    offloads_unasked,
+    sends_peer_ids,
+    side_effects,
+)
 from scenarios.configs.platforms import platform_of
 from scenarios.configs.side import Side
 from scenarios.scenario import ROLES, Role, Scenario
@@ -97,13 +104,13 @@ def _consequences(setup: Setup, edits: dict[Role, Edit]) -> Iterator[str]:
             yield f"On Linux 6.16 or later, the {side.role} offloads already, without being asked."
         if side.last("disable-dco"):
             yield f"Someone turned DCO off in the {side.role}'s file. Find out why first."
+    yield from crypto.on_filters(edits["client"])
+    if "compress migrate" in edits["server"].add and server.value("compress") != "migrate":
+        yield crypto.MIGRATION
     if server.serves_many:
         yield "A server on DCO refuses OpenVPN 2.3, and any client that offers no AEAD cipher."
     if not server.given:
-        yield (
-            "A client on DCO gets no traffic from a server that is older than 2.4.5 or that pushes "
-            "compression. If that happens, add `disable-dco`."
-        )
+        yield NEEDS_OF_AN_OFFLOADED_CLIENT
 
 
 def changes(setup: Setup) -> Iterator[Candidate]:
@@ -112,6 +119,8 @@ def changes(setup: Setup) -> Iterator[Candidate]:
     if scenario.dco == "on" or scenario.cipher == ciphers.NONE or setup.lines("shaper"):
         return
     if not choices or not module_for(setup.sides["server"].version):
+        return
+    if not sends_peer_ids(setup.sides["server"], setup.sides["client"]):
         return
     # Without its tap device or its proxy, say, the tunnel would no longer do its job.
     if any(each.is_needed for side in setup.sides.values() for each in blockers(side)):
@@ -123,6 +132,7 @@ def changes(setup: Setup) -> Iterator[Candidate]:
     edits = {role: _edit(setup, role, listed.get(role, Edit())) for role in ROLES}
     by_hand = [*_modules(setup), *crypto.for_tls(setup), *_consequences(setup, edits)]
     by_hand += crypto.library_check(cipher) if cipher != scenario.cipher else ()
+    by_hand += crypto.on_other_clients(setup, cipher)
     security = crypto.weaknesses_mended(setup, cipher)
     yield Candidate(
         "Data channel offload",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from scenarios.advice.crypto import NOT_WITH_AEAD
 from scenarios.advice.setup import Candidate, Setup, diff, edited
 from scenarios.configs.connection import connect
 from scenarios.configs.negotiation import cipher_options
@@ -39,6 +40,10 @@ def _by_other_lines(before: Side, after: Side) -> Iterator[str]:
     changed = {found.name for found in set(before.own) ^ set(after.own)}
     if before.last("opt-verify") and before.version < (2, 7) and changed & _COMPARED:
         yield "clients whose options then differ, since the server has `opt-verify`"
+    if unfit := sorted(changed & set(NOT_WITH_AEAD)):
+        yield f"clients that keep `{unfit[0]}`"
+    if before.all("compress", "comp-lzo") and not after.all("compress", "comp-lzo"):
+        yield "clients that keep a compression line"
     if "topology" in changed and not before.last("server"):
         yield "every client, until the server's addresses are rewritten"
     elif "topology" in changed and before.last("client-config-dir", "client-connect"):
@@ -56,7 +61,7 @@ def locked_out(today: Setup, changes: Sequence[Candidate]) -> str | None:
         return "Every client, until it has its new file"
     groups = [f"clients on OpenVPN {' and '.join(lost)}"] if lost else []
     if before.given and before.serves_many:
-        groups += [*(() if lost else _by_cipher(before, after)), *_by_other_lines(before, after)]
+        groups += [*_by_cipher(before, after), *_by_other_lines(before, after)]
     text = "; ".join(groups)
     return text[:1].upper() + text[1:] or None
 

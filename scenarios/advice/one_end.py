@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from scenarios.advice.crypto import NOT_WITH_AEAD, accepting
 from scenarios.advice.setup import Candidate, Edit, Setup, edited
-from scenarios.advice.suitability import may_be_openvpn3
+from scenarios.advice.suitability import may_be_openvpn3, remarks_on, with_remarks
 from scenarios.configs import compression
 from scenarios.configs.connection import Connection, connect
 from scenarios.configs.own_defaults import BUFFERS, fixes_buffers
@@ -46,7 +47,8 @@ def _cipher(setup: Setup, candidate: Candidate, role: Role) -> _Ways:
         # The server's order decides, so a client can choose only by offering nothing else.
         gone = ("ncp-ciphers", "ncp-disable", "cipher", "data-ciphers-fallback", "compat-mode")
         undo = "If the server refuses it, the log says AUTH_FAILED. Then put the old lines back."
-        way = _with(candidate, role, Edit((f"data-ciphers {cipher}",), gone), undo)
+        lines = f"data-ciphers {cipher}", *accepting(side, cipher)
+        way = _with(candidate, role, Edit(lines, gone), undo)
         way = replace(way, security=candidate.security.partition(" joins the list")[0])
         way = replace(way, security=way.security[: way.security.rfind(".") + 1])
     else:
@@ -174,4 +176,10 @@ def for_one_end(setup: Setup, candidate: Candidate, role: Role) -> Candidate | N
     if candidate.in_hypervisor:
         keys = {key: value for key, value in candidate.keys.items() if key.startswith(role)}
         return replace(candidate, keys=keys) if keys else None
-    return next(_BY_TOPIC.get(candidate.topic, _as_it_is)(setup, candidate, role), None)
+    if "cipher" in candidate.keys and any(x.last(*NOT_WITH_AEAD) for x in setup.sides.values()):
+        return None  # both ends must drop these lines together
+    # One end's edit is not that of both, so what follows from it is worked out anew.
+    stale = remarks_on(setup, candidate)
+    bare = replace(candidate, by_hand=tuple(x for x in candidate.by_hand if x not in stale))
+    way = next(_BY_TOPIC.get(candidate.topic, _as_it_is)(setup, bare, role), None)
+    return way and with_remarks(setup, way)

@@ -51,7 +51,7 @@ def _processes(setup: Setup) -> Iterator[Candidate]:
             "Each server needs every line that checks a client: the CA, `crl-verify`, the scripts "
             "and client-config-dir. The servers know nothing of each other, so a certificate can "
             "be in use once on each, a fixed `ifconfig-push` address fits only one of them, and "
-            "`client-to-client` joins only the clients of one.",
+            "`client-to-client` joins only the clients of one. `max-clients` holds for each.",
             f"`ovpnlab capacity --users {users}` measures what one process carries.",
         ),
         only_if=None if given and measurable else f"the users take {each_mbps:g} Mbit/s each",

@@ -5,11 +5,26 @@ from dataclasses import replace
 
 from scenarios.advice.setup import Candidate, Setup, edited
 from scenarios.configs import openvpn3
-from scenarios.configs.offload import blockers, module_for, offloads_unasked, side_effects
+from scenarios.configs.connection import connect
+from scenarios.configs.offload import (
+    blockers,
+    module_for,
+    offloads_unasked,
+    sends_peer_ids,
+    side_effects,
+)
 from scenarios.configs.platforms import platform_of
 from scenarios.configs.side import Side
-from scenarios.configs.versions import refusal
+from scenarios.configs.start import why_not_started
+from scenarios.configs.versions import KNOWN, refusal
 from scenarios.directives import name_of
+
+NEEDS_OF_AN_OFFLOADED_CLIENT = (
+    "A client on DCO gets no traffic from a server that is older than 2.4.5 or that pushes "
+    "compression. If that happens, add `disable-dco`."
+)
+_SMALLEST_IPV6_MTU = 1280
+_IPV6_INSIDE = ("ifconfig-ipv6", "ifconfig-ipv6-pool", "route-ipv6", "server-ipv6")
 
 
 def may_be_openvpn3(side: Side) -> bool:
@@ -56,7 +71,7 @@ def _on_openvpn3(client: Side, candidate: Candidate) -> Iterator[str]:
         )
 
 
-def _on_offload(side: Side, candidate: Candidate) -> Iterator[str]:
+def _on_offload(setup: Setup, side: Side, candidate: Candidate) -> Iterator[str]:
     """From 2.6 on, OpenVPN offloads whenever it can, so the removal of a blocker turns DCO on."""
     if side.is_openvpn3 or not module_for(side.version) or side.role not in candidate.edits:
         return
@@ -71,6 +86,13 @@ def _on_offload(side: Side, candidate: Candidate) -> Iterator[str]:
             "as measured, add `disable-dco`."
         )
         yield from side_effects(after)
+        if not sends_peer_ids(setup.sides["server"], setup.sides["client"]):
+            yield (
+                f"With DCO the {side.role} would drop all packets of this other end, so "
+                "`disable-dco` is a must wherever the driver is installed."
+            )
+        elif not setup.sides["server"].given and side.role == "client":
+            yield NEEDS_OF_AN_OFFLOADED_CLIENT
     elif offloads_unasked(after) and any("mssfix" in x for x in candidate.edits[side.role].add):
         yield (
             "On Linux 6.16 or later, OpenVPN 2.7 uses DCO unasked, which ignores `mssfix`. For "
@@ -78,9 +100,61 @@ def _on_offload(side: Side, candidate: Candidate) -> Iterator[str]:
         )
 
 
+def _on_older_clients(client: Side, candidate: Candidate) -> Iterator[str]:
+    """One profile often goes to clients of many ages, and its version was only assumed."""
+    if client.is_version_told or "client" not in candidate.edits:
+        return
+    after = edited(client, [candidate])
+    older = (version for version in sorted(KNOWN) if version < client.version)
+    if lost := [
+        version.series
+        for version in older
+        if why_not_started(after.at(version)) and not why_not_started(client.at(version))
+    ]:
+        yield f"OpenVPN {' and '.join(lost)} would not start with the client's new file."
+
+
+def _is_too_small_for_ipv6(setup: Setup, candidate: Candidate) -> bool:
+    mtu: int = candidate.keys.get("tun_mtu", setup.scenario.tun_mtu)
+    return mtu < _SMALLEST_IPV6_MTU <= setup.scenario.tun_mtu
+
+
+def _on_mtu(setup: Setup, candidate: Candidate) -> Iterator[str]:
+    if _is_too_small_for_ipv6(setup, candidate):
+        yield (
+            f"IPv6 needs an MTU of {_SMALLEST_IPV6_MTU}. With less, a client that is given an "
+            "IPv6 address in the tunnel does not start."
+        )
+    is_lower = candidate.keys.get("tun_mtu", setup.scenario.tun_mtu) < setup.scenario.tun_mtu
+    if is_lower and "server" in candidate.edits and setup.sides["server"].version < (2, 6):
+        yield "Until a client has its new file, the server may drop its largest packets."
+
+
+def remarks_on(setup: Setup, candidate: Candidate) -> list[str]:
+    """Returns what follows from the change's edits, beside what it is meant to do."""
+    client = setup.sides["client"]
+    remarks = [*_on_openvpn3(client, candidate), *_on_older_clients(client, candidate)]
+    remarks += _on_mtu(setup, candidate)
+    if "on" not in (setup.scenario.dco, candidate.keys.get("dco")):
+        remarks += [x for side in setup.sides.values() for x in _on_offload(setup, side, candidate)]
+    return remarks
+
+
+def with_remarks(setup: Setup, candidate: Candidate) -> Candidate:
+    by_hand = dict.fromkeys([*candidate.by_hand, *remarks_on(setup, candidate)])
+    return replace(candidate, by_hand=tuple(by_hand))
+
+
+def _breaks_the_tunnel(setup: Setup, candidate: Candidate) -> bool:
+    """Returns whether the two files would stop working together, though both were changed."""
+    has_ipv6 = any(side.all(*_IPV6_INSIDE) for side in setup.sides.values())
+    if has_ipv6 and _is_too_small_for_ipv6(setup, candidate):
+        return True
+    server, client = (edited(setup.sides[role], [candidate]) for role in ("server", "client"))
+    return not connect(server, client).connects and setup.connection.connects
+
+
 def suited(setup: Setup, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
     for candidate in filter(None, (_obeyed(setup, each) for each in candidates)):
-        remarks = list(_on_openvpn3(setup.sides["client"], candidate))
-        if "on" not in (setup.scenario.dco, candidate.keys.get("dco")):
-            remarks += [x for side in setup.sides.values() for x in _on_offload(side, candidate)]
-        yield replace(candidate, by_hand=tuple(dict.fromkeys([*candidate.by_hand, *remarks])))
+        if not _breaks_the_tunnel(setup, candidate):
+            yield with_remarks(setup, candidate)

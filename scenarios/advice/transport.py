@@ -19,6 +19,7 @@ _OTHER_MTUS = ("link-mtu", "udp-mtu", "push tun-mtu")
 _UDP_HEADER_BYTES = 28
 # A `fragment` can stand in a block that is unused today, and would then be at one end only.
 _GONE_WITH_TCP = ("socket-flags", "push socket-flags", "tcp-nodelay", "port-share", "fragment")
+_ONLY_WITH_TCP_ON_23 = ("connect-retry", "connect-timeout")
 _BUFFER_BYTES, _QUEUE_PACKETS = 2 << 20, 2000
 _USUAL_BUFFER_BYTES = 212_992  # Linux's default, and until recently also its limit
 # Outer IPv6 and UDP headers, and OpenVPN's largest framing.
@@ -64,7 +65,8 @@ def _udp(setup: Setup) -> Candidate:
         family = "".join(filter(str.isdigit, side.value("proto"))) if side.given else ""
         if role == "server" and not side.given and setup.scenario.ip == 6:
             family = "6"
-        edits[role] = Edit((f"proto udp{family}",), _GONE_WITH_TCP, to_udp=True)
+        gone = [*_GONE_WITH_TCP, "proto-force", *_ONLY_WITH_TCP_ON_23 * (side.version < (2, 4))]
+        edits[role] = Edit((f"proto udp{family}",), tuple(gone), to_udp=True)
     return Candidate(
         "UDP",
         "the tunnel runs over TCP, where all that follows a lost packet must wait for it",
@@ -93,7 +95,7 @@ def _protocol(setup: Setup) -> Iterator[Candidate]:
             edits, saves = _in_files(adds), ("event-wait", "control-channel")
             yield Candidate("fast-io", fault, "poll", adds=adds, edits=edits, saves=saves)
         return
-    if not _is_wrapped(setup):
+    if not _is_wrapped(setup) and not sides["server"].last("inetd"):
         yield _udp(setup)
     line = "socket-flags TCP_NODELAY"
     if any(

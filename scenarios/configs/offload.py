@@ -132,6 +132,13 @@ def offloads_unasked(side: Side) -> bool:
     return is_current and platform_of(side) == "Linux" and not blockers(side)
 
 
+def sends_peer_ids(server: Side, client: Side) -> bool:
+    """Returns whether the two agree on the packet format with a peer id, the only one in DCO."""
+    if server.serves_many:
+        return server.version >= (2, 4, 5)
+    return min(server.version, client.version) >= (2, 6) and not client.pulls
+
+
 def side_effects(side: Side) -> Iterator[str]:
     """Says which of this end's lines mean something else once it offloads."""
     if side.last("client-to-client"):

@@ -59,3 +59,11 @@ def start(side: Side) -> Started:
     for conflict in conflicts(side, transport.all_entries(side)):
         raise conflict
     return Started(side, cipher_options(side), compression_of(side), transport.entries(side))
+
+
+def why_not_started(side: Side) -> str | None:
+    try:
+        start(side)
+    except WouldNotStart as why:
+        return str(why)
+    return None
