@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from scenarios.ciphers import OFFLOADED
-from scenarios.configs import files, offload
+from scenarios.configs import files, offload, openvpn3
 from scenarios.configs.connection import Fault, connect
 from scenarios.configs.notes import MOST_NOTES, at, left_out, notes_on
 from scenarios.configs.offload import Blocker
+from scenarios.configs.omissions import Omission, omissions
 from scenarios.configs.scenario_keys import scenario_keys
 from scenarios.configs.side import Side
 from scenarios.configs.stand_in import stand_in_for
+from scenarios.configs.start import why_not_started
 from scenarios.configs.versions import (
     DEFAULT_VERSION,
     KNOWN,
+    OPENVPN3,
     Version,
     parse_version,
     why_out_of_bounds,
@@ -48,6 +51,8 @@ class ConfigReading:
     left_out: dict[str, list[str]] = field(default_factory=dict)
     dco_blockers: list[Blocker] = field(default_factory=list)
     sides: Sides = field(default_factory=dict)
+    omissions: list[Omission] = field(default_factory=list)
+    assumes_dco: bool = False
 
     @property
     def offload_blockers(self) -> list[str]:
@@ -78,6 +83,16 @@ def _told_versions(choices: Choices, given: Mapping[str, Any]) -> dict[Role, Ver
     return told
 
 
+def _shown_openvpn3(sides: Sides, notes: list[str]) -> dict[Role, Version]:
+    """Returns the client's version, if its file has a line that no client on OpenVPN 2 takes."""
+    lines = sides["client"].own if "client" in sides else []
+    for found in lines:
+        if found.name in openvpn3.OWN and not found.optional:
+            notes.append(at(found, f"only OpenVPN 3 takes {found.name}, so the client runs that."))
+            return {"client": OPENVPN3}
+    return {}
+
+
 def _dated(sides: Sides, told: Mapping[Role, Version], notes: list[str]) -> dict[Role, Version]:
     """Files that come together are taken to be of one age, if some version reads both."""
     untold = [side for role, side in sides.items() if role not in told]
@@ -104,6 +119,28 @@ def _without_refused(side: Side, notes: list[str]) -> Side:
     refused = {found: why for found in side.own if (why := why_out_of_bounds(found, side.version))}
     notes += [at(found, f"{why}, so `{found.text}` is left out.") for found, why in refused.items()]
     return side.edited(remove=refused) if refused else side
+
+
+def _starting(side: Side, notes: list[str]) -> Side:
+    """Returns the end on its assumed version, or else on another that starts with its file.
+
+    2.3 is no choice here, since it passes over the mistakes that a later version reports."""
+    if why := why_not_started(side):
+        for other in (side.at(version) for version in KNOWN if version >= (2, 4)):
+            if not why_not_started(other):
+                notes.append(
+                    f"OpenVPN {side.version.series} would not start: {why}. So the {side.role} is "
+                    f"taken to run {other.version.series}, which does."
+                )
+                return other
+    return side
+
+
+def _on_23(sides: Sides, told: Mapping[Role, Version]) -> Iterator[str]:
+    for role, side in sides.items():
+        is_open = side.given and role not in told and why_not_started(side)
+        if is_open and not why_not_started(side.at(KNOWN[-1])):
+            yield f"Only OpenVPN 2.3 starts with it: if it runs that, add --{role}-version 2.3."
 
 
 def _other_versions(sides: Sides, told: Mapping[Role, Version]) -> Iterator[str]:
@@ -135,7 +172,7 @@ def _refusal(sides: Sides, told: Mapping[Role, Version], fault: Fault) -> Invali
     words = [f"{paths} would not connect on OpenVPN {series}: {fault.text}."]
     if all(side.given for side in sides.values()):
         words += [next(_other_versions(sides, told), "")]
-    return InvalidInput(" ".join(filter(None, [*words, fix])))
+    return InvalidInput(" ".join(filter(None, [*words, *_on_23(sides, told), fix])))
 
 
 def _blockers(sides: Sides) -> list[Blocker]:
@@ -160,6 +197,8 @@ def _offloads_by_default(sides: Sides, keys: Mapping[str, Any]) -> bool:
     lines = [line for key in keys if key.endswith("openvpn_option") for line in keys[key]]
     if is_settled or keys["cipher"] not in OFFLOADED or any(map(blocks_offload, lines)):
         return False
+    if keys["keying"] != "tls" or keys.get("tunnel", "openvpn") != "openvpn":
+        return False
     return all(map(offload.offloads_unasked, sides.values()))
 
 
@@ -175,10 +214,12 @@ def read_configs(
     sides = files.by_role([file.side for file in read])
     omitted, notes = left_out(sides.values()), [note for file in read for note in file.notes]
     told = _told_versions(choices, given)
+    if "client" not in told:
+        told |= _shown_openvpn3(sides, notes)
     versions = _dated(sides, told, notes)
     for role, side in sides.items():
         dated = side.at(versions[role])
-        sides[role] = dated if role in told else _without_refused(dated, notes)
+        sides[role] = dated if role in told else _starting(_without_refused(dated, notes), notes)
     is_pair = len(sides) == 2
     for role in set(ROLES) - sides.keys():
         sides[role] = stand_in_for(sides[peer_of(role)], versions[role], given.get("proto"))
@@ -206,4 +247,6 @@ def read_configs(
         left_out=omitted,
         dco_blockers=blockers,
         sides=sides,
+        omissions=list(omissions(sides, found, "dco" in {**values, **given})),
+        assumes_dco="dco" in values,
     )

@@ -216,11 +216,37 @@ def test_the_real_program_refuses_the_same_lines(lab, tmp_path):
         CLIENT + "pkcs11-pin-cache 300\nca\nkeying-material-exporter EXPORTER_x 16",
         CLIENT + "# Options error: TLS Error: x\n; [Interface]\necho OpenVPN 2.6 it is",
         SERVER + 'push "future-option 1"',
+        SERVER + 'push "comp-lzo off"',
+        SERVER + "dev ovpns1\ndev-type tun\ntxqueuelen 1000",
+        SERVER + "redirect-gateway ipv6 !ipv4",
+        CLIENT + 'ignore-unknown-option vendor\nvendor 1\nsetenv UV_CLIENT "OpenVPN 2.6"',
+        CLIENT + "auth sha256WithRSAEncryption",
+        CLIENT + "cipher AES-256\ncipher AES-256-CBC",
+        CLIENT + "sndbuf auto\nreneg-sec -1\nsocket-flags",
+        CLIENT + "setenv opt client-to-client 1",
+        "config common.inc\nremote a.invalid\nproto tcp\nremote-cert-tls server",
         f"{UCI_CLIENT}option client_to_client '0'\noption nobind '1'\noption comment 'mine'",
     ],
 )
 def test_a_config_that_starts_is_not_refused(read, text):
     assert read(text).values
+
+
+@pytest.mark.parametrize(
+    ("text", "role", "series"),
+    [
+        (SERVER + "ncp-disable", "server", "2.4"),
+        (CLIENT + "nobind\nlport 0", "client", "2.7"),
+        (CLIENT + "client-cert-not-required", "client", "3"),
+    ],
+)
+def test_a_config_is_read_for_a_version_that_starts_with_it(read, text, role, series):
+    assert read(text).sides[role].version.series == series
+
+
+def test_a_refusal_says_if_23_would_start(read):
+    with pytest.raises(InvalidInput, match=r"add --client-version 2\.3"):
+        read(CLIENT + "persist-tun yes")
 
 
 @pytest.mark.parametrize(
@@ -245,6 +271,11 @@ def test_a_config_that_starts_is_not_refused(read, text):
         ("<!DOCTYPE html>\n<html>", "web page"),
         ("vpn.service-type:   org.freedesktop.NetworkManager.openvpn", "nmcli"),
         ("-----BEGIN CERTIFICATE-----\nMARKER\n-----END CERTIFICATE-----", "certificate"),
+        (f"```\n{CLIENT}\n```", "a paste"),
+        (f"root@gw:~# cat server\n{SERVER}", "a paste"),
+        (SERVER + "proto {{ protocol }}", "template"),
+        ("{\\rtf1\\ansi\nclient\\\ndev tun\\\n}", "Rich Text"),
+        ("@@ -1,3 +1,3 @@\n dev tun\n-proto tcp\n+proto udp", "a diff"),
         ("iroute 10.1.0.0 255.255.0.0", "client-config-dir"),
     ],
     ids=lambda value: value[:16],

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lab.cli.command import given_keys
-from lab.cli.config_options import ClientVersion, Instance, ServerVersion, choices_of
+from lab.cli.config_options import ClientVersion, Instance, ServerVersion, cautions_of, choices_of
 from lab.cli.options import Json, Out, check_budget, command_line
 from scenarios.errors import InvalidInput
 from scenarios.scenario import KEYS
@@ -81,6 +81,7 @@ def capacity(
 
     from analysis.formats.capacity import Capacity
     from lab.cli.answer import answer
+    from lab.commands.assumed_offload import check_assumed_offload
     from lab.commands.capacity import measure_capacity
     from lab.progress import Progress
     from lab.session import Session
@@ -104,10 +105,13 @@ def capacity(
         wanted_users=users,
         user_mbps=rate,
         steps=[],
+        cautions=cautions_of(reading),
         notes=reading.notes,
         left_out=reading.left_out,
     )
     with Session(Progress(), budget) as session:
+        if reading.assumes_dco:
+            check_assumed_offload(session, scenario)
         session.refuse_bad_input([scenario])
         folder = store.claim(out, "capacity")
         report, deferred = measure_capacity(session, document, folder)

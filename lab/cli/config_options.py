@@ -1,4 +1,4 @@
-"""The flags that settle what a config cannot say."""
+"""What the commands that read configs share: flags for what a config cannot say, and cautions."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +7,8 @@ import typer
 from scenarios.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from scenarios.config import Choices
+    from analysis.formats.cautions import Caution
+    from scenarios.config import Choices, ConfigReading
 
 _VERSION = "The OpenVPN that the {} runs, {}; 2.6 unless its config shows another."
 
@@ -41,3 +42,9 @@ def choices_of(
         raise InvalidInput("--server-version: OpenVPN 3 is only a client. Give 2.3 to 2.7.")
     name = None if instance is None else instance.strip()
     return Choices(parsed("server", server_version), parsed("client", client_version), name)
+
+
+def cautions_of(reading: "ConfigReading") -> "list[Caution]":
+    from analysis.formats.cautions import caution
+
+    return [caution("stand-in", each.role, kind=each.kind) for each in reading.omissions]

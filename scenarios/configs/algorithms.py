@@ -48,7 +48,9 @@ def cipher_name(text: str) -> str | None:
 
 
 def digest_name(text: str) -> str | None:
-    name = re.sub(r"^SHA2?-", "SHA", text.upper().removeprefix("RSA-")).replace("/", "-")
+    # OpenSSL also takes the name of a signature for that of its digest.
+    name = re.sub(r"^(RSA-|DSA-|ECDSA-WITH-|SSL3-)|WITHRSA(ENCRYPTION)?$", "", text.upper())
+    name = re.sub(r"^SHA2?-", "SHA", name).replace("/", "-")
     name = {"NONE": "none", "SHA1-2": "SHA1", "RMD160": "RIPEMD160"}.get(name, name)
     return name if name in DIGEST_BYTES else None
 

@@ -6,7 +6,9 @@ a config, and a `config` line may supply the rest.
 
 from collections.abc import Iterator
 
+from scenarios.configs import openvpn3
 from scenarios.configs.directive_table import ARGUMENT_COUNTS
+from scenarios.configs.lines import Directive
 from scenarios.configs.names import may_be_cut_out
 from scenarios.configs.platforms import required_by, sign_of
 from scenarios.configs.side import Side, WouldNotStart
@@ -28,6 +30,7 @@ _NEVER_IN_A_SERVER = (
     *("pull", "redirect-gateway", "remote", "route-delay", "socks-proxy", "tls-client"),
     "up-delay",
 )
+_TIED_TO_A_ROLE = {*_ONLY_FOR_ONE_CLIENT, *_ONLY_IN_A_SERVER, *_NEVER_IN_A_SERVER}
 _EXCLUSIVE = (
     *(("bind", "nobind"), ("local", "nobind"), ("lport", "nobind")),
     *(("pkcs12", "cert"), ("pkcs12", "key"), ("http-proxy", "socks-proxy")),
@@ -55,7 +58,19 @@ def _of_argument_counts(side: Side) -> Iterator[WouldNotStart]:
             yield WouldNotStart(found, f"{found.name} lacks an argument")
 
 
+def _is_idle(found: Directive) -> bool:
+    """Returns whether OpenVPN passes over the line, or finds nothing set by it."""
+    fewest, most = ARGUMENT_COUNTS.get(found.name, (0, 0))
+    if found.optional and not fewest <= len(found.arguments) <= most:
+        return True
+    if found.name == "connect-freq":
+        return found.arguments == ("0", "0")
+    return found.name == "redirect-gateway" and "!ipv4" in found.arguments
+
+
 def _of_role(side: Side) -> Iterator[WouldNotStart]:
+    if idle := [x for x in side.own if x.name in _TIED_TO_A_ROLE and _is_idle(x)]:
+        side = side.edited(remove=idle)
     if found := side.last(*_ONLY_FOR_ONE_CLIENT):
         yield WouldNotStart(found, f"{found.name} belongs in a client's file of client-config-dir")
     if side.serves_many:
@@ -67,6 +82,8 @@ def _of_role(side: Side) -> Iterator[WouldNotStart]:
             yield WouldNotStart(found, "a server cannot use explicit-exit-notify before 2.4")
     if side.last("config"):
         return
+    if side.is_openvpn3:
+        side = side.edited(remove=openvpn3.OWN)
     if not side.serves_many and (found := side.last(*_ONLY_IN_A_SERVER)):
         yield WouldNotStart(found, f"only a server of many clients can use {found.name}")
     for name, needed in _NEEDS.items():
@@ -76,10 +93,13 @@ def _of_role(side: Side) -> Iterator[WouldNotStart]:
 
 def _of_pairs(side: Side) -> Iterator[WouldNotStart]:
     shared = {found.name: found for found in side.own if not found.connection}
+    if side.version >= (2, 7) and side.value("lport") == "0":
+        shared.pop("lport", None)  # it asks for no port
     for first, second in _EXCLUSIVE:
         if first in shared and second in shared:
             yield WouldNotStart(shared[first], f"{first} and {second} cannot both be given")
-    if sign := sign_of(side):
+    # A device's name or a path only suggests a system, so neither is a fault.
+    if (sign := sign_of(side)) and required_by(sign[1]):
         for found in side.own:
             if (needed := required_by(found)) not in (None, sign[0]):
                 why = f"{found.name} works only on {needed}, and {sign[1].place} is for {sign[0]}"
@@ -90,6 +110,9 @@ def _of_protocols(side: Side, entries: list[Entry]) -> Iterator[WouldNotStart]:
     protocols = {entry.proto for entry in entries}
     only_udp = ["connect-freq", "mtu-test"] + ["explicit-exit-notify"] * (side.version < (2, 6))
     found = side.last(*only_udp)
+    last_block = max((each.line for each in side.own if each.connection), default=None)
+    if found and found.name == "explicit-exit-notify" and found.line > (last_block or found.line):
+        found = None  # no <connection> block inherits it
     if found and protocols == {"tcp"} and not found.connection and found.first != "0":
         yield WouldNotStart(found, f"{found.name} works only over UDP")
     if (found := side.last("port-share")) and "tcp" not in protocols:

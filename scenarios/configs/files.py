@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from scenarios.configs import network_manager, openwrt, other_forms
-from scenarios.configs.lines import Directive, checked, split_directives
+from scenarios.configs.lines import Directive, checked, marked_optional, split_directives
 from scenarios.configs.names import SIGNS_OF_A_CONFIG, is_known
 from scenarios.configs.side import Form, Side
 from scenarios.configs.versions import DEFAULT_VERSION, KNOWN, Version, why_too_new, why_unknown
@@ -45,11 +45,12 @@ def _check_is_config(path: Path, text: str, directives: Sequence[Directive]) -> 
 def _plain_directives(path: Path, text: str) -> list[Directive]:
     """Only a text that OpenVPN could not read is searched for the signs of another form."""
     try:
-        directives = list(split_directives(text.split("\n"), path))
+        directives = list(marked_optional(list(split_directives(text.split("\n"), path))))
     except InvalidInput:
         other_forms.refuse_other_form(path, text)
         raise
-    if not all(is_known(found.name) or found.optional or found.pushed for found in directives):
+    has_gaps = any(found.first.startswith("{{") and found.name != "echo" for found in directives)
+    if has_gaps or not all(is_known(x.name) or x.optional or x.pushed for x in directives):
         other_forms.refuse_other_form(path, text)
     return directives
 
@@ -60,6 +61,21 @@ def _role(side: Side) -> Role:
     if side.last("client", "tls-client"):
         return "client"
     return "client" if side.last("remote") and "server" not in side.value("proto") else "server"
+
+
+def _with_included_role(side: Side, notes: list[str]) -> Side:
+    """A file that shares lines with others may leave its role to the file that `config` names."""
+    found = side.last("config")
+    if not found or side.form != "openvpn" or side.keying != "none":
+        return side
+    if not side.last("ifconfig"):
+        lines = ["client"] if side.last("remote") else ["mode server", "tls-server"]
+    elif side.last("ca", "cert", "key", "peer-fingerprint", "pkcs12"):
+        lines = ["tls-client" if side.last("remote") else "tls-server"]
+    else:
+        lines = ["secret"]
+    notes.append(f"{side.path}:{found.line}: the unread file is taken to have `{lines[0]}`.")
+    return side.edited(lines)
 
 
 def read_file(path: Path, instance: str | None = None) -> ConfigFile:
@@ -78,6 +94,7 @@ def read_file(path: Path, instance: str | None = None) -> ConfigFile:
     if form != "openvpn":  # these programs keep settings of their own among OpenVPN's
         directives = [x if is_known(x.name) else replace(x, optional=True) for x in directives]
     side = Side("client", DEFAULT_VERSION, checked(directives), path, form)
+    side = _with_included_role(side, notes)
     return ConfigFile(replace(side, role=_role(side)), notes, instances)
 
 

@@ -22,6 +22,10 @@ _NUMERIC = {
     *("reneg-pkts", "reneg-sec", "replay-window", "shaper", "sndbuf", "tcp-queue-limit"),
     *("tun-mtu", "tun-mtu-extra", "tun-mtu-max", "txqueuelen", "udp-mtu", "verb"),
 }
+# Before 2.7, OpenVPN reads a word or a negative number as 0, and starts with that in these.
+_ZERO_IS_DEFAULT = {"mssfix", "rcvbuf", "reneg-pkts", "reneg-sec", "sndbuf", "txqueuelen"}
+# OpenVPN looks up only the name in the last of these lines.
+_LAST_COUNTS = {"auth", "cipher", "data-ciphers", "ncp-ciphers"}
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,8 @@ def _wrong(found: Directive, expected: str) -> InvalidInput:
 def _without_stray_text(found: Directive) -> Directive:
     """Before 2.7, OpenVPN reads the digits at the start of a number and drops the rest."""
     digits = re.match(r"([0-9]{1,10})[^0-9]", found.first)
+    if found.name in _ZERO_IS_DEFAULT and re.fullmatch(r"-[0-9]+|auto|default", found.first):
+        return replace(found, arguments=("0", *found.arguments[1:]), has_stray_text=True)
     if not digits or found.name not in _NUMERIC:
         return found
     rest = found.arguments[1:]
@@ -143,13 +149,34 @@ def _respelt(found: Directive) -> Directive:
     return found
 
 
-def checked(directives: Sequence[Directive]) -> tuple[Directive, ...]:
-    """With the data path's arguments in their plain spelling, or refused."""
-    plain, optional_names, all_optional = [], set[str](), False
+def _respelt_or_unread(found: Directive, is_replaced: bool) -> Directive:
+    """A server starts whatever it pushes, and a client passes over a push that it cannot read."""
+    unread = replace(found, name="", arguments=(), optional=True)
+    if found.name == "socket-flags" and not found.arguments:
+        return unread
+    try:
+        return _respelt(found)
+    except InvalidInput:
+        if found.pushed or (is_replaced and len(found.arguments) == 1):
+            return unread
+        raise
+
+
+def marked_optional(directives: Sequence[Directive]) -> Iterator[Directive]:
+    """Marks each line that an earlier line allows OpenVPN not to know."""
+    optional_names, all_optional = set[str](), False
     for found in directives:
         if found.name == "ignore-unknown-option":
             optional_names |= {name.removeprefix("--").lower() for name in found.arguments}
         all_optional |= (found.name, found.arguments) == ("setenv", ("FORWARD_COMPATIBLE", "1"))
         optional = found.optional or all_optional or found.name in optional_names
-        plain.append(replace(_respelt(found), optional=optional))
-    return tuple(plain)
+        yield replace(found, optional=optional)
+
+
+def checked(directives: Sequence[Directive]) -> tuple[Directive, ...]:
+    """With the data path's arguments in their plain spelling, or refused."""
+    last = {found.name: found.line for found in directives if not found.pushed}
+    return tuple(
+        _respelt_or_unread(found, found.name in _LAST_COUNTS and found.line != last.get(found.name))
+        for found in marked_optional(directives)
+    )

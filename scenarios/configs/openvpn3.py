@@ -16,6 +16,13 @@ IGNORED = frozenset(
         *("socket-flags", "tcp-nodelay", "tun-mtu-extra", "txqueuelen", "udp-mtu"),
     }
 )
+# No client on OpenVPN 2 starts with one of these.
+OWN = frozenset(
+    {
+        *("allow-name-constraints", "block-ipv4", "client-cert-not-required", "mssfix-ctrl"),
+        *("relay-extra-ca", "relay-mode", "remote-cache-lifetime", "sni"),
+    }
+)
 _REFUSED = frozenset(
     {
         *("askpass", "bcast-buffers", "capath", "cd", "chroot", "client-nat", "compat-names"),

@@ -111,6 +111,18 @@ _FORMS = (
         "the settings of OpenVPN Access Server",
         _A_PROFILE,
     ),
+    (r"\{\\rtf\d", "a document in Rich Text Format", "Save it as plain text."),
+    (r"@@ -\d+(,\d+)? \+\d", "a diff", "Give the whole config."),
+    (
+        r"\{[{%]|[a-z][\w-]* +\{\{",
+        "a template",
+        "Give the config that is made from it, with the values filled in.",
+    ),
+    (
+        r"```|\[/?(code|oconf)\b|\[?[\w.-]+@[\w.-]+[: ][^\n]{0,80}?[#$] |\$ (sudo|cat) ",
+        "a paste from a page or a terminal, with lines that are not OpenVPN's",
+        "Leave out the prompt and the marks around the config.",
+    ),
     (r"set_var EASYRSA|export (KEY_|EASY_RSA)", "the settings of easy-rsa", _A_CONFIG),
 )
 # These count only for a text that has no line of a config.

@@ -35,8 +35,9 @@ def _shown_by(found: Directive) -> Platform | None:
 
 
 def sign_of(side: Side) -> tuple[Platform, Directive] | None:
-    """Returns the first line that shows the system. OpenVPN 3 takes such lines anywhere."""
-    signs = ((_shown_by(found), found) for found in side.own if not side.is_openvpn3)
+    """Returns the line that best shows the system. OpenVPN 3 takes such lines anywhere."""
+    lines = sorted(side.own, key=lambda found: not required_by(found))
+    signs = ((_shown_by(found), found) for found in lines if not side.is_openvpn3)
     return next(((platform, found) for platform, found in signs if platform), None)
 
 

@@ -76,6 +76,8 @@ def _dotted(version: Release) -> str:
 def why_unknown(found: Directive, version: Version) -> str | None:
     """Why this version does not know the directive, or not with so many arguments."""
     name = found.name
+    if version == OPENVPN3 and name in openvpn3.OWN:
+        return None
     if name not in ARGUMENT_COUNTS:
         return "it has an unrecognised option"
     if version == OPENVPN3:
