@@ -10,6 +10,7 @@ import fcntl
 import os
 import struct
 import sys
+import time
 from pathlib import Path
 
 from bench.switch import ENABLE, borrow
@@ -17,6 +18,8 @@ from bench.switch import ENABLE, borrow
 _SET_BPF = 0x40042408
 _PERF_EVENT_PROGRAM = 7
 _GET_NS_CURRENT_PID_TGID = 120  # it fails for a task of another namespace
+# About 0.4 of perf's period. Clocks that tick together bias a receiver (docs/attribution.md).
+_GAP_SECONDS = 0.001
 
 
 def _program(device: int, inode: int) -> bytes:
@@ -48,6 +51,7 @@ def main(perf: int) -> None:
     for event in borrow(perf, "perf_event"):
         fcntl.ioctl(event, _SET_BPF, program)
         fcntl.ioctl(event, ENABLE, 0)
+        time.sleep(_GAP_SECONDS)
 
 
 if __name__ == "__main__":

@@ -44,23 +44,23 @@ def without_names(found):
 @pytest.mark.parametrize(
     ("name", "by_perf", "parts"),
     [
-        ("mbed-shared_chacha20-poly1305_client", 0.178, {"other"}),
-        ("mbed-shared_chacha20-poly1305_server", 0.201, {"other"}),
-        ("mbed-static_aes-256-cbc_client", 0.322, {"encrypt", "hmac"}),
-        ("mbed-static_aes-256-cbc_server", 0.253, {"decrypt", "hmac"}),
-        ("mbed-static_aes-256-gcm_client", 0.235, {"encrypt"}),
-        ("mbed-static_aes-256-gcm_server", 0.246, {"decrypt"}),
-        ("wolf-shared_aes-256-gcm_client", 0.421, {"encrypt"}),
-        ("wolf-shared_aes-256-gcm_server", 0.379, {"decrypt"}),
-        ("wolf-static_aes-256-cbc_client", 0.415, {"encrypt", "hmac"}),
-        ("wolf-static_aes-256-cbc_server", 0.327, {"decrypt", "hmac"}),
-        ("wolf-static_aes-256-gcm_client", 0.424, {"encrypt"}),
-        ("wolf-static_aes-256-gcm_server", 0.391, {"decrypt"}),
+        ("mbed-shared_chacha20-poly1305_client", 0.197, {"other"}),
+        ("mbed-shared_chacha20-poly1305_server", 0.185, {"other"}),
+        ("mbed-static_aes-256-cbc_client", 0.337, {"encrypt", "hmac"}),
+        ("mbed-static_aes-256-cbc_server", 0.255, {"decrypt", "hmac"}),
+        ("mbed-static_aes-256-gcm_client", 0.288, {"encrypt"}),
+        ("mbed-static_aes-256-gcm_server", 0.239, {"decrypt"}),
+        ("wolf-shared_aes-256-gcm_client", 0.422, {"encrypt"}),
+        ("wolf-shared_aes-256-gcm_server", 0.351, {"decrypt"}),
+        ("wolf-static_aes-256-cbc_client", 0.437, {"encrypt", "hmac"}),
+        ("wolf-static_aes-256-cbc_server", 0.353, {"decrypt", "hmac"}),
+        ("wolf-static_aes-256-gcm_client", 0.438, {"encrypt"}),
+        ("wolf-static_aes-256-gcm_server", 0.343, {"decrypt"}),
     ],
 )
 def test_the_crypto_share_is_perfs(name, by_perf, parts):
     profile = profile_of(recorded(name))
-    assert profile.crypto_share == pytest.approx(by_perf, abs=0.07)  # both are samples
+    assert profile.crypto_share == pytest.approx(by_perf, abs=0.03)  # both are samples
     large = {part for part, share in profile.crypto_parts.items() if share > 0.03}
     assert large - {"setup"} == parts
     assert profile.shares["openvpn"] < 0.11
