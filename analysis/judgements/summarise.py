@@ -22,7 +22,7 @@ from analysis.judgements.totals import add_counters, mean_flows
 from analysis.statistics.intervals import estimate
 from scenarios import ciphers
 from scenarios.scenario import MOST_REPEATS, ROLES, Role, Scenario
-from tracing.profile import build_profile
+from tracing.profile import FEWEST_SAMPLES, build_profile
 from tracing.stacks import Stacks
 from tracing.tally import add_up
 
@@ -79,7 +79,11 @@ def _summary(
         ends[role], found = _end(scenario, records, role)
         if found:
             folded[role] = found
-        if (profile := ends[role].profile) and profile.crypto_unseen:
+        if (
+            (profile := ends[role].profile)
+            and profile.unknown
+            and profile.samples >= FEWEST_SAMPLES
+        ):
             for trial in result.trials:
                 withhold_shares(trial.timeline, trial.changes, role)
     result.ends = dict(ends)
