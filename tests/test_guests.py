@@ -224,7 +224,11 @@ def test_speed_under_the_instruction_clock(tmp_path):
     rows = document("speed", *flags, "--repeats", 1, out=tmp_path)["rows"]
     chacha = [row for row in rows if row["cipher"] == "CHACHA20-POLY1305"]
     assert len(chacha) == 6 and all(row["mb_per_s"] is None for row in chacha)
-    assert all((row["share_of_aes"] > 1) is (row["cpu"] == "pi4") for row in chacha)
+    for row in chacha:
+        if row["tool"] == "openssl":  # this version treats the two ciphers unequally
+            assert row["share_of_aes"] is None
+        else:
+            assert (row["share_of_aes"] > 1) is (row["cpu"] == "pi4")
 
 
 def test_profile_finds_the_kernels_crypto_for_a_running_offloaded_openvpn():

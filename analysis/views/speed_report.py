@@ -78,7 +78,7 @@ def _beside_devices(speed: Speed) -> Section:
     here = "measured here in instructions" if speed.clock_row.gives_cost else "measured here"
     rows: list[Sequence[str]] = [
         (
-            f"cpu={row.cpu}, {here}",
+            f"cpu={row.cpu}, {here} by {row.tool}",
             f"{end.arch}, {'with' if end.aes_hardware else 'no'} AES",
             *(
                 number(row.mb_per_s * 1000 / scale) if row.mb_per_s else ""
@@ -87,7 +87,8 @@ def _beside_devices(speed: Speed) -> Section:
             f"{row.share_of_aes:.0%}",
         )
         for row in speed.rows
-        if (row.tool, row.cipher, row.block_bytes) == ("openssl", _OTHER, 1500) and row.share_of_aes
+        if (row.cipher, row.operation, row.block_bytes) == (_OTHER, "encrypt", 1500)
+        and row.share_of_aes
         for end in [speed.cpus[row.cpu]]
     ]
     rows += [

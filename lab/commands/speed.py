@@ -95,7 +95,8 @@ class SpeedRun(ExitStack):
         if speed.emulated_wall_clock:
             speed.cautions = list(dict.fromkeys([*speed.cautions, caution("emulated")]))
         else:
-            set_shares(speed.rows)
+            is_unfair = any(each.code == "unfair-openssl-speed" for each in speed.cautions)
+            set_shares([row for row in speed.rows if not (is_unfair and row.tool == "openssl")])
         return speed
 
     def _row(self, case: Case, rounds: Rounds, repeats: int) -> SpeedRow:

@@ -236,8 +236,8 @@ _OF_A_CAPACITY = {
 _OF_THE_CIPHERS = {
     "unfair-openssl-speed": Row(
         "The speed command of {version} sets a key and takes a tag for each block of AES-GCM, "
-        "but streams ChaCha20-Poly1305, which favours the second. The per-packet figures treat "
-        "both as OpenVPN does."
+        "but streams ChaCha20-Poly1305, so its figures get no ratio. The per-packet figures "
+        "treat both as OpenVPN does."
     ),
     "not-in-boringssl": Row(
         lambda role, ciphers: f"BoringSSL is not measured on {_listed(ciphers)}."
