@@ -23,7 +23,7 @@ from lab.measuring.sampling import Capture
 from tracing.attribution import SampledEnd
 from tracing.capture.reader import Mapping
 from tracing.classification.rules import DCO_WORK
-from tracing.profile import build_profile
+from tracing.profile import FEWEST_SAMPLES, build_profile
 from tracing.tally import Tally
 from tracing.unwinding.binary import Binary
 
@@ -140,7 +140,7 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
     rates = (rates + [None] * steps)[: len(tally.steps)]
     timeline, changes = over_time(rates, seconds / steps, {_NAME: tally})
     profile = build_profile(tally, readings.packets_per_second(tally.counts.window_ns))
-    if profile.crypto_unseen:
+    if profile.unknown and profile.samples >= FEWEST_SAMPLES:
         withhold_shares(timeline, changes, _NAME)
     waited = last.waited_seconds and (last.waited_seconds - (first.waited_seconds or 0)) * scale
     bottleneck, evidence = judge(profile, openvpn.offloaded, ran, waited)
