@@ -144,7 +144,10 @@ def test_aes_in_software_is_never_offered():
 def test_a_new_cipher_keeps_the_old_clients_own():
     today = setup_of(*OFFICE, versions=("2.5", "2.5"), cpu="like-kvm64")
     server, client = file_diffs(today, [change := by_title(today)["CHACHA20-POLY1305"]])
-    assert server.add == ["data-ciphers CHACHA20-POLY1305:AES-256-GCM:AES-128-GCM:AES-256-CBC"]
+    assert server.add == [
+        "data-ciphers CHACHA20-POLY1305:AES-256-GCM:AES-128-GCM:AES-256-CBC",
+        "data-ciphers-fallback AES-256-CBC",
+    ]
     assert client.add and locked_out(today, [change]) is None
     assert "joins the list" not in change.security  # a 2.5 server accepts its `cipher` already
     change = by_title(setup_of(*OFFICE, cpu="like-kvm64"))["CHACHA20-POLY1305"]
@@ -158,7 +161,8 @@ def test_a_change_says_whom_it_locks_out(pair):
     assert locked_out(today, [by_title(today)["No compression"]]) is None
     today = pair("data-ciphers AES-256-GCM:AES-256-CBC", "cipher AES-256-CBC")
     offload = by_title(today)["Data channel offload"]
-    assert locked_out(today, [offload]) == "Clients on OpenVPN 2.3"
+    lost = "Clients on OpenVPN 2.3; clients that offer only AES-256-CBC"
+    assert locked_out(today, [offload]) == lost
 
 
 def test_offload_is_tried_only_where_it_is_a_fair_gain(pair):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from lab.cli.command import given_keys
-from lab.cli.config_options import ClientVersion, Instance, ServerVersion, choices_of
+from lab.cli.config_options import ClientVersion, Instance, ServerVersion, cautions_of, choices_of
 from lab.cli.options import DryRun, Json, Out, check_budget, command_line
 from scenarios.errors import InvalidInput
 
@@ -68,6 +68,7 @@ def advise(
     from lab.cli.answer import answer
 
     rebuilt = before_measuring(setup, scope, reading)
+    rebuilt.cautions += cautions_of(reading)
     if dry_run:
         if out:
             write_advice(store.claim(out, "advise"), rebuilt)
@@ -75,6 +76,7 @@ def advise(
         return answer(rebuilt, advice_report(rebuilt), json, out)
 
     from lab.commands import advise as advising
+    from lab.commands.assumed_offload import check_assumed_offload
     from lab.progress import Progress
     from lab.session import Session
 
@@ -91,6 +93,8 @@ def advise(
     )
     settings = advising.AdviseSettings(scope, command, budget, "duration" in given)
     with Session(Progress()) as session:
+        if reading.assumes_dco:
+            check_assumed_offload(session, setup.scenario)
         session.refuse_bad_input([setup.scenario])
         folder = store.claim(out, "advise")
         document, deferred = advising.advise(session, setup, rebuilt, folder, settings)
