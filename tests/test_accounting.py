@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from analysis.judgements.cautions import about_profile
+from analysis.judgements.result.cautions import about_profile
 from tracing.attribution import Attribution, SampledEnd
 from tracing.capture.reader import TASK_IDLE, TASK_OTHER
 from tracing.machine_code.architecture import ARCHITECTURES

@@ -14,8 +14,8 @@ from analysis.formats.ratio import Ratio
 from analysis.judgements.advice import prospects, shown, speeding_up
 from analysis.judgements.advice.track import Entry
 from analysis.judgements.advice.weighing import weigh
-from analysis.views.advice_report import write_advice
 from analysis.views.render import terminal
+from analysis.views.reports.advice.advice_report import write_advice
 from lab.commands.advice_timings import Timings
 from scenarios.candidates import candidates_for
 from tests.planted_track import (

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from analysis.formats import store
 from analysis.formats.capacity import Capacity, Step
 from analysis.formats.result import Flow, Result
-from analysis.judgements import bottleneck, crowd
+from analysis.judgements import bottleneck
 from analysis.judgements.capacity import conclude, first_clients, next_clients, server_limit
+from analysis.judgements.result import crowd
 from analysis.statistics.saturation import Load, extrapolate
-from analysis.views.capacity_report import answer
+from analysis.views.reports.capacity_report import answer
 from bench.rig import DATA
 from lab.programs.certificates import Authority
 from lab.topology.steering import core_mask

@@ -11,9 +11,9 @@ from analysis.formats import store
 from analysis.formats.cautions import Caution, caution
 from analysis.formats.result import Disturbance, Health, Result
 from analysis.formats.trials import load_trials
-from analysis.judgements import clean_trials
+from analysis.judgements.result import clean_trials
+from analysis.judgements.result.summarise import summarise, summarise_together
 from analysis.judgements.speed import Rounds, row_of, set_shares
-from analysis.judgements.summarise import summarise, summarise_together
 from analysis.statistics import ratios
 from bench.synthetic import STORED, result_like, save
 from lab.machines import health

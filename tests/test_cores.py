@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from analysis.formats import store
 from analysis.formats.result import Result
-from analysis.judgements.core_cautions import about_cores
+from analysis.judgements.result.core_cautions import about_cores
 from bench.rig import DATA
 from bench.synthetic import STORED
 from lab.machines.core_choice import explain, in_order, model_of

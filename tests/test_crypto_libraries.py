@@ -7,11 +7,11 @@ import shutil
 
 import pytest
 
-from analysis import wording
 from analysis.formats import store
 from analysis.formats.result import Result
 from analysis.formats.trials import load_trials
-from analysis.judgements.summarise import summarise
+from analysis.judgements.result.summarise import summarise
+from analysis.views.reports.result import result_rows
 from bench.rig import DATA
 from tests.rig import in_process
 from tracing import stacks
@@ -86,7 +86,7 @@ def assert_unknown_at_the_client(result):
     assert result.doubt_about("crypto").role == "client"
     steps = [step for trial in result.trials for step in trial.timeline]
     assert steps and all(set(step.shares) == {"server"} for step in steps)
-    assert "Unknown at the client" in wording.crypto(result)
+    assert "Unknown at the client" in result_rows.crypto_text(result)
 
 
 def test_a_result_derives_nothing_from_an_unseen_cipher():

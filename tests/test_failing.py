@@ -9,7 +9,7 @@ import pytest
 from analysis.formats import store
 from analysis.formats.history import History
 from analysis.formats.nightly import Nightly
-from analysis.views.junit import to_junit
+from analysis.views.reports.history.junit import to_junit
 from bench.rig import DATA
 from bench.synthetic import result_like, save
 from tests.rig import document_in_process, load

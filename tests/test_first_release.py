@@ -10,7 +10,7 @@ from analysis.formats import store
 from analysis.formats.collection import Plan
 from analysis.formats.comparison import Comparison
 from analysis.formats.result import Result
-from analysis.judgements.invariants import contradictions
+from analysis.judgements.result.invariants import contradictions
 from bench.rig import DATA, quiet_session
 from lab.commands.matrix import MatrixRun, plan_of
 from scenarios.defaults import FORMAT_1

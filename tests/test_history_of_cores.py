@@ -1,8 +1,8 @@
 """`history` tells a change of the cores that measured from a change of the tunnel."""
 
-from analysis.judgements.archive import read_archive
-from analysis.judgements.history import judge
-from analysis.views.history_report import sentence
+from analysis.judgements.history.archive import read_archive
+from analysis.judgements.history.trends import judge
+from analysis.views.reports.history.history_report import sentence
 from bench.synthetic import result_like, save
 
 STEADY = [400, 402, 398]

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from analysis.formats import store, trials
 from analysis.formats.result import Flow, Result
 from analysis.judgements import bottleneck
-from analysis.judgements.invariants import contradictions
-from analysis.judgements.summarise import summarise
+from analysis.judgements.result.invariants import contradictions
+from analysis.judgements.result.summarise import summarise
 from bench.synthetic import STORED
 from lab.measuring.sampling import NoProfile, check_whole
 

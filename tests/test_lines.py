@@ -11,8 +11,8 @@ from analysis.formats import store
 from analysis.formats.line import CallTimes
 from analysis.formats.result import Result
 from analysis.judgements import bottleneck
-from analysis.judgements.call import call_of
-from analysis.judgements.core_cautions import about_cores
+from analysis.judgements.result.call import call_of
+from analysis.judgements.result.core_cautions import about_cores
 from bench.rig import DATA, quiet_session
 from lab.measuring.trial import launched
 from lab.measuring.warm_up import Reading, is_speeding_up

@@ -14,8 +14,8 @@ import pytest
 from analysis.formats.result import Result
 from analysis.formats.result_folder import Summary
 from analysis.formats.timeline import TimeStep
-from analysis.judgements.efficiency import efficiencies
-from analysis.judgements.function_changes import function_changes
+from analysis.judgements.comparison.efficiency import efficiencies
+from analysis.judgements.comparison.function_changes import function_changes
 from bench import planted
 from bench.rig import PROGRAM
 from bench.synthetic import STORED, result_like, save

@@ -8,9 +8,9 @@ from datetime import timedelta
 import pytest
 
 from analysis.formats.ratio import Ratio
-from analysis.judgements import history
-from analysis.judgements.archive import Archive
-from analysis.judgements.series import Night, Series
+from analysis.judgements.history import trends
+from analysis.judgements.history.archive import Archive
+from analysis.judgements.history.series import Night, Series
 from analysis.statistics import ratios
 from analysis.statistics.intervals import estimate
 from bench.rig import DATA
@@ -105,7 +105,7 @@ def series_of(draw, number, factors, machine_speeds=None, kernels=None):
 
 
 def changes(all_series, folder):
-    return history.judge(Archive(all_series, 0, [], [], []), folder)[0].changes
+    return trends.judge(Archive(all_series, 0, [], [], []), folder)[0].changes
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -16,7 +16,7 @@ from analysis.formats.result import Result
 from analysis.formats.schema import schema_text
 from analysis.formats.trials import finished_trials, load_trial
 from analysis.judgements import bottleneck
-from analysis.judgements.summarise import summarise
+from analysis.judgements.result.summarise import summarise
 from bench.rig import DATA, ROOT
 from bench.synthetic import STORED, result_like, save
 from lab.commands.nightly import prune_raw_files

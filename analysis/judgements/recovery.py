@@ -14,8 +14,8 @@ from analysis.formats.result import Result
 from analysis.formats.result_folder import Summary
 from analysis.formats.trials import readable_trials
 from analysis.formats.underway import UNDERWAY, Underway, is_running
-from analysis.judgements.comparison import of_interleaved
-from analysis.judgements.summarise import summarise, summarise_together
+from analysis.judgements.comparison.assembly import of_interleaved
+from analysis.judgements.result.summarise import summarise, summarise_together
 from scenarios.scenario import Scenario
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from analysis.formats.speed import REFERENCE, Operation, SpeedRow, Tool
-from analysis.judgements import clean_trials
+from analysis.judgements.result import clean_trials
 from analysis.statistics.intervals import estimate
 
 Case = tuple[Tool, str, str, Operation, int]  # with the cpu and the cipher in between

@@ -11,9 +11,9 @@ from datetime import datetime
 from enum import Flag, auto
 from typing import NamedTuple
 
-from analysis.views.axes import Axis
-from analysis.views.end_facts import CoreBar
-from analysis.views.flamegraph import Flame
+from analysis.views.charts.axes import Axis
+from analysis.views.charts.core_bars import CoreBar
+from analysis.views.charts.flamegraph import Flame
 from scenarios.scenario import Scenario
 from tracing.profile import Profile
 

@@ -14,13 +14,17 @@ from analysis.formats.speed import Speed
 from analysis.formats.stack_files import load_stacks, load_steps
 from analysis.formats.stored_profiles import charge_late_samples
 from analysis.judgements.recovery import Recovered
-from analysis.views.advice_report import write_advice
-from analysis.views.capacity_report import write_capacity
-from analysis.views.comparison_report import save_comparison, write_comparison
-from analysis.views.negotiation_report import write_negotiation
-from analysis.views.profile_report import write_profile
-from analysis.views.result_report import save_summary, write_flame_graphs, write_result
-from analysis.views.speed_report import write_speed
+from analysis.views.reports.advice.advice_report import write_advice
+from analysis.views.reports.capacity_report import write_capacity
+from analysis.views.reports.comparison.comparison_report import save_comparison, write_comparison
+from analysis.views.reports.negotiation_report import write_negotiation
+from analysis.views.reports.profile.profile_report import write_profile
+from analysis.views.reports.result.result_report import (
+    save_summary,
+    write_flame_graphs,
+    write_result,
+)
+from analysis.views.reports.speed.speed_report import write_speed
 
 
 def _result(path: Path, out: Path) -> None:

@@ -64,7 +64,7 @@ def advise(
 
     from analysis.formats.advice import ADVISE
     from analysis.judgements.advice.verdict import before_measuring
-    from analysis.views.advice_report import advice_report, write_advice
+    from analysis.views.reports.advice.advice_report import advice_report, write_advice
     from lab.cli.answer import answer
 
     rebuilt = before_measuring(setup, scope, reading)

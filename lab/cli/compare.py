@@ -120,8 +120,8 @@ def _compare_stored(
     from analysis.formats.base import now
     from analysis.formats.comparison import COMPARE
     from analysis.formats.result_folder import load_summary
-    from analysis.judgements.comparison import of_stored
-    from analysis.views.comparison_report import write_comparison
+    from analysis.judgements.comparison.assembly import of_stored
+    from analysis.views.reports.comparison.comparison_report import write_comparison
     from lab.cli.answer import answer
 
     folders = [path.parent if path.name == store.RESULT else path for path in paths]

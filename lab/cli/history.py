@@ -43,9 +43,9 @@ def history(
     Example: ovpnlab history results/nightly
     """
     from analysis.formats import store
-    from analysis.judgements import history as judging
-    from analysis.judgements.archive import read_archive
-    from analysis.views import history_report
+    from analysis.judgements.history import trends as judging
+    from analysis.judgements.history.archive import read_archive
+    from analysis.views.reports.history import history_report
     from lab.cli.answer import answer
 
     archive = read_archive(folder)

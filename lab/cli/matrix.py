@@ -36,11 +36,11 @@ def matrix(
     keys = given_keys(context)
     loaded, values = load_matrix(study), parse_values(keys.items())
 
-    from analysis.judgements.collecting import collect
-    from analysis.views.collection_page import write_overview
-    from analysis.views.collection_report import Overview
-    from analysis.views.plan_report import plan_report
+    from analysis.judgements.collection.collecting import collect
     from analysis.views.render import terminal
+    from analysis.views.reports.collection.collection_page import write_overview
+    from analysis.views.reports.collection.collection_report import Overview
+    from analysis.views.reports.collection.plan_report import plan_report
     from lab.cli.answer import answer, show
     from lab.commands.matrix import MatrixRun, claimed, plan_for
     from lab.progress import Progress

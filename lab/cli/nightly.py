@@ -42,13 +42,13 @@ def nightly(
     from analysis.formats.base import now
     from analysis.formats.cautions import caution
     from analysis.formats.nightly import Nightly
-    from analysis.judgements.archive import read_archive
-    from analysis.judgements.collecting import collect
-    from analysis.judgements.history import judge
-    from analysis.views import history_report
-    from analysis.views.collection_page import write_overview
-    from analysis.views.collection_report import Overview
-    from analysis.views.junit import to_junit, unfinished_junit
+    from analysis.judgements.collection.collecting import collect
+    from analysis.judgements.history.archive import read_archive
+    from analysis.judgements.history.trends import judge
+    from analysis.views.reports.collection.collection_page import write_overview
+    from analysis.views.reports.collection.collection_report import Overview
+    from analysis.views.reports.history import history_report
+    from analysis.views.reports.history.junit import to_junit, unfinished_junit
     from lab.cli.answer import answer
     from lab.cli.matrix import check_cells
     from lab.commands.nightly import DOCUMENT, NightlyRun, jobs_of, prune_raw_files

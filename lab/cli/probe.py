@@ -36,7 +36,7 @@ def probe(
     Example: ovpnlab probe syscalls --pid "$(pidof -s openvpn)"
     """
     from analysis.formats import store
-    from analysis.views.probe_report import write_probe
+    from analysis.views.reports.probe_report import write_probe
     from lab.cli.answer import answer
     from lab.commands.probe import probe_process
     from lab.interrupts import uninterrupted

@@ -30,7 +30,7 @@ def profile(
     """
     from analysis.formats import store
     from analysis.formats.stack_files import save_stacks
-    from analysis.views.profile_report import write_profile
+    from analysis.views.reports.profile.profile_report import write_profile
     from lab.cli.answer import answer
     from lab.commands.profile import profile_process
     from lab.interrupts import uninterrupted

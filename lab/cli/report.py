@@ -31,13 +31,13 @@ def report(
     from analysis.formats.cautions import caution
     from analysis.formats.collection import walk
     from analysis.formats.matrix_folder import holds_a_matrix
-    from analysis.judgements.collecting import collect
+    from analysis.judgements.collection.collecting import collect
     from analysis.judgements.recovery import recover, was_cut_short
     from analysis.views import rebuild
-    from analysis.views.collection_page import write_overview
-    from analysis.views.collection_report import Overview
     from analysis.views.model import Report
-    from analysis.views.result_report import write_result
+    from analysis.views.reports.collection.collection_page import write_overview
+    from analysis.views.reports.collection.collection_report import Overview
+    from analysis.views.reports.result.result_report import write_result
     from lab.cli.answer import answer
 
     dirs = [path.parent if path.suffix == ".json" and path.is_file() else path for path in dirs]

@@ -21,7 +21,7 @@ def run(
     if out:
         store.check_free(out)
 
-    from analysis.views.result_report import result_report
+    from analysis.views.reports.result.result_report import result_report
     from lab.cli.answer import answer
     from lab.commands.run import run_scenario
     from lab.progress import Progress

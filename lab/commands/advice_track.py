@@ -15,8 +15,8 @@ from analysis.formats.underway import PlannedArm, Underway, announced
 from analysis.judgements.advice import shown, speeding_up
 from analysis.judgements.advice.track import CannotRun, Entry
 from analysis.judgements.advice.weighing import Figures, figures_of
-from analysis.judgements.summarise import summarise
-from analysis.views.result_report import save_summary, write_result
+from analysis.judgements.result.summarise import summarise
+from analysis.views.reports.result.result_report import save_summary, write_result
 from lab.commands.advice_timings import Timings, launch_seconds
 from lab.errors import LabError, MachineLost, MeasurementFailed
 from lab.measuring.scheduler import Schedule, Start, run_batches

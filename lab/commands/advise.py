@@ -12,7 +12,7 @@ from analysis.judgements.advice.scope import Scope
 from analysis.judgements.advice.search import Search
 from analysis.judgements.advice.track import CannotRun
 from analysis.judgements.advice.verdict import Verdict
-from analysis.views.advice_report import write_advice
+from analysis.views.reports.advice.advice_report import write_advice
 from lab.commands.advice_track import LiveTrack
 from lab.commands.deferred_failure import DeferredFailure
 from lab.errors import MachineLost, MeasurementFailed, Unsupported

@@ -11,9 +11,9 @@ from analysis.formats.cautions import caution
 from analysis.formats.result import Result
 from analysis.formats.trials import finished_trials
 from analysis.judgements import capacity as judgement
-from analysis.judgements import clean_trials
-from analysis.views.capacity_report import step_text, write_capacity
+from analysis.judgements.result import clean_trials
 from analysis.views.model import Report
+from analysis.views.reports.capacity_report import step_text, write_capacity
 from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.run import run_scenario
 from lab.interrupts import uninterrupted

@@ -14,12 +14,12 @@ from analysis.formats.result import Trial, is_emulated_wall_clock
 from analysis.formats.result_folder import Summary
 from analysis.formats.trials import TrialRecord
 from analysis.formats.underway import PlannedArm, Underway, announced
-from analysis.judgements import clean_trials
-from analysis.judgements.comparison import of_interleaved, pairs_of
-from analysis.judgements.summarise import summarise_together
+from analysis.judgements.comparison.assembly import of_interleaved, pairs_of
+from analysis.judgements.result import clean_trials
+from analysis.judgements.result.summarise import summarise_together
 from analysis.statistics import ratios
-from analysis.views.comparison_report import save_comparison
 from analysis.views.model import Report
+from analysis.views.reports.comparison.comparison_report import save_comparison
 from lab.commands.deferred_failure import DeferredFailure
 from lab.interrupts import uninterrupted
 from lab.measuring import timing

@@ -20,17 +20,17 @@ from analysis.formats.collection import MATRIX, Cell, MatrixResult, Plan
 from analysis.formats.matrix_folder import NOT_RUN, PLAN, CellFolders
 from analysis.formats.result import Result
 from analysis.formats.trials import TrialRecord
-from analysis.judgements import clean_trials
-from analysis.judgements.equipment import (
+from analysis.judgements.collection.equipment import (
     Equipment,
     difference,
     equipment_of,
     first_difference,
     places_by_equipment,
 )
-from analysis.judgements.findings import varied_keys
-from analysis.judgements.summarise import summarise
-from analysis.views.result_report import save_summary
+from analysis.judgements.collection.findings import varied_keys
+from analysis.judgements.result import clean_trials
+from analysis.judgements.result.summarise import summarise
+from analysis.views.reports.result.result_report import save_summary
 from lab.commands.deferred_failure import DeferredFailure
 from lab.errors import LabError, MeasurementFailed
 from lab.interrupts import uninterrupted

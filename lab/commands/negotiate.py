@@ -9,7 +9,7 @@ from analysis.formats.base import now
 from analysis.formats.cautions import Caution, caution
 from analysis.formats.negotiation import Handshake, Negotiation
 from analysis.views.model import Report
-from analysis.views.negotiation_report import write_negotiation
+from analysis.views.reports.negotiation_report import write_negotiation
 from lab.commands.compare import CompareSettings, compare
 from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.handshakes import SCRIPTS, HandshakeRig

@@ -8,9 +8,9 @@ from analysis.formats.base import now
 from analysis.formats.cautions import caution
 from analysis.formats.process_profile import ProcessProfile
 from analysis.formats.timeline import step_count
-from analysis.judgements.cautions import about_live_polling, about_profile
 from analysis.judgements.process_limit import judge
-from analysis.judgements.timeline import over_time, withhold_shares
+from analysis.judgements.result.cautions import about_live_polling, about_profile
+from analysis.judgements.result.timeline import over_time, withhold_shares
 from lab.machines import builds
 from lab.machines.channel import wait_until
 from lab.machines.facts import machine_facts

@@ -7,10 +7,10 @@ from analysis.formats.base import now
 from analysis.formats.result import Result
 from analysis.formats.trials import TrialRecord
 from analysis.formats.underway import PlannedArm, Underway, announced
-from analysis.judgements import clean_trials
-from analysis.judgements.summarise import summarise
-from analysis.views import rendering
-from analysis.views.result_report import save_summary, write_result
+from analysis.judgements.result import clean_trials
+from analysis.judgements.result.summarise import summarise
+from analysis.views.render import templating
+from analysis.views.reports.result.result_report import save_summary, write_result
 from analysis.wording import slice_text
 from lab.commands.deferred_failure import DeferredFailure
 from lab.interrupts import uninterrupted
@@ -46,7 +46,7 @@ class _Repeats(Schedule):
 
     def prepare(self) -> None:
         super().prepare()
-        rendering.compile_templates([self._order.scenario])
+        templating.compile_templates([self._order.scenario])
 
     def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
         self.records += records

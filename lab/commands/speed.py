@@ -13,10 +13,11 @@ from analysis.formats.cautions import Caution, caution
 from analysis.formats.cautions.table import DISTURBED
 from analysis.formats.result import End
 from analysis.formats.speed import REFERENCE, Operation, Prediction, Speed, SpeedRow, Tool
-from analysis.judgements import clean_trials, prediction
+from analysis.judgements import prediction
+from analysis.judgements.result import clean_trials
 from analysis.judgements.speed import Case, Rounds, row_of, set_shares
 from analysis.views.model import Report
-from analysis.views.speed_report import write_speed
+from analysis.views.reports.speed.speed_report import write_speed
 from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.run import run_scenario
 from lab.errors import Unsupported

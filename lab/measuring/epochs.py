@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from analysis.formats.result import Disturbance, EndCounters, Flow, Slice
-from analysis.judgements.totals import add_nodes
+from analysis.judgements.result.totals import add_nodes
 from lab.errors import MeasurementFailed
 from lab.machines import counters
 from lab.machines.counters import Snapshot

@@ -14,9 +14,9 @@ from analysis.formats.crowd import Dropout
 from analysis.formats.line import CallTimes
 from analysis.formats.result import End, Trial, Windows
 from analysis.formats.trials import TrialRecord
-from analysis.judgements.call import call_of
-from analysis.judgements.cautions import FEWEST_ROUND_TRIPS
-from analysis.judgements.totals import join_slices
+from analysis.judgements.result.call import call_of
+from analysis.judgements.result.cautions import FEWEST_ROUND_TRIPS
+from analysis.judgements.result.totals import join_slices
 from lab.measuring import sampling
 from lab.measuring.control import control_ns
 from lab.measuring.meters import meter_for

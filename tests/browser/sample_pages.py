@@ -12,10 +12,10 @@ from analysis.formats.process_profile import ProcessProfile
 from analysis.formats.result import Result
 from analysis.formats.stack_files import save_stacks
 from analysis.formats.trials import finished_trials, load_trial
-from analysis.judgements.summarise import summarise
-from analysis.judgements.timeline import over_time
-from analysis.judgements.totals import add_counters
-from analysis.views.result_report import save_summary
+from analysis.judgements.result.summarise import summarise
+from analysis.judgements.result.timeline import over_time
+from analysis.judgements.result.totals import add_counters
+from analysis.views.reports.result.result_report import save_summary
 from bench.rig import DATA
 from bench.synthetic import STORED, result_like, save
 from tests.rig import in_process

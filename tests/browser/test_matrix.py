@@ -6,7 +6,7 @@ import shutil
 
 from playwright.sync_api import expect
 
-from analysis.views import collection_page
+from analysis.views.reports.collection import collection_page
 from bench.synthetic import result_like, save
 from tests.browser.reading import button, rows
 from tests.browser.sample_pages import HOSTILE

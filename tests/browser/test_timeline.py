@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from analysis.formats.timeline import TimeStep
-from analysis.views.timeline import Timeline
+from analysis.views.charts.timeline import Timeline
 from analysis.wording import number
 from tests.browser.reading import (
     button,

@@ -8,7 +8,7 @@ from analysis.judgements.advice.deployment import deployment
 from analysis.judgements.advice.gains import gain_of
 from analysis.judgements.advice.search import Search
 from analysis.judgements.advice.track import Entry
-from analysis.judgements.comparison import explain
+from analysis.judgements.comparison.assembly import explain
 from analysis.statistics import ratios
 
 

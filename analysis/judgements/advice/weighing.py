@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from analysis.formats.advice import Outcome
 from analysis.formats.ratio import Metric, Ratio
 from analysis.formats.result import Disturbance, Result
-from analysis.judgements.efficiency import efficiencies
+from analysis.judgements.comparison.efficiency import efficiencies
 from analysis.statistics import ratios
 
 # The smallest gain that is worth a change, and how much each metric counts against the others.

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from analysis.formats import store
-from analysis.views import rendering
+from analysis.views.charts.flamegraph import Flame
 from analysis.views.model import Medium, Report
-from analysis.views.render import markdown
+from analysis.views.render import markdown, templating
 
 PAGE, MARKDOWN = "report.html", "report.md"
 
@@ -13,7 +13,11 @@ PAGE, MARKDOWN = "report.html", "report.md"
 def draw_page(report: Report, template: str = "page.html") -> str:
     """The template `report.html` gives the page's content alone."""
     sections = report.sections_for(Medium.PAGE)
-    return rendering.render(template, report.scenarios, report=report, sections=sections)
+    return templating.render(template, report.scenarios, report=report, sections=sections)
+
+
+def save_flame_graph(path: Path, flame: Flame) -> None:
+    store.write(path, templating.render("flame.svg", flame=flame), replace=True)
 
 
 def save_markdown(folder: Path, report: Report) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 
 from analysis import wording
-from analysis.views import exports
 from analysis.views.model import (
     Block,
     Code,
@@ -17,6 +16,7 @@ from analysis.views.model import (
     Report,
     Table,
 )
+from analysis.views.render import exports
 from tracing.classification.rules import CATEGORIES
 from tracing.profile import Profile
 

@@ -1,0 +1,152 @@
+"""Finds the results under some folders, and makes results of the trials that lack one."""
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.collection import Cell, CellStatus, walk
+from analysis.formats.matrix_folder import NOT_RUN, CellFolders, holds_a_matrix, load_plan
+from analysis.formats.result import Result
+from analysis.formats.result_folder import Summary
+from analysis.formats.trials import ends_of_trials, finished_trials, readable_trials
+from analysis.judgements import recovery
+from analysis.judgements.collection.entries import Collection, Entry
+from analysis.judgements.collection.equipment import places_by_equipment
+from scenarios.identity import identity
+from scenarios.text import shell_word
+
+
+def _arm(folder: Path, place: int) -> Summary:
+    return recovery.recover(folder).summaries[place]
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.found = Collection()
+        self._seen: set[str] = set()
+        # As matrices asked for them: a result's own scenario says what was done, and may differ.
+        self._measured: set[str] = set()
+
+    def read(self, root: Path) -> None:
+        unreadable: dict[Path, OSError] = {}
+        for folder, _, files in walk(root, unreadable):
+            if not self._is_new(folder):
+                continue
+            if holds_a_matrix(folder):
+                self._read_matrix(folder)
+            elif store.RESULT in files:
+                self.found.entries += self._stored(folder)
+            elif recovery.was_cut_short(folder):
+                self.found.entries += self._cut_short(folder)
+            elif count := len(finished_trials(folder)):
+                trials = wording.counted(count, "trial")
+                self.found.damaged.append(f"{folder} has {trials}, but no record of their scenario")
+        self.found.damaged += [f"{p} cannot be read: {e.strerror}" for p, e in unreadable.items()]
+
+    def _is_new(self, folder: Path) -> bool:
+        is_new = (place := os.path.realpath(folder)) not in self._seen
+        self._seen.add(place)
+        return is_new
+
+    def _stored(self, folder: Path) -> list[Entry]:
+        try:
+            return [Entry.of(store.load(folder / store.RESULT, Result), folder)]
+        except store.Damaged as error:
+            self.found.damaged.append(str(error))
+            return []
+
+    def _cut_short(self, folder: Path) -> Iterator[Entry]:
+        try:
+            recovered = recovery.recover(folder)
+        except recovery.NothingFinished:
+            return
+        except store.Damaged as error:
+            self.found.damaged.append(str(error))
+            return
+        finally:
+            self._seen.update(map(os.path.realpath, folder.glob("arms/*")))
+        self.found.damaged += recovered.damaged
+        for place, summary in enumerate(recovered.summaries):
+            entry = Entry.of(summary.result, folder)
+            entry.reason = (
+                f"Incomplete. `ovpnlab report {shell_word(folder)}` makes a result of its trials."
+            )
+            entry.rebuild = partial(_arm, folder, place)
+            yield entry
+
+    def _read_matrix(self, folder: Path) -> None:
+        """The cells' folders decide, since the index may be missing or out of date."""
+        if not (plan := load_plan(folder, self.found.damaged)):
+            return
+        self.found.plans.append(plan.model_copy(update={"cells": []}))
+        folders = CellFolders(folder, [cell.scenario for cell in plan.cells])
+        for cell in plan.cells:
+            attempts = folders.attempts_at(cell)
+            self._seen.update(map(os.path.realpath, attempts))
+            entries = self._best_attempt(cell, attempts, folder / (cell.result or ".."))
+            if not entries:
+                status: CellStatus = "failed" if cell.status == "ok" else cell.status
+                reason = "Its result cannot be read." if cell.status == "ok" else cell.reason
+                entries = [Entry(cell.scenario, status, reason or NOT_RUN)]
+            if any(entry.status == "ok" for entry in entries):
+                self._measured.add(identity(cell.scenario))
+            self.found.entries += entries
+
+    def _best_attempt(self, cell: Cell, attempts: Sequence[Path], listed: Path) -> list[Entry]:
+        """Returns the latest that has a figure, or else the latest that has anything to say."""
+        latest: list[Entry] = []
+        for folder in reversed(attempts):
+            has_ended = folder == listed or os.path.lexists(folder / store.RESULT)
+            entries = self._attempt(cell, folder, self._stored(folder) if has_ended else [])
+            if any(entry.measured for entry in entries):
+                return entries
+            latest = latest or entries
+        return latest
+
+    def _attempt(self, cell: Cell, folder: Path, stored: list[Entry]) -> list[Entry]:
+        """Trials of different machines or programs give an entry each, even where release 0.1
+        stored one result of them all."""
+        if stored and len(places_by_equipment(cell.scenario, ends_of_trials(folder))) < 2:
+            return stored
+        records = readable_trials(folder, self.found.damaged)
+        names, entries = list(records), []
+        for places in places_by_equipment(cell.scenario, (r.ends for r in records.values())):
+            rebuild = partial(recovery.of_cell, cell.scenario, folder, [names[n] for n in places])
+            try:
+                result = rebuild().result
+            except store.Damaged as error:
+                self.found.damaged.append(str(error))
+                continue
+            entry = Entry.of(result, folder)
+            if stored and stored[0].outline == entry.outline:
+                entry = stored[0]
+            else:
+                entry.rebuild = rebuild
+            if result.incomplete and not entry.reason:
+                wanted = wording.counted(cell.scenario.repeats, "trial")
+                entry.reason = f"Incomplete: it has {len(places)} of {wanted}."
+            entries.append(entry)
+        return entries + [entry for entry in stored if entry.status != "ok"]
+
+    def drop_filled_gaps(self) -> None:
+        """A cell that was measured after all, by a retry or another shard, is not also a gap."""
+        entries, kept = self.found.entries, []
+        known = self._measured | {identity(e.scenario) for e in entries if e.status == "ok"}
+        for entry in entries:
+            if entry.measured or identity(entry.scenario) not in known:
+                kept.append(entry)
+                known.add(identity(entry.scenario))
+        self.found.entries = kept
+
+
+def collect(roots: Sequence[Path]) -> Collection:
+    """Collecting changes no file, so a matrix can still resume."""
+    collector = _Collector()
+    for root in roots:
+        collector.read(root)
+    collector.drop_filled_gaps()
+    collector.found.damaged = list(dict.fromkeys(collector.found.damaged))
+    return collector.found

@@ -1,0 +1,146 @@
+"""Many results, as a report holds them: a few figures of each, and the way to load the rest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.cautions import Caution
+from analysis.formats.collection import CellStatus, Plan
+from analysis.formats.line import Cause
+from analysis.formats.result import Bottleneck, Result
+from analysis.formats.result_folder import Summary, load_summary
+from analysis.judgements.collection.equipment import Equipment, equipment_of
+from analysis.judgements.result.invariants import contradictions
+from scenarios.scenario import ROLES, Scenario
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """What tables and findings need of a result that has trials."""
+
+    started_at: datetime
+    first_trial_at: datetime
+    last_trial_at: datetime
+    equipment: Equipment
+    setting: object  # results with the same one have the same machines, programs and cores
+    unit: str
+    figure_text: str
+    median: float
+    trials: int
+    interval: tuple[float, float] | None
+    clean_speeds: tuple[float, ...]
+    is_lower_bound: bool
+    is_emulated: bool  # by the wall clock
+    is_count: bool  # of instructions
+    is_incomplete: bool
+    has_ratio: bool
+    bottleneck: Bottleneck
+    cause: Cause | None
+    crypto_shares: tuple[float | None, ...]
+    server_packet_ns: float | None  # with many clients
+    login_ms: float | None
+    caution_kinds: tuple[object, ...]
+
+
+@lru_cache(maxsize=1024)
+def _shared(value: object) -> object:
+    return value
+
+
+def kind_of(caution: Caution) -> object:
+    """Cautions of one kind differ only in their figures. Format 1 stored nothing but the text."""
+    return _shared((caution.code, caution.role, str(caution.values.get("text"))))
+
+
+def _setting(result: Result, equipment: Equipment) -> object:
+    ends = tuple(
+        (end.arch, end.iperf3_version, wording.hardware(end), len(end.tunnel_cores))
+        for end in result.known_ends.values()
+    )
+    path = result.observed and (result.observed.data_path, result.observed.packet_format)
+    cpus = tuple(result.scenario.end(role).cpu for role in ROLES)
+    return _shared((equipment, ends, cpus, result.scenario.clock, path))
+
+
+def outline_of(result: Result) -> Outline | None:
+    if not (figure := result.figure):
+        return None
+    equipment = equipment_of(result.scenario, result.known_ends)
+    times, profiles = [trial.started_at for trial in result.trials], result.profiles
+    shares = {} if result.doubt_about("crypto") else profiles
+    has_costs = not result.doubt_about("cpu")
+    server = profiles.get("server") if has_costs and result.crowd else None
+    login = result.storm.cpu_seconds_per_login if has_costs and result.storm else None
+    interval = None
+    if figure.low is not None and figure.high is not None and not result.is_lower_bound:
+        interval = figure.low, figure.high
+    clean = tuple(trial.slice.speed for trial in result.trials if not trial.slice.is_disturbed)
+    # The lab may have held it back, or asked no more of it.
+    tells_its_speed = result.bottleneck != "lab" and result.cause != "offered"
+    is_doubted = result.is_lower_bound or result.emulated_wall_clock or result.doubt_about("ratio")
+    return Outline(
+        started_at=result.started_at,
+        first_trial_at=min(times),
+        last_trial_at=max(times),
+        equipment=equipment,
+        setting=_setting(result, equipment),
+        unit=wording.unit(result),
+        figure_text=wording.figure_text(result),
+        median=figure.median,
+        trials=len(figure.trials),
+        interval=interval,
+        clean_speeds=clean,
+        is_lower_bound=result.is_lower_bound,
+        is_emulated=result.emulated_wall_clock,
+        is_count=not result.throughput_mbps,
+        is_incomplete=result.incomplete and not any(contradictions(result)),
+        has_ratio=result.status == "ok" and bool(clean) and tells_its_speed and not is_doubted,
+        bottleneck=result.bottleneck,
+        cause=result.cause,
+        crypto_shares=tuple(shares[r].crypto_share if r in shares else None for r in ROLES),
+        server_packet_ns=server.total_per_packet if server else None,
+        login_ms=None if login is None else 1000 * login,
+        caution_kinds=tuple(dict.fromkeys(map(kind_of, result.cautions))),
+    )
+
+
+@dataclass(slots=True)
+class Entry:
+    scenario: Scenario
+    status: CellStatus
+    reason: str | None
+    folder: Path | None = None
+    outline: Outline | None = None
+    # Set if the result is stored nowhere, and is built from its trials whenever it is needed.
+    rebuild: Callable[[], Summary] | None = None
+
+    @classmethod
+    def of(cls, result: Result, folder: Path) -> "Entry":
+        return cls(result.scenario, result.status, result.error, folder, outline_of(result))
+
+    @property
+    def measured(self) -> Outline | None:
+        """Its outline, if its figure can be shown."""
+        shown = self.outline and (self.status == "ok" or self.outline.is_incomplete)
+        return self.outline if shown else None
+
+    def load(self) -> Result:
+        assert self.folder
+        if self.rebuild:
+            return self.rebuild().result
+        return store.load(self.folder / store.RESULT, Result)
+
+    def load_summary(self) -> Summary:
+        assert self.folder
+        return self.rebuild() if self.rebuild else load_summary(self.folder)
+
+
+@dataclass
+class Collection:
+    entries: list[Entry] = field(default_factory=list)
+    plans: list[Plan] = field(default_factory=list)  # without their cells
+    damaged: list[str] = field(default_factory=list)

@@ -1,0 +1,155 @@
+"""What a set of results shows, in sentences. It claims only what the intervals bear out."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from analysis import wording
+from analysis.formats.ratio import Ratio
+from analysis.judgements.collection.effects import Case, Contrast, Keys
+from analysis.judgements.collection.entries import Entry, Outline
+from analysis.statistics import ratios
+from scenarios.defaults import keys_without_effect
+from scenarios.parse import differences
+from scenarios.scenario import KEYS, Scenario
+
+_MOST_SENTENCES = 16
+_MOST_LISTED = 8
+
+
+@dataclass(frozen=True)
+class _Sentence:
+    text: str
+    claims: list[Ratio]
+
+    @property
+    def shows_a_difference(self) -> bool:
+        return any(ratios.verdict_of(ratio) in ("faster", "slower") for ratio in self.claims)
+
+
+def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
+    """Returns for each scenario the keys that tell it from the others, and that bear on it."""
+    given = [differences(scenario) for scenario in scenarios]
+    idle = [keys_without_effect(scenario) for scenario in scenarios]
+    later = sorted({key for scenario in scenarios for key in scenario.later_keys()})
+    varied: list[Keys] = [{} for _ in scenarios]
+    for name in (key for key in (*KEYS, *later) if key not in wording.NOT_A_SETTING):
+        values = {
+            place: getattr(scenario, name) if name in KEYS else given[place].get(name)
+            for place, scenario in enumerate(scenarios)
+            if name not in idle[place] and (name in given[place] or scenario.tunnel_row.uses(name))
+        }
+        # A value that only follows from another key, as `auth` from `cipher`, was not given.
+        if len({*values.values()}) > 1 and len({given[place].get(name) for place in values}) > 1:
+            for place, value in values.items():
+                varied[place][name] = value
+    return varied
+
+
+def _claim(case: Case) -> str:
+    words = {"same": f"the same within {ratios.MARGIN:.0%}", "undecided": "undecided"}
+    verdict = ratios.verdict_of(case.ratio)
+    counted = f" in each of {case.pairs} pairs of cells" if case.pairs > 1 else ""
+    return f"{words.get(verdict, verdict)}{counted}, {case.ratio}"
+
+
+def _sentence(contrast: Contrast, cases: Sequence[Case]) -> _Sentence:
+    claims = [case.ratio for case in cases]
+    if len(cases) == 1:
+        where = f", with {wording.keys_text(cases[0].under)}" if cases[0].under else ""
+        return _Sentence(f"{contrast}{where}: {_claim(cases[0])}.", claims)
+    names = dict.fromkeys(name for case in cases for name in case.under)
+    telling = " and ".join(n for n in names if len({case.under.get(n) for case in cases}) > 1)
+    # Cases are also kept apart where noise may be all that differs. That shows no dependence.
+    differ = max(ratio.low or 0 for ratio in claims) > min(r.high or math.inf for r in claims)
+    start = f"{contrast} depends on {telling}" if differ else f"{contrast}, by {telling}"
+    if len(cases) > _MOST_LISTED:
+        start += f", from least to most of {len(cases)} cases"
+        cases = [choose(cases, key=lambda case: case.ratio.estimate) for choose in (min, max)]
+    each = "; ".join(f"with {wording.keys_text(case.under)} {_claim(case)}" for case in cases)
+    return _Sentence(f"{start}: {each}.", claims)
+
+
+def _most_telling(told: list[_Sentence]) -> list[str]:
+    if len(told) <= _MOST_SENTENCES:
+        return [sentence.text for sentence in told]
+    ranked = sorted(told, key=lambda sentence: not sentence.shows_a_difference)
+    more = f"{len(told) - _MOST_SENTENCES} more values are among the `effects` of report.json."
+    return [*(sentence.text for sentence in ranked[:_MOST_SENTENCES]), more]
+
+
+def _median_mbps(outline: Outline) -> float | None:
+    return None if outline.is_count or outline.is_lower_bound else outline.median
+
+
+_SPANS: tuple[tuple[str, str, Callable[[Outline], float | None]], ...] = (
+    ("Medians run", "Mbit/s", _median_mbps),
+    ("A packet costs the server", "ns", lambda outline: outline.server_packet_ns),
+    ("A login costs the server's CPU", "ms", lambda outline: outline.login_ms),
+)
+
+
+def _spans(cells: Sequence[tuple[Outline, Keys]]) -> Iterator[str]:
+    for start, unit, figure_of in _SPANS:
+        known = [
+            (figure, wording.keys_text(own))
+            for outline, own in cells
+            if (figure := figure_of(outline)) is not None
+        ]
+        if len(known) > 1:
+            low, high = (
+                f"{wording.number(figure)} {unit} ({name or 'one run'})"
+                for figure, name in (min(known), max(known))
+            )
+            yield f"{start} from {low} to {high}."
+
+
+def _limits(outlines: Sequence[Outline]) -> Iterator[str]:
+    limits = Counter(
+        "offered" if outline.cause == "offered" else outline.bottleneck
+        for outline in outlines
+        if not outline.is_count
+    )
+    for limit, count in limits.most_common():
+        cells = f"in {count} of {wording.counted(limits.total(), 'cell')}"
+        if limit == "offered":
+            yield f"Every client got its rate {cells}, so their throughput gets no ratio."
+        elif limit == "unknown":
+            yield f"The limit is unknown {cells}."
+        else:
+            yield f"{wording.sentence(wording.BOTTLENECKS[limit])} was the limit {cells}."
+
+
+def _counts(entries: Sequence[Entry]) -> Iterator[str]:
+    counts = Counter("cut short" if e.status != "ok" and e.measured else e.status for e in entries)
+    measured = f"{counts['ok']} of {len(entries)} cells were measured"
+    rest = ", ".join(f"{n} {status}" for status, n in counts.items() if status != "ok")
+    yield f"{measured}; {rest}." if rest else f"{measured}."
+    outlines = [entry.measured for entry in entries if entry.measured]
+    if count := sum(outline.is_incomplete for outline in outlines):
+        yield f"Some trials are missing in {wording.counted(count, 'cell')}."
+    if count := sum(outline.is_lower_bound for outline in outlines):
+        cells = wording.counted(count, "cell")
+        yield f"The throughput is only a lower bound in {cells}, and gets no ratio there."
+    if count := sum(outline.is_emulated for outline in outlines):
+        yield f"{count} ran on an emulated CPU by the wall clock, and are not ranked."
+
+
+def findings(
+    entries: Sequence[Entry],
+    keys: Sequence[Keys],
+    cases: Mapping[Contrast, Sequence[Case]],
+    is_one_setup: bool,
+) -> list[str]:
+    found = list(_counts(entries))
+    if shared := wording.shared_text([entry.scenario for entry in entries]):
+        found.append(f"Every cell has {shared}.")
+    usable = [
+        (entry.outline, own)
+        for entry, own in zip(entries, keys, strict=True)
+        if entry.outline and entry.status == "ok" and not entry.outline.is_emulated
+    ]
+    found += _spans(usable) if is_one_setup else []
+    told = [_sentence(contrast, own) for contrast, own in cases.items()]
+    return [*found, *_most_telling(told), *_limits([outline for outline, _ in usable])]

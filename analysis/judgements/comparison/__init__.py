@@ -1,0 +1,1 @@
+"""Judges the variants of a comparison against their baseline."""

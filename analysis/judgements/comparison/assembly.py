@@ -1,0 +1,260 @@
+"""How a comparison is put together and explained."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from analysis.formats.cautions import Caution, caution
+from analysis.formats.comparison import ComparedArm, Comparison
+from analysis.formats.ratio import Metric, Ratio
+from analysis.formats.result import Result, Trial
+from analysis.formats.result_folder import Summary
+from analysis.formats.underway import Underway
+from analysis.judgements.comparison.builds import about_builds
+from analysis.judgements.comparison.efficiency import efficiencies
+from analysis.judgements.comparison.function_changes import function_changes
+from analysis.statistics import ratios
+from analysis.wording import category_names, number, value_text
+from scenarios.scenario import ROLES, Role
+
+_NOTABLE_CHANGE = 0.03
+_ERROR_RATE = 0.05
+_FUNCTIONS_ERROR_RATE = 0.03  # under 5%, since counts of samples are not quite normal
+
+
+def explain(result: Result, baseline: Result, metric: Metric = "throughput") -> str | None:
+    """What changed in the packet budget, at the end that limits the slower of the two. Where
+    the link limits both, only CPU time can have changed, and the server's matters most."""
+    if not (result.trials and baseline.trials) or ratios.why_no_ratio(result, baseline, "cpu"):
+        return None
+    by_link = result.bottleneck == baseline.bottleneck == "link"
+    if by_link and metric == "throughput":
+        return "The link limits both."
+    slower = min(result, baseline, key=lambda each: sum(each.speeds) / len(each.speeds))
+    role: Role = "server" if by_link or slower.bottleneck == "server-cpu" else "client"
+    after, before = result.profiles.get(role), baseline.profiles.get(role)
+    if not (after and after.per_packet and after.per_packet_error):
+        return None
+    if not (before and before.per_packet and before.per_packet_error):
+        return None
+    if (after.per_packet_unit, *after.per_packet) != (before.per_packet_unit, *before.per_packet):
+        return None
+    totals = sum(before.per_packet.values()), sum(after.per_packet.values())
+    text = f"At the {role} a packet costs {number(totals[1])} {after.per_packet_unit}"
+    text += f", against {number(totals[0])}"
+    changes = {
+        name: change
+        for name, cost in after.per_packet.items()
+        if abs(change := cost - before.per_packet[name])
+        > max(
+            after.per_packet_error[name] + before.per_packet_error[name],
+            _NOTABLE_CHANGE * totals[0],
+        )
+    }
+    largest = sorted(changes, key=lambda name: -abs(changes[name]))[:3]
+    if largest:
+        names = category_names([result.scenario, baseline.scenario])
+        text += ": " + ", ".join(f"{names.get(n, n)} {changes[n]:+,.0f}" for n in largest)
+    sizes = baseline.bytes_per_packet(role), result.bytes_per_packet(role)
+    if sizes[0] and sizes[1] and abs(sizes[1] / sizes[0] - 1) > 0.1:
+        text += f"; and it carries {number(sizes[1])} bytes, against {number(sizes[0])}"
+    return f"{text}."
+
+
+def _figures(trials: Sequence[Trial], metric: Metric) -> list[float] | None:
+    """More is better. None unless each trial has one."""
+    if metric == "throughput":
+        return [trial.slice.speed for trial in trials]
+    if metric == "cpu":
+        return efficiencies(trials)
+    times = [ms for trial in trials if trial.call and (ms := trial.call.loaded.p99_ms)]
+    return [1 / ms for ms in times] if len(times) == len(trials) else None
+
+
+def pairs_of(
+    baseline: Sequence[Trial], trials: Sequence[Trial], metric: Metric
+) -> list[list[float]]:
+    """Both arms' figures in each start, or none if one of them is unknown."""
+    starts = list(zip(baseline, trials, strict=False))
+    pairs = [found for start in starts if (found := _figures(start, metric))]
+    return pairs if len(pairs) == len(starts) else []
+
+
+@dataclass(frozen=True)
+class _Judge:
+    baseline: Summary
+    later_arms: int  # they share the error rates
+    margin: float
+    paired: bool  # whether the arms took turns in the same starts
+    error_rate: float
+
+    def _ratio(self, result: Result, metric: Metric) -> Ratio | None:
+        baseline, error_rate = self.baseline.result, self.error_rate / self.later_arms
+        if ratios.why_no_ratio(result, baseline, metric):
+            return None
+        if self.paired:
+            pairs = pairs_of(baseline.trials, result.trials, metric)
+            return ratios.paired(pairs, error_rate) if pairs else None
+        if not (both := _figures([*result.trials, *baseline.trials], metric)):
+            return None
+        own = len(result.trials)
+        mean = ratios.between(result, baseline, (both[:own], both[own:]), metric)
+        return mean.ratio(error_rate) if mean else None
+
+    def arm(self, value: str, summary: Summary, folder: str) -> ComparedArm:
+        result = summary.result
+        arm = ComparedArm(
+            value=value,
+            ratio=ratios.ONE,
+            verdict="baseline",
+            cpu_ratio=ratios.ONE,
+            cpu_verdict="baseline",
+            call_p99_ratio=ratios.ONE,
+            call_verdict="baseline",
+            explanation=None,
+            scenario=result.scenario,
+            throughput_mbps=result.throughput_mbps,
+            instructions_per_byte=result.instructions_per_byte,
+            result=folder,
+        )
+        if summary is self.baseline:
+            return arm
+        arm.ratio, arm.cpu_ratio = self._ratio(result, "throughput"), self._ratio(result, "cpu")
+        arm.verdict = ratios.verdict_of(arm.ratio, self.margin)
+        arm.cpu_verdict = ratios.verdict_of(arm.cpu_ratio, self.margin)
+        arm.call_p99_ratio = self._ratio(result, "call")
+        arm.call_verdict = ratios.verdict_of(arm.call_p99_ratio, self.margin)
+        arm.explanation = explain(result, self.baseline.result)
+        arm.functions, arm.functions_tested = function_changes(
+            self.baseline, summary, self.paired, _FUNCTIONS_ERROR_RATE / self.later_arms
+        )
+        return arm
+
+
+def _of_ends(fact: str) -> Callable[[Result], list[str]]:
+    return lambda result: list(filter(None, (getattr(e, fact) for e in result.known_ends.values())))
+
+
+_SHOULD_MATCH: dict[str, Callable[[Result], list[str]]] = {
+    "machines": lambda r: [
+        f"{e.machine.hostname} ({e.machine.cpu_model}, {identity})"
+        for e, identity in zip(r.known_ends.values(), r.machine_ids, strict=True)
+    ],
+    "kernels": lambda r: [end.machine.kernel for end in r.known_ends.values()],
+    "OpenVPN versions": _of_ends("openvpn_version"),
+    "crypto library versions": _of_ends("crypto_library"),
+    "iperf3 versions": _of_ends("iperf3_version"),
+    "packet formats": lambda r: (
+        [r.observed.packet_format] if r.observed and r.observed.packet_format else []
+    ),
+    "clocks": lambda r: [r.scenario.clock],
+    "data paths": lambda r: (
+        [r.observed.data_path] if r.observed and r.scenario.tunnel_row.uses("dco") else []
+    ),
+}
+
+
+def mismatches(results: Sequence[Result]) -> Iterator[Caution]:
+    measured = [result for result in results if len(result.known_ends) == 2]
+    for name, fact in _SHOULD_MATCH.items():
+        seen = dict.fromkeys(value_text(list(dict.fromkeys(fact(r)))) for r in measured if fact(r))
+        if len(seen) > 1:
+            yield caution("mismatch", what=name, seen=list(seen)[:4])
+    allowed = {tuple(len(r.known_ends[role].tunnel_cores) for role in ROLES) for r in measured}
+    if len(allowed) > 1:
+        yield caution("core-counts", counts=[list(pair) for pair in sorted(allowed)])
+    whys = (ratios.why_incomparable(each.scenario, measured[0].scenario) for each in measured)
+    yield from dict.fromkeys(filter(None, whys))
+
+
+def of_interleaved(
+    underway: Underway,
+    summaries: Sequence[Summary],
+    early_error_rate: float | None,
+    seconds: float | None,
+) -> Comparison:
+    """`early_error_rate` is that of the early look that was clear, if one was."""
+    results, error_rate = [s.result for s in summaries], early_error_rate or ratios.LAST_LOOK
+    judge = _Judge(summaries[0], len(summaries) - 1, underway.margin, True, error_rate)
+    worst = next((result for result in results if result.status != "ok"), results[0])
+    values = [arm.value for arm in underway.arms]
+    folders = [str(path) for path in underway.folders(Path())]
+    arms = [judge.arm(*each) for each in zip(values, summaries, folders, strict=True)]
+    cautions = [*underway.cautions, *mismatches(results), *about_builds(values, results)]
+    cautions += [*_about_cpu(arms), *_of_the_variants(values, results)]
+    return Comparison(
+        started_at=underway.started_at,
+        status=worst.status,
+        error=worst.error,
+        command=underway.command,
+        key=underway.key,
+        margin=underway.margin,
+        metric=underway.metric,
+        interleaved=True,
+        starts=min(len(result.trials) for result in results),
+        seconds=seconds,
+        incomplete=worst.incomplete,
+        lock_wait_seconds=results[0].lock_wait_seconds,
+        arms=arms,
+        cautions=list(dict.fromkeys(cautions)),
+        state_note=_state_note(results),
+    )
+
+
+def _state_note(results: Sequence[Result]) -> str | None:
+    if len({result.scenario.state for result in results}) > 1:
+        return None
+    return next((result.state_note for result in results if result.state_note), None)
+
+
+def _about_cpu(arms: Sequence[ComparedArm]) -> Iterator[Caution]:
+    tunnelled = [arm for arm in arms if arm.scenario.tunnel_row.counted_whole]
+    if arms[0] in tunnelled and any(arm.ratio and not arm.cpu_ratio for arm in tunnelled):
+        yield caution("unsampled-kernel-work")
+
+
+def _of_the_variants(values: Sequence[str], results: Sequence[Result]) -> Iterator[Caution]:
+    for value, result in zip(values, results, strict=True):
+        for each in result.cautions:
+            is_shared = all(each in other.cautions for other in results)
+            yield each if is_shared else each.about(value)
+
+
+def of_stored(
+    started_at: datetime,
+    names: Sequence[str],
+    summaries: Sequence[Summary],
+    folders: Sequence[str],
+    margin: float,
+    metric: Metric,
+    command: str,
+) -> Comparison:
+    results = [summary.result for summary in summaries]
+    judge = _Judge(summaries[0], len(summaries) - 1, margin, False, _ERROR_RATE)
+    means = [ratios.between(result, results[0]) for result in results[1:]]
+    cautions = [*mismatches(results), *about_builds(names, results)]
+    cautions += [each for each in _of_the_variants(names, results) if each.invalidates]
+    if any(result.emulated_wall_clock for result in results):
+        cautions.append(caution("emulated"))
+    cautions += [
+        caution("failed-variant", variant=name)
+        for name, result in zip(names, results, strict=True)
+        if result.status != "ok"
+    ]
+    if any(mean and len(mean.parts) > 2 for mean in means):
+        cautions.append(caution("not-interleaved", drift=ratios.DRIFT))
+    return Comparison(
+        started_at=started_at,
+        status="ok",
+        error=None,
+        command=command,
+        key=None,
+        margin=margin,
+        metric=metric,
+        interleaved=False,
+        starts=min(len(result.trials) for result in results),
+        seconds=None,
+        arms=[judge.arm(*each) for each in zip(names, summaries, folders, strict=True)],
+        cautions=list(dict.fromkeys(cautions)),
+    )

@@ -1,0 +1,192 @@
+"""Reads a folder of nights: the results that form series, and the nights that gave no figure."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from analysis.formats import store
+from analysis.formats.collection import Cell, Plan, walk
+from analysis.formats.history import Failing, FailingCause
+from analysis.formats.matrix_folder import (
+    CellFolders,
+    holds_a_matrix,
+    is_being_filled,
+    is_due,
+    load_plan,
+)
+from analysis.formats.nightly import NIGHT_NAME, NIGHT_STAMP
+from analysis.formats.result import Result
+from analysis.formats.underway import UNDERWAY, Underway, is_running
+from analysis.judgements.history.failing import Miss, Place, failing_series, of_silent_runners
+from analysis.judgements.history.series import Series, as_series, machine_of, night_of
+from analysis.judgements.recovery import was_cut_short
+from scenarios.identity import identity
+
+
+@dataclass
+class Archive:
+    series: list[Series]
+    results: int
+    failing: list[Failing]
+    unusable: list[str]
+    damaged: list[str]
+
+
+def _miss_of(result: Result, place: Place) -> Miss:
+    doubt = result.doubt_about("throughput")
+    cause: FailingCause = "disturbed" if result.status == "ok" else result.status
+    reason = result.error or (str(doubt) if doubt else "Every trial was disturbed.")
+    # A cell that the lab itself always holds back, or that the machine cannot run, is no alarm.
+    is_expected = cause == "unsupported" or (cause == "disturbed" and not result.is_disturbed)
+    scenario = as_series(result.scenario, result.asked_duration)
+    reason = reason.partition("\n")[0]
+    return Miss(place, cause, reason, scenario, result.started_at, result.machine_ids, is_expected)
+
+
+def _start_of(plan: Plan, place: Place) -> datetime:
+    times = [plan.started_at]
+    for found in filter(None, map(NIGHT_NAME.fullmatch, place[-2:-1])):
+        with suppress(ValueError):
+            times.append(datetime.strptime(found[1], NIGHT_STAMP).replace(tzinfo=UTC))
+    return max(times)
+
+
+class _Reader:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._series: dict[object, Series] = {}
+        self._results = 0
+        self._damaged: list[str] = []
+        self._gaps: dict[str, str] = {}  # by machine
+        self._seen: set[str] = set()
+        self._misses: list[Miss] = []
+        # For each study on each runner: its latest night, and that night's misses.
+        self._latest: dict[object, tuple[datetime, Place, list[Miss]]] = {}
+        self._nights: dict[Place, list[tuple[datetime, Place]]] = {}  # by runner
+
+    def _place(self, folder: Path) -> Place:
+        return folder.relative_to(self._root).parts
+
+    def _is_new(self, folder: Path) -> bool:
+        is_new = (place := os.path.realpath(folder)) not in self._seen
+        self._seen.add(place)
+        return is_new
+
+    def _unreadable(self, folder: Path, why: str) -> Miss:
+        self._damaged.append(why)
+        return Miss(self._place(folder), "unreadable", f"{why}.")
+
+    def read(self) -> Archive:
+        unreadable: dict[Path, OSError] = {}
+        for folder, below, files in walk(self._root, unreadable):
+            if not self._is_new(folder):
+                continue
+            if holds_a_matrix(folder):
+                self._read_matrix(folder)
+            elif store.RESULT in files or store.RESULT in below:
+                self._misses += filter(None, [self._read_result(folder)])
+            elif was_cut_short(folder):
+                self._read_cut_short(folder)
+            elif not below:
+                place = self._place(folder)
+                self._misses.append(Miss(place, "missing", "It has no result.", is_expected=True))
+        for folder, error in unreadable.items():
+            miss = self._unreadable(folder, f"{folder} cannot be read: {error.strerror}")
+            self._misses += [miss] if self._is_new(folder) else []
+        return self._archive()
+
+    def _read_result(self, folder: Path) -> Miss | None:
+        try:
+            result = store.load(folder / store.RESULT, Result)
+        except store.Damaged as error:
+            return self._unreadable(folder, str(error))
+        self._results += 1
+        place, machine = (
+            self._place(folder),
+            machine_of(result.scenario, result.known_ends.values()),
+        )
+        if result.emulated_wall_clock and result.status == "ok":
+            self._gaps[machine] = "emulated, on the wall clock"
+            return None
+        if not (night := night_of(result, place)):
+            self._gaps[machine] = (miss := _miss_of(result, place)).reason
+            return miss
+        # The first release stored nothing in an arm's result that tells it from a run's.
+        in_arms = folder.parent.name == "arms" and folder.name.isdecimal()
+        scenario = as_series(result.scenario, result.asked_duration)
+        new = Series(
+            machine, result.machine_ids, scenario, interleaved=result.interleaved or in_arms
+        )
+        own = self._series.setdefault((new.machine_ids, identity(scenario), new.interleaved), new)
+        own.nights.append(night)
+        own.link_bound += result.bottleneck == "link"
+        return None
+
+    def _read_cut_short(self, folder: Path) -> None:
+        try:
+            if is_running(folder):
+                return
+            underway = store.load(folder / UNDERWAY, Underway)
+        except (store.Damaged, OSError) as error:
+            self._misses.append(self._unreadable(folder, str(error)))
+            return
+        for arm in underway.arms:
+            scenario, why = as_series(arm.scenario), "Its command did not end."
+            miss = Miss(self._place(folder), "missing", why, scenario, underway.started_at)
+            self._misses.append(miss)
+
+    def _read_matrix(self, folder: Path) -> None:
+        """A plan says what its night should have measured. A later night of the same study takes
+        its place, so a series that the study no longer has is not missed."""
+        damaged: list[str] = []
+        if not (plan := load_plan(folder, damaged)):
+            self._misses += [self._unreadable(folder, why) for why in damaged][:1]
+            return
+        self._damaged += damaged
+        folders, place = CellFolders(folder, [c.scenario for c in plan.cells]), self._place(folder)
+        started_at = _start_of(plan, place)
+        found = (self._read_cell(cell, folders.attempts_at(cell), place) for cell in plan.cells)
+        misses = list(filter(None, found))
+        for miss in misses:
+            miss.started_at = max(miss.started_at or started_at, started_at)
+        runner = tuple(part for part in place if not NIGHT_NAME.fullmatch(part))
+        if runner != place:
+            self._nights.setdefault(runner, []).append((started_at, place))
+        if not is_being_filled(folder):
+            key, own = (plan.name, plan.shard, runner), (started_at, place, misses)
+            self._latest[key] = max(self._latest.get(key, own), own, key=lambda each: each[:2])
+
+    def _read_cell(self, cell: Cell, attempts: list[Path], matrix: Place) -> Miss | None:
+        scenario = as_series(cell.scenario)
+        cause: FailingCause = "missing" if is_due(cell) else "unsupported"
+        why = "It has no result." if is_due(cell) else (cell.reason or "").partition("\n")[0]
+        miss: Miss | None = Miss(matrix, cause, why, scenario, is_expected=not is_due(cell))
+        for folder in filter(self._is_new, attempts):
+            if os.path.lexists(folder / store.RESULT) and (miss := self._read_result(folder)):
+                miss.scenario = miss.scenario or scenario
+        return miss
+
+    def _archive(self) -> Archive:
+        series = list(self._series.values())
+        for own in series:
+            # A result that was copied is still one night.
+            nights = {(night.started_at, night.speed): night for night in own.nights}
+            own.nights = [nights[key] for key in sorted(nights)]
+        usable = {own.machine for own in series}
+        if any(not own.scenario.runner_row.reaches_hosts for own in series):
+            usable.add("this machine")
+        unusable = [
+            f"{name} has no usable night: {why}"
+            for name, why in self._gaps.items()
+            if name not in usable
+        ]
+        misses = self._misses + [miss for _, _, own in self._latest.values() for miss in own]
+        misses += of_silent_runners(series, self._nights)
+        failing = failing_series(series, misses)
+        return Archive(series, self._results, failing, unusable, self._damaged)
+
+
+def read_archive(root: Path) -> Archive:
+    return _Reader(root).read()

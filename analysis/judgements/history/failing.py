@@ -1,0 +1,140 @@
+"""Which series gave no figure in their latest night. A night that missed often does not say whose
+it is: a failed result may name no machine, and an unreadable one says nothing at all."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Any
+
+from analysis.formats.history import Failing, FailingCause
+from analysis.judgements.history.series import Series, machine_of, short_digest
+from scenarios.identity import identity
+from scenarios.scenario import Scenario
+
+Place = tuple[str, ...]  # a folder, from the history's
+
+_NUMBER = re.compile(r"\d+(?:[-_:.T]\d+)*")  # also a date or a time
+_OVERDUE = timedelta(hours=36)
+_USUAL = 5  # nights, whose gaps say how often a runner measures
+
+
+@dataclass
+class Miss:
+    """A night that gave no figure."""
+
+    place: Place
+    cause: FailingCause
+    reason: str
+    scenario: Scenario | None = None
+    started_at: datetime | None = None
+    machine_ids: tuple[str, ...] = ()
+    is_expected: bool = False  # it counts only against a series that has had figures
+
+
+def _asked(scenario: Scenario) -> str:
+    """A host's architecture is known only once it has answered, so it is left out."""
+    if scenario.runner_row.reaches_hosts:
+        scenario = replace(scenario, arch=None, client_arch=None, server_arch=None)
+    return identity(scenario)
+
+
+def _without_a_later_night(nights: Mapping[int, Sequence[Any]], missed: Any) -> list[int]:
+    """Returns the series that the miss may belong to, and that have had no figure since. One that
+    had paused while another had two nights had ended before the miss."""
+    before = (sorted({n for n in own if n < missed}) for own in nights.values())
+    ended = max((own[-2] for own in before if own[1:]), default=None)
+    lasts = {number: max(own) for number, own in nights.items()}
+    return [n for n, last in lasts.items() if last <= missed and (ended is None or last >= ended)]
+
+
+def _numbers(name: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", name)))
+
+
+def _by_folder(series: Sequence[Series], place: Place) -> list[int] | None:
+    """Nights are told by folders whose names differ only in a number or a date. Returns None if
+    no series has such folders."""
+    for depth, name in enumerate(place):
+        above, below, shape = place[:depth], place[depth + 1 :], _NUMBER.sub("#", name)
+        nights = defaultdict(list)
+        for number, own in enumerate(series if shape != name else ()):
+            for other in (night.place for night in own.nights):
+                is_alike = other[:depth] == above and other[depth + 1 : len(place)] == below
+                if is_alike and other[depth:] and _NUMBER.sub("#", other[depth]) == shape:
+                    nights[number].append(tuple(_numbers(other[depth])))
+        if nights:
+            # A series that has a figure in this very night missed nothing.
+            missed = tuple(_numbers(name))
+            found = _without_a_later_night(nights, missed)
+            return [number for number in found if missed not in nights[number]]
+    return None
+
+
+def _by_time(series: Sequence[Series], numbers: Sequence[int], miss: Miss) -> list[int] | None:
+    nights = {
+        number: [night.started_at for night in series[number].nights]
+        for number in numbers
+        if miss.machine_ids in ((), series[number].machine_ids)
+    }
+    if not nights:
+        return None
+    # Of several machines, it was the turn of the one that had waited longest.
+    found = _without_a_later_night(nights, miss.started_at)
+    return sorted(found, key=lambda number: nights[number][-1])[:1]
+
+
+def of_silent_runners(
+    series: Sequence[Series], nights: Mapping[Place, Sequence[tuple[datetime, Place]]]
+) -> Iterator[Miss]:
+    """Yields a miss for each series of a runner that has stopped while the others go on."""
+    newest = max((time for own in nights.values() for time, _ in own), default=None)
+    for own in map(sorted, nights.values()):
+        gaps = [late - early for (early, _), (late, _) in pairwise(own)]
+        last, place = own[-1]
+        if not (newest and gaps and newest - last > max(_OVERDUE, 1.5 * max(gaps[-_USUAL:]))):
+            continue
+        why = "Its runner has had no night since that one, and the others have."
+        for each in series:
+            if (night := each.nights[-1]).place[: len(place)] == place:
+                yield Miss(place, "missing", why, each.scenario, night.started_at, each.machine_ids)
+
+
+def _failing(miss: Miss, series: Series | None) -> Failing:
+    scenario = series.scenario if series else miss.scenario
+    owner = series.id if series else scenario and identity(scenario)
+    return Failing(
+        id=short_digest(owner, *map(ascii, miss.place)),
+        series=series.id if series else None,
+        machine=series.machine if series else machine_of(scenario) if scenario else None,
+        scenario=scenario,
+        cause=miss.cause,
+        reason=miss.reason,
+        folder="/".join(miss.place) or ".",
+    )
+
+
+def failing_series(series: Sequence[Series], misses: Sequence[Miss]) -> list[Failing]:
+    """Each series is given once, with the latest of its misses."""
+    by_scenario = defaultdict(list)
+    for number, own in enumerate(series):
+        by_scenario[_asked(own.scenario)].append(number)
+    found: dict[object, Failing] = {}
+
+    def order(miss: Miss) -> tuple[float, list[int]]:
+        time = miss.started_at.timestamp() if miss.started_at else float("inf")
+        return time, _numbers("/".join(miss.place))
+
+    for miss in sorted(misses, key=order):
+        if miss.scenario and miss.started_at:
+            owners = _by_time(series, by_scenario[_asked(miss.scenario)], miss)
+        else:
+            owners = _by_folder(series, miss.place)
+        if owners is None and not miss.is_expected:
+            key = (_asked(miss.scenario), miss.machine_ids) if miss.scenario else miss.place
+            found[key] = _failing(miss, None)
+        for number in owners or ():
+            found[number] = _failing(miss, series[number])
+    return list(found.values())

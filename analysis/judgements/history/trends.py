@@ -1,0 +1,291 @@
+"""What changed in each series, and whether it still stands."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count, pairwise
+from pathlib import Path
+
+from analysis.formats import store
+from analysis.formats.base import now
+from analysis.formats.history import Change, Failing, History
+from analysis.judgements.history.archive import Archive
+from analysis.judgements.history.series import CORES, Night, Series, short_digest
+from analysis.statistics.change_points import (
+    DRIFTING,
+    STEADY,
+    Step,
+    StepLimits,
+    find_steps,
+    moderated,
+    noise_of,
+)
+from analysis.statistics.ratios import ratio_from_logs
+from scenarios.clocks import ClockRow
+from scenarios.errors import InvalidInput
+
+_ACCEPTED = "accepted"
+_NEARBY_NIGHTS = 3
+_FEWEST_TO_FIT = 30
+_HEAVIEST = 1.5  # a tunnel can suffer more from a busy neighbour than the control does
+
+
+@dataclass
+class Trend:
+    series: Series
+    steps: list[Step]
+    changes: list[Change]
+
+
+def _drift(series: Series) -> list[float]:
+    """How fast the machine itself was each night. The control runs through the kernel and on the
+    tunnel's cores, so a change of either starts it afresh; or it would hide that change."""
+    if 2 * series.link_bound >= len(series.nights):
+        return [0] * len(series.nights)
+    controls: dict[tuple[str, str | None], list[float]] = defaultdict(list)
+    for night in series.nights:
+        if night.control is not None:
+            for cores in (night.facts[CORES], None):
+                controls[night.facts["kernel"], cores].append(night.control)
+    usual = {key: statistics.median(values) for key, values in controls.items()}
+
+    def drift(night: Night) -> float:
+        kernel, cores = night.facts["kernel"], night.facts[CORES]
+        if night.control is None:
+            return 0
+        return night.control - usual[kernel, cores if len(controls[kernel, cores]) > 1 else None]
+
+    return list(map(drift, series.nights))
+
+
+def _weight(group: Sequence[Series], drifts: Sequence[list[float]]) -> float:
+    """How much of the control's movement from night to night the tunnels share."""
+    moves = [
+        (late - early, after.speed - before.speed)
+        for series, drift in zip(group, drifts, strict=True)
+        for (early, late), (before, after) in zip(
+            pairwise(drift), pairwise(series.nights), strict=True
+        )
+        if late != early
+    ]
+    if len(moves) < _FEWEST_TO_FIT:
+        return 1
+    return min(max(sum(x * y for x, y in moves) / sum(x * x for x, _ in moves), 0), _HEAVIEST)
+
+
+def _changed(before: Night, after: Night) -> list[str]:
+    return [
+        f"{name} {was} to {after.facts[name]}"
+        for name, was in before.facts.items()
+        if after.facts.get(name, was) != was
+    ]
+
+
+def _changed_near(nights: Sequence[Night], step: Step) -> list[str]:
+    """Noise can place a step a night away from its cause."""
+    for place, when in (
+        (step.at, ""),
+        (step.at + 1, ", a night later"),
+        (step.at - 1, ", a night before"),
+    ):
+        if step.start < place < step.end and (found := _changed(*nights[place - 1 : place + 1])):
+            return [text + when for text in found]
+    return []
+
+
+def _is_of_cores(nights: Sequence[Night], values: Sequence[float], step: Step) -> bool:
+    """Whether the choice of cores explains a step."""
+    before: defaultdict[str, list[float]] = defaultdict(list)
+    after: defaultdict[str, list[float]] = defaultdict(list)
+    for place in range(step.start, step.end):
+        (before if place < step.at else after)[nights[place].facts[CORES]].append(values[place])
+    if len(before.keys() | after.keys()) == 1:
+        return False
+    # Where the same cores measured on both sides, those nights tell.
+    if common := before.keys() & after.keys():
+        moves = [statistics.fmean(after[c]) - statistics.fmean(before[c]) for c in common]
+        weights = [min(len(after[c]), len(before[c])) for c in common]
+        return statistics.fmean(moves, weights) / step.size < 1 / 2
+    # Cores that came and went before, with no effect, explain nothing. Nor can their part be told
+    # from that of a version which changed with them.
+    steady = 2 * max(map(len, before.values())) > step.at - step.start
+    changed = _changed(nights[step.at - 1], nights[min(step.at + 1, step.end - 1)])
+    return steady and all(text.startswith(CORES) for text in changed)
+
+
+def _cores_changed(nights: Sequence[Night], step: Step) -> str:
+    """A step may be placed a night away from its cause."""
+    before, after = (
+        Counter(night.facts[CORES] for night in part).most_common(1)[0][0]
+        for part in (nights[step.start : step.at], nights[step.at : step.end])
+    )
+    return f"{CORES} {before} to {after}"
+
+
+def _category(nights: Sequence[Night], step: Step) -> str | None:
+    before, after = (
+        [night.budget for night in part if night.budget]
+        for part in (nights[step.start : step.at][-10:], nights[step.at : step.end][:10])
+    )
+    if not before or not after:
+        return None
+    growth = {
+        name: statistics.median(b.get(name, 0) for b in after)
+        - statistics.median(b.get(name, 0) for b in before)
+        for name in after[0]
+    }
+    moved = max(growth, key=lambda name: -step.size * growth[name])
+    return moved if -step.size * growth[moved] > 0 else None
+
+
+def _change_id(series_id: str, started_at: datetime) -> str:
+    return short_digest(series_id, started_at.timestamp())
+
+
+def level(series: Series, start: int, end: int) -> float:
+    """The geometric mean of these nights as they were measured, with the machine's drift."""
+    speed = statistics.fmean(night.speed for night in series.nights[start:end])
+    return math.exp(-speed if series.scenario.clock_row.gives_cost else speed)
+
+
+def _changes(series: Series, values: list[float], steps: list[Step]) -> Iterator[Change]:
+    of_cores = [_is_of_cores(series.nights, values, step) for step in steps]
+    for place, step in enumerate(steps):
+        night, before = series.nights[step.at], statistics.fmean(values[step.start : step.at])
+        # Faster cores undo no regression, and slower ones keep none standing.
+        later, by_cores = [], 0.0
+        for each, is_of_cores in zip(steps[place:], of_cores[place:], strict=True):
+            by_cores += each.size if is_of_cores else 0
+            later.append(statistics.fmean(values[each.at : each.end]) - by_cores)
+        changed = _changed_near(series.nights, step)
+        if of_cores[place] and not any(text.startswith(CORES) for text in changed):
+            changed.append(_cores_changed(series.nights, step))
+        yield Change(
+            id=_change_id(series.id, night.started_at),
+            machine=series.machine,
+            series=series.id,
+            scenario=series.scenario,
+            started_at=night.started_at,
+            ratio=ratio_from_logs(step.size, step.reach),
+            before=level(series, step.start, step.at),
+            after=level(series, step.at, step.end),
+            changed=changed,
+            cause="cores" if of_cores[place] else None,
+            category=_category(series.nights, step),
+            standing=step.size < 0 and not of_cores[place] and max(later) - before < step.size / 3,
+            accepted=False,
+        )
+
+
+def _trends(group: list[Series], limits: StepLimits, looks: int) -> Iterator[Trend]:
+    drifts = [_drift(series) for series in group]
+    weight = _weight(group, drifts)
+    adjusted = [
+        [night.speed - weight * moved for night, moved in zip(series.nights, drift, strict=True)]
+        for series, drift in zip(group, drifts, strict=True)
+    ]
+    noises = moderated(
+        [
+            noise_of(values, [(night.variance, night.trials) for night in series.nights])
+            for series, values in zip(group, adjusted, strict=True)
+        ]
+    )
+    for series, drift, values, noise in zip(group, drifts, adjusted, noises, strict=True):
+        steps = []
+        for step in find_steps(values, noise, limits, looks):
+            # The control may explain a step whole, though it explains only a part of the noise.
+            moved = statistics.fmean(drift[step.at : step.end]) - statistics.fmean(
+                drift[step.start : step.at]
+            )
+            if (step.size - (1 - weight) * moved) / step.size * abs(step.size) >= max(
+                limits.smallest, abs(step.size) / 3
+            ):
+                steps.append(step)
+        yield Trend(series, steps, list(_changes(series, values, steps)))
+
+
+def _is_worse(change: Change, accepted: Change, limits: StepLimits) -> bool:
+    """Whether more has been lost since, as when a later regression merges into the same step."""
+    known = accepted.ratio
+    bound = min(known.low or known.estimate, known.estimate * math.exp(-limits.smallest))
+    return change.ratio.estimate < bound
+
+
+def _mark_accepted(trend: Trend, accepted: Sequence[Change]) -> None:
+    """More nights can move a change by one or two. It keeps the id by which it was accepted."""
+    if not trend.changes:
+        return
+    names = trend.series.id, trend.series.first_id
+    for earlier in (each for each in accepted if each.series in names):
+        place = sum(night.started_at < earlier.started_at for night in trend.series.nights)
+        step, change = min(
+            zip(trend.steps, trend.changes, strict=True), key=lambda pair: abs(pair[0].at - place)
+        )
+        limits = _limits(trend.series.scenario.clock_row)
+        if abs(step.at - place) <= _NEARBY_NIGHTS and not _is_worse(change, earlier, limits):
+            change.accepted, change.id = True, earlier.id
+
+
+def _limits(clock: ClockRow) -> StepLimits:
+    return DRIFTING if clock.drifts else STEADY
+
+
+def _acceptance(root: Path, failing: Failing) -> Path:
+    return root / _ACCEPTED / "failing" / f"{failing.id}.json"
+
+
+def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
+    groups = defaultdict(list)
+    for series in archive.series:
+        groups[series.machine_ids, series.scenario.clock_row].append(series)
+    looks = sum(len(series.nights) for series in archive.series)
+    trends = [
+        trend
+        for (_, clock), group in groups.items()
+        for trend in _trends(group, _limits(clock), looks)
+    ]
+    accepted, damaged = [], list(archive.damaged)
+    for path in sorted((root / _ACCEPTED).glob("*.json")):
+        try:
+            accepted.append(store.load(path, Change))
+        except store.Damaged as error:
+            damaged.append(str(error))
+    for trend in trends:
+        _mark_accepted(trend, accepted)
+    history = History(
+        started_at=now(),
+        results=archive.results,
+        series=len(trends),
+        too_short=sum(len(s.nights) < _limits(s.scenario.clock_row).fewest for s in archive.series),
+        changes=sorted((c for trend in trends for c in trend.changes), key=lambda c: c.started_at),
+        failing=[each for each in archive.failing if not _acceptance(root, each).exists()],
+        unusable=archive.unusable,
+        damaged=damaged,
+    )
+    return history, trends
+
+
+def accept(history: History, trends: Sequence[Trend], root: Path, ids: Sequence[str]) -> None:
+    """Takes the ids that the first release gave, too."""
+    known = {change.id: change for change in history.changes}
+    for trend in trends:
+        for change in trend.changes:
+            if first_id := trend.series.first_id:
+                known.setdefault(_change_id(first_id, change.started_at), change)
+    wanted = [text.strip().lower() for text in ids]
+    failing = {each.id: each for each in history.failing}
+    if unknown := [text for text in wanted if text not in known and text not in failing]:
+        standing = ", ".join(change.id for change in history.regressions) or "none"
+        raise InvalidInput(f"No change has the id {unknown[0]!r}. The regressions are: {standing}.")
+    for each in (each for each in failing.values() if each.id in wanted):
+        store.save(_acceptance(root, each), each)
+    history.failing = [each for each in history.failing if each.id not in wanted]
+    for change in (known[text] for text in wanted if text in known):
+        if not change.accepted:
+            change.accepted = True
+            names = (f"{store.numbered(change.id, attempt)}.json" for attempt in count(1))
+            free = next(name for name in names if not (root / _ACCEPTED / name).exists())
+            store.save(root / _ACCEPTED / free, change)

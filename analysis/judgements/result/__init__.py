@@ -1,0 +1,1 @@
+"""Turns a scenario's trials into its result."""

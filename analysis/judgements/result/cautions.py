@@ -1,0 +1,139 @@
+"""Finds what a reader should know before quoting a result. The table of cautions words it."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from analysis.formats.cautions import Caution, caution
+from analysis.formats.result import End, Result
+from analysis.judgements.result.core_cautions import about_cores
+from scenarios.cpus import EVERYWHERE
+from scenarios.scenario import Role
+from tracing.profile import Profile
+
+FEWEST_ROUND_TRIPS = 4  # in a window
+
+_NOTABLE_LOST = 0.01
+_NOTABLE_CONTROL = 0.03
+_FEW_WHOLE_STACKS = 0.8
+
+
+def cautions(result: Result) -> Iterator[Caution]:
+    scenario, ends = result.scenario, result.known_ends
+    if result.emulated_wall_clock:
+        yield caution("emulated")
+    if result.asked_duration:
+        yield caution(
+            "longer-windows",
+            why="load" if scenario.has_users else "link",
+            asked_seconds=result.asked_duration,
+            seconds=scenario.duration,
+        )
+    if result.cause in ("relay", "clients"):
+        yield caution(f"{result.cause}-limit")
+    yield from _about_the_crowd(result)
+    if scenario.clock_row.gives_cost:
+        yield caution("instructions")
+        if not scenario.tunnel_row.counted_whole:
+            yield caution("uncounted-work")
+    yield from _about_shared_kernel(result)
+    yield from about_cores(result)
+    yield from _about_the_traffic(result)
+    yield from _about_round_trips(result)
+    stand_ins = {
+        end.guest.cpu_model
+        for role, end in ends.items()
+        if end.guest and end.emulated and scenario.end(role).cpu in EVERYWHERE
+    }
+    if stand_ins and result.emulated_wall_clock:
+        yield caution("emulated-cpu", models=sorted(stand_ins))
+    for role, end in ends.items():
+        yield from _about_end(role, end, scenario.state == "busy" or bool(result.logins))
+    if limits := [mb for end in ends.values() if (mb := end.renegotiates_every_mb)]:
+        yield caution("renegotiation", megabytes=min(limits))
+    if (fragments := result.ip_fragments) and scenario.link_fragments == "pass":
+        yield caution("fragments", count=fragments)
+    mss = min((t.slice.mss_bytes for t in result.trials if t.slice.mss_bytes), default=None)
+    if mss and scenario.tunnel_row.uses("openvpn") and mss < 0.8 * scenario.tun_mtu - 100:
+        yield caution("mssfix", mss_bytes=mss, tun_mtu=scenario.tun_mtu)
+
+
+def _about_the_crowd(result: Result) -> Iterator[Caution]:
+    server = result.known_ends["server"]
+    if server.processes > (cores := len(server.tunnel_cores)):
+        yield caution("servers-share-cores", servers=server.processes, cores=cores)
+    if result.crowd and (dropouts := result.crowd.dropouts):
+        yield caution("dropouts", clients=[f"{each.client}: {each.reason}" for each in dropouts])
+
+
+def _about_shared_kernel(result: Result) -> Iterator[Caution]:
+    one_kernel = len({end.machine.id for end in result.known_ends.values()}) == 1
+    if one_kernel and not result.scenario.clock_row.needs_one_guest and result.observed:
+        if result.observed.data_path == "dco" and result.scenario.steering == "off":
+            yield caution("shared-kernel-dco")
+        if result.observed.data_path == "kernel":
+            yield caution("shared-kernel-workers")
+
+
+def _about_the_traffic(result: Result) -> Iterator[Caution]:
+    """Gives the longest event of each kind that is the tunnel's own, and so part of its figure."""
+    found = [(n, each) for n, t in enumerate(result.trials, 1) for each in t.slice.disturbances]
+    for kind in dict.fromkeys(each.kind for _, each in found if not each.is_from_outside):
+        alike = [pair for pair in found if pair[1].kind == kind]
+        number, longest = max(alike, key=lambda pair: pair[1].seconds)
+        when = {"trial": number, "at_seconds": longest.at_seconds, "times": len(alike)}
+        yield caution(kind, None, evidence=longest.evidence, **when)
+
+
+def _about_round_trips(result: Result) -> Iterator[Caution]:
+    """A trial lengthens its windows by the round trips that it finds, but only once."""
+    loaded_ms = result.round_trip_ms.loaded if result.round_trip_ms else None
+    if not loaded_ms or result.emulated_wall_clock or result.scenario.traffic != "tcp":
+        return
+    if result.scenario.duration < (needed := FEWEST_ROUND_TRIPS * loaded_ms / 1000):
+        yield caution(
+            "short-windows",
+            round_trip_ms=loaded_ms,
+            seconds=result.scenario.duration,
+            needed_seconds=math.ceil(2 * needed),
+        )
+
+
+def _about_end(role: Role, end: End, busy: bool) -> Iterator[Caution]:
+    if end.profile:
+        yield from about_profile(role, end.profile)
+        if not busy and (polling := _polling_share(end.profile)):
+            yield caution("mixed-states", role, share=polling)
+
+
+def about_profile(role: str, profile: Profile) -> Iterator[Caution]:
+    if profile.crypto_unseen:
+        yield caution("unseen-crypto", role)
+    if profile.overstates_time:
+        seconds = {"sampled": profile.cpu_seconds, "counted": profile.kernel_cpu_seconds}
+        yield caution("overstated-time", role, **seconds)
+    if profile.lost_samples > _NOTABLE_LOST * profile.samples:
+        yield caution("lost-samples", role, count=profile.lost_samples)
+    if profile.whole_stack_share is not None and profile.whole_stack_share < _FEW_WHOLE_STACKS:
+        yield caution("broken-stacks", role, whole_share=profile.whole_stack_share)
+
+
+def _polling_share(profile: Profile) -> float | None:
+    share = (profile.shares or {}).get("control-channel", 0)
+    return share if share >= _NOTABLE_CONTROL else None
+
+
+def about_live_polling(profile: Profile) -> Iterator[Caution]:
+    if polling := _polling_share(profile):
+        yield caution("tls-polling", share=polling)
+
+
+def state_note(result: Result) -> str | None:
+    """docs/method.md has what differs, and in which versions."""
+    scenario, ends = result.scenario, result.known_ends.values()
+    versions = [[int(n) for n in re.findall(r"\d+", e.openvpn_version or "")[:2]] for e in ends]
+    if scenario.keying != "tls" or scenario.dco == "on" or max(versions) < [2, 6]:
+        return None
+    if scenario.state == "fresh":
+        return "Fresh. Minutes of traffic make OpenVPN poll TLS; `--state busy` measures that."
+    return "Busy, as after minutes of unbroken traffic. Polling TLS shows as control-channel."

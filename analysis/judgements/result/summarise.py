@@ -1,0 +1,239 @@
+"""Builds a scenario's result from its trials."""
+
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from importlib.metadata import version
+from itertools import compress
+from typing import Any
+
+from analysis.formats.base import Status
+from analysis.formats.cautions import Caution, caution
+from analysis.formats.line import Congestion, SocketState, add_lines
+from analysis.formats.result import End, Flow, Result, RoundTrip, Slice, Trial
+from analysis.formats.result_folder import Summary
+from analysis.formats.trials import TrialRecord
+from analysis.judgements import bottleneck
+from analysis.judgements.result import call, clean_trials, crowd
+from analysis.judgements.result.cautions import cautions, state_note
+from analysis.judgements.result.invariants import contradictions
+from analysis.judgements.result.timeline import over_time, withhold_shares
+from analysis.judgements.result.totals import add_counters, mean_flows
+from analysis.statistics.intervals import estimate
+from scenarios import ciphers
+from scenarios.scenario import MOST_REPEATS, ROLES, Role, Scenario
+from tracing.profile import FEWEST_SAMPLES, build_profile
+from tracing.stacks import Stacks
+from tracing.tally import add_up
+
+
+def summarise(
+    scenario: Scenario,
+    started_at: datetime,
+    records: Sequence[TrialRecord],
+    status: Status = "ok",
+    error: str | None = None,
+) -> Summary:
+    """Disturbed trials are left out. If too few would remain, all are kept as a lower bound."""
+    return summarise_together([scenario], started_at, [records], status, error)[0]
+
+
+def summarise_together(
+    scenarios: Sequence[Scenario],
+    started_at: datetime,
+    records: Sequence[Sequence[TrialRecord]],
+    status: Status = "ok",
+    error: str | None = None,
+) -> list[Summary]:
+    """As `summarise`, for variants that took turns. Each has a trial in every start, and a start
+    in which one of them was disturbed counts for none."""
+    starts = [[record.trial for record in start] for start in zip(*records, strict=True)]
+    doubt = clean_trials.doubt_about(starts, min(scenario.repeats for scenario in scenarios))
+    counts = [clean_trials.is_clean(start) or bool(doubt and doubt.invalidates) for start in starts]
+    return [
+        _summary(scenario, started_at, list(compress(own, counts)), status, error, doubt)
+        for scenario, own in zip(scenarios, records, strict=True)
+    ]
+
+
+def _summary(
+    scenario: Scenario,
+    started_at: datetime,
+    records: Sequence[TrialRecord],
+    status: Status,
+    error: str | None,
+    doubt: Caution | None,
+) -> Summary:
+    result = Result.model_construct(
+        started_at=started_at,
+        ovpnlab_version=version("ovpnlab"),
+        status=status,
+        error=error,
+        scenario=scenario,
+        trials=[_with_timeline(record) for record in records],
+    )
+    if not records:
+        return Summary(result, {})
+    ends, folded = {}, {}
+    for role in ROLES:
+        ends[role], found = _end(scenario, records, role)
+        if found:
+            folded[role] = found
+        if (
+            (profile := ends[role].profile)
+            and profile.unknown
+            and profile.samples >= FEWEST_SAMPLES
+        ):
+            for trial in result.trials:
+                withhold_shares(trial.timeline, trial.changes, role)
+    result.ends = dict(ends)
+    result.scenario = _as_done(scenario, ends, result.trials)
+    if result.scenario.duration > scenario.duration:
+        result.asked_duration = scenario.duration
+    result.observed = records[-1].trial.observed
+
+    slices = [trial.slice for trial in result.trials]
+    if scenario.clock_row.gives_cost:
+        result.instructions_per_byte = estimate([1 / cut.speed for cut in slices])
+    else:
+        result.throughput_mbps = estimate([cut.mbps for cut in slices])
+        result.flows = _median_flows(slices)
+        result.fairness = crowd.fairness(result.flows)
+        result.crowd = crowd.crowd_of(result.trials, result.flows)
+        result.logins, result.storm = crowd.logins_of(result.trials), crowd.storm_of(result.trials)
+        result.call = call.call_of([record.call for record in records if record.call])
+        loaded = [cut.round_trip_ms for cut in slices if cut.round_trip_ms]
+        result.round_trip_ms = RoundTrip(
+            idle=statistics.median(trial.idle_round_trip_ms for trial in result.trials),
+            loaded=statistics.median(loaded) if loaded else None,
+        )
+    lines = [trial.line for trial in result.trials if trial.line]
+    result.line, result.congestion = add_lines(lines) if lines else None, _congestion(slices[-1])
+    verdict = bottleneck.judge(result)
+    result.bottleneck, result.bottleneck_evidence = verdict.bottleneck, verdict.evidence
+    result.cause = verdict.cause
+    if not result.emulated_wall_clock:
+        result.free_cipher_gain = bottleneck.free_cipher_gain(verdict, ends)
+    result.cautions = [
+        *([doubt] if doubt else []),
+        *cautions(result),
+        *_about_missing_profiles(records, ends),
+    ]
+    result.state_note = state_note(result)
+    wrong = [*contradictions(result), *_changed_builds(records)]
+    _withhold_invalid_figures(result)
+    if wrong:
+        result.status = "failed"
+        said = f"Its figures contradict one another, so none can be trusted: {'; '.join(wrong)}."
+        result.error = f"{error} {said}" if error else said
+    steps = {role: kept for role in folded if (kept := _steps(records, role))}
+    return Summary(result, folded, steps)
+
+
+def _withhold_invalid_figures(result: Result) -> None:
+    """The trials keep what was measured."""
+    if result.is_lower_bound and result.throughput_mbps:
+        result.throughput_mbps.low = result.throughput_mbps.high = None
+        result.free_cipher_gain = None
+    if result.doubt_about("bottleneck"):
+        result.bottleneck, result.bottleneck_evidence, result.cause = "unknown", None, None
+    if result.doubt_about("call"):
+        result.call = result.round_trip_ms = result.logins = result.storm = result.fairness = None
+
+
+def _with_timeline(record: TrialRecord) -> Trial:
+    cut, tallies = record.trial.slice, {str(role): t for role, t in record.tallies.items()}
+    timeline, changes = over_time(cut.series_mbps, cut.seconds / len(cut.series_mbps), tallies)
+    trial = record.trial.model_copy(update={"timeline": timeline, "changes": changes})
+    if record.call and not cut.instructions_per_byte:
+        call.add_to_timeline(timeline, record.call.loaded)
+    return trial
+
+
+def _congestion(cut: Slice) -> Congestion | None:
+    """Each end's machine may have its own default."""
+
+    def names(sockets: Iterable[SocketState | None]) -> str | None:
+        return ", ".join(dict.fromkeys(s.congestion for s in sockets if s and s.congestion)) or None
+
+    ends = [cut.sockets[role] for role in ROLES if role in cut.sockets]
+    if not ends:
+        return None
+    return Congestion(inner=names(e.sending for e in ends), outer=names(e.outer for e in ends))
+
+
+def _steps(records: Sequence[TrialRecord], role: Role) -> list[Stacks]:
+    """Empty if some samples have no time, as when a later release resumed a matrix."""
+    steps: list[Stacks] = []
+    for record in records:
+        if role not in record.tallies:
+            steps += [Stacks() for _ in record.trial.slice.series_mbps]
+        elif record.tallies[role].steps:
+            steps += record.tallies[role].steps
+        else:
+            return []
+    return steps
+
+
+def _as_done(asked: Scenario, ends: dict[Role, End], trials: Sequence[Trial]) -> Scenario:
+    """A remote machine's architecture is known only once it has answered, and the windows are
+    sized by the link and by the command."""
+    changes: dict[str, Any] = {f"{role}_arch": end.arch for role, end in ends.items()}
+    changes["arch"] = asked.arch or ends["client"].arch
+    if windows := trials[-1].windows:
+        changes["duration"] = min(trial.windows.seconds for trial in trials if trial.windows)
+        if windows.interleaved:
+            changes["repeats"] = min(len(trials), MOST_REPEATS)
+    return replace(asked, **changes)
+
+
+def _median_flows(slices: Sequence[Slice]) -> list[Flow]:
+    ordered = sorted(slices, key=lambda cut: cut.mbps)
+    middle = ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1]
+    return mean_flows(middle, [1] * len(middle))
+
+
+def _about_missing_profiles(
+    records: Sequence[TrialRecord], ends: dict[Role, End]
+) -> Iterator[Caution]:
+    """Where no trial has a profile, the end itself says why."""
+    lacking: dict[str, list[int]] = {}
+    for number, record in enumerate(records, 1):
+        reasons = {record.ends[role].no_profile for role in ROLES if ends[role].profile}
+        for reason in filter(None, reasons):
+            lacking.setdefault(reason, []).append(number)
+    for reason, numbers in lacking.items():
+        yield caution("untraced-trials", trials=numbers, why=reason)
+
+
+def _changed_builds(records: Sequence[TrialRecord]) -> Iterator[str]:
+    for role in ROLES:
+        ends = [record.ends[role] for record in records if record.ends[role].build]
+        if len({(str(end.build), str(end.crypto_build)) for end in ends}) > 1:
+            yield f"the {role}'s OpenVPN or its crypto library was replaced between trials"
+
+
+def _end(
+    scenario: Scenario, records: Sequence[TrialRecord], role: Role
+) -> tuple[End, Stacks | None]:
+    end = records[-1].ends[role].model_copy()
+    end.load = add_counters([record.trial.slice.ends[role] for record in records])
+    behind = (record.ends[role].replay_window_passed_by for record in records)
+    end.replay_window_passed_by = max(filter(None, behind), default=None)
+    slices = [record.trial.slice for record in records]
+    powers = [(c.health[role].watts, c.mbps) for c in slices if role in c.health]
+    if costs := [watts * 8000 / mbps for watts, mbps in powers if watts and mbps]:
+        end.joules_per_gigabyte = statistics.median(costs)
+    traced = [record for record in records if role in record.tallies]
+    if not traced:
+        end.no_profile = end.no_profile or "trace is off"
+        return end, None
+    tally = add_up([record.tallies[role] for record in traced])
+    rate = tally.counts.packets / tally.counts.window_ns * 1e9
+    encrypts = records[-1].trial.observed.cipher != ciphers.NONE
+    end.profile = build_profile(tally, rate, encrypts)
+    end.no_profile = None
+    if scenario.clients > 1 and not tally.counts.own_link_packets:
+        end.profile.peer_receive_share = None  # what a send receives there is the sender's own
+    return end, tally.stacks

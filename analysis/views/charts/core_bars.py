@@ -1,0 +1,71 @@
+"""The bars that show how each core spent its time."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from analysis.formats.result import End, Result
+from analysis.judgements import bottleneck
+from tracing.profile import Profile
+
+CoreRows = list[tuple[str, Mapping[str, float]]]
+
+
+def _with_all_idle_time(profile: Profile) -> dict[str, dict[str, float]]:
+    """A core that sleeps, or that a hypervisor holds, misses ticks."""
+    return {
+        core: seconds
+        | {"idle": max(profile.window_seconds - sum(seconds.values()) + seconds["idle"], 0)}
+        for core, seconds in profile.cores.items()
+    }
+
+
+def _cores_of(role: str, end: End) -> CoreRows:
+    """By category; without a profile, from the kernel's counters."""
+    if end.profile:
+        counted = end.load.core_busy_seconds if end.load else {}
+        cores = dict.fromkeys(map(str, (*end.tunnel_cores, end.iperf3_core, *counted)))
+        known = _with_all_idle_time(end.profile)
+        return [(f"{role} core {core}", known[core]) for core in cores if core in known]
+    if not (load := end.load):
+        return []
+    busy = bottleneck.busy_share(end) * load.seconds
+    ran = (bottleneck.own_share(end) or 0) / len(end.tunnel_cores) * load.seconds
+    seconds = {"openvpn": ran, "other": max(busy - ran, 0), "idle": load.seconds - busy}
+    only_one = len({*end.tunnel_cores, *load.core_busy_seconds}) == 1
+    core = f"core {end.openvpn_core}" if only_one else "busiest core"
+    return [(f"{role} {core}", seconds)]
+
+
+def own_cores(result: Result) -> CoreRows:
+    return [row for role, end in result.known_ends.items() for row in _cores_of(role, end)]
+
+
+def every_core(profile: Profile) -> CoreRows:
+    """Those that did most of the tunnel's work come first."""
+    rows: CoreRows = [
+        (f"core {core}", seconds) for core, seconds in _with_all_idle_time(profile).items()
+    ]
+    return sorted(rows, key=lambda row: row[1]["idle"] + row[1]["other"])
+
+
+class CoreBar(NamedTuple):
+    name: str
+    seconds: Mapping[str, float]
+    all_seconds: float
+    busy_share: float
+    crypto_share: float | None  # of the core's time; unknown where the profile has no shares
+
+
+def bars(rows: CoreRows, profile: Profile | None) -> Iterator[CoreBar]:
+    for name, seconds in rows:
+        whole = sum(seconds.values()) or 1
+        crypto = seconds.get("crypto", 0) / whole if profile and profile.shares else None
+        yield CoreBar(name, seconds, whole, 1 - seconds["idle"] / whole, crypto)
+
+
+def bars_of(role: str, end: End) -> list[CoreBar]:
+    return list(bars(_cores_of(role, end), end.profile))
+
+
+def own_bars(result: Result) -> list[CoreBar]:
+    return [bar for role, end in result.known_ends.items() for bar in bars_of(role, end)]

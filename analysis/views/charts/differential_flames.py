@@ -1,0 +1,58 @@
+"""The differential flame graphs of a comparison, in cost per packet."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from analysis import wording
+from analysis.formats.comparison import Comparison
+from analysis.formats.result_folder import Summary
+from analysis.views.charts import flamegraph
+from analysis.views.charts.flamegraph import Flame
+from scenarios.scenario import ROLES, Role
+from tracing import stacks
+from tracing.matching import aligned
+
+
+def _same_files(pair: Sequence[Summary], role: Role) -> set[str]:
+    """Returns the files in which an address is known to mean the same in both variants."""
+    one, other = (summary.result.known_ends[role] for summary in pair)
+    same = set()
+    if one.build and other.build and one.build.sha256 == other.build.sha256:
+        same |= {stacks.program_file(summary.stacks[role]) or "" for summary in pair}
+    libraries = [build for end in (one, other) if (build := end.crypto_build)]
+    if len(libraries) == 2 and libraries[0].sha256 == libraries[1].sha256:
+        same.add(Path(libraries[0].path).name)
+    return same
+
+
+def _differential(
+    comparison: Comparison, summaries: Sequence[Summary], place: int, role: Role
+) -> Flame | None:
+    pair, worths, units = (summaries[0], summaries[place]), [], set()
+    for summary in pair:
+        profile = summary.result.profiles.get(role)
+        if not (profile and profile.total_per_packet and role in summary.stacks):
+            return None
+        worths.append(profile.total_per_packet / profile.samples)
+        units.add(profile.per_packet_unit)
+    if len(units) > 1 or not comparison.arms[place].ratio:
+        return None
+    labels = [comparison.label(comparison.arms[n]) for n in (0, place)]
+    matched = aligned([summary.stacks[role] for summary in pair], _same_files(pair, role))
+    return flamegraph.differential(
+        list(zip(labels, matched, worths, strict=True)),
+        f"{role.capitalize()}: {labels[1]} against {labels[0]}",
+        f"{units.pop()} per packet",
+        wording.category_names(arm.scenario for arm in comparison.arms),
+        " and ".join(dict.fromkeys(summary.result.known_ends[role].software for summary in pair)),
+    )
+
+
+def differentials(
+    comparison: Comparison, summaries: Sequence[Summary]
+) -> Iterator[tuple[str, Flame]]:
+    """Returns each graph with the name of its file."""
+    for place in range(1, len(summaries)):
+        for role in ROLES:
+            if flame := _differential(comparison, summaries, place, role):
+                yield f"{role}-arm-{place + 1}.svg", flame

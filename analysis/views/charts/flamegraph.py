@@ -1,0 +1,228 @@
+"""Flame graphs: their first drawing, and the data that templates/flame.js redraws from."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from html import escape
+from typing import Any, NamedTuple
+
+from analysis import wording
+from analysis.views.charts import call_tree
+from analysis.views.charts.call_tree import CallTree
+from analysis.views.charts.frame_notes import frame_notes
+from tracing.classification.rules import CATEGORIES
+from tracing.functions import is_interrupt
+from tracing.profile import FEWEST_SAMPLES, Profile
+from tracing.stacks import Frames, Stacks
+
+# Of the drawing without a script, in pixels.
+_WIDTH, _MARGIN, _ROW, _HEADER, _FOOTER = 1200, 10, 16, 64, 50
+_LETTER, _NARROWEST = 6.6, 0.6
+
+_MOST_ROWS = 300  # deeper frames count, but are not drawn
+_SIDES = {"less": -1, "the same": 0, "more": 1}
+
+
+def _blend(change: float) -> str:
+    """From blue at -1, through grey, to orange at 1."""
+    target, strength = (240, 144, 74) if change > 0 else (106, 166, 221), min(abs(change), 1)
+    return "#" + "".join(f"{round(228 + (value - 228) * strength):02x}" for value in target)
+
+
+class Series(NamedTuple):
+    """A core; in a differential graph, an arm."""
+
+    name: str
+    worth: float | None  # of one sample, in the graph's unit
+
+
+class Leaf(NamedTuple):
+    """The samples of one stack in one series."""
+
+    node: int
+    series: int
+    samples: int
+
+
+class Box(NamedTuple):
+    """Its texts are already escaped: the template is too slow at that for thousands of boxes."""
+
+    x: float
+    y: int
+    width: float
+    text: str
+    description: str
+    colour: str
+
+
+@dataclass
+class Flame:
+    title: str
+    tree: CallTree
+    series: list[Series]
+    # By core and stack; in a differential graph, by arm and stack.
+    leaves: dict[tuple[int, Frames], Leaf]
+    unit: str
+    category_names: Mapping[str, str]
+    differential: bool = False
+    has_shares: bool = True  # false where the profile cannot tell its categories apart
+    link: str | None = None  # to its own SVG, from the page that shows it
+    # The samples in each column of the page's timeline, if it has one.
+    columns: Sequence[Stacks] = field(default_factory=list)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        return frame_notes(set(self.tree.frames[1:]))
+
+    @property
+    def legend(self) -> list[tuple[str, str]]:
+        if self.differential:
+            return [(f"costs {name}", _blend(side)) for name, side in _SIDES.items()]
+        return [(self.category_names[name], row.colour) for name, row in CATEGORIES.items()]
+
+    @cached_property
+    def _arms(self) -> list[list[float]]:
+        """What each node costs in each arm of a differential graph."""
+        return [
+            self.tree.totals(
+                (leaf.node, leaf.samples * (arm.worth or 0))
+                for leaf in self.leaves.values()
+                if leaf.series == place
+            )
+            for place, arm in enumerate(self.series)
+        ]
+
+    @cached_property
+    def _weights(self) -> list[float]:
+        if self.differential:
+            return [before + after for before, after in zip(*self._arms, strict=True)]
+        return self.tree.totals((leaf.node, leaf.samples) for leaf in self.leaves.values())
+
+    def _colour(self, node: int) -> str:
+        if not self.differential:
+            return CATEGORIES[self.tree.category(node)].colour
+        before, after = (arm[node] for arm in self._arms)
+        # A change counts against the frame's own size, but a sliver's is mostly sampling noise.
+        return _blend(1.5 * (after - before) / (max(before, after) + self._weights[0] / 100 or 1))
+
+    def data(self) -> dict[str, Any]:
+        """In flat lists of small numbers, which keep a long capture's page small."""
+        tree = self.tree
+        names = {name: place for place, name in enumerate(dict.fromkeys(tree.frames))}
+        order = list(CATEGORIES)
+        categories = {label: order.index(label.partition("/")[0]) for label in set(tree.labels)}
+        return {
+            "title": self.title,
+            "unit": self.unit,
+            "series": [series._asdict() for series in self.series],
+            "differential": self.differential,
+            "hasShares": self.has_shares,
+            "fewestSamples": FEWEST_SAMPLES,
+            "mostRows": _MOST_ROWS,
+            "categories": [[self.category_names[n], row.colour] for n, row in CATEGORIES.items()],
+            "changeLegend": self.legend if self.differential else [],
+            "notes": [note.replace("`", "") for note in self.notes],
+            "names": list(names),
+            "interrupts": [place for name, place in names.items() if is_interrupt(name)],
+            "nodes": {
+                "depth": tree.depths,
+                "name": [names[frame] for frame in tree.frames],
+                "category": [categories[label] for label in tree.labels],
+                "colour": [self._colour(n) for n in range(len(tree.frames)) if self.differential],
+            },
+            "leaves": {
+                name: [leaf[place] for leaf in self.leaves.values()]
+                for place, name in enumerate(Leaf._fields)
+            },
+            "columns": self._packed_columns(),
+        }
+
+    def _packed_columns(self) -> list[list[int]]:
+        """Pairs: how far a leaf is from the one before, and its samples in the column."""
+        places = {key: place for place, key in enumerate(self.leaves)} if self.columns else {}
+        packed = []
+        for column in self.columns:
+            pairs, previous = [], 0
+            for place, samples in sorted((places[key], n) for key, n in column.items()):
+                pairs += [place - previous, samples]
+                previous = place
+            packed.append(pairs)
+        return packed
+
+    @cached_property
+    def _drawn(self) -> list[tuple[int, float, float]]:
+        """The nodes that are wide enough to see, each with its left edge and its width."""
+        scale = (_WIDTH - 2 * _MARGIN) / (self._weights[0] or 1)
+        drawn, starts = [], {0: float(_MARGIN)}
+        for node, (depth, weight) in enumerate(zip(self.tree.depths, self._weights, strict=True)):
+            x, width = starts[depth], weight * scale
+            starts[depth], starts[depth + 1] = x + width, x
+            if node == 0 or (width >= _NARROWEST and depth < _MOST_ROWS):
+                drawn.append((node, x, width))
+        return drawn
+
+    @cached_property
+    def height(self) -> int:
+        rows = 1 + max(self.tree.depths[node] for node, _, _ in self._drawn)
+        return _HEADER + _FOOTER + _ROW * rows
+
+    def _figures(self, node: int) -> str:
+        if self.differential:
+            before, after = (f"{arm[node]:,.0f}" for arm in self._arms)
+            return f"{before} → {after} {self.unit}"
+        samples, total = self._weights[node], self._weights[0]
+        text = wording.counted(round(samples), "sample")
+        if total >= FEWEST_SAMPLES:
+            text += f", {wording.percent(samples / total)}"
+        if self.has_shares and node:
+            text += f", {self.category_names[self.tree.category(node)]}"
+        return text
+
+    def boxes(self) -> Iterator[Box]:
+        """For viewers that run no script, such as a README's."""
+        for node, x, width in self._drawn:
+            name = text = self.tree.frames[node]
+            room = int((width - 6) / _LETTER)
+            if len(name) > room:
+                text = f"{name[: room - 1]}…" if room > 2 else ""
+            y = self.height - _FOOTER - _ROW * (self.tree.depths[node] + 1)
+            text, description = escape(text), escape(f"{name}: {self._figures(node)}")
+            yield Box(round(x, 1), y, round(width, 1), text, description, self._colour(node))
+
+
+def of_stacks(
+    stacks: Stacks, title: str, names: Mapping[str, str], profile: Profile | None, program: str
+) -> Flame:
+    tree = call_tree.merge(f"all of {program}", (frames for _, frames in stacks))
+    cores = {core: place for place, core in enumerate(sorted({core for core, _ in stacks}))}
+    worth = None
+    if profile and profile.total_per_packet and profile.samples == stacks.total():
+        worth = profile.total_per_packet / profile.samples
+    return Flame(
+        title,
+        tree,
+        [Series(f"core {core}", worth) for core in cores],
+        {key: Leaf(tree.ends[key[1]], cores[key[0]], n) for key, n in stacks.most_common()},
+        f"{profile.per_packet_unit} per packet" if profile else "",
+        names,
+        has_shares=bool(profile and profile.shares),
+    )
+
+
+def differential(
+    arms: Sequence[tuple[str, Stacks, float]],
+    title: str,
+    unit: str,
+    names: Mapping[str, str],
+    program: str,
+) -> Flame:
+    """Of two arms, each with its name, its stacks and what one of its samples is worth."""
+    by_arm = Counter[tuple[int, Frames]]()
+    for place, (_, stacks, _) in enumerate(arms):
+        for (_, frames), samples in stacks.items():
+            by_arm[place, frames] += samples
+    tree = call_tree.merge(f"all of {program}", (frames for _, frames in by_arm))
+    leaves = {key: Leaf(tree.ends[key[1]], key[0], n) for key, n in by_arm.items()}
+    series = [Series(name, worth) for name, _, worth in arms]
+    return Flame(title, tree, series, leaves, unit, names, differential=True)

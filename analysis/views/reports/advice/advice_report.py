@@ -1,0 +1,109 @@
+"""The report of `advise`."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+from analysis import wording
+from analysis.formats.advice import Advised, Rebuilt
+from analysis.views.model import (
+    Block,
+    Caption,
+    Code,
+    Fact,
+    Facts,
+    Medium,
+    Paragraph,
+    Report,
+    Section,
+    Table,
+    failure_of,
+)
+from analysis.views.render.files import PAGE, save_report
+from analysis.views.reports.advice import advice_sections as parts
+from analysis.views.reports.advice.advice_sections import ChangeText
+from analysis.views.sections.what_ran import what_ran_under
+
+_RESULT_FOLDERS = ("as-it-is*", "bases/*", "changes/*", "plan*", "*/arms/*")
+_ITS_PAGE = "Its cost per packet and flame graphs"
+
+Pages = Mapping[str, str]  # the address of each result's page, by its folder
+
+
+def _link(pages: Pages, folder: str, text: str = _ITS_PAGE) -> list[Caption]:
+    return [Caption(text, pages[folder])] if folder in pages else []
+
+
+def _change(
+    change: ChangeText, pages: Pages, prefix: str = "", media: Medium = Medium.ALL, name: str = ""
+) -> Section:
+    blocks: list[Block] = [Code(change.lines, is_diff=True), Facts(change.facts)]
+    blocks += _link(pages, change.result)
+    return Section(prefix + change.heading, blocks, media, name or "step")
+
+
+def _plan(advised: Advised, pages: Pages) -> Iterator[Section]:
+    yield from (_change(step, pages) for step in parts.steps(advised))
+    whole = ChangeText(
+        "The whole plan", parts.whole_diff(advised), parts.whole_plan(advised), "plan"
+    )
+    if whole.lines or whole.facts:
+        yield _change(whole, pages, name="whole")
+    yield from (_change(aside, pages, "Beside the plan. ") for aside in parts.asides(advised))
+
+
+def _measured(advised: Advised, pages: Pages) -> Iterator[Section]:
+    """The terminal is too narrow for the table, so it lists the changes that were not chosen."""
+    yield Section("Not in the plan", [Facts(list(parts.not_advised(advised)))], Medium.TERMINAL)
+    if rows := parts.measured(advised):
+        notes = map(Paragraph, [parts.LEGEND, *parts.reasons(advised)])
+        table = Table(parts.HEADINGS, rows)
+        yield Section("All that was measured", [table, *notes], Medium.FILES, "measured")
+    if not advised.advice and any(not folder.startswith("as-it-is") for folder in pages):
+        yield Section("The trials that finished", [Caption(*page) for page in pages.items()])
+
+
+def _other_end(rebuilt: Rebuilt) -> Iterator[Section]:
+    if not (found := parts.other_end(rebuilt)):
+        return
+    heading, sentence, changes = found
+    briefly = Facts([("-", parts.in_one_sentence(each)) for each in rebuilt.needs_other_end])
+    yield Section(heading, [Paragraph(sentence), briefly], Medium.TERMINAL)
+    yield Section(heading, [Paragraph(sentence)], Medium.FILES, "other-end")
+    for change in changes:
+        yield _change(change, {}, "Not in the plan: ", Medium.FILES, "other-end")
+
+
+def _as_it_is(rebuilt: Rebuilt, pages: Pages) -> Section:
+    facts: list[Fact] = [("Set-up", wording.describe(rebuilt.scenario)), *parts.reading(rebuilt)]
+    links = *_link(pages, "as-it-is"), *_link(pages, "as-it-is-upload", "The same for uploads")
+    command = Code([wording.command(rebuilt.scenario)])
+    return Section("The set-up as it is", [Facts(facts), command, *links])
+
+
+def advice_report(rebuilt: Rebuilt, folder: Path | None = None) -> Report:
+    """`folder` holds the results that were measured, if any were."""
+    found = (p for name in _RESULT_FOLDERS if folder for p in sorted(folder.glob(f"{name}/{PAGE}")))
+    places = [path.relative_to(folder or "") for path in found]
+    pages = {str(place.parent): quote(str(place)) for place in places}
+    report = Report(
+        "What would make this VPN faster?",
+        rebuilt.started_at,
+        answer=["This was a dry run, so nothing was measured."],
+        facts=[
+            *(("Assumed", text) for text in rebuilt.assumptions),
+            *(("Security", text) for text in parts.weaknesses(rebuilt)),
+        ],
+        cautions=rebuilt.warnings,
+        what_ran=what_ran_under(folder) if folder else [],
+    )
+    if isinstance(rebuilt, Advised):
+        report.failure = failure_of(rebuilt.status, rebuilt.error)
+        report.answer, report.commands = [rebuilt.summary], [rebuilt.command]
+        report.sections += [*_plan(rebuilt, pages), *_measured(rebuilt, pages)]
+    report.sections += [*_other_end(rebuilt), _as_it_is(rebuilt, pages)]
+    return report
+
+
+def write_advice(folder: Path, rebuilt: Rebuilt) -> Report:
+    return save_report(folder, advice_report(rebuilt, folder))

@@ -1,0 +1,199 @@
+"""A server's capacity for a reader."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.capacity import Capacity, ServerLimit, Step
+from analysis.formats.result_folder import Summary, load_summary
+from analysis.judgements.capacity import without_unsupported_answers
+from analysis.views.charts import graphs
+from analysis.views.charts.flamegraph import Flame
+from analysis.views.links import link_to
+from analysis.views.model import (
+    Caption,
+    Chart,
+    Medium,
+    PacketCosts,
+    Report,
+    Section,
+    Table,
+    failure_of,
+)
+from analysis.views.render import exports
+from analysis.views.render.files import PAGE, save_report
+from analysis.views.reports.result.result_report import ends_section
+from analysis.views.sections import profile_sections
+from analysis.views.sections.what_ran import what_ran_in
+from analysis.wording import counted, number
+from scenarios.scenario import Scenario
+
+_HEADINGS = (
+    *("Clients", "Mbit/s", "Slowest", "Server", "Clients' core"),
+    *("Call p99, ms", "Storm, s", "Limit"),
+)
+_WAYS = {"up": "up", "down": "down", "both": "each way"}
+_RUNS_OUT = {
+    "server-cpu": "its core runs out first",
+    "link": "the link runs out first",
+    "unknown": "neither its core nor the link's rate runs out first, as the steps' pages tell",
+}
+
+
+def _limit_text(step: Step) -> str:
+    if step.is_lower_bound:
+        return "unknown: it was held back from outside"
+    names = {"offered": "none: all were served", "clients": "the lab's clients"}
+    return names.get(step.cause or "", wording.BOTTLENECKS[step.bottleneck])
+
+
+def _throughput(step: Step) -> str:
+    return f"{'at least ' if step.is_lower_bound else ''}{number(step.throughput_mbps)}"
+
+
+def step_text(step: Step) -> str:
+    return (
+        f"{step.clients:,} clients: {_throughput(step)} Mbit/s, the server "
+        f"{step.server_busy:.0%} busy; limit: {_limit_text(step)}"
+    )
+
+
+def _row(step: Step) -> list[str]:
+    return [
+        f"{step.clients:,}",
+        _throughput(step),
+        number(step.slowest_mbps),
+        *(f"{share:.0%} busy" for share in (step.server_busy, step.clients_busy)),
+        *map(number, (step.call_p99_ms, step.storm_seconds)),
+        _limit_text(step),
+    ]
+
+
+def _between(low: float | None, high: float | None, divisor: float | None = None) -> str:
+    def text(value: float) -> str:
+        return f"{math.floor(value / divisor):,}" if divisor else number(value)
+
+    if low is None:
+        return "no interval"
+    return f"{text(low)} or more" if high is None else f"{text(low)} to {text(high)}"
+
+
+def _needs(capacity: Capacity) -> str:
+    if not (wanted := capacity.wanted_users):
+        return ""
+    if not capacity.server_limit_mbps:
+        return " The server's core had too little to do to tell how many processes you need."
+    if not capacity.processes:
+        return " One user needs more than one process carries, and cannot be split over several."
+    parts = ["1 process" if capacity.processes == 1 else f"{capacity.processes:,} processes"]
+    parts[0] += f" on {counted(capacity.processes, 'core')}"
+    if capacity.runs_out_first == "link" and wanted > (capacity.users or 0):
+        parts.append(f"a link for {number(wanted * capacity.user_mbps)} Mbit/s of payload")
+    if capacity.bytes_per_client is not None:
+        parts.append(f"{number(wanted * capacity.bytes_per_client / 1e6)} MB of memory")
+    text = f" For {counted(wanted, 'user')}, it takes {' and '.join(parts)}"
+    if capacity.relogin_seconds is None:
+        return f"{text}."
+    return f"{text}, and they need {number(capacity.relogin_seconds)} s or more to log in again."
+
+
+def answer(capacity: Capacity) -> str:
+    if capacity.users is None:
+        why = "."
+        if capacity.status != "ok":
+            why = ", because the measurement did not finish."
+        elif any(step.is_lower_bound for step in capacity.steps):
+            why = ", because something outside the tunnel held a step back."
+        return f"How many users this server carries is unknown{why}"
+    how = ""
+    if capacity.runs_out_first == "server-cpu" and (limit := capacity.server_limit_mbps):
+        between = _between(limit.low, limit.high, capacity.mbps_per_user)
+        how = f" ({between}; {'measured' if limit.saturated else 'estimated'})"
+    return (
+        f"One server process carries about {counted(capacity.users, 'user')}{how} at "
+        f"{capacity.user_mbps:g} Mbit/s {_WAYS[capacity.scenario.direction]}, and "
+        f"{_RUNS_OUT[capacity.runs_out_first]}.{_needs(capacity)}"
+    )
+
+
+def _server_text(capacity: Capacity, limit: ServerLimit) -> str:
+    text = f"{number(limit.estimate)} Mbit/s ({_between(limit.low, limit.high)})"
+    if limit.saturated:
+        return f"{text}, measured with its core full."
+    most = max((step.server_busy for step in capacity.steps), default=0)
+    text += f", estimated from its cost per packet, since it was at most {most:.0%} busy."
+    if any(step.cause == "clients" for step in capacity.steps):
+        text += " The lab's own clients filled up first; --client-hosts gives them more machines."
+    return text
+
+
+def facts(capacity: Capacity) -> Iterator[tuple[str, str]]:
+    alone = replace(capacity.scenario, mode=Scenario.mode, clients=1, client_mbps=None, storm="off")
+    yield "Set-up", wording.describe(alone)
+    if limit := capacity.server_limit_mbps:
+        yield "Server's limit", _server_text(capacity, limit)
+    if rate := capacity.logins_per_second:
+        kind = capacity.scenario.certificate
+        yield "Logins", f"{number(rate)} a second at most, with {kind} certificates"
+    if capacity.bytes_per_client is not None:
+        yield "Memory", f"{capacity.bytes_per_client / 1000:,.0f} kB for each client"
+    yield from (("Note", note) for note in capacity.notes)
+    for why, names in capacity.left_out.items():
+        yield "Left out", f"{', '.join(names)} ({why})"
+
+
+def _server_flames(
+    summaries: dict[str, Summary], places: dict[str, Path], folder: Path
+) -> dict[str, Flame]:
+    flames = {}
+    for name, summary in summaries.items():
+        if flame := graphs.flames_of(summary).get("server"):
+            flame.title = f"The server, with {name}"
+            flame.link = link_to(places[name] / "server.svg", folder)
+            flames[name] = flame
+    return flames
+
+
+def _steps_section(capacity: Capacity, pages: list[str | None]) -> Section:
+    blocks = (
+        Chart("capacity.steps", capacity=capacity),
+        Table(_HEADINGS, [_row(step) for step in capacity.steps], links=pages),
+        Caption(
+            "Slowest is one client's Mbit/s. Storm is the time until all had logged in after the "
+            "server's restart, which includes the lab's clients' own work. A step's number of "
+            "clients leads to its own page."
+        ),
+    )
+    return Section("The steps", blocks if capacity.steps else [], name="steps")
+
+
+def write_capacity(folder: Path, capacity: Capacity, source: Path) -> Report:
+    """`source` holds the steps' own folders."""
+    places = {f"{step.clients:,} clients": source / step.result for step in capacity.steps}
+    summaries = {name: load_summary(place) for name, place in places.items()}
+    results = {name: summary.result for name, summary in summaries.items()}
+    capacity = without_unsupported_answers(capacity, list(results.values()))
+    rows = (list(step.model_dump().values()) for step in capacity.steps)
+    store.write(folder / "report.csv", exports.to_csv(list(Step.model_fields), rows), replace=True)
+    profiles = {name: p for name, each in results.items() if (p := each.profiles.get("server"))}
+    flames = _server_flames(summaries, places, folder)
+    report = Report(
+        "How many users can this server carry?",
+        capacity.started_at,
+        failure_of(capacity.status, capacity.error),
+        answer=[answer(capacity)],
+        facts=list(facts(capacity)),
+        cautions=capacity.warnings,
+        sections=[
+            _steps_section(capacity, [link_to(place / PAGE, folder) for place in places.values()]),
+            Section("What one packet costs the server", [PacketCosts(profiles)], Medium.FILES),
+            profile_sections.flame_graphs("The server's flame graph in each step", flames),
+            *map(ends_section, list(results.values())[-1:]),
+        ],
+        what_ran=what_ran_in(results),
+        commands=[capacity.command],
+    )
+    return save_report(folder, report)

@@ -1,0 +1,1 @@
+"""The report of many results, which `matrix` and `report` write."""

@@ -1,0 +1,77 @@
+"""The tables of a report's cells. Each set-up of machine and software has a table of its own."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.collection import Cell
+from analysis.judgements.collection.entries import Entry
+from analysis.views.model import Table
+
+_HEADINGS = ("Cell", "Result", "95% interval", "Bottleneck", "Crypto: client, server")
+
+
+@dataclass(slots=True)
+class Row:
+    number: int  # from 1, among all tables
+    name: str
+    setup: str  # empty if all cells have the same
+    entry: Entry
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name} ({self.setup})" if self.setup else self.name
+
+    @property
+    def status(self) -> str:
+        outline = self.entry.measured
+        return "incomplete" if outline and outline.is_incomplete else self.entry.status
+
+    def texts(self) -> Sequence[str]:
+        if not (outline := self.entry.measured):
+            return self.name, self.entry.status, "", "", ""
+        span = " to ".join(map(wording.number, outline.interval or ()))
+        shares = ", ".join(map(wording.percent, outline.crypto_shares))
+        limit = "none" if outline.cause == "offered" else outline.bottleneck
+        figure = outline.figure_text
+        if outline.is_incomplete:
+            figure += f", from {wording.counted(outline.trials, 'trial')}"
+        return self.name, figure, span, limit, shares
+
+    def cell(self, report_folder: Path) -> Cell:
+        entry, outline, folder = self.entry, self.entry.measured, self.entry.folder
+        if folder and entry.rebuild and os.path.lexists(folder / store.RESULT):
+            folder = None  # the result that is stored there is not this one
+        return Cell(
+            scenario=entry.scenario,
+            status=entry.status,
+            result=os.path.relpath(folder, report_folder) if folder else None,
+            reason=entry.reason,
+            trials=outline.trials if outline else None,
+            is_lower_bound=bool(outline and outline.is_lower_bound),
+            incomplete=bool(outline and outline.is_incomplete),
+        )
+
+
+def tables_of(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """Returns the rows of each table, by its title. A single table has none."""
+    tables: dict[str, list[Row]] = {}
+    is_one_setup = not any(row.setup for row in rows)
+    for row in rows:
+        title = "" if is_one_setup else "Other cells"
+        tables.setdefault(f"With {row.setup}" if row.setup else title, []).append(row)
+    return tables
+
+
+def text_table(rows: Sequence[Row]) -> Table:
+    """A unit that all the cells share goes in the heading."""
+    headings, texts = list(_HEADINGS), [list(row.texts()) for row in rows]
+    units = {row.entry.measured.unit for row in rows if row.entry.measured}
+    if len(units) == 1:
+        headings[1] = unit = units.pop()
+        for line in texts:
+            line[1] = line[1].replace(f" {unit}", "")
+    return Table(headings, texts)

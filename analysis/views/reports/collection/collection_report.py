@@ -1,0 +1,190 @@
+"""Many results for a reader: the terminal, CSV, Markdown and JSON, and all that their page shows.
+
+Only an outline of each result stays in memory. What needs more loads one result at a time.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.base import now
+from analysis.formats.cautions import Caution, caution
+from analysis.formats.collection import ResultIndex
+from analysis.formats.result import Result
+from analysis.judgements.collection import equipment
+from analysis.judgements.collection.effects import RankedCell, as_effects, cases_of
+from analysis.judgements.collection.entries import Collection, kind_of
+from analysis.judgements.collection.findings import findings, varied_keys
+from analysis.judgements.comparison.assembly import mismatches
+from analysis.views.model import Caption, Chart, Medium, Report, Section, Table
+from analysis.views.reports.collection import cell_rows
+from analysis.views.reports.collection.cell_rows import Row
+from analysis.views.reports.result.result_columns import Columns, columns_of, to_csv
+from analysis.views.sections.what_ran import what_ran_in
+
+_EFFECT_HEADINGS = ("Value", "With", "Verdict", "Ratio; above 1 is better")
+
+_MOST_CAUTIONS = 4
+_MOST_DAMAGED = 20
+_MOST_EFFECTS = 200
+_MOST_EXAMPLES = 20
+_MOST_COMMANDS = 60
+_MOST_GAPS = 5
+
+
+def _named(rows: Sequence[Row]) -> str:
+    others = f" and {wording.counted(len(rows) - 1, 'other cell')}" if rows[1:] else ""
+    return rows[0].full_name + others
+
+
+class Overview:
+    def __init__(self, collection: Collection) -> None:
+        self.collection = collection
+        entries = collection.entries
+        keys = varied_keys([entry.scenario for entry in entries])
+        labels = equipment.labels([entry.outline.equipment for entry in entries if entry.outline])
+        self.rows, ranked = [], []
+        for number, (entry, own) in enumerate(zip(entries, keys, strict=True), 1):
+            name = wording.keys_text(own) or wording.describe(entry.scenario)
+            label = labels[entry.outline.equipment] if entry.outline else {}
+            self.rows.append(Row(number, name, wording.keys_text(label), entry))
+            if entry.outline and entry.outline.has_ratio:
+                ranked.append(RankedCell(entry.scenario, entry.outline, own, label))
+        self.tables = cell_rows.tables_of(self.rows)
+        self._cases = cases_of(ranked)
+        self.findings = findings(entries, keys, self._cases, len(self.tables) < 2)
+        questions = {plan.question or plan.name for plan in collection.plans}
+        self.title = questions.pop() if len(questions) == 1 else f"{len(entries)} scenarios"
+        self.notes = list(dict.fromkeys(note for plan in collection.plans for note in plan.notes))
+        self.cautions: list[Caution] = []
+        if differing := equipment.first_difference(labels):
+            self.cautions.append(caution("several-setups", difference=str(differing)))
+        if len(collection.plans) != 1:
+            self.cautions += mismatches(list(self.examples.values()))
+        self._add_the_cells_cautions()
+
+    def leave_out(self, why: str) -> None:
+        if why not in self.collection.damaged:
+            self.collection.damaged.append(why)
+
+    def load(self, row: Row) -> Result | None:
+        try:
+            return row.entry.load() if row.entry.outline else None
+        except store.Damaged as error:  # it has changed since it was collected
+            self.leave_out(str(error))
+            return None
+
+    @cached_property
+    def examples(self) -> dict[str, Result]:
+        """One result for each choice of machines, programs and cores, by the cells that had it."""
+        alike = defaultdict(list)
+        for row in self.rows:
+            if row.entry.outline:
+                alike[row.entry.outline.setting].append(row)
+        first = list(alike.values())[:_MOST_EXAMPLES]
+        return {_named(rows): result for rows in first if (result := self.load(rows[0]))}
+
+    def _add_the_cells_cautions(self) -> None:
+        """Each of the commonest kinds is given once, with the figures of its first cell."""
+        having = defaultdict(list)
+        for row in self.rows:
+            for kind in row.entry.outline.caution_kinds if row.entry.outline else ():
+                having[kind].append(row)
+        for kind, rows in sorted(having.items(), key=lambda item: -len(item[1]))[:_MOST_CAUTIONS]:
+            result = self.load(rows[0])
+            found = [each for each in result.cautions if kind_of(each) == kind] if result else []
+            self.cautions += [each.about(_named(rows)) for each in found[:1]]
+        if len(having) > _MOST_CAUTIONS:
+            self.notes.append(
+                f"{len(having) - _MOST_CAUTIONS} more cautions are in the cells' details."
+            )
+
+    def _left_out(self) -> list[Caution]:
+        return [caution("left-out", why=why) for why in self.collection.damaged[:_MOST_DAMAGED]]
+
+    @property
+    def warnings(self) -> list[str]:
+        cautions = (*self._left_out(), *self.cautions)
+        said = [f"In {each}" if each.where else str(each) for each in cautions]
+        if (more := len(self.collection.damaged) - _MOST_DAMAGED) > 0:
+            said.append(f"{more:,} more files were left out; report.json names them.")
+        return said + self.notes
+
+    def _commands(self) -> list[str]:
+        planned = [plan.command for plan in self.collection.plans]
+        each = (wording.command(row.entry.scenario) for row in self.rows[:_MOST_COMMANDS])
+        return list(dict.fromkeys(planned or each))[:_MOST_COMMANDS]
+
+    def _effect_rows(self) -> Sequence[Sequence[str]]:
+        """Returns nothing if they are too many to read. report.json has them all."""
+        rows = [
+            (str(contrast), wording.keys_text(e.under) or "all cells", e.verdict, str(e.ratio))
+            for contrast, cases in self._cases.items()
+            for e in as_effects({contrast: cases})
+        ]
+        return rows if len(rows) <= _MOST_EFFECTS else []
+
+    def _columns(self) -> Iterator[Columns]:
+        for row in (row for rows in self.tables.values() for row in rows):
+            entry = row.entry
+            yield columns_of(
+                row.full_name, entry.scenario, entry.status, entry.reason, self.load(row)
+            )
+
+    def write_csv(self, folder: Path) -> str:
+        store.write(folder / "report.csv", csv := to_csv(self._columns()), replace=True)
+        return csv
+
+    def write_document(self, folder: Path) -> ResultIndex:
+        document = ResultIndex(
+            started_at=now(),
+            cautions=[*self._left_out(), *self.cautions],
+            findings=self.findings,
+            effects=as_effects(self._cases),
+            cells=[row.cell(folder) for row in self.rows],
+            damaged=self.collection.damaged,
+        )
+        store.save(folder / "report.json", document, replace=True)
+        return document
+
+    def report(self) -> Report:
+        """The page adds its charts to this, and has interactive tables in place of these."""
+        scenarios = [row.entry.scenario for row in self.rows]
+        outlines = [row.entry.measured for row in self.rows if row.entry.measured]
+        gaps = dict.fromkeys(
+            row.entry.reason for row in self.rows if row.entry.reason and not row.entry.measured
+        )
+        about_ratios = Caption(
+            "A ratio is of geometric means, and above 1 is better. The 95% intervals of these "
+            "sentences hold together."
+        )
+        about_effects = Caption(
+            "Each row compares cells that differ in one key alone. Where the other keys change "
+            "the answer, each of their values has a row."
+        )
+        effects = Table(_EFFECT_HEADINGS, self._effect_rows(), key_columns=2)
+        return Report(
+            self.title,
+            min((outline.started_at for outline in outlines), default=None),
+            facts=[
+                *(("Found", sentence) for sentence in self.findings),
+                *(("Not measured", reason) for reason in list(gaps)[:_MOST_GAPS]),
+            ],
+            cautions=self.warnings,
+            sections=[
+                Section(
+                    "", [Chart("sections.settings", scenarios=scenarios, noun="cell"), about_ratios]
+                ),
+                *(
+                    Section(title, [cell_rows.text_table(rows)], Medium.TERMINAL | Medium.MARKDOWN)
+                    for title, rows in self.tables.items()
+                ),
+                Section("Effects", [about_effects, effects] if effects.rows else [], Medium.FILES),
+            ],
+            what_ran=what_ran_in(self.examples),
+            commands=self._commands(),
+            scenarios=scenarios,
+        )

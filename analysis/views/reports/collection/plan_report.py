@@ -1,0 +1,27 @@
+"""What a matrix is about to measure."""
+
+from analysis import wording
+from analysis.formats.collection import Plan
+from analysis.judgements.collection.findings import varied_keys
+from analysis.views.model import Report, Section, Table
+
+
+def plan_report(plan: Plan) -> Report:
+    scenarios = [cell.scenario for cell in plan.cells]
+    rows = [
+        (wording.keys_text(own) or wording.describe(cell.scenario), cell.reason or "")
+        for cell, own in zip(plan.cells, varied_keys(scenarios), strict=True)
+    ]
+    possible = [cell.scenario for cell in plan.cells if not cell.reason]
+    minutes = plan.estimated_seconds / 60
+    estimate = f"{minutes / 60:.1f} hours" if minutes > 120 else f"{minutes:.1f} minutes"
+    shared = wording.shared_text(scenarios)
+    return Report(
+        plan.question or plan.name,
+        answer=[
+            f"{len(plan.cells):,} cells, {len(possible):,} to measure in "
+            f"{sum(scenario.repeats for scenario in possible):,} trials: about {estimate}."
+        ],
+        facts=[*([("All with", shared)] if shared else []), *(("Note", n) for n in plan.notes)],
+        sections=[Section("", [Table(("Cell", "Skipped because"), rows)])],
+    )

@@ -1,0 +1,194 @@
+"""The report of a comparison, and its CSV files."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.comparison import COMPARE, Comparison, FunctionChange
+from analysis.formats.ratio import Metric
+from analysis.formats.result import Result
+from analysis.formats.result_folder import Summary
+from analysis.views.charts.axes import ratio_axis
+from analysis.views.charts.differential_flames import differentials
+from analysis.views.charts.flamegraph import Flame
+from analysis.views.charts.frame_notes import frame_notes
+from analysis.views.links import link_to
+from analysis.views.model import (
+    Caption,
+    Chart,
+    Fact,
+    Facts,
+    Medium,
+    PacketCosts,
+    Range,
+    RangeColumn,
+    Report,
+    Section,
+    Table,
+    failure_of,
+)
+from analysis.views.render import exports
+from analysis.views.render.files import PAGE, save_flame_graph, save_report
+from analysis.views.reports.comparison import comparison_rows as said
+from analysis.views.reports.result import result_rows
+from analysis.views.reports.result.result_columns import columns_of, to_csv
+from analysis.views.reports.result.result_report import ends_section, save_summary, write_result
+from analysis.views.sections import profile_sections
+from analysis.views.sections.what_ran import what_ran_in
+from scenarios.scenario import ROLES
+
+_MOST_IN_A_TITLE = 3
+_RATIO_COLUMNS = {"throughput": "", "cpu": "cpu_", "call": "call_p99_"}
+
+
+def _cores(result: Result) -> str:
+    return " + ".join(str(len(end.tunnel_cores)) for end in result.known_ends.values())
+
+
+def _ratio_table(comparison: Comparison, results: dict[str, Result], metric: Metric) -> Table:
+    """The table of the metric that was asked for also says what each variant measured."""
+    judged, rows = said.judged(comparison, metric), []
+    is_first = metric == comparison.metric
+    for (name, result), (ratio, verdict) in zip(results.items(), judged, strict=True):
+        rows.append([name, verdict, str(ratio) if ratio and verdict != "baseline" else ""])
+        rows[-1] += [wording.figure_text(result), _cores(result)] if is_first else []
+    headings = ["Variant", "Verdict", "Ratio", *(["Median", "Cores"] if is_first else [])]
+    ranges = [Range(r.estimate, r.low, r.high) if r else None for r, _ in judged]
+    axis = ratio_axis([ratio for ratio, _ in judged if ratio])
+    return Table(headings, rows, chart=RangeColumn(axis, ranges, origin=1))
+
+
+def _ratio_sections(comparison: Comparison, results: dict[str, Result]) -> Iterator[Section]:
+    is_counted = comparison.arms[0].instructions_per_byte
+    for metric in said.shown_metrics(comparison):
+        title = "Instructions per byte" if is_counted else said.METRIC_TITLES[metric]
+        yield Section(
+            f"{title}, against the baseline; above 1 is better",
+            [_ratio_table(comparison, results, metric)],
+            Medium.ALL if metric == comparison.metric else Medium.FILES,
+            name=f"metric-{metric}",
+        )
+
+
+def _function_sections(comparison: Comparison, names: Sequence[str]) -> Iterator[Section]:
+    for name, arm in zip(names, comparison.arms, strict=True):
+        if rows := said.function_rows(arm.functions):
+            caption = (
+                f"Of {arm.functions_tested} that were tested; their intervals hold together. Clear "
+                "changes come first. A function's cost includes the C library and the unnamed "
+                "code that it calls."
+            )
+            captions = map(Caption, [caption, *frame_notes(row[0] for row in rows)])
+            yield Section(
+                f"What functions cost per packet in {name}",
+                [*captions, Table(said.function_headings(arm), rows, key_columns=2)],
+                Medium.FILES,
+                name="changed-functions",
+            )
+
+
+def _cost_sections(results: dict[str, Result]) -> Iterator[Section]:
+    for role in ROLES:
+        profiles = {name: r.profiles[role] for name, r in results.items() if role in r.profiles}
+        title = f"What one packet costs the {role}"
+        yield Section(
+            title, [PacketCosts(profiles, role)], Medium.ALL if role == "client" else Medium.FILES
+        )
+
+
+def _facts(comparison: Comparison) -> Iterator[Fact]:
+    for number, (_, evidence) in enumerate(said.findings(comparison), 2):
+        if evidence:
+            yield "Found" if len(comparison.arms) == 2 else f"Variant {number}", evidence
+    if shared := wording.shared_text([arm.scenario for arm in comparison.arms]):
+        yield "All with", shared
+    yield "Method", said.method(comparison)
+    if comparison.state_note:
+        yield "State", comparison.state_note
+
+
+def _variants_section(results: dict[str, Result], pages: Sequence[str | None]) -> Section:
+    blocks: list[Facts | Caption] = []
+    for (name, result), page in zip(results.items(), pages, strict=True):
+        if ran := result_rows.ran_text(result):
+            blocks.append(
+                Facts([(name, f"{ran}. {result_rows.bottleneck_text(result) or ''}".strip())])
+            )
+            blocks += [Caption("Its own page", page)] if page else []
+    return Section("Each variant", blocks, Medium.FILES)
+
+
+def _report(
+    folder: Path, comparison: Comparison, summaries: Sequence[Summary], flames: dict[str, Flame]
+) -> Report:
+    labels = [comparison.label(arm) for arm in comparison.arms]
+    # The names are numbered, because two variants may have the same label.
+    results = {f"{n + 1}. {label}": summaries[n].result for n, label in enumerate(labels)}
+    scenarios = [arm.scenario for arm in comparison.arms]
+    pages = [link_to(folder / arm.result / PAGE, folder) for arm in comparison.arms]
+    others = " and others" if labels[_MOST_IN_A_TITLE:] else ""
+    starts = Chart("sections.figures", results=list(results.values()), names=list(results))
+    return Report(
+        " against ".join(labels[:_MOST_IN_A_TITLE]) + others,
+        comparison.started_at,
+        failure_of(comparison.status, comparison.error),
+        answer=[claim for claim, _ in said.findings(comparison)],
+        facts=list(_facts(comparison)),
+        cautions=comparison.warnings,
+        sections=[
+            *_ratio_sections(comparison, results),
+            *_function_sections(comparison, list(results)),
+            Section("Each start", [starts]),
+            *_cost_sections(results),
+            profile_sections.flame_graphs("Differential flame graphs", flames),
+            _variants_section(results, pages),
+            Section("Settings", [Chart("sections.settings", scenarios=scenarios, noun="variant")]),
+            ends_section(summaries[0].result, f"The ends of {labels[0]}"),
+        ],
+        what_ran=what_ran_in(results),
+        commands=[comparison.command],
+        scenarios=scenarios,
+    )
+
+
+def _write_csv(folder: Path, comparison: Comparison, results: Sequence[Result]) -> None:
+    rows = []
+    for arm, result in zip(comparison.arms, results, strict=True):
+        row = columns_of(comparison.label(arm), arm.scenario, result.status, result.error, result)
+        for metric in said.METRICS:
+            (ratio, verdict), start = arm.judged_on(metric), _RATIO_COLUMNS[metric]
+            row[f"{start}verdict"], row[f"{start}ratio"] = verdict, ratio and ratio.estimate
+            row[f"{start}ratio_low"], row[f"{start}ratio_high"] = (
+                (ratio.low, ratio.high) if ratio else (None, None)
+            )
+        rows.append(row)
+    store.write(folder / "report.csv", to_csv(rows), replace=True)
+    changes = [
+        [comparison.label(arm), *dict(change).values(), change.is_clear]
+        for arm in comparison.arms
+        for change in arm.functions
+    ]
+    if changes:
+        headings = ["arm", *FunctionChange.model_fields, "clear"]
+        store.write(folder / "functions.csv", exports.to_csv(headings, changes), replace=True)
+
+
+def write_comparison(folder: Path, comparison: Comparison, summaries: Sequence[Summary]) -> Report:
+    flames = dict(differentials(comparison, summaries))
+    for name, flame in flames.items():
+        save_flame_graph(folder / name, flame)
+        flame.link = name
+    _write_csv(folder, comparison, [summary.result for summary in summaries])
+    return save_report(folder, _report(folder, comparison, summaries, flames))
+
+
+def save_comparison(folder: Path, comparison: Comparison, summaries: Sequence[Summary]) -> Report:
+    """Saves each variant's own result too, unless that was saved before the command stopped."""
+    for arm, summary in zip(comparison.arms, summaries, strict=True):
+        if not (folder / arm.result / store.RESULT).exists():
+            save_summary(folder / arm.result, summary)
+        write_result(folder / arm.result, summary)
+    report = write_comparison(folder, comparison, summaries)
+    store.finish(folder / COMPARE, comparison)
+    return report

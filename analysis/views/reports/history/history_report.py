@@ -1,0 +1,218 @@
+"""History for a reader: sentences, trend charts and Markdown."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.history import Change, Failing, History
+from analysis.judgements.history.series import Night
+from analysis.judgements.history.trends import Trend, level
+from analysis.views.charts.axes import Axis, axis
+from analysis.views.model import Caption, Chart, Code, Report, Section
+from analysis.views.render import exports
+from analysis.views.render.files import save_report
+from scenarios.clocks import ClockRow
+from scenarios.text import shell_line
+
+_MOST_CHARTS = 120
+_MOST_NIGHTS = 365
+_MOST_FAILING = 20
+_CAUSES = {
+    "failed": "failed",
+    "disturbed": "gave only a lower bound",
+    "unsupported": "could not be measured",
+    "missing": "is missing",
+    "unreadable": "cannot be read",
+}
+_CHANGE_COLUMNS = (
+    *("change", "change_ratio", "change_low", "change_high", "level_before", "level_after"),
+    *("change_category", "standing", "accepted", "change_cause"),
+)
+
+
+def sentence(change: Change) -> str:
+    kind = "Improvement" if change.ratio.estimate > 1 else "Regression"
+    if change.cause == "cores":
+        kind = "Other cores"
+    elif change.ratio.estimate < 1 and (change.accepted or not change.standing):
+        kind += ", accepted" if change.accepted else ", since undone"
+    text = f"{kind} [{change.id}]: {change.machine}: {wording.describe(change.scenario)}: "
+    text += f"{change.ratio} from {wording.moment(change.started_at)}."
+    if change.before and change.after:
+        text += f" As measured, it went from {wording.number(change.before)} to "
+        text += f"{wording.number(change.after)} {change.scenario.clock_row.unit}."
+    if change.cause == "cores":
+        text += " The cause is that the lab measured on other cores, not the tunnel."
+    elif change.category:
+        moved = "grew" if change.ratio.estimate < 1 else "shrank"
+        text += f" In the packet budget, {change.category} {moved} most."
+    return f"{text} Changed then: {'; '.join(change.changed) or 'no version or flag'}."
+
+
+def failing_sentence(failing: Failing) -> str:
+    names = [failing.machine, wording.describe(failing.scenario) if failing.scenario else None]
+    name = ": ".join(filter(None, names)) or "An unknown series"
+    night = f"its latest night ({failing.folder}) {_CAUSES[failing.cause]}"
+    return f"Failing [{failing.id}]: {name}: {night}. {failing.reason}".strip()
+
+
+def accept_command(change: Change, root: Path) -> str:
+    """With the whole path, since a page is read from anywhere."""
+    return shell_line(["ovpnlab", "history", root.absolute(), "--accept", change.id])
+
+
+def _findings(history: History, root: Path) -> list[tuple[str, str | None]]:
+    """Sentences. That of a standing regression comes with the command that accepts it."""
+    standing = len(history.regressions)
+    verdict = f"{wording.counted(standing, 'regression')} that nobody has accepted"
+    if history.failing:
+        verdict = f"{len(history.failing):,} failing, so a regression there would go unseen"
+        verdict += f"; {wording.counted(standing, 'regression')} in the other nights"
+    elif history.too_short == history.series:
+        verdict = "too few nights to show a regression"
+    text = f"{history.results:,} results in {history.series:,} series: {verdict}."
+    if 0 < history.too_short < history.series:
+        text += f" {history.too_short:,} of the series have too few nights to show a regression."
+    return [
+        (text, None),
+        *((failing_sentence(each), None) for each in history.failing[:_MOST_FAILING]),
+        *((sentence(change), accept_command(change, root)) for change in history.regressions),
+        *((sentence(c), None) for c in history.changes if c.accepted or not c.standing),
+    ]
+
+
+def sentences(history: History, root: Path) -> list[str]:
+    return [
+        f"{text} To accept it, run: {command}" if command else text
+        for text, command in _findings(history, root)
+    ]
+
+
+def cautions(history: History) -> list[str]:
+    return [*history.unusable, *(f"Left out: {why}." for why in history.damaged[:20])]
+
+
+@dataclass
+class TrendChart:
+    name: str
+    unit: str
+    across: Axis
+    up: Axis
+    dates: dict[float, str]
+    points: list[tuple[float, float, str]]
+    levels: list[tuple[float, float, float]]  # from, to, and height
+    marks: list[tuple[float, Change]]
+
+
+def _value(night: Night, clock: ClockRow) -> float:
+    return math.exp(-night.speed if clock.gives_cost else night.speed)
+
+
+def _chart(trend: Trend) -> TrendChart:
+    nights, clock = trend.series.nights, trend.series.scenario.clock_row
+    first = max(len(nights) - _MOST_NIGHTS, 0)
+    days = [(night.started_at - nights[first].started_at) / timedelta(days=1) for night in nights]
+    values = [_value(night, clock) for night in nights]
+    across, up = axis([days[-1]]), axis(values[first:])
+    form = "%m-%d" if across.step >= 1 else "%H:%M"
+    # The same stretches of nights that a change's levels are of.
+    stretches = {each for s in trend.steps for each in ((s.start, s.at), (s.at, s.end))}
+    return TrendChart(
+        trend.series.name,
+        clock.unit,
+        across,
+        up,
+        {
+            tick: (nights[first].started_at + timedelta(days=tick)).strftime(form)
+            for tick in across.ticks
+        },
+        [
+            (
+                across.at(day),
+                100 - up.at(value),
+                f"{wording.moment(night.started_at)}: {wording.number(value)}",
+            )
+            for day, value, night in list(zip(days, values, nights, strict=True))[first:]
+        ],
+        [
+            (
+                across.at(days[start]),
+                across.at(days[end - 1]),
+                100 - up.at(level(trend.series, start, end)),
+            )
+            for start, end in sorted(stretches) or [(0, len(nights))]
+            if end > first
+        ],
+        [
+            (across.at(days[s.at]), c)
+            for s, c in zip(trend.steps, trend.changes, strict=True)
+            if s.at >= first
+        ],
+    )
+
+
+def _night_rows(trend: Trend) -> Iterator[dict[str, object]]:
+    series, clock = trend.series, trend.series.scenario.clock_row
+    changes = {step.at: change for step, change in zip(trend.steps, trend.changes, strict=True)}
+    shared = {"series": series.id, "machine": series.machine, "name": series.name}
+    shared["command"] = wording.command(series.scenario)
+    for place, night in enumerate(series.nights):
+        row: dict[str, object] = {**shared, "started_at": night.started_at.isoformat()}
+        row |= {"unit": clock.unit, "value": _value(night, clock), "trials": night.trials}
+        row |= dict.fromkeys(_CHANGE_COLUMNS)
+        if change := changes.get(place):
+            figures = [change.id, *dict(change.ratio).values(), change.before, change.after]
+            figures += [change.category, change.standing, change.accepted, change.cause]
+            row |= dict(zip(_CHANGE_COLUMNS, figures, strict=True))
+        yield row | night.facts
+
+
+def _to_csv(trends: Sequence[Trend]) -> str:
+    """A row for each night of each series."""
+    rows = [row for trend in trends for row in _night_rows(trend)]
+    headings = list(dict.fromkeys(name for row in rows for name in row))
+    return exports.to_csv(headings, ([row.get(name) for name in headings] for row in rows))
+
+
+def _trends_section(history: History, trends: Sequence[Trend]) -> Section:
+    caption = (
+        "A dot is a night as measured, a line the level between changes, a dashed line a change. "
+        "A ratio leaves out the machine's own drift, so it may differ from that of the levels."
+    )
+    if history.series > len(trends):
+        caption += f" These are {len(trends)} of {history.series} series, those that changed first."
+    charts = Chart("trends.trends", charts=[_chart(trend) for trend in trends])
+    return Section("Trends", [Caption(caption), charts])
+
+
+def write_history(folder: Path, history: History, trends: list[Trend], root: Path) -> Report:
+    shown = sorted(trends, key=lambda trend: (not trend.changes, -len(trend.series.nights)))
+    del shown[_MOST_CHARTS:]
+    latest = {
+        f"{trend.series.machine}, in its last night: "
+        + ", ".join(f"{name} {fact}" for name, fact in trend.series.nights[-1].facts.items())
+        for trend in shown
+    }
+    summary, *findings = (text for text, _ in _findings(history, root))
+    accepting = Code([accept_command(change, root) for change in history.regressions])
+    report = Report(
+        "What changed?",
+        history.started_at,
+        answer=[summary],
+        facts=[("Found", text) for text in findings],
+        cautions=cautions(history),
+        sections=[
+            Section("To accept a regression", [accepting], name="accepting"),
+            _trends_section(history, shown),
+        ],
+        what_ran=sorted(latest),
+        commands=[shell_line(["ovpnlab", "history", root])],
+    )
+    save_report(folder, report)
+    store.write(folder / "report.csv", _to_csv(trends), replace=True)
+    store.save(folder / "history.json", history, replace=True)
+    return report

@@ -1,0 +1,55 @@
+"""A probe's findings for a reader."""
+
+import math
+from pathlib import Path
+
+from analysis.formats.probe_result import ProbeResult
+from analysis.views.model import Fact, Report, Section, Table
+from analysis.views.render.files import save_markdown
+from analysis.views.sections.what_ran import build_text, machine_text
+from scenarios.text import shell_line
+from tracing.probes.output import Bucket
+
+_BAR_CELLS = 40
+
+
+def _span(bucket: Bucket) -> str:
+    if bucket.min is None or bucket.max is None:
+        return f"up to {bucket.max}" if bucket.min is None else f"from {bucket.min:,}"
+    return f"{bucket.min:,}" if bucket.min == bucket.max else f"{bucket.min:,}–{bucket.max:,}"
+
+
+def _counts_section(name: str, counts: dict[str, int]) -> Section:
+    most = max(counts.values(), default=0) or 1
+    rows = [(label, f"{n:,}", "#" * round(_BAR_CELLS * n / most)) for label, n in counts.items()]
+    return Section(name.replace("_", " "), [Table(("", "Count", ""), rows)])
+
+
+def _facts(result: ProbeResult) -> list[Fact]:
+    counts = [(name.replace("_", " ").capitalize(), f"{n:,}") for name, n in result.counts.items()]
+    facts = [("Found", "; ".join(result.lines)), *counts, ("Cost", result.cost)]
+    return [(label, text) for label, text in facts if text]
+
+
+def write_probe(folder: Path, result: ProbeResult) -> Report:
+    """A probe has no page, since it has nothing to draw."""
+    tables = result.tables | {
+        name: {_span(bucket): bucket.count for bucket in buckets}
+        for name, buckets in result.histograms.items()
+    }
+    flags = "--pid", str(result.pid), "--duration", str(math.ceil(result.seconds))
+    report = Report(
+        f"Probe {result.probe} on PID {result.pid}, for {result.seconds:.1f} s",
+        result.started_at,
+        facts=_facts(result),
+        cautions=result.warnings,
+        sections=[_counts_section(name, counts) for name, counts in tables.items()],
+        what_ran=[
+            build_text(f"OpenVPN {result.openvpn_version}", result.build),
+            f"bpftrace {result.bpftrace_version}",
+            machine_text(result.machine),
+        ],
+        commands=[shell_line(["ovpnlab", "probe", result.probe, *flags])],
+    )
+    save_markdown(folder, report)
+    return report

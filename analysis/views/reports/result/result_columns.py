@@ -1,0 +1,160 @@
+"""A result as a row of a CSV file, with a column for each figure that its page shows."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+
+from analysis import wording
+from analysis.formats.cautions.row import Figure
+from analysis.formats.result import End, EndCounters, Result
+from analysis.judgements.result.invariants import contradictions
+from analysis.views.charts import core_bars
+from analysis.views.render import exports
+from scenarios import first_names
+from scenarios.scenario import KEYS, Role, Scenario
+from tracing.profile import Profile
+
+Columns = dict[str, object]
+
+_MOST_BYTES_IN_MEMORY = 1 << 20
+
+# Earlier releases wrote these, so they keep their places. The others follow, as far as known.
+_FIRST_HEADINGS = (
+    *("cell", "status", "reason", "unit", "median", "low", "high", "trials", "emulated"),
+    *("bottleneck", "client_crypto_share", "server_crypto_share", "started_at", "machine"),
+    *first_names.DEFAULTS,
+    *("tunnel", "up_mbps", "down_mbps"),
+)
+# The columns that stay empty if a caution invalidates this figure.
+_INVALIDATED: dict[Figure, str] = {
+    "throughput": r"^(low|high|free_cipher_gain)$",
+    "cpu": r"_per_packet(_error)?$|_joules_per_gigabyte$",
+    "call": r"_round_trip_ms$|^(call|logins|storm)_|^fairness$",
+    "crypto": r"crypto_\w*(share|per_packet)|^free_cipher_gain$",
+}
+
+
+def _of_profile(profile: Profile) -> Iterator[tuple[str, object]]:
+    yield "per_packet_unit", profile.per_packet_unit
+    yield "total_per_packet", profile.total_per_packet
+    tables = {
+        "{}_share": profile.shares,
+        "{}_share_error": profile.share_error,
+        "{}_per_packet": profile.per_packet,
+        "{}_per_packet_error": profile.per_packet_error,
+        "crypto_{}_share": profile.crypto_parts,
+        "crypto_{}_per_packet": profile.crypto_per_packet,
+    }
+    for heading, table in tables.items():
+        for name, value in (table or {}).items():
+            yield heading.format(name.replace("-", "_")), value
+    for name in (
+        *("packets_per_second", "samples", "lost_samples", "whole_stack_share", "named_share"),
+        *("peer_receive_share", "other_task_share"),
+    ):
+        yield name, getattr(profile, name)
+
+
+def _of_end(role: Role, end: End) -> Iterator[tuple[str, object]]:
+    if end.profile:
+        yield from _of_profile(end.profile)
+    bars = core_bars.bars_of(role, end)
+    for number, core in enumerate(bars, 1):
+        name = "core" if number == 1 else f"core_{number}"
+        yield f"{name}_busy_share", core.busy_share
+        yield f"{name}_crypto_share", core.crypto_share
+    for name in EndCounters.model_fields if end.load else ():
+        if name != "core_busy_seconds":
+            yield name, getattr(end.load, name)
+    yield "bare_link_mbps", end.bare_link_mbps
+    yield "joules_per_gigabyte", end.joules_per_gigabyte
+    yield "software", wording.software(end)
+    for name, build in (("build", end.build), ("crypto_build", end.crypto_build)):
+        yield f"{name}_sha256", build and build.sha256
+        yield f"{name}_id", build and build.build_id
+    yield "kernel", end.machine.kernel
+    yield "cpu_model", end.machine.cpu_model
+
+
+def _flattened(start: str, figures: Mapping[str, object]) -> Columns:
+    columns: Columns = {}
+    for name, value in figures.items():
+        heading = f"{start}_{name}"
+        columns |= _flattened(heading, value) if isinstance(value, dict) else {heading: value}
+    return columns
+
+
+def _rate(result: Result, figure: float) -> float | str:
+    """A lower bound is text, so that no formula takes it for the throughput."""
+    return f"at least {figure:.6g}" if result.is_lower_bound else figure
+
+
+def _without_invalid(result: Result, columns: Columns) -> Columns:
+    for figure, pattern in _INVALIDATED.items():
+        if result.doubt_about(figure):
+            columns |= {name: None for name in columns if re.search(pattern, name)}
+    return columns
+
+
+def _measured(result: Result) -> Columns:
+    if not (figure := result.figure):
+        return {}
+    client, trip = result.known_ends["client"], result.round_trip_ms
+    columns: Columns = {
+        "unit": wording.unit(result),
+        "median": _rate(result, figure.median),
+        "low": figure.low,
+        "high": figure.high,
+        "trials": len(figure.trials),
+        "emulated": client.emulated,
+        "bottleneck": result.bottleneck,
+        "started_at": result.started_at.isoformat(),
+        "machine": client.machine.hostname,
+        **{f"{name}_mbps": _rate(result, mbps) for name, mbps in result.mbps_by_direction.items()},
+        "each_trial": " ".join(f"{value:.6g}" for value in figure.trials),
+        "free_cipher_gain": result.free_cipher_gain,
+        "idle_round_trip_ms": trip and trip.idle,
+        "loaded_round_trip_ms": trip and trip.loaded,
+    }
+    columns["cause"] = result.cause
+    for start, part in (
+        ("congestion", result.congestion),
+        ("call", result.call),
+        ("line", result.line),
+        ("crowd", result.crowd),
+        ("logins", result.logins),
+        ("storm", result.storm),
+    ):
+        lists = {"seeds", "dropouts"}
+        columns |= _flattened(start, part.model_dump(exclude=lists) if part else {})
+    if result.crowd:
+        columns |= {"fairness": result.fairness, "crowd_dropouts": len(result.crowd.dropouts)}
+    for role, end in result.known_ends.items():
+        columns |= {f"{role}_{name}": value for name, value in _of_end(role, end)}
+    columns["is_lower_bound"] = result.is_lower_bound
+    return _without_invalid(result, columns)
+
+
+def columns_of(
+    name: str, scenario: Scenario, status: str, reason: str | None, result: Result | None
+) -> Columns:
+    columns: Columns = {"cell": name, "status": status, "reason": reason}
+    for key in filter(scenario.tunnel_row.uses, KEYS):
+        value = getattr(scenario, key)
+        columns[key] = ", ".join(value) if isinstance(value, tuple) else value
+    if result and (status == "ok" or (result.incomplete and not any(contradictions(result)))):
+        columns |= _measured(result)
+    return columns
+
+
+def to_csv(rows: Iterable[Mapping[str, object]]) -> str:
+    """The headings are known only after the last row, so the rows wait in a temporary file."""
+    headings = dict.fromkeys([*_FIRST_HEADINGS, *KEYS])
+    with tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, "w+") as waiting:
+        for row in rows:
+            headings |= dict.fromkeys(row)
+            waiting.write(json.dumps(row, default=str) + "\n")
+        waiting.seek(0)
+        lines = ([row.get(name) for name in headings] for row in map(json.loads, waiting))
+        return exports.to_csv(list(headings), lines)

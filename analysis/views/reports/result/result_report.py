@@ -1,0 +1,77 @@
+"""The report of one result."""
+
+from pathlib import Path
+
+from analysis import wording
+from analysis.formats import store
+from analysis.formats.result import Result
+from analysis.formats.result_folder import Summary
+from analysis.formats.stack_files import save_stacks
+from analysis.views.charts import core_bars, graphs
+from analysis.views.charts.graphs import Graphs
+from analysis.views.model import Chart, Headline, Report, Section, failure_of
+from analysis.views.render.files import save_flame_graph, save_report
+from analysis.views.reports.result import result_rows
+from analysis.views.reports.result.result_columns import columns_of, to_csv
+from analysis.views.sections import end_facts, profile_sections
+from analysis.views.sections.what_ran import what_ran_in
+
+
+def _headline(result: Result) -> Headline | None:
+    if not result.figure:
+        return None
+    label = "Throughput" if result.throughput_mbps else "Cost"
+    figure = f"{wording.amount(result)} {wording.unit(result)}"
+    return Headline(label, figure, wording.interval(result.figure))
+
+
+def ends_section(result: Result, title: str = "The two ends") -> Section:
+    """Only the page has this, since it names the hosts."""
+    columns = end_facts.of_result(result)
+    return Section(title, [Chart("sections.facts", columns=columns)] if columns else [])
+
+
+def result_report(result: Result, drawn: Graphs | None = None) -> Report:
+    """Without `drawn`, the page has no flame graph and no timeline."""
+    drawn, title, charts = drawn or Graphs({}, None), wording.title(result), []
+    if result.figure:
+        charts.append(Chart("sections.trials", result=result, with_throughput=not drawn.timeline))
+    if result.crowd:
+        charts.append(Chart("sections.clients", result=result))
+    return Report(
+        title,
+        result.started_at,
+        failure_of(result.status, result.error),
+        _headline(result),
+        facts=[*result_rows.rows_of(result).items(), *profile_sections.hottest(result.profiles)],
+        cautions=result.warnings,
+        sections=[
+            Section("", charts),
+            *profile_sections.all_of(result.profiles, core_bars.own_bars(result), drawn),
+            ends_section(result),
+        ],
+        what_ran=what_ran_in({title: result}),
+        commands=[wording.command(result.scenario)],
+        scenarios=[result.scenario],
+    )
+
+
+def write_result(folder: Path, summary: Summary) -> Report:
+    result = summary.result
+    row = columns_of(wording.title(result), result.scenario, result.status, result.error, result)
+    store.write(folder / "report.csv", to_csv([row]), replace=True)
+    return save_report(folder, result_report(result, graphs.of_result(summary, folder, folder)))
+
+
+def save_summary(folder: Path, summary: Summary) -> None:
+    """result.json comes last: where it is, the rest is too."""
+    for role, found in summary.stacks.items():
+        save_stacks(folder / f"{role}.folded", found, summary.steps.get(role, ()), replace=True)
+    write_flame_graphs(folder, summary)
+    store.save(folder / store.RESULT, summary.result)
+
+
+def write_flame_graphs(folder: Path, summary: Summary) -> None:
+    for role, flame in graphs.flames_of(summary).items():
+        flame.title += f": {wording.title(summary.result)}"
+        save_flame_graph(folder / f"{role}.svg", flame)

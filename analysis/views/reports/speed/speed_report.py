@@ -1,0 +1,143 @@
+"""Cipher benchmarks for a reader, beside the figures that others published."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from analysis.formats.speed import REFERENCE, Prediction, Speed, SpeedRow, Tool
+from analysis.views.charts.axes import axis
+from analysis.views.model import (
+    Caption,
+    Medium,
+    Range,
+    RangeColumn,
+    Report,
+    Section,
+    Table,
+    failure_of,
+)
+from analysis.views.render.files import save_report
+from analysis.views.reports.speed import published
+from analysis.views.sections.what_ran import what_ran
+from analysis.wording import hardware, number, sentence
+
+_TITLES: dict[Tool, str] = {
+    "openssl": "openssl speed -evp",
+    "boringssl": "BoringSSL's speed, sealing",
+    "per-packet": "Per packet: the calls that OpenVPN makes",
+}
+_OTHER = "CHACHA20-POLY1305"
+
+
+def unit(speed: Speed, tool: Tool) -> tuple[str, float]:
+    """Each tool's customary one, and its factor."""
+    if speed.clock_row.gives_cost:
+        return speed.clock_row.unit, 1
+    name, factor = ("kB/s", 1000) if tool == "openssl" else ("MB/s", 1)
+    return f"{name}, emulated" if speed.emulated_wall_clock else name, factor
+
+
+def _texts(row: SpeedRow, factor: float) -> Sequence[str]:
+    span = ""
+    if row.low is not None and row.high is not None:
+        span = f"{number(row.low * factor)} to {number(row.high * factor)}"
+    share = "" if row.share_of_aes is None else f"{row.share_of_aes:.0%}"
+    case = row.cpu, row.cipher, row.operation, str(row.block_bytes)
+    figure = f"{'at least ' if row.is_lower_bound else ''}{number(row.median * factor)}"
+    return *case, figure, span, share
+
+
+def _range(row: SpeedRow, factor: float) -> Range:
+    low, high = (edge and edge * factor for edge in (row.low, row.high))
+    return Range(row.median * factor, low, high, [trial * factor for trial in row.trials])
+
+
+def _measured(speed: Speed) -> Iterator[Section]:
+    for tool, title in _TITLES.items():
+        if rows := [row for row in speed.rows if row.tool == tool]:
+            name, factor = unit(speed, tool)
+            headings = "CPU", "Cipher", "", "Bytes", name, "95% interval", "Of AES-256"
+            ranges = [_range(row, factor) for row in rows]
+            chart = RangeColumn(axis(max(*r.trials, r.high or 0) for r in ranges), ranges)
+            texts = [_texts(row, factor) for row in rows]
+            yield Section(title, [Table(headings, texts, key_columns=3, chart=chart)])
+
+
+def _prediction_texts(row: Prediction) -> Sequence[str]:
+    figure = number(row.throughput_mbps or row.instructions_per_byte)
+    kind = "predicted" if row.predicted else "measured"
+    ratios = f"×{row.tunnel_ratio:.2f}", f"×{row.benchmark_ratio:.2f}"
+    return row.cpu, row.cipher, f"{figure} {kind}", *ratios
+
+
+def _beside_devices(speed: Speed) -> Section:
+    devices: dict[tuple[str, str], dict[str, float]] = {}
+    for row in published.figures("modern-crypto-iii"):
+        aes = "with" if row["aes_hardware"] == "yes" else "no"
+        name = f"{row['device']}, {row['system']}", f"{row['arch']}, {aes} AES"
+        devices.setdefault(name, {})[row["cipher"]] = float(row["value"])
+    here = "measured here in instructions" if speed.clock_row.gives_cost else "measured here"
+    rows: list[Sequence[str]] = [
+        (
+            f"cpu={row.cpu}, {here} by {row.tool}",
+            f"{end.arch}, {'with' if end.aes_hardware else 'no'} AES",
+            *(
+                number(row.mb_per_s * 1000 / scale) if row.mb_per_s else ""
+                for scale in (row.share_of_aes, 1)
+            ),
+            f"{row.share_of_aes:.0%}",
+        )
+        for row in speed.rows
+        if (row.cipher, row.operation, row.block_bytes) == (_OTHER, "encrypt", 1500)
+        and row.share_of_aes
+        for end in [speed.cpus[row.cpu]]
+    ]
+    rows += [
+        (*name, number(kb[REFERENCE]), number(kb[_OTHER]), f"{kb[_OTHER] / kb[REFERENCE]:.0%}")
+        for name, kb in devices.items()
+    ]
+    title = f"Beside figures published by others, in {published.SOURCES['modern-crypto-iii']}"
+    headings = "openssl speed, 1500 bytes", "", "AES kB/s", "ChaCha20 kB/s", "Of AES"
+    return Section(title, [Table(headings, rows, key_columns=2)])
+
+
+def _through_a_tunnel(speed: Speed) -> Section:
+    name = sentence(speed.clock_row.unit)
+    headings = "CPU", "Cipher", name, "Tunnel's ratio", "Benchmark's ratio"
+    rows = [_prediction_texts(row) for row in speed.predictions]
+    return Section("Through a tunnel", [Table(headings, rows, key_columns=2)])
+
+
+def _published_for_boringssl() -> Section:
+    rows = [
+        (row["device"], row["cipher"], row["block_bytes"], row["value"])
+        for row in published.figures("boringssl-groups")
+    ]
+    title = f"Published by others, in {published.SOURCES['boringssl-groups']}"
+    table = Table(("BoringSSL's speed", "Cipher", "Bytes", "MB/s"), rows, key_columns=2)
+    return Section(title, [table], Medium.FILES)
+
+
+def write_speed(folder: Path, speed: Speed) -> Report:
+    tools = {row.tool for row in speed.rows}
+    caption = Caption(
+        "A tunnel spends most of its time outside the cipher, so it gains far less than these "
+        "figures suggest."
+    )
+    ends = {f"cpu={cpu}": end for cpu, end in speed.cpus.items()}
+    report = Report(
+        "How fast are the ciphers alone?",
+        speed.started_at,
+        failure_of(speed.status, speed.error),
+        facts=[(name, f"{hardware(end)}; {end.crypto_library}") for name, end in ends.items()],
+        cautions=speed.warnings,
+        sections=[
+            Section("", [caption]),
+            *_measured(speed),
+            _through_a_tunnel(speed),
+            *([_beside_devices(speed)] if "openssl" in tools else []),
+            *([_published_for_boringssl()] if "boringssl" in tools else []),
+        ],
+        what_ran=what_ran({name: [end] for name, end in ends.items()}),
+        commands=[speed.command],
+    )
+    return save_report(folder, report)
