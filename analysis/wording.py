@@ -8,7 +8,7 @@ from analysis.formats.result import End, Estimate, Result
 from analysis.formats.timeline import BudgetChange
 from analysis.formats.trials import TrialRecord
 from scenarios.parse import differences
-from scenarios.scenario import LIST_KEYS, Scenario
+from scenarios.scenario import KEYS, Scenario, is_setting
 from scenarios.text import shell_line
 from tracing.classification.rules import BYSTANDERS, CATEGORIES
 from tracing.profile import Profile
@@ -21,11 +21,8 @@ BOTTLENECKS = {
     "unknown": "unknown",
 }
 
-NOT_A_SETTING = ("duration", "repeats", "ssh_config", "inventory")
-
 _NOTABLE_SHARE = 0.005
 _MOST_CHANGES = 3
-_NOT_IN_A_TITLE = ("tunnel", "cipher", "proto", "keying", "trace", *NOT_A_SETTING)  # as key=value
 DATA_PATHS = {"userspace": "userspace", "dco": "the kernel (DCO)", "kernel": "the kernel"}
 
 
@@ -49,7 +46,7 @@ def counted(count: int, noun: str) -> str:
 def category_names(scenarios: Iterable[Scenario] = ()) -> dict[str, str]:
     """What a reader sees for each category. `openvpn` is the key of any tunnel's own code."""
     names = {name: name for name in (*CATEGORIES, *BYSTANDERS)}
-    if not all(scenario.tunnel_row.uses("openvpn") for scenario in scenarios):
+    if not all(scenario.tunnel_uses("openvpn") for scenario in scenarios):
         names["openvpn"] = "own-code"
     return names
 
@@ -75,16 +72,18 @@ def shared_text(scenarios: Sequence[Scenario]) -> str:
         {
             key: value
             for key, value in first.items()
-            if key not in NOT_A_SETTING and all(other.get(key) == value for other in rest)
+            if is_setting(key) and all(other.get(key) == value for other in rest)
         }
     )
 
 
+def _is_in_title(key: str) -> bool:
+    return key not in KEYS or (KEYS[key].is_setting and KEYS[key].in_title)
+
+
 def describe(scenario: Scenario) -> str:
-    rest = {
-        key: value for key, value in differences(scenario).items() if key not in _NOT_IN_A_TITLE
-    }
-    if not scenario.tunnel_row.uses("cipher"):
+    rest = {key: value for key, value in differences(scenario).items() if _is_in_title(key)}
+    if not scenario.tunnel_uses("cipher"):
         return ", ".join(filter(None, [f"tunnel={scenario.tunnel}", keys_text(rest)]))
     cipher = "No cipher" if scenario.cipher == "NONE" else scenario.cipher
     keying = "TLS" if scenario.keying == "tls" else "static key"
@@ -98,7 +97,7 @@ def title(result: Result) -> str:
 def flags(scenario: Scenario) -> list[str]:
     words = []
     for key, value in differences(scenario).items():
-        for item in value if key in LIST_KEYS else [value]:
+        for item in value if isinstance(value, tuple) else [value]:
             words += [f"--{key.replace('_', '-')}", value_text(item)]
     return words
 

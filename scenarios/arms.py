@@ -9,7 +9,7 @@ from typing import Any
 from scenarios.errors import InvalidInput
 from scenarios.identity import same_tunnel
 from scenarios.parse import complete, key_name, parse_value, parse_values
-from scenarios.scenario import LIST_KEYS, Scenario
+from scenarios.scenario import KEYS, Scenario
 
 MAX_ARMS = 16
 
@@ -23,7 +23,7 @@ class Arm:
 
 def _arm(value: str, base: Mapping[str, Any], own: Mapping[str, Any]) -> Arm:
     """An arm's directives add to those that all arms have."""
-    added = {key: base.get(key, ()) + own[key] for key in LIST_KEYS & own.keys()}
+    added = {key: base.get(key, ()) + own[key] for key in own if KEYS[key].is_list}
     try:
         return Arm(value, complete({**base, **own, **added}), repr(sorted(own.items())))
     except InvalidInput as error:

@@ -21,8 +21,7 @@ def check(scenario: Scenario) -> None:
 
 
 def _unused_keys(s: Scenario) -> Iterator[str]:
-    row = s.tunnel_row
-    defaults = {key: s.default_of(key) for key in KEYS if not row.uses(key)}
+    defaults = {key: s.default_of(key) for key in KEYS if not s.tunnel_uses(key)}
     # What the defaults resolve to is no choice of the user's either.
     resolved = {f"{role}_openvpn": s.openvpn for role in ROLES}
     resolved["auth"] = ciphers.default_auth(s.cipher) or ""
@@ -34,7 +33,7 @@ def _unused_keys(s: Scenario) -> Iterator[str]:
             )
     for end in map(s.end, ROLES):
         masked = end.cpu in ("noaes", LIKE_KVM64) and _masks_only_openssl(s, end)
-        if masked and not row.uses("openvpn"):
+        if masked and not s.tunnel_uses("openvpn"):
             yield (
                 f"Here cpu={end.cpu} hides flags from OpenSSL only, which tunnel={s.tunnel} does "
                 "not use. Leave it out, or use an x86_64 guest, whose CPU can really lack them."
@@ -118,9 +117,9 @@ def _traffic(s: Scenario) -> Iterator[str]:
     if s.packet_bytes and s.traffic != "udp":
         yield "packet_bytes applies to UDP traffic. Add --traffic udp, or size TCP with --tun-mtu."
     # With no tunnel, the datagrams themselves travel over IPv6.
-    headers = _UDP_HEADER_BYTES[4 if s.tunnel_row.uses("tun_mtu") else s.ip]
+    headers = _UDP_HEADER_BYTES[4 if s.tunnel_uses("tun_mtu") else s.ip]
     if s.packet_bytes and s.packet_bytes + headers > s.inner_mtu:
-        flag = "--tun-mtu" if s.tunnel_row.uses("tun_mtu") else "--link-mtu"
+        flag = "--tun-mtu" if s.tunnel_uses("tun_mtu") else "--link-mtu"
         yield (
             f"A datagram of {s.packet_bytes} bytes does not fit an MTU of {s.inner_mtu}. "
             f"Use --packet-bytes {s.inner_mtu - headers} or less, or raise {flag}."
@@ -135,14 +134,12 @@ def _hosts(s: Scenario) -> Iterator[str]:
     elif not hosts:
         yield f"The {s.runner} runner needs a machine. Give --client-host, --server-host or both."
     elif len(hosts) == 2:
-        if s.traffic == "udp" and not s.tunnel_row.uses("tun_mtu"):
+        if s.traffic == "udp" and not s.tunnel_uses("tun_mtu"):
             yield (
                 "On a real link the lab cannot tell its own datagrams from other traffic. "
                 "Use --traffic tcp, or a tunnel."
             )
-        link_keys = [key for key in KEYS.values() if key.metadata["group"] == "Link"]
-        shaping = [key for key in link_keys if key.name != "outer_congestion"]
-        if any(getattr(s, key.name) != key.default for key in shaping):
+        if any(key.shapes_link and getattr(s, key.name) != key.default for key in KEYS.values()):
             yield "The lab does not shape a real link. Leave the link keys out, or name one host."
         if s.dco == "on":
             yield (

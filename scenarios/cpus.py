@@ -4,7 +4,7 @@ import platform
 import sys
 from dataclasses import dataclass
 
-from scenarios.scenario import Arch
+from scenarios.scenario import ARCH_SPELLINGS, Arch
 
 EVERYWHERE = ("host", "noaes")
 # On a real x86 CPU it shows OpenSSL only the flags of QEMU's kvm64; in a guest it is that model.
@@ -23,17 +23,6 @@ BOARDS = {
     "pi4": Board({"aarch64": "cortex-a72", "armv7": "cortex-a15"}, has_aes=False),
     "pi5": Board({"aarch64": "cortex-a76"}, has_aes=True),
     "rockpro64": Board({"aarch64": "cortex-a72"}, has_aes=True),
-}
-
-ARCH_SPELLINGS: dict[str, Arch] = {
-    "x86_64": "x86_64",
-    "amd64": "x86_64",
-    "aarch64": "aarch64",
-    "arm64": "aarch64",
-    "armv7": "armv7",
-    "armv7l": "armv7",
-    "armv8l": "armv7",
-    "armhf": "armv7",
 }
 
 

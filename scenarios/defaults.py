@@ -1,43 +1,23 @@
-"""The defaults that have changed since format 1, and the scenarios that each one bears on."""
+"""The defaults that have changed since format 1, and the keys that do not apply to a scenario."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from scenarios import ciphers
-from scenarios.scenario import Scenario
+from scenarios.scenario import KEYS, Scenario
 
-# Results of format 1 were measured with these. Stored names depend on them, so they never change.
+# Results of format 1 were measured with these defaults.
 FORMAT_1: Mapping[str, Any] = {
-    "state": "fresh",
-    "congestion": "default",
-    "outer_congestion": "default",
-    "steering": "off",
-    "rekey_without_cipher": "on",
-    "tun_mtu": 1500,
+    name: key.format_1_default for name, key in KEYS.items() if key.format_1_default is not None
 }
 
-
-def _is_a_pair_on_one_kernel(scenario: Scenario) -> bool:
-    """Many clients are always steered, and guests have a kernel each or share one core."""
-    hosts = {scenario.client_host, scenario.server_host} - {None}
-    return scenario.clients == 1 and len(hosts) < 2 and not scenario.runner_row.boots_guests
-
-
-_APPLIES: dict[str, Callable[[Scenario], bool]] = {
-    "congestion": lambda s: s.traffic == "tcp",
-    "outer_congestion": lambda s: s.proto == "tcp",
-    "steering": _is_a_pair_on_one_kernel,
-    "rekey_without_cipher": lambda s: (
-        s.tunnel_row.uses("cipher") and s.cipher == ciphers.NONE and s.keying == "tls"
-    ),
-}
+_CONDITIONS = {name: key.applies_if for name, key in KEYS.items() if key.applies_if}
 
 
 def keys_without_effect(scenario: Scenario) -> list[str]:
-    """Returns the keys that cannot bear on this scenario and stand at a default, old or new."""
+    """Returns the keys that do not apply to this scenario and are at a default, old or new."""
     return [
-        key
-        for key, applies in _APPLIES.items()
+        name
+        for name, applies in _CONDITIONS.items()
         if not applies(scenario)
-        and getattr(scenario, key) in (FORMAT_1[key], getattr(Scenario, key))
+        and getattr(scenario, name) in (KEYS[name].original_default, KEYS[name].default)
     ]

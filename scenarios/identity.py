@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from scenarios.cpus import EVERYWHERE
-from scenarios.defaults import FORMAT_1, keys_without_effect
+from scenarios.defaults import keys_without_effect
 from scenarios.scenario import KEYS, ROLES, Scenario
 
-# Stored names depend on this module, on FORMAT_1 and on the other defaults in Scenario. A default
-# that changes must have its old value added to FORMAT_1.
+# The names of stored folders and series depend on this module and on each key's default. If you
+# change a default, keep the old one as the key's `format_1_default`.
 _VERSION = 1
 
 
@@ -21,8 +21,7 @@ def settings(scenario: Scenario) -> dict[str, Any]:
     return {
         name: value
         for name, key in KEYS.items()
-        if (value := getattr(scenario, name)) != FORMAT_1.get(name, key.default)
-        and name not in idle
+        if (value := getattr(scenario, name)) != key.original_default and name not in idle
     }
 
 
@@ -42,9 +41,14 @@ def same_tunnel(one: Scenario, other: Scenario) -> bool:
     """Whether the two start the same thing, however each is spelt."""
 
     def started(scenario: Scenario) -> Scenario:
-        changes: dict[str, Any] = {"cpu": "", "arch": None, "openvpn": "", "openvpn_option": ()}
-        for role in ROLES:
-            changes[f"{role}_openvpn_option"] = frozenset(scenario.end(role).directives)
+        changes: dict[str, Any] = {}
+        for name, key in KEYS.items():
+            # Each end's own keys have been resolved, so the common keys say nothing more.
+            if key.common_key:
+                changes[key.common_key] = None
+                if key.is_list:
+                    items = getattr(scenario, key.common_key) + getattr(scenario, name)
+                    changes[name] = frozenset(items)
         return replace(scenario, auth=plain_digest(scenario.auth), repeats=1, **changes)
 
     return started(one) == started(other)

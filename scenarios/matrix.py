@@ -12,7 +12,7 @@ from typing import Any
 from scenarios import consistency
 from scenarios.errors import ImpossibleScenario, InvalidInput, nearest
 from scenarios.parse import key_name, parse_value, resolve
-from scenarios.scenario import LIST_KEYS, Scenario
+from scenarios.scenario import KEYS, Scenario
 from scenarios.studies import STUDIES
 from scenarios.user_files import Table, TomlFile
 
@@ -84,7 +84,7 @@ def _planned(scenario: Scenario, spellings: int) -> Planned:
 
 
 def _choices(key: str, value: object) -> list[Any]:
-    if value == [] and key not in LIST_KEYS:
+    if value == [] and not KEYS[key].is_list:
         raise InvalidInput(f"{key} has no values. Give one at least, or remove it.")
     items = value if isinstance(value, list) and value else [value]
     if len(items) > MAX_CELLS:

@@ -6,35 +6,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from scenarios import ciphers, clocks, consistency, directives, lines
-from scenarios.cpus import ARCH_SPELLINGS, BOARDS, host_arch
+from scenarios import ciphers, clocks, consistency, lines
+from scenarios.cpus import BOARDS, host_arch
 from scenarios.defaults import keys_without_effect
 from scenarios.errors import InvalidInput, nearest
-from scenarios.scenario import KEYS, LIST_KEYS, ROLES, Scenario
+from scenarios.scenario import KEYS, ROLES, Scenario
 from scenarios.tunnels import TUNNELS
 
 _MAX_DIRECTIVES = 32
 _LARGEST_TUN_MTU = 65000
-_SWITCHES = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
-
-_HOST = r"\w[\w.@:/%\[\]-]{0,254}"
-# Free text that reaches a config file or a command line is held to these shapes.
-_SHAPES = {
-    "cipher": (r"[A-Z0-9][A-Z0-9-]{0,63}", "a cipher's name, such as AES-256-GCM"),
-    "auth": (r"none|[A-Z0-9][A-Z0-9/-]{0,31}", "a digest's name, such as SHA256, or none"),
-    "cpu": (r"[a-z0-9][\w.-]{0,63}", "host, noaes, a board such as pi4, or a QEMU model"),
-    "congestion": (r"[a-z0-9_]{1,15}", "default, or a name such as cubic or bbr"),
-    "outer_congestion": (r"[a-z0-9_]{1,15}", "default, or a name such as cubic or bbr"),
-    "host": (_HOST, "an SSH destination, such as pi@pi4.lan"),
-    "hosts": (rf"{_HOST}(,{_HOST}){{0,63}}", "up to 64 SSH destinations, parted by commas"),
-    "openvpn": (r"[^\x00-\x1f-][^\x00-\x1f]{0,1023}", "a program's path, or a version"),
-    "ssh_config": (r"[^\x00-\x1f]{1,1024}", "a file's path"),
-    "inventory": (r"[^\x00-\x1f]{1,1024}", "a file's path"),
-}
 
 
 def key_name(text: str) -> str:
@@ -48,13 +32,9 @@ def key_name(text: str) -> str:
     return name
 
 
-def _common_key(key: str) -> str:
-    return key.removeprefix("client_").removeprefix("server_")
-
-
 @cache
 def _validator(key: str) -> TypeAdapter[Any]:
-    return TypeAdapter(get_type_hints(Scenario, include_extras=True)[key])
+    return TypeAdapter(KEYS[key].annotation)
 
 
 def _directives(key: str, value: object) -> tuple[str, ...]:
@@ -64,36 +44,14 @@ def _directives(key: str, value: object) -> tuple[str, ...]:
     texts = [text for item in items for text in str(item).split(",") if text.strip()]
     if len(texts) > _MAX_DIRECTIVES:
         raise InvalidInput(f"{key} takes {_MAX_DIRECTIVES} directives at most, not {len(texts)}.")
-    return tuple(map(directives.clean, texts))
-
-
-def _respell(key: str, text: str) -> object:
-    if key in ("openvpn", "ssh_config", "inventory", "host"):
-        return text
-    if key == "hosts":
-        return ",".join(dict.fromkeys(text.replace(",", " ").split()))
-    if key == "cipher" or (key == "auth" and text.lower() != "none"):
-        return text.upper()
-    text = text.lower()
-    if key in ("dco", "trace", "storm", "steering", "rekey_without_cipher"):
-        return _SWITCHES.get(text, text)
-    if key == "ip":
-        return {"4": 4, "6": 6, "ipv4": 4, "ipv6": 6}.get(text, text)
-    if key.endswith("mbps") and text in ("none", "unlimited"):
-        return None
-    if key == "certificate":
-        return text.replace("-", "")
-    if key == "line" and text == "fiber":
-        return "fibre"
-    return ARCH_SPELLINGS.get(text, text) if key == "arch" else text
+    return tuple(map(KEYS[key].normalise, texts))
 
 
 def parse_value(key: str, value: object) -> Any:
     """One key's value in its plain spelling and type, checked on its own."""
-    if key in LIST_KEYS:
+    if KEYS[key].is_list:
         return _directives(key, value)
-    common = _common_key(key)
-    plain = value if value is None else _respell(common, str(value).strip())
+    plain = value if value is None else KEYS[key].respell(str(value).strip())
     try:
         if isinstance(value, list | tuple | dict):
             raise InvalidInput(f"{key} takes one value, not {value!r}.")
@@ -103,10 +61,9 @@ def parse_value(key: str, value: object) -> Any:
         raise InvalidInput(f"{key} {expected}, not {value!r}.") from None
     if isinstance(parsed, float) and not math.isfinite(parsed):
         raise InvalidInput(f"{key} should be a number, not {value!r}.")
-    if common in _SHAPES and parsed is not None:
-        pattern, meaning = _SHAPES[common]
-        if not re.fullmatch(pattern, parsed, re.ASCII) or not parsed.isprintable():
-            raise InvalidInput(f"{key} should be {meaning}, not {value!r}.")
+    pattern = None if parsed is None else KEYS[key].pattern
+    if pattern and not (re.fullmatch(pattern.regex, parsed, re.ASCII) and parsed.isprintable()):
+        raise InvalidInput(f"{key} should be {pattern.expected}, not {value!r}.")
     return parsed
 
 
@@ -153,9 +110,9 @@ def with_defaults(given: Scenario) -> Scenario:
     changes["clock"] = clocks.choose(given.clock, foreign)
     # A value that cannot apply is left as it is, so that the check can refuse it.
     auth = ciphers.default_auth(given.cipher)
-    if auth or given.tunnel_row.uses("auth"):
+    if auth or given.tunnel_uses("auth"):
         changes["auth"] = auth and (given.auth or auth)
-    if given.needs_server_mode and given.tunnel_row.uses("mode"):
+    if given.needs_server_mode and given.tunnel_uses("mode"):
         changes["mode"] = "server"
     if given.client_hosts and not given.client_host:
         changes["client_host"] = given.client_host_names[0]
@@ -196,5 +153,7 @@ def differences(scenario: Scenario) -> Mapping[str, Any]:
         if resolve(fewer) == whole:
             given = fewer
     if not guests:
-        given = {key: value for key, value in given.items() if _common_key(key) != "arch"}
+        given = {
+            key: value for key, value in given.items() if "arch" not in (key, KEYS[key].common_key)
+        }
     return {**given, **scenario.later_keys()}

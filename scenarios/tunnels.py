@@ -1,50 +1,49 @@
-"""The kinds of tunnel. One is a row here, and `lab/tunnels/NAME.py`."""
+"""The kinds of tunnel. Each has a row here, and a module `lab/tunnels/NAME.py`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 TunnelName = Literal["openvpn", "wireguard", "wireguard-go", "none"]
+# A tunnel with "openvpn" runs OpenVPN, and one with "device" has a network device of its own.
+TunnelFeature = Literal["openvpn", "device"]
 
 
 @dataclass(frozen=True)
 class TunnelRow:
     title: str
-    # Where its defaults differ from OpenVPN's.
+    # A key that `needs` any other feature means nothing to this tunnel.
+    features: tuple[TunnelFeature, ...]
+    # These defaults replace those in Scenario, which are OpenVPN's.
     defaults: Mapping[str, object] = field(default_factory=dict)
-    # Keys that mean nothing to it. They must stay at their defaults.
-    unused_keys: frozenset[str] = frozenset()
-    # The programs that it needs, each with its Debian package. They are installed on first use.
+    # The tunnel needs these programs. The lab installs each one's Debian package on first use.
     packages: Mapping[str, str] = field(default_factory=dict)
-    # The kernel modules that guests must load for it.
+    # A guest must load these kernel modules for the tunnel.
     modules: tuple[str, ...] = ()
-    # Whether a count of instructions, which leaves iperf3 out, holds most of a packet's work.
+    # A count of instructions leaves iperf3 out. This is False if the count then misses most of
+    # the work for a packet.
     counted_whole: bool = True
 
-    def uses(self, key: str) -> bool:
-        return key.removeprefix("client_").removeprefix("server_") not in self.unused_keys
 
-
-_OPENVPN_KEYS = frozenset(
-    {"cipher", "auth", "mode", "proto", "keying", "dco", "openvpn", "openvpn_option"}
-    | {"clients", "servers", "hosts", "certificate", "storm"}
-    | {"logins_per_second", "login_delay_ms", "login_hook"}
-)
 # 1420 is what wg-quick chooses on a link of 1500 bytes.
 _WIREGUARD_DEFAULTS = {"cipher": "CHACHA20-POLY1305", "tun_mtu": 1420}
 
 TUNNELS: dict[TunnelName, TunnelRow] = {
-    "openvpn": TunnelRow("OpenVPN", modules=("ovpn",)),
+    "openvpn": TunnelRow("OpenVPN", features=("openvpn", "device"), modules=("ovpn",)),
     "wireguard": TunnelRow(
-        "WireGuard", _WIREGUARD_DEFAULTS, _OPENVPN_KEYS, {"wg": "wireguard-tools"}, ("wireguard",)
+        "WireGuard",
+        features=("device",),
+        defaults=_WIREGUARD_DEFAULTS,
+        packages={"wg": "wireguard-tools"},
+        modules=("wireguard",),
     ),
     "wireguard-go": TunnelRow(
         "wireguard-go",
-        _WIREGUARD_DEFAULTS,
-        _OPENVPN_KEYS,
-        {"wg": "wireguard-tools", "wireguard-go": "wireguard-go"},
+        features=("device",),
+        defaults=_WIREGUARD_DEFAULTS,
+        packages={"wg": "wireguard-tools", "wireguard-go": "wireguard-go"},
     ),
     "none": TunnelRow(
-        "the bare link", {"cipher": "NONE"}, _OPENVPN_KEYS | {"tun_mtu"}, counted_whole=False
+        "the bare link", features=(), defaults={"cipher": "NONE"}, counted_whole=False
     ),
 }

@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from analysis.formats.advice import Advised
 from analysis.formats.capacity import Capacity
@@ -152,3 +153,18 @@ def test_each_commands_help_is_short_and_has_an_example_that_parses(command):
 def test_help_all_measures_nothing(tmp_path):
     assert "--link-mtu" in in_process("run", "--proto=tcp", "--help-all", cwd=tmp_path).stdout
     assert not list(tmp_path.iterdir())
+
+
+def test_the_commands_that_a_key_names_exist():
+    named = {name for key in KEYS.values() for name in (*key.not_for, *key.also_for)}
+    assert named and named <= set(COMMANDS)
+
+
+def test_the_shell_completes_a_keys_flag_and_its_values():
+    def completions(*words):
+        typed = {"COMP_WORDS": " ".join(["ovpnlab", *words]), "COMP_CWORD": str(len(words))}
+        env = {"_OVPNLAB_COMPLETE": "complete_bash", **typed}
+        return CliRunner().invoke(app, env=env, prog_name="ovpnlab").stdout.split()
+
+    assert completions("run", "--link-mt") == ["--link-mtu"]
+    assert completions("speed", "--arch", "a") == ["aarch64", "armv7"]

@@ -229,7 +229,7 @@ def stall_by_fragments(scenario: Scenario, line: LineRecord, connected: bool) ->
         f"{scenario.link_mtu}, so they are cut into IP fragments, and the link dropped all "
         f"{count:,} of those."
     )
-    if not scenario.tunnel_row.uses("openvpn"):
+    if not scenario.tunnel_uses("openvpn"):
         return f"{text} Lower --tun-mtu."
     if not connected:
         return f"{text} The handshake needs a larger MTU, or --proto tcp."

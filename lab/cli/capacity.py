@@ -9,19 +9,6 @@ from lab.cli.command import given_keys
 from lab.cli.config_options import ClientVersion, Instance, ServerVersion, cautions_of, choices_of
 from lab.cli.options import Json, Out, check_budget, command_line
 from scenarios.errors import InvalidInput
-from scenarios.scenario import KEYS
-
-_SET_BY_THE_STEPS = (
-    "tunnel",
-    "mode",
-    "traffic",
-    "packet_bytes",
-    "clients",
-    "servers",
-    "client_mbps",
-    "storm",
-)
-CAPACITY_KEYS = [key for key in KEYS if key not in _SET_BY_THE_STEPS]
 
 # A server's users mostly download.
 _DEFAULTS = {"direction": "down", "repeats": 3, "duration": 2.0}

@@ -1,93 +1,79 @@
-"""What every command has beside its own parameters: `--debug`, a flag for each scenario key,
-and the check of its `--out`."""
+"""Adds to every command `--debug`, a flag for each of its scenario keys, and a check of `--out`."""
 
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Any
 
 import typer
-from typer.core import TyperCommand
+from typer._coercion import resolve_type_descriptor
+from typer.core import TyperCommand, TyperOption
+from typer.models import OptionInfo
 
 from lab import debug
 from lab.cli.output import say
 from scenarios.errors import InvalidInput
-from scenarios.scenario import KEYS, LIST_KEYS
+from scenarios.key_traits import Key
+from scenarios.scenario import KEYS
 
+# These two name entries in a context's `meta`.
 _GIVEN_KEYS = "ovpnlab.keys"
-ALL_KEYS_WANTED = "ovpnlab.all-keys"  # in a context's meta
-# `--help` shows only these, so that it fits on a screen.
-_COMMONEST_KEYS = ("cipher", "proto", "cpu", "state", "line", "direction", "runner", "repeats")
+ALL_KEYS_WANTED = "ovpnlab.all-keys"
+
+# A command with more keys than this shows only some in `--help`, and all in `--help-all`.
+_MOST_KEYS_IN_HELP = 16
+
+_BOOLEAN = resolve_type_descriptor(bool, OptionInfo())
+_TEXTS = resolve_type_descriptor(list[str], OptionInfo())
 
 
-def _built(name: str, declaration: Any) -> Any:
-    """Typer makes options only from a function's parameters, so each has a function of its own."""
-    app = typer.Typer(add_completion=False)
-    app.command()(declaration)
-    (option,) = typer.main.get_command(app).params
-    option.name = name
-    return option
-
-
-@cache
-def _switch(name: str, meaning: str) -> Any:
-    option = typer.Option(f"--{name.replace('_', '-')}", help=meaning)
-
-    def declaration(value: Annotated[bool, option] = False) -> None: ...
-
-    return _built(name, declaration)
-
-
-def choices_of_key(key: str) -> list[str]:
-    kinds = KEYS[key].type, *get_args(KEYS[key].type)
-    return [str(each) for kind in kinds if get_origin(kind) is Literal for each in get_args(kind)]
-
-
-def default_text(key: str) -> str | None:
-    if (default := KEYS[key].default) in (None, ()):
-        return None
-    return f"{default:g}" if isinstance(default, float) else str(default)
-
-
-@cache
-def _key_option(key: str, show_default: bool) -> Any:
-    field, choices = KEYS[key], choices_of_key(key)
-    meaning = f"{field.metadata['description']}."
-    if show_default and (default := default_text(key)):
-        meaning += f"  [default: {default}]"
-    option = typer.Option(
-        f"--{key.replace('_', '-')}",
-        help=meaning,
-        metavar="|".join(choices) or "VALUE",
-        show_default=False,
-        rich_help_panel=field.metadata["group"],
-        autocompletion=(lambda: choices) if choices else None,
+def _switch(flag: str, description: str) -> TyperOption:
+    return TyperOption(
+        param_decls=[flag], type_descriptor=_BOOLEAN, is_flag=True, default=False, help=description
     )
 
-    # Every flag takes a list, so that one given twice is refused, not silently overridden.
-    def declaration(value: Annotated[list[str] | None, option] = None) -> None: ...
 
-    return _built(key, declaration)
+def default_text(key: Key) -> str | None:
+    if key.default in (None, ()):
+        return None
+    return f"{key.default:g}" if isinstance(key.default, float) else str(key.default)
+
+
+def _key_option(key: Key, show_default: bool) -> TyperOption:
+    description, choices = f"{key.description}.", key.choices
+    if show_default and (default := default_text(key)):
+        description += f"  [default: {default}]"
+    return TyperOption(
+        param_decls=[key.flag],
+        # Every flag collects a list, so that a second value is refused and cannot silently win.
+        type_descriptor=_TEXTS,
+        multiple=True,
+        help=description,
+        metavar="|".join(choices) or "VALUE",
+        rich_help_panel=key.group,
+        autocompletion=(lambda *_: choices) if choices else None,
+    )
 
 
 class Command(TyperCommand):
-    keys: tuple[str, ...] = ()
+    """A command with the flags that all commands have, and with the scenario keys that it takes."""
+
     show_defaults = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.params.append(_switch("debug", "Show each program that runs, and how it ends."))
+        self.keys = [name for name, key in KEYS.items() if key.is_taken_by(str(self.name))]
+        self.params.append(_switch("--debug", "Show each program that runs, and how it ends."))
         if self._has_many_keys:
-            self.params.append(_switch("help_all", "Show the help with all keys, by subject."))
-        self.params += [_key_option(key, self.show_defaults) for key in self.keys]
+            self.params.append(_switch("--help-all", "Show the help with all keys, by subject."))
+        self.params += [_key_option(KEYS[name], self.show_defaults) for name in self.keys]
 
     @property
     def _has_many_keys(self) -> bool:
-        return len(self.keys) > 2 * len(_COMMONEST_KEYS)
+        return len(self.keys) > _MOST_KEYS_IN_HELP
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         # An unset shell variable gives this, and as a path it would mean the current folder.
@@ -121,7 +107,7 @@ class Command(TyperCommand):
                 sections["Arguments"].append((parameter.metavar, record[1]))
             elif not (subject and brief):
                 sections[subject or "Options"].append(record)
-            elif parameter.name in _COMMONEST_KEYS:
+            elif KEYS[str(parameter.name)].in_short_help:
                 sections["The commonest keys"].append(record)
             else:
                 left_out[subject.lower()] += 1
@@ -133,6 +119,13 @@ class Command(TyperCommand):
             formatter.write_text(
                 f"--help-all has {left_out.total()} more keys: {', '.join(left_out)}."
             )
+
+
+class CommandWithOwnDefaults(Command):
+    """A command whose help shows no defaults for the keys, because it sets them itself or takes
+    them from a study or a config."""
+
+    show_defaults = False
 
 
 @contextmanager
@@ -153,26 +146,15 @@ def _guarding(out: Path | None, command: str) -> Iterator[None]:
 
 
 def _one_or_list(key: str, values: Iterable[str]) -> str | list[str]:
-    if key in LIST_KEYS:
+    if KEYS[key].is_list:
         return list(values)
     first, *others = dict.fromkeys(values)
     if others:
         raise InvalidInput(
-            f"--{key.replace('_', '-')} is given twice. To measure both values, use "
+            f"{KEYS[key].flag} is given twice. To measure both values, use "
             f"`ovpnlab compare --vary {key}=A,B`."
         )
     return first
-
-
-def taking(names: Iterable[str] = (), *, with_defaults: bool = True) -> type[Command]:
-    """A command that takes these scenario keys. One whose defaults come from elsewhere, such as a
-    study or a config, shows none."""
-
-    class WithKeys(Command):
-        keys = tuple(names)
-        show_defaults = with_defaults
-
-    return WithKeys
 
 
 def given_keys(context: typer.Context) -> dict[str, Any]:
@@ -183,5 +165,5 @@ def given_keys(context: typer.Context) -> dict[str, Any]:
 def is_repeatable(parameter: Any) -> bool:
     """A scenario key's flag, known by its group, takes a list only to refuse a second value."""
     if parameter.rich_help_panel:
-        return parameter.name in LIST_KEYS
+        return KEYS[parameter.name].is_list
     return bool(parameter.multiple or parameter.nargs < 0)

@@ -29,15 +29,13 @@ from lab.cli import (
     speed,
     vagrant,
 )
-from lab.cli.command import taking
+from lab.cli.command import Command, CommandWithOwnDefaults
 from lab.cli.gates import as_bisect_step
 from lab.cli.help import bare_help
-from lab.cli.options import HOST_KEYS
 from lab.cli.output import say
 from lab.errors import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED, LabError
 from scenarios.credentials import without_credentials
 from scenarios.errors import InvalidInput
-from scenarios.scenario import KEYS
 
 app = typer.Typer(
     name="ovpnlab",
@@ -48,23 +46,23 @@ app = typer.Typer(
 )
 
 for function, kind in (
-    (run.run, taking(KEYS)),
-    (compare.compare, taking(KEYS)),
-    (matrix.matrix, taking(KEYS, with_defaults=False)),
-    (report.report, taking()),
-    (advise.advise, taking([key for key in KEYS if key != "tunnel"], with_defaults=False)),
-    (capacity.capacity, taking(capacity.CAPACITY_KEYS, with_defaults=False)),
-    (speed.speed, taking(speed.SPEED_KEYS, with_defaults=False)),
-    (negotiate.negotiate, taking()),
-    (profile.profile, taking(HOST_KEYS)),
-    (probe.probe, taking(HOST_KEYS)),
-    (nightly.nightly, taking(KEYS, with_defaults=False)),
-    (history.history, taking()),
-    (doctor.doctor, taking(["client_host", "server_host", *HOST_KEYS])),
-    (provision.provision, taking(HOST_KEYS)),
-    (image.image, taking()),
-    (vagrant.vagrant, taking(vagrant.GUEST_KEYS)),
-    (clean.clean, taking()),
+    (run.run, Command),
+    (compare.compare, Command),
+    (matrix.matrix, CommandWithOwnDefaults),
+    (report.report, Command),
+    (advise.advise, CommandWithOwnDefaults),
+    (capacity.capacity, CommandWithOwnDefaults),
+    (speed.speed, CommandWithOwnDefaults),
+    (negotiate.negotiate, Command),
+    (profile.profile, Command),
+    (probe.probe, Command),
+    (nightly.nightly, CommandWithOwnDefaults),
+    (history.history, Command),
+    (doctor.doctor, Command),
+    (provision.provision, Command),
+    (image.image, Command),
+    (vagrant.vagrant, Command),
+    (clean.clean, Command),
 ):
     app.command(cls=kind)(function)
 

@@ -56,7 +56,6 @@ Study = Annotated[
 ]
 
 Keys = dict[str, Any]
-HOST_KEYS = ("ssh_config", "inventory")
 
 _LONGEST_BUDGET_SECONDS = 7 * 86400
 

@@ -8,8 +8,9 @@ from typing import Any, get_args
 import typer
 from annotated_types import Interval
 
-from lab.cli.command import choices_of_key, default_text
+from lab.cli.command import default_text
 from lab.cli.main import app
+from scenarios.key_traits import Key
 from scenarios.scenario import KEYS
 
 _HEAD = """# Reference
@@ -30,10 +31,10 @@ def _table(headings: tuple[str, ...], rows: list[tuple[str, ...]]) -> Iterator[s
     yield ""
 
 
-def _values(key: str) -> str:
-    if choices := choices_of_key(key):
-        return ", ".join(f"`{choice}`" for choice in choices)
-    kinds = KEYS[key].type, *get_args(KEYS[key].type)
+def _values(key: Key) -> str:
+    if key.choices:
+        return ", ".join(f"`{choice}`" for choice in key.choices)
+    kinds = key.annotation, *get_args(key.annotation)
     for limits in (each for kind in kinds for each in get_args(kind)):
         if isinstance(limits, Interval):
             return " to ".join(f"{limit:,}" for limit in (limits.ge, limits.le))
@@ -42,10 +43,10 @@ def _values(key: str) -> str:
 
 def _keys() -> Iterator[str]:
     subjects = defaultdict[str, list[tuple[str, ...]]](list)
-    for key, field in KEYS.items():
+    for key in KEYS.values():
         default = f"`{text}`" if (text := default_text(key)) else ""
-        row = f"`{key}`", _values(key), default, field.metadata["description"]
-        subjects[field.metadata["group"]].append(row)
+        row = f"`{key.name}`", _values(key), default, key.description
+        subjects[key.group].append(row)
     for subject, rows in subjects.items():
         yield from (f"### {subject}", "")
         yield from _table(("Key", "Values", "Default", "Meaning"), rows)

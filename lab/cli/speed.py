@@ -7,7 +7,6 @@ import typer
 
 from lab.cli.command import given_keys
 from lab.cli.options import (
-    HOST_KEYS,
     Json,
     Out,
     command_line,
@@ -16,17 +15,6 @@ from lab.cli.options import (
 )
 from scenarios.errors import InvalidInput
 
-SPEED_KEYS = (
-    "runner",
-    "arch",
-    "clock",
-    "client_host",
-    "server_host",
-    *HOST_KEYS,
-    "auth",
-    "duration",
-    "repeats",
-)
 _TOOLS = ("openssl", "boringssl", "per-packet")
 _LARGEST_BLOCK_BYTES = 65536
 

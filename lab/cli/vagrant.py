@@ -4,8 +4,6 @@ import typer
 
 from lab.cli.command import given_keys
 
-GUEST_KEYS = ("arch", "cpu", "clock", "client_cpu", "server_cpu", "client_arch", "server_arch")
-
 
 def vagrant(context: typer.Context) -> None:
     """Open a shell for `vagrant up`, `ssh` and `destroy`.

@@ -85,7 +85,7 @@ class GuestRunner(Runner):
         if scenario.link_mtu > TRUNK_MTU:
             raise ImpossibleScenario(f"Between guests, link_mtu is {TRUNK_MTU} at most.")
         # A guest is asked again; this catches a misspelt cipher before one is built.
-        if scenario.tunnel_row.uses("cipher"):
+        if scenario.tunnel_uses("cipher"):
             openvpn.check_names(self.local_build("openvpn"), scenario)
         for end in ends:
             assert end.arch

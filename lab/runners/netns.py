@@ -23,7 +23,7 @@ class NetnsRunner(Runner):
             if not all(map(local.which, ("iperf3", "ip", "openssl"))):
                 raise
         packages.ensure_programs(scenario.tunnel_row.packages)
-        if not scenario.tunnel_row.uses("openvpn"):
+        if not scenario.tunnel_uses("openvpn"):
             return
         for program in {scenario.end(role).openvpn for role in ROLES}:
             if program != "openvpn" and not local.which(program):

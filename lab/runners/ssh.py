@@ -82,7 +82,7 @@ class SshRunner(Runner):
                     f"{machine.name} runs {machine.architecture.name}, not {end.arch}."
                 )
             ensure_programs(machine, scenario.tunnel_row.packages, self.machines.progress)
-            if scenario.tunnel_row.uses("openvpn"):
+            if scenario.tunnel_uses("openvpn"):
                 openvpn.check_offer(openvpn.build_on(machine, end.openvpn), scenario)
 
     def lock(self, scenario: Scenario) -> None:

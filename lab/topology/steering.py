@@ -30,7 +30,7 @@ def core_mask(cores: Sequence[int]) -> str:
 def _receiving_cores(nodes: Sequence[Node], scenario: Scenario) -> list[int]:
     """One end gets one core, so its packets stay in order. Among the cores of many clients the
     kernel chooses by flow, which keeps the order too."""
-    has_a_device = scenario.tunnel_row.uses("tun_mtu")
+    has_a_device = scenario.tunnel_uses("tun_mtu")
     return [node.cores.tunnel if has_a_device else node.cores.traffic for node in nodes]
 
 

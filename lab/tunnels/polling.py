@@ -28,7 +28,7 @@ _CLOCK_LAG_SECONDS = 0.02  # OpenVPN reads a clock that moves only at the kernel
 def may_poll(scenario: Scenario) -> bool:
     """Whether data passes through an OpenVPN that has a TLS session. Any other tunnel is the same
     whether it is fresh or busy."""
-    in_userspace = scenario.tunnel_row.uses("openvpn") and scenario.dco == "off"
+    in_userspace = scenario.tunnel_uses("openvpn") and scenario.dco == "off"
     return in_userspace and scenario.keying == "tls"
 
 

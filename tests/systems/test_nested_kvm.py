@@ -63,7 +63,7 @@ def hypervisor(root, monkeypatch):
         VagrantRunner(session).check(parse_scenario({"runner": "vagrant", "arch": "x86_64"}))
         image.box_for(image.image_for("x86_64", Progress(quiet=True)))
 
-        extra = TunnelRow("", modules=MODULES)
+        extra = TunnelRow("", features=(), modules=MODULES)
         monkeypatch.setattr(image, "TUNNELS", {**image.TUNNELS, "hypervisor": extra})
         monkeypatch.setattr(qemu, "MEMORY_MIB", 5120)
         plain = qemu.command

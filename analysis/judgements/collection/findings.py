@@ -12,7 +12,7 @@ from analysis.judgements.collection.entries import Entry, Outline
 from analysis.statistics import ratios
 from scenarios.defaults import keys_without_effect
 from scenarios.parse import differences
-from scenarios.scenario import KEYS, Scenario
+from scenarios.scenario import KEYS, Scenario, is_setting
 
 _MOST_SENTENCES = 16
 _MOST_LISTED = 8
@@ -34,11 +34,11 @@ def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
     idle = [keys_without_effect(scenario) for scenario in scenarios]
     later = sorted({key for scenario in scenarios for key in scenario.later_keys()})
     varied: list[Keys] = [{} for _ in scenarios]
-    for name in (key for key in (*KEYS, *later) if key not in wording.NOT_A_SETTING):
+    for name in (key for key in (*KEYS, *later) if is_setting(key)):
         values = {
             place: getattr(scenario, name) if name in KEYS else given[place].get(name)
             for place, scenario in enumerate(scenarios)
-            if name not in idle[place] and (name in given[place] or scenario.tunnel_row.uses(name))
+            if name not in idle[place] and (name in given[place] or scenario.tunnel_uses(name))
         }
         # A value that only follows from another key, as `auth` from `cipher`, was not given.
         if len({*values.values()}) > 1 and len({given[place].get(name) for place in values}) > 1:

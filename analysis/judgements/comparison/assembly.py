@@ -150,7 +150,7 @@ _SHOULD_MATCH: dict[str, Callable[[Result], list[str]]] = {
     ),
     "clocks": lambda r: [r.scenario.clock],
     "data paths": lambda r: (
-        [r.observed.data_path] if r.observed and r.scenario.tunnel_row.uses("dco") else []
+        [r.observed.data_path] if r.observed and r.scenario.tunnel_uses("dco") else []
     ),
 }
 

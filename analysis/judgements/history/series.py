@@ -12,7 +12,7 @@ from analysis import wording
 from analysis.formats.result import End, Result
 from scenarios.first_names import first_name
 from scenarios.identity import identity
-from scenarios.scenario import ROLES, Scenario
+from scenarios.scenario import KEYS, ROLES, Scenario
 
 
 def short_digest(*parts: object) -> str:
@@ -140,7 +140,5 @@ def machine_of(scenario: Scenario, ends: Iterable[End] = ()) -> str:
 
 def as_series(scenario: Scenario, asked_duration: float | None = None) -> Scenario:
     """Returns the scenario without the keys that may change within a series."""
-    duration = asked_duration or scenario.duration
-    return replace(
-        scenario, duration=duration, repeats=5, trace="on", ssh_config=None, inventory=None
-    )
+    ignored = {name: key.original_default for name, key in KEYS.items() if not key.splits_series}
+    return replace(scenario, duration=asked_duration or scenario.duration, **ignored)

@@ -54,7 +54,7 @@ def cautions(result: Result) -> Iterator[Caution]:
     if (fragments := result.ip_fragments) and scenario.link_fragments == "pass":
         yield caution("fragments", count=fragments)
     mss = min((t.slice.mss_bytes for t in result.trials if t.slice.mss_bytes), default=None)
-    if mss and scenario.tunnel_row.uses("openvpn") and mss < 0.8 * scenario.tun_mtu - 100:
+    if mss and scenario.tunnel_uses("openvpn") and mss < 0.8 * scenario.tun_mtu - 100:
         yield caution("mssfix", mss_bytes=mss, tun_mtu=scenario.tun_mtu)
 
 

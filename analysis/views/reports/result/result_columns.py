@@ -140,7 +140,7 @@ def columns_of(
     name: str, scenario: Scenario, status: str, reason: str | None, result: Result | None
 ) -> Columns:
     columns: Columns = {"cell": name, "status": status, "reason": reason}
-    for key in filter(scenario.tunnel_row.uses, KEYS):
+    for key in filter(scenario.tunnel_uses, KEYS):
         value = getattr(scenario, key)
         columns[key] = ", ".join(value) if isinstance(value, tuple) else value
     if result and (status == "ok" or (result.incomplete and not any(contradictions(result)))):
