@@ -1,12 +1,9 @@
 """Writes to standard output and error, whoever is or is not reading them."""
 
-import re
 from typing import TextIO
 
 from lab.progress import abandon
-
-# All control characters but a line's end.
-_OBEYED = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+from scenarios.text import printable
 
 
 def write(text: str, stream: TextIO) -> None:
@@ -22,4 +19,4 @@ def write(text: str, stream: TextIO) -> None:
 
 def say(text: str, stream: TextIO) -> None:
     """For text that may quote a user's files."""
-    write(_OBEYED.sub(" ", text), stream)
+    write(printable(text), stream)
