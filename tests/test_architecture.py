@@ -9,7 +9,7 @@ from scenarios.clocks import CLOCKS
 from scenarios.runners import RUNNERS
 
 # The first release's names are frozen, with all that they depend on.
-ALLOWED = {"scenarios/clocks.py", "scenarios/runners.py", "scenarios/first_names.py"}
+ALLOWED = {"scenarios/clocks.py", "scenarios/runners.py", "analysis/formats/migration/names.py"}
 
 
 def compared_names(source):

@@ -6,13 +6,15 @@ import shutil
 import pytest
 
 from analysis.formats import store
+from analysis.formats.own_files import Origin, origin_of
 from analysis.formats.result import Result
 from analysis.formats.result_folder import load_summary
 from bench.rig import DATA
 from bench.synthetic import STORED, result_like, save
+from scenarios.scenario import KEYS
 from tests.rig import contains, document_in_process, in_process, load
 
-# As the release that had no further columns wrote them.
+# Scripts find a column by its heading, so each of these must stay.
 FIRST_COLUMNS = (
     "cell status reason unit median low high trials emulated bottleneck client_crypto_share "
     "server_crypto_share started_at machine cipher auth mode proto keying ip dco tun_mtu openvpn "
@@ -27,10 +29,11 @@ def table(path):
     return list(csv.DictReader(path.read_text().splitlines()))
 
 
-def test_a_runs_csv_has_each_figure_of_its_page_and_moves_no_column(tmp_path):
+def test_a_runs_csv_has_each_figure_of_its_page_and_keeps_its_headings(tmp_path):
     in_process("report", STORED, "--out", tmp_path)
     (row,), result = table(tmp_path / "report.csv"), load(STORED / "result.json")
-    assert " ".join(row).startswith(FIRST_COLUMNS)
+    assert set(FIRST_COLUMNS.split()) <= set(row)
+    assert f"machine up_mbps down_mbps {' '.join(KEYS)}" in " ".join(row)
     assert float(row["loaded_round_trip_ms"]) == result["round_trip_ms"]["loaded"]
     assert float(row["free_cipher_gain"]) == result["free_cipher_gain"]
     for role, end in result["ends"].items():
@@ -40,6 +43,15 @@ def test_a_runs_csv_has_each_figure_of_its_page_and_moves_no_column(tmp_path):
         assert float(row[f"{role}_crypto_setup_share"]) == profile["crypto_parts"]["setup"]
         assert int(row[f"{role}_retransmits"]) == end["load"]["retransmits"]
         assert 0 < float(row[f"{role}_core_crypto_share"]) < float(row[f"{role}_core_busy_share"])
+
+
+def test_a_csv_in_either_order_is_known_as_the_labs_without_the_list_of_files(tmp_path):
+    in_process("report", STORED, "--out", tmp_path / "out")
+    shutil.copy(tmp_path / "out/report.csv", tmp_path / "new.csv")
+    (tmp_path / "old.csv").write_bytes(FIRST_COLUMNS.replace(" ", ",").encode() + b"\r\n")
+    (tmp_path / "mine.csv").write_bytes(b"cell,status,median\r\n")
+    origins = [origin_of(tmp_path / f"{name}.csv") for name in ("new", "old", "mine")]
+    assert origins == [Origin.LIKELY_LAB, Origin.LIKELY_LAB, Origin.OTHER]
 
 
 def test_a_comparison_can_be_pasted_with_its_answer_builds_and_command(tmp_path):

@@ -9,12 +9,12 @@ import pytest
 from analysis.formats import store
 from analysis.formats.collection import Plan
 from analysis.formats.comparison import Comparison
+from analysis.formats.migration.names import first_command_line
 from analysis.formats.result import Result
 from analysis.judgements.result.invariants import contradictions
 from bench.rig import DATA, quiet_session
 from lab.commands.matrix import MatrixRun, plan_of
 from scenarios.defaults import FORMAT_1
-from scenarios.first_names import first_name
 from scenarios.matrix import Planned, load_matrix
 from scenarios.parse import parse_scenario, parse_values, resolve
 from tests.rig import contains, document, document_in_process, in_process, load
@@ -54,8 +54,12 @@ def test_the_regression_stays_accepted_under_its_old_id(stored, tmp_path):
         (accepted.stem, True, True)
     ]
     accepted.unlink()
-    in_process("history", stored / "history", "--out", tmp_path / "out", check=4)
-    in_process("history", stored / "history", "--accept", accepted.stem, "--out", tmp_path / "out")
+    history = "history", stored / "history", "--out", tmp_path / "out"
+    in_process(*history, check=4)
+    (change,) = load(tmp_path / "out/history.json")["changes"]
+    # Without its acceptance the regression has today's id, which the refusal of the old one gives.
+    assert change["id"] in in_process(*history, "--accept", accepted.stem, check=2).stderr
+    in_process(*history, "--accept", change["id"])
 
 
 def test_a_comparisons_arms_stay_out_of_the_series_of_runs(stored, tmp_path):
@@ -70,10 +74,11 @@ def test_the_first_names_are_those_that_the_first_release_gave():
     named = load(DATA / "recorded/first_names.json")
     assert len(named) > 100
     assert [
-        [keys, first_name(resolve(parse_values(keys.items()), FORMAT_1))] for keys, _ in named
+        [keys, first_command_line(resolve(parse_values(keys.items()), FORMAT_1))]
+        for keys, _ in named
     ] == named
-    assert first_name(resolve({"tunnel": "none"}, FORMAT_1)) is None
-    assert first_name(parse_scenario({})) is None
+    assert first_command_line(resolve({"tunnel": "none"}, FORMAT_1)) is None
+    assert first_command_line(parse_scenario({})) is None
 
 
 @x86_64

@@ -17,11 +17,10 @@ from pydantic import (
     model_validator,
 )
 
-from analysis.formats import migration
 from analysis.formats.cautions import Caution
 from analysis.formats.cautions.row import Figure
 from analysis.formats.cautions.table import DISTURBED
-from scenarios import first_names
+from analysis.formats.migration import documents as migration
 from scenarios.scenario import KEYS, LaterScenario, Scenario
 
 Status = Literal["ok", "failed", "unsupported"]
@@ -77,8 +76,7 @@ def _read_scenario(stored: Any, validate: ValidatorFunctionWrapHandler) -> Scena
         raise ValueError("it does not say which clock ran")
     if not isinstance(stored, dict):
         return scenario
-    # Only a key that came later may be missing, and stand at its default.
-    if missing := first_names.DEFAULTS.keys() - stored.keys():
+    if missing := migration.missing_keys(stored):
         raise ValueError(f"it lacks {min(missing)}")
     if not (unknown := stored.keys() - KEYS.keys()):
         return scenario

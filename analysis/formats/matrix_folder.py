@@ -1,9 +1,7 @@
 """Where a matrix keeps its plan and its cells. Each attempt at a cell has a folder of its own."""
 
 import fcntl
-import hashlib
 import os
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count, takewhile
@@ -11,7 +9,7 @@ from pathlib import Path
 
 from analysis.formats import store
 from analysis.formats.collection import MATRIX, Cell, MatrixResult, Plan
-from scenarios.first_names import first_name
+from analysis.formats.migration import names as first_release
 from scenarios.identity import identity
 from scenarios.scenario import Scenario
 
@@ -52,14 +50,6 @@ def is_being_filled(folder: Path) -> bool:
     return False
 
 
-def _first_stem(scenario: Scenario) -> str | None:
-    """Returns what the first release called a cell's folder."""
-    if not (name := first_name(scenario)):
-        return None
-    digest = hashlib.sha256(name.encode(errors="replace") + b"\0").hexdigest()
-    return f"{scenario.cipher.lower()}-{digest[:10]}"
-
-
 class CellFolders:
     """The folders that a matrix's cells have at this moment."""
 
@@ -69,13 +59,8 @@ class CellFolders:
         with suppress(OSError):
             self._names = {path.name for path in self._folder.iterdir()}
         self._stems = {s: f"{s.cipher.lower()}-{identity(s)}" for s in scenarios}
-        # A cell goes on in the folder that the first release began, unless several shared it.
-        if begun := self._names - {*self._stems.values()}:
-            first = {scenario: _first_stem(scenario) for scenario in scenarios}
-            uses = Counter(first.values())
-            self._stems |= {
-                s: stem for s, stem in first.items() if stem and stem in begun and uses[stem] == 1
-            }
+        if other_names := self._names - {*self._stems.values()}:
+            self._stems |= first_release.cell_folders(scenarios, other_names)
 
     def _name(self, scenario: Scenario, attempt: int) -> str:
         return store.numbered(self._stems[scenario], attempt, "-try")

@@ -55,7 +55,7 @@ def history(
             + f"There is no readable result under {folder}. Give the folder of your nightly runs."
         )
     found, trends = judging.judge(archive, folder)
-    judging.accept(found, trends, folder, accept or [])
+    judging.accept(found, folder, accept or [])
     place = store.claim_for_view(out, "history")
     report = history_report.write_history(place, found, trends, folder)
     answer(found, report, json, place)

@@ -9,8 +9,8 @@ from datetime import datetime
 from itertools import compress
 
 from analysis import wording
+from analysis.formats.migration import names as first_release
 from analysis.formats.result import End, Result
-from scenarios.first_names import first_name
 from scenarios.identity import identity
 from scenarios.scenario import KEYS, ROLES, Scenario
 
@@ -51,10 +51,9 @@ class Series:
         return short_digest(*self.machine_ids, identity(self.scenario), kind)
 
     @property
-    def first_id(self) -> str | None:
-        """What the first release called it."""
-        name = first_name(self.scenario)
-        return name and short_digest(*self.machine_ids, name)
+    def stored_ids(self) -> tuple[str | None, ...]:
+        """Returns the ids by which a stored acceptance can refer to this series."""
+        return self.id, first_release.series_id(self.machine_ids, self.scenario)
 
     @property
     def name(self) -> str:

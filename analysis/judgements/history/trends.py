@@ -218,7 +218,7 @@ def _mark_accepted(trend: Trend, accepted: Sequence[Change]) -> None:
     """More nights can move a change by one or two. It keeps the id by which it was accepted."""
     if not trend.changes:
         return
-    names = trend.series.id, trend.series.first_id
+    names = trend.series.stored_ids
     for earlier in (each for each in accepted if each.series in names):
         place = sum(night.started_at < earlier.started_at for night in trend.series.nights)
         step, change = min(
@@ -268,13 +268,9 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
     return history, trends
 
 
-def accept(history: History, trends: Sequence[Trend], root: Path, ids: Sequence[str]) -> None:
-    """Takes the ids that the first release gave, too."""
+def accept(history: History, root: Path, ids: Sequence[str]) -> None:
+    """Saves an acceptance for each regression or failure that has one of these ids."""
     known = {change.id: change for change in history.changes}
-    for trend in trends:
-        for change in trend.changes:
-            if first_id := trend.series.first_id:
-                known.setdefault(_change_id(first_id, change.started_at), change)
     wanted = [text.strip().lower() for text in ids]
     failing = {each.id: each for each in history.failing}
     if unknown := [text for text in wanted if text not in known and text not in failing]:

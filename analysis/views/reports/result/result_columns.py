@@ -11,7 +11,6 @@ from analysis.formats.result import End, EndCounters, Result
 from analysis.judgements.result.invariants import contradictions
 from analysis.views.charts import core_bars
 from analysis.views.render import exports
-from scenarios import first_names
 from scenarios.scenario import KEYS, Role, Scenario
 from tracing.profile import Profile
 
@@ -19,12 +18,12 @@ Columns = dict[str, object]
 
 _MOST_BYTES_IN_MEMORY = 1 << 20
 
-# Earlier releases wrote these, so they keep their places. The others follow, as far as known.
-_FIRST_HEADINGS = (
+# Every file starts with these columns, even if they are empty. The scenario's keys follow, and then
+# the other figures. `own_files.py` recognises the lab's CSV files by the first five headings.
+_SUMMARY_HEADINGS = (
     *("cell", "status", "reason", "unit", "median", "low", "high", "trials", "emulated"),
     *("bottleneck", "client_crypto_share", "server_crypto_share", "started_at", "machine"),
-    *first_names.DEFAULTS,
-    *("tunnel", "up_mbps", "down_mbps"),
+    *("up_mbps", "down_mbps"),
 )
 # The columns that stay empty if a caution invalidates this figure.
 _INVALIDATED: dict[Figure, str] = {
@@ -150,7 +149,7 @@ def columns_of(
 
 def to_csv(rows: Iterable[Mapping[str, object]]) -> str:
     """The headings are known only after the last row, so the rows wait in a temporary file."""
-    headings = dict.fromkeys([*_FIRST_HEADINGS, *KEYS])
+    headings = dict.fromkeys([*_SUMMARY_HEADINGS, *KEYS])
     with tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, "w+") as waiting:
         for row in rows:
             headings |= dict.fromkeys(row)

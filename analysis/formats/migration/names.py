@@ -1,18 +1,21 @@
-"""The text by which the first release named a scenario.
+"""Finds the matrix folders and the history series that the first release stored.
 
-That release named matrix folders and history's series by a digest of the command line that it
-showed. This works the same text out again, so that what it stored can still be found. It must
-never change, and so shares no code with today's defaults or wording.
+That release named both by a digest of the scenario's command line. This module works the same
+command line out again. Its output must never change, so it has its own copy of that release's
+defaults and wording.
 """
 
+import hashlib
 import shlex
+from collections import Counter
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from scenarios.cpus import host_arch
 from scenarios.identity import settings
 from scenarios.scenario import Scenario
 
-DEFAULTS: dict[str, Any] = {
+FIRST_DEFAULTS: dict[str, Any] = {
     "cipher": "AES-256-GCM",
     "auth": None,
     "mode": "p2p",
@@ -47,7 +50,8 @@ DEFAULTS: dict[str, Any] = {
 _GUEST_RUNNERS = ("qemu", "vagrant")
 
 
-def _arch(runner: str, cpu: str) -> str | None:
+def _default_arch(runner: str, cpu: str) -> str | None:
+    """Returns the architecture that the first release chose when none was given."""
     if runner not in _GUEST_RUNNERS:
         return None if runner == "ssh" else host_arch()
     if cpu in ("cortex-a7", "cortex-a15"):
@@ -58,13 +62,16 @@ def _arch(runner: str, cpu: str) -> str | None:
 
 
 def _resolved(given: dict[str, Any]) -> dict[str, Any]:
-    keys = DEFAULTS | given
+    """Returns all keys, with the defaults filled in as the first release did."""
+    keys = FIRST_DEFAULTS | given
     for end in ("client_", "server_"):
         for key in ("cpu", "openvpn", "arch"):
             keys[end + key] = keys[end + key] or keys[key]
-        keys[end + "arch"] = keys[end + "arch"] or _arch(keys["runner"], keys[end + "cpu"])
+        keys[end + "arch"] = keys[end + "arch"] or _default_arch(keys["runner"], keys[end + "cpu"])
     one_arch = keys["client_arch"] == keys["server_arch"]
-    keys["arch"] = keys["arch"] or (keys["client_arch"] if one_arch else _arch(keys["runner"], ""))
+    keys["arch"] = keys["arch"] or (
+        keys["client_arch"] if one_arch else _default_arch(keys["runner"], "")
+    )
     if keys["clock"] == "auto":
         foreign = keys["runner"] in _GUEST_RUNNERS and one_arch
         foreign = foreign and keys["client_arch"] != host_arch()
@@ -78,11 +85,14 @@ def _resolved(given: dict[str, Any]) -> dict[str, Any]:
     return keys
 
 
-def first_name(scenario: Scenario) -> str | None:
-    """None for a scenario that the first release could not express."""
-    if scenario.later_keys() or settings(scenario).keys() - DEFAULTS.keys():
+def first_command_line(scenario: Scenario) -> str | None:
+    """Returns the shortest command line for the scenario, as the first release wrote it, or None if
+    that release could not express the scenario."""
+    if scenario.later_keys() or settings(scenario).keys() - FIRST_DEFAULTS.keys():
         return None
-    given = {k: value for k in DEFAULTS if (value := getattr(scenario, k)) != DEFAULTS[k]}
+    given = {
+        k: value for k in FIRST_DEFAULTS if (value := getattr(scenario, k)) != FIRST_DEFAULTS[k]
+    }
     whole = _resolved(given)
     guests = whole["runner"] in _GUEST_RUNNERS
     for key in reversed(list(given)):
@@ -97,3 +107,32 @@ def first_name(scenario: Scenario) -> str | None:
                 text = f"{item:g}" if isinstance(item, float) else str(item)
                 words += [f"--{key.replace('_', '-')}", text]
     return shlex.join(words)
+
+
+def _cell_folder(scenario: Scenario) -> str | None:
+    if not (line := first_command_line(scenario)):
+        return None
+    digest = hashlib.sha256(line.encode(errors="replace") + b"\0").hexdigest()
+    return f"{scenario.cipher.lower()}-{digest[:10]}"
+
+
+def cell_folders(scenarios: Iterable[Scenario], existing: Collection[str]) -> dict[Scenario, str]:
+    """Returns the name of each cell's folder, for the cells that the first release began.
+
+    That release could give several cells one name. Such a folder is left out, because its trials
+    could belong to any of them.
+    """
+    names = {scenario: _cell_folder(scenario) for scenario in scenarios}
+    uses = Counter(names.values())
+    return {
+        scenario: name
+        for scenario, name in names.items()
+        if name and name in existing and uses[name] == 1
+    }
+
+
+def series_id(machine_ids: Iterable[str], scenario: Scenario) -> str | None:
+    """Returns the id by which the first release's accepted regressions refer to a series."""
+    if not (line := first_command_line(scenario)):
+        return None
+    return hashlib.sha256(" ".join([*machine_ids, line]).encode()).hexdigest()[:8]
