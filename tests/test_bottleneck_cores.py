@@ -109,3 +109,20 @@ def test_in_a_guest_with_four_cores_the_kernels_tunnels_are_found_saturated(lab,
     assert client.load.core_busy_seconds[1] < 0.5 * client.load.seconds  # OpenVPN's own
     assert (client.machine.cpu_model, offloaded.observed.packet_format) == ("Cortex-A72", "classic")
     assert "The CPU is the limit, but both ends share it" in wireguard.bottleneck_evidence
+
+
+@pytest.mark.parametrize(
+    ("client", "server", "drops", "retransmits", "limit"),
+    [
+        (0.65, 0.89, 235, 228, "server-cpu"),  # as a default run measured it
+        (0.65, 0.89, 0, 0, "unknown"),
+        (0.65, 0.89, 50, 228, "unknown"),  # most packets were lost elsewhere
+        (0.50, 0.70, 235, 228, "unknown"),  # the buffer is too small, not the CPU too slow
+        (0.85, 0.89, 235, 228, "unknown"),
+    ],
+)
+def test_a_receiver_whose_drops_slow_tcp_is_the_limit(client, server, drops, retransmits, limit):
+    result = with_cores({0: client}, {1: server})
+    result.ends["client"].load.retransmits = retransmits
+    result.ends["server"].load.socket_drops = drops
+    assert bottleneck.judge(result).bottleneck == limit

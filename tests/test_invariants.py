@@ -43,9 +43,10 @@ def test_the_sentence_on_the_bottleneck_never_contradicts_itself(result, traffic
         assert int(own) <= int(busy) <= 100
     demands = [int(n) for n in re.findall(r"(\d+)% (?:busy|of the time)", limit.evidence)]
     assert len(demands) == 2
-    assert ("neither is saturated" in limit.evidence) is (max(demands) < 90)
+    slows_tcp = "TCP slowed down" in limit.evidence
+    assert ("neither is saturated" in limit.evidence or slows_tcp) is (max(demands) < 90)
     if limit.bottleneck != "unknown":
-        assert demands[limit.bottleneck == "server-cpu"] >= 90
+        assert demands[limit.bottleneck == "server-cpu"] >= (80 if slows_tcp else 90)
     result.bottleneck = limit.bottleneck
     assert [text for text in contradictions(result) if text.startswith("at the")] == []
 

@@ -11,6 +11,9 @@ from tracing.classification.rules import CATEGORIES
 from tracing.profile import Profile
 
 SATURATED = 0.90
+# CUBIC slows down after each loss, so an end that drops what it cannot read idles now and then.
+SATURATED_WHILE_DROPPING = 0.80
+_FEWEST_DROPS = 5
 _BRIMFUL = 0.97
 _SERVED = 0.9  # of a paced client's rate
 _NOTABLE_WAITING = 0.1
@@ -247,7 +250,8 @@ def judge(result: Result) -> Limit:
     if max(demand.values()) < _AT_EASE and scenario.link_is_imperfect:
         return Limit("link", f"{facts}, so the link's delay or loss holds the traffic back.")
     if not any(saturated.values()):
-        return Limit("unknown", f"{facts}: neither is saturated.")
+        neither = Limit("unknown", f"{facts}: neither is saturated.")
+        return _end_that_slows_tcp(result, demand, facts) or neither
     if scenario.clients > 1:
         return _in_a_crowd(result, demand, facts)
     if _share_cores(ends["client"], ends["server"]):
@@ -256,6 +260,32 @@ def judge(result: Result) -> Limit:
     if any(end.not_steered for end in ends.values()):
         return Limit("unknown", f"{facts}. The CPU is the limit, but each end works for both.")
     return _slower_end(result, demand, facts)
+
+
+def _overflow_text(scenario: Scenario, role: Role, load: EndCounters) -> str:
+    percent = 100 * load.socket_drops / (load.socket_drops + load.tun_packets)
+    return (
+        f"The {role}'s socket buffer overflowed: {percent:.{0 if percent >= 1 else 2}f}% of the "
+        f"packets were dropped before {scenario.tunnel_row.title} read them"
+    )
+
+
+def _end_that_slows_tcp(result: Result, demand: Mapping[Role, float], facts: str) -> Limit | None:
+    """Returns the receiver as the limit if it is nearly saturated, is clearly the busier end, and
+    dropped most of the packets that TCP had to send again."""
+    scenario, ends = result.scenario, result.known_ends
+    if scenario.traffic != "tcp" or scenario.direction == "both" or scenario.clients > 1:
+        return None
+    if _share_cores(*ends.values()) or any(end.not_steered for end in ends.values()):
+        return None
+    (sender,) = scenario.senders()
+    receiver = peer_of(sender)
+    load, busy = _counters(ends[receiver]), round(demand[receiver], 2)
+    is_busier = busy >= max(SATURATED_WHILE_DROPPING, demand[sender] + _CLEAR_LEAD)
+    if is_busier and load.socket_drops >= max(_FEWEST_DROPS, _counters(ends[sender]).retransmits / 2):
+        overflow = _overflow_text(scenario, receiver, load)
+        return Limit(cpu_of(receiver), f"{facts}. {overflow}, and TCP slowed down each time.")
+    return None
 
 
 def _slower_end(result: Result, demand: Mapping[Role, float], facts: str) -> Limit:
@@ -268,10 +298,7 @@ def _slower_end(result: Result, demand: Mapping[Role, float], facts: str) -> Lim
         load = _counters(ends[role])
         dropped = load.socket_drops / max(load.socket_drops + load.tun_packets, 1)
         if dropped >= _OVERFLOWING and round(demand[role], 2) >= SATURATED:
-            text = (
-                f"{facts}. The {role}'s socket buffer overflowed: {dropped:.0%} of the packets "
-                f"were dropped before {scenario.tunnel_row.title} read them."
-            )
+            text = f"{facts}. {_overflow_text(scenario, role, load)}."
             if role in busiest:
                 return Limit(cpu_of(role), text)
             return Limit("unknown", f"{text} Both ends are at their limit.")

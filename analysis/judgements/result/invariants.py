@@ -52,9 +52,11 @@ def _of_slice(result: Result, cut: Slice) -> Iterator[str]:
 
 
 def _of_end(result: Result, role: Role, end: End) -> Iterator[str]:
-    called_the_limit = end.load and result.bottleneck == bottleneck.cpu_of(role)
-    if called_the_limit and round(bottleneck.busy_share(end), 2) < bottleneck.SATURATED:
-        yield "the CPU is called the limit, though it is not saturated"
+    if end.load and result.bottleneck == bottleneck.cpu_of(role):
+        drops = end.load.socket_drops
+        least = bottleneck.SATURATED_WHILE_DROPPING if drops else bottleneck.SATURATED
+        if round(bottleneck.busy_share(end), 2) < least:
+            yield "the CPU is called the limit, though it is not saturated"
     if end.profile:
         yield from _of_profile(end.profile)
 
