@@ -30,7 +30,7 @@ def test_a_figure_that_is_not_the_configs_own_is_invalid(tmp_path, text, flags, 
     found = json.loads(in_process("advise", path, "--dry-run", "--json", *flags).stdout)
     cautions = [each for each in found["cautions"] if each["code"] == "stand-in"]
     assert [each["values"]["kind"] for each in cautions] == kinds
-    assert all("throughput" in each["invalidates"] for each in cautions)
+    assert all(each["invalidates"] == ["config"] for each in cautions)
 
 
 def test_a_pair_with_tap_devices_is_told_once(tmp_path):

@@ -282,7 +282,9 @@ def _end_that_slows_tcp(result: Result, demand: Mapping[Role, float], facts: str
     receiver = peer_of(sender)
     load, busy = _counters(ends[receiver]), round(demand[receiver], 2)
     is_busier = busy >= max(SATURATED_WHILE_DROPPING, demand[sender] + _CLEAR_LEAD)
-    if is_busier and load.socket_drops >= max(_FEWEST_DROPS, _counters(ends[sender]).retransmits / 2):
+    if is_busier and load.socket_drops >= max(
+        _FEWEST_DROPS, _counters(ends[sender]).retransmits / 2
+    ):
         overflow = _overflow_text(scenario, receiver, load)
         return Limit(cpu_of(receiver), f"{facts}. {overflow}, and TCP slowed down each time.")
     return None

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-# An invalid throughput is still a lower bound. The other figures are withheld.
-Figure = Literal["throughput", "cpu", "call", "bottleneck", "crypto", "ratio"]
+# An invalid throughput is still a lower bound. The other figures are withheld. With `config`, all
+# figures are true of what ran, but that was not what the user's config describes.
+Figure = Literal["throughput", "cpu", "call", "bottleneck", "crypto", "ratio", "config"]
 
 
 @dataclass(frozen=True)

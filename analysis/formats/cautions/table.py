@@ -5,14 +5,6 @@ Stored documents hold these codes and the names of their values, so neither may 
 
 from collections.abc import Sequence
 
-from analysis.formats.cautions import (
-    rows_advise,
-    rows_configs,
-    rows_files,
-    rows_links,
-    rows_reports,
-    rows_tracing,
-)
 from analysis.formats.cautions.row import Row
 
 DISTURBED = "disturbed"
@@ -66,6 +58,38 @@ def _twins(role: None, one: str, other: str, ignores_auth: str | None) -> str:
     return f"{text} {ignores_auth} has its own tag, and ignores auth." if ignores_auth else text
 
 
+def _other_version(role: str, series: str, software: str, is_assumed: bool = True) -> str:
+    text = (
+        f"The lines are for a {role} on OpenVPN {series}, and the figures are of {software} with "
+        f"those lines. To measure {series} itself, give a build of it with --{role}-openvpn."
+    )
+    return f"{text} If it runs another version, give --{role}-version." if is_assumed else text
+
+
+def _search_disturbed(role: None, count: int, evidence: str) -> str:
+    trials = "1 trial was" if count == 1 else f"{count} trials were"
+    return (
+        f"{trials} disturbed, which left too few clean starts to compare the changes. The longest "
+        f"disturbance: {evidence}"
+    )
+
+
+_STAND_IN_LACKS = {
+    "log": "the {role} logs every packet, and the lab's does not. Yours is slower",
+    "offload": "the {role} uses DCO on Linux 6.16 or later, and the lab's does not. Yours may be "
+    "faster. For an older kernel, give --dco off",
+    "scramble": "yours scrambles every packet, and the lab's does not. Yours is slower",
+    "tap": "yours has a tap device, and the lab's has a tun device. Yours may be slower",
+    "wrapper": "the {role}'s packets pass through a wrapper or a proxy, which the lab does not "
+    "run. Yours may be much slower",
+}
+
+
+def _stand_in(role: str, kind: str) -> str:
+    why = _STAND_IN_LACKS[kind].format(role=role)
+    return f"The figures are those of a stand-in, not of your tunnel: {why}."
+
+
 _OF_ANY_DOCUMENT = {
     # Format 1 stored sentences alone. The migration keeps each as it was.
     "format-1": Row("{text}"),
@@ -107,6 +131,16 @@ _OF_A_RESULT = {
     ),
     "cpu-quota": Row(_quota, ("throughput", "call", "bottleneck")),
     "dropouts": Row(_dropouts),
+    "not-steered": Row(
+        "Each end's core also received its peer's packets, so the ends' costs are mixed, and "
+        "neither is called the limit. The lab could not prevent that: {why}.",
+        ("cpu",),
+    ),
+    "speeding-up": Row(
+        "TCP was still speeding up while it was measured, so the throughput is only a lower bound. "
+        "A longer --duration would include the rest of its rise.",
+        ("throughput", "cpu", "call", "bottleneck"),
+    ),
     "instructions": Row("Instructions are not cycles: they rank set-ups on one CPU, not CPUs."),
     "uncounted-work": Row(
         "With no tunnel, most of the work is in iperf3's system calls, which no count includes. "
@@ -164,7 +198,27 @@ _OF_A_PROFILE = {
     "device-elsewhere": Row(
         "Its tun device is not in its network namespace, so packets are unknown."
     ),
-    "all-dco-tunnels": Row("The kernel's work for every DCO tunnel on this machine is counted."),
+    "process-ended": Row(
+        "OpenVPN ended after {seconds:.1f} of {asked_seconds:g} s. The figures are those of the "
+        "time until then."
+    ),
+    "device-replaced": Row(
+        "OpenVPN made its device anew during the window, so packets are unknown."
+    ),
+    "several-dco-tunnels": Row(
+        "The samples and the packets are those of all {count} DCO tunnels on this machine, since "
+        "the kernel's work for them cannot be told apart."
+    ),
+    "unseen-crypto": Row(
+        "Next to none of the {role}'s samples are in crypto code that the lab recognises. So its "
+        "crypto share, its other shares and its cost per packet are unknown.",
+        ("crypto",),
+    ),
+    "overstated-time": Row(
+        "The {role}'s samples hold {sampled:.2f} s, but the kernel gave it only {counted:.2f} s, "
+        "as happens when a hypervisor takes its core. So its cost per packet is unknown.",
+        ("cpu",),
+    ),
 }
 
 _OF_A_COMPARISON = {
@@ -250,6 +304,28 @@ _OF_THE_CIPHERS = {
     "cipher-string-refused": Row("{server} refuses your cipher string:{why}"),
 }
 
+_OF_ADVICE = {
+    "stand-in": Row(_stand_in, ("config",)),
+    "other-version": Row(_other_version),
+    "search-disturbed": Row(_search_disturbed, ("ratio", "bottleneck")),
+    "over-time": Row(
+        "This took {seconds:.0f} s, though the time limit was {limit_seconds:g} s. A trial that "
+        "has begun is always finished."
+    ),
+}
+
+_OF_MANY_RESULTS = {
+    "left-out": Row("Left out: {why}."),
+    "cut-short": Row("The command did not end. This is what it had measured by then."),
+    "several-setups": Row(
+        "These cells were not all measured with the same machine and software: {difference}. "
+        "Each set-up has a table of its own, and no ratio is given between them. For one table, "
+        "measure the whole matrix with a new --out."
+    ),
+    "runner-idle": Row("{name} measured nothing: {why}"),
+    "runner-waited": Row("{name} waited {seconds:.0f} s for another run, outside the time limit."),
+}
+
 TABLE: dict[str, Row] = {
     **_OF_ANY_DOCUMENT,
     **_OF_A_RESULT,
@@ -257,10 +333,6 @@ TABLE: dict[str, Row] = {
     **_OF_A_COMPARISON,
     **_OF_A_CAPACITY,
     **_OF_THE_CIPHERS,
-    **rows_advise.ROWS,
-    **rows_configs.ROWS,
-    **rows_files.ROWS,
-    **rows_links.ROWS,
-    **rows_reports.ROWS,
-    **rows_tracing.ROWS,
+    **_OF_ADVICE,
+    **_OF_MANY_RESULTS,
 }

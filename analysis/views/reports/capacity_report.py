@@ -112,8 +112,11 @@ def answer(capacity: Capacity) -> str:
     if capacity.runs_out_first == "server-cpu" and (limit := capacity.server_limit_mbps):
         between = _between(limit.low, limit.high, capacity.mbps_per_user)
         how = f" ({between}; {'measured' if limit.saturated else 'estimated'})"
+    server = "One server process"
+    if capacity.doubt_about("config"):
+        server = "The lab cannot rebuild your server. One process of a stand-in"
     return (
-        f"One server process carries about {counted(capacity.users, 'user')}{how} at "
+        f"{server} carries about {counted(capacity.users, 'user')}{how} at "
         f"{capacity.user_mbps:g} Mbit/s {_WAYS[capacity.scenario.direction]}, and "
         f"{_RUNS_OUT[capacity.runs_out_first]}.{_needs(capacity)}"
     )
