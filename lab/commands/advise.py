@@ -95,7 +95,7 @@ def advise(
     def document(status: Status, error: str | None, proofs: Sequence[Proof] = ()) -> Advised:
         found = Verdict(search, track.result).fields(status, proofs)
         found["cautions"] = [*rebuilt.cautions, *found["cautions"]]
-        if rebuilt.doubt_about("throughput") and found["throughput_mbps"]:
+        if rebuilt.doubt_about("config") and found["throughput_mbps"]:
             found["summary"] = f"These figures are of a stand-in, not of yours. {found['summary']}"
         if (seconds := track.seconds) > _TOLERATED_OVERRUN * settings.budget_seconds + 1:
             times = {"limit_seconds": settings.budget_seconds, "seconds": seconds}
