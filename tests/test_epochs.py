@@ -26,7 +26,7 @@ CLIENT, SENDER, SERVER, RECEIVER = parse_watch(RECORDED)[0].times
 
 
 class Machine:
-    name, timeout_scale = "this machine", 1
+    name, timeout_scale, is_emulated = "this machine", 1, False
 
 
 def epochs_of(snapshots, streams=1, rest=None):

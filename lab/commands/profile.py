@@ -92,7 +92,11 @@ def _mbps(early: ProcessCounters, late: ProcessCounters) -> float | None:
 def _withhold_unless_whole(tally: Tally, ran_seconds: float, machine: Machine) -> None:
     try:
         sampling.check_whole(
-            tally, tally.counts.window_ns / 1e9, ran_seconds, machine.timeout_scale
+            tally,
+            tally.counts.window_ns / 1e9,
+            ran_seconds,
+            machine.timeout_scale,
+            machine.is_emulated,
         )
     except sampling.NoProfile as error:
         tally.counts.blind = tally.counts.blind or str(error).rstrip(".")

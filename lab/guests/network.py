@@ -56,6 +56,7 @@ class GuestNetwork(ExitStack):
                 )
 
             with ssh.supervised(name_of(spec), connect, "own", 0, spec.timeout_scale) as machine:
+                machine.is_emulated = spec.is_emulated
                 machine.ns_per_instruction = 2**ICOUNT_SHIFT if spec.counted else None
                 seconds = _MODULE_SECONDS * spec.timeout_scale
                 if not poll_until(

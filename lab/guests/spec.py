@@ -28,6 +28,10 @@ class GuestSpec:
     counted: bool = False
 
     @property
+    def is_emulated(self) -> bool:
+        return not self.kvm
+
+    @property
     def timeout_scale(self) -> float:
         return 1 if self.kvm else 12 if self.counted else 6
 

@@ -87,6 +87,9 @@ class Process:
 
 
 class Machine:
+    # An emulator runs this kernel, so its real-time speed says nothing about the CPU it imitates.
+    is_emulated = False
+
     def __init__(
         self,
         channel: Channel,

@@ -43,7 +43,7 @@ def cycles(mhz: float, sample_hz: int) -> PerfEvent:
 def counter_for(machine: Machine, sample_hz: int) -> PerfEvent | None:
     """The sampler finds out on each core whether the counter works. An emulator's counter is only
     another timer, whose interrupts would count as work under the instruction clock."""
-    if machine.timeout_scale > 1:
+    if machine.is_emulated:
         return None
     khz = machine.text("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq")
     return cycles(clock_mhz(khz, "" if khz else machine.text("/proc/cpuinfo")), sample_hz)

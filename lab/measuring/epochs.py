@@ -40,7 +40,7 @@ class Epochs:
     ) -> None:
         self._testbed, self._watched, self._snapshots = testbed, watched, snapshots
         self._epoch_seconds = epoch_seconds
-        self._emulated = testbed.topology.timeout_scale > 1
+        self._emulated = testbed.topology.is_emulated
         self._crowd = len(testbed.topology.clients) > 1
         if self._crowd:
             for each in watched:

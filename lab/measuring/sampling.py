@@ -145,7 +145,11 @@ class Capture(ExitStack):
 
 
 def check_whole(
-    tally: Tally, seconds: float, cpu_seconds: float | None, timeout_scale: float
+    tally: Tally,
+    seconds: float,
+    cpu_seconds: float | None,
+    timeout_scale: float,
+    is_emulated: bool = False,
 ) -> None:
     """Raises NoProfile unless the samples stand for all of a window of `seconds`, in which the
     kernel gave the tunnel's processes `cpu_seconds`. What is missing would read as idle."""
@@ -168,7 +172,7 @@ def check_whole(
     own = (tally.stacks.total() - tally.borrowed_ticks) * period * seconds / sampled
     # The kernel also charges a task for the time that its core takes to wake, which is long in an
     # emulator. tracing/accounting.py judges a smaller gap.
-    if cpu_seconds and own < (0.3 if timeout_scale > 1 else 0.5) * cpu_seconds - 0.1:
+    if cpu_seconds and own < (0.3 if is_emulated else 0.5) * cpu_seconds - 0.1:
         raise NoProfile(
             f"The samples hold {own:.2f} s of the tunnel's CPU time, but the kernel counted "
             f"{cpu_seconds:.2f} s."

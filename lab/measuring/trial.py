@@ -110,11 +110,7 @@ class _Trial(ExitStack):
     def _longer_window_seconds(self, window: Window) -> float | None:
         """Windows are sized by the link that the lab knows of. Another queue shows only now."""
         cut, scenario = window.slice, self._order.scenario
-        if (
-            scenario.traffic != "tcp"
-            or cut.is_disturbed
-            or self._testbed.topology.timeout_scale > 1
-        ):
+        if scenario.traffic != "tcp" or cut.is_disturbed or self._testbed.topology.is_emulated:
             return None
         needed = FEWEST_ROUND_TRIPS * (cut.round_trip_ms or 0) / 1000
         if needed <= self._timing.slice_seconds or needed > _LONGEST_RETRY_SECONDS:

@@ -228,7 +228,9 @@ def _add_profiles(
             tallies = capture.finish()
             for role in roles:
                 cpu_seconds = window.slice.ends[role].openvpn_cpu_seconds
-                sampling.check_whole(tallies[role], seconds, cpu_seconds, machine.timeout_scale)
+                sampling.check_whole(
+                    tallies[role], seconds, cpu_seconds, machine.timeout_scale, machine.is_emulated
+                )
         except NoProfile as error:
             window.no_profile.update(dict.fromkeys(roles, str(error)))
             continue
@@ -238,7 +240,7 @@ def _add_profiles(
             scale = load.seconds / (counts.window_ns / 1e9)
             counts.packets = load.tun_packets / scale
             # An emulated kernel also counts the time in which its core waits for the host.
-            if load.openvpn_cpu_seconds is not None and machine.timeout_scale == 1:
+            if load.openvpn_cpu_seconds is not None and not machine.is_emulated:
                 counts.kernel_ns = load.openvpn_cpu_seconds * 1e9 / scale
             if not accounting.overstates_time(tallies[role]):
                 load.tunnel_cpu_seconds = accounting.tunnel_ns(tallies[role]) / 1e9 * scale

@@ -93,7 +93,7 @@ class Bench:
 
     def _await(self, process: Process, is_done: Callable[[], bool], seconds: float) -> None:
         """A benchmark only computes, so any time in which it did not run was taken from it."""
-        if self.machine.timeout_scale > 1:  # an emulator's pace is uneven anyway
+        if self.machine.is_emulated:  # an emulator's pace is uneven anyway
             wait_until(is_done, seconds)
             return
         deadline, readings = time.monotonic() + seconds, []

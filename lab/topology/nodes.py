@@ -68,6 +68,10 @@ class Topology:
         return max(machine.timeout_scale for machine in self.machines)
 
     @property
+    def is_emulated(self) -> bool:
+        return any(machine.is_emulated for machine in self.machines)
+
+    @property
     def measured_mbps(self) -> float | None:
         """Of a real link, in its slower direction. None for a link that the lab made."""
         return min((n.bare_link_mbps for n in self.nodes if n.bare_link_mbps), default=None)

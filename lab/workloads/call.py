@@ -63,7 +63,7 @@ class Call(Workload):
         """Before any other traffic. Returns the median round trip."""
         topology, tunnel = self._testbed.topology, self._testbed.tunnel
         every_seconds = _idle_every_seconds(topology.link)
-        if topology.timeout_scale > 1:
+        if topology.is_emulated:
             every_seconds = _EVERY_SECONDS
         # By then the program has started, even on a slow machine.
         start_ns = self._client.machine.now_ns() + int(0.002 * topology.timeout_scale * 1e9)
@@ -82,7 +82,7 @@ class Call(Workload):
         rates = [topology.link.bytes_per_second(role) for role in ROLES]
         rates.append(topology.measured_mbps and topology.measured_mbps * 1e6 / 8)
         every_seconds = max(
-            _EVERY_SECONDS if topology.timeout_scale == 1 else _EMULATED_EVERY_SECONDS,
+            _EMULATED_EVERY_SECONDS if topology.is_emulated else _EVERY_SECONDS,
             *(_BYTES_ON_THE_LINK / (_MOST_OF_A_LINK * rate) if rate else 0 for rate in rates),
         )
         every_seconds = min(every_seconds, _SLOWEST_SECONDS)

@@ -35,6 +35,7 @@ qemu._KVM_SECONDS = qemu.BOOT_SECONDS = libvirt._START_SECONDS = 900
 channel.SILENCE_LIMIT_SECONDS = 300
 spec.GuestSpec.timeout_scale = 60
 machine.Machine.__init__.__defaults__ = (20, None)
+spec.GuestSpec.is_emulated = machine.Machine.is_emulated = True
 
 from bench.rig import quiet_session
 from lab.runners.qemu import QemuRunner
