@@ -11,11 +11,10 @@ from pathlib import Path
 from bench.figure import Figure, ratio_of
 from bench.rig import flowing, quiet_session, tunnel_pids
 from lab.errors import MeasurementFailed, quote
-from lab.machines import running
 from lab.machines.machine import Machine, Process
 from lab.machines.privilege import local_machine
 from lab.measuring import sampling, window
-from lab.programs import bpftrace
+from lab.programs import bpftrace, running_openvpn
 from lab.workloads.traffic import Traffic
 from scenarios.scenario import ROLES
 from tracing.attribution import SampledEnd
@@ -97,7 +96,7 @@ def of_probes() -> Iterator[Figure]:
         local_machine("observe") as observer,
         flowing(session) as traffic,
     ):
-        client = running.find(observer, _global_pid(observer, traffic))
+        client = running_openvpn.find(observer, _global_pid(observer, traffic))
         traffic.pause()
         for _ in range(_PROBE_ROUNDS):
             for name in random.sample(list(rates), len(rates)):

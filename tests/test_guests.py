@@ -9,7 +9,7 @@ from bench.rig import flowing, quiet_session, tunnel_pids
 from lab.commands.profile import profile_process
 from lab.guests import qemu
 from lab.guests.spec import GuestSpec
-from lab.machines.running import find
+from lab.programs.running_openvpn import find
 from lab.runners.qemu import QemuRunner
 from scenarios.parse import parse_scenario
 from tests.rig import alive, descendants, document, ended, load, ovpnlab, running, wait_for

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from bench.rig import DATA
 from lab.machines import health
-from lab.programs import cipher_benchmarks, iperf3, openssl, openvpn, openvpn_log
+from lab.programs import cipher_benchmarks, ip, iperf3, openssl, openvpn, openvpn_log
 
 RECORDED = DATA / "recorded"
 
@@ -51,6 +51,27 @@ def test_an_interrupted_receiver_reports_its_intervals(path):
     whole = report.mbps_between(1, report.totals[-1])
     assert whole == pytest.approx(report.totals[-1] * 8e-6 / report.times[-1], rel=0.3)
     assert iperf3.parse_report(path.read_text()[:-200]).error
+
+
+def test_ip_tells_devices_kinds_and_addresses():
+    links, addresses, route = (RECORDED / "ip.jsonl").read_text().splitlines()
+    assert ip.parse_device_kinds(links) == {"tun7": "tun", "near": "veth", "far": "veth"}
+    assert ip.parse_device_with_address(addresses) == "near"
+    assert ip.parse_source_address(route) == "198.18.0.2"
+
+
+@pytest.mark.parametrize(
+    "listing",
+    [
+        *("", "[]", "{}", "[{}]", "[1]", "[" * 10_000),
+        '[{"ifname": "eth0", "addr_info": [{}]}]',
+        '[{"ifname": "a b", "addr_info": [{"local": "::1"}], "linkinfo": {"info_kind": "tun"}}]',
+    ],
+    ids=range(8),
+)
+def test_an_unusable_answer_of_ip_gives_nothing(listing):
+    assert ip.parse_device_kinds(listing) == {}
+    assert ip.parse_device_with_address(listing) is ip.parse_source_address(listing) is None
 
 
 def test_a_failure_of_iperf3_shows_only_in_its_report():

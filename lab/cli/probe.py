@@ -40,7 +40,7 @@ def probe(
     from lab.cli.answer import answer
     from lab.commands.probe import probe_process
     from lab.interrupts import uninterrupted
-    from lab.machines import running
+    from lab.programs import running_openvpn
     from lab.progress import Progress
     from lab.session import Session
     from lab.setup import packages
@@ -55,7 +55,7 @@ def probe(
         store.check_free(out)
     with packages.installing_nothing(), Session(Progress()) as session:
         packages.ensure("build", *(["probe"] if host is None else []))
-        openvpn = running.find(session.observed_machine(host, keys), pid)
+        openvpn = running_openvpn.find(session.observed_machine(host, keys), pid)
         document, output = probe_process(openvpn, name, duration, session.progress)
     with uninterrupted():
         folder = store.claim(out, f"probe-{name}")
@@ -64,4 +64,6 @@ def probe(
         store.finish(folder / "probe.json", document)
     answer(document, report, json, folder)
     if document.process_ended:
-        raise running.ProcessEnded(f"OpenVPN (PID {pid}) ended. The counts until then are saved.")
+        raise running_openvpn.ProcessEnded(
+            f"OpenVPN (PID {pid}) ended. The counts until then are saved."
+        )

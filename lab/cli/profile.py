@@ -34,8 +34,8 @@ def profile(
     from lab.cli.answer import answer
     from lab.commands.profile import profile_process
     from lab.interrupts import uninterrupted
-    from lab.machines import running
     from lab.measuring.symbol_downloads import SymbolDownloads
+    from lab.programs import running_openvpn
     from lab.progress import Progress
     from lab.session import Session
     from lab.setup import packages
@@ -47,7 +47,7 @@ def profile(
         store.check_free(out)
     with packages.installing_nothing(), Session(Progress()) as session:
         packages.ensure("build")
-        openvpn = running.find(session.observed_machine(host, keys), pid)
+        openvpn = running_openvpn.find(session.observed_machine(host, keys), pid)
         downloads = SymbolDownloads(session.progress)
         if download:
             downloads.fetch(openvpn.machine, pid)
@@ -63,4 +63,6 @@ def profile(
     if interrupted:
         raise KeyboardInterrupt
     if document.process_ended:
-        raise running.ProcessEnded(f"OpenVPN (PID {pid}) ended. The capture until then is saved.")
+        raise running_openvpn.ProcessEnded(
+            f"OpenVPN (PID {pid}) ended. The capture until then is saved."
+        )

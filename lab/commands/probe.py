@@ -11,8 +11,8 @@ from lab.errors import MeasurementFailed, Unsupported
 from lab.machines import builds
 from lab.machines.channel import poll_until
 from lab.machines.facts import machine_facts
-from lab.machines.running import ProcessEnded, RunningOpenVPN, packets_between
 from lab.programs import bpftrace
+from lab.programs.running_openvpn import ProcessEnded, RunningOpenVPN, packets_between
 from lab.progress import Progress
 from tracing.probes import SCRIPTS, system_calls
 

@@ -16,10 +16,15 @@ from lab.machines.channel import wait_until
 from lab.machines.facts import machine_facts
 from lab.machines.machine import Machine
 from lab.machines.mappings import code_mappings
-from lab.machines.running import ProcessCounters, ProcessEnded, RunningOpenVPN, packets_between
 from lab.measuring import sampling
 from lab.measuring.binaries import load_binary
 from lab.measuring.sampling import Capture
+from lab.programs.running_openvpn import (
+    ProcessCounters,
+    ProcessEnded,
+    RunningOpenVPN,
+    packets_between,
+)
 from tracing.attribution import SampledEnd
 from tracing.capture.reader import Mapping
 from tracing.classification.rules import DCO_WORK

@@ -1,12 +1,11 @@
 """The real link between two machines: their addresses on it, and what it carries."""
 
 import ipaddress
-import re
 
 from lab.errors import MeasurementFailed, quote
 from lab.machines import ports
 from lab.machines.machine import Machine
-from lab.programs import iperf3
+from lab.programs import ip, iperf3
 from lab.topology.nodes import Node
 from scenarios.errors import InvalidInput
 from scenarios.inventory import Host
@@ -18,8 +17,7 @@ def address_of(host: Host, machine: Machine, toward: str | None) -> str | None:
     """The inventory's; or where SSH reached it; or, for this machine, where it sends from."""
     found = host.address or machine.ssh_address
     if not found and toward:
-        route = re.search(r" src (\S+)", machine.attempt(["ip", "route", "get", toward]).stdout)
-        found = route[1] if route else None
+        found = ip.source_address(machine, toward)
     try:
         return str(ipaddress.ip_address(found or ""))
     except ValueError:
@@ -27,10 +25,9 @@ def address_of(host: Host, machine: Machine, toward: str | None) -> str | None:
 
 
 def device_of(machine: Machine, address: str) -> str:
-    listing = machine.attempt(["ip", "-oneline", "address", "show", "to", address]).stdout
-    if not (found := re.match(r"\d+: ([\w.-]+)", listing)):
+    if not (device := ip.device_with_address(machine, address)):
         raise InvalidInput(f"{machine.name} has no address {address}. Correct it in the inventory.")
-    return found[1]
+    return device
 
 
 def measure(source: Node, sink: Node, towards_server: bool) -> float:

@@ -77,7 +77,7 @@ class WireGuardTunnel(Tunnel):
     def observe(self) -> Observed:
         """WireGuard has one cipher, so the device's kind and a handshake prove all."""
         for node, name in self._devices.items():
-            if (kind := ip.kind_of(node.machine, node.netns, name)) != self.device_kind:
+            if (kind := ip.device_kinds(node.machine, node.netns).get(name)) != self.device_kind:
                 raise MeasurementFailed(
                     f"The {node.id}'s device is of the kind {kind}, not {self.device_kind}."
                 )

@@ -8,6 +8,7 @@ from lab.errors import MeasurementFailed, Unsupported, quote
 from lab.machines import counters
 from lab.machines.machine import Machine
 from lab.machines.mappings import code_mappings, mapped_file
+from lab.programs import ip
 from scenarios.errors import InvalidInput
 from tracing.machine_code.architecture import of_elf_header
 from tracing.unwinding.address_space import file_name
@@ -111,8 +112,8 @@ def _version(machine: Machine, pid: int) -> str | None:
 
 def _offloaded_devices(machine: Machine, pid: int) -> list[str]:
     with machine.netns(of_pid=pid) as netns:
-        listing = machine.attempt(["ip", "-details", "-oneline", "link"], netns=netns).stdout
-    return re.findall(r"(?m)^\d+: ([\w.-]+)[:@].*\\ +ovpn(?:-dco)? ", listing)
+        kinds = ip.device_kinds(machine, netns)
+    return [name for name, kind in kinds.items() if kind in ("ovpn", "ovpn-dco")]
 
 
 def _all_offloaded_devices(machine: Machine, pid: int) -> dict[int, list[str]]:
