@@ -42,7 +42,7 @@ def flowing(session: Session, **keys: object) -> Iterator[Traffic]:
 
 def tunnel_pids(traffic: Traffic) -> dict[Role, int]:
     testbed = traffic.testbed
-    return {node.role: testbed.tunnel.subject(node).pids[0] for node in testbed.topology.nodes}
+    return {node.role: testbed.tunnel.work_at(node).pids[0] for node in testbed.topology.nodes}
 
 
 def ovpnlab(words: str, *whole_words: str | Path, may_fail: bool = False) -> Any:

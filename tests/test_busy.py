@@ -7,7 +7,7 @@ import pytest
 
 from bench.rig import quiet_session
 from lab.measuring.trial import launched
-from lab.tunnels.trickle import longest_rest_seconds
+from lab.tunnels.tls_polling import longest_rest_seconds
 from scenarios.parse import parse_scenario
 from tests.rig import document
 
@@ -30,13 +30,13 @@ def test_an_end_that_was_held_up_between_windows_is_no_longer_busy(lab):
     with quiet_session() as session, launched(session, parse_scenario({}), {}) as testbed:
         tunnel = testbed.tunnel
         tunnel.await_ready()
-        assert not tunnel.unplanned_rest()
-        server = tunnel._processes[testbed.topology.servers[0]]
+        assert not tunnel.state.unplanned_rest()
+        server = tunnel.processes.by_node[testbed.topology.servers[0]]
         server.signal(signal.SIGSTOP)
         time.sleep(2)
         server.signal(signal.SIGCONT)
-        tunnel.wait_for(tunnel.unplanned_rest, "The rest was not noticed")
-        rest = tunnel.unplanned_rest()
+        tunnel.processes.wait_for(tunnel.state.unplanned_rest, "The rest was not noticed")
+        rest = tunnel.state.unplanned_rest()
     assert rest.is_from_outside and "the server's OpenVPN was held up" in rest.evidence
 
 

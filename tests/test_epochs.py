@@ -16,7 +16,7 @@ from lab.measuring.window import _steps_and_epochs
 from lab.topology.cores import for_both_ends
 from lab.topology.link import Link
 from lab.topology.nodes import Node, Topology
-from lab.tunnels.tunnel import Entrance, Subject
+from lab.tunnels.tunnel import Entrance, TunnelWork
 from lab.workloads import workload
 from scenarios.parse import parse_scenario
 
@@ -34,10 +34,10 @@ def epochs_of(snapshots, streams=1, rest=None):
     client, server = (Node(role, role, machine, None, "", cores[role]) for role in cores)
     flow = workload.RunningFlow(client, server, SENDER, RECEIVER, streams, None)
     watched = [
-        Watched(client, Subject((CLIENT,), (0,)), Entrance(None, "tun0", ""), (flow,), ()),
-        Watched(server, Subject((SERVER,), (1,)), Entrance(None, "tun0", ""), (), (flow,)),
+        Watched(client, TunnelWork((CLIENT,), (0,)), Entrance(None, "tun0", ""), (flow,), ()),
+        Watched(server, TunnelWork((SERVER,), (1,)), Entrance(None, "tun0", ""), (), (flow,)),
     ]
-    tunnel = SimpleNamespace(unplanned_rest=lambda: rest)
+    tunnel = SimpleNamespace(state=SimpleNamespace(unplanned_rest=lambda: rest))
     testbed = workload.Testbed(parse_scenario({}), Topology.of([client, server], Link()), tunnel)
     return Epochs(testbed, watched, {machine: snapshots}, 0.125)
 

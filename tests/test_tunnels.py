@@ -250,7 +250,9 @@ def test_a_report_of_fewer_streams_or_another_rate_fails_the_run(
 def test_a_count_of_instructions_leaves_out_the_polling_that_load_sustains(sampler):
     def polled(meter):
         traffic.resume()
-        return any(map(tunnel.needs_rest, meter.measure(traffic, 0.2, 1, True).tallies.values()))
+        return any(
+            map(tunnel.state.needs_rest, meter.measure(traffic, 0.2, 1, True).tallies.values())
+        )
 
     with quiet_session() as session:
         sampling.prepare(machine := session.this_machine())
@@ -258,7 +260,7 @@ def test_a_count_of_instructions_leaves_out_the_polling_that_load_sustains(sampl
             fresh = parse_scenario({"mode": "server", "state": "fresh"})
             with launched(session, fresh, {}) as testbed:
                 tunnel = testbed.tunnel
-                with patch("lab.tunnels.polling.await_end"):
+                with patch("lab.tunnels.tls_polling.await_end"):
                     tunnel.await_ready()
                 with Traffic(testbed, 60) as traffic:
                     traffic.start()

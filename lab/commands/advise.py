@@ -48,7 +48,7 @@ def prove(session: Session, pairing: Pairing, measured: Scenario, folder: Path) 
             )
             try:
                 tunnel.start()
-                cipher = tunnel.observe().cipher
+                cipher = tunnel.verify().cipher
             finally:
                 for name, text in tunnel.files().items():
                     store.write(folder / name, text)

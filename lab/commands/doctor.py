@@ -75,8 +75,8 @@ def _link(machine: Machine, **keys: object) -> str | None:
 def _sampler(testbed: Testbed) -> str:
     """Echoes give OpenVPN work to be caught at. They are too light to spoil another run."""
     client = testbed.topology.clients[0]
-    machine, subject = client.machine, testbed.tunnel.subject(client)
-    end = SampledEnd(client.role, subject.pids, cores=frozenset(subject.cores))
+    machine, work = client.machine, testbed.tunnel.work_at(client)
+    end = SampledEnd(client.role, work.pids, cores=frozenset(work.cores))
     for seconds in _SAMPLING_SECONDS:
         with sampling.Capture(machine, [end]) as capture:
             capture.await_ready()
@@ -105,7 +105,7 @@ def check_tunnel(machine: Machine) -> Iterator[Check]:
             tunnel.start()
             tunnel.await_ready()
             testbeds.append(Testbed(scenario, topology, tunnel))
-            return f"a packet came back through {tunnel.observe().cipher}"
+            return f"a packet came back through {tunnel.verify().cipher}"
 
         yield attempt("a tunnel", pass_a_packet, essential=True)
         if testbeds:

@@ -15,7 +15,7 @@ _digests: dict[tuple[str, str, bytes], str] = {}
 
 
 @dataclass(frozen=True)
-class Builds:
+class RunningBuilds:
     program: Build | None
     crypto_library: Build | None
 
@@ -33,12 +33,12 @@ def _build(machine: Machine, pid: int, mapping: Mapping | None) -> Build | None:
     return Build(path=mapping.path, sha256=_digests[key], build_id=build_id(head))
 
 
-def of_process(machine: Machine, pid: int) -> Builds:
+def of_process(machine: Machine, pid: int) -> RunningBuilds:
     code = code_mappings(machine, pid)
     # A provider, such as legacy.so, is not the library itself.
     crypto = (
         each for each in code if re.fullmatch(f"(?=lib)({CRYPTO_LIBRARIES})", file_name(each))
     )
-    return Builds(
+    return RunningBuilds(
         _build(machine, pid, next(iter(code), None)), _build(machine, pid, next(crypto, None))
     )

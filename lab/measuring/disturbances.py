@@ -38,8 +38,8 @@ def silences(received: Sequence[int]) -> list[tuple[int, int]]:
 
 def _stood_still(watched: Watched, snapshots: Sequence[Snapshot]) -> list[tuple[int, int]]:
     """Echoes cross the tunnel four times a second or more, so on any link its process has work."""
-    times = [sum(shot.times[pid].seconds for pid in watched.subject.pids) for shot in snapshots]
-    still = [bool(watched.subject.pids) and early == late for early, late in pairwise(times)]
+    times = [sum(shot.times[pid].seconds for pid in watched.work.pids) for shot in snapshots]
+    still = [bool(watched.work.pids) and early == late for early, late in pairwise(times)]
     return list(_runs(still))
 
 
@@ -55,7 +55,7 @@ def frozen_processes(
 ) -> Iterator[Disturbance]:
     for first, last in _stood_still(watched, snapshots):
         seconds = _seconds(snapshots[first], snapshots[last])
-        stopped = any(snapshots[first].times[pid].stopped for pid in watched.subject.pids)
+        stopped = any(snapshots[first].times[pid].stopped for pid in watched.work.pids)
         if stopped or seconds >= shortest_seconds:
             how = "was stopped by a signal" if stopped else "got no CPU time"
             said = f"the {watched.node.id}'s {name} froze: it {how} for {seconds:.1f} s or more."
@@ -162,7 +162,7 @@ def _others_seconds(group: Sequence[Watched], early: Snapshot, late: Snapshot) -
         )
 
     in_user, in_all = (b - a for a, b in zip(others(early), others(late), strict=True))
-    return in_user if any(each.subject.kernel_work for each in group) else max(in_user, in_all)
+    return in_user if any(each.work.kernel_work for each in group) else max(in_user, in_all)
 
 
 def other_tasks(
@@ -213,9 +213,7 @@ def other_tasks_beside_a_crowd(
     to add up, so this takes their exact times, which also hold some interrupts."""
     first, last = snapshots[0], snapshots[-1]
     clients = {core for each in on_machine if each.node.role == "client" for core in each.cores}
-    elsewhere = {
-        pid for each in on_machine if not each.cores & clients for pid in each.subject.pids
-    }
+    elsewhere = {pid for each in on_machine if not each.cores & clients for pid in each.work.pids}
     pids = {pid for each in on_machine for pid in each.all_pids} - elsewhere
 
     def others_seconds(shot: Snapshot) -> float:

@@ -130,7 +130,7 @@ class Epochs:
         """Nothing disturbs a count of instructions, and an emulator's pace is uneven anyway. But
         a busy tunnel that has rested is another tunnel by any clock."""
         found = [] if self._emulated else list(self._disturbances())
-        rest = self._testbed.tunnel.unplanned_rest()
+        rest = self._testbed.tunnel.state.unplanned_rest()
         return [*found, rest] if rest and not any(each.is_from_outside for each in found) else found
 
     def _longest_silence_seconds(self, least_seconds: float) -> float:
@@ -160,7 +160,7 @@ class Epochs:
         # The peer of a stopped end has nothing to do either, so the stopped one comes first.
         for each in sorted(timed, key=self._was_stopped, reverse=True):
             shots = self._snapshots[each.node.machine]
-            if not each.subject.kernel_work:
+            if not each.work.kernel_work:
                 freezes += disturbances.frozen_processes(each, shots, title, idle)
             if not self._crowd:
                 freezes += disturbances.stopped_traffic(each, shots)
@@ -193,7 +193,7 @@ class Epochs:
 
     def _was_stopped(self, watched: Watched) -> bool:
         shots = self._snapshots[watched.node.machine]
-        return any(shot.times[pid].stopped for shot in shots for pid in watched.subject.pids)
+        return any(shot.times[pid].stopped for shot in shots for pid in watched.work.pids)
 
     def check_congestion(self, cut: Slice) -> None:
         scenario = self._testbed.scenario

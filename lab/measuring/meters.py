@@ -51,10 +51,10 @@ class InstructionClock(Meter):
             untraced = window.measure(traffic, lead_seconds, half, False, slowest_pace).slice
             traffic.resume()
             traced = window.measure(traffic, 0, half, True, slowest_pace)
-            if not tries_left or not any(map(tunnel.needs_rest, traced.tallies.values())):
+            if not tries_left or not any(map(tunnel.state.needs_rest, traced.tallies.values())):
                 break
             traffic.drain()
-            tunnel.rest()
+            tunnel.state.rest()
             traffic.resume()
         if traced.no_profile or not untraced.mbps:
             why = next(iter(traced.no_profile.values()), "No traffic came through.")

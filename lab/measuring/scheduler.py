@@ -19,7 +19,7 @@ from lab.interrupts import uninterrupted
 from lab.measuring import timing
 from lab.measuring.trial import Order, launched, measure_trials, prepare_sampling
 from lab.session import Session
-from lab.tunnels import polling
+from lab.tunnels import tls_polling
 from lab.workloads.workload import Testbed
 from scenarios.errors import InvalidInput
 from scenarios.scenario import Scenario
@@ -128,8 +128,10 @@ def how_many_stay_fresh(starts: Sequence[Start]) -> int:
     seconds = 0.0
     for place, start in enumerate(starts):
         seconds += sum(timing.wall_seconds(order.scenario, order.timing) for order in start.orders)
-        at_risk = any(polling.can_spoil(s) and s.clock_row.drifts for s in start.scenarios)
-        if place and at_risk and seconds > polling.FRESH_SECONDS:
+        drifting = [scenario for scenario in start.scenarios if scenario.clock_row.drifts]
+        if place and any(
+            seconds > tls_polling.seconds_until_polling_may_restart(s) for s in drifting
+        ):
             return place
     return len(starts)
 

@@ -10,7 +10,6 @@ from importlib import import_module
 from pathlib import Path
 
 from analysis.formats.base import now
-from analysis.formats.crowd import Dropout
 from analysis.formats.line import CallTimes
 from analysis.formats.result import End, Trial, Windows
 from analysis.formats.trials import TrialRecord
@@ -61,8 +60,6 @@ def launched(session: Session, scenario: Scenario, files: dict[str, str]) -> Ite
         tunnel.progress = session.progress
         stack.callback(lambda: files.update(tunnel.files()))
         tunnel.start()
-        if scenario.state == "busy":
-            tunnel.keep_busy()
         yield Testbed(scenario, topology, tunnel)
 
 
@@ -71,10 +68,10 @@ def prepare_sampling(testbed: Testbed, downloads: SymbolDownloads | None = None)
         if downloads:
             testbed.tunnel.await_connected()  # only then is a wrapper's child known
             for node in testbed.topology.leaders:
-                for pid in testbed.tunnel.subject(node).pids:
+                for pid in testbed.tunnel.work_at(node).pids:
                     downloads.fetch(node.machine, pid)
         for node in testbed.topology.leaders:
-            sampling.prepare(node.machine, testbed.tunnel.subject(node).pids)
+            sampling.prepare(node.machine, testbed.tunnel.work_at(node).pids)
 
 
 class _Trial(ExitStack):
@@ -166,7 +163,7 @@ class _Trial(ExitStack):
         theirs = [flow.iperf3_mbps for flow in cut.flows if flow.iperf3_mbps is not None]
         trial = Trial(
             started_at=self._started_at,
-            observed=tunnel.observe(),
+            observed=tunnel.verify(),
             slice=cut,
             iperf3_mbps=sum(theirs) if len(theirs) == len(cut.flows) else None,
             idle_round_trip_ms=self._idle_ms,
@@ -178,9 +175,6 @@ class _Trial(ExitStack):
             ),
             line=line.record() if (line := self._testbed.topology.line) else None,
             control_ns=statistics.fmean(self._controls) if self._controls else None,
-            crowd=tunnel.crowd_record(
-                [Dropout(client=node.id, reason=why) for node, why in self._dropouts.items()]
-            ),
             logins=self._traffic.logins.times(),
         )
         ends, tallies = {}, {}
@@ -188,6 +182,10 @@ class _Trial(ExitStack):
             node = self._testbed.topology.of_role(role)[0]
             if all(role in window.tallies for window in self._counted):
                 tallies[role] = add_up([window.tallies[role] for window in self._counted])
+                # A stack does not show whose packet was being received, so the link counts that.
+                if packets := self._testbed.topology.packets_by_end().get(role):
+                    counts = tallies[role].counts
+                    counts.own_link_packets, counts.peers_link_packets = packets
                 tunnel.check_samples(node, tallies[role])
             reasons = (window.no_profile.get(role) for window in self._counted)
             no_profile = next(filter(None, reasons), None)
@@ -196,14 +194,16 @@ class _Trial(ExitStack):
         call = CallTimes(idle=self._traffic.call.idle_ms, loaded=loaded)
         if not cut.instructions_per_byte:
             trial.call = call_of([call])
-        trial.storm = tunnel.storm()
+        tunnel.add_to_trial(trial, self._dropouts)
         return TrialRecord(trial, ends, tallies, call)
 
     def _describe(self, role: Role) -> End:
         """The first node of a role stands for all, but for what they take together."""
         tunnel, nodes = self._testbed.tunnel, self._testbed.topology.of_role(role)
-        end = tunnel.describe(nodes[0])
-        cores = dict.fromkeys(core for node in nodes for core in tunnel.subject(node).cores)
+        end = tunnel.describe(nodes[0]).model_copy(
+            update={"not_steered": self._testbed.topology.not_steered}
+        )
+        cores = dict.fromkeys(core for node in nodes for core in tunnel.work_at(node).cores)
         machines = {node.machine for node in nodes}
         update = {"tunnel_cores": list(cores), "processes": len(nodes), "machines": len(machines)}
         return end.model_copy(update=update) if len(nodes) > 1 else end

@@ -8,7 +8,7 @@ from analysis.formats.result import EndCounters
 from lab.machines import counters
 from lab.machines.counters import Snapshot, Transport
 from lab.topology.nodes import Node
-from lab.tunnels.tunnel import Entrance, Subject
+from lab.tunnels.tunnel import Entrance, TunnelWork
 from lab.workloads.call import PAYLOAD_BYTES
 from lab.workloads.workload import RunningFlow
 
@@ -26,7 +26,7 @@ class Watched:
     """One node, with the tunnel's work and the flows there."""
 
     node: Node
-    subject: Subject
+    work: TunnelWork
     entrance: Entrance
     sent: tuple[RunningFlow, ...]
     received: tuple[RunningFlow, ...]
@@ -46,11 +46,11 @@ class Watched:
     @property
     def all_pids(self) -> tuple[int, ...]:
         """Of all that the lab runs here."""
-        return (*self.subject.pids, *self.traffic_pids, *self.relay_pids)
+        return (*self.work.pids, *self.traffic_pids, *self.relay_pids)
 
     @property
     def cores(self) -> set[int]:
-        cores = set(self.subject.cores)
+        cores = set(self.work.cores)
         if not self.node.traffic_cores:
             cores.add(self.node.cores.traffic)
         return cores | {self.node.cores.spare} if self.node.relay else cores
@@ -71,11 +71,11 @@ class Watched:
         words = [f"sockets:{flow.receiver_pid}" for flow in self.received]
         if any(flow.datagram_bytes for flow in self.received):
             words += [f"{self._inner}/{name}" for name in ("dev", self._inner_snmp)]
-        own = self.subject.pids if self.node.role == "server" else ()
+        own = self.work.pids if self.node.role == "server" else ()
         return [f"time:{pid}" for pid in (own if self.in_a_crowd else self.all_pids)] + words
 
     def at_the_edges(self) -> list[str]:
-        pids = (*self.subject.pids, *(flow.sender_pid for flow in self.sent))
+        pids = (*self.work.pids, *(flow.sender_pid for flow in self.sent))
         files = [f"{self._outer}/{name}" for name in ("dev", "snmp", "snmp6")]
         times = [f"time:{pid}" for pid in self.all_pids]
         return [f"{self._inner}/dev", *files, *times, *(f"sockets:{pid}" for pid in pids)]
@@ -99,13 +99,13 @@ class Watched:
         return (device.rx_packets - echoes) * flow.datagram_bytes - dropped
 
     def _totals(self, snapshot: Snapshot) -> dict[str, float | None]:
-        files, pids, relay = snapshot.files, self.subject.pids, self.node.relay
+        files, pids, relay = snapshot.files, self.work.pids, self.node.relay
         tun = counters.parse_devices(files[f"{self._inner}/dev"])[self.entrance.device]
         link = counters.parse_devices(files[f"{self._outer}/dev"])[self.node.device]
         snmp = counters.parse_snmp(files[f"{self._outer}/snmp"] + files[f"{self._outer}/snmp6"])
         own, times = [snapshot.sockets[pid] for pid in pids], [snapshot.times[pid] for pid in pids]
         waits = [time.waited_seconds for time in times if time.waited_seconds is not None]
-        first_core = snapshot.cores[self.subject.cores[0]]
+        first_core = snapshot.cores[self.work.cores[0]]
         return {
             "seconds": snapshot.at_ns / 1e9,
             "payload_bytes": sum(self.payload_so_far(flow, snapshot) for flow in self.received),
@@ -139,10 +139,10 @@ class Watched:
         )
         if not self.counts_the_link:
             gained = gained.model_copy(update=dict.fromkeys(_OF_THE_LINK, 0))
-        for core in (*self.subject.cores, *self.link_cores):
+        for core in (*self.work.cores, *self.link_cores):
             early, late = first.cores[core], last.cores[core]
             interrupted = late.interrupt_seconds - early.interrupt_seconds
-            if core in self.subject.cores or interrupted >= _MOSTLY_INTERRUPTS * gained.seconds:
+            if core in self.work.cores or interrupted >= _MOSTLY_INTERRUPTS * gained.seconds:
                 idle = late.idle_seconds - early.idle_seconds
                 gained.core_busy_seconds[core] = max(gained.seconds - idle, 0)
         return gained
@@ -154,7 +154,7 @@ class Watched:
             return _socket_state(first.transports[pids[0]], last.transports[pids[0]])
 
         return EndSockets(
-            outer=state(self.subject.pids),
+            outer=state(self.work.pids),
             sending=state([flow.sender_pid for flow in self.sent if not flow.datagram_bytes]),
             receiving=state([f.receiver_pid for f in self.received if not f.datagram_bytes]),
         )

@@ -54,7 +54,7 @@ def watchlist(traffic: Traffic) -> list[Watched]:
     return [
         Watched(
             node,
-            tunnel.subject(node),
+            tunnel.work_at(node),
             tunnel.entrance(node),
             sent=tuple(sent[node]),
             received=tuple(received[node]),
@@ -78,12 +78,12 @@ def sampled_ends(watched: Sequence[Watched], program: str) -> list[SampledEnd]:
     return [
         SampledEnd(
             name=role,
-            pids=tuple(pid for each in group for pid in each.subject.pids),
+            pids=tuple(pid for each in group for pid in each.work.pids),
             program=program,
             traffic_pids=tuple(traffic[role]),
             lab_pids=tuple(pid for each in group for pid in each.relay_pids),
             cores=frozenset(core for each in group for core in each.cores),
-            kernel_work=group[0].subject.kernel_work,
+            kernel_work=group[0].work.kernel_work,
             sends=any(each.sent for each in group),
         )
         for role, group in groups.items()

@@ -82,8 +82,9 @@ def parse_source_address(listing: str) -> str | None:
     return next((row.prefsrc for row in _parse(listing, _RouteRow)), None)
 
 
-def device_kinds(machine: Machine, netns: Netns | None) -> dict[str, str]:
-    command = ["ip", "-details", "-json", "link", "show"]
+def device_kinds(machine: Machine, netns: Netns | None, *only: str) -> dict[str, str]:
+    """Returns the kind of each virtual device in the namespace, or of the one that is named."""
+    command = ["ip", "-details", "-json", "link", "show", *only]
     return parse_device_kinds(machine.attempt(command, netns=netns).stdout)
 
 

@@ -26,6 +26,17 @@ BYTES_PER_CLIENT = 8 << 20
 CROWD_NICENESS = 19
 
 
+def niceness_of(node: Node, topology: Topology, scenario: Scenario) -> int:
+    """Returns the nice value for a node's tunnel process and its pings.
+
+    The first of many clients carries the call, so it must not wait for a core behind the others.
+    But if its traffic has no fixed rate, a higher priority would give it more than its share.
+    """
+    if not topology.is_one_of_many(node):
+        return 0
+    return -20 if node is topology.clients[0] and scenario.client_mbps else CROWD_NICENESS
+
+
 @contextmanager
 def spread(given: Topology, scenario: Scenario) -> Iterator[Topology]:
     """Gives every end its node, and makes it receive on that node's core. `given` has a node for

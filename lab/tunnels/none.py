@@ -3,7 +3,7 @@
 from analysis.formats.result import End, Observed
 from lab.topology.nodes import Node
 from lab.tunnels import survey
-from lab.tunnels.tunnel import Entrance, Subject, Tunnel
+from lab.tunnels.tunnel import Entrance, Tunnel, TunnelWork
 from scenarios import ciphers
 
 
@@ -11,7 +11,7 @@ class BareLink(Tunnel):
     def start(self) -> None:
         """The link is there already."""
 
-    def observe(self) -> Observed:
+    def verify(self) -> Observed:
         """Each window checks the payload against the counters of the link's own device."""
         return Observed(cipher=ciphers.NONE, data_path="none")
 
@@ -20,12 +20,12 @@ class BareLink(Tunnel):
             node.link_netns, node.device, node.address, node.port if node.outside else None
         )
 
-    def subject(self, node: Node) -> Subject:
+    def work_at(self, node: Node) -> TunnelWork:
         """The network stack runs on the traffic's own core."""
-        return Subject((), (node.cores.traffic,))
+        return TunnelWork((), (node.cores.traffic,))
 
-    def _describe(self, node: Node) -> End:
-        return survey.describe(node, "No tunnel", self.subject(node).cores)
+    def describe(self, node: Node) -> End:
+        return survey.describe(node, "No tunnel", self.work_at(node).cores)
 
 
 TUNNEL = BareLink

@@ -57,8 +57,8 @@ class OpenVpnFiles(ExitStack):
             keys={kind: self._shared_file(node, kind, data) for kind, data in material.items()},
         )
 
-    def config_for(self, node: Node, device: str) -> str:
-        """Its path."""
+    def write_config(self, node: Node, device: str) -> str:
+        """Writes the node's config and keys to its machine, and returns the config's path."""
         server = node if node.role == "server" else self._topology.server_of(node)
         lines = self._lines(node, node.id, server, device)
         if node.outside:

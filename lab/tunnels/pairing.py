@@ -10,7 +10,8 @@ from lab.programs import echo, keys, openvpn, openvpn_log
 from lab.programs.echo import Echoes
 from lab.topology.nodes import Node, Topology
 from lab.tunnels import survey
-from lab.tunnels.tunnel import Entrance, Subject, Tunnel
+from lab.tunnels.openvpn_processes import OpenVpnProcesses
+from lab.tunnels.tunnel import Entrance, Tunnel, TunnelWork
 from scenarios import ciphers
 from scenarios.advice.pairings import Pairing
 from scenarios.scenario import Scenario
@@ -21,6 +22,8 @@ _EVERY_SECONDS = 0.05
 
 
 class PairedTunnel(Tunnel):
+    processes_class = OpenVpnProcesses
+
     def __init__(self, scenario: Scenario, topology: Topology, pairing: Pairing) -> None:
         super().__init__(scenario, topology)
         (self._server,), (self._client,) = topology.servers, topology.clients
@@ -66,42 +69,47 @@ class PairedTunnel(Tunnel):
         named = [f"{name} {file(name, data)}" for name, data in material.items()]
         self._configs[node] = "\n".join([*self._lines(node), *named, ""])
         config = file(f"{node.id}.conf", self._configs[node].encode())
-        self._keep(node, node.machine.spawn([node.openvpn, "--config", config], node.netns))
+        self.processes.add(node, node.machine.spawn([node.openvpn, "--config", config], node.netns))
 
     def start(self) -> None:
         material = keys.for_tunnel(self._scenario.keying)
         self._spawn(self._server, material["server"])
-        log = self._processes[self._server].output.stdout
-        self.wait_for(lambda: openvpn_log.LISTENING.search(log), "The server did not start")
+        log = self.processes.by_node[self._server].output.stdout
+        self.processes.wait_for(
+            lambda: openvpn_log.LISTENING.search(log), "The server did not start"
+        )
         self._spawn(self._client, material["client"])
 
-    def observe(self) -> Observed:
+    def verify(self) -> Observed:
         """What both ends run, once a packet has come back."""
-        self.wait_for(
-            lambda: all(openvpn_log.observe(self._log(node)) for node in self._processes),
+        self.processes.wait_for(
+            lambda: all(
+                openvpn_log.observe(self.processes.log(node)) for node in self.processes.by_node
+            ),
             "The two ends did not connect",
         )
-        now_ns, seconds = self._client.machine.now_ns(), self.startup_timeout_seconds
+        now_ns, seconds = self._client.machine.now_ns(), self.processes.startup_timeout_seconds
         echoes = Echoes(now_ns, seconds, _EVERY_SECONDS, replies=1, payload_bytes=PAYLOAD_BYTES)
         with self.start_echoes(self._client, echoes) as probe:
-            self.wait_for(lambda: echo.answers(probe.stdout), "No packet came back")
-        client, server = (openvpn_log.observe(self._log(node)) for node in self._topology.nodes)
+            self.processes.wait_for(lambda: echo.answers(probe.stdout), "No packet came back")
+        client, server = (
+            openvpn_log.observe(self.processes.log(node)) for node in self._topology.nodes
+        )
         assert client and server
         if self._scenario.dco == "on" and server.data_path != "dco":
-            raise MeasurementFailed(f"The server did not offload:{self._explain(self._server)}")
+            raise MeasurementFailed(
+                f"The server did not offload:{self.processes.log_excerpt(self._server)}"
+            )
         return client
 
     def entrance(self, node: Node) -> Entrance:
         return Entrance(node.netns, _DEVICE, self._topology.inner_address(node))
 
-    def subject(self, node: Node) -> Subject:
-        return Subject((self._pid(node),), (node.cores.tunnel,))
+    def work_at(self, node: Node) -> TunnelWork:
+        return TunnelWork((self.processes.pid(node),), (node.cores.tunnel,))
 
-    def _describe(self, node: Node) -> End:
+    def describe(self, node: Node) -> End:
         return self._surveys[node].end
 
     def files(self) -> dict[str, str]:
         return super().files() | {f"{node.id}.conf": text for node, text in self._configs.items()}
-
-    def _explain(self, node: Node) -> str:
-        return openvpn_log.explain(self._log(node)) + confinement.refusals(node.machine, "openvpn")

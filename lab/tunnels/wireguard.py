@@ -14,7 +14,7 @@ from lab.machines.machine import WORKSPACE, Machine
 from lab.programs import ip, keys
 from lab.topology.nodes import Node, Topology
 from lab.tunnels import survey
-from lab.tunnels.tunnel import Entrance, Subject, Tunnel
+from lab.tunnels.tunnel import Entrance, Tunnel, TunnelWork
 from scenarios.scenario import Scenario
 from tracing.classification.rules import WIREGUARD_WORK
 
@@ -42,7 +42,7 @@ class WireGuardTunnel(Tunnel):
         done = node.machine.attempt(self._wg_command(*words), netns=node.netns)
         if done.code:
             said = quote(done.stderr) + confinement.refusals(node.machine, "wg")
-            raise self.failure(f"`wg` could not {purpose} at the {node.id}:{said}\n")
+            raise self.processes.failure(f"`wg` could not {purpose} at the {node.id}:{said}\n")
         return done.stdout
 
     def start(self) -> None:
@@ -74,10 +74,12 @@ class WireGuardTunnel(Tunnel):
                 lines.append(f"Endpoint = {host}:{peer.port}")
         return "\n".join([*lines, ""])
 
-    def observe(self) -> Observed:
+    def verify(self) -> Observed:
         """WireGuard has one cipher, so the device's kind and a handshake prove all."""
         for node, name in self._devices.items():
-            if (kind := ip.device_kinds(node.machine, node.netns).get(name)) != self.device_kind:
+            if (
+                kind := ip.device_kinds(node.machine, node.netns, name).get(name)
+            ) != self.device_kind:
                 raise MeasurementFailed(
                     f"The {node.id}'s device is of the kind {kind}, not {self.device_kind}."
                 )
@@ -86,14 +88,18 @@ class WireGuardTunnel(Tunnel):
             for peer in self._topology.peers_of(node):
                 shown = rf"peer: {re.escape(self._keys[peer][0])}\n(  .*\n)*?  latest handshake: "
                 if not re.search(shown, self._shown[node]):
-                    raise self.failure(f"The {node.id} shows no handshake with the {peer.id}")
+                    raise self.processes.failure(
+                        f"The {node.id} shows no handshake with the {peer.id}"
+                    )
         return Observed(cipher=self._scenario.cipher, data_path=self.data_path)
 
     def entrance(self, node: Node) -> Entrance:
         return Entrance(node.netns, self._devices[node], self._topology.inner_address(node))
 
     def files(self) -> dict[str, str]:
-        logs = {node: self._log(node) + self._shown.get(node, "") for node in self._devices}
+        logs = {
+            node: self.processes.log(node) + self._shown.get(node, "") for node in self._devices
+        }
         return {f"{node.id}.log": text for node, text in logs.items() if text}
 
 
@@ -116,13 +122,13 @@ class KernelWireGuard(WireGuardTunnel):
         making = f"link add {name} netns {node.netns.path} type wireguard"
         ip.run_ip(node.machine, node.link_netns, "make a WireGuard device", making)
 
-    def subject(self, node: Node) -> Subject:
+    def work_at(self, node: Node) -> TunnelWork:
         """It encrypts in worker threads on every core, and cannot be told not to."""
-        return Subject((), cpus.online_cores(node.machine), WIREGUARD_WORK)
+        return TunnelWork((), cpus.online_cores(node.machine), WIREGUARD_WORK)
 
-    def _describe(self, node: Node) -> End:
+    def describe(self, node: Node) -> End:
         software = f"WireGuard in Linux {machine_facts(node.machine).kernel}"
-        return survey.describe(node, software, self.subject(node).cores)
+        return survey.describe(node, software, self.work_at(node).cores)
 
 
 TUNNEL = KernelWireGuard

@@ -12,7 +12,7 @@ from lab.machines.machine import WORKSPACE, Machine
 from lab.programs.ip import move_tun_device
 from lab.topology.nodes import Node
 from lab.tunnels import survey
-from lab.tunnels.tunnel import Entrance, Subject
+from lab.tunnels.tunnel import Entrance, TunnelWork
 from lab.tunnels.wireguard import WireGuardTunnel
 
 # `wg` reaches it through a socket under /var/run. Each of the two gets the lab's private folder
@@ -52,10 +52,12 @@ class WireGuardGo(WireGuardTunnel):
         _version(node.machine)
         _place_sockets(node.machine)
         command = _privately("wireguard-go", "--foreground", name)
-        self._keep(
+        self.processes.add(
             node, node.machine.spawn(command, node.link_netns, node.cores.every, _ENVIRONMENT)
         )
-        self.wait_for(lambda: "UAPI listener started" in self._log(node), "It did not start")
+        self.processes.wait_for(
+            lambda: "UAPI listener started" in self.processes.log(node), "It did not start"
+        )
         if node.outside:
             move_tun_device(node.machine, name, node.netns)
 
@@ -63,10 +65,10 @@ class WireGuardGo(WireGuardTunnel):
         """Since 2023 it writes runs of datagrams to its tun device in one piece."""
         return replace(super().entrance(node), merges_datagrams=True)
 
-    def subject(self, node: Node) -> Subject:
-        return Subject((self._pid(node),), node.cores.every)
+    def work_at(self, node: Node) -> TunnelWork:
+        return TunnelWork((self.processes.pid(node),), node.cores.every)
 
-    def _describe(self, node: Node) -> End:
+    def describe(self, node: Node) -> End:
         return survey.describe(node, f"wireguard-go {_version(node.machine)}", node.cores.every)
 
 

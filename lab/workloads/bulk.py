@@ -15,14 +15,13 @@ from lab.machines.machine import Process
 from lab.programs import congestion, iperf3
 from lab.topology.crowd import CROWD_NICENESS
 from lab.topology.nodes import Node
-from lab.tunnels.trickle import TRICKLE_SECONDS
+from lab.tunnels import tls_polling
 from lab.workloads import iperf3_pair
 from lab.workloads.iperf3_pair import Pair
 from lab.workloads.workload import Poll, RunningFlow, Spans, Testbed, Workload
 from scenarios.scenario import peer_of
 
 _FLOWING_DATAGRAMS = 4
-_ECHO_BYTES = 80  # at most, as a device counts it
 _FLOWS_AT_ONCE = 10  # that many clients start together
 
 _Item = TypeVar("_Item")
@@ -183,14 +182,12 @@ class Bulk(Workload):
         quiet_seconds = 0.008 * topology.timeout_scale**0.5
         quiet_seconds += 1.25 * topology.link.loaded_round_trip_seconds
         quiet_seconds += 1.25 * iperf3.paced_gap_seconds(self._testbed.scenario)
-        echo_bytes = 0.0
-        if self._testbed.scenario.state == "busy":
-            echo_bytes = (quiet_seconds / TRICKLE_SECONDS + 1) * _ECHO_BYTES
+        trickle_bytes = tls_polling.most_trickle_bytes(self._testbed.scenario, quiet_seconds)
 
         def drained() -> bool:
             time.sleep(quiet_seconds)
             seen.append(sum(map(self._received, self.flows)))
-            return seen[-1] - seen[-2] <= echo_bytes
+            return seen[-1] - seen[-2] <= trickle_bytes
 
         poll(drained, "The tunnel did not drain")
 

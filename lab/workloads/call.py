@@ -68,10 +68,10 @@ class Call(Workload):
         # By then the program has started, even on a slow machine.
         start_ns = self._client.machine.now_ns() + int(0.002 * topology.timeout_scale * 1e9)
         with self._send(start_ns, _IDLE_PACKETS * every_seconds, every_seconds) as process:
-            tunnel.wait_for(lambda: process.ended, "The tunnel did not answer")
+            tunnel.processes.wait_for(lambda: process.ended, "The tunnel did not answer")
             self.idle_ms = echo.round_trips_ms(process.stdout)
         if not (answered := [time for time in self.idle_ms if time is not None]):
-            raise tunnel.failure("The tunnel stopped answering")
+            raise tunnel.processes.failure("The tunnel stopped answering")
         return statistics.median(answered)
 
     def start(self, poll: Poll) -> None:

@@ -8,6 +8,7 @@ from lab.errors import MeasurementFailed, quote
 from lab.machines.machine import Machine, Process
 from lab.programs import logins
 from lab.programs.logins import Visitors, Visits
+from lab.tunnels.openvpn import OpenVpnTunnel
 from lab.workloads.workload import Poll, Testbed, Workload
 
 # Before any traffic, so many show what one costs the server.
@@ -19,7 +20,8 @@ class Logins(Workload):
 
     def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:
         super().__init__(testbed, lifetime_seconds)
-        self._visitors = testbed.tunnel.visitors()
+        self._tunnel = testbed.tunnel if isinstance(testbed.tunnel, OpenVpnTunnel) else None
+        self._visitors = self._tunnel.config_files.visitors() if self._tunnel else None
         self._give_up_seconds = (
             logins.GIVE_UP_SECONDS * testbed.topology.timeout_scale**0.5
             + testbed.scenario.login_delay_ms / 1000
@@ -43,16 +45,17 @@ class Logins(Workload):
         return logins.spans_ns(done.stdout)
 
     def start(self, poll: Poll) -> None:
-        tunnel = self._testbed.tunnel
+        if not (tunnel := self._tunnel):
+            return
         if visitors := self._visitors:
             every_seconds = _IDLE_EVERY_SECONDS * self._testbed.topology.timeout_scale
-            before, now_ns = tunnel.server_cpu_seconds(), visitors.machine.now_ns()
+            before, now_ns = tunnel.ends.server_cpu_seconds(), visitors.machine.now_ns()
             process = self._send(visitors, now_ns, every_seconds, _IDLE_LOGINS)
             spans = self._collect(process, every_seconds * _IDLE_LOGINS)
             if not (completed := len(list(filter(None, spans)))):
-                raise tunnel.failure("No further client could log in")
-            self._server_cpu_ms = (tunnel.server_cpu_seconds() - before) * 1000 / completed
-        tunnel.delay_logins()
+                raise tunnel.processes.failure("No further client could log in")
+            self._server_cpu_ms = (tunnel.ends.server_cpu_seconds() - before) * 1000 / completed
+        tunnel.config_files.delay_logins()
 
     def open_window(self, starts_ns: Mapping[Machine, int], seconds: float) -> None:
         if visitors := self._visitors:

@@ -81,7 +81,7 @@ class Traffic(ExitStack):
 
     def dropouts(self) -> dict[Node, str]:
         found = {node: how for each in self._workloads for node, how in each.dropouts().items()}
-        return found | self.testbed.tunnel.dropouts()
+        return found | self.testbed.tunnel.processes.dropouts()
 
     def finish(self, windows: list[tuple[Slice, Spans]], dropouts: Collection[Node]) -> None:
         self.check()
@@ -93,27 +93,29 @@ class Traffic(ExitStack):
 
     @property
     def broken(self) -> bool:
-        return self.testbed.tunnel.broken or any(each.broken for each in self._workloads)
+        return self.testbed.tunnel.processes.broken or any(each.broken for each in self._workloads)
 
     def check(self) -> None:
-        self.testbed.tunnel.check()
+        self.testbed.tunnel.processes.check()
         for workload in self._workloads:
             workload.check()
 
     def hangs(self) -> bool:
-        return bool(self.testbed.tunnel.stopped()) or any(w.stopped() for w in self._workloads)
+        return bool(self.testbed.tunnel.processes.stopped()) or any(
+            w.stopped() for w in self._workloads
+        )
 
     def failure(self, problem: str) -> MeasurementFailed:
         self.check()
         for workload in self._workloads:
             for name in workload.stopped():
                 problem += f": {name} hangs, stopped by a signal"
-        return self.testbed.tunnel.failure(problem)
+        return self.testbed.tunnel.processes.failure(problem)
 
     def _poll(self, happened: Callable[[], object], problem: str) -> None:
         topology = self.testbed.topology
         # iperf3 opens its streams one after another.
-        seconds = self.testbed.tunnel.startup_timeout_seconds
+        seconds = self.testbed.tunnel.processes.startup_timeout_seconds
         if topology.link.drops_fragments and not topology.link.loss_percent:
             seconds /= 4  # here a stall is an expected answer, and no time-out of TCP's ends it
         seconds += 3 * self.testbed.scenario.streams * topology.link.loaded_round_trip_seconds

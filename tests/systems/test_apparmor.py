@@ -71,7 +71,7 @@ def test_a_confined_tunnel_carries_a_packet(confined, keys):
     with launched(confined, parse_scenario(keys), {}) as testbed:
         testbed.tunnel.await_ready()
         for node in () if "tunnel" in keys else testbed.topology.nodes:
-            (pid,) = testbed.tunnel.subject(node).pids
+            (pid,) = testbed.tunnel.work_at(node).pids
             assert confined.guest.text(f"/proc/{pid}/attr/current") == "openvpn (enforce)"
 
 

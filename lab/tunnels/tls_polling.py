@@ -1,0 +1,168 @@
+"""OpenVPN's polling of its TLS session, which makes a busy tunnel slower than a fresh one.
+
+After a control packet, OpenVPN checks its TLS session on every data packet, which takes about a
+tenth of its time. It stops when its clock, which counts whole seconds, shows 2 s more than at that
+control packet (TLS_MULTI_HORIZON). But a data packet that is waiting during a check counts as a
+control packet too, so under steady traffic the polling never ends. docs/method.md has the details.
+
+For `state=fresh` the lab waits until the polling has ended before it sends any traffic. For
+`state=busy` it gives each end a trickle of packets to send from the start, so that the polling
+goes on. Each end has its own trickle, so no delay or loss on the link can interrupt it.
+"""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+from analysis.formats.result import Disturbance
+from lab.errors import MeasurementFailed
+from lab.machines.machine import SUPERVISOR, Process
+from lab.programs import openvpn_log
+from lab.topology.crowd import CROWD_NICENESS
+from lab.topology.nodes import Node, Topology
+from lab.tunnels.tunnel import TunnelState
+from scenarios.scenario import Scenario
+from tracing.classification.classify import label_of
+from tracing.tally import Tally
+
+_POLLING_SECONDS = 2
+# OpenVPN checks its session again 14 to 16 s after the handshake, and under load that can restart
+# the polling. This much time is left for traffic after the first polling has ended.
+_FRESH_SECONDS = 11
+# The last acknowledgements of a handshake come this long after the last line that it logs.
+_LAST_ACKS_SECONDS = 0.03
+_SMALLEST_ZONE_OFFSET_SECONDS = 900
+_CLOCK_LAG_SECONDS = 0.02  # OpenVPN reads a clock that moves only at the kernel's ticks
+_POLLING_SHARE = 0.01  # with more of its samples in the control channel, an end is polling
+
+_TRICKLE_SECONDS = 0.25  # between two packets to the same peer
+_TRICKLE_PACKET_BYTES = 80  # at most, as a device counts them
+
+
+def may_poll(scenario: Scenario) -> bool:
+    """Tells whether the data passes through an OpenVPN process that has a TLS session."""
+    in_userspace = scenario.tunnel_row.uses("openvpn") and scenario.dco == "off"
+    return in_userspace and scenario.keying == "tls"
+
+
+def seconds_until_polling_may_restart(scenario: Scenario) -> float:
+    """Returns how long a tunnel that has just become ready is sure to keep the wanted state."""
+    return _FRESH_SECONDS if may_poll(scenario) and scenario.state == "fresh" else math.inf
+
+
+def most_trickle_bytes(scenario: Scenario, seconds: float) -> float:
+    """Returns the most that the trickle delivers to one end in so many seconds."""
+    if scenario.state != "busy":
+        return 0
+    return (seconds / _TRICKLE_SECONDS + 1) * _TRICKLE_PACKET_BYTES
+
+
+def longest_rest_seconds(report: str, last_control: float) -> int | None:
+    """Returns the longest pause in a trickle's report that was long enough to end the polling.
+
+    The polling began at `last_control`, so a pause counts only from then on.
+    """
+    pauses = (
+        int(seen) - max(int(began), math.floor(last_control))
+        for began, seen in re.findall(r"(?m)^(\d{1,15}) (\d{1,15})\n", report)
+    )
+    return max((seconds for seconds in pauses if seconds >= _POLLING_SECONDS), default=None)
+
+
+def await_end(topology: Topology, last_control: Mapping[Node, float]) -> None:
+    """Waits until the polling has ended. The times are on each node's calendar clock."""
+    last_acks = _LAST_ACKS_SECONDS * topology.timeout_scale + 2 * topology.link.round_trip_seconds
+    for machine in topology.machines:
+        last = max(moment for node, moment in last_control.items() if node.machine is machine)
+        end = math.floor(last + last_acks) + _POLLING_SECONDS + _CLOCK_LAG_SECONDS
+        # A board may set its calendar at any time, so the wait is bounded and uses another clock.
+        seconds = min(end - machine.calendar_seconds(), _POLLING_SECONDS + last_acks + 1)
+        until_ns = machine.now_ns() + seconds * 1e9
+        while (left := (until_ns - machine.now_ns()) / 1e9) > 0:
+            time.sleep(min(left, _POLLING_SECONDS))
+
+
+class TlsPolling(ExitStack, TunnelState):
+    """Keeps the polling going in a busy tunnel, and waits for its end in a fresh one."""
+
+    def __init__(self, scenario: Scenario, topology: Topology, device: str) -> None:
+        super().__init__()
+        self._scenario, self._topology = scenario, topology
+        self._trickles: dict[Node, Process] = {}
+        self._last_control: dict[Node, float] = {}  # on each node's calendar clock
+        # A trickle watches the tun device to see that OpenVPN reads its packets. But an OpenVPN
+        # that waits for its TCP socket or for a login script reads nothing, in real use too.
+        # There the trickle reports only its own pauses, which the device "-" asks for.
+        has_a_line = topology.line or topology.measured_mbps
+        may_block = scenario.logins_block or (scenario.proto == "tcp" and has_a_line)
+        self._watched_device = "-" if may_block else device
+
+    def keep_busy(self, node: Node) -> None:
+        """Starts the node's trickle, if the scenario needs one and it is not running yet.
+
+        The trickle may start before the node's OpenVPN does.
+        """
+        scenario, topology = self._scenario, self._topology
+        if scenario.state != "busy" or not may_poll(scenario) or node in self._trickles:
+            return
+        command: list[str | int] = [SUPERVISOR, "trickle", round(_TRICKLE_SECONDS * 1e9)]
+        # Nagle's algorithm would hold a call's next packet behind one that nobody answers.
+        command.append("request" if scenario.proto == "tcp" and node.role == "client" else "reply")
+        command.append("-" if topology.is_one_of_many(node) else self._watched_device)
+        command += map(topology.inner_address, topology.peers_of(node))
+        # Unless they are pinned, the trickles of many clients take a part of the server's core.
+        cores = [node.cores.traffic] if len(topology.clients) > 1 else []
+        nice = CROWD_NICENESS if topology.is_one_of_many(node) else -20
+        self._trickles[node] = node.machine.spawn(command, node.netns, cores, nice=nice)
+        self.callback(self._trickles[node].abandon)
+
+    def check(self) -> None:
+        """Raises MeasurementFailed if a trickle has ended."""
+        for process in self._trickles.values():
+            if process.ended:
+                raise MeasurementFailed(f"The traffic that keeps the tunnel busy {process.fate()}.")
+
+    def note_handshake(self, node: Node, log: str) -> None:
+        """Takes the time of the last control packet from the node's log, at the first call."""
+        if node in self._last_control:
+            return
+        logged, now = openvpn_log.last_control_time(log), node.machine.calendar_seconds()
+        # A wrapper script may have given OpenVPN another time zone, which makes its log useless.
+        if logged and 0 <= now - logged < _SMALLEST_ZONE_OFFSET_SECONDS:
+            self._last_control[node] = logged
+        else:
+            self._last_control[node] = now
+
+    def await_first_packet(self) -> None:
+        """Waits until traffic may begin. In a fresh tunnel it would keep the polling going."""
+        if self._scenario.state == "fresh":
+            await_end(self._topology, self._last_control)
+
+    def unplanned_rest(self) -> Disturbance | None:
+        for node, last_control in self._last_control.items():
+            # Many clients only load the server, so a rest of theirs changes no figure that counts.
+            if node not in self._trickles or self._topology.is_one_of_many(node):
+                continue
+            if seconds := longest_rest_seconds(self._trickles[node].stdout, last_control):
+                evidence = (
+                    f"the {node.id}'s {self._scenario.tunnel_row.title} was held up, and sent "
+                    f"nothing for up to {seconds} s. After such a rest the tunnel is no longer "
+                    "busy."
+                )
+                return Disturbance(kind="freeze", at_seconds=0, seconds=seconds, evidence=evidence)
+        return None
+
+    def needs_rest(self, tally: Tally) -> bool:
+        if self._scenario.state == "busy":
+            return False
+        ticks = (
+            n for (_, frames), n in tally.stacks.items() if label_of(frames) == "control-channel"
+        )
+        return sum(ticks) > _POLLING_SHARE * tally.stacks.total()
+
+    def rest(self) -> None:
+        if self._scenario.keying != "static":
+            times = {node: node.machine.calendar_seconds() for node in self._topology.nodes}
+            await_end(self._topology, times)
