@@ -1,4 +1,4 @@
-"""Figures and scenarios in words, the same on the terminal and in reports."""
+"""Puts figures and scenarios into words, so that they read alike on the terminal and in reports."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -27,7 +27,7 @@ DATA_PATHS = {"userspace": "userspace", "dco": "the kernel (DCO)", "kernel": "th
 
 
 def number(value: float | None) -> str:
-    """Three or four significant digits: no figure here is better than that."""
+    """Formats a figure with about three significant digits. A large one keeps all its whole digits."""
     if value is None:
         return "unknown"
     if abs(value) >= 99.95:
@@ -40,11 +40,16 @@ def percent(share: float | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns the count with its noun, as in 1 trial or 5 trials."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def category_names(scenarios: Iterable[Scenario] = ()) -> dict[str, str]:
-    """What a reader sees for each category. `openvpn` is the key of any tunnel's own code."""
+    """Returns the name that a reader sees for each category.
+
+    The category `openvpn` holds any tunnel's own code, so it is called own-code beside other
+    tunnels.
+    """
     names = {name: name for name in (*CATEGORIES, *BYSTANDERS)}
     if not all(scenario.tunnel_uses("openvpn") for scenario in scenarios):
         names["openvpn"] = "own-code"
@@ -66,7 +71,8 @@ def keys_text(keys: Mapping[str, Any]) -> str:
 
 
 def shared_text(scenarios: Sequence[Scenario]) -> str:
-    """The settings that all have and that are no defaults. Names by differences leave them out."""
+    """Returns, as key=value, the settings that all the scenarios share and that are not defaults.
+    The scenarios' labels leave these out, since they show only what differs."""
     first, *rest = [differences(scenario) for scenario in scenarios] or [{}]
     return keys_text(
         {
@@ -82,6 +88,7 @@ def _is_in_title(key: str) -> bool:
 
 
 def describe(scenario: Scenario) -> str:
+    """Returns a scenario's title: its cipher, protocol and keying, and any other changed settings."""
     rest = {key: value for key, value in differences(scenario).items() if _is_in_title(key)}
     if not scenario.tunnel_uses("cipher"):
         return ", ".join(filter(None, [f"tunnel={scenario.tunnel}", keys_text(rest)]))
@@ -95,6 +102,7 @@ def title(result: Result) -> str:
 
 
 def flags(scenario: Scenario) -> list[str]:
+    """Returns the fewest flags that give this scenario again."""
     words = []
     for key, value in differences(scenario).items():
         for item in value if isinstance(value, tuple) else [value]:
@@ -132,10 +140,12 @@ def interval(figure: Estimate) -> str:
 
 
 def sentence(text: str) -> str:
+    """Makes the first letter a capital."""
     return text[:1].upper() + text[1:]
 
 
 def crypto_share(profile: Profile) -> str:
+    """Returns the crypto share in percent, with its sampling error in percentage points."""
     assert profile.share_error
     return f"{percent(profile.crypto_share)} ±{profile.share_error['crypto'] * 100:.1f}"
 
@@ -153,7 +163,7 @@ def software(end: End) -> str:
 
 
 def directions(result: Result) -> str | None:
-    """Each direction's part of a sum."""
+    """Returns the rate in each direction, or None if the traffic ran only one way."""
     if len(rates := result.mbps_by_direction) < 2:
         return None
     return " and ".join(f"{number(mbps)} {name}" for name, mbps in rates.items())
@@ -162,7 +172,11 @@ def directions(result: Result) -> str | None:
 def budget_changes(
     changes: Sequence[tuple[str, BudgetChange]], names: Mapping[str, str]
 ) -> str | None:
-    """The largest few. Each comes with the words that say in which trial it was, if any."""
+    """Describes the largest shifts in where CPU time went during a measurement.
+
+    Each change comes with the words that name its trial, which may be empty. `names` is from
+    `category_names`.
+    """
     largest = sorted(changes, key=lambda pair: -abs(pair[1].after - pair[1].before))[:_MOST_CHANGES]
     sentences = [
         sentence(
@@ -180,6 +194,7 @@ def budget_changes(
 
 
 def sampling(profile: Profile) -> str:
+    """Describes how many samples a profile has, and how many of their stacks could be unwound."""
     text = f"{profile.samples:,} at {profile.sample_hz:.0f} Hz, {profile.lost_samples} lost"
     if profile.sampled_on == "cycles":
         text += ", on the cycle counter"
@@ -190,6 +205,8 @@ def sampling(profile: Profile) -> str:
 
 
 def profile_notes(name: str, profile: Profile) -> Iterator[str]:
+    """Yields notes on the code that ran the cipher, and on time spent in other tasks or for the
+    peer."""
     if code := profile.implementation:
         yield f"The {name}'s cipher ran as {code.summary}: {code.evidence}."
     if (profile.peer_receive_share or 0) >= _NOTABLE_SHARE:
@@ -205,9 +222,12 @@ def profile_notes(name: str, profile: Profile) -> Iterator[str]:
 
 
 def slice_text(record: TrialRecord) -> str:
-    cut, emulated = record.trial.slice, any(end.emulated for end in record.ends.values())
-    if cut.instructions_per_byte:
-        return f"{number(cut.instructions_per_byte)} instructions per byte"
-    if cut.is_disturbed:
-        return f"disturbed, at {number(cut.mbps)} Mbit/s: {cut.interference[0].evidence}"
-    return f"{number(cut.mbps)} Mbit/s, emulated" if emulated else f"{number(cut.mbps)} Mbit/s"
+    """Returns one trial's figure for a progress line, with the evidence if it was disturbed."""
+    window, emulated = record.trial.slice, any(end.emulated for end in record.ends.values())
+    if window.instructions_per_byte:
+        return f"{number(window.instructions_per_byte)} instructions per byte"
+    if window.is_disturbed:
+        return f"disturbed, at {number(window.mbps)} Mbit/s: {window.interference[0].evidence}"
+    return (
+        f"{number(window.mbps)} Mbit/s, emulated" if emulated else f"{number(window.mbps)} Mbit/s"
+    )

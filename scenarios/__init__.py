@@ -1,1 +1,1 @@
-"""What to measure: scenarios, matrices, studies and the user's own configs."""
+"""This package says what to measure: scenarios, matrices, studies and the user's own configs."""

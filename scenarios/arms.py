@@ -1,4 +1,4 @@
-"""The arms of a comparison, from `--vary` and `--arm`."""
+"""Reads the variants of a comparison from `--vary` and `--arm`. The code calls a variant an arm."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,21 +16,26 @@ MAX_ARMS = 16
 
 @dataclass(frozen=True)
 class Arm:
+    """One variant of a comparison. Reports label it with `value`."""
+
     value: str
     scenario: Scenario
-    typed: str = ""  # its own keys, in their plain spelling, before defaults are resolved
+    # This holds the variant's own keys as parsed, before any default is filled in.
+    typed: str = ""
 
 
 def _arm(value: str, base: Mapping[str, Any], own: Mapping[str, Any]) -> Arm:
-    """An arm's directives add to those that all arms have."""
+    """Returns the variant that has its `own` keys on top of the `base` keys that all variants
+    share. Its directives add to the shared ones."""
     added = {key: base.get(key, ()) + own[key] for key in own if KEYS[key].is_list}
     try:
         return Arm(value, complete({**base, **own, **added}), repr(sorted(own.items())))
     except InvalidInput as error:
-        raise InvalidInput(f"The arm {value}: {error}") from None
+        raise InvalidInput(f"The variant {value}: {error}") from None
 
 
-def _varied(vary: str, base: Mapping[str, Any]) -> list[Arm]:
+def _arms_from_vary(vary: str, base: Mapping[str, Any]) -> list[Arm]:
+    """Returns a variant for each value in `--vary KEY=A,B`."""
     name, equals, texts = vary.partition("=")
     if not equals:
         raise InvalidInput(f"--vary takes KEY=A,B, such as proto=udp,tcp, not {vary!r}.")
@@ -41,7 +46,8 @@ def _varied(vary: str, base: Mapping[str, Any]) -> list[Arm]:
     return arms
 
 
-def _spelt_out(text: str, base: Mapping[str, Any]) -> Arm:
+def _arm_from_flag(text: str, base: Mapping[str, Any]) -> Arm:
+    """Returns the variant that one `--arm 'KEY=VALUE KEY=VALUE'` describes."""
     pairs = []
     for word in filter(None, re.split(r"\s+(?=[\w-]+=)", text.strip())):
         name, equals, value = word.partition("=")
@@ -53,28 +59,36 @@ def _spelt_out(text: str, base: Mapping[str, Any]) -> Arm:
     return _arm(" ".join(words) or "(unchanged)", base, own)
 
 
-def parse_arms(vary: Sequence[str], spelt_out: Sequence[str], base: Mapping[str, Any]) -> list[Arm]:
-    if len(vary) > 1 or (vary and spelt_out):
+def parse_arms(vary: Sequence[str], arm_flags: Sequence[str], base: Mapping[str, Any]) -> list[Arm]:
+    """Returns the variants in the order given, so the baseline comes first."""
+    if len(vary) > 1 or (vary and arm_flags):
         raise InvalidInput(
-            "Give --vary once, or --arm 'KEY=V KEY=V' for each arm. To cross several keys, use "
-            "`ovpnlab matrix`."
+            "Give --vary once, or --arm 'KEY=V KEY=V' for each variant. To cross several keys, "
+            "use `ovpnlab matrix`."
         )
-    count = vary[0].count(",") + 1 if vary else len(spelt_out)
+    count = vary[0].count(",") + 1 if vary else len(arm_flags)
     if count > MAX_ARMS:
-        raise InvalidInput(f"A comparison takes {MAX_ARMS} arms at most. Use `ovpnlab matrix`.")
-    arms = _varied(vary[0], base) if vary else [_spelt_out(text, base) for text in spelt_out]
+        raise InvalidInput(f"A comparison takes {MAX_ARMS} variants at most. Use `ovpnlab matrix`.")
+    arms = (
+        _arms_from_vary(vary[0], base)
+        if vary
+        else [_arm_from_flag(text, base) for text in arm_flags]
+    )
     if len(arms) < 2:
-        raise InvalidInput("A comparison needs two arms at least, as in --vary proto=udp,tcp.")
+        raise InvalidInput("A comparison needs at least two variants, as in --vary proto=udp,tcp.")
     if len({arm.scenario.clock_row for arm in arms}) > 1:
         raise InvalidInput(
-            "These arms run on different clocks, and instructions have no ratio to seconds. "
-            "Give one --clock for all."
+            "These variants run on different clocks, and instructions cannot be compared with "
+            "seconds. Give one --clock for all."
         )
     return arms
 
 
 def twins(arms: Sequence[Arm]) -> Iterator[tuple[Arm, Arm]]:
-    """Gives the arms that only look different. A value that is simply repeated is a control."""
+    """Yields each pair of variants that were typed differently but start the same tunnel.
+
+    A value that is simply repeated is left out, because the user means it as a control.
+    """
     for one, other in combinations(arms, 2):
         if one.typed != other.typed and same_tunnel(one.scenario, other.scenario):
             yield one, other

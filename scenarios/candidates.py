@@ -1,4 +1,4 @@
-"""The changes that are worth trying on a set-up. None of them weakens its security."""
+"""Lists the changes that `advise` can try on a set-up. None of them weakens its security."""
 
 from typing import Literal
 
@@ -10,7 +10,8 @@ ChangedEnd = Literal["client", "server", "both"]
 
 
 def candidates_for(setup: Setup) -> list[Candidate]:
-    """Without the alternatives to changes that were made. Of equals, the first is preferred."""
+    """Returns the changes that suit the set-up, apart from alternatives to a change that it has
+    already. Where two gain the same, the earlier one is preferred."""
     settled = {change.topic for change in setup.made}
     kinds = crypto, offloading, transport, logins, server
     found = (candidate for kind in kinds for candidate in kind.changes(setup))

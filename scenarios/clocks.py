@@ -1,4 +1,4 @@
-"""The clocks that a tunnel can be measured by. `lab/measuring/meters.py` reads them."""
+"""Describes the clocks that a tunnel can be measured by: real time, or instructions executed."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,14 +10,14 @@ ClockChoice = Literal["auto", "real", "instructions"]
 @dataclass(frozen=True)
 class ClockRow:
     name: ClockName
-    unit: str  # of a result's figure
+    unit: str  # A result's figure has this unit.
     # The figure is a cost, so less is better. It holds only for the CPU that it was counted on.
     gives_cost: bool = False
-    # The machine's speed wanders, so set-ups must take turns to be compared.
+    # The machine's speed varies over time, so variants must take turns to be compared fairly.
     drifts: bool = True
     # Two guests would not share this clock, so both ends run in one, on one core.
     needs_one_guest: bool = False
-    # Losses come at random and their repair would be counted, so the programs must avoid them.
+    # Retransmissions happen at random and would add to the count, so the lab avoids them.
     avoids_retransmits: bool = False
 
 
@@ -35,7 +35,7 @@ CLOCKS: dict[str, ClockRow] = {row.name: row for row in (REAL, INSTRUCTIONS)}
 
 
 def choose(choice: ClockChoice, one_foreign_architecture: bool) -> ClockName:
-    """`auto` counts instructions where the wall clock would only measure the emulator."""
+    """Resolves `auto`. It counts instructions where real time would only measure the emulator."""
     if choice != "auto":
         return choice
     return INSTRUCTIONS.name if one_foreign_architecture else REAL.name

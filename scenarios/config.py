@@ -1,4 +1,4 @@
-"""From a user's client or server config, or both, to the scenario of their data path."""
+"""Turns a user's client config, server config or both into the keys of a scenario."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ Sides = dict[Role, Side]
 
 @dataclass(frozen=True)
 class Choices:
-    """What a file cannot say."""
+    """The facts that a config cannot give, and that the user gives with flags."""
 
     server_version: Version | None = None
     client_version: Version | None = None
@@ -43,8 +43,11 @@ class Choices:
 
 @dataclass
 class ConfigReading:
-    """`values` are scenario keys. No text here holds a key, a password or an address, and of the
-    directives in `sides` only `text` may be shown."""
+    """All that was learnt from the configs. `values` holds the scenario keys.
+
+    No text in it holds a private key, a password or an address. The exception is `sides`: of its
+    directives, only `text` may be shown.
+    """
 
     values: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -60,6 +63,7 @@ class ConfigReading:
 
 
 def _check_instance(read: Sequence[files.ConfigFile], instance: str | None) -> None:
+    """Refuses an `--instance` that none of the OpenWrt files has."""
     names = [name for file in read for name in file.instances]
     if instance is None or instance.lower() in map(str.lower, names):
         return
@@ -72,7 +76,8 @@ def _check_instance(read: Sequence[files.ConfigFile], instance: str | None) -> N
 
 
 def _told_versions(choices: Choices, given: Mapping[str, Any]) -> dict[Role, Version]:
-    """By its own flag, or by the version of the guests' OpenVPN that is to be measured."""
+    """Returns the OpenVPN version that the user gave for each end, with a version flag or as the
+    value of the key `openvpn`."""
     told: dict[Role, Version] = {}
     for role in ROLES:
         program = given.get(f"{role}_openvpn") or given.get("openvpn") or ""
@@ -83,8 +88,8 @@ def _told_versions(choices: Choices, given: Mapping[str, Any]) -> dict[Role, Ver
     return told
 
 
-def _shown_openvpn3(sides: Sides, notes: list[str]) -> dict[Role, Version]:
-    """Returns the client's version, if its file has a line that no client on OpenVPN 2 takes."""
+def _openvpn3_if_needed(sides: Sides, notes: list[str]) -> dict[Role, Version]:
+    """Returns OpenVPN 3 as the client's version, if its file has a line that only that accepts."""
     lines = sides["client"].own if "client" in sides else []
     for found in lines:
         if found.name in openvpn3.OWN and not found.optional:
@@ -93,8 +98,13 @@ def _shown_openvpn3(sides: Sides, notes: list[str]) -> dict[Role, Version]:
     return {}
 
 
-def _dated(sides: Sides, told: Mapping[Role, Version], notes: list[str]) -> dict[Role, Version]:
-    """Files that come together are taken to be of one age, if some version reads both."""
+def _versions_of(
+    sides: Sides, told: Mapping[Role, Version], notes: list[str]
+) -> dict[Role, Version]:
+    """Returns each end's version: the one that the user gave, or else the likeliest for its file.
+
+    Two files are assumed to be for the same version, if one version accepts both.
+    """
     untold = [side for role, side in sides.items() if role not in told]
     shared = files.likeliest_version(untold)
     versions = dict.fromkeys(ROLES, shared or DEFAULT_VERSION)
@@ -114,17 +124,19 @@ def _dated(sides: Sides, told: Mapping[Role, Version], notes: list[str]) -> dict
     return versions | dict(told)
 
 
-def _without_refused(side: Side, notes: list[str]) -> Side:
-    """For a version that was only assumed: an earlier one may have taken these lines."""
+def _without_refused_lines(side: Side, notes: list[str]) -> Side:
+    """Removes the lines that the end's assumed version refuses, and notes each one. The version
+    that the user really runs may accept them."""
     refused = {found: why for found in side.own if (why := why_out_of_bounds(found, side.version))}
     notes += [at(found, f"{why}, so `{found.text}` is left out.") for found, why in refused.items()]
     return side.edited(remove=refused) if refused else side
 
 
-def _starting(side: Side, notes: list[str]) -> Side:
-    """Returns the end on its assumed version, or else on another that starts with its file.
+def _on_a_version_that_starts(side: Side, notes: list[str]) -> Side:
+    """Returns the end on its assumed version, or else on another version that starts with its file.
 
-    2.3 is no choice here, since it passes over the mistakes that a later version reports."""
+    It never picks 2.3, because 2.3 ignores mistakes that later versions report.
+    """
     if why := why_not_started(side):
         for other in (side.at(version) for version in KNOWN if version >= (2, 4)):
             if not why_not_started(other):
@@ -136,15 +148,17 @@ def _starting(side: Side, notes: list[str]) -> Side:
     return side
 
 
-def _on_23(sides: Sides, told: Mapping[Role, Version]) -> Iterator[str]:
+def _hints_about_2_3(sides: Sides, told: Mapping[Role, Version]) -> Iterator[str]:
+    """Yields a hint for each file that only OpenVPN 2.3 starts with."""
     for role, side in sides.items():
-        is_open = side.given and role not in told and why_not_started(side)
-        if is_open and not why_not_started(side.at(KNOWN[-1])):
+        fails_on_assumed = side.given and role not in told and why_not_started(side)
+        if fails_on_assumed and not why_not_started(side.at(KNOWN[-1])):
             yield f"Only OpenVPN 2.3 starts with it: if it runs that, add --{role}-version 2.3."
 
 
-def _other_versions(sides: Sides, told: Mapping[Role, Version]) -> Iterator[str]:
-    """With which the files would connect. First come those that change one end."""
+def _hints_about_other_versions(sides: Sides, told: Mapping[Role, Version]) -> Iterator[str]:
+    """Yields a hint for each pair of versions with which the files would connect. The pairs that
+    change only one end's version come first."""
     server, client = sides["server"], sides["client"]
     choices = [[side.version] if side.role in told else KNOWN[:4] for side in (server, client)]
     for pair in sorted(
@@ -161,7 +175,8 @@ def _other_versions(sides: Sides, told: Mapping[Role, Version]) -> Iterator[str]
             yield f"With {ends} they connect, on {found.cipher}: if that is so, add {flags}."
 
 
-def _refusal(sides: Sides, told: Mapping[Role, Version], fault: Fault) -> InvalidInput:
+def _connection_error(sides: Sides, told: Mapping[Role, Version], fault: Fault) -> InvalidInput:
+    """Returns the error for configs that would not connect, with the likeliest fix."""
     paths = " and ".join(str(side.path) for side in sides.values() if side.given)
     series = " and ".join(dict.fromkeys(sides[role].version.series for role in reversed(ROLES)))
     fix = "Correct the config."
@@ -171,17 +186,19 @@ def _refusal(sides: Sides, told: Mapping[Role, Version], fault: Fault) -> Invali
         fix = "Correct the config, or give its version with --server-version or --client-version."
     words = [f"{paths} would not connect on OpenVPN {series}: {fault.text}."]
     if all(side.given for side in sides.values()):
-        words += [next(_other_versions(sides, told), "")]
-    return InvalidInput(" ".join(filter(None, [*words, *_on_23(sides, told), fix])))
+        words += [next(_hints_about_other_versions(sides, told), "")]
+    return InvalidInput(" ".join(filter(None, [*words, *_hints_about_2_3(sides, told), fix])))
 
 
-def _blockers(sides: Sides) -> list[Blocker]:
+def _dco_blockers(sides: Sides) -> list[Blocker]:
+    """Returns the settings that make OpenVPN turn DCO off, including those that the server pushes."""
     own = [each for side in sides.values() if side.given for each in offload.blockers(side)]
     return [*own, *offload.pushed_blockers(sides["server"])][:MOST_NOTES]
 
 
 def _offload_notes(blockers: Sequence[Blocker]) -> Iterator[str]:
-    """For `--dco on`. Other flags can put the rest of the data path right, but not these."""
+    """Yields a note for each DCO blocker that `--dco on` overrides. It refuses a blocker that the
+    set-up depends on, or that turns DCO off on purpose."""
     for blocker in blockers:
         name = blocker.directive.name if blocker.directive else None
         if blocker.is_needed or name in ("disable-dco", "windows-driver"):
@@ -192,7 +209,11 @@ def _offload_notes(blockers: Sequence[Blocker]) -> Iterator[str]:
 
 
 def _offloads_by_default(sides: Sides, keys: Mapping[str, Any]) -> bool:
-    """The lab offloads both ends or neither, and cannot with a masked CPU or across two hosts."""
+    """Returns whether to measure with DCO although the user did not ask for it.
+
+    Both ends must use DCO by default, since the lab offloads both or neither. The lab cannot do it
+    with a masked CPU or across two hosts, so it assumes no DCO if a CPU or a host is given.
+    """
     is_settled = any(key == "dco" or key.endswith(("cpu", "_host", "_hosts")) for key in keys)
     lines = [line for key in keys if key.endswith("openvpn_option") for line in keys[key]]
     if is_settled or keys["cipher"] not in OFFLOADED or any(map(blocks_offload, lines)):
@@ -205,7 +226,11 @@ def _offloads_by_default(sides: Sides, keys: Mapping[str, Any]) -> bool:
 def read_configs(
     paths: Sequence[Path], choices: Choices | None = None, given: Mapping[str, Any] | None = None
 ) -> ConfigReading:
-    """`given` are parsed scenario keys that the caller will put over the reading's `values`."""
+    """Reads one config, or a client's and a server's.
+
+    `given` holds the parsed keys from the command line, which the caller will put over the
+    reading's `values`.
+    """
     if len(paths) > 2:
         raise InvalidInput("Give one config, or one client's and one server's.")
     choices, given = choices or Choices(), given or {}
@@ -215,11 +240,15 @@ def read_configs(
     omitted, notes = left_out(sides.values()), [note for file in read for note in file.notes]
     told = _told_versions(choices, given)
     if "client" not in told:
-        told |= _shown_openvpn3(sides, notes)
-    versions = _dated(sides, told, notes)
+        told |= _openvpn3_if_needed(sides, notes)
+    versions = _versions_of(sides, told, notes)
     for role, side in sides.items():
-        dated = side.at(versions[role])
-        sides[role] = dated if role in told else _starting(_without_refused(dated, notes), notes)
+        versioned = side.at(versions[role])
+        sides[role] = (
+            versioned
+            if role in told
+            else _on_a_version_that_starts(_without_refused_lines(versioned, notes), notes)
+        )
     is_pair = len(sides) == 2
     for role in set(ROLES) - sides.keys():
         sides[role] = stand_in_for(sides[peer_of(role)], versions[role], given.get("proto"))
@@ -228,7 +257,7 @@ def read_configs(
     found = connect(sides["server"], sides["client"], given.get("proto"))
     for fault in found.faults:
         if not found.ends or (is_pair and fault.topic not in given):
-            raise _refusal(sides, told, fault)
+            raise _connection_error(sides, told, fault)
         notes.append(f"As written, this would not connect: {fault.text}.")
     values = scenario_keys(sides, found, given)
     if _offloads_by_default(sides, {**values, **given}):
@@ -238,7 +267,7 @@ def read_configs(
             "the files prevents it. So DCO is measured. For an older kernel, give --dco off."
         )
     notes += notes_on(sides, found, {**given, "dco": "on"} if "dco" in values else given)
-    blockers = _blockers(sides)
+    blockers = _dco_blockers(sides)
     if given.get("dco") == "on":
         notes += _offload_notes(blockers)
     return ConfigReading(

@@ -1,4 +1,7 @@
-"""Values that are each valid but cannot go together."""
+"""Refuses scenarios whose values are each valid, but cannot go together.
+
+Each function here checks one subject, and yields a message for each conflict that it finds.
+"""
 
 from collections.abc import Iterator
 
@@ -14,15 +17,27 @@ _FEWEST_LOGINS_PER_SECOND = 0.1
 
 
 def check(scenario: Scenario) -> None:
-    kinds = _unused_keys, _users, _tunnel, _offload, _traffic, _hosts, _link, _cpus, _clock
+    """Raises ImpossibleScenario for the first conflict."""
+    kinds = (
+        _unused_key_conflicts,
+        _user_conflicts,
+        _tunnel_conflicts,
+        _offload_conflicts,
+        _traffic_conflicts,
+        _host_conflicts,
+        _link_conflicts,
+        _cpu_conflicts,
+        _clock_conflicts,
+    )
     for conflicts in kinds:
         for conflict in conflicts(scenario):
             raise ImpossibleScenario(conflict)
 
 
-def _unused_keys(s: Scenario) -> Iterator[str]:
+def _unused_key_conflicts(s: Scenario) -> Iterator[str]:
+    """Yields a conflict for each key that is set although this kind of tunnel ignores it."""
     defaults = {key: s.default_of(key) for key in KEYS if not s.tunnel_uses(key)}
-    # What the defaults resolve to is no choice of the user's either.
+    # The lab fills these values in itself, so they do not count as set by the user.
     resolved = {f"{role}_openvpn": s.openvpn for role in ROLES}
     resolved["auth"] = ciphers.default_auth(s.cipher) or ""
     for key, default in defaults.items():
@@ -40,7 +55,7 @@ def _unused_keys(s: Scenario) -> Iterator[str]:
             )
 
 
-def _users(s: Scenario) -> Iterator[str]:
+def _user_conflicts(s: Scenario) -> Iterator[str]:
     if s.keying == "static" and (s.needs_server_mode or s.certificate != Scenario.certificate):
         yield "Many clients, logins and certificates need TLS keying. Use --keying tls."
     if s.servers > s.clients:
@@ -64,7 +79,7 @@ def _users(s: Scenario) -> Iterator[str]:
         )
 
 
-def _tunnel(s: Scenario) -> Iterator[str]:
+def _tunnel_conflicts(s: Scenario) -> Iterator[str]:
     if s.keying == "static" and not ciphers.works_with_static_key(s.cipher):
         yield (
             f"{s.cipher} needs TLS keying; a static key allows only CBC ciphers or none. "
@@ -91,7 +106,7 @@ def _tunnel(s: Scenario) -> Iterator[str]:
             )
 
 
-def _offload(s: Scenario) -> Iterator[str]:
+def _offload_conflicts(s: Scenario) -> Iterator[str]:
     if s.dco == "off":
         return
     if s.cipher not in ciphers.OFFLOADED:
@@ -107,13 +122,15 @@ def _offload(s: Scenario) -> Iterator[str]:
 
 
 def _masks_only_openssl(s: Scenario, end: EndKeys) -> bool:
+    """Returns whether the end's `cpu` is only simulated by hiding CPU flags from OpenSSL. The
+    kernel and other programs then still use the real CPU's instructions."""
     if not s.runner_row.boots_guests:
         return end.cpu != "host"
     shares_a_cpu = s.clock_row.needs_one_guest and s.client_cpu != s.server_cpu
     return lacks_aes(end.cpu) and (end.arch == "aarch64" or shares_a_cpu)
 
 
-def _traffic(s: Scenario) -> Iterator[str]:
+def _traffic_conflicts(s: Scenario) -> Iterator[str]:
     if s.packet_bytes and s.traffic != "udp":
         yield "packet_bytes applies to UDP traffic. Add --traffic udp, or size TCP with --tun-mtu."
     # With no tunnel, the datagrams themselves travel over IPv6.
@@ -126,7 +143,7 @@ def _traffic(s: Scenario) -> Iterator[str]:
         )
 
 
-def _hosts(s: Scenario) -> Iterator[str]:
+def _host_conflicts(s: Scenario) -> Iterator[str]:
     hosts = {s.client_host, s.server_host} - {None}
     if not s.runner_row.reaches_hosts:
         if hosts or s.ssh_config:
@@ -148,7 +165,7 @@ def _hosts(s: Scenario) -> Iterator[str]:
             )
 
 
-def _link(s: Scenario) -> Iterator[str]:
+def _link_conflicts(s: Scenario) -> Iterator[str]:
     if s.link_jitter_ms > s.link_delay_ms:
         yield (
             f"A delay of {s.link_delay_ms:g} ms cannot vary by {s.link_jitter_ms:g} ms either way. "
@@ -167,7 +184,7 @@ def _link(s: Scenario) -> Iterator[str]:
         yield "outer_congestion applies to a tunnel over TCP. Leave it out, or add --proto tcp."
 
 
-def _cpus(s: Scenario) -> Iterator[str]:
+def _cpu_conflicts(s: Scenario) -> Iterator[str]:
     for end in map(s.end, ROLES):
         if end.cpu == LIKE_KVM64 and end.arch not in ("x86_64", None):
             yield f"{LIKE_KVM64} is an x86_64 CPU, not {end.arch}. Use noaes."
@@ -183,7 +200,7 @@ def _cpus(s: Scenario) -> Iterator[str]:
             yield f"The board {end.cpu} runs {offered} here, not {end.arch}. Change --arch."
 
 
-def _clock(s: Scenario) -> Iterator[str]:
+def _clock_conflicts(s: Scenario) -> Iterator[str]:
     if not s.clock_row.needs_one_guest:
         return
     if not s.runner_row.boots_guests:

@@ -1,4 +1,4 @@
-"""The values of `cpu` that mean more than a QEMU model's name."""
+"""Describes the values of the key `cpu` that are not just the name of a QEMU model."""
 
 import platform
 import sys
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from scenarios.scenario import ARCH_SPELLINGS, Arch
 
+# Every runner accepts these values, on every architecture.
 EVERYWHERE = ("host", "noaes")
 # On a real x86 CPU it shows OpenSSL only the flags of QEMU's kvm64; in a guest it is that model.
 LIKE_KVM64 = "like-kvm64"
@@ -13,7 +14,8 @@ LIKE_KVM64 = "like-kvm64"
 
 @dataclass(frozen=True)
 class Board:
-    models: dict[Arch, str]  # the nearest core that QEMU has, by the system's architecture
+    # This gives QEMU's nearest CPU model for each architecture that the board can run.
+    models: dict[Arch, str]
     has_aes: bool
 
 
@@ -27,11 +29,12 @@ BOARDS = {
 
 
 def lacks_aes(cpu: str) -> bool:
-    """By its name alone; a QEMU model shows its flags only when it runs."""
+    """Returns whether the name stands for a CPU without AES instructions. It is False for any QEMU
+    model, whose flags are known only once it runs."""
     return cpu == "noaes" or (cpu in BOARDS and not BOARDS[cpu].has_aes)
 
 
 def host_arch() -> Arch | None:
-    """This machine's userland, which may be 32-bit on a 64-bit kernel."""
+    """Returns the architecture of this machine's userland, which may be 32-bit on a 64-bit kernel."""
     arch = ARCH_SPELLINGS.get(platform.machine())
     return "armv7" if arch == "aarch64" and sys.maxsize < 2**32 else arch

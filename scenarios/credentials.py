@@ -8,6 +8,7 @@ _HOST = re.compile(r"(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::\d{1,5})?")
 
 
 def _host_alone(url: re.Match[str]) -> str:
+    """Returns the URL with dots in place of its user, password and path."""
     if url["rest"].startswith("/") and url["scheme"].endswith("file://"):
         return url[0]
     before, at, after = url["rest"].rpartition("@")
@@ -19,5 +20,5 @@ def _host_alone(url: re.Match[str]) -> str:
 
 
 def without_credentials(text: str) -> str:
-    """Cuts each URL down to its scheme and host. A token can be in any other part of one."""
+    """Cuts each URL down to its scheme and host, since any other part can hold a token."""
     return _URL.sub(_host_alone, text)

@@ -11,7 +11,7 @@ from scenarios.errors import InvalidInput, nearest
 _NUMBER = r"\d{1,10}"
 _SIZE_MODE = rf"{_NUMBER}( (mtu|fixed))?"
 
-# Each directive's arguments, as a regular expression and as the user is told.
+# Each directive has a regular expression for its arguments, and the words that an error uses.
 TUNING = {
     "allow-compression": ("yes|no|asym", "yes, no or asym"),
     "bcast-buffers": (_NUMBER, "a number"),
@@ -39,9 +39,11 @@ TUNING = {
     "txqueuelen": (_NUMBER, "a number of packets"),
 }
 
-MIGRATE = "compress migrate"  # compresses nothing, and tells each client that would to stop
+# With this, a server compresses nothing, and tells each client that wants to compress not to.
+MIGRATE = "compress migrate"
 
-_HAS_A_KEY = {
+# The lab writes these directives itself, each from a scenario key.
+_KEY_FOR_DIRECTIVE = {
     "auth": "auth",
     "cipher": "cipher",
     "data-ciphers": "cipher",
@@ -58,12 +60,14 @@ def name_of(directive: str) -> str:
 
 
 def clean(text: str) -> str:
-    """One directive in its plain spelling."""
+    """Returns one directive in its standard spelling, and refuses any that is not allowed."""
     if not text.strip().replace("\t", " ").isprintable():
         raise InvalidInput(f"{text!r} is not one line of text. Put commas between directives.")
     name, *words = text.strip().removeprefix("--").lower().split() or [""]
-    if name in _HAS_A_KEY:
-        raise InvalidInput(f"The lab sets {name} itself. Use the scenario key {_HAS_A_KEY[name]}.")
+    if name in _KEY_FOR_DIRECTIVE:
+        raise InvalidInput(
+            f"The lab sets {name} itself. Use the scenario key {_KEY_FOR_DIRECTIVE[name]}."
+        )
     if name not in TUNING:
         raise InvalidInput(
             f"{name!r} is not a tuning directive, and openvpn_option takes none that could run a "
@@ -78,7 +82,7 @@ def clean(text: str) -> str:
 
 
 def blocks_offload(directive: str) -> bool:
-    """OpenVPN turns DCO off, without an error, when it meets one of these."""
+    """Returns whether this directive makes OpenVPN turn DCO off, which it does without an error."""
     if directive == MIGRATE:
         return False
     return name_of(directive) in ("comp-lzo", "compress", "fragment") or directive in (

@@ -1,11 +1,11 @@
-"""How this package refuses input."""
+"""The errors with which the lab refuses a user's input."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class InvalidInput(Exception):
-    """The message names the cause and the fix."""
+    """The user's input is wrong. The message names the cause and the fix."""
 
 
 class ImpossibleScenario(InvalidInput):
@@ -17,7 +17,7 @@ class BrokenBuild(InvalidInput):
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that suggests the closest choice, or nothing when none is close."""
+    """Returns a sentence that suggests the closest choice, or an empty string if none is close."""
     spellings = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=0.5)
     return f" Did you mean {spellings[close[0]]}?" if close else ""

@@ -1,4 +1,4 @@
-"""What makes two scenarios the same one. Folders and series are named by it."""
+"""Decides when two scenarios are the same. Matrix folders and history series are named by it."""
 
 import hashlib
 import json
@@ -16,31 +16,31 @@ _VERSION = 1
 
 
 def settings(scenario: Scenario) -> dict[str, Any]:
-    """Returns the keys in which a scenario differs from format 1's defaults, to any effect."""
-    idle = keys_without_effect(scenario)
+    """Returns the keys that apply to the scenario and differ from their original defaults."""
+    without_effect = keys_without_effect(scenario)
     return {
         name: value
         for name, key in KEYS.items()
-        if (value := getattr(scenario, name)) != key.original_default and name not in idle
+        if (value := getattr(scenario, name)) != key.original_default and name not in without_effect
     }
 
 
 def identity(scenario: Scenario) -> str:
-    """A digest of its settings, so that neither a new key nor a new default renames anything."""
+    """Returns a digest of the scenario's settings. Neither a new key nor a new default changes it."""
     keys = {name: float(v) if isinstance(v, int) else v for name, v in settings(scenario).items()}
     text = json.dumps([_VERSION, keys, scenario.later_keys()], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def plain_digest(name: str | None) -> str:
-    """OpenSSL 3 spells SHA256 as SHA2-256."""
+    """Returns one spelling for an HMAC digest's name. OpenSSL 3 writes SHA256 as SHA2-256."""
     return re.sub(r"[-/]", "", (name or "none").upper().replace("SHA2-", "SHA"))
 
 
 def same_tunnel(one: Scenario, other: Scenario) -> bool:
-    """Whether the two start the same thing, however each is spelt."""
+    """Returns whether two scenarios start the same tunnel, however their keys were given."""
 
-    def started(scenario: Scenario) -> Scenario:
+    def normalised(scenario: Scenario) -> Scenario:
         changes: dict[str, Any] = {}
         for name, key in KEYS.items():
             # Each end's own keys have been resolved, so the common keys say nothing more.
@@ -51,12 +51,12 @@ def same_tunnel(one: Scenario, other: Scenario) -> bool:
                     changes[name] = frozenset(items)
         return replace(scenario, auth=plain_digest(scenario.auth), repeats=1, **changes)
 
-    return started(one) == started(other)
+    return normalised(one) == normalised(other)
 
 
 def same_cpus(one: Scenario, other: Scenario) -> bool:
-    """Whether an instruction takes as long in one as in the other. Hiding AES changes which
-    instructions run, but not the CPU."""
+    """Returns whether two scenarios run on the same CPU models, so that their instruction counts
+    can be compared. Hiding AES changes which instructions run, but not the model."""
 
     def cpus(scenario: Scenario) -> set[tuple[str | None, str]]:
         ends = [scenario.end(role) for role in ROLES]

@@ -1,4 +1,4 @@
-"""The inventory: the machines that the ssh runner and nightly runs may use."""
+"""Reads an inventory, which lists the machines that the ssh runner and nightly runs may use."""
 
 import ipaddress
 import os
@@ -22,10 +22,10 @@ class Host:
     name: str
     ssh: str
     labels: tuple[str, ...] = ()
-    address: str | None = None  # on the test link
+    address: str | None = None  # The host has this IP address on the test link.
     ports: tuple[int, ...] = ()
     cores: tuple[int, ...] = ()
-    peer: str | None = None  # the server for its nightly runs
+    peer: str | None = None  # This host is the server in its nightly runs.
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,13 @@ class Inventory:
     ssh_config: str | None = None
 
     def host(self, name: str) -> Host:
-        """What is not listed is an SSH destination."""
+        """Returns the host with this name. A name that is not listed is taken as an SSH
+        destination."""
         return self.hosts.get(name.lower()) or Host(name, LOCAL if name.lower() == LOCAL else name)
 
     def runners(self, labels: list[str]) -> list[Host]:
-        """Those with all these labels. One that is another's peer only serves."""
+        """Returns the hosts that have all these labels; a host's name counts as a label. A host
+        that is only another host's server is left out."""
         peers = {host.peer for host in self.hosts.values()}
         return [
             host
@@ -48,11 +50,13 @@ class Inventory:
 
 
 def _words(value: object) -> list[str]:
+    """Returns the lower-case items of a TOML list, or of text with commas."""
     items = value if isinstance(value, list) else [value]
     return [word.strip().lower() for item in items for word in str(item).split(",") if word.strip()]
 
 
 def _numbers(key: str, value: object, lowest: int, highest: int) -> tuple[int, ...]:
+    """Parses numbers and ranges such as 2-5. A range gives at most its first 256 numbers."""
     numbers: dict[int, None] = {}
     for word in _words(value)[:1000]:
         found = re.fullmatch(r"([0-9]{1,5})(?: *- *([0-9]{1,5}))?", word)
@@ -74,7 +78,7 @@ def _address(value: object) -> str:
     raise InvalidInput(f"address should be an IP address, such as 192.0.2.7, not {value!r}.")
 
 
-_KEYS: dict[str, Any] = {
+_HOST_PARSERS: dict[str, Any] = {
     "ssh": lambda value: parse_value("client_host", value),
     "labels": lambda value: tuple(_words(value)),
     "address": _address,
@@ -100,9 +104,9 @@ def load_inventory(path: Path) -> Inventory:
                 raise InvalidInput(
                     f"{written!r} should be a name of its own, in letters and digits."
                 )
-        for key, value in file.named(file.table(table, place), _KEYS, place).items():
+        for key, value in file.named(file.table(table, place), _HOST_PARSERS, place).items():
             with file.at(key, place):
-                values[key] = _KEYS[key](value)
+                values[key] = _HOST_PARSERS[key](value)
         hosts[name] = Host(name, **{"ssh": name, **values})
     for host in hosts.values():
         with file.at("peer", f"hosts.{host.name}"):

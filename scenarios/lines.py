@@ -14,7 +14,7 @@ def _line(down_mbps: float, up_mbps: float, round_trip_ms: float) -> Mapping[str
     }
 
 
-# Stored scenarios hold the keys that a preset came to, so a change here would begin new series.
+# A stored scenario holds its preset's values, so changing one here starts new series in `history`.
 LINES: dict[str, Mapping[str, float]] = {
     "none": {},
     "fibre": _line(1000, 500, 10),
@@ -26,7 +26,8 @@ LINES: dict[str, Mapping[str, float]] = {
 
 
 def preset(given: Mapping[str, object]) -> Mapping[str, float]:
-    """The keys that the given line sets. `link_mbps` takes the place of both its rates."""
+    """Returns the link keys that the given `line` sets. If `link_mbps` is given too, it replaces
+    both of the line's rates."""
     keys = LINES[str(given.get("line", "none"))]
     if "link_mbps" in given:
         return {key: value for key, value in keys.items() if not key.endswith("_mbps")}

@@ -1,4 +1,4 @@
-"""Matrix files and the shipped studies, expanded into cells."""
+"""Reads matrix files and the shipped studies, and expands them into cells."""
 
 import itertools
 import math
@@ -26,27 +26,32 @@ Values = dict[str, Any]
 
 @dataclass(frozen=True)
 class Planned:
+    """One cell of a matrix. If its keys cannot go together, `impossible` says why."""
+
     scenario: Scenario
     impossible: str | None = None
-    spellings: int = 1  # how many of the file's cells come to this scenario
+    spellings: int = 1  # This many of the file's cells resolve to this scenario.
 
 
 @dataclass(frozen=True)
 class Matrix:
     name: str
     question: str | None
-    published: str | None  # the source of others' figures that its report shows
+    published: str | None  # The report also shows the figures that this source published.
     base: Values
     axes: dict[str, list[Any]]
     includes: list[Values]
     excludes: list[dict[str, set[Any]]]
-    is_shipped: bool = False  # it is one of the lab's own studies
+    is_shipped: bool = False  # The matrix is one of the lab's own studies.
 
     def cells(
         self, overrides: Mapping[str, Any], earlier: Mapping[str, Any] | None = None
     ) -> list[Planned]:
-        """Cells that come to the same scenario count once. `earlier` holds the defaults of the
-        release that began the matrix."""
+        """Returns the cells, with `overrides` applied to each. Cells that resolve to the same
+        scenario are merged.
+
+        When a matrix is resumed, `earlier` holds the defaults of the release that began it.
+        """
         axes = {key: values for key, values in self.axes.items() if key not in overrides}
         count = len(self.includes)
         if axes:
@@ -66,7 +71,9 @@ class Matrix:
         wanted += map(scenario_of, self.includes)
         if not wanted:
             raise InvalidInput(f"{self.name} excludes every cell. Narrow its [[exclude]] tables.")
-        return [_planned(scenario, spellings) for scenario, spellings in Counter(wanted).items()]
+        return [
+            _checked_cell(scenario, spellings) for scenario, spellings in Counter(wanted).items()
+        ]
 
     def _excluded(self, scenario: Scenario) -> bool:
         return any(
@@ -75,7 +82,7 @@ class Matrix:
         )
 
 
-def _planned(scenario: Scenario, spellings: int) -> Planned:
+def _checked_cell(scenario: Scenario, spellings: int) -> Planned:
     try:
         consistency.check(scenario)
     except ImpossibleScenario as error:
@@ -83,7 +90,8 @@ def _planned(scenario: Scenario, spellings: int) -> Planned:
     return Planned(scenario, None, spellings)
 
 
-def _choices(key: str, value: object) -> list[Any]:
+def _parse_choices(key: str, value: object) -> list[Any]:
+    """Parses the values of one axis or one exclusion. A single value needs no list around it."""
     if value == [] and not KEYS[key].is_list:
         raise InvalidInput(f"{key} has no values. Give one at least, or remove it.")
     items = value if isinstance(value, list) and value else [value]
@@ -92,9 +100,11 @@ def _choices(key: str, value: object) -> list[Any]:
     return list(dict.fromkeys(parse_value(key, item) for item in items))
 
 
-def _values(
+def _parse_table(
     file: TomlFile, table: Table, name: str, place: int, parse: Callable[[str, object], Any]
 ) -> Values:
+    """Parses the keys of one TOML table. `place` says which of the tables called `name` it is, so
+    that an error can give the line."""
     values: Values = {}
     for text, value in table.items():
         with file.at(text, name, place):
@@ -105,6 +115,7 @@ def _values(
 
 
 def load_matrix(file_or_name: str) -> Matrix:
+    """Reads a matrix file, or the shipped study with this name."""
     path, name = Path(file_or_name), file_or_name.strip().lower()
     if name in STUDIES and not path.is_file():
         path = STUDIES[name]
@@ -131,12 +142,17 @@ def load_matrix(file_or_name: str) -> Matrix:
                 )
             if name == "exclude" and {} in found:
                 raise InvalidInput("An empty [[exclude]] would exclude every cell. Remove it.")
-        return [_values(file, file.table(t, name), name, n, parse) for n, t in enumerate(found)]
+        return [
+            _parse_table(file, file.table(t, name), name, n, parse) for n, t in enumerate(found)
+        ]
 
     def text(name: str) -> str | None:
         return " ".join(str(parts[name]).split()) if name in parts else None
 
-    axes, excludes = next(iter(tables("axes", _choices)), {}), tables("exclude", _choices)
+    axes, excludes = (
+        next(iter(tables("axes", _parse_choices)), {}),
+        tables("exclude", _parse_choices),
+    )
     offered = {key: set(values) for key, values in axes.items()}
     for place, rule in enumerate(excludes):
         for key in rule.keys() & axes.keys():
@@ -158,9 +174,10 @@ def load_matrix(file_or_name: str) -> Matrix:
 
 
 def take_shard(cells: list[Planned], shard: str) -> list[Planned]:
+    """Returns the cells that belong to shard I of N, where `shard` is the text I/N."""
     found = re.fullmatch(r"\s*(\d{1,5})\s*/\s*(\d{1,5})\s*", shard)
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise InvalidInput(f"shard should be I/N with I from 1 to N, such as 2/4, not {shard!r}.")
-    # Impossible cells come last, so that the work is dealt evenly.
+    # Impossible cells come last, so that each shard gets an equal share of the real work.
     order = sorted(range(len(cells)), key=lambda place: bool(cells[place].impossible))
     return [cells[place] for place in sorted(order[int(found[1]) - 1 :: int(found[2])])]

@@ -1,4 +1,4 @@
-"""From what a user typed to a whole, consistent Scenario."""
+"""Turns the keys that a user typed into a complete and consistent Scenario."""
 
 import math
 import re
@@ -22,7 +22,7 @@ _LARGEST_TUN_MTU = 65000
 
 
 def key_name(text: str) -> str:
-    """A key in any of its spellings: tun_mtu, --tun-mtu or TUN_MTU."""
+    """Returns the name of a key that is written as tun_mtu, --tun-mtu or TUN_MTU."""
     name = text.strip().removeprefix("--").lower().replace("-", "_")
     if name not in KEYS:
         raise InvalidInput(
@@ -37,7 +37,8 @@ def _validator(key: str) -> TypeAdapter[Any]:
     return TypeAdapter(KEYS[key].annotation)
 
 
-def _directives(key: str, value: object) -> tuple[str, ...]:
+def _parse_directives(key: str, value: object) -> tuple[str, ...]:
+    """Parses the value of a list key. Commas separate directives, also inside a list's items."""
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) for item in items):
         raise InvalidInput(f'{key} takes directives as text, such as "sndbuf 524288".')
@@ -48,9 +49,9 @@ def _directives(key: str, value: object) -> tuple[str, ...]:
 
 
 def parse_value(key: str, value: object) -> Any:
-    """One key's value in its plain spelling and type, checked on its own."""
+    """Checks one key's value on its own, and returns it in its standard spelling and type."""
     if KEYS[key].is_list:
-        return _directives(key, value)
+        return _parse_directives(key, value)
     plain = value if value is None else KEYS[key].respell(str(value).strip())
     try:
         if isinstance(value, list | tuple | dict):
@@ -81,15 +82,18 @@ def parse_scenario(given: Mapping[str, object]) -> Scenario:
 
 
 def complete(values: Mapping[str, Any]) -> Scenario:
-    """The scenario of parsed values, with every default and `auto` resolved."""
+    """Returns the scenario for parsed values, with every default and `auto` resolved. It refuses
+    values that cannot go together."""
     scenario = resolve(values)
     consistency.check(scenario)
     return scenario
 
 
 def resolve(values: Mapping[str, Any], earlier: Mapping[str, Any] | None = None) -> Scenario:
-    """As `complete`, but values that cannot go together are kept. `earlier` holds the defaults of
-    an earlier release, for going on with what that began."""
+    """Works like `complete`, but accepts values that cannot go together.
+
+    When a matrix is resumed, `earlier` holds the defaults of the release that began it.
+    """
     defaults: Mapping[str, Any] = TUNNELS[values.get("tunnel", Scenario.tunnel)].defaults
     keys = {**(earlier or {}), **defaults, **lines.preset(values), **values}
     keys.setdefault("tun_mtu", Scenario(**keys).default_of("tun_mtu"))
@@ -97,15 +101,16 @@ def resolve(values: Mapping[str, Any], earlier: Mapping[str, Any] | None = None)
 
 
 def with_defaults(given: Scenario) -> Scenario:
+    """Fills in the values that follow from other keys, such as each end's CPU and architecture."""
     changes: dict[str, Any] = {key: KEYS[key].default for key in keys_without_effect(given)}
     for role in ROLES:
         end = given.end(role)
         changes[f"{role}_cpu"] = end.cpu
         changes[f"{role}_arch"] = end.arch or _default_arch(given, end.cpu)
-        changes[f"{role}_openvpn"] = _program(given, end.openvpn)
+        changes[f"{role}_openvpn"] = _absolute_program(given, end.openvpn)
     arches = {changes[f"{role}_arch"] for role in ROLES}
     changes["arch"] = given.arch or (min(arches) if len(arches) == 1 else _default_arch(given, ""))
-    changes["openvpn"] = _program(given, given.openvpn)
+    changes["openvpn"] = _absolute_program(given, given.openvpn)
     foreign = given.runner_row.boots_guests and len(arches) == 1 and host_arch() not in arches
     changes["clock"] = clocks.choose(given.clock, foreign)
     # A value that cannot apply is left as it is, so that the check can refuse it.
@@ -123,7 +128,7 @@ def with_defaults(given: Scenario) -> Scenario:
 
 def _default_arch(given: Scenario, cpu: str) -> str | None:
     if given.runner_row.reaches_hosts:
-        return None  # known once the machine answers
+        return None  # It is known only once the machine answers.
     if given.runner_row.boots_guests and cpu in BOARDS:
         return next(iter(BOARDS[cpu].models))
     if given.runner_row.boots_guests and cpu.startswith(("cortex-", "neoverse-")):
@@ -131,8 +136,8 @@ def _default_arch(given: Scenario, cpu: str) -> str | None:
     return host_arch()
 
 
-def _program(given: Scenario, program: str) -> str:
-    """A local path is made absolute, since the lab runs it from another folder."""
+def _absolute_program(given: Scenario, program: str) -> str:
+    """Makes a local program's path absolute, because the lab runs it from another folder."""
     if given.runner_row.reaches_hosts or "/" not in program:
         return program
     if program.startswith("~/"):
@@ -140,15 +145,15 @@ def _program(given: Scenario, program: str) -> str:
     return str(Path(program).absolute())
 
 
-@lru_cache(maxsize=1 << 14)  # a report asks several times for each of its cells
+@lru_cache(maxsize=1 << 14)  # A report asks several times for each of its cells.
 def differences(scenario: Scenario) -> Mapping[str, Any]:
-    """The fewest keys that give this scenario again, on a machine like the one that ran it."""
+    """Returns the fewest keys that give this scenario again, on a machine like the one that ran it."""
     stored = {key: getattr(scenario, key) for key in KEYS}
     given = {key: value for key, value in stored.items() if value != scenario.default_of(key)}
     whole, guests = resolve(stored), scenario.runner_row.boots_guests
     for key in reversed(list(given)):
         if key == "arch" and guests and whole.client_arch == whole.server_arch:
-            continue  # the reader's own machine may have another
+            continue  # The reader's own machine may have another architecture.
         fewer = {name: value for name, value in given.items() if name != key}
         if resolve(fewer) == whole:
             given = fewer

@@ -1,4 +1,4 @@
-"""Where the ends of a tunnel can run. A runner is a row here, and `lab/runners/NAME.py`."""
+"""Describes where a tunnel's ends can run. Each runner has a row, and `lab/runners/NAME.py`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,7 +12,7 @@ class RunnerRow:
     boots_guests: bool = False
     # It uses the real machines that client_host and server_host name.
     reaches_hosts: bool = False
-    # Roughly what starting and ending one trial takes, for plans and budgets.
+    # Starting and ending one trial takes about this long. Plans and time limits allow for it.
     trial_overhead_seconds: float = 4
 
     @property

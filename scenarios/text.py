@@ -1,4 +1,4 @@
-"""Text that came from a user or a program, made safe to show."""
+"""Makes text from a user or a program safe to show, or to paste into a shell."""
 
 import os
 import shlex
@@ -7,11 +7,15 @@ from pathlib import PurePath
 
 
 def printable(text: str) -> str:
-    """Without control characters, which a terminal obeys, and XML forbids even when escaped."""
+    """Replaces each character that cannot be shown with a space, and keeps line ends.
+
+    A terminal would obey control characters, and XML forbids them even when they are escaped.
+    """
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 
 def _escaped(character: str) -> str:
+    """Returns the character as it is written inside a shell's $'...' quotes."""
     if character.isprintable() and character not in "\\'":
         return character
     return "".join(f"\\{byte:03o}" for byte in os.fsencode(character))

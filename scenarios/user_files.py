@@ -11,9 +11,9 @@ from typing import Any
 from scenarios.errors import InvalidInput, nearest
 
 MAX_BYTES = 1 << 20
-MAX_DEPTH = 32  # of tables and arrays, and of a key's dotted parts
+MAX_DEPTH = 32  # This limits nested tables and arrays, and the parts of a dotted key.
 
-# tomllib takes quadratic time over a key of very many parts, so that is looked for first.
+# tomllib takes quadratic time over a key of very many parts, so such a key is refused first.
 _LONG_KEY = re.compile(
     rf"""(\.[ \t]*+([\w-]++|"(\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}"""
 )
@@ -22,7 +22,12 @@ Table = dict[str, Any]
 
 
 def read_text(path: Path) -> str:
-    from bs4.dammit import UnicodeDammit  # slow to load, and most runs read no file
+    """Returns the text of a small file in UTF-8, Windows-1252, or UTF-16 with a BOM.
+
+    Line ends become LF and non-breaking spaces become plain ones. A DOS end-of-file mark is
+    dropped.
+    """
+    from bs4.dammit import UnicodeDammit  # It loads slowly, and most runs read no file.
 
     try:
         if not stat.S_ISREG(path.stat().st_mode):
@@ -34,7 +39,8 @@ def read_text(path: Path) -> str:
         raise InvalidInput(f"Cannot read {path}: {why}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise InvalidInput(f"{path} is over 1 MB, which no such file should be. Check the path.")
-    if len(data) % 2:  # a last byte that means nothing, and that would spoil UTF-16
+    # Some tools append a one-byte newline or end-of-file mark, which makes UTF-16 undecodable.
+    if len(data) % 2:
         data = re.sub(rb"[\n\x1a]\Z", b"", data)
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
@@ -42,11 +48,12 @@ def read_text(path: Path) -> str:
     return re.sub(r"\r+\n?", "\n", text.removesuffix("\x1a")).replace("\xa0", " ")
 
 
-def _plain(name: str) -> str:
+def _standard_name(name: str) -> str:
     return name.strip().lower().replace("-", "_")
 
 
 def _children(value: object) -> Iterable[object]:
+    """Returns the values in a TOML table or array. Any other value has none."""
     if isinstance(value, dict):
         return value.values()
     return value if isinstance(value, list) else ()
@@ -57,7 +64,7 @@ def _too_large(path: Path) -> InvalidInput:
 
 
 class TomlFile:
-    """A parsed file whose errors name the line."""
+    """A parsed TOML file that can add the line number to an error about one of its keys."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -75,7 +82,7 @@ class TomlFile:
             if re.search("[\u201c\u201d\u2018\u2019]", text):
                 advice = "Use straight quotes."
             raise InvalidInput(f"{path} is not valid TOML: {error}. {advice}") from None
-        except ValueError:  # Python refuses to read thousands of digits
+        except ValueError:  # Python refuses to read thousands of digits.
             raise _too_large(path) from None
         level: list[Any] = [self.root]
         for _ in range(MAX_DEPTH):
@@ -86,6 +93,8 @@ class TomlFile:
             raise too_deep
 
     def _line_of(self, key: str, table: str, occurrence: int) -> int | None:
+        """Returns the number of the first line that sets `key`, searching from the header of
+        `table`. `occurrence` picks among tables with that name. tomllib keeps no line numbers."""
         headers = [
             number
             for number, line in enumerate(self._lines)
@@ -99,7 +108,7 @@ class TomlFile:
 
     @contextmanager
     def at(self, key: str, table: str = "", occurrence: int = 0) -> Iterator[None]:
-        """Says where `key` stands, in any complaint that the block makes."""
+        """Adds the file and the line of `key` to any InvalidInput that the block raises."""
         try:
             yield
         except InvalidInput as error:
@@ -108,21 +117,23 @@ class TomlFile:
             raise InvalidInput(f"{place}: {error}") from None
 
     def named(self, given: Table, names: Collection[str], table: str = "") -> Table:
-        """`given` with its keys in their plain spelling, each of which must be in `names`."""
+        """Returns `given` with its keys in their standard spelling. It refuses a key that is not in
+        `names`."""
         plain: Table = {}
         for key, value in given.items():
             with self.at(key, table):
-                if _plain(key) not in names:
+                if _standard_name(key) not in names:
                     raise InvalidInput(
                         f"{key!r} does not belong here, where {', '.join(names)} can stand."
                         + nearest(key, names)
                     )
-                if _plain(key) in plain:
-                    raise InvalidInput(f"{_plain(key)} is given twice. Keep one.")
-            plain[_plain(key)] = value
+                if _standard_name(key) in plain:
+                    raise InvalidInput(f"{_standard_name(key)} is given twice. Keep one.")
+            plain[_standard_name(key)] = value
         return plain
 
     def table(self, value: object, name: str) -> Table:
+        """Returns `value`, and refuses it unless it is a table."""
         with self.at(name):
             if not isinstance(value, dict):
                 raise InvalidInput(f"{name} should be a table: write [{name}] above its keys.")

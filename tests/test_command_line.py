@@ -33,7 +33,7 @@ def make(*words, **environment):
         ("run --duration 0", "duration"),
         ("run --openvpn-option 'up /bin/true'", "not a tuning directive"),
         pytest.param("run --openvpn /bin/true", "does not answer as OpenVPN", marks=LIVE),
-        ("compare --vary cipher=AES-256-GCM", "two arms"),
+        ("compare --vary cipher=AES-256-GCM", "two variants"),
         ("matrix cyphers", "Did you mean ciphers"),
         ("matrix quick --shard 3/2", "shard"),
         ("speed --block-bytes 0", "block_bytes"),

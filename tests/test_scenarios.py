@@ -125,7 +125,7 @@ def test_arms_are_validated_whole_and_may_repeat():
         {"openvpn_option": ("fast-io",)},
     )
     assert arms[1].scenario.openvpn_option == ("fast-io", "sndbuf 9")
-    with pytest.raises(InvalidInput, match="The arm static"):
+    with pytest.raises(InvalidInput, match="The variant static"):
         parse_arms(["keying=tls,static"], [], {})
     with pytest.raises(InvalidInput, match="different clocks"):
         parse_arms(["clock=real,instructions"], [], {"runner": "qemu"})

@@ -1,4 +1,4 @@
-"""What all stored documents are made of."""
+"""The base classes and field types of all stored documents."""
 
 import json
 from datetime import UTC, datetime
@@ -41,7 +41,7 @@ class Model(BaseModel):
 
 
 class Document(Model):
-    """What every saved document starts with."""
+    """The fields that every saved document starts with."""
 
     format: Literal[2] = 2
     started_at: Moment
@@ -64,11 +64,13 @@ class Document(Model):
 
     @property
     def is_disturbed(self) -> bool:
-        """Whether too few trials were clean. Measuring again can mend that."""
+        """Returns whether too few trials were free of disturbances. Measuring again can fix that."""
         return any(each.code == DISTURBED for each in self.cautions)
 
 
 def _read_scenario(stored: Any, validate: ValidatorFunctionWrapHandler) -> Scenario:
+    """Validates a stored scenario. It fills in the keys that an earlier release lacked, and keeps
+    those that a later release added."""
     scenario: Scenario = validate(
         migration.scenario(stored) if isinstance(stored, dict) else stored
     )
@@ -90,5 +92,5 @@ def _write_scenario(scenario: Scenario, serialize: SerializerFunctionWrapHandler
     return known | {key: json.loads(value) for key, value in scenario.later_keys().items()}
 
 
-# A scenario that keeps the keys which this release does not know.
+# A field of this type keeps the scenario keys that this release does not know.
 StoredScenario = Annotated[Scenario, WrapValidator(_read_scenario), WrapSerializer(_write_scenario)]

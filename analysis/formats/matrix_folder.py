@@ -1,4 +1,4 @@
-"""Where a matrix keeps its plan and its cells. Each attempt at a cell has a folder of its own."""
+"""Finds a matrix's plan and cells in its folder. Each attempt at a cell has its own subfolder."""
 
 import fcntl
 import os
@@ -20,7 +20,7 @@ NOT_RUN = "Not run yet. The same command with the same --out goes on."
 
 
 def is_due(cell: Cell) -> bool:
-    """Whether a cell without a result was meant to have one. Otherwise it is impossible."""
+    """Returns whether a cell was meant to be measured, and not skipped because it cannot be."""
     return cell.status != "skipped" or cell.reason in (None, NOT_RUN)
 
 
@@ -29,8 +29,11 @@ def holds_a_matrix(folder: Path) -> bool:
 
 
 def load_plan(folder: Path, damaged: list[str]) -> Plan | None:
-    """Returns the index, which also says how each cell ended, or else the plan. A matrix that was
-    killed has no index, or that of an earlier run."""
+    """Returns the matrix's index, which also says how each cell ended, or else its plan.
+
+    A matrix that was killed has no index, or that of an earlier run. The reason why a file cannot
+    be read is added to `damaged`.
+    """
     for name, model in ((MATRIX, MatrixResult), (PLAN, Plan)):
         try:
             if os.path.lexists(folder / name):
@@ -41,7 +44,7 @@ def load_plan(folder: Path, damaged: list[str]) -> Plan | None:
 
 
 def is_being_filled(folder: Path) -> bool:
-    """A running matrix holds a lock on its plan."""
+    """Returns whether the matrix is running now. A running matrix holds a lock on its plan."""
     with suppress(OSError), os.fdopen(os.open(folder / PLAN, os.O_RDONLY | os.O_NONBLOCK)) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -51,7 +54,7 @@ def is_being_filled(folder: Path) -> bool:
 
 
 class CellFolders:
-    """The folders that a matrix's cells have at this moment."""
+    """The folders that a matrix's cells had when this object was made."""
 
     def __init__(self, folder: Path, scenarios: Sequence[Scenario]) -> None:
         self._folder = folder / CELLS
@@ -66,12 +69,13 @@ class CellFolders:
         return store.numbered(self._stems[scenario], attempt, "-try")
 
     def attempts(self, scenario: Scenario) -> list[Path]:
-        """Returns those that were begun, the earliest first."""
+        """Returns the folders of the attempts that were begun at a cell, the earliest first."""
         names = (self._name(scenario, attempt) for attempt in count(1))
         return [self._folder / name for name in takewhile(self._names.__contains__, names)]
 
     def attempts_at(self, cell: Cell) -> list[Path]:
-        """As `attempts`, with the folder that the index names, if that lies inside the matrix."""
+        """Returns the cell's attempts, and also the folder that the index names for it, if that
+        lies inside the matrix's folder."""
         attempts, listed = self.attempts(cell.scenario), Path(cell.result or "..")
         is_inside = not listed.is_absolute() and ".." not in listed.parts
         if is_inside and (folder := self._folder.parent / listed) not in attempts:

@@ -19,9 +19,9 @@ _CSV_STARTS = (
     "clients,throughput_mbps,server_busy,",
     "arm,name,file,inferred,role,",
 )
-# How each kind of file begins and ends, for the folders that have no list: those of release 0.1,
-# and copies that left out hidden files.
-_SHAPES = {
+# These patterns match how each kind of the lab's files begins and ends. They are for folders that
+# have no list, because release 0.1 wrote them or because a copy left out hidden files.
+_PATTERNS = {
     ".html": r"<!DOCTYPE html>\n.{,2000} · ovpnlab</title>.*</html>\s*",
     ".svg": r"\s*<\?xml [^>]*>\s*<svg [^\n]* data-flame='.*</svg>\s*",
     ".csv": rf"(?:{'|'.join(_CSV_STARTS)}).*\r\n",
@@ -45,9 +45,10 @@ _LARGEST_UNLISTED_BYTES = 256 << 20
 
 class Origin(Enum):
     ABSENT = auto()
-    LAB = auto()  # byte for byte what the lab wrote
-    LIKELY_LAB = auto()  # the lab's by its shape, or the lab's and cut short; a copy must be kept
-    EDITED = auto()
+    LAB = auto()  # The file is byte for byte what the lab wrote.
+    # The file only looks like the lab's, or it is the lab's and cut short. A copy must be kept.
+    LIKELY_LAB = auto()
+    EDITED = auto()  # The lab wrote a file with this name, but the contents have changed since.
     LINK = auto()
     OTHER = auto()
 
@@ -57,6 +58,7 @@ def _open_list(folder: Path, flags: int) -> int:
 
 
 def _listed_digests(path: Path) -> set[str]:
+    """Returns the digest of every version of this file that the lab has written."""
     try:
         with os.fdopen(_open_list(path.parent, os.O_RDONLY), errors="replace") as file:
             entries = [line.rstrip("\r\n").partition("  ") for line in file]
@@ -78,19 +80,21 @@ def record(path: Path, data: bytes) -> None:
             os.fsync(file.fileno())
 
 
-def _has_the_shape(path: Path, data: bytes) -> bool:
-    shape = _SHAPES.get(path.suffix)
-    return bool(shape and re.fullmatch(shape, data.decode(errors="replace"), re.DOTALL))
+def _looks_like_the_labs(path: Path, data: bytes) -> bool:
+    pattern = _PATTERNS.get(path.suffix)
+    return bool(pattern and re.fullmatch(pattern, data.decode(errors="replace"), re.DOTALL))
 
 
 def _is_cut_short(path: Path, data: bytes) -> bool:
-    """A power cut can leave a file empty or without its end, which is no edit."""
-    if path.suffix == ".json" and _has_the_shape(path, data):
+    """Returns whether the file is empty, or is the lab's JSON without its end. A power cut can do
+    that, so it does not count as an edit."""
+    if path.suffix == ".json" and _looks_like_the_labs(path, data):
         return not data.endswith(b"\n}\n")
     return not data
 
 
 def origin_of(path: Path) -> Origin:
+    """Returns who wrote the file, which decides whether the lab may replace it."""
     try:
         found = path.lstat()
     except (FileNotFoundError, NotADirectoryError):
@@ -106,4 +110,4 @@ def origin_of(path: Path) -> Origin:
     data = path.read_bytes()
     if listed:
         return Origin.LIKELY_LAB if _is_cut_short(path, data) else Origin.EDITED
-    return Origin.LIKELY_LAB if _has_the_shape(path, data) else Origin.OTHER
+    return Origin.LIKELY_LAB if _looks_like_the_labs(path, data) else Origin.OTHER

@@ -1,1 +1,1 @@
-"""The command line. Modules here import the rest late, so that `--help` is quick."""
+"""The command line. Its modules import inside their functions, so that `--help` is quick."""

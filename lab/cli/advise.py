@@ -17,7 +17,7 @@ def advise(
     context: typer.Context,
     config: Annotated[
         list[Path],
-        typer.Argument(metavar="CONFIG", help="A client's or a server's, or one of each."),
+        typer.Argument(metavar="CONFIG", help="A server config, a client config, or both."),
     ],
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="The time limit.")] = 270,
     users: Annotated[
@@ -41,7 +41,7 @@ def advise(
 
     It contacts no remote, runs no script, opens no key and edits no file. A scenario key given
     here overrides the config: describe your users' line with --line, a board without AES with
-    --cpu noaes, and a virtual machine that hides it with --cpu like-kvm64.
+    --cpu noaes, and a virtual machine that hides AES with --cpu like-kvm64.
 
     Example: ovpnlab advise server.conf client.ovpn --line cable
     """
@@ -67,13 +67,13 @@ def advise(
     from analysis.views.reports.advice.advice_report import advice_report, write_advice
     from lab.cli.answer import answer
 
-    rebuilt = before_measuring(setup, scope, reading)
-    rebuilt.cautions += cautions_of(reading)
+    unmeasured = before_measuring(setup, scope, reading)
+    unmeasured.cautions += cautions_of(reading)
     if dry_run:
         if out:
-            write_advice(store.claim(out, "advise"), rebuilt)
-            store.finish(out / ADVISE, rebuilt)
-        return answer(rebuilt, advice_report(rebuilt), json, out)
+            write_advice(store.claim(out, "advise"), unmeasured)
+            store.finish(out / ADVISE, unmeasured)
+        return answer(unmeasured, advice_report(unmeasured), json, out)
 
     from lab.commands import advise as advising
     from lab.commands.assumed_offload import check_assumed_offload
@@ -97,6 +97,6 @@ def advise(
             check_assumed_offload(session, setup.scenario)
         session.refuse_bad_input([setup.scenario])
         folder = store.claim(out, "advise")
-        document, deferred = advising.advise(session, setup, rebuilt, folder, settings)
+        document, deferred = advising.advise(session, setup, unmeasured, folder, settings)
     answer(document, advice_report(document), json, folder)
     return deferred.raise_failure()

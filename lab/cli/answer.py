@@ -1,4 +1,4 @@
-"""The end of every command: the answer on the terminal, or the saved document alone."""
+"""Prints a command's answer: its report, the files that it saved, and with `--json` its document."""
 
 import io
 import os
@@ -18,6 +18,7 @@ from scenarios.text import printable
 
 
 def show(shown: RenderableType, stderr: bool = False) -> None:
+    """Prints text or tables from Rich, without control characters or trailing spaces."""
     stream = sys.stderr if stderr else sys.stdout
     screen = Console(
         file=io.StringIO(),
@@ -32,11 +33,13 @@ def show(shown: RenderableType, stderr: bool = False) -> None:
         segments = screen.render(shown)
         screen.print(Segments(s._replace(text=printable(s.text)) for s in segments), crop=False)
     text = "".join(f"{line.rstrip()}\n" for line in drawn.get().splitlines())
-    text = re.sub(r"\n{3,}", "\n\n", text)  # around a part that had nothing to show
+    text = re.sub(r"\n{3,}", "\n\n", text)  # An empty part leaves blank lines behind.
     write(text, stream)
 
 
 def answer(document: BaseModel, report: Report, as_json: bool, folder: Path | None = None) -> None:
+    """Prints the report and lists the folder's files. With `as_json` both go to standard error, so
+    that standard output holds only the document."""
     show(Group("", terminal.draw(report)), stderr=as_json)
     if folder:
         kinds = (".html", ".json", ".svg", ".csv", ".md", ".xml", ".sh")

@@ -19,13 +19,13 @@ def capacity(
     context: typer.Context,
     config: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="CONFIG", help="A server's or a client's, or one of each."),
+        typer.Argument(metavar="CONFIG", help="A server config, a client config, or both."),
     ] = None,
     users: Annotated[
-        int | None, typer.Option(metavar="N", help="How many must be carried at once.")
+        int | None, typer.Option(metavar="N", help="How many users are connected at once.")
     ] = None,
     user_mbps: Annotated[float, typer.Option(metavar="MBPS", help="Each user's rate.")] = 5,
-    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The longest to measure.")] = 180,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The time limit.")] = 180,
     server_version: ServerVersion = None,
     client_version: ClientVersion = None,
     instance: Instance = None,
@@ -35,7 +35,7 @@ def capacity(
     """Measure how many users one server process carries.
 
     It raises the number of real clients in steps. They download unless --direction says otherwise.
-    A config is read as by `advise`: nothing in it is run, and a scenario key overrides it.
+    It runs no script from a config, and a scenario key overrides the config.
 
     Example: ovpnlab capacity server.conf --users 500 --user-mbps 4
     """

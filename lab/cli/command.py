@@ -82,7 +82,8 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        """Takes these flags out of the arguments of the command's own function."""
+        """Handles the flags that this class added, and then calls the command's own function
+        without them."""
         if ctx.params.pop("help_all", False):
             ctx.meta[ALL_KEYS_WANTED] = True
             return typer.echo(ctx.get_help())
@@ -92,11 +93,11 @@ class Command(TyperCommand):
         ctx.meta[_GIVEN_KEYS] = {key: _one_or_list(key, values) for key, values in given.items()}
         if "out" not in ctx.params:
             return super().invoke(ctx)
-        with _guarding(ctx.params["out"], str(self.name)):
+        with _protecting_users_files(ctx.params["out"], str(self.name)):
             return super().invoke(ctx)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        """Plain text, with the scenario keys by subject."""
+        """Writes the help for the options as plain text, with the scenario keys by subject."""
         brief = self._has_many_keys and not ctx.meta.get(ALL_KEYS_WANTED)
         sections, left_out = defaultdict(list), Counter[str]()
         for parameter in self.get_params(ctx):
@@ -129,8 +130,9 @@ class CommandWithOwnDefaults(Command):
 
 
 @contextmanager
-def _guarding(out: Path | None, command: str) -> Iterator[None]:
-    """Keeps a command from replacing a user's files, and says so if it had to leave one."""
+def _protecting_users_files(out: Path | None, command: str) -> Iterator[None]:
+    """Keeps the command from replacing a user's files. If it had to skip one, this says so at the
+    end and fails."""
     from analysis.formats import store
 
     if out is not None:
@@ -146,6 +148,7 @@ def _guarding(out: Path | None, command: str) -> Iterator[None]:
 
 
 def _one_or_list(key: str, values: Iterable[str]) -> str | list[str]:
+    """Returns all the values of a list key, or the single value of any other key."""
     if KEYS[key].is_list:
         return list(values)
     first, *others = dict.fromkeys(values)
@@ -158,12 +161,16 @@ def _one_or_list(key: str, values: Iterable[str]) -> str | list[str]:
 
 
 def given_keys(context: typer.Context) -> dict[str, Any]:
-    """The scenario keys on the command line, as they were typed."""
+    """Returns the scenario keys on the command line, as they were typed."""
     return dict(context.meta[_GIVEN_KEYS])
 
 
 def is_repeatable(parameter: Any) -> bool:
-    """A scenario key's flag, known by its group, takes a list only to refuse a second value."""
+    """Returns whether a parameter takes several values.
+
+    Only a scenario key's flag has a help panel. Such a flag always collects a list, so the key
+    decides.
+    """
     if parameter.rich_help_panel:
         return KEYS[parameter.name].is_list
     return bool(parameter.multiple or parameter.nargs < 0)

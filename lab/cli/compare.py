@@ -31,23 +31,24 @@ def compare(
     ] = None,
     arm: Annotated[
         list[str] | None,
-        typer.Option(metavar="'KEY=V KEY=V'", help="One set-up, by its keys; repeatable."),
+        typer.Option(metavar="'KEY=V KEY=V'", help="The keys of one variant; repeatable."),
     ] = None,
-    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The longest to measure.")] = 60,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The time limit.")] = 60,
     margin: Annotated[
-        float, typer.Option(metavar="PERCENT", help="Arms this close are the same.")
+        float, typer.Option(metavar="PERCENT", help="Smaller differences count as none.")
     ] = 3,
     metric: Annotated[
         str,
         typer.Option(
             metavar="throughput|cpu|call",
-            help="Which verdict stops and gates it: cpu is payload per CPU second, and call a "
-            "call's p99 under load.",
+            help="The figure that decides when to stop, and the exit code. cpu is payload per CPU "
+            "second; call is voice-call latency under load (99th percentile).",
             autocompletion=lambda: [*_METRICS],
         ),
     ] = "throughput",
     fail_if_slower: Annotated[
-        bool, typer.Option("--fail-if-slower", help="Exit 4 if an arm is slower than the first.")
+        bool,
+        typer.Option("--fail-if-slower", help="Exit 4 if a variant is slower than the baseline."),
     ] = False,
     bisect: Annotated[
         bool,
@@ -60,9 +61,9 @@ def compare(
     out: Out = None,
     json: Json = False,
 ) -> None:
-    """Compare set-ups against the first.
+    """Compare variants against a baseline.
 
-    Each set-up is an arm. The arms take short turns until the answer is clear.
+    The first variant is the baseline. All take short turns until the answer is clear.
 
     Example: ovpnlab compare --vary cipher=AES-256-GCM,CHACHA20-POLY1305
     """
@@ -102,7 +103,7 @@ def compare(
         try:
             session.refuse_bad_input(each.scenario for each in arms[1:])
         except BrokenBuild as error:
-            if bisect:  # it is this commit's fault, not the command's
+            if bisect:  # The commit is at fault, so git should skip it.
                 raise MeasurementFailed(str(error)) from None
             raise
         folder = store.claim(out, "compare")
@@ -116,6 +117,7 @@ def compare(
 def _compare_stored(
     paths: list[Path], margin: float, metric: "Metric", out: Path | None, json: bool
 ) -> "Comparison":
+    """Compares stored results with the first of them, and saves and prints the comparison."""
     from analysis.formats import store
     from analysis.formats.base import now
     from analysis.formats.comparison import COMPARE

@@ -1,4 +1,4 @@
-"""What the commands that read configs share: flags for what a config cannot say, and cautions."""
+"""The flags and cautions that are shared by the commands that read a user's configs."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,6 +29,7 @@ Instance = Annotated[
 def choices_of(
     server_version: str | None, client_version: str | None, instance: str | None
 ) -> "Choices":
+    """Parses the values of --server-version, --client-version and --instance."""
     from scenarios.config import Choices
     from scenarios.configs.versions import OPENVPN3, Version, parse_version
 
@@ -45,6 +46,7 @@ def choices_of(
 
 
 def cautions_of(reading: "ConfigReading") -> "list[Caution]":
+    """Returns a caution for each part of the configs that the measurement leaves out."""
     from analysis.formats.cautions import caution
 
     return [caution("stand-in", each.role, kind=each.kind) for each in reading.omissions]

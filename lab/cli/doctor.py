@@ -43,4 +43,4 @@ def doctor(context: typer.Context, host: Host = None, json: Json = False) -> Non
     if json:
         write(store.to_json(diagnosis), sys.stdout)
     if not diagnosis.usable:
-        raise Unsupported("Nothing can be measured here until the first `no` above is mended.")
+        raise Unsupported("Nothing can be measured here until the first `no` above is fixed.")

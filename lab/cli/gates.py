@@ -1,4 +1,4 @@
-"""What a comparison means to CI and to `git bisect run`."""
+"""Turns a comparison's verdicts into exit codes for CI and for `git bisect run`."""
 
 import sys
 import traceback
@@ -20,7 +20,7 @@ from lab.errors import (
 if TYPE_CHECKING:
     from analysis.formats.comparison import Comparison
 
-# Any other would be the same at every commit, so it ends the search.
+# Any other exit code, such as that for bad input, would recur at every commit and ends the search.
 _FOR_BISECT = {
     0: 0,
     EXIT_REGRESSION: BISECT_BAD,
@@ -33,33 +33,38 @@ _WORST_UNDECIDED = 0.8
 
 
 def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
-    """Raises what the exit code should tell. A gate that had nothing to judge does not pass."""
+    """Raises RegressionFound if a variant is slower than the baseline.
+
+    It raises MeasurementFailed if the comparison is incomplete, or too uncertain to pass. With
+    `must_decide`, any undecided variant is too uncertain.
+    """
     judged = [(comparison.label(a), *a.judged_on(comparison.metric)) for a in comparison.arms[1:]]
-    first, metric = comparison.label(comparison.arms[0]), f"--metric {comparison.metric}"
+    baseline, metric = comparison.label(comparison.arms[0]), f"--metric {comparison.metric}"
     for name, ratio, verdict in judged:
         if verdict == "slower":
-            raise RegressionFound(f"{name} is slower than {first} by {metric}: {ratio}.")
+            raise RegressionFound(f"{name} is slower than {baseline} by {metric}: {ratio}.")
     for name, ratio, verdict in judged:
         if not ratio or ratio.low is None:
-            raise MeasurementFailed(f"{name} cannot be judged against {first} by {metric}.")
+            raise MeasurementFailed(f"{name} cannot be judged against {baseline} by {metric}.")
         if verdict == "undecided" and ratio.low < min(
             _WORST_UNDECIDED, 1 / (1 + comparison.margin)
         ):
             raise MeasurementFailed(
-                f"{name} cannot be judged against {first} by {metric}: {ratio} leaves room for a "
-                "large loss. A larger --budget narrows the interval."
+                f"{name} cannot be judged against {baseline} by {metric}: {ratio} leaves room "
+                "for a large loss. A larger --budget narrows the interval."
             )
         if must_decide and verdict == "undecided":
             raise MeasurementFailed(
-                f"{name} against {first} is undecided by {metric}: {ratio}. A larger --budget or "
-                "--margin decides more."
+                f"{name} against {baseline} is undecided by {metric}: {ratio}. A longer time "
+                "limit (--budget) or a larger --margin may decide it."
             )
     if comparison.status != "ok":
         raise MeasurementFailed(f"The comparison is not complete. {comparison.error or ''}".strip())
 
 
 def as_bisect_step(command: Callable[[], None]) -> None:
-    """`command` ends with the usual exit codes. A crash must not pass for a bad commit."""
+    """Runs the command, and translates its exit code for `git bisect run`. A crash ends the search,
+    so that it cannot mark a commit as bad."""
     try:
         command()
     except SystemExit as end:

@@ -1,4 +1,4 @@
-"""A quick `--help`."""
+"""Answers `--help` without loading slow libraries."""
 
 from typing import Any
 
@@ -8,7 +8,10 @@ from lab.cli.command import ALL_KEYS_WANTED
 
 
 def bare_help(app: typer.Typer, words: list[str]) -> str | None:
-    """Typer loads pydantic to parse any option, so a bare --help goes round its parser."""
+    """Returns the help text if the words only ask for help, and otherwise None.
+
+    This bypasses Typer's parser, which loads pydantic as soon as it parses any option.
+    """
     if len(words) > 2 or words[-1:] not in (["--help"], ["-h"], ["--help-all"]):
         return None
     group: Any = typer.main.get_command(app)

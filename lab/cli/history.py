@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def check_regressions(found: "History") -> None:
     if found.regressions:
         ids = ", ".join(change.id for change in found.regressions)
-        raise RegressionFound(f"Regressions stand that nobody has accepted: {ids}.")
+        raise RegressionFound(f"These regressions are neither fixed nor accepted: {ids}.")
 
 
 def check_failing(found: "History") -> None:
@@ -36,7 +36,7 @@ def history(
     out: Out = None,
     json: Json = False,
 ) -> None:
-    """Find what changed over time. Exits 4 while a regression stands that nobody has accepted.
+    """Find what changed over time. Exits 4 while a regression is neither fixed nor accepted.
 
     Otherwise it exits 1 if the latest night of a series failed, is missing or cannot be read.
 

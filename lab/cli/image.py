@@ -8,7 +8,10 @@ import typer
 def image(
     arch: Annotated[
         list[str] | None,
-        typer.Option(metavar="x86_64|aarch64|armv7", help="Repeatable; all three by default."),
+        typer.Option(
+            metavar="x86_64|aarch64|armv7",
+            help="The architecture; repeatable. All three by default.",
+        ),
     ] = None,
     box: Annotated[bool, typer.Option("--box", help="Package a Vagrant box too.")] = False,
     rebuild: Annotated[

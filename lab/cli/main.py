@@ -1,4 +1,4 @@
-"""The `ovpnlab` command: its subcommands, and how failures become exit codes."""
+"""The `ovpnlab` command. It registers the subcommands, and turns failures into exit codes."""
 
 import atexit
 import gc
@@ -96,6 +96,7 @@ def _interrupt(*_: object) -> None:
 
 
 def _exit_code(error: Exception) -> int | None:
+    """Returns the exit code for an expected failure, or None for a bug."""
     from analysis.formats.store import Damaged, StoreError
 
     if isinstance(error, InvalidInput | Damaged):
@@ -105,8 +106,9 @@ def _exit_code(error: Exception) -> int | None:
     return EXIT_FAILED if isinstance(error, StoreError | OSError) else None
 
 
-def _stand_in_for_closed_streams() -> None:
-    """Otherwise the next file that is opened would take the place of one."""
+def _reopen_closed_streams() -> None:
+    """Opens /dev/null for each standard stream that is closed. Otherwise the next file to be opened
+    would get that stream's descriptor."""
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
@@ -114,21 +116,22 @@ def _stand_in_for_closed_streams() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    _stand_in_for_closed_streams()
+    _reopen_closed_streams()
     words = sys.argv[1:] if arguments is None else arguments
     if text := bare_help(app, words):
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as `| head` expects
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` must end it quietly.
         print(text)
         return
     # NumPy's idle threads would spin on the cores that are being measured.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup leaves it
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup it stays ignored.
         signal.signal(signal.SIGHUP, _interrupt)
-    # Python's last search for garbage would take a fifth of a second, and serves nothing.
+    # This skips Python's garbage collection at exit, which would take a fifth of a second.
     atexit.register(gc.freeze)
-    gc.set_threshold(100_000)  # its default makes loading and unwinding a sixth slower
+    # With the default threshold, loading results and unwinding stacks take a sixth longer.
+    gc.set_threshold(100_000)
     # Even a flag that cannot be parsed must not look like a bad commit.
     if "--bisect" in words:
         as_bisect_step(lambda: _run(arguments))

@@ -17,11 +17,13 @@ _SWITCHES |= {"0": False, "no": False, "off": False, "false": False}
 
 
 def given_variables() -> dict[str, str]:
+    """Returns the variables from make's command line, which the Makefile puts in the environment."""
     names = os.environ.get("OVPNLAB_MAKE", "").split()
     return {name: os.environ.get(f"OVPNLAB_MAKE_{name}", "") for name in sorted(names)}
 
 
 def arguments_for(command: str, variables: Mapping[str, str]) -> list[str]:
+    """Returns the command's words, with a flag or an argument for each variable that is not empty."""
     group: Any = typer.main.get_command(app)
     parameters = {
         parameter.opts[0].lstrip("-").replace("-", "_").upper(): parameter
@@ -36,7 +38,7 @@ def arguments_for(command: str, variables: Mapping[str, str]) -> list[str]:
             )
         if not value.strip():
             continue
-        # Make cannot repeat a variable, so semicolons part what a flag would be repeated for.
+        # Make cannot repeat a variable, so semicolons separate the values of a repeatable flag.
         for item in filter(str.strip, value.split(";") if is_repeatable(parameter) else [value]):
             # Some shells leave the tilde of NAME=~/path alone.
             text = os.path.expanduser(item) if item.startswith("~/") else item  # noqa: PTH111

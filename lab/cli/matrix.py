@@ -69,7 +69,7 @@ def matrix(
 
 
 def check_cells(cells: "Sequence[Cell]") -> None:
-    """Raises what the exit code should tell."""
+    """Raises the error that sets the exit code, if a cell failed or none was measured."""
     from lab.errors import MeasurementFailed, Unsupported
     from scenarios.errors import InvalidInput
 

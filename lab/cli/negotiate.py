@@ -10,15 +10,18 @@ from lab.cli.options import (
     Out,
     check_budget,
     command_line,
-    listed,
-    repeatable,
+    repeatable_option,
+    split_values,
 )
 
 _SERVERS = ("nginx-boringssl", "nginx-openssl", "openvpn")
 
 
 def negotiate(
-    server: Annotated[list[str] | None, repeatable("|".join(_SERVERS), "All by default")] = None,
+    server: Annotated[
+        list[str] | None,
+        repeatable_option("|".join(_SERVERS), "The server to test; all by default"),
+    ] = None,
     ciphers: Annotated[
         str | None, typer.Option(metavar="STRING", help="Try your own ssl_ciphers string too.")
     ] = None,
@@ -26,7 +29,11 @@ def negotiate(
         Path | None, typer.Option(metavar="PATH", help="Your own nginx, in place of the lab's.")
     ] = None,
     budget: Annotated[
-        float, typer.Option(metavar="SECONDS", help="For OpenVPN's throughput; 0 leaves it out.")
+        float,
+        typer.Option(
+            metavar="SECONDS",
+            help="The time limit for measuring OpenVPN's throughput; 0 skips that.",
+        ),
     ] = 30,
     out: Out = None,
     json: Json = False,
@@ -41,7 +48,7 @@ def negotiate(
     from lab.progress import Progress
     from lab.session import Session
 
-    servers = listed("server", server, _SERVERS)
+    servers = split_values("server", server, _SERVERS)
     own = None if ciphers is None else check_cipher_string(ciphers)
     if budget:
         check_budget(budget)

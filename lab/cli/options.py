@@ -1,4 +1,4 @@
-"""The options that commands share."""
+"""The options that several commands share, and the checks of their values."""
 
 import re
 from collections.abc import Sequence
@@ -31,6 +31,7 @@ Symbols = Annotated[
 
 
 def one_of(flag: str, given: str, choices: Sequence[Choice]) -> Choice:
+    """Returns the choice that `given` names, in any case, and refuses anything else."""
     for choice in choices:
         if choice == given.strip().lower():
             return choice
@@ -62,11 +63,13 @@ _LONGEST_BUDGET_SECONDS = 7 * 86400
 
 def check_budget(seconds: float) -> None:
     if not 1 <= seconds <= _LONGEST_BUDGET_SECONDS:
-        raise InvalidInput(f"budget should be 1 to {_LONGEST_BUDGET_SECONDS} s, not {seconds:g}.")
+        raise InvalidInput(
+            f"The time limit --budget should be 1 to {_LONGEST_BUDGET_SECONDS} s, not {seconds:g}."
+        )
 
 
 def command_line(name: str, keys: Keys, *words: Path | str, **flags: Any) -> str:
-    """The command that repeats a run."""
+    """Returns the shell command that repeats a run with these arguments, flags and keys."""
     line = ["ovpnlab", name, *words]
     for flag, given in {**flags, **keys}.items():
         for value in given if isinstance(given, list) else [given]:
@@ -77,7 +80,7 @@ def command_line(name: str, keys: Keys, *words: Path | str, **flags: Any) -> str
 
 
 def _one_pid(text: str) -> int:
-    """`pidof` gives nothing when no OpenVPN runs, and several when several do."""
+    """Parses --pid. Users fill it from `pidof`, which can print no PID or several."""
     if not re.fullmatch(r"[1-9][0-9]{0,8}", text.strip()):
         raise InvalidInput(
             f"--pid takes the PID of one running OpenVPN, not {text!r}. `pidof openvpn` lists them."
@@ -102,8 +105,9 @@ def check_duration(seconds: float) -> None:
 _MOST_VALUES = 16
 
 
-def listed(name: str, given: list[str] | None, choices: Sequence[str] = ()) -> list[Any]:
-    """A flag's values, whether it was repeated or they were parted by commas."""
+def split_values(name: str, given: list[str] | None, choices: Sequence[str] = ()) -> list[Any]:
+    """Returns a flag's values, whether it was repeated or they were separated by commas. If the
+    flag was not given, it returns all the `choices`."""
     values = [word.strip().lower() for text in given or [] for word in text.split(",")]
     if len(values) > _MOST_VALUES:
         raise InvalidInput(f"--{name} takes {_MOST_VALUES} values at most.")
@@ -115,5 +119,5 @@ def listed(name: str, given: list[str] | None, choices: Sequence[str] = ()) -> l
     return list(dict.fromkeys(values or choices))
 
 
-def repeatable(metavar: str, meaning: str) -> Any:
+def repeatable_option(metavar: str, meaning: str) -> Any:
     return typer.Option(metavar=metavar, help=f"{meaning}; repeatable.")

@@ -1,4 +1,4 @@
-"""Writes to standard output and error, whoever is or is not reading them."""
+"""Writes to standard output and standard error, and copes with a closed pipe."""
 
 from typing import TextIO
 
@@ -7,7 +7,8 @@ from scenarios.text import printable
 
 
 def write(text: str, stream: TextIO) -> None:
-    """A reader that has gone, as `head` does, is no failure: all was saved before."""
+    """Writes the text at once. A closed pipe, as after `| head`, is no error, because the results
+    were saved before."""
     try:
         stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
         stream.flush()
@@ -18,5 +19,5 @@ def write(text: str, stream: TextIO) -> None:
 
 
 def say(text: str, stream: TextIO) -> None:
-    """For text that may quote a user's files."""
+    """Writes text that may quote a user's files, without its control characters."""
     write(printable(text), stream)

@@ -1,4 +1,4 @@
-"""Writes docs/reference.md from the keys and the commands themselves: `make reference`."""
+"""Prints docs/reference.md from the keys and the commands themselves, for `make reference`."""
 
 import inspect
 from collections import defaultdict
@@ -18,7 +18,7 @@ _HEAD = """# Reference
 Every scenario key, and every command with its flags. `make reference` writes it from the code.
 [Scenarios](scenarios.md) explains how keys are given, and [Results](results.md) describes the JSON.
 """
-_OF_EVERY_COMMAND = ("debug", "help_all")
+_COMMON_FLAGS = ("debug", "help_all")
 
 
 def _row(*cells: str) -> str:
@@ -32,6 +32,7 @@ def _table(headings: tuple[str, ...], rows: list[tuple[str, ...]]) -> Iterator[s
 
 
 def _values(key: Key) -> str:
+    """Returns the key's choices, its range or the word Text, for the column Values."""
     if key.choices:
         return ", ".join(f"`{choice}`" for choice in key.choices)
     kinds = key.annotation, *get_args(key.annotation)
@@ -41,7 +42,7 @@ def _values(key: Key) -> str:
     return "Text"
 
 
-def _keys() -> Iterator[str]:
+def _key_sections() -> Iterator[str]:
     subjects = defaultdict[str, list[tuple[str, ...]]](list)
     for key in KEYS.values():
         default = f"`{text}`" if (text := default_text(key)) else ""
@@ -52,7 +53,7 @@ def _keys() -> Iterator[str]:
         yield from _table(("Key", "Values", "Default", "Meaning"), rows)
 
 
-def _flag(parameter: Any) -> tuple[str, ...]:
+def _flag_row(parameter: Any) -> tuple[str, ...]:
     is_argument = parameter.param_type_name == "argument"
     words = [] if is_argument else [parameter.opts[0]]
     words += [parameter.metavar] if parameter.metavar else []
@@ -62,6 +63,7 @@ def _flag(parameter: Any) -> tuple[str, ...]:
 
 
 def _keys_taken(command: Any) -> Iterator[str]:
+    """Yields the sentence that says which keys a command takes, in the shorter of two forms."""
     others = [key for key in KEYS if key not in command.keys]
     if len(others) < len(command.keys):
         exceptions = f" but {', '.join(f'`{key}`' for key in others)}" if others else ""
@@ -70,20 +72,22 @@ def _keys_taken(command: Any) -> Iterator[str]:
         yield from (f"It takes the keys {', '.join(f'`{key}`' for key in command.keys)}.", "")
 
 
-def _commands() -> Iterator[str]:
+def _command_sections() -> Iterator[str]:
     group: Any = typer.main.get_command(app)
     for name, command in group.commands.items():
         text, _, example = inspect.cleandoc(command.help).partition("Example: ")
         yield from (f"### {name}", "", " ".join(text.split()), "", "```sh", example, "```", "")
-        own = [p for p in command.params if p.name not in (*command.keys, *_OF_EVERY_COMMAND)]
+        own = [p for p in command.params if p.name not in (*command.keys, *_COMMON_FLAGS)]
         if own:
-            yield from _table(("Flag", "Default", "Meaning"), list(map(_flag, own)))
+            yield from _table(("Flag", "Default", "Meaning"), list(map(_flag_row, own)))
         yield from _keys_taken(command)
 
 
 def reference() -> str:
     every = "Every command also takes `--help` and `--debug`."
-    return "\n".join([_HEAD, "## Keys", "", *_keys(), "## Commands", "", every, "", *_commands()])
+    return "\n".join(
+        [_HEAD, "## Keys", "", *_key_sections(), "## Commands", "", every, "", *_command_sections()]
+    )
 
 
 if __name__ == "__main__":

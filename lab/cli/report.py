@@ -23,7 +23,7 @@ def report(
 ) -> None:
     """Rebuild or merge reports from stored results. Needs no root.
 
-    Of any command that was cut short, it shows the finished trials.
+    If a command was cut short, the report shows the trials that it finished.
 
     Example: ovpnlab report results/shard-1 results/shard-2 --out results/merged
     """
@@ -53,10 +53,10 @@ def report(
     is_draft = page and page.name not in rebuild.PAGES
     if is_draft and in_place:
         for part in filter(was_cut_short, (part for part, _, _ in walk(dirs[0]))):
-            with suppress(store.Damaged):  # collecting names it
+            with suppress(store.Damaged):  # `collect` reports the damage below.
                 rebuild.save_recovered(part, recovered := recover(part))
                 damaged += recovered.damaged
-                if not recovered.comparison:  # the draft's page links to this one
+                if not recovered.comparison:  # The draft's page links to this result's page.
                     write_result(part, recovered.summaries[0])
     found = collect(dirs)
     found.damaged += damaged
@@ -74,7 +74,7 @@ def report(
     if is_draft:
         overview.cautions.insert(0, caution("cut-short"))
     if page and found.entries:
-        overview.write_csv(folder)  # a comparison then adds its ratios
+        overview.write_csv(folder)  # A comparison's own CSV then replaces this one.
     try:
         if page and draw:
             draw(page, folder)

@@ -10,8 +10,8 @@ from lab.cli.options import (
     Json,
     Out,
     command_line,
-    listed,
-    repeatable,
+    repeatable_option,
+    split_values,
 )
 from scenarios.errors import InvalidInput
 
@@ -21,19 +21,29 @@ _LARGEST_BLOCK_BYTES = 65536
 
 def speed(
     context: typer.Context,
-    cipher: Annotated[list[str] | None, repeatable("NAME", "In place of each tool's usual")] = None,
-    cpu: Annotated[list[str] | None, repeatable("CPU", "host, noaes, a board or a model")] = None,
-    block_bytes: Annotated[list[str] | None, repeatable("BYTES", "The size to encrypt")] = None,
-    tool: Annotated[list[str] | None, repeatable("|".join(_TOOLS), "All by default")] = None,
+    cipher: Annotated[
+        list[str] | None,
+        repeatable_option("NAME", "A cipher to use in place of each tool's usual ones"),
+    ] = None,
+    cpu: Annotated[
+        list[str] | None, repeatable_option("CPU", "host, noaes, a board or a QEMU model")
+    ] = None,
+    block_bytes: Annotated[
+        list[str] | None, repeatable_option("BYTES", "How many bytes to encrypt at a time")
+    ] = None,
+    tool: Annotated[
+        list[str] | None,
+        repeatable_option("|".join(_TOOLS), "The benchmark to run; all by default"),
+    ] = None,
     tunnel: Annotated[
-        bool, typer.Option("--tunnel", help="Measure one tunnel, and predict it for the rest.")
+        bool, typer.Option("--tunnel", help="Measure one tunnel, and predict the others from it.")
     ] = False,
     out: Out = None,
     json: Json = False,
 ) -> None:
     """Benchmark ciphers alone, and predict a tunnel from that.
 
-    --repeats is 3 by default, and --duration is the tunnel's.
+    --repeats is 3 by default. --duration applies only to the tunnel.
 
     Example: ovpnlab speed --cpu host --cpu noaes --tool per-packet --tunnel
     """
@@ -41,17 +51,17 @@ def speed(
     from scenarios.parse import parse_scenario, parse_value
 
     keys = given_keys(context)
-    sizes = listed("block-bytes", block_bytes)
+    sizes = split_values("block-bytes", block_bytes)
     if wrong := [
         s
         for s in sizes
         if not re.fullmatch(r"[0-9]{1,5}", s) or not 0 < int(s) <= _LARGEST_BLOCK_BYTES
     ]:
         raise InvalidInput(f"block_bytes should be 1 to {_LARGEST_BLOCK_BYTES}, not {wrong[0]!r}.")
-    ciphers = [parse_value("cipher", name) for name in listed("cipher", cipher)]
+    ciphers = [parse_value("cipher", name) for name in split_values("cipher", cipher)]
     if "NONE" in ciphers:
         raise InvalidInput("The cipher none has nothing to benchmark. `ovpnlab run` measures it.")
-    cpus, tools = listed("cpu", cpu) or ["host"], listed("tool", tool, _TOOLS)
+    cpus, tools = split_values("cpu", cpu) or ["host"], split_values("tool", tool, _TOOLS)
     scenarios = {name: parse_scenario({**keys, "cpu": name}) for name in cpus}
     if len({scenario.clock for scenario in scenarios.values()}) > 1:
         raise InvalidInput("These CPUs would run on different clocks. Give one --clock for all.")

@@ -1,1 +1,1 @@
-"""Virtual machines: their images, their CPUs, and how QEMU and libvirt start them."""
+"""Builds the images of virtual machines, and starts them with QEMU or libvirt."""

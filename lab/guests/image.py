@@ -1,4 +1,4 @@
-"""Guest images, built from Debian's packages and cached by their inputs."""
+"""Builds guest images from Debian's packages, and caches them by their inputs."""
 
 import json
 import shutil
@@ -16,6 +16,7 @@ from lab.setup.platforms import PLATFORMS
 from scenarios.scenario import Arch
 from scenarios.tunnels import TUNNELS
 
+# This gives the program in a guest for each value of the key `openvpn`.
 OPENVPNS = {"openvpn": "openvpn", "2.7": "openvpn-2.7", "2.6": "openvpn-2.6"}
 
 _HERE = Path(__file__).parent
@@ -30,6 +31,8 @@ class Image:
 
     @cached_property
     def packages(self) -> dict[str, str]:
+        """Returns each package's version. If a package is listed twice, as OpenVPN is, its second
+        entry gets the suffix -2.6."""
         versions: dict[str, str] = {}
         for name, version in map(
             str.split, (self.folder / "packages.txt").read_text().splitlines()
@@ -38,6 +41,7 @@ class Image:
         return dict(sorted(versions.items()))
 
     def check_offer(self, program: str, offload: bool) -> None:
+        """Refuses a scenario that needs OpenVPN 2.7 if this image has only 2.6."""
         if (offload or program == "2.7") and self.packages["openvpn"].startswith("2.6"):
             raise Unsupported(
                 f"The {self.arch} image has no OpenVPN 2.7, which DCO needs too: the mirror lacked "
@@ -46,6 +50,7 @@ class Image:
 
 
 def image_for(arch: Arch, progress: Progress, rebuild: bool = False) -> Image:
+    """Returns the image for an architecture, and builds it first if it is not in the cache."""
     for_tunnels = {package for row in TUNNELS.values() for package in row.packages.values()}
     wanted = (*_PACKAGES, *_PACKAGES_MEASURED, *sorted(for_tunnels))
     modules = [module for row in TUNNELS.values() for module in row.modules]
@@ -71,7 +76,7 @@ def image_for(arch: Arch, progress: Progress, rebuild: bool = False) -> Image:
 
 
 def box_for(image: Image) -> Path:
-    """The same disk as a Vagrant box."""
+    """Returns a Vagrant box that holds the image's disk."""
 
     def make(folder: Path) -> None:
         disk, metadata = folder / "box.img", folder / "metadata.json"

@@ -1,4 +1,4 @@
-"""A libvirtd of the lab's own, and the settings with which the Vagrantfile uses it."""
+"""Runs a private libvirtd, and gives the Vagrantfile the settings that it needs to use it."""
 
 import json
 import uuid
@@ -55,12 +55,14 @@ _ENVIRONMENT = {
 
 
 def _vagrant_folder() -> Path:
-    """In a wheel it travels inside the package."""
+    """Returns the Vagrantfile's folder. A wheel has it inside the package, and a checkout beside
+    it."""
     package = Path(__file__).parents[1]
     return next(f for f in (package / "vagrant", package.parent / "vagrant") if f.is_dir())
 
 
 def start(network: GuestNetwork) -> None:
+    """Starts libvirtd in the guests' network, and waits until it answers."""
     daemon = network.enter_context(
         network.host.spawn(["sh", "-ec", _START], network.netns, env=_ENVIRONMENT)
     )
@@ -79,7 +81,7 @@ def virsh(network: GuestNetwork, *words: str) -> str:
 
 
 class Project:
-    """Some guests, as one Vagrant project."""
+    """A Vagrant project with one or more guests."""
 
     def __init__(self, network: GuestNetwork, images: dict[GuestSpec, Image]) -> None:
         self._network = network
@@ -88,7 +90,9 @@ class Project:
             **_ENVIRONMENT,
             "VAGRANT_CWD": str(_vagrant_folder()),
             "VAGRANT_DOTFILE_PATH": f"{WORKSPACE}/{self.prefix}state",
-            "OVPNLAB_GUESTS": json.dumps([self._entry(*guest) for guest in images.items()]),
+            "OVPNLAB_GUESTS": json.dumps(
+                [self._guest_settings(*guest) for guest in images.items()]
+            ),
         }
 
     def _console_path(self, spec: GuestSpec) -> str:
@@ -97,7 +101,8 @@ class Project:
     def console(self, spec: GuestSpec) -> str:
         return up_to_panic(self._network.host.text(self._console_path(spec)))
 
-    def _entry(self, spec: GuestSpec, image: Image) -> dict[str, object]:
+    def _guest_settings(self, spec: GuestSpec, image: Image) -> dict[str, object]:
+        """Returns one guest's settings, which the Vagrantfile reads from OVPNLAB_GUESTS."""
         network, platform, box = self._network, PLATFORMS[spec.arch], box_for(image)
         return {
             "name": spec.name,

@@ -1,4 +1,4 @@
-"""Where guests live: a network namespace with no way out, and this run's SSH key."""
+"""Gives the guests a network namespace with no route out, and connects to them over SSH."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -20,6 +20,8 @@ _MODULE_SECONDS = 20
 
 
 class GuestNetwork(ExitStack):
+    """The guests' network namespace and this run's SSH key. Closing it removes both."""
+
     def __init__(self, host: Machine) -> None:
         super().__init__()
         self.host = host
@@ -30,23 +32,25 @@ class GuestNetwork(ExitStack):
         run_ip(host, self.netns, "prepare the guests' network", "link set lo up")
 
     def cores_of(self, spec: GuestSpec) -> list[int]:
-        """The host's cores for a guest, which gets as many of its own."""
+        """Returns the host cores that a guest runs on. The guest gets one virtual core for each."""
         place = cores.for_both_ends(cpus.usable_cores(self.host))
         own = place["server" if spec.name == "server" else "client"]
         return [own.tunnel] if spec.counted else sorted({own.tunnel, own.traffic})
 
     def ssh_command(self, address: str, port: int, known_hosts: str) -> list[str]:
-        # A guest makes its host key as it boots, so the first that it shows is taken.
+        # A guest makes its host key as it boots, so ssh accepts the first key that it sees.
         trust = ("StrictHostKeyChecking=accept-new", f"UserKnownHostsFile={known_hosts}")
-        # What is quickest on an emulated CPU; and a dead guest is noticed within a minute.
-        pace = ("KexAlgorithms=curve25519-sha256", "ServerAliveInterval=15", "LogLevel=ERROR")
-        options = ssh.options(*trust, *pace, "IdentitiesOnly=yes", "ConnectTimeout=60")
+        # This key exchange is quickest on an emulated CPU. ssh notices a dead guest in a minute.
+        timing = ("KexAlgorithms=curve25519-sha256", "ServerAliveInterval=15", "LogLevel=ERROR")
+        options = ssh.options(*trust, *timing, "IdentitiesOnly=yes", "ConnectTimeout=60")
         return ["ssh", "-F", "none", *options, "-i", self.key_file, f"-p{port}", f"root@{address}"]
 
     @contextmanager
     def connected(
         self, spec: GuestSpec, address: str, port: int, console: Callable[[], str]
     ) -> Iterator[Machine]:
+        """Yields a booted guest as a Machine, once its kernel modules are loaded. `console` returns
+        the guest's console log, for error messages."""
         with self.host.scratch_file("known-hosts") as known_hosts:
 
             def connect(remote: str) -> Pipe:
@@ -75,5 +79,6 @@ def name_of(spec: GuestSpec) -> str:
 
 
 def trunk_mac(number: int) -> str:
-    """init.sh knows the trunk by this prefix."""
+    """Returns a MAC address for the trunk, the interface that carries the tunnels between two
+    guests. init.sh finds that interface by the address's prefix."""
     return f"52:54:01:00:{number >> 8 & 0xFF:02x}:{number & 0xFF:02x}"

@@ -16,10 +16,11 @@ BOOT_SECONDS = 180
 
 _READY = "ovpnlab: ready"
 _KVM_SECONDS = 30
-_FATAL = "KVM internal error"  # QEMU stays alive after it
+_FATAL = "KVM internal error"  # QEMU keeps running after this message.
 
 
-def _option(path: Path) -> str:
+def _escaped_path(path: Path) -> str:
+    """Escapes a path for a QEMU option, in which a comma would end the value."""
     return str(path).replace(",", ",,")
 
 
@@ -35,32 +36,35 @@ def command(spec: GuestSpec, image: Image, public_key: str, cores: int, ssh_port
     words += ["-append", spec.kernel_arguments(public_key), "-device", "virtio-rng-pci"]
     words += [
         "-drive",
-        f"file={_option(image.folder / 'disk.img')},format=raw,if=virtio,snapshot=on",
+        f"file={_escaped_path(image.folder / 'disk.img')},format=raw,if=virtio,snapshot=on",
     ]
     words += ["-netdev", f"user,id=control,restrict=on,hostfwd=tcp:127.0.0.1:{ssh_port}-:22"]
     return [*words, "-device", "virtio-net-pci,netdev=control,romfile="]
 
 
 def trunk(tap: str, mac: str, vhost: bool) -> list[str]:
-    """The interface that carries the tunnels between two guests."""
+    """Returns QEMU's arguments for the interface that carries the tunnels between two guests."""
     netdev = f"tap,id=trunk,ifname={tap},script=no,downscript=no,vhost={'on' if vhost else 'off'}"
     device = f"virtio-net-pci,netdev=trunk,romfile=,mac={mac},host_mtu={TRUNK_MTU}"
     return ["-netdev", netdev, "-device", device]
 
 
 def up_to_panic(log: str) -> str:
-    """The cause comes before a panic, and only registers after."""
+    """Returns the end of a console log, up to the line of a kernel panic if there is one. The cause
+    comes before that line, and only registers follow it."""
     before, panic, after = log.partition("Kernel panic")
     return before[-8192:] + panic + after.partition("\n")[0]
 
 
 def console(process: Process) -> str:
-    """QEMU's warnings about flags that it does not emulate explain nothing."""
+    """Returns the guest's console and QEMU's errors, without the harmless warnings about CPU flags
+    that QEMU does not emulate."""
     said = [line for line in process.stderr.splitlines() if "TCG doesn't support" not in line]
     return "\n".join([up_to_panic(process.stdout), *said])
 
 
 def await_boot(process: Process, name: str, seconds: float = BOOT_SECONDS) -> None:
+    """Waits until the guest reports that it is ready, and raises MachineLost if it does not."""
     wait_until(
         lambda: _READY in process.stdout or process.ended or _FATAL in process.stderr, seconds
     )
@@ -74,19 +78,23 @@ def await_boot(process: Process, name: str, seconds: float = BOOT_SECONDS) -> No
         )
 
 
-def _kvm_record(host: Machine, arch: str) -> str:
+def _kvm_cache_name(host: Machine, arch: str) -> str:
+    """Returns the name of the cache entry for this boot of the host and this version of QEMU."""
     version = local.attempt([PLATFORMS[arch].qemu, "--version"]).stdout
     return f"kvm-{digest([host.boot_id, version])}"
 
 
 def kvm_worked(host: Machine) -> bool | None:
-    """What `kvm_works` found since the host booted; None if it has not been asked."""
-    folder = cache_root() / "facts" / _kvm_record(host, host.architecture.name)
+    """Returns what `kvm_works` found since the host booted, or None if it has not run yet."""
+    folder = cache_root() / "facts" / _kvm_cache_name(host, host.architecture.name)
     return (folder / "works").exists() if folder.is_dir() else None
 
 
 def kvm_works(host: Machine, netns: Netns, image: Image) -> bool:
-    """Only a real boot tells: nested KVM may open, and then fail. Asked once for each boot."""
+    """Returns whether a guest boots under KVM. The answer is cached until the host reboots.
+
+    Only a real boot can tell, because with nested KVM /dev/kvm may open and the guest still fail.
+    """
 
     def probe(folder: Path) -> None:
         spec = GuestSpec("probe", image.arch, "host", kvm=True)
@@ -97,4 +105,4 @@ def kvm_works(host: Machine, netns: Netns, image: Image) -> bool:
 
     if not Path("/dev/kvm").exists():
         return False
-    return (cached("facts", _kvm_record(host, image.arch), probe) / "works").exists()
+    return (cached("facts", _kvm_cache_name(host, image.arch), probe) / "works").exists()

@@ -1,4 +1,4 @@
-"""Which guests a scenario needs, and what each is started with."""
+"""Works out which guests a scenario needs, and the CPU and kernel arguments of each."""
 
 import re
 from collections.abc import Callable
@@ -13,19 +13,19 @@ from scenarios.scenario import ROLES, Arch, Role, Scenario
 
 MEMORY_MIB = 640
 TRUNK_MTU = 65000
-ICOUNT_SHIFT = 2  # an instruction takes 2**2 ns of the guest's time
+ICOUNT_SHIFT = 2  # Each instruction advances the guest's clock by 2**2 ns.
 
 _AES_FLAGS = ("aes", "pclmulqdq", "vaes", "vpclmulqdq")
 
 
 @dataclass(frozen=True)
 class GuestSpec:
-    name: str  # a role, or `both` under the instruction clock
+    name: str  # This is a role, or `both` under the instruction clock.
     arch: Arch
     model: str
     hidden_flags: tuple[str, ...] = ()
     kvm: bool = False
-    counted: bool = False
+    counted: bool = False  # The guest's clock counts instructions.
 
     @property
     def is_emulated(self) -> bool:
@@ -33,15 +33,16 @@ class GuestSpec:
 
     @property
     def timeout_scale(self) -> float:
+        """Returns the factor by which timeouts grow, because an emulated guest is slower."""
         return 1 if self.kvm else 12 if self.counted else 6
 
     @property
     def cpu_option(self) -> str:
-        """For QEMU's -cpu."""
+        """Returns the value of QEMU's -cpu."""
         return ",".join([self.model, *(f"{flag}=off" for flag in self.hidden_flags)])
 
     def kernel_arguments(self, public_key: str) -> str:
-        # A guest's kernel is the same on every boot, and does nothing on a timer that it need not.
+        # These keep the kernel's addresses the same on every boot, and turn off background work.
         return (
             f"console={PLATFORMS[self.arch].console} quiet panic=-1 nokaslr cryptomgr.notests "
             "nowatchdog no_timer_check apparmor=0 ima_appraise=off "
@@ -51,9 +52,11 @@ class GuestSpec:
 
 @cache
 def _models(arch: str) -> dict[str, str]:
+    """Returns the CPU models that can boot the lab's guest, by their names in lower case."""
     listing = local.require("ask QEMU for its CPUs", [PLATFORMS[arch].qemu, "-cpu", "help"])
     models = re.findall(r"(?m)^(?:x86 |  )([\w.-]+)", listing.partition("\n\n")[0])
-    if arch != "x86_64":  # the virt board takes application cores only, and the kernel one width
+    # QEMU's virt board takes only application cores, and they must match the kernel's word size.
+    if arch != "x86_64":
         wide = r"cortex-a([3-9]\d+)|neoverse-.*|a64fx|max"
         fits = wide if arch == "aarch64" else r"cortex-a(7|15)|max"
         models = [model for model in models if re.fullmatch(fits, model)]
@@ -61,6 +64,7 @@ def _models(arch: str) -> dict[str, str]:
 
 
 def _spec(name: str, arch: Arch, cpu: str, counted: bool, has_kvm: Callable[[], bool]) -> GuestSpec:
+    """Chooses the QEMU model for a value of `cpu`, the flags to hide, and whether to use KVM."""
     cpu = "kvm64" if cpu == LIKE_KVM64 else cpu
     if cpu in EVERYWHERE:
         model = None
@@ -77,7 +81,8 @@ def _spec(name: str, arch: Arch, cpu: str, counted: bool, has_kvm: Callable[[], 
 
 
 def guests_for(scenario: Scenario, has_kvm: Callable[[], bool]) -> dict[Role, GuestSpec]:
-    """Two guests would not share an instruction clock, so under it both ends are in one."""
+    """Returns each end's guest. Under the instruction clock both ends get the same one, because two
+    guests would not share that clock."""
     specs = {}
     counted = scenario.clock_row.needs_one_guest
     shared_cpu = min((scenario.end(role).cpu for role in ROLES), key="noaes".__eq__)
@@ -90,5 +95,6 @@ def guests_for(scenario: Scenario, has_kvm: Callable[[], bool]) -> dict[Role, Gu
 
 
 def needs_openssl_mask(spec: GuestSpec, cpu: str, cpu_flags: list[str]) -> bool:
-    """QEMU cannot take AES from an aarch64 CPU, nor from one end of a shared guest."""
+    """Returns whether AES must be hidden from OpenSSL because the guest's CPU still has it. QEMU
+    cannot remove AES from an aarch64 CPU, nor for only one end in a shared guest."""
     return lacks_aes(cpu) and "aes" in cpu_flags and not spec.hidden_flags

@@ -12,8 +12,8 @@ from lab.machines.pipes import Pipe
 
 
 class SupervisedPipe(Pipe):
-    """To a child of this machine's supervisor, which can be in a namespace that the user cannot
-    enter. `context` adds to its complaints."""
+    """A pipe to a program that the supervisor starts, so that it can run in a namespace that the
+    user cannot enter. `context` returns further text for error messages."""
 
     def __init__(
         self, machine: Machine, netns: Netns, command: Sequence[str], context: Callable[[], str]
@@ -23,7 +23,7 @@ class SupervisedPipe(Pipe):
             paths = [Path(folder, "requests"), Path(folder, "replies")]
             for path in paths:
                 os.mkfifo(path, 0o600)
-            # Opened so, neither end waits for the other.
+            # With these flags, opening a FIFO does not wait for the program to open its end.
             requests = os.fdopen(os.open(paths[0], os.O_RDWR), "wb")
             replies = os.fdopen(os.open(paths[1], os.O_RDONLY | os.O_NONBLOCK), "rb")
             script = 'exec <"$1" >"$2"; shift 2; echo; exec "$@"'

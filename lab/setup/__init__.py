@@ -1,1 +1,1 @@
-"""What the lab installs, fetches and builds on first use, and the cache that keeps it."""
+"""Installs, fetches and builds what the lab needs on first use, and keeps it in a cache."""

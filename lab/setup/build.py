@@ -21,7 +21,7 @@ _SYSROOT = ("base-files", "libc6-dev", "libgcc-14-dev", "libbpf-dev", "libzstd-d
 class Program:
     folder: Path
     linking: tuple[str, ...] = ("-static",)
-    may_be_dynamic: bool = False  # where a static library is missing
+    may_be_dynamic: bool = False  # It may be linked dynamically if a static library is missing.
 
 
 PROGRAMS = {
@@ -31,27 +31,30 @@ PROGRAMS = {
     "sampler": Program(
         Path(tracing.__file__).parent / "capture" / "sampler",
         ("-static", "-lbpf", "-lelf", "-lz", "-lzstd"),
-        may_be_dynamic=True,  # Fedora has no static libelf
+        may_be_dynamic=True,  # Fedora has no static libelf.
     ),
 }
 
 
 def _sysroot(arch: str) -> Path:
+    """Returns a folder with the headers and libraries for cross-compiling to `arch`."""
+
     def make(folder: Path) -> None:
         debian.unpack(folder / "root", arch, _SYSROOT)
 
     return cached("sysroots", f"{arch}-{digest([debian.SUITE, *_SYSROOT])}", make) / "root"
 
 
-def _linking(program: Program, compiler: list[str]) -> list[str]:
-    """A dynamic program runs on this machine, and on others only if they have its libraries."""
+def _linker_flags(program: Program, compiler: list[str]) -> list[str]:
+    """Returns the linker's flags. It drops -static if a static library is missing and the program
+    allows that. The program then runs only on machines that have its libraries."""
     if "-static" not in program.linking:
         return list(program.linking)
     archives = ["libc.a", *(f"lib{word[2:]}.a" for word in program.linking if word[:2] == "-l")]
     lacking = [
         name
         for name in archives
-        # It prints the bare name of a file that it does not find.
+        # The compiler prints the bare name of a file that it does not find.
         if local.attempt([*compiler, f"-print-file-name={name}"]).stdout.strip() == name
     ]
     if lacking and not program.may_be_dynamic:
@@ -63,6 +66,7 @@ def _linking(program: Program, compiler: list[str]) -> list[str]:
 
 
 def built_program(name: str, arch: str) -> Path:
+    """Returns the path of one of the PROGRAMS, and builds it first if it is not in the cache."""
     program, triplet = PROGRAMS[name], PLATFORMS[arch].triplet
     flags = [*_FLAGS, *os.environ.get("OVPNLAB_CFLAGS", "").split()]
     sources = sorted(program.folder.glob("*.c"))
@@ -81,7 +85,7 @@ def built_program(name: str, arch: str) -> Path:
         plain = [source for source in sources if not source.name.endswith(".bpf.c")]
         local.require(
             f"build the {name} for {arch}",
-            [*compiler, *flags, "-s", *plain, *_linking(program, compiler), "-o", name],
+            [*compiler, *flags, "-s", *plain, *_linker_flags(program, compiler), "-o", name],
             cwd=folder,
         )
 

@@ -28,7 +28,7 @@ def cache_root() -> Path:
 
 
 def digest(inputs: Iterable[str | Path]) -> str:
-    """Of texts, and of the contents of paths."""
+    """Returns a short digest of the inputs. For a path, it uses the file's contents."""
     summed = hashlib.sha256()
     for item in inputs:
         summed.update(item.read_bytes() if isinstance(item, Path) else item.encode())
@@ -37,7 +37,7 @@ def digest(inputs: Iterable[str | Path]) -> str:
 
 
 def _checksums(folder: Path) -> str:
-    """Of every file's name, contents and right to be run."""
+    """Returns a line for each file in the folder, with its CRC, its execute bit and its name."""
     lines = []
     for path in sorted(folder.rglob("*")):
         if path.name != _CHECKSUMS and path.is_file() and not path.is_symlink():
@@ -50,8 +50,8 @@ def _checksums(folder: Path) -> str:
     return "".join(lines)
 
 
-def _is_whole(entry: Path) -> bool:
-    """An entry is read through once in each run."""
+def _is_intact(entry: Path) -> bool:
+    """Returns whether an entry matches its checksums. An intact entry is read only once in a run."""
     if entry not in _checked or not entry.is_dir():
         try:
             if (entry / _CHECKSUMS).read_bytes() != _checksums(entry).encode():
@@ -63,17 +63,19 @@ def _is_whole(entry: Path) -> bool:
 
 
 def cached(kind: Kind, name: str, make: Callable[[Path], None]) -> Path:
-    """A folder that `make` fills once. It gets its name only when whole, and is made again if it
-    has been damaged since."""
+    """Returns the folder of a cache entry, and calls `make` to fill it if it is missing or damaged.
+
+    `make` works in a temporary folder, which gets the entry's name only when it is complete.
+    """
     final = cache_root() / kind / name
-    if _is_whole(final):
+    if _is_intact(final):
         return final
     partial = final.with_name(f"{name}.partial")
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
         with _lock_file(final).open("w") as lock:
-            _wait_for(lock.fileno(), final)
-            if not _is_whole(final):
+            _take_lock(lock.fileno(), final)
+            if not _is_intact(final):
                 shutil.rmtree(partial, ignore_errors=True)
                 if (final / _CHECKSUMS).exists():
                     Progress().note(f"The cache's {final} is damaged, so it is made again.")
@@ -92,7 +94,8 @@ def cached(kind: Kind, name: str, make: Callable[[Path], None]) -> Path:
     return final
 
 
-def _wait_for(lock: int, what: Path) -> None:
+def _take_lock(lock: int, what: Path) -> None:
+    """Takes an entry's lock, and waits up to an hour for another process to release it."""
     deadline = time.monotonic() + _WAIT_SECONDS
     while time.monotonic() < deadline:
         try:
@@ -111,7 +114,7 @@ def discard(kind: Kind, name: str) -> int:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         freed = sum(path.lstat().st_blocks * 512 for path in (entry, *entry.rglob("*")))
         if entry.is_dir():
-            # Renamed first, so that an interrupted removal leaves nothing that looks whole.
+            # It is renamed first, so that an interrupted removal leaves no half of an entry.
             partial = _lock_file(entry).with_suffix(".partial")
             shutil.rmtree(entry if partial.exists() else entry.rename(partial))
         else:
@@ -120,6 +123,7 @@ def discard(kind: Kind, name: str) -> int:
 
 
 def sweep() -> int:
+    """Removes every entry that is not being built now, and returns the bytes freed."""
     return sum(
         discard(kind, entry.name)
         for kind in get_args(Kind)

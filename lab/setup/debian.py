@@ -23,9 +23,10 @@ _LIST = '"$1/etc/apt/sources.list"'
 
 
 def _more_sources(suite: str) -> str:
-    """Derived from the first line that mmdebstrap wrote, so that its default mirror works too."""
+    """Returns a shell command that adds the suite's sources and backports to apt's lists. It
+    derives them from the first line that mmdebstrap wrote, so its default mirror works too."""
     lines = "h;s/^deb/deb-src/p"
-    if suite == SUITE:  # older suites' backports leave the mirrors
+    if suite == SUITE:  # Mirrors drop the backports of older suites.
         lines += f";g;s/ {suite} / {suite}-backports /p;s/^deb/deb-src/p"
     return f"sed -n '1{{{lines}}}' {_LIST} >\"$1/etc/apt/sources.list.d/more.list\""
 
@@ -42,13 +43,13 @@ tar -xf source.tar -C source --strip-components=1 --no-same-owner
 
 
 def fetching_source(package: str) -> local.Command:
-    """For `unpack`'s `then`. It leaves the package's upstream source in `source/`."""
+    """Returns a command for `unpack`'s `then`, which puts the upstream source in `source/`."""
     return ["sh", "-ec", _FETCH_SOURCE, "sh", package]
 
 
 @cache
 def mirror() -> str | None:
-    """The Debian mirror that this machine uses; None leaves the choice to mmdebstrap."""
+    """Returns the Debian mirror that this machine uses, or None to let mmdebstrap choose."""
     if chosen := os.environ.get("OVPNLAB_DEBIAN_MIRROR", "").strip():
         if not re.fullmatch(r"[a-z+]+:/[^\s\[\]#]+", chosen):
             raise Unsupported(
@@ -68,8 +69,11 @@ def unpack(
     suite: str = SUITE,
     variant: str = "extract",
 ) -> None:
-    """`wanted` come with their dependencies. `then` runs in the root's parent folder, while
-    apt-get there can still fetch from the suite, its backports and its sources."""
+    """Unpacks the `wanted` packages and their dependencies into `root`.
+
+    The command `then` runs in the root's parent folder, at a moment when apt-get can still fetch
+    from the suite, its backports and its sources.
+    """
     packages.ensure("debian")
     command = ["mmdebstrap", f"--variant={variant}", f"--arch={PLATFORMS[arch].debian}"]
     command += [f"--include={','.join(wanted)}", "--aptopt=APT::Sandbox::User root"]
@@ -88,7 +92,7 @@ def unpack(
     except Unsupported as error:
         raise Unsupported(f"{error}\nOVPNLAB_DEBIAN_MIRROR names another mirror.") from None
     finally:
-        if variant == "extract":  # apt never runs in such a tree
+        if variant == "extract":  # apt never runs in such a tree, so its files can go.
             for folder in ("etc/apt", "var/lib/apt"):
                 shutil.rmtree(root / folder, ignore_errors=True)
 

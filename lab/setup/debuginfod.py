@@ -1,4 +1,4 @@
-"""Downloads symbols by build id, with elfutils' client. Only `--symbols download` leads here."""
+"""Downloads debug symbols by build id with elfutils' client, for `--symbols download`."""
 
 import os
 import re
@@ -13,10 +13,11 @@ from scenarios.credentials import without_credentials
 from tracing.machine_code.elf import build_id
 from tracing.naming import debug_files
 
-SECONDS = 120  # for all files together; a server may have to unpack a package first
+# All downloads together may take this long. A server may have to unpack a package first.
+SECONDS = 120
 _MAX_BYTES = 256 << 20
 
-# By the ID in os-release.
+# The keys are values of ID in os-release.
 _SERVERS = {
     "debian": "https://debuginfod.debian.net",
     "ubuntu": "https://debuginfod.ubuntu.com",
@@ -28,11 +29,12 @@ _SERVERS = {
 
 
 class _NotServed(Exception):
-    """The message says why."""
+    """A server did not give the symbols. The message says why."""
 
 
 def servers(os_release: str) -> list[str]:
-    """Those in DEBUGINFOD_URLS, or else that of the system, or of the one that it derives from."""
+    """Returns the URLs in DEBUGINFOD_URLS. Without any, it returns the server of the system's
+    distribution, or of the distribution that it derives from."""
     given = os.environ.get("DEBUGINFOD_URLS", "").split()
     if urls := [url for url in given if url.startswith(("http://", "https://"))]:
         return urls
@@ -42,9 +44,10 @@ def servers(os_release: str) -> list[str]:
 
 
 def _find(server: str, wanted: str, scratch: str, seconds: float) -> Path:
-    """The client gets an empty cache, so it remembers neither a miss nor a wrong file."""
+    """Downloads one file of symbols into `scratch`, and checks it. The client gets an empty cache,
+    so it remembers neither a miss nor a wrong file."""
     settings = {
-        "DEBUGINFOD_URLS": server,  # not an argument, which every user could read
+        "DEBUGINFOD_URLS": server,  # As an argument, every user could read it.
         "DEBUGINFOD_CACHE_PATH": scratch,
         "DEBUGINFOD_MAXSIZE": str(_MAX_BYTES),
         "DEBUGINFOD_TIMEOUT": str(SECONDS + 1),
@@ -84,7 +87,7 @@ def download(build_ids: Sequence[str], urls: Sequence[str], cache: Path) -> dict
                 return None
         return "; ".join(reasons)
 
-    # Its threads do not hold the program up after Ctrl-C, as those of an executor would.
+    # Unlike an executor's threads, a ThreadPool's do not delay the exit after Ctrl-C.
     with ThreadPool(len(build_ids)) as pool:
         outcomes = zip(build_ids, pool.map(fetch, build_ids), strict=True)
     return {wanted: why for wanted, why in outcomes if why}

@@ -1,4 +1,4 @@
-"""`make names`: makes the tables from which a stripped OpenVPN's functions are named."""
+"""Writes the tables from which a stripped OpenVPN's functions are named, for `make names`."""
 
 import sys
 from collections import defaultdict
@@ -18,12 +18,13 @@ from tracing.naming.source_graph import (
 )
 
 SUITES = {"2.5": "bullseye", "2.6": "trixie", "2.7": "trixie-backports"}
-# Nothing is merged or moved, and the debug information says where each source file's code lies.
+# With these flags no function is inlined, and the debug information gives each one's source file.
 FLAGS = "-O0 -g"
 
 
 def graph_of(program: Path) -> SourceGraph:
-    """Of a program built with FLAGS. The copies of a function from a header count as one."""
+    """Returns the call graph of a program that was built with FLAGS. The copies of a function from
+    a header count as one function."""
     elf = Elf(program.read_bytes())
     architecture = of_elf_header(elf.data)
     ranges = elf.file.get_dwarf_info().get_aranges()

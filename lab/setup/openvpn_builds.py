@@ -10,7 +10,7 @@ from lab.setup.cache import cached, digest
 from lab.setup.platforms import PLATFORMS
 from scenarios.cpus import host_arch
 
-# Near to Debian's own choices, without the plug-ins.
+# These are close to Debian's own options, but leave out the plug-ins.
 _CONFIGURE = (
     "--enable-pkcs11",
     "--enable-systemd",
@@ -38,7 +38,7 @@ _SYSROOT = (
 
 
 def debian_source(suite: str) -> Path:
-    """The upstream tarball of a suite, or of its backports, unpacked."""
+    """Returns a folder with the upstream OpenVPN source from a Debian suite or its backports."""
 
     def make(folder: Path) -> None:
         arch = host_arch()
@@ -51,6 +51,8 @@ def debian_source(suite: str) -> Path:
 
 
 def _sysroot(arch: str) -> Path:
+    """Returns a folder with the headers and libraries for cross-compiling OpenVPN to `arch`."""
+
     def make(folder: Path) -> None:
         root = folder / "root"
         debian.unpack(root, arch, _SYSROOT, suite=_SYSROOT_SUITE)
@@ -64,7 +66,7 @@ def _sysroot(arch: str) -> Path:
 
 
 def _toolchain(compiler: str, arch: str) -> list[str]:
-    """As arguments for `configure`."""
+    """Returns the arguments that make `configure` use this compiler for this architecture."""
     if arch == host_arch():
         return [f"CC={compiler}"]
     triplet, root = PLATFORMS[arch].triplet, _sysroot(arch)
@@ -83,7 +85,8 @@ def _toolchain(compiler: str, arch: str) -> list[str]:
 
 
 def built(source: Path, compiler: str, flags: str, arch: str) -> Path:
-    """`source` is an unpacked release, and `compiler` is gcc or clang."""
+    """Returns the path of an OpenVPN that is built from the unpacked release in `source`.
+    `compiler` is gcc or clang."""
 
     def make(folder: Path) -> None:
         packages.ensure("openvpn-source")

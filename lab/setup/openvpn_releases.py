@@ -29,7 +29,7 @@ def released(series: str) -> Path:
         debian.unpack(root, arch, _LIBRARIES[base], then, base)
         for unused in ("usr/share", "var", *(str(x) for x in root.glob("usr/lib/*/gconv"))):
             shutil.rmtree(root / unused, ignore_errors=True)
-        # The folder is renamed once it is whole.
+        # The cache renames the folder when it is complete, so the script needs the final path.
         final = folder.with_name(name) / "root"
         loaders = (x for x in sorted(root.rglob("ld-*.so*")) if not x.is_symlink())
         loader = final / next(loaders).relative_to(root)

@@ -1,4 +1,4 @@
-"""Installs the system packages that the command in hand needs, or says which they are."""
+"""Installs the system packages that a command needs, or tells the user which are missing."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,18 +10,21 @@ from lab.errors import Unsupported
 from scenarios.text import shell_line
 
 SCRIPT = Path(__file__).with_name("install-packages.sh")
-DEBIAN_SIGN = "/etc/debian_version"  # Fedora has an apt too, for making Debian's packages
+# This file marks a Debian system. Having apt does not, because Fedora offers apt too.
+DEBIAN_SIGN = "/etc/debian_version"
 
 _may_install = True
 
 
 def missing(*groups: str) -> list[str]:
+    """Returns the packages that this machine lacks, of these groups in packages.txt."""
     return local.require("list missing packages", ["sh", SCRIPT, "--list", *groups]).split()
 
 
 @contextmanager
 def installing_nothing() -> Iterator[None]:
-    """For a command that looks at a running server. In this block `ensure` only checks."""
+    """Makes `ensure` report missing packages and not install them. The commands that look at a
+    running server use this."""
     global _may_install
     _may_install = False
     try:
@@ -39,6 +42,7 @@ def how_to_install(lacking: list[str], has_apt: bool, has_dnf: bool) -> str:
 
 @cache
 def ensure(*groups: str) -> None:
+    """Installs the missing packages of these groups in packages.txt. +NAME is a single package."""
     if not (lacking := missing(*groups)):
         return
     problem = f"These packages are missing: {', '.join(lacking)}."
@@ -51,6 +55,6 @@ def ensure(*groups: str) -> None:
 
 
 def ensure_programs(wanted: Mapping[str, str]) -> None:
-    """`wanted` gives each program's package."""
+    """Installs the package of each program that is missing. `wanted` maps programs to packages."""
     if lacking := [package for program, package in wanted.items() if not local.which(program)]:
         ensure(*(f"+{package}" for package in lacking))

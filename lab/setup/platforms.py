@@ -1,4 +1,4 @@
-"""What Debian, the compiler and QEMU call each architecture."""
+"""Gives the names that Debian, the compiler, QEMU and libvirt use for each architecture."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,12 @@ from dataclasses import dataclass
 class Platform:
     debian: str
     triplet: str
-    kernel: str  # Debian's flavour
+    kernel: str  # This is the flavour in the name of Debian's kernel package.
     qemu: str
     libvirt: str
     machine: str
     console: str
-    emulated_host: str  # stands in for `host` where there is no KVM
+    emulated_host: str  # QEMU emulates this CPU for cpu=host where there is no KVM.
 
 
 PLATFORMS = {

@@ -1,4 +1,4 @@
-"""Stored results as series: one for each machine, scenario and clock."""
+"""Holds stored results as series over time, one for each machine and scenario."""
 
 import hashlib
 import math
@@ -19,31 +19,36 @@ def short_digest(*parts: object) -> str:
     return hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()[:8]
 
 
-CORES = "cores"  # among a night's facts
+CORES = "cores"  # A night's facts list the cores under this name.
 
 
 @dataclass(frozen=True, slots=True)
 class Night:
-    """What history needs of a result. Speeds and controls are logarithms."""
+    """The part of one result that `history` needs."""
 
     started_at: datetime
-    speed: float
-    variance: float  # of that, by its trials
+    speed: float  # This is the mean logarithm of the trials' speeds.
+    variance: float  # This is the variance of that mean.
     trials: int
+    # This is the mean logarithm of the machine's speed at a fixed piece of work, if it was timed.
     control: float | None
     facts: dict[str, str]
-    budget: dict[str, float]  # per byte of payload, both ends together
-    place: tuple[str, ...] = ()  # its folder, from the history's
+    # This gives each category's cost per byte of payload, for both ends together.
+    budget: dict[str, float]
+    place: tuple[str, ...] = ()  # This is the path from the history's folder to the result's.
 
 
 @dataclass
 class Series:
+    """The nights on which one scenario was measured on the same machines."""
+
     machine: str
     machine_ids: tuple[str, ...]
     scenario: Scenario
     nights: list[Night] = field(default_factory=list)
-    link_bound: int = 0  # nights
-    interleaved: bool = False  # it is of comparisons' arms, whose short slices read differently
+    link_bound: int = 0  # On this many nights, the link was the bottleneck.
+    # The results are variants from comparisons, whose short turns give different figures.
+    interleaved: bool = False
 
     @property
     def id(self) -> str:
@@ -62,6 +67,7 @@ class Series:
 
 
 def _cores(result: Result, end: End) -> str:
+    """Returns, in words, the cores that one end's tunnel and iperf3 ran on."""
     text = f"tunnel {'+'.join(map(str, end.tunnel_cores))} and iperf3 {end.iperf3_core}"
     # A count of instructions is the same on any of the host's cores.
     if end.guest and end.guest.host_cores and result.scenario.clock_row.drifts:
@@ -70,6 +76,7 @@ def _cores(result: Result, end: End) -> str:
 
 
 def _facts(result: Result) -> dict[str, str]:
+    """Returns the versions and the hardware facts whose change could explain a change in speed."""
     ends = [result.known_ends[role] for role in ROLES]
     facts = {
         result.scenario.tunnel_row.title: [end.openvpn_version or end.software for end in ends],
@@ -83,7 +90,7 @@ def _facts(result: Result) -> dict[str, str]:
     }
     if result.observed and (packet_format := result.observed.packet_format):
         facts["packet format"] = [packet_format] * len(ends)
-    # The first releases recorded no builds, and a fact that one night lacks has not changed.
+    # A result may record no builds. The fact is then left out, so it does not count as a change.
     for name, builds in (
         ("OpenVPN's build", [end.build for end in ends]),
         ("the crypto library's build", [end.crypto_build for end in ends]),
@@ -97,12 +104,12 @@ def _facts(result: Result) -> dict[str, str]:
 
 
 def night_of(result: Result, place: tuple[str, ...]) -> Night | None:
-    """Returns None if the result has no figure that a series can use."""
-    sound = [not trial.slice.is_disturbed for trial in result.trials]
-    logs = [math.log(speed) for speed in compress(result.speeds, sound)]
+    """Returns the result as a night of its series, or None if it has no usable figure."""
+    is_clean = [not trial.slice.is_disturbed for trial in result.trials]
+    logs = [math.log(speed) for speed in compress(result.speeds, is_clean)]
     if result.status != "ok" or not logs or result.is_lower_bound or result.emulated_wall_clock:
         return None
-    controls = [-math.log(t.control_ns) for t in compress(result.trials, sound) if t.control_ns]
+    controls = [-math.log(t.control_ns) for t in compress(result.trials, is_clean) if t.control_ns]
     budget: dict[str, float] = {}
     # The costs of one end alone would read as a fall in every category.
     has_both = all(end.profile and end.profile.per_packet for end in result.known_ends.values())
@@ -110,9 +117,9 @@ def night_of(result: Result, place: tuple[str, ...]) -> Night | None:
         if end.profile and end.profile.per_packet and (size := result.bytes_per_packet(role)):
             for category, cost in end.profile.per_packet.items():
                 budget[category] = budget.get(category, 0) + cost / size
-    # Trials that the control explains are no evidence of noise.
-    rest = [speed - own for speed, own in zip(logs, controls, strict=False)] or logs
-    spread = min(map(_variance, (logs, rest)))
+    # Variation that the fixed piece of work shows too comes from the machine, and is not noise.
+    corrected = [speed - own for speed, own in zip(logs, controls, strict=False)] or logs
+    spread = min(map(_variance, (logs, corrected)))
     control = statistics.fmean(controls) if controls else None
     return Night(
         result.started_at,
@@ -127,17 +134,20 @@ def night_of(result: Result, place: tuple[str, ...]) -> Night | None:
 
 
 def _variance(values: list[float]) -> float:
+    """Returns the sample variance, which is 0 for a single value."""
     centre = statistics.fmean(values)
     return sum((value - centre) ** 2 for value in values) / max(len(values) - 1, 1)
 
 
 def machine_of(scenario: Scenario, ends: Iterable[End] = ()) -> str:
+    """Returns the name that reports use for the machine or machines of a series."""
     hosts = [host for host in (scenario.client_host, scenario.server_host) if host]
     names = hosts or [(end.guest.host if end.guest else end.machine).hostname for end in ends]
     return " to ".join(dict.fromkeys(names)) or "this machine"
 
 
 def as_series(scenario: Scenario, asked_duration: float | None = None) -> Scenario:
-    """Returns the scenario without the keys that may change within a series."""
+    """Returns the scenario that names a result's series. Keys that may change within a series are
+    reset, and the duration is the one that the user asked for."""
     ignored = {name: key.original_default for name, key in KEYS.items() if not key.splits_series}
     return replace(scenario, duration=asked_duration or scenario.duration, **ignored)

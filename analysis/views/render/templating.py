@@ -1,4 +1,4 @@
-"""The templates' environment. Everything is escaped unless a template says otherwise."""
+"""Renders the Jinja templates. Everything is escaped unless a template says otherwise."""
 
 import re
 from collections.abc import Iterable
@@ -20,20 +20,21 @@ from scenarios.text import printable
 from tracing.classification.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS
 
 
-def _printable(value: Any) -> Any:
+def _printable_if_text(value: Any) -> Any:
+    """Applies `printable` to any plain text that a template puts into a page."""
     if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
         return printable(value)
     return value
 
 
 def _prose(text: str) -> Markup:
-    """A sentence that the terminal shows too, where backticks stand around a command."""
+    """Escapes a sentence for HTML, and turns the parts between backticks into code."""
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
 @cache
 def _assets(*names: str) -> Markup:
-    """Scripts and styles are no templates, so no time goes into compiling them."""
+    """Returns the text of scripts or style sheets. They bypass Jinja, which would be slower."""
     folder = Path(__file__).with_name("templates")
     return Markup("\n".join((folder / name).read_text("utf-8") for name in names))
 
@@ -46,7 +47,7 @@ def _environment(category_names: tuple[tuple[str, str], ...]) -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=_printable,
+        finalize=_printable_if_text,
     )
     environment.globals.update(wording=wording, end_facts=end_facts, axis=axis, steps=steps)
     environment.globals.update(categories=CATEGORIES, bystanders=BYSTANDERS)
@@ -65,7 +66,7 @@ def _environment_for(scenarios: Iterable[Scenario]) -> Environment:
 
 
 def compile_templates(scenarios: Iterable[Scenario]) -> None:
-    """Of one result's page, ahead of time."""
+    """Compiles the templates of a result's page ahead of time, so that it renders quickly later."""
     environment = _environment_for(scenarios)
     for name in (
         "page.html",
@@ -80,5 +81,6 @@ def compile_templates(scenarios: Iterable[Scenario]) -> None:
 
 
 def render(template: str, scenarios: Iterable[Scenario] = (), **values: object) -> str:
-    """`scenarios` are those that the page shows, which decide what its categories are called."""
+    """Renders a template. `scenarios` are the ones that the page shows, and they decide what its
+    categories are called."""
     return _environment_for(scenarios).get_template(template).render(values)

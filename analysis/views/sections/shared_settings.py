@@ -1,4 +1,4 @@
-"""The settings that several scenarios have in common, defaults included."""
+"""Lists the settings that several scenarios have in common, defaults included."""
 
 from collections.abc import Sequence
 

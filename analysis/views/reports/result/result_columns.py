@@ -1,4 +1,4 @@
-"""A result as a row of a CSV file, with a column for each figure that its page shows."""
+"""Turns a result into a row of a CSV file, with a column for each figure that its page shows."""
 
 import json
 import re
@@ -25,7 +25,7 @@ _SUMMARY_HEADINGS = (
     *("bottleneck", "client_crypto_share", "server_crypto_share", "started_at", "machine"),
     *("up_mbps", "down_mbps"),
 )
-# The columns that stay empty if a caution invalidates this figure.
+# If a caution invalidates a figure, the columns whose headings match its pattern stay empty.
 _INVALIDATED: dict[Figure, str] = {
     "throughput": r"^(low|high|free_cipher_gain)$",
     "cpu": r"_per_packet(_error)?$|_joules_per_gigabyte$",
@@ -34,7 +34,7 @@ _INVALIDATED: dict[Figure, str] = {
 }
 
 
-def _of_profile(profile: Profile) -> Iterator[tuple[str, object]]:
+def _profile_columns(profile: Profile) -> Iterator[tuple[str, object]]:
     yield "per_packet_unit", profile.per_packet_unit
     yield "total_per_packet", profile.total_per_packet
     tables = {
@@ -55,9 +55,9 @@ def _of_profile(profile: Profile) -> Iterator[tuple[str, object]]:
         yield name, getattr(profile, name)
 
 
-def _of_end(role: Role, end: End) -> Iterator[tuple[str, object]]:
+def _end_columns(role: Role, end: End) -> Iterator[tuple[str, object]]:
     if end.profile:
-        yield from _of_profile(end.profile)
+        yield from _profile_columns(end.profile)
     bars = core_bars.bars_of(role, end)
     for number, core in enumerate(bars, 1):
         name = "core" if number == 1 else f"core_{number}"
@@ -77,6 +77,7 @@ def _of_end(role: Role, end: End) -> Iterator[tuple[str, object]]:
 
 
 def _flattened(start: str, figures: Mapping[str, object]) -> Columns:
+    """Returns a column for each value in nested dicts. Its heading joins `start` and the keys."""
     columns: Columns = {}
     for name, value in figures.items():
         heading = f"{start}_{name}"
@@ -85,18 +86,20 @@ def _flattened(start: str, figures: Mapping[str, object]) -> Columns:
 
 
 def _rate(result: Result, figure: float) -> float | str:
-    """A lower bound is text, so that no formula takes it for the throughput."""
+    """Returns the figure, or text if it is only a lower bound, so that no spreadsheet formula takes
+    it for the throughput."""
     return f"at least {figure:.6g}" if result.is_lower_bound else figure
 
 
 def _without_invalid(result: Result, columns: Columns) -> Columns:
+    """Empties the columns whose figures a caution invalidates."""
     for figure, pattern in _INVALIDATED.items():
         if result.doubt_about(figure):
             columns |= {name: None for name in columns if re.search(pattern, name)}
     return columns
 
 
-def _measured(result: Result) -> Columns:
+def _figure_columns(result: Result) -> Columns:
     if not (figure := result.figure):
         return {}
     client, trip = result.known_ends["client"], result.round_trip_ms
@@ -130,7 +133,7 @@ def _measured(result: Result) -> Columns:
     if result.crowd:
         columns |= {"fairness": result.fairness, "crowd_dropouts": len(result.crowd.dropouts)}
     for role, end in result.known_ends.items():
-        columns |= {f"{role}_{name}": value for name, value in _of_end(role, end)}
+        columns |= {f"{role}_{name}": value for name, value in _end_columns(role, end)}
     columns["is_lower_bound"] = result.is_lower_bound
     return _without_invalid(result, columns)
 
@@ -138,17 +141,20 @@ def _measured(result: Result) -> Columns:
 def columns_of(
     name: str, scenario: Scenario, status: str, reason: str | None, result: Result | None
 ) -> Columns:
+    """Returns one row. It has figures only if the result is sound, or was cut short and is
+    consistent."""
     columns: Columns = {"cell": name, "status": status, "reason": reason}
     for key in filter(scenario.tunnel_uses, KEYS):
         value = getattr(scenario, key)
         columns[key] = ", ".join(value) if isinstance(value, tuple) else value
     if result and (status == "ok" or (result.incomplete and not any(contradictions(result)))):
-        columns |= _measured(result)
+        columns |= _figure_columns(result)
     return columns
 
 
 def to_csv(rows: Iterable[Mapping[str, object]]) -> str:
-    """The headings are known only after the last row, so the rows wait in a temporary file."""
+    """Returns the rows as CSV. The headings are known only after the last row, so the rows wait in
+    a temporary file until then."""
     headings = dict.fromkeys([*_SUMMARY_HEADINGS, *KEYS])
     with tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, "w+") as waiting:
         for row in rows:
