@@ -48,6 +48,11 @@ class ComparedArm(Model):
     instructions_per_byte: Estimate | None
     result: str = Field(description="The folder of the arm's own result, from this one")
 
+    @property
+    def has_cost(self) -> bool:
+        """Whether the variant was measured, and its figure is a cost and not a throughput."""
+        return self.instructions_per_byte is not None
+
     def judged_on(self, metric: Metric) -> tuple[Ratio | None, Verdict]:
         if metric == "cpu":
             return self.cpu_ratio, self.cpu_verdict

@@ -5,13 +5,15 @@ from typing import Literal
 from pydantic import Field
 
 from analysis.formats.base import Document, Model, Moment, StoredScenario
+from analysis.formats.clocked import Clocked
 from analysis.formats.ratio import Ratio
+from scenarios.clocks import ClockRow
 from tracing.numbers import Positive
 
 FailingCause = Literal["failed", "disturbed", "unsupported", "missing", "unreadable"]
 
 
-class Change(Model):
+class Change(Model, Clocked):
     id: str
     machine: str
     series: str = Field(description="A digest of the machine and the scenario")
@@ -27,6 +29,10 @@ class Change(Model):
     category: str | None = Field(description="Of the packet budget, the one that moved most")
     standing: bool = Field(description="A regression that later nights have not undone")
     accepted: bool
+
+    @property
+    def clock_row(self) -> ClockRow:
+        return self.scenario.clock_row
 
 
 class Failing(Model):

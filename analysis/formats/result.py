@@ -8,10 +8,11 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from analysis.formats.base import Document, Model, Moment, Status, StoredScenario
+from analysis.formats.clocked import Clocked
 from analysis.formats.crowd import Crowd, CrowdRecord, Logins, LoginTimes, Storm
 from analysis.formats.line import Call, Cause, Congestion, EndSockets, LineRecord
 from analysis.formats.timeline import BudgetChange, TimeStep
-from scenarios.clocks import ClockRow
+from scenarios.clocks import INSTRUCTIONS, REAL, ClockRow
 from scenarios.scenario import Role
 from tracing.numbers import Amount, Count, Positive, Real, Whole
 from tracing.profile import Profile
@@ -153,7 +154,7 @@ class Disturbance(Model):
         return self.kind not in ("stall", "silent-streams")
 
 
-class Slice(Model):
+class Slice(Model, Clocked):
     seconds: Positive
     mbps: Amount = Field(description="Payload per second of the machine's clock")
     series_mbps: list[Real] = Field(description="The same, over equal steps of the window")
@@ -195,9 +196,18 @@ class Slice(Model):
         return self
 
     @property
+    def clock_row(self) -> ClockRow:
+        return INSTRUCTIONS if self.instructions_per_byte else REAL
+
+    @property
+    def figure(self) -> float:
+        """The slice's throughput or cost, in `unit`."""
+        return self.instructions_per_byte or self.mbps
+
+    @property
     def speed(self) -> float:
-        """More is better, under either clock."""
-        return 1 / self.instructions_per_byte if self.instructions_per_byte else self.mbps
+        """The figure in a form in which more is better, whichever clock ran."""
+        return self.speed_of(self.figure)
 
 
 class Windows(Model):
@@ -303,7 +313,7 @@ class RoundTrip(Model):
     loaded: Amount | None
 
 
-class Result(Document):
+class Result(Document, Clocked):
     ovpnlab_version: str
     status: Status
     error: str | None
@@ -353,16 +363,20 @@ class Result(Document):
         measured = self.figure and self.trials and len(self.known_ends) == 2
         if not measured and (self.status == "ok" or self.figure or self.trials):
             raise ValueError("it lacks its figure, its trials or an end")
+        if self.figure and self.is_throughput != bool(self.throughput_mbps):
+            raise ValueError("its figure is not of its clock")
         own = [trial.slice.speed for trial in self.trials]
         if len(own) != len(self.speeds) or not all(map(math.isclose, own, self.speeds)):
             raise ValueError("its figure is not of its trials")
-        if self.figure and self.scenario.clock_row.gives_cost == bool(self.throughput_mbps):
-            raise ValueError("its figure is not of its clock")
         if self.observed and self.observed.cipher != self.scenario.cipher:
             raise ValueError("the cipher that ran is not its scenario's")
         if self.known_ends and len(self.known_ends) != 2:
             raise ValueError("it lacks an end")
         return self
+
+    @property
+    def clock_row(self) -> ClockRow:
+        return self.scenario.clock_row
 
     @property
     def figure(self) -> Estimate | None:
@@ -377,8 +391,7 @@ class Result(Document):
     @property
     def speeds(self) -> list[float]:
         """Each trial's; more is better, under either clock."""
-        trials = self.figure.trials if self.figure else []
-        return trials if self.throughput_mbps else [1 / cost for cost in trials]
+        return [self.speed_of(each) for each in self.figure.trials] if self.figure else []
 
     @property
     def machine_ids(self) -> tuple[str, ...]:
@@ -407,7 +420,7 @@ class Result(Document):
     @property
     def emulated_wall_clock(self) -> bool:
         """An emulated CPU on a wall clock ranks ciphers wrongly; nothing may be drawn from it."""
-        return is_emulated_wall_clock(self.scenario.clock_row, self.known_ends.values())
+        return is_emulated_wall_clock(self.clock_row, self.known_ends.values())
 
     @property
     def interleaved(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from analysis.formats.base import Document, Model, Status
+from analysis.formats.clocked import Clocked
 from analysis.formats.result import End, is_emulated_wall_clock
 from scenarios.clocks import CLOCKS, ClockName, ClockRow
 from tracing.numbers import Amount, Count, Positive
@@ -53,8 +54,12 @@ class Prediction(Model):
     benchmark_ratio: Amount = Field(description="The same, by the per-packet benchmark alone")
     result: str = Field(description="The measured tunnel's folder, from this one")
 
+    @property
+    def figure(self) -> float | None:
+        return self.throughput_mbps or self.instructions_per_byte
 
-class Speed(Document):
+
+class Speed(Document, Clocked):
     status: Status
     error: str | None
     command: str

@@ -57,8 +57,8 @@ def tunnel_ratio(result: Result, before: Cost, after: Cost) -> float:
     ):
         found = (result.profiles[role].per_packet or {}).get("crypto", 0) * load.tun_packets
         added.append(max(new - old + max(found - old, 0) * colder, -found))
-    if result.instructions_per_byte:
-        spent = result.instructions_per_byte.median * sum(load.payload_bytes for load in loads)
+    if result.figure and not result.is_throughput:
+        spent = result.figure.median * sum(load.payload_bytes for load in loads)
         return spent / (spent + sum(added))
     busy = [busy_share(end) for end in ends]
     # An iperf3 on the same core keeps its share of it: it reads a slower tunnel in smaller parts.
@@ -85,13 +85,13 @@ def predict(
     figure, ratio, size = result.figure, tunnel_ratio(result, before, after), data_bytes(result)
     assert figure
     ratio *= _payload_ratio(result, cipher)
-    scale = ratio if result.throughput_mbps else 1 / ratio
+    scale = ratio if result.more_is_better else 1 / ratio
     return Prediction(
         cipher=cipher,
         cpu=cpu,
         predicted=(cipher, cpu) != (result.scenario.cipher, result.scenario.cpu),
-        throughput_mbps=figure.median * scale if result.throughput_mbps else None,
-        instructions_per_byte=None if result.throughput_mbps else figure.median * scale,
+        throughput_mbps=figure.median * scale if result.is_throughput else None,
+        instructions_per_byte=None if result.is_throughput else figure.median * scale,
         low=figure.low and figure.low * scale,
         high=figure.high and figure.high * scale,
         tunnel_ratio=ratio,

@@ -134,6 +134,6 @@ def between(
         return None
     own, others = figures or (result.speeds, baseline.speeds)
     mean = Mean.of(own) - Mean.of(others)
-    if not result.scenario.clock_row.drifts or alternated(result, baseline):
+    if not result.drifts or alternated(result, baseline):
         return mean
     return Mean(mean.value, (*mean.parts, (2 * DRIFT**2, 1e6)))

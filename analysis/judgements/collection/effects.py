@@ -63,7 +63,7 @@ def _mean(cell: RankedCell, baseline: RankedCell) -> Mean:
     one, two = cell.outline, baseline.outline
     mean = Mean.of(one.clean_speeds) - Mean.of(two.clean_speeds)
     alternated = one.first_trial_at < two.last_trial_at and two.first_trial_at < one.last_trial_at
-    if alternated or not cell.scenario.clock_row.drifts:
+    if alternated or not one.drifts:
         return mean
     return Mean(mean.value, (*mean.parts, (2 * ratios.DRIFT**2, 1e6)))
 
@@ -112,7 +112,9 @@ def _pairs(cells: Sequence[RankedCell]) -> dict[Contrast, list[tuple[RankedCell,
             groups[tuple(cell.keys[name] for name in common)].append(cell)
         for group in groups.values():
             for cell, baseline in _pairs_in(group, key):
-                contrast = Contrast(key, cell.keys[key], baseline.keys[key], cell.outline.is_count)
+                contrast = Contrast(
+                    key, cell.keys[key], baseline.keys[key], not cell.outline.is_throughput
+                )
                 pairs[contrast].append((cell, baseline))
     return pairs
 

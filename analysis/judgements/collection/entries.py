@@ -35,7 +35,8 @@ class Outline:
     clean_speeds: tuple[float, ...]
     is_lower_bound: bool
     is_emulated: bool  # by the wall clock
-    is_count: bool  # of instructions
+    is_throughput: bool
+    drifts: bool
     is_incomplete: bool
     has_ratio: bool
     bottleneck: Bottleneck
@@ -96,7 +97,8 @@ def outline_of(result: Result) -> Outline | None:
         clean_speeds=clean,
         is_lower_bound=result.is_lower_bound,
         is_emulated=result.emulated_wall_clock,
-        is_count=not result.throughput_mbps,
+        is_throughput=result.is_throughput,
+        drifts=result.drifts,
         is_incomplete=result.incomplete and not any(contradictions(result)),
         has_ratio=result.status == "ok" and bool(clean) and tells_its_speed and not is_doubted,
         bottleneck=result.bottleneck,

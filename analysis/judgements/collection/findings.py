@@ -80,7 +80,7 @@ def _most_telling(told: list[_Sentence]) -> list[str]:
 
 
 def _median_mbps(outline: Outline) -> float | None:
-    return None if outline.is_count or outline.is_lower_bound else outline.median
+    return outline.median if outline.is_throughput and not outline.is_lower_bound else None
 
 
 _SPANS: tuple[tuple[str, str, Callable[[Outline], float | None]], ...] = (
@@ -109,7 +109,7 @@ def _limits(outlines: Sequence[Outline]) -> Iterator[str]:
     limits = Counter(
         "offered" if outline.cause == "offered" else outline.bottleneck
         for outline in outlines
-        if not outline.is_count
+        if outline.is_throughput
     )
     for limit, count in limits.most_common():
         cells = f"in {count} of {wording.counted(limits.total(), 'cell')}"

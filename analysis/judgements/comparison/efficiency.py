@@ -6,7 +6,7 @@ from analysis.formats.result import Trial
 
 
 def _efficiency(trial: Trial, in_processes: bool) -> float | None:
-    if trial.slice.instructions_per_byte:
+    if not trial.slice.is_throughput:
         return trial.slice.speed
     ends = trial.slice.ends.values()
     times = [end.openvpn_cpu_seconds if in_processes else end.tunnel_cpu_seconds for end in ends]

@@ -62,7 +62,7 @@ class _End:
         self._role, self._paired = role, paired
         self._frames: dict[FunctionKey, str] = {}
         first, second = (summary.result for summary in summaries)
-        self._drifts = first.scenario.clock_row.drifts and not ratios.alternated(first, second)
+        self._drifts = first.drifts and not ratios.alternated(first, second)
         before, after = (_trials(summary, role, self._frames) for summary in summaries)
         if paired:
             pairs = [

@@ -24,7 +24,6 @@ from analysis.statistics.change_points import (
     noise_of,
 )
 from analysis.statistics.ratios import ratio_from_logs
-from scenarios.clocks import ClockRow
 from scenarios.errors import InvalidInput
 
 _ACCEPTED = "accepted"
@@ -145,10 +144,14 @@ def _change_id(series_id: str, started_at: datetime) -> str:
     return short_digest(series_id, started_at.timestamp())
 
 
+def figure_of(series: Series, log_speed: float) -> float:
+    """Turns the logarithm of a speed, as a night holds it, into a figure in the series' unit."""
+    return math.exp(-log_speed if series.scenario.clock_row.gives_cost else log_speed)
+
+
 def level(series: Series, start: int, end: int) -> float:
     """The geometric mean of these nights as they were measured, with the machine's drift."""
-    speed = statistics.fmean(night.speed for night in series.nights[start:end])
-    return math.exp(-speed if series.scenario.clock_row.gives_cost else speed)
+    return figure_of(series, statistics.fmean(night.speed for night in series.nights[start:end]))
 
 
 def _changes(series: Series, values: list[float], steps: list[Step]) -> Iterator[Change]:
@@ -224,13 +227,13 @@ def _mark_accepted(trend: Trend, accepted: Sequence[Change]) -> None:
         step, change = min(
             zip(trend.steps, trend.changes, strict=True), key=lambda pair: abs(pair[0].at - place)
         )
-        limits = _limits(trend.series.scenario.clock_row)
+        limits = _limits(trend.series)
         if abs(step.at - place) <= _NEARBY_NIGHTS and not _is_worse(change, earlier, limits):
             change.accepted, change.id = True, earlier.id
 
 
-def _limits(clock: ClockRow) -> StepLimits:
-    return DRIFTING if clock.drifts else STEADY
+def _limits(series: Series) -> StepLimits:
+    return DRIFTING if series.scenario.clock_row.drifts else STEADY
 
 
 def _acceptance(root: Path, failing: Failing) -> Path:
@@ -243,9 +246,7 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
         groups[series.machine_ids, series.scenario.clock_row].append(series)
     looks = sum(len(series.nights) for series in archive.series)
     trends = [
-        trend
-        for (_, clock), group in groups.items()
-        for trend in _trends(group, _limits(clock), looks)
+        trend for group in groups.values() for trend in _trends(group, _limits(group[0]), looks)
     ]
     accepted, damaged = [], list(archive.damaged)
     for path in sorted((root / _ACCEPTED).glob("*.json")):
@@ -259,7 +260,7 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
         started_at=now(),
         results=archive.results,
         series=len(trends),
-        too_short=sum(len(s.nights) < _limits(s.scenario.clock_row).fewest for s in archive.series),
+        too_short=sum(len(s.nights) < _limits(s).fewest for s in archive.series),
         changes=sorted((c for trend in trends for c in trend.changes), key=lambda c: c.started_at),
         failing=[each for each in archive.failing if not _acceptance(root, each).exists()],
         unusable=archive.unusable,

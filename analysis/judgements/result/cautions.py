@@ -32,7 +32,7 @@ def cautions(result: Result) -> Iterator[Caution]:
     if result.cause in ("relay", "clients"):
         yield caution(f"{result.cause}-limit")
     yield from _about_the_crowd(result)
-    if scenario.clock_row.gives_cost:
+    if not result.is_throughput:
         yield caution("instructions")
         if not scenario.tunnel_row.counted_whole:
             yield caution("uncounted-work")
@@ -68,7 +68,7 @@ def _about_the_crowd(result: Result) -> Iterator[Caution]:
 
 def _about_shared_kernel(result: Result) -> Iterator[Caution]:
     one_kernel = len({end.machine.id for end in result.known_ends.values()}) == 1
-    if one_kernel and not result.scenario.clock_row.needs_one_guest and result.observed:
+    if one_kernel and not result.clock_row.needs_one_guest and result.observed:
         if result.observed.data_path == "dco" and result.scenario.steering == "off":
             yield caution("shared-kernel-dco")
         if result.observed.data_path == "kernel":

@@ -94,7 +94,7 @@ def _summary(
     result.observed = records[-1].trial.observed
 
     slices = [trial.slice for trial in result.trials]
-    if scenario.clock_row.gives_cost:
+    if not result.is_throughput:
         result.instructions_per_byte = estimate([1 / cut.speed for cut in slices])
     else:
         result.throughput_mbps = estimate([cut.mbps for cut in slices])
@@ -146,7 +146,7 @@ def _with_timeline(record: TrialRecord) -> Trial:
     cut, tallies = record.trial.slice, {str(role): t for role, t in record.tallies.items()}
     timeline, changes = over_time(cut.series_mbps, cut.seconds / len(cut.series_mbps), tallies)
     trial = record.trial.model_copy(update={"timeline": timeline, "changes": changes})
-    if record.call and not cut.instructions_per_byte:
+    if record.call and cut.is_throughput:
         call.add_to_timeline(timeline, record.call.loaded)
     return trial
 

@@ -51,7 +51,7 @@ def of_result(summary: Summary, folder: Path, page_folder: Path) -> Graphs:
         timeline.of_trials(
             [(trial.timeline, trial.changes) for trial in result.trials],
             # Under the instruction clock a rate says nothing.
-            wording.unit(result) if result.throughput_mbps else None,
+            wording.unit(result) if result.is_throughput else None,
             wording.category_names([result.scenario]),
         ),
     )

@@ -60,7 +60,7 @@ def _ratio_table(comparison: Comparison, results: dict[str, Result], metric: Met
 
 
 def _ratio_sections(comparison: Comparison, results: dict[str, Result]) -> Iterator[Section]:
-    is_counted = comparison.arms[0].instructions_per_byte
+    is_counted = comparison.arms[0].has_cost
     for metric in said.shown_metrics(comparison):
         title = "Instructions per byte" if is_counted else said.METRIC_TITLES[metric]
         yield Section(
@@ -112,9 +112,8 @@ def _variants_section(results: dict[str, Result], pages: Sequence[str | None]) -
     blocks: list[Facts | Caption] = []
     for (name, result), page in zip(results.items(), pages, strict=True):
         if ran := result_rows.ran_text(result):
-            blocks.append(
-                Facts([(name, f"{ran}. {result_rows.bottleneck_text(result) or ''}".strip())])
-            )
+            bottleneck = result_rows.bottleneck_text(result) or ""
+            blocks.append(Facts([(name, f"{ran}. {bottleneck}".strip())]))
             blocks += [Caption("Its own page", page)] if page else []
     return Section("Each variant", blocks, Medium.FILES)
 

@@ -64,7 +64,7 @@ def claim(comparison: Comparison, arm: ComparedArm, metric: Metric) -> str:
 
 def shown_metrics(comparison: Comparison) -> list[Metric]:
     """The one that it was asked for comes first; another only if it is known and tells more."""
-    counted = any(arm.instructions_per_byte for arm in comparison.arms)
+    counted = any(arm.has_cost for arm in comparison.arms)
     known = [m for m in METRICS if any(arm.judged_on(m)[0] for arm in comparison.arms[1:])]
     return list(dict.fromkeys([comparison.metric, *([] if counted else known)]))
 
@@ -74,7 +74,7 @@ def _name(change: FunctionChange) -> str:
 
 
 def _unit(arm: ComparedArm) -> str:
-    return "instructions" if arm.instructions_per_byte else "ns"
+    return "instructions" if arm.has_cost else "ns"
 
 
 def about_functions(arm: ComparedArm) -> str | None:

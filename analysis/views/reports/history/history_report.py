@@ -1,6 +1,5 @@
 """History for a reader: sentences, trend charts and Markdown."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,13 +8,11 @@ from pathlib import Path
 from analysis import wording
 from analysis.formats import store
 from analysis.formats.history import Change, Failing, History
-from analysis.judgements.history.series import Night
-from analysis.judgements.history.trends import Trend, level
+from analysis.judgements.history.trends import Trend, figure_of, level
 from analysis.views.charts.axes import Axis, axis
 from analysis.views.model import Caption, Chart, Code, Report, Section
 from analysis.views.render import exports
 from analysis.views.render.files import save_report
-from scenarios.clocks import ClockRow
 from scenarios.text import shell_line
 
 _MOST_CHARTS = 120
@@ -44,7 +41,7 @@ def sentence(change: Change) -> str:
     text += f"{change.ratio} from {wording.moment(change.started_at)}."
     if change.before and change.after:
         text += f" As measured, it went from {wording.number(change.before)} to "
-        text += f"{wording.number(change.after)} {change.scenario.clock_row.unit}."
+        text += f"{wording.number(change.after)} {change.unit}."
     if change.cause == "cores":
         text += " The cause is that the lab measured on other cores, not the tunnel."
     elif change.category:
@@ -108,22 +105,18 @@ class TrendChart:
     marks: list[tuple[float, Change]]
 
 
-def _value(night: Night, clock: ClockRow) -> float:
-    return math.exp(-night.speed if clock.gives_cost else night.speed)
-
-
 def _chart(trend: Trend) -> TrendChart:
-    nights, clock = trend.series.nights, trend.series.scenario.clock_row
+    nights, unit = trend.series.nights, trend.series.scenario.clock_row.unit
     first = max(len(nights) - _MOST_NIGHTS, 0)
     days = [(night.started_at - nights[first].started_at) / timedelta(days=1) for night in nights]
-    values = [_value(night, clock) for night in nights]
+    values = [figure_of(trend.series, night.speed) for night in nights]
     across, up = axis([days[-1]]), axis(values[first:])
     form = "%m-%d" if across.step >= 1 else "%H:%M"
     # The same stretches of nights that a change's levels are of.
     stretches = {each for s in trend.steps for each in ((s.start, s.at), (s.at, s.end))}
     return TrendChart(
         trend.series.name,
-        clock.unit,
+        unit,
         across,
         up,
         {
@@ -156,13 +149,13 @@ def _chart(trend: Trend) -> TrendChart:
 
 
 def _night_rows(trend: Trend) -> Iterator[dict[str, object]]:
-    series, clock = trend.series, trend.series.scenario.clock_row
+    series, unit = trend.series, trend.series.scenario.clock_row.unit
     changes = {step.at: change for step, change in zip(trend.steps, trend.changes, strict=True)}
     shared = {"series": series.id, "machine": series.machine, "name": series.name}
     shared["command"] = wording.command(series.scenario)
     for place, night in enumerate(series.nights):
         row: dict[str, object] = {**shared, "started_at": night.started_at.isoformat()}
-        row |= {"unit": clock.unit, "value": _value(night, clock), "trials": night.trials}
+        row |= {"unit": unit, "value": figure_of(trend.series, night.speed), "trials": night.trials}
         row |= dict.fromkeys(_CHANGE_COLUMNS)
         if change := changes.get(place):
             figures = [change.id, *dict(change.ratio).values(), change.before, change.after]

@@ -20,7 +20,7 @@ from analysis.views.sections.what_ran import what_ran_in
 def _headline(result: Result) -> Headline | None:
     if not result.figure:
         return None
-    label = "Throughput" if result.throughput_mbps else "Cost"
+    label = "Throughput" if result.is_throughput else "Cost"
     figure = f"{wording.amount(result)} {wording.unit(result)}"
     return Headline(label, figure, wording.interval(result.figure))
 

@@ -30,8 +30,8 @@ _OTHER = "CHACHA20-POLY1305"
 
 def unit(speed: Speed, tool: Tool) -> tuple[str, float]:
     """Each tool's customary one, and its factor."""
-    if speed.clock_row.gives_cost:
-        return speed.clock_row.unit, 1
+    if not speed.is_throughput:
+        return speed.unit, 1
     name, factor = ("kB/s", 1000) if tool == "openssl" else ("MB/s", 1)
     return f"{name}, emulated" if speed.emulated_wall_clock else name, factor
 
@@ -63,7 +63,7 @@ def _measured(speed: Speed) -> Iterator[Section]:
 
 
 def _prediction_texts(row: Prediction) -> Sequence[str]:
-    figure = number(row.throughput_mbps or row.instructions_per_byte)
+    figure = number(row.figure)
     kind = "predicted" if row.predicted else "measured"
     ratios = f"×{row.tunnel_ratio:.2f}", f"×{row.benchmark_ratio:.2f}"
     return row.cpu, row.cipher, f"{figure} {kind}", *ratios
@@ -75,7 +75,7 @@ def _beside_devices(speed: Speed) -> Section:
         aes = "with" if row["aes_hardware"] == "yes" else "no"
         name = f"{row['device']}, {row['system']}", f"{row['arch']}, {aes} AES"
         devices.setdefault(name, {})[row["cipher"]] = float(row["value"])
-    here = "measured here in instructions" if speed.clock_row.gives_cost else "measured here"
+    here = "measured here" if speed.is_throughput else "measured here in instructions"
     rows: list[Sequence[str]] = [
         (
             f"cpu={row.cpu}, {here} by {row.tool}",
@@ -101,7 +101,7 @@ def _beside_devices(speed: Speed) -> Section:
 
 
 def _through_a_tunnel(speed: Speed) -> Section:
-    name = sentence(speed.clock_row.unit)
+    name = sentence(speed.unit)
     headings = "CPU", "Cipher", name, "Tunnel's ratio", "Benchmark's ratio"
     rows = [_prediction_texts(row) for row in speed.predictions]
     return Section("Through a tunnel", [Table(headings, rows, key_columns=2)])
