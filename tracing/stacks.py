@@ -11,6 +11,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from tracing.printable import printable
+
 KERNEL = "kernel"
 UNKNOWN = "unknown"
 BROKEN = "broken stack"
@@ -21,13 +23,18 @@ Stacks = Counter[tuple[int, Frames]]
 
 _COMPILER_SUFFIX = re.compile(r"(\.(isra|part|cold|constprop|lto_priv|localalias|llvm)(\.\d+)*)+$")
 _BORROWED = " (kernel)"
-_UNSAFE = re.compile(r"[;\[\]\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_SEPARATORS = re.compile(r"[;\[\]]")
 _LINE = re.compile(r"cpu(\d{1,5});(.+) (\d{1,15})")
 _STEP_WORD = re.compile(r"([1-9]\d{0,8}):(\d{1,15})")
 
 
 def frame(function: str, origin: str) -> str:
-    return f"{_UNSAFE.sub('_', function[:200])} [{_UNSAFE.sub('_', origin[:100])}]"
+    """Returns the text `function [origin]`. Control characters and the folded format's own
+    separators become underscores."""
+    function, origin = (
+        _SEPARATORS.sub("_", printable(name, "_")) for name in (function[:200], origin[:100])
+    )
+    return f"{function} [{origin}]"
 
 
 def split_frame(text: str) -> tuple[str, str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from tracing.printable import printable
 from tracing.probes import DONE, EXITED, READY
 
 # The count to which the rows of each table or histogram must add up.
@@ -44,10 +45,6 @@ class Findings(BaseModel):
         return not (self.lines or any(self.counts.values()) or self.tables or self.histograms)
 
 
-def _printable(text: str) -> str:
-    return "".join(filter(str.isprintable, text))
-
-
 def _merged(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """bpftrace repeats a key where two addresses lie in one function."""
     merged: dict[str, Any] = {}
@@ -65,16 +62,16 @@ def parse_output(text: str) -> Findings:
             record = json.loads(line, object_pairs_hook=_merged)
             kind, data = record["type"], record["data"]
             if kind == "printf" and data.strip() not in (READY, DONE, EXITED):
-                found["lines"].append(_printable(data))
+                found["lines"].append(printable(data))
             for variable, value in data.items() if kind in ("map", "hist") else ():
-                name = _printable(variable).removeprefix("@")
+                name = printable(variable).removeprefix("@")
                 if kind == "hist" and isinstance(value, dict):
-                    found["histograms"] |= {f"{name}[{_printable(k)}]": v for k, v in value.items()}
+                    found["histograms"] |= {f"{name}[{printable(k)}]": v for k, v in value.items()}
                 elif kind == "hist":
                     found["histograms"][name] = value
                 elif isinstance(value, dict):
                     rows = sorted(value.items(), key=lambda row: -row[1])
-                    found["tables"][name] = {_printable(key): count for key, count in rows}
+                    found["tables"][name] = {printable(key): count for key, count in rows}
                 else:
                     found["counts"][name] = value
     except (LookupError, TypeError, AttributeError, RecursionError) as error:
