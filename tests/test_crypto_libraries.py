@@ -3,7 +3,9 @@
 import json
 import lzma
 import re
+import runpy
 import shutil
+from functools import reduce
 
 import pytest
 
@@ -15,6 +17,7 @@ from analysis.views.reports.result import result_rows
 from bench.rig import DATA
 from tests.rig import in_process
 from tracing import stacks
+from tracing.classification import classify, crypto_libraries, rules
 from tracing.profile import build_profile
 from tracing.tally import Counts, Tally
 
@@ -114,3 +117,33 @@ def test_a_stored_share_of_next_to_nothing_opens_as_unknown(tmp_path):
     in_process("report", folder, "--out", tmp_path / "pages")
     page = (tmp_path / "pages" / "report.html").read_text()
     assert "Unknown at the client" in page and "0.3% crypto" not in page
+
+
+@pytest.mark.parametrize(
+    ("frames", "label"),
+    [
+        (["new_seal [openvpn]"], "crypto/encrypt"),
+        (["new_mac [openvpn]"], "crypto/hmac"),
+        (["openvpn_decrypt [openvpn]", "new_crypt [openvpn]"], "crypto/decrypt"),
+        (["0x10 [libnewcrypto.so.1]"], "crypto"),
+        (["new_handshake [openvpn]", "new_seal [openvpn]"], "control-channel"),
+        (["0x10 [libnewtls.so.1]", "0x10 [libnewcrypto.so.1]"], "control-channel"),
+    ],
+)
+def test_one_row_is_enough_to_add_a_library(frames, label, monkeypatch):
+    def label_without_caching():
+        return reduce(classify.label_after.__wrapped__, frames, classify.ROOT_LABEL)
+
+    assert classify.category_of(label_without_caching()) == "openvpn"
+    row = crypto_libraries.CryptoLibrary(
+        "new",
+        tls_files=r"libnewtls\b.*",
+        tls="new_handshake",
+        encrypt="new_seal",
+        hmac="new_mac",
+        encrypt_or_decrypt="new_crypt",
+        crypto_files=r"libnewcrypto\b.*",
+    )
+    monkeypatch.setattr(crypto_libraries, "LIBRARIES", (*crypto_libraries.LIBRARIES, row))
+    monkeypatch.setattr(rules, "RULES", runpy.run_path(rules.__file__)["RULES"])
+    assert label_without_caching() == label

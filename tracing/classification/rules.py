@@ -8,6 +8,8 @@ give it a line in CATEGORIES and a rule in RULES. An inferred name counts withou
 
 from dataclasses import dataclass
 
+from tracing.classification.crypto_libraries import in_any_library
+
 
 @dataclass(frozen=True)
 class Category:
@@ -53,55 +55,30 @@ class Rule:
     under: str = ".*"  # the label so far
 
 
-CRYPTO_LIBRARIES = r"lib(crypto|mbedcrypto|tfpsacrypto|wolfssl)\b.*|(legacy|fips)\.so"
+# These match the names of the shared libraries that hold ciphers, and of those that hold only TLS.
+CRYPTO_LIBRARIES = in_any_library(lambda row: row.crypto_files)
+TLS_LIBRARIES = in_any_library(lambda row: row.tls_files)
 
 _KERNEL = "kernel.*"
 _USER = "(?!kernel).*"
 _KERNEL_CHACHA20_POLY1305 = r"_*(chacha|poly1305).*"
-_GO_CRYPTO = r"(vendor/)?(golang\.org/x/)?crypto/"
 _GO_SCHEDULER = (
     r"runtime\.(schedule|park_m|gopark|goready|ready|wakep|netpoll|sysmon|futex\w*|usleep|osyield)"
 )
-# Both as symbols and as naming/crypto_routines.py calls them.
-_INNER_DIGEST = (
-    r"(?i)_*(ossl_)?(evp_(mac|md)_|hmac_|digest |sha-?\d|keccak|blake2|sm3|ripemd|md[45]).*"
-)
-_INNER_SETUP = r"evp_(cipher_init|rand)_.*|.*[ _]((en|de)crypt_init|[ed]init|[gs]et_ctx_params)"
 _OWN_CODE = "openvpn(/(outgoing|incoming))?"
 _UNDECIDED = f"{_OWN_CODE}|crypto"
 _SYSTEM_CALL = "(__(x64|ia32|arm64|se|do)_(compat_)?sys|__sys|ksys|sys)_"
 
-# These names hold in any file, since a library may be linked into the program. A function that
-# ends with a jump leaves no frame, so the inner routines are here too. wolfSSL puts a prefix before
-# OpenSSL's names; from mbed TLS 3 on, OpenVPN may call the PSA functions.
-_TLS = (
-    r"(wolfSSL_)?(SSL|BIO|ERR|X509|PEM|ASN1|BN|EC|EVP_PKEY)_.*"
-    r"|mbedtls_(ssl|x509|pk|pem|asn1|mpi|rsa|dhm|ecp|ecdh|ecdsa)_.*"
-    r"|wc_(ecc_|curve\d|ed\d|Rsa|Dh|\w+ErrorNode).*|tls_multi_process"
-)
-_DIGEST = (
-    r"(wolfSSL_)?(EVP_(MAC_|MD_|Digest).*|HMAC(?!-DRBG).*|(SHA\d+|MD5)_.*|CRYPTO_memcmp)"
-    r"|mbedtls_(internal_)?(md[245]?|sha\d+|ripemd160)_.*|mbedtls_ct_memcmp|psa_(mac|hash)_.*"
-    r"|(wc_|_?Transform_)(Init)?(Hmac|Hash|Sha|Md[245]|RipeMd|Blake2).*"
-    r"|evp_(mac|md)_.*|hmac_(init|update|final)|(sha\d+|md5)_block_.*"
-)
-_SETUP = (
-    r"(wolfSSL_)?(EVP_(Cipher|Encrypt|Decrypt)Init.*|EVP_(CIPHER|RAND)_.*|RAND_.*)|OSSL_PARAM_.*"
-    r"|mbedtls_(cipher_(set_iv|reset)|(ctr|hmac)_drbg_.*)|wc_RNG_.*"
-    r"|psa_(generate_random|(aead|cipher)_(set_.*|\w+_setup|abort))"
-    r"|evp_(cipher_init|rand)_.*|evp_do_ciph_.*params"
-)
-_WOLFSSL_MODE = r"wc_(Aes(Gcm|Cbc|Cfb\d?|Ofb)|Des3?_Cbc|CamelliaCbc|ChaCha20Poly1305_)"
-# These serve both directions.
-_MBEDTLS_CIPHER = (
-    r"mbedtls_(internal_)?(cipher|gcm|aes(ni|ce)?|chacha(20|poly)|poly1305|des3?|blowfish"
-    r"|camellia|aria)_.*|psa_(aead|cipher)_.*"
-)
-_WOLFSSL_CIPHER = r"wolfSSL_EVP_Cipher.*|wc_(Aes|Des|Camellia|Cha[Cc]ha|Poly1305).*|GHASH.*"
-_OPENSSL_CIPHER = (
-    r"EVP_Cipher.*|ossl_(gcm|cipher|aes)_.*|CRYPTO_(gcm|cbc|cfb|ofb)128_.*|_?(aesni|vpaes|aes_v8)_.*"
-    r"|(?i:chacha20|poly1305)_.*"
-)
+_TLS = in_any_library(lambda row: row.tls)
+_ENCRYPT = in_any_library(lambda row: row.encrypt)
+_DECRYPT = in_any_library(lambda row: row.decrypt)
+_HMAC = in_any_library(lambda row: row.hmac)
+_SETUP = in_any_library(lambda row: row.setup)
+_HMAC_INSIDE_LIBRARY = in_any_library(lambda row: row.hmac_inside_library)
+_SETUP_INSIDE_LIBRARY = in_any_library(lambda row: row.setup_inside_library)
+_ENCRYPT_OR_DECRYPT = in_any_library(lambda row: row.encrypt_or_decrypt)
+_OTHER_CRYPTO = in_any_library(lambda row: row.other_crypto)
+_OTHER_TLS = in_any_library(lambda row: row.other_tls)
 
 # Another task's time is the tunnel's from the first frame that matches this, or the functions that
 # the tunnel names as its own. Network softirqs count only on cores that the lab gave to the tunnel;
@@ -146,32 +123,25 @@ STEERING = "net_rps_send_ipi|net_rps_action_and_irq_enable|smp_call_function_sin
 RULES = (
     # The first call into the crypto library decides. Time in libcrypto alone is not crypto:
     # OpenVPN polls its TLS session through BIO_read and ERR_clear_error.
-    Rule("control-channel", origin=r"lib(ssl|mbedtls|mbedx509)\b.*", under=_OWN_CODE),
-    Rule("control-channel", _TLS, _USER, under=_OWN_CODE),
-    Rule("crypto/encrypt", r"EVP_Encrypt(Update|Final.*)", under=_UNDECIDED),
-    Rule("crypto/decrypt", r"EVP_Decrypt(Update|Final.*)", under=_UNDECIDED),
-    Rule("crypto/encrypt", _WOLFSSL_MODE + "Encrypt.*", under=_UNDECIDED),
-    Rule("crypto/decrypt", _WOLFSSL_MODE + "Decrypt.*", under=_UNDECIDED),
-    Rule("crypto/hmac", _DIGEST, _USER, under=_UNDECIDED),
+    Rule("control-channel", origin=TLS_LIBRARIES, under=_OWN_CODE),
+    Rule("control-channel", f"{_TLS}|tls_multi_process", _USER, under=_OWN_CODE),
+    Rule("crypto/encrypt", _ENCRYPT, under=_UNDECIDED),
+    Rule("crypto/decrypt", _DECRYPT, under=_UNDECIDED),
+    Rule("crypto/hmac", _HMAC, _USER, under=_UNDECIDED),
     Rule("crypto/setup", _SETUP, _USER, under=_UNDECIDED),
-    # Where EVP's function ended with a jump, the library's inner functions tell the part.
-    Rule("crypto/hmac", _INNER_DIGEST, CRYPTO_LIBRARIES, under=_UNDECIDED),
-    Rule("crypto/setup", _INNER_SETUP, CRYPTO_LIBRARIES, under=_UNDECIDED),
-    # Where the library's functions do not tell the direction, OpenVPN's do, if they have names.
+    # If a public function ended in a tail call, the library's inner functions tell the part.
+    Rule("crypto/hmac", _HMAC_INSIDE_LIBRARY, CRYPTO_LIBRARIES, under=_UNDECIDED),
+    Rule("crypto/setup", _SETUP_INSIDE_LIBRARY, CRYPTO_LIBRARIES, under=_UNDECIDED),
+    # If the library's functions do not tell the direction, OpenVPN's do, provided they have names.
     Rule("openvpn/outgoing", r"openvpn_encrypt\w*|encrypt_sign", _USER, under="openvpn"),
     Rule("openvpn/incoming", r"openvpn_decrypt\w*", _USER, under="openvpn"),
-    Rule("crypto/encrypt", f"{_MBEDTLS_CIPHER}|{_WOLFSSL_CIPHER}", under="openvpn/outgoing"),
-    Rule("crypto/decrypt", f"{_MBEDTLS_CIPHER}|{_WOLFSSL_CIPHER}", under="openvpn/incoming"),
-    Rule("crypto", f"{_MBEDTLS_CIPHER}|{_WOLFSSL_CIPHER}|{_OPENSSL_CIPHER}", _USER, _OWN_CODE),
-    # wolfSSL has TLS and the ciphers in one library. Its other entry points serve TLS.
-    Rule("crypto", r"wolfSSL_EVP_.*", _USER, under=_OWN_CODE),
-    Rule("control-channel", r"wolfSSL_.*", _USER, under=_OWN_CODE),
+    Rule("crypto/encrypt", _ENCRYPT_OR_DECRYPT, under="openvpn/outgoing"),
+    Rule("crypto/decrypt", _ENCRYPT_OR_DECRYPT, under="openvpn/incoming"),
+    Rule("crypto", f"{_ENCRYPT_OR_DECRYPT}|{_OTHER_CRYPTO}", _USER, under=_OWN_CODE),
+    Rule("control-channel", _OTHER_TLS, _USER, under=_OWN_CODE),
     Rule("crypto", origin=CRYPTO_LIBRARIES, under=_OWN_CODE),
-    # Programs in Go have their crypto linked in. A handshake uses the same routines.
+    # wireguard-go's handshakes call the same crypto routines as its data path does.
     Rule("control-channel", r".*\.(RoutineHandshake|SendHandshake\w+)", _USER, under="openvpn"),
-    Rule("crypto/encrypt", _GO_CRYPTO + r".*\.Seal", _USER, under=_UNDECIDED),
-    Rule("crypto/decrypt", _GO_CRYPTO + r".*\.Open", _USER, under=_UNDECIDED),
-    Rule("crypto", _GO_CRYPTO + ".*", _USER, under="openvpn"),
     Rule("event-wait", _GO_SCHEDULER, _USER, under="openvpn"),
     # OpenVPN reads and writes only the tun device; it sends and receives on sockets.
     Rule("tun-io", r"_*(libc_)?(read|write)v?(_chk)?", _USER, under="openvpn"),
