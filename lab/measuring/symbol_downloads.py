@@ -10,11 +10,12 @@ from lab.measuring import binaries
 from lab.progress import Progress
 from lab.setup import debuginfod, packages
 from lab.setup.cache import cache_root
+from tracing.classification.rules import CRYPTO_LIBRARIES, TLS_LIBRARIES
 from tracing.machine_code.elf import build_id
 from tracing.naming.debug_files import has_symbols
 from tracing.unwinding.address_space import file_name
 
-_LIBRARIES = r"lib(c|crypto|ssl|mbed\w+|wolfssl|lz4|lzo2)\.|legacy\.so"
+_LIBRARIES = rf"lib(c|lz4|lzo2)\.|{CRYPTO_LIBRARIES}|{TLS_LIBRARIES}"
 _NO_SERVER = "the lab knows no debuginfod server for this system; name one in DEBUGINFOD_URLS"
 
 
