@@ -1,1 +1,5 @@
-"""Where CPU time goes: capture, then stacks, then categories, then a profile."""
+"""Finds where CPU time goes: it captures samples, unwinds them into stacks, gives each stack a
+category, and sums them up in a profile.
+
+A tick is one sampling period on one core, and is the unit in which samples are counted.
+"""

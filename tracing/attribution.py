@@ -12,8 +12,8 @@ from tracing.capture.reader import (
     CaptureReader,
     CaptureTotals,
     DamagedCapture,
-    Forget,
-    Layout,
+    PiecesDiscarded,
+    ProcessMappings,
     Mapping,
     Sample,
 )
@@ -22,7 +22,7 @@ from tracing.machine_code.architecture import Architecture
 from tracing.naming.kernel_symbols import KernelSymbols
 from tracing.stacks import Frames, Stacks
 from tracing.tally import Counts, Tally
-from tracing.unwinding.address_space import AddressSpace, Place, file_name
+from tracing.unwinding.address_space import AddressSpace, CodeLocation, file_name
 from tracing.unwinding.binary import Binary
 from tracing.unwinding.unwind import Unwound, unwind
 
@@ -31,29 +31,36 @@ _HIDDEN_SYMBOLS = "the kernel hides its symbols' addresses; set kernel.kptr_rest
 
 @dataclass(frozen=True)
 class SampledEnd:
-    """One end of a tunnel, as the sampler is to see it."""
+    """Describes one end of a tunnel to the sampler: its processes and its cores."""
 
     name: str
-    pids: tuple[int, ...]  # of the tunnel's own processes, whose user stacks are taken
-    program: str = "openvpn"  # the root of their stacks
-    traffic_pids: tuple[int, ...] = ()
-    lab_pids: tuple[int, ...] = ()  # in which only the network's softirqs are the tunnel's work
-    cores: frozenset[int] = frozenset()  # those that carry only this tunnel's traffic
-    kernel_work: str | None = None  # a pattern of the kernel's functions that work for it
-    sends: bool = True  # the payload
+    pids: tuple[int, ...]  # the tunnel's own processes, whose user stacks are sampled
+    program: str = "openvpn"  # the name at the root of their stacks
+    traffic_pids: tuple[int, ...] = ()  # the processes that make or take the test traffic
+    # These are the lab's own processes. Only the network softirqs that run in them are the tunnel's
+    # work.
+    lab_pids: tuple[int, ...] = ()
+    cores: frozenset[int] = frozenset()  # the cores that carry only this tunnel's traffic
+    kernel_work: str | None = None  # a pattern for the kernel functions that belong to the tunnel
+    sends: bool = True  # whether this end sends the payload
 
 
 @dataclass(frozen=True, slots=True)
-class _Work:
-    """What a sample of the tunnel's work comes to."""
+class _TunnelWork:
+    """A sample that counts for the tunnel, after unwinding and naming."""
 
-    stack: tuple[int, Frames]  # with its core
-    cipher_code: str | None  # the kind of instruction, if it is in the cipher
-    unwinding: str | None = None  # `whole` or why not, for the tunnel's own processes
+    stack: tuple[int, Frames]  # the core and the frames
+    cipher_code: str | None  # the kind of instructions at the sample, if it is in the cipher
+    # For the tunnel's own processes, this is `whole` or the reason why the stack is broken.
+    unwinding: str | None = None
 
 
 class Attribution:
-    """Feed it the output of a sampler that was started with `targets`, then call `finish`."""
+    """Decides which end each sample of a capture counts for.
+
+    Start a sampler with `targets`, call `set_steps`, pass the sampler's output to `feed`, and then
+    call `finish`. `load` returns the file behind a mapping of the process with the given PID.
+    """
 
     def __init__(
         self,
@@ -65,7 +72,7 @@ class Attribution:
         self._ends = ends
         self._architecture = architecture
         self._kernel = kernel
-        self._kernel_callers = lru_cache(4096)(self._name_callers)
+        self._kernel_callers = lru_cache(4096)(self._caller_frames)
         self._load = load
         self._tasks = [(e, pid) for e in ends for pid in (*e.pids, *e.traffic_pids, *e.lab_pids)]
         self.targets = [
@@ -76,41 +83,46 @@ class Attribution:
         self._totals: CaptureTotals | None = None
         self._tallies = {s: Tally(Counts.empty()) for s in ends}
         self._ticks: defaultdict[int, Counter[tuple[SampledEnd | None, str]]] = defaultdict(Counter)
-        self._known: dict[int, _Work] = {}  # by the number of its sample
+        self._work_by_sample: dict[int, _TunnelWork] = {}  # by the sample's number
         # Most samples are in the kernel, under the same few system calls.
-        self._system_calls: dict[tuple[int, tuple[int, ...]], Unwound] = {}
-        self._stacks: dict[tuple[int, Frames], tuple[int, Frames]] = {}  # one copy of each
-        self._turn = self._busy_ticks = 0
+        self._unwound_system_calls: dict[tuple[int, tuple[int, ...]], Unwound] = {}
+        # keeps one copy of each stack
+        self._stacks: dict[tuple[int, Frames], tuple[int, Frames]] = {}
+        self._remainder_offset = self._busy_ticks = 0
         self._kernel_work = "|".join({end.kernel_work for end in ends if end.kernel_work})
 
     def set_steps(self, count: int) -> None:
+        """Divides the window into `count` time steps, each of which gets its own stacks."""
         for tally in self._tallies.values():
             tally.steps = [Stacks() for _ in range(count)]
 
     def feed(self, data: bytes) -> Iterator[None]:
-        """Works as it is iterated, so that the caller sets the pace."""
+        """Counts the samples in `data`. It yields after each one, so that the caller can pause the
+        work, and does nothing unless it is iterated."""
         for item in self._reader.feed(data):
             if isinstance(item, Sample):
                 self._busy_ticks += sum(item.ticks.values()) if item.task != TASK_IDLE else 0
-                self._count(item)
-            elif isinstance(item, Layout):
-                self._learn(item)
-            elif isinstance(item, Forget):
-                self._known.clear()
-                self._system_calls.clear()
+                self._count_sample(item)
+            elif isinstance(item, ProcessMappings):
+                self._add_address_space(item)
+            elif isinstance(item, PiecesDiscarded):
+                self._work_by_sample.clear()
+                self._unwound_system_calls.clear()
             else:
                 self._totals = item
             yield
 
-    def _learn(self, layout: Layout) -> None:
-        if layout.task >= len(self._tasks):
+    def _add_address_space(self, process: ProcessMappings) -> None:
+        if process.task >= len(self._tasks):
             raise DamagedCapture("the layout of a process that was not asked for")
-        end, pid = self._tasks[layout.task]
-        space = AddressSpace(layout.mappings, lambda mapping: self._load(pid, mapping))
-        self._spaces[layout.task] = space
-        self._tallies[end].counts.blind = self._blindness(space)
+        end, pid = self._tasks[process.task]
+        space = AddressSpace(process.mappings, lambda mapping: self._load(pid, mapping))
+        self._spaces[process.task] = space
+        self._tallies[end].counts.blind = self._why_crypto_is_hidden(space)
 
-    def _blindness(self, space: AddressSpace) -> str | None:
+    def _why_crypto_is_hidden(self, space: AddressSpace) -> str | None:
+        """Returns why this process's crypto cannot be told from its other code, or None if it
+        can."""
         if any(re.fullmatch(rules.CRYPTO_LIBRARIES, file_name(m)) for m in space.mappings):
             return None
         program = space.binary(space.mappings[0]) if space.mappings else None
@@ -121,8 +133,9 @@ class Attribution:
             )
         return None
 
-    def _name_callers(self, addresses: tuple[int, ...]) -> Frames:
-        """They are return addresses, which may lie just past their function."""
+    def _caller_frames(self, addresses: tuple[int, ...]) -> Frames:
+        """Returns the frames of kernel return addresses, root first. A return address may lie just
+        past the end of its function, so the byte before it is looked up."""
         return tuple(self._kernel.frame(address - 1) for address in reversed(addresses))
 
     def _kernel_frames(self, sample: Sample) -> Frames:
@@ -132,85 +145,94 @@ class Attribution:
         frames = (*self._kernel_callers(tuple(callers)), self._kernel.frame(leaf))
         return late_samples.charged_to_caller(frames)
 
-    def _count(self, sample: Sample) -> None:
+    def _count_sample(self, sample: Sample) -> None:
+        """Adds a sample's ticks to the end that it worked for, or to the rest of its core's
+        time."""
         owner = self._tasks[sample.task][0] if sample.task < len(self._tasks) else None
         if owner and sample.task in self._spaces:
-            if sample.number not in self._known:
-                self._known[sample.number] = self._unwound(owner, sample)
-            end, work = self._rightful(owner, self._known[sample.number])
+            if sample.number not in self._work_by_sample:
+                self._work_by_sample[sample.number] = self._unwind_sample(owner, sample)
+            end, work = self._reassign_peer_receive(owner, self._work_by_sample[sample.number])
             for step, ticks in sample.ticks.items():
-                self._keep(end, work, step, ticks)
+                self._add_ticks(end, work, step, ticks)
                 if end is not owner:
                     self._tallies[owner].counts.handed_to_peer += ticks
             return
-        in_the_lab = bool(owner and self._tasks[sample.task][1] in owner.lab_pids)
-        if in_the_lab:
+        in_lab_process = bool(owner and self._tasks[sample.task][1] in owner.lab_pids)
+        if in_lab_process:
             owner = None
         task = "iperf3" if owner else "idle" if sample.task == TASK_IDLE else "other"
-        hosts = [end for end in self._ends if sample.core in end.cores]
+        ends_on_core = [end for end in self._ends if sample.core in end.cores]
         kernel = self._kernel_frames(sample)
-        frames = classify.tunnel_work(kernel, bool(hosts), self._kernel_work)
-        if not frames or (in_the_lab and classify.hands_packets_on(frames)):
+        frames = classify.tunnel_work(kernel, bool(ends_on_core), self._kernel_work)
+        if not frames or (in_lab_process and classify.steers_to_another_core(frames)):
             self._ticks[sample.core][owner, task] += sum(sample.ticks.values())
             return
-        work = self._work(sample.core, (stacks.borrowed_root(task), *frames))
-        # A core's softirqs serve the end that has the core, whichever task they interrupt. Where
-        # nothing tells whose work it was, the ends take turns.
-        candidates = hosts or list(self._ends)
+        work = self._make_work(sample.core, (stacks.other_task_root(task), *frames))
+        # Softirqs count for the end that owns the core, whichever task they interrupt. If nothing
+        # tells whose work it was, the ends share the ticks and take turns at the remainder.
+        candidates = ends_on_core or list(self._ends)
         if owner in candidates:
             candidates = [owner]
-        if len({host.sends for host in hosts}) > 1:
-            candidates = [host for host in hosts if host.sends == classify.is_senders_work(kernel)]
+        if len({end.sends for end in ends_on_core}) > 1:
+            candidates = [end for end in ends_on_core if end.sends == classify.is_senders_work(kernel)]
         for step, ticks in sample.ticks.items():
             for place, end in enumerate(candidates):
-                extra = (place + self._turn) % len(candidates)
-                self._keep(end, work, step, (ticks + extra) // len(candidates))
-            self._turn += 1
+                extra = (place + self._remainder_offset) % len(candidates)
+                self._add_ticks(end, work, step, (ticks + extra) // len(candidates))
+            self._remainder_offset += 1
 
-    def _rightful(self, owner: SampledEnd, work: _Work) -> tuple[SampledEnd, _Work]:
-        """On a core that both ends share, the peer receives within this end's send."""
+    def _reassign_peer_receive(self, owner: SampledEnd, work: _TunnelWork) -> tuple[SampledEnd, _TunnelWork]:
+        """Returns the end that a sample of `owner`'s process counts for, and its work there.
+
+        On a core that both ends share, the peer's receive path runs inside this end's send. Such a
+        sample counts for the peer.
+        """
         core, frames = work.stack
         peer = next((end for end in self._ends if end is not owner and core in end.cores), None)
         if not (peer and core in owner.cores and classify.is_peer_receive(frames)):
             return owner, work
-        root = (stacks.borrowed_root("peer"), stacks.frame("net_rx_action", stacks.KERNEL))
-        return peer, self._work(core, (*root, *classify.receiving(frames)))
+        root = (stacks.other_task_root("peer"), stacks.frame("net_rx_action", stacks.KERNEL))
+        return peer, self._make_work(core, (*root, *classify.receiving(frames)))
 
-    def _unwound(self, end: SampledEnd, sample: Sample) -> _Work:
-        places: list[Place] = []
+    def _unwind_sample(self, end: SampledEnd, sample: Sample) -> _TunnelWork:
+        """Builds the whole stack, user and kernel, of a sample in one of the tunnel's processes."""
+        locations: list[CodeLocation] = []
         failure: str | None = "no-user-registers"
         if sample.user:
-            if not (unwound := self._system_calls.get(key := (sample.task, sample.user_words))):
+            if not (unwound := self._unwound_system_calls.get(key := (sample.task, sample.user_words))):
                 unwound = unwind(sample.user(), self._spaces[sample.task], self._architecture)
             if sample.kernel:
-                self._system_calls[key] = unwound
-            places, failure = unwound.places, unwound.failure
+                self._unwound_system_calls[key] = unwound
+            locations, failure = unwound.locations, unwound.failure
         frames = (
             *((end.program, stacks.BROKEN) if failure else (end.program,)),
-            *(place.frame for place in reversed(places)),
+            *(location.frame for location in reversed(locations)),
             *self._kernel_frames(sample),
         )
-        leaf = places[0] if places and not sample.kernel else None
+        leaf = locations[0] if locations and not sample.kernel else None
         if leaf and leaf.binary and late_samples.follows_system_call(leaf.binary, leaf.address):
             frames, leaf = (*frames, late_samples.SYSTEM_CALL_RETURN), None
-        return self._work(sample.core, frames, leaf, failure or "whole")
+        return self._make_work(sample.core, frames, leaf, failure or "whole")
 
-    def _work(
+    def _make_work(
         self,
         core: int,
         frames: Frames,
-        user_leaf: Place | None = None,
+        user_leaf: CodeLocation | None = None,
         unwinding: str | None = None,
-    ) -> _Work:
+    ) -> _TunnelWork:
+        """Wraps a stack and, if it is in the cipher, notes which kind of instructions ran.
+        `user_leaf` is the sampled code if the sample was in user space."""
         kind = None
         if classify.label_of(frames) in rules.IN_THE_CIPHER:
             if user_leaf is None:
                 kind = implementation.kind_of_kernel_function(frames[-1])
             elif user_leaf.binary:
                 kind = implementation.kind_at(user_leaf.binary, user_leaf.address)
-        return _Work(self._stacks.setdefault((core, frames), (core, frames)), kind, unwinding)
+        return _TunnelWork(self._stacks.setdefault((core, frames), (core, frames)), kind, unwinding)
 
-    def _keep(self, end: SampledEnd, work: _Work, step: int, ticks: int) -> None:
+    def _add_ticks(self, end: SampledEnd, work: _TunnelWork, step: int, ticks: int) -> None:
         tally = self._tallies[end]
         if step >= len(tally.steps):
             raise DamagedCapture("a tick past the end of the window")
@@ -225,6 +247,8 @@ class Attribution:
             tally.counts.cipher_code[work.cipher_code] += ticks
 
     def finish(self) -> dict[str, Tally]:
+        """Returns each end's tally by the end's name. Raises DamagedCapture if the capture was cut
+        short."""
         if not (totals := self._totals):
             raise DamagedCapture("the capture ends before its totals")
         for end, tally in self._tallies.items():

@@ -1,4 +1,4 @@
-"""The cost of each function, from stacks."""
+"""Works out the cost of each function from stacks."""
 
 import re
 from collections import Counter
@@ -13,26 +13,26 @@ from tracing.numbers import Amount, Share
 from tracing.stacks import Frames, Stacks
 
 # A profile lists a function that reaches either share. The folded stacks hold the rest.
-_LEAST_SELF_SHARE = 0.002
-_LEAST_TOTAL_SHARE = 0.01
+_MIN_SELF_SHARE = 0.002
+_MIN_TOTAL_SHARE = 0.01
 
 
 class Function(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 
-    name: str = Field(description="Or its address in the file, if it has no name")
+    name: str = Field(description="The function's name, or its address in the file if it has none")
     file: str
-    inferred: bool = Field(description="Whether the name is worked out from its code")
-    self_share: Share = Field(description="Of the end's samples, those in its own code")
+    inferred: bool = Field(description="Whether the name was inferred from the code, without a symbol")
+    self_share: Share = Field(description="The share of the end's samples in the function's own code")
     total_share: Share = Field(
-        description="With all that it calls, but not the interrupts that landed there"
+        description="The share in the function and all that it calls, without interrupts"
     )
     self_per_packet: Amount | None = None
     total_per_packet: Amount | None = None
 
     @property
     def frame(self) -> str:
-        """As it stands in stacks."""
+        """Returns the text that stands for this function in a stack."""
         return stacks.frame(f"{stacks.INFERRED if self.inferred else ''}{self.name}", self.file)
 
 
@@ -43,7 +43,10 @@ def is_interrupt(frame: str) -> bool:
 
 
 def charged(frames: Frames) -> Frames:
-    """The frames whose work a sample is. An interrupt is not that of the code that it stops."""
+    """Returns the frames that a sample is charged to: all but the task's name at the root.
+
+    If the stack holds an interrupt, the frames of the interrupted code are left out too.
+    """
     for depth in range(len(frames) - 1, 0, -1):
         if is_interrupt(frames[depth]):
             return frames[depth:]
@@ -55,7 +58,8 @@ def is_named(function: str) -> bool:
 
 
 def list_functions(found: Stacks, cost_per_packet: float | None) -> list[Function]:
-    """The costliest first, by their own code."""
+    """Returns the functions that are large enough to list, those with the most samples in their own
+    code first."""
     own: Counter[str] = Counter()
     total: Counter[str] = Counter()
     for (_, frames), count in charged_to_callers(found).items():
@@ -66,7 +70,7 @@ def list_functions(found: Stacks, cost_per_packet: float | None) -> list[Functio
     for frame in sorted(total, key=lambda frame: (-own[frame], -total[frame], frame)):
         name, file = stacks.split_frame(frame)
         self_share, total_share = own[frame] / samples, total[frame] / samples
-        if name and (self_share >= _LEAST_SELF_SHARE or total_share >= _LEAST_TOTAL_SHARE):
+        if name and (self_share >= _MIN_SELF_SHARE or total_share >= _MIN_TOTAL_SHARE):
             functions.append(
                 Function(
                     name=name.removeprefix(stacks.INFERRED),
@@ -82,7 +86,8 @@ def list_functions(found: Stacks, cost_per_packet: float | None) -> list[Functio
 
 
 def named_share(found: Stacks) -> float | None:
-    """Each frame of each sample counts once, if it is the program's or the crypto library's."""
+    """Returns the share of the program's and the crypto library's frames that have a name. Each
+    frame of each sample counts once."""
     counts: Counter[str] = Counter()
     for (_, frames), count in found.items():
         for frame in frames:

@@ -14,15 +14,16 @@ from tracing.stacks import Frames, Stacks
 
 UNNAMED = "unnamed"
 
-# Nobody tunes these; what counts is who calls them.
-_SERVANTS = re.compile(r"lib[cm][.-].*|ld-.*|vdso")
+# Time in libc, libm, the loader and the vDSO is charged to the function that calls them.
+_SYSTEM_LIBRARIES = re.compile(r"lib[cm][.-].*|ld-.*|vdso")
 
-FunctionKey = tuple[str, bool]  # its plain name, and whether it is the kernel's
+FunctionKey = tuple[str, bool]  # the name in the source, and whether it is in the kernel
 
 
 @lru_cache(maxsize=1 << 16)
 def key_of(frame: str) -> FunctionKey | None:
-    """None for a frame without a name."""
+    """Returns the key that identifies a frame's function in any build, or None if the frame has no
+    name."""
     function, file = stacks.split_frame(frame)
     if not function or not is_named(function):
         return None
@@ -31,24 +32,28 @@ def key_of(frame: str) -> FunctionKey | None:
 
 
 @lru_cache(maxsize=1 << 16)
-def _can_own(frame: str) -> bool:
+def _can_be_owner(frame: str) -> bool:
     key = key_of(frame)
-    return bool(key and key[0] != "plt" and not _SERVANTS.fullmatch(stacks.split_frame(frame)[1]))
+    return bool(key and key[0] != "plt" and not _SYSTEM_LIBRARIES.fullmatch(stacks.split_frame(frame)[1]))
 
 
 def owner_of(frames: Frames) -> str | None:
-    """The frame whose own cost a sample is: the innermost that has a name and is not libc's."""
-    return next(filter(_can_own, reversed(charged(charged_to_caller(frames)))), None)
+    """Returns the frame whose own cost a sample counts as. That is the innermost frame that has a
+    name and is neither in a system library nor a PLT stub."""
+    return next(filter(_can_be_owner, reversed(charged(charged_to_caller(frames)))), None)
 
 
 def aligned(arms: Sequence[Stacks], same_files: Collection[str] = ()) -> list[Stacks]:
-    """The same stacks, with one frame for one function in all arms. An address means something
-    only in `same_files`, which are the same build in all; other frames without a name merge."""
-    spellings: dict[tuple[FunctionKey, str], str] = {}
+    """Returns the stacks of each variant, renamed so that a function has the same frame in all.
+
+    `same_files` names the files that are the same build in every variant. Only there can a function
+    without a name be matched by its address. In any other file, all such frames become `unnamed`.
+    """
+    shared_frames: dict[tuple[FunctionKey, str], str] = {}
     programs = [stacks.program_file(arm) for arm in arms]
     shared = programs[0] if len(set(programs)) == 1 else None
 
-    def respell(arm: Stacks, program: str | None) -> Stacks:
+    def rename_frames(arm: Stacks, program: str | None) -> Stacks:
         @cache
         def frame(text: str, root: str) -> str:
             function, file = stacks.split_frame(text)
@@ -59,14 +64,15 @@ def aligned(arms: Sequence[Stacks], same_files: Collection[str] = ()) -> list[St
                 mark = stacks.INFERRED if function.startswith(stacks.INFERRED) else ""
                 # Two functions of one name in different libraries must keep their categories.
                 label = classify.label_after(classify.ROOT_LABEL, text)
-                return spellings.setdefault((key, label), stacks.frame(mark + key[0], shown))
+                return shared_frames.setdefault((key, label), stacks.frame(mark + key[0], shown))
             return stacks.frame(function if file in same_files else UNNAMED, shown)
 
-        respelt = Stacks()
+        renamed = Stacks()
         for (core, frames), count in arm.items():
-            # A function's cold part, or a preloaded stand-in for it, is one frame with it.
+            # Equal frames in a row become one. They come from a function's cold part, or from a
+            # preloaded wrapper of the same name.
             merged = groupby(frame(text, frames[0]) for text in charged_to_caller(frames))
-            respelt[core, tuple(text for text, _ in merged)] += count
-        return respelt
+            renamed[core, tuple(text for text, _ in merged)] += count
+        return renamed
 
-    return [respell(arm, program) for arm, program in zip(arms, programs, strict=True)]
+    return [rename_frames(arm, program) for arm, program in zip(arms, programs, strict=True)]

@@ -1,7 +1,7 @@
-"""The numbers that a stored document may hold.
+"""Defines the kinds of number that a stored document may hold.
 
-The bounds are far from any real figure. They keep a damaged file from overflowing the arithmetic
-that is done on it, so that it can be refused by name.
+The bounds are far from any real figure. They keep a damaged file from overflowing later arithmetic,
+so that the lab can refuse the file with an error that names it.
 """
 
 from typing import Annotated

@@ -1,4 +1,5 @@
-"""A profile: where one end's CPU time went, in shares, per packet and per core."""
+"""Builds a profile, which says where one end's CPU time went: in shares, per packet and per
+core."""
 
 import math
 from collections import Counter, defaultdict
@@ -12,12 +13,13 @@ from tracing.classification.implementation import Implementation
 from tracing.classification.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS, IN_THE_CIPHER
 from tracing.functions import Function, list_functions, named_share
 from tracing.numbers import Amount, Count, Positive, Share
-from tracing.stacks import BROKEN, is_borrowed
+from tracing.stacks import BROKEN, ran_in_other_task
 from tracing.tally import Tally
 
-# With fewer, a share's 95% interval is wider than 10 points either way.
+# With fewer samples, a share's 95% interval can be wider than 10 points either way.
 FEWEST_SAMPLES = 100
-_MOST_UNDECIDED = 0.2
+# Shares are withheld if more of the stacks than this break before they show their category.
+_MAX_UNCLASSIFIED_SHARE = 0.2
 
 Unit = Literal["ns", "instructions"]
 
@@ -28,43 +30,43 @@ class Profile(BaseModel):
     samples: Count = Field(description="Samples of the tunnel's work at this end")
     lost_samples: Count = Field(description="Ticks on any core that the sampler could not keep")
     whole_stack_share: Share | None = Field(
-        description="Of the tunnel's own samples, those whose user stack reaches the entry point"
+        description="The share of the tunnel processes' samples whose user stack was fully unwound"
     )
-    unwind_failures: dict[str, Count] = Field(description="The other samples, by reason")
+    unwind_failures: dict[str, Count] = Field(description="The samples whose user stack was not fully unwound, by reason")
     window_seconds: Positive
     sample_hz: Positive
     sampled_on: Literal["timer", "cycles"] = Field(
-        default="timer", description="What took most samples of the busy cores"
+        default="timer", description="What triggered most of the samples on busy cores"
     )
     cycle_counter_share: Share = Field(
-        default=0, description="Of the busy cores' samples, those that the cycle counter took"
+        default=0, description="The share of samples on busy cores that the cycle counter triggered"
     )
     cpu_seconds: Amount = Field(description="The tunnel's CPU time at this end")
     kernel_cpu_seconds: Amount | None = Field(
         default=None,
-        description="Of the tunnel's processes, by the kernel's account",
+        description="The CPU time of the tunnel's processes, as the kernel counted it",
     )
     overstates_time: bool = Field(
         default=False,
-        description="Whether the samples hold far more than that, so that no cost is given",
+        description="Whether sampled time far exceeds the kernel's count; no cost is given then",
     )
     cores: dict[str, dict[str, Amount]] = Field(
         description="Seconds by category on each core; the other end's time is under `other`"
     )
     unknown: str | None = Field(default=None, description="Why the shares are null, if they are")
     crypto_unseen: bool = Field(
-        default=False, description="Whether that is because the samples show no cipher"
+        default=False, description="Whether the shares are null because the samples show no cipher"
     )
     shares: dict[str, Share] | None = Field(
-        default=None, description="Of the tunnel's CPU time here"
+        default=None, description="Each category's share of the tunnel's CPU time at this end"
     )
     share_error: dict[str, Amount] | None = Field(default=None, description="95% sampling error")
     crypto_share: Share | None = None
     crypto_parts: dict[str, Share] | None = Field(
-        default=None, description="They add up to crypto_share"
+        default=None, description="The share of each part of crypto; they add up to crypto_share"
     )
     packets: Count | None = Field(
-        default=None, description="Read from and written to the tun device"
+        default=None, description="The packets read from and written to the tun device"
     )
     packets_per_second: Amount | None = None
     per_packet: dict[str, Amount] | None = None
@@ -83,17 +85,17 @@ class Profile(BaseModel):
     implementation: Implementation | None = None
     functions: list[Function] = Field(
         default=[],
-        description="The costliest first; those with 0.2% of their own, or 1% with their callees",
+        description="Functions with 0.2% of the samples, or 1% with their callees; costliest first",
     )
     named_share: Share | None = Field(
         default=None,
-        description="Of the program's and the crypto library's frames, by samples, those named",
+        description="The share of the program's and crypto library's sampled frames with a name",
     )
     sampler_cpu_seconds: Amount
     sampler_peak_bytes: Count
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _check_consistency(self) -> Self:
         if not self.cores or any(
             not BYSTANDERS.keys() <= core.keys() for core in self.cores.values()
         ):
@@ -123,7 +125,8 @@ class Profile(BaseModel):
 
 
 def sampling_error(hits: int, samples: int) -> float:
-    """The longer side of Wilson's 95% interval, which is not 0 for a share of 0."""
+    """Returns the 95% error of the share `hits / samples`. It is the longer side of Wilson's
+    interval, which is above 0 even for a share of 0."""
     z = 1.959964
     share, weight = hits / samples, z * z / samples
     centre = (share + weight / 2) / (1 + weight)
@@ -132,9 +135,13 @@ def sampling_error(hits: int, samples: int) -> float:
     ) / (1 + weight)
 
 
-def _peers_ticks(tally: Tally) -> float:
-    """A stack does not show whose packet is being received, so the link's counts divide that time.
-    Without them, all that is received within a send counts as the peer's."""
+def _peer_receive_ticks(tally: Tally) -> float:
+    """Returns how many of this end's ticks were spent receiving the peer's packets.
+
+    A stack does not show whose packet is being received, so the receiving time is divided in the
+    ratio of the link's packet counts. Without those counts, all receiving inside a send counts as
+    the peer's.
+    """
     own, peers = tally.counts.own_link_packets, tally.counts.peers_link_packets
     if not own + peers:
         return sum(n for (_, frames), n in tally.stacks.items() if classify.is_peer_receive(frames))
@@ -143,20 +150,24 @@ def _peers_ticks(tally: Tally) -> float:
 
 
 def build_profile(tally: Tally, packets_per_second: float | None, encrypts: bool = True) -> Profile:
-    """`encrypts` is false only for a tunnel that is known to have no cipher."""
+    """Turns a tally into a profile. If the shares cannot be trusted, they stay None and `unknown`
+    says why.
+
+    `encrypts` is false only for a tunnel that is known to have no cipher.
+    """
     counts, tick_seconds = tally.counts, tally.counts.period_ns / 1e9
     labels: Counter[str] = Counter()
     cipher_leaves: Counter[str] = Counter()
     by_core: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    in_other_tasks = undecided = 0
+    in_other_tasks = unclassified = 0
     for (core, frames), ticks in tally.stacks.items():
         label = classify.label_of(frames)
         labels[label] += ticks
         by_core[core][classify.category_of(label)] += ticks
-        if is_borrowed(frames):
+        if ran_in_other_task(frames):
             in_other_tasks += ticks
         if label in ("openvpn", "crypto") and frames[1:2] == (BROKEN,):
-            undecided += ticks  # the callers that are missing could make it another category
+            unclassified += ticks  # the missing callers could make it another category
         if label in IN_THE_CIPHER:
             cipher_leaves[frames[-1]] += ticks
 
@@ -169,8 +180,8 @@ def build_profile(tally: Tally, packets_per_second: float | None, encrypts: bool
         unknown = f"too few samples: {samples}, where shares need {FEWEST_SAMPLES}"
     elif encrypts and (unseen := unseen_crypto.why_unknown(shares, samples, packets)):
         unknown = unknown or unseen
-    if not unknown and undecided > _MOST_UNDECIDED * samples:
-        unknown = f"{undecided / samples:.0%} of the stacks break before they show their category"
+    if not unknown and unclassified > _MAX_UNCLASSIFIED_SHARE * samples:
+        unknown = f"{unclassified / samples:.0%} of the stacks break before they show their category"
     unknown = unknown or accounting.why_too_little_was_seen(tally)
     if counts.blind or unseen:
         by_core.update({core: Counter(openvpn=ticks.total()) for core, ticks in by_core.items()})
@@ -213,7 +224,7 @@ def build_profile(tally: Tally, packets_per_second: float | None, encrypts: bool
     profile.crypto_share = profile.shares["crypto"]
     profile.crypto_parts = {part: labels[f"crypto/{part}"] / samples for part in CRYPTO_PARTS}
     profile.other_task_share = in_other_tasks / samples
-    profile.peer_receive_share = _peers_ticks(tally) / samples
+    profile.peer_receive_share = _peer_receive_ticks(tally) / samples
     hottest = max(cipher_leaves, key=cipher_leaves.__getitem__, default=None)
     profile.implementation = implementation.judge(counts.cipher_code, hottest)
     cost = None

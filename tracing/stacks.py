@@ -1,10 +1,10 @@
-"""Stacks as text, in the folded format that speedscope and flamegraph.pl read.
+"""Writes and reads stacks as text, in the folded format of speedscope and flamegraph.pl.
 
-A line is `cpu0;openvpn;main [openvpn];...;tcp_sendmsg [kernel] 12`: the core, the task whose
-time it was, the frames from the root, and the number of samples.
+A line is `cpu0;openvpn;main [openvpn];...;tcp_sendmsg [kernel] 12`: the core, the task that was
+running, the frames from the root, and the number of samples.
 
-A file of steps stands beside it, with a line for each step of time: `3:1 17:2` is one sample of the
-third folded stack and two of the seventeenth, and `-` is none.
+A second file says when the samples were taken. It has a line for each time step: `3:1 17:2` means
+one sample of the third folded stack and two of the seventeenth, and `-` means no samples.
 """
 
 import re
@@ -16,13 +16,13 @@ from tracing.printable import printable
 KERNEL = "kernel"
 UNKNOWN = "unknown"
 BROKEN = "broken stack"
-INFERRED = "~"  # before a name that no symbol gave
+INFERRED = "~"  # marks a name that was inferred from the code, without a symbol
 
-Frames = tuple[str, ...]
-Stacks = Counter[tuple[int, Frames]]
+Frames = tuple[str, ...]  # the task's name, then the frames from the root to the leaf
+Stacks = Counter[tuple[int, Frames]]  # the number of samples, by core and frames
 
 _COMPILER_SUFFIX = re.compile(r"(\.(isra|part|cold|constprop|lto_priv|localalias|llvm)(\.\d+)*)+$")
-_BORROWED = " (kernel)"
+_OTHER_TASK_SUFFIX = " (kernel)"
 _SEPARATORS = re.compile(r"[;\[\]]")
 _LINE = re.compile(r"cpu(\d{1,5});(.+) (\d{1,15})")
 _STEP_WORD = re.compile(r"([1-9]\d{0,8}):(\d{1,15})")
@@ -38,23 +38,26 @@ def frame(function: str, origin: str) -> str:
 
 
 def split_frame(text: str) -> tuple[str, str]:
-    """The function and the file or kernel that it is in; a task's name has neither."""
+    """Returns a frame's function and its origin, which is a file or the kernel. Both are empty for
+    the task's name at the root of a stack."""
     function, bracket, origin = text.rpartition(" [")
     return (function, origin.removesuffix("]")) if bracket else ("", "")
 
 
 def source_name(function: str) -> str:
-    """Without the suffixes that compilers give to copies and parts of a function."""
+    """Returns the name without the suffixes that compilers give to copies and parts of a
+    function."""
     return _COMPILER_SUFFIX.sub("", function)
 
 
-def borrowed_root(task: str) -> str:
-    """The root of a stack that the kernel ran for the tunnel, in the time of another task."""
-    return f"{task}{_BORROWED}"
+def other_task_root(task: str) -> str:
+    """Returns the root for a stack that the kernel ran for the tunnel while another task was on the
+    core, as happens with softirqs."""
+    return f"{task}{_OTHER_TASK_SUFFIX}"
 
 
-def is_borrowed(frames: Frames) -> bool:
-    return frames[0].endswith(_BORROWED)
+def ran_in_other_task(frames: Frames) -> bool:
+    return frames[0].endswith(_OTHER_TASK_SUFFIX)
 
 
 def to_folded(stacks: Stacks) -> str:
@@ -76,6 +79,8 @@ def from_folded(text: str) -> Stacks:
 
 
 def to_steps(stacks: Stacks, steps: Sequence[Stacks]) -> str:
+    """Returns the text of the file of time steps. It numbers the stacks as `to_folded` orders
+    them."""
     numbers = {stack: number for number, stack in enumerate(sorted(stacks), 1)}
     return "".join(
         (" ".join(f"{numbers[stack]}:{count}" for stack, count in step.items()) or "-") + "\n"
@@ -84,7 +89,7 @@ def to_steps(stacks: Stacks, steps: Sequence[Stacks]) -> str:
 
 
 def from_steps(text: str, stacks: Stacks) -> list[Stacks]:
-    """`stacks` must be in the order of their file."""
+    """Parses the file of time steps. `stacks` must be in the order of the folded file."""
     known, left, steps = list(stacks), list(stacks.values()), []
     for number, line in enumerate(filter(str.strip, text.removeprefix("\ufeff").split("\n")), 1):
         steps.append(step := Stacks())
@@ -99,9 +104,9 @@ def from_steps(text: str, stacks: Stacks) -> list[Stacks]:
 
 
 def program_file(stacks: Stacks) -> str | None:
-    """What the tunnel's program is called: the file in which its whole stacks begin."""
+    """Returns the file name of the tunnel's program, which is where most whole stacks begin."""
     files: Counter[str] = Counter()
     for (_, frames), count in stacks.items():
-        if len(frames) > 1 and not is_borrowed(frames) and frames[1] != BROKEN:
+        if len(frames) > 1 and not ran_in_other_task(frames) and frames[1] != BROKEN:
             files[split_frame(frames[1])[1]] += count
     return max(files, key=files.__getitem__, default=None)

@@ -1,4 +1,5 @@
-"""One end's samples, counted. Tallies of several windows add up to one."""
+"""Defines the tally, which holds one end's counted samples, and adds up those of several
+windows."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -7,28 +8,34 @@ from typing import Self
 from pydantic import BaseModel, model_validator
 
 from tracing.numbers import Amount, Count, PositiveCount
-from tracing.stacks import Stacks, is_borrowed
+from tracing.stacks import Stacks, ran_in_other_task
 
 
 class Counts(BaseModel):
-    """All of a tally but its stacks, which have files of their own."""
+    """Holds everything in a tally except the stacks, which are stored in files of their own."""
 
     period_ns: PositiveCount
     window_ns: PositiveCount
     lost: Count = 0
-    bystanders: dict[int, Counter[str]] = {}  # by core; every sampled core is here
-    unwinding: Counter[str] = Counter()  # `whole`, or the reason why not
+    # These are the ticks that were not the tunnel's, by core and category. Every sampled core is
+    # here.
+    bystanders: dict[int, Counter[str]] = {}
+    unwinding: Counter[str] = Counter()  # ticks by `whole`, or by the reason why the stack broke
     cipher_code: Counter[str] = Counter()  # samples in the cipher, by kind of instruction
     blind: str | None = None  # why categories cannot be told apart, if they cannot
-    packets: Amount = 0  # through the tun device in this window
-    # The link's packets that were received on this end's cores; both 0 if they were not counted.
+    packets: Amount = 0  # the packets through the tun device in this window
+    # These count the link's packets that this end's cores received, for this end and for its peer.
+    # Both are 0 if they were not counted.
     own_link_packets: Count = 0
     peers_link_packets: Count = 0
-    handed_to_peer: Count = 0  # ticks of its processes that were the peer's, on a shared core
-    instructions: Amount | None = None  # the stacks' own, without the sampler's interrupts
-    kernel_ns: Amount | None = None  # the kernel's own account of the tunnel's processes
+    # ticks of this end's processes that count for the peer on a shared core
+    handed_to_peer: Count = 0
+    instructions: Amount | None = None  # the instructions of these stacks, without the sampler's
+    kernel_ns: Amount | None = None  # the processes' CPU time, as the kernel counted it
     by_counter: Count = 0  # ticks on any core whose sample the cycle counter took
-    busy_ticks: Count = 0  # on any core, outside the idle task; only those can be the counter's
+    # These are the ticks outside the idle task, on any core. The cycle counter can sample only
+    # those.
+    busy_ticks: Count = 0
     sampler_cpu_ns: Count = 0
     sampler_peak_bytes: Count = 0
 
@@ -37,7 +44,7 @@ class Counts(BaseModel):
         return cls.model_construct(period_ns=period_ns, window_ns=0)
 
     @model_validator(mode="after")
-    def _has_its_cores(self) -> Self:
+    def _check_counts(self) -> Self:
         tables = [*self.bystanders.values(), self.unwinding, self.cipher_code]
         if not self.bystanders or any(not 0 <= n < 1 << 50 for t in tables for n in t.values()):
             raise ValueError("its cores are missing, or a count of samples is impossible")
@@ -48,22 +55,25 @@ class Counts(BaseModel):
 class Tally:
     counts: Counts
     stacks: Stacks = field(default_factory=Stacks)
-    # The same stacks, over equal steps of the window. The first releases stored none.
+    # These are the same stacks, divided into equal time steps. The first releases stored none.
     steps: list[Stacks] = field(default_factory=list)
 
     def busy_seconds(self, core: int) -> float:
-        """Only ticks that were seen count: a core that sleeps misses some."""
+        """Returns how long a core was busy. It adds up the busy ticks, and does not subtract the
+        idle ones from the window, because a sleeping core misses ticks."""
         others = self.counts.bystanders.get(core, Counter())
         own = sum(ticks for (where, _), ticks in self.stacks.items() if where == core)
         return (own + others.total() - others["idle"]) * self.counts.period_ns / 1e9
 
     @property
     def borrowed_ticks(self) -> int:
-        """Those that the kernel spent on the tunnel in other tasks."""
-        return sum(ticks for (_, frames), ticks in self.stacks.items() if is_borrowed(frames))
+        """Returns the ticks that the kernel spent on the tunnel while another task was on the
+        core."""
+        return sum(ticks for (_, frames), ticks in self.stacks.items() if ran_in_other_task(frames))
 
 
 def add_up(tallies: list[Tally]) -> Tally:
+    """Returns one tally for several windows of the same end, with their time steps in sequence."""
     total = Tally(Counts.empty(tallies[0].counts.period_ns))
     for tally in tallies:
         part, whole = tally.counts, total.counts

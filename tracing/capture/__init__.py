@@ -1,1 +1,1 @@
-"""The sampler, which runs on the measured machine, and the reader of its output."""
+"""Holds the sampler, which runs on the measured machine, and the reader of its output."""

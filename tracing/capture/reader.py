@@ -12,9 +12,9 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt, ValidationError
 TASK_IDLE = 0xFFFE
 TASK_OTHER = 0xFFFF
 
-_KINDS = _MAPS, _PIECES, _SUMMARY, _TICKS, _FORGET = range(1, 6)
+_KINDS = _MAPS, _PIECES, _SUMMARY, _TICKS, _DISCARD_PIECES = range(1, 6)
 _MAX_RECORD_BYTES = 4 << 20
-_MAX_WORDS = 2 << 20  # of the pieces that have not been forgotten
+_MAX_WORDS = 2 << 20  # in all the pieces that are held at one time
 _STACK_CHUNK_BYTES = 512
 
 
@@ -23,16 +23,20 @@ class DamagedCapture(Exception):
 
 
 class CaptureTotals(BaseModel):
+    """The last record of a capture, which sums it up."""
+
     period_ns: PositiveInt
     window_ns: PositiveInt
     sampler_cpu_ns: NonNegativeInt
     sampler_peak_bytes: NonNegativeInt
-    lost: dict[int, int]  # by core; every sampled core is here
+    lost: dict[int, int]  # the lost ticks by core; every sampled core is here
     by_counter: NonNegativeInt = 0  # ticks whose sample the cycle counter took
 
 
 @dataclass(frozen=True)
 class Mapping:
+    """A range of a process's addresses, as one line of /proc/PID/maps describes it."""
+
     start: int
     end: int
     offset: int
@@ -41,51 +45,62 @@ class Mapping:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ProcessMappings:
+    """The code mappings of one process. `task` is its index among the sampler's targets."""
+
     task: int
     mappings: tuple[Mapping, ...]
 
 
 @dataclass(slots=True)
 class UserState:
-    """Registers and stack, in which all but code and stack addresses read as 0."""
+    """A sample's user-space registers and stack. The sampler has set every value to 0 that is not
+    an address in code or on the stack."""
 
     pc: int
     registers: Sequence[int]
-    cut_at: int  # where the copy of a stack too deep to copy ends; otherwise 0
+    cut_at: int  # the address at which the copy ends if the stack was too deep; otherwise 0
     chunks: list[dict[int, int]]
 
     def word(self, sp: int, address: int) -> int:
-        place = address // _STACK_CHUNK_BYTES - sp // _STACK_CHUNK_BYTES
-        return self.chunks[place].get(address, 0) if 0 <= place < len(self.chunks) else 0
+        """Returns the stack word at `address`, or 0 if the sample does not hold it. `sp` is the
+        sampled stack pointer."""
+        index = address // _STACK_CHUNK_BYTES - sp // _STACK_CHUNK_BYTES
+        return self.chunks[index].get(address, 0) if 0 <= index < len(self.chunks) else 0
 
 
 @dataclass(slots=True)
 class Sample:
-    number: int  # the same each time that it comes up, until `Forget`
-    ticks: dict[int, int]  # by step of the window
+    """One distinct state of a core, with the number of ticks at which the sampler saw it."""
+
+    number: int  # identifies this sample until the next `PiecesDiscarded`
+    ticks: dict[int, int]  # the number of ticks in each time step of the window
     core: int
     task: int
     kernel: tuple[int, ...]  # leaf first; empty in user mode
     user: Callable[[], UserState] | None
-    user_words: tuple[int, ...]  # equal where `user` gives the same, until `Forget`
+    # Samples with equal words have the same user state, until the next `PiecesDiscarded`.
+    user_words: tuple[int, ...]
 
 
-class Forget:
-    """The samples' numbers are about to be used again."""
+class PiecesDiscarded:
+    """Tells that the sampler has emptied its table of pieces and will reuse the samples'
+    numbers."""
 
 
-Item = Layout | Sample | Forget | CaptureTotals
+Item = ProcessMappings | Sample | PiecesDiscarded | CaptureTotals
 
 
 class CaptureReader:
-    """Takes a capture in parts of any size, so that a long one is never held whole."""
+    """Parses a capture that arrives in parts of any size, so that a long one is never held
+    whole."""
 
     def __init__(self) -> None:
         self._pending = bytearray()
         self._pieces = _Pieces()
 
     def feed(self, data: bytes) -> Iterator[Item]:
+        """Yields the items of every record that `data` completes."""
         self._pending += data
         while len(self._pending) >= 8:
             kind, length = struct.unpack_from("<II", self._pending)
@@ -102,31 +117,37 @@ class CaptureReader:
 
     def _read(self, kind: int, body: bytes) -> Iterator[Item]:
         if kind == _MAPS:
-            yield _layout(body)
+            yield _parse_process_mappings(body)
         elif kind == _PIECES:
             self._pieces.add(body)
         elif kind == _TICKS:
             yield from self._pieces.samples(body)
-        elif kind == _FORGET:
+        elif kind == _DISCARD_PIECES:
             self._pieces = _Pieces()
-            yield Forget()
+            yield PiecesDiscarded()
         else:
             yield CaptureTotals.model_validate_json(body)
 
 
 def parse_mapping(line: str) -> Mapping:
-    """A line of /proc/PID/maps. Raises ValueError for any other."""
+    """Parses a line of /proc/PID/maps. Raises ValueError for any other text."""
     span, _, offset, device, inode, *path = line.split(maxsplit=5)
     start, end = (int(edge, 16) for edge in span.split("-"))
     return Mapping(start, end, int(offset, 16), f"{device} {inode}", "".join(path))
 
 
-def _layout(body: bytes) -> Layout:
+def _parse_process_mappings(body: bytes) -> ProcessMappings:
     lines = body[4:].decode(errors="replace").split("\n")[:-1]
-    return Layout(int.from_bytes(body[:4], "little"), tuple(map(parse_mapping, lines)))
+    return ProcessMappings(int.from_bytes(body[:4], "little"), tuple(map(parse_mapping, lines)))
 
 
 class _Pieces:
+    """Holds the pieces that the sampler has sent.
+
+    A piece is a list of 64-bit words: a sample, its kernel callers, its registers or a chunk of its
+    stack. The sampler sends each distinct piece once, and then refers to it by its index.
+    """
+
     def __init__(self) -> None:
         self._words = array("Q")
         self._starts = array("L")
@@ -142,31 +163,33 @@ class _Pieces:
             at += 1 + self._words[at]
 
     def samples(self, body: bytes) -> Iterator[Sample]:
-        self._chunks.clear()  # as dictionaries they take ten times the room
+        """Yields the samples that a record of ticks refers to. A tick has its time step in the
+        upper 32 bits and the index of its sample in the lower 32."""
+        self._chunks.clear()  # decoded chunks take ten times the memory of their pieces
         ticks: defaultdict[int, dict[int, int]] = defaultdict(dict)
         for tick, count in Counter(array("Q", body)).items():
             ticks[tick & 0xFFFFFFFF][tick >> 32] = count
-        for place, by_step in ticks.items():
-            who, leaf, callers, *user = self._piece(place)
+        for index, by_step in ticks.items():
+            core_and_task, leaf, callers, *user = self._piece(index)
             yield Sample(
-                place,
+                index,
                 by_step,
-                core=who >> 32,
-                task=who & 0xFFFFFFFF,
+                core=core_and_task >> 32,
+                task=core_and_task & 0xFFFFFFFF,
                 kernel=(leaf, *self._piece(callers)) if leaf else (),
                 user=partial(self._user_state, user) if user else None,
                 user_words=tuple(user),
             )
 
-    def _piece(self, place: int) -> Sequence[int]:
-        start = self._starts[place]
+    def _piece(self, index: int) -> Sequence[int]:
+        start = self._starts[index]
         return self._words[start : start + self._words[start - 1]]
 
-    def _chunk(self, place: int) -> dict[int, int]:
-        if place not in self._chunks:
-            pairs = self._piece(place)
-            self._chunks[place] = dict(zip(pairs[::2], pairs[1::2], strict=True))
-        return self._chunks[place]
+    def _chunk(self, index: int) -> dict[int, int]:
+        if index not in self._chunks:
+            pairs = self._piece(index)
+            self._chunks[index] = dict(zip(pairs[::2], pairs[1::2], strict=True))
+        return self._chunks[index]
 
     def _user_state(self, words: Sequence[int]) -> UserState:
         try:

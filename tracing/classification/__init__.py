@@ -1,1 +1,1 @@
-"""From a stack to the category that its time counts for."""
+"""Decides which category a stack's CPU time belongs to."""

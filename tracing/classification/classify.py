@@ -1,4 +1,4 @@
-"""Applies the table in rules.py."""
+"""Labels stacks by applying the rules in rules.py."""
 
 import re
 from functools import lru_cache, reduce
@@ -11,6 +11,7 @@ ROOT_LABEL = "openvpn"
 
 @lru_cache(maxsize=1 << 16)
 def label_after(label: str, frame: str) -> str:
+    """Returns the label of a stack that had `label` so far and goes on with `frame`."""
     function, origin = split_frame(frame)
     function = function.removeprefix(INFERRED)
     for rule in rules.RULES:
@@ -25,6 +26,7 @@ def label_after(label: str, frame: str) -> str:
 
 @lru_cache(maxsize=1 << 13)
 def label_of(frames: Frames) -> str:
+    """Returns the label of a whole stack, such as `tun-io` or `crypto/encrypt`."""
     return reduce(label_after, frames, ROOT_LABEL)
 
 
@@ -42,7 +44,11 @@ def _starts_tunnel_work(frame: str, on_own_core: bool, kernel_work: str) -> bool
 
 
 def tunnel_work(kernel_frames: Frames, on_own_core: bool, kernel_work: str) -> Frames:
-    """The part of another task's kernel stack that is the tunnel's; empty if none is."""
+    """Returns the part of another task's kernel stack that works for the tunnel, if any.
+
+    `on_own_core` says whether the core carries only this tunnel's traffic. `kernel_work` is a
+    pattern for the kernel functions that belong to the tunnel.
+    """
     for depth, frame in enumerate(kernel_frames):
         if _starts_tunnel_work(frame, on_own_core, kernel_work):
             return kernel_frames[depth:]
@@ -55,13 +61,13 @@ def receiving(frames: Frames) -> Frames:
     return next((frames[at:] for at, frame in enumerate(frames) if frame.startswith(start)), ())
 
 
-def hands_packets_on(frames: Frames) -> bool:
-    """Whether the stack tells another core that it has packets to receive (RPS)."""
+def steers_to_another_core(frames: Frames) -> bool:
+    """Returns whether the stack tells another core that it has packets to receive (RPS)."""
     return any(re.fullmatch(rules.STEERING, split_frame(frame)[0]) for frame in frames)
 
 
 def is_peer_receive(frames: Frames) -> bool:
-    """Whether the stack is the other end's receive path, run inside this end's send."""
+    """Returns whether the stack is the other end's receive path, run inside this end's send."""
     label, sending = ROOT_LABEL, False
     for frame in frames:
         label = label_after(label, frame)
@@ -72,6 +78,11 @@ def is_peer_receive(frames: Frames) -> bool:
 
 
 def is_senders_work(kernel_frames: Frames) -> bool:
+    """Returns whether a kernel stack works for the end that sends the payload.
+
+    The innermost frame that belongs to the sender or to the receiver decides. A stack with no such
+    frame counts as the sender's.
+    """
     for function, _ in map(split_frame, reversed(kernel_frames)):
         if re.fullmatch(rules.RECEIVERS_WORK, function):
             return False

@@ -31,7 +31,8 @@ class Implementation(BaseModel):
 
 
 def kind_of_code(code: bytes, address: int, architecture: str) -> str:
-    """`aes`, `vector` or `scalar`, for code that starts at an instruction."""
+    """Returns `aes`, `vector` or `scalar` for the instructions in `code`, up to the first return.
+    `code` must begin at the start of an instruction."""
     kind = "scalar"
     for _, _, mnemonic, operands in disassembly.decode(code, address, architecture):
         if _AES.match(mnemonic):
@@ -45,19 +46,21 @@ def kind_of_code(code: bytes, address: int, architecture: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def kind_at(binary: Binary, address: int) -> str:
+    """Returns the kind of the instructions that follow a sampled address in its function."""
     bounds = binary.bounds(address)
     size = min(_WINDOW_BYTES, bounds[1] - address) if bounds else _WINDOW_BYTES
     return kind_of_code(binary.elf.read(address, size), address, binary.architecture.name)
 
 
 def kind_of_kernel_function(frame: str) -> str:
-    """The kernel's code is not read, but its functions are named for what they use."""
+    """Returns `aes`, `vector` or `scalar` from a kernel function's name. The lab does not read the
+    kernel's code, but its crypto functions are named after the instructions that they use."""
     if _KERNEL_AES.search(frame):
         return "aes"
     return "vector" if _KERNEL_VECTOR.search(frame) else "scalar"
 
 
-def _in_words(frame: str) -> str:
+def _describe_function(frame: str) -> str:
     function, origin = split_frame(frame)
     place = "the kernel" if origin.startswith(KERNEL) else origin
     if function == UNKNOWN:
@@ -66,7 +69,11 @@ def _in_words(frame: str) -> str:
 
 
 def judge(kinds: Mapping[str, int], hottest: str | None) -> Implementation | None:
-    """From the samples in the cipher, counted by kind; None when they are too few."""
+    """Returns the implementation that ran, or None if the cipher has too few samples to tell.
+
+    `kinds` counts the cipher's samples by kind of code. `hottest` is the frame with the most of
+    them.
+    """
     total = sum(kinds.values())
     if total < _FEWEST_SAMPLES:
         return None
@@ -83,5 +90,5 @@ def judge(kinds: Mapping[str, int], hottest: str | None) -> Implementation | Non
         summary=summary,
         evidence=f"of {total} samples in the cipher, {aes:.0%} are at AES instructions, "
         f"{vector:.0%} in other vector code and {scalar:.0%} in scalar code"
-        + (f"; the hottest function is {_in_words(hottest)}" if hottest else ""),
+        + (f"; the hottest function is {_describe_function(hottest)}" if hottest else ""),
     )

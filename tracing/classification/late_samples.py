@@ -1,8 +1,9 @@
-"""Charges a sample that came late to the code that made it wait.
+"""Charges a sample that was delayed by disabled interrupts to the code that disabled them.
 
 A timer cannot interrupt the kernel while interrupts are off, and on Arm neither can the cycle
-counter. Its sample lands in the function that turns them on again, which does next to no work
-itself. Without that function the stack ends in the caller, which held them off.
+counter. The sample then lands in the function that turns them on again, which does almost no work
+itself. Removing that function leaves a stack that ends in its caller, which ran with interrupts
+off.
 """
 
 import re
@@ -27,7 +28,7 @@ _TURNS_INTERRUPTS_ON = (
     r"|finish_(task|lock)_switch"
     r"|(arch_local|native|pv_native|xen)_(irq_(enable|restore)|restore_fl)(_direct)?"
     r"|local_daif_(restore|inherit)"
-    # The way from a hardware interrupt to the softirqs, which begin by turning interrupts on.
+    # These lead from a hardware interrupt to the softirqs, which begin by turning interrupts on.
     r"|handle_softirqs|_+do_softirq|invoke_softirq|do_softirq_own_stack"
     r"|call_on_irq_stack|call_with_stack|asm_call_(irq_)?on_stack"
     rf"|{rules.INTERRUPT_EXIT}"
@@ -35,7 +36,7 @@ _TURNS_INTERRUPTS_ON = (
 
 
 @lru_cache(maxsize=1 << 16)
-def _is_kernels(frame: str, pattern: str) -> bool:
+def _is_kernel_function(frame: str, pattern: str) -> bool:
     function, origin = stacks.split_frame(frame)
     return origin.startswith(stacks.KERNEL) and bool(
         re.fullmatch(pattern, stacks.source_name(function))
@@ -43,17 +44,17 @@ def _is_kernels(frame: str, pattern: str) -> bool:
 
 
 def charged_to_caller(frames: Frames) -> Frames:
-    """Returns the stack without the frames at its leaf that only turned interrupts on. Its
+    """Returns the stack without the frames at its leaf that only turned interrupts on. The stack's
     category stays the same."""
     end = len(frames)
     while (
         end > 1
-        and _is_kernels(frames[end - 1], _TURNS_INTERRUPTS_ON)
-        and _is_kernels(frames[end - 2], ".*")
+        and _is_kernel_function(frames[end - 1], _TURNS_INTERRUPTS_ON)
+        and _is_kernel_function(frames[end - 2], ".*")
     ):
         # Where an interrupt's entry left no frame, only its exit shows that it was an interrupt.
-        if _is_kernels(frames[end - 1], rules.INTERRUPT_EXIT) and not any(
-            _is_kernels(frame, rules.INTERRUPT_ENTRY) for frame in frames[max(end - 4, 0) : end - 1]
+        if _is_kernel_function(frames[end - 1], rules.INTERRUPT_EXIT) and not any(
+            _is_kernel_function(frame, rules.INTERRUPT_ENTRY) for frame in frames[max(end - 4, 0) : end - 1]
         ):
             break
         end -= 1
@@ -61,7 +62,7 @@ def charged_to_caller(frames: Frames) -> Frames:
 
 
 def charged_to_callers(found: Stacks) -> Stacks:
-    """The same for the stacks that earlier releases stored."""
+    """Applies `charged_to_caller` to every stack. Earlier releases stored stacks without it."""
     charged = Stacks()
     for (core, frames), count in found.items():
         charged[core, charged_to_caller(frames)] += count
@@ -69,6 +70,6 @@ def charged_to_callers(found: Stacks) -> Stacks:
 
 
 def follows_system_call(binary: Binary, address: int) -> bool:
-    """Whether this is the instruction at which a program goes on after a system call."""
+    """Returns whether `address` is the instruction right after a system call instruction."""
     codes = _SYSTEM_CALLS[binary.architecture.name]
     return any(binary.elf.read(address - len(code), len(code)) == code for code in codes)

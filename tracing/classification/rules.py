@@ -1,9 +1,12 @@
-"""The table that says what a stack's time was spent on.
+"""Holds the categories of CPU time, and the rules that put a stack into one of them.
 
-A stack is read from its root to its leaf, starting as `openvpn`. At each frame, the first rule
-that fits sets the label, and the label at the leaf is the stack's. A label is a category, or
-`CATEGORY/PART`. The category `openvpn` holds the own code of any kind of tunnel. To add a category,
-give it a line in CATEGORIES and a rule in RULES. An inferred name counts without its `~`.
+A stack is read from its root to its leaf, and starts with the label `openvpn`. At each frame, the
+first rule that matches sets a new label. The label at the leaf is the stack's label. A label is a
+category, or `CATEGORY/PART`. The category `openvpn` holds the tunnel's own code, for any kind of
+tunnel. An inferred name is matched without its `~`.
+
+To add a category, give it a line in CATEGORIES and a rule in RULES. To add a crypto library, give
+it a row in crypto_libraries.py.
 """
 
 from dataclasses import dataclass
@@ -28,7 +31,7 @@ CATEGORIES = {
     "kernel-other": Category("interrupts, page faults and other system calls", "#C8B8E0"),
 }
 
-# The rest of a core: not the tunnel's time.
+# These categories hold the rest of a core's time, which is not the tunnel's.
 BYSTANDERS = {
     "iperf3": Category("making and taking the test traffic", "#AAAA00"),
     "other": Category("every other task", "#999999"),
@@ -43,16 +46,19 @@ CRYPTO_PARTS = {
     "other": "calls that do not show their part",
 }
 
-# The labels whose leaves tell which implementation of the cipher runs.
+# The leaves of stacks with these labels show which implementation of the cipher runs.
 IN_THE_CIPHER = ("crypto", "crypto/encrypt", "crypto/decrypt")
 
 
 @dataclass(frozen=True)
 class Rule:
+    """A frame that matches all three patterns gives its stack `label`. Each pattern is a regular
+    expression that must match the whole text."""
+
     label: str
-    function: str = ".*"  # regular expressions, matched whole
+    function: str = ".*"  # the name of the frame's function
     origin: str = ".*"  # a file's name, `kernel`, or `kernel:MODULE`
-    under: str = ".*"  # the label so far
+    under: str = ".*"  # the label that the stack has so far
 
 
 # These match the names of the shared libraries that hold ciphers, and of those that hold only TLS.
@@ -66,7 +72,7 @@ _GO_SCHEDULER = (
     r"runtime\.(schedule|park_m|gopark|goready|ready|wakep|netpoll|sysmon|futex\w*|usleep|osyield)"
 )
 _OWN_CODE = "openvpn(/(outgoing|incoming))?"
-_UNDECIDED = f"{_OWN_CODE}|crypto"
+_NO_CRYPTO_PART_YET = f"{_OWN_CODE}|crypto"
 _SYSTEM_CALL = "(__(x64|ia32|arm64|se|do)_(compat_)?sys|__sys|ksys|sys)_"
 
 _TLS = in_any_library(lambda row: row.tls)
@@ -80,9 +86,9 @@ _ENCRYPT_OR_DECRYPT = in_any_library(lambda row: row.encrypt_or_decrypt)
 _OTHER_CRYPTO = in_any_library(lambda row: row.other_crypto)
 _OTHER_TLS = in_any_library(lambda row: row.other_tls)
 
-# Another task's time is the tunnel's from the first frame that matches this, or the functions that
-# the tunnel names as its own. Network softirqs count only on cores that the lab gave to the tunnel;
-# elsewhere they may be any traffic.
+# Another task's stack counts for the tunnel from the first frame that is a network softirq, or one
+# of the tunnel's own kernel functions. Network softirqs count only on cores that the lab gave to
+# the tunnel, because on other cores they may handle any traffic.
 NETWORK_SOFTIRQ = (
     r"net_[rt]x_action|tcp_(write|delack)_timer|tcp_tasklet_func|tcp_tsq_workfn"
     r"|tcp_(pace|compressed_ack)_kick|napi_threaded_poll(_loop)?"
@@ -90,18 +96,20 @@ NETWORK_SOFTIRQ = (
 DCO_WORK = r"ovpn_.*"
 WIREGUARD_WORK = r"wg_.*"
 
-# On a core that both ends share, the last of these in a stack tells whose work it is. Only the
-# decryption of acknowledgements goes to the wrong end.
+# On a core that both ends share, the innermost of these frames tells which end a stack works for.
+# Only the decryption of acknowledgements is charged to the wrong end.
 SENDERS_WORK = r"tcp_write_xmit|tcp_ack|(tcp|udp)_sendmsg|wg_packet_(encrypt|tx)_worker"
 RECEIVERS_WORK = (
     r"net_rx_action|_*tcp_send_ack|(tcp|udp)_recvmsg|tcp_(delack_timer|compressed_ack_kick)"
     r"|napi_threaded_poll(_loop)?|wg_packet_decrypt_worker"
 )
 
-# Every architecture leaves an interrupt by these, also where its entry's frame is lost.
+# Every architecture leaves an interrupt through these functions, so they show an interrupt even if
+# the frame of its entry point was lost.
 INTERRUPT_EXIT = r"_*irq_exit(_rcu)?"
 
-# From Linux 5.7 on. FRED's own entry points are not here, since system calls pass them too.
+# These are the entry points of interrupts in Linux 5.7 and later. The entry points of x86's FRED
+# are left out, because system calls pass through them too.
 INTERRUPT_ENTRY = "|".join(
     (
         r"(asm_|fred_)?sysvec_.*|(asm_)?(common|spurious)_interrupt|fred_extint",  # x86
@@ -125,13 +133,13 @@ RULES = (
     # OpenVPN polls its TLS session through BIO_read and ERR_clear_error.
     Rule("control-channel", origin=TLS_LIBRARIES, under=_OWN_CODE),
     Rule("control-channel", f"{_TLS}|tls_multi_process", _USER, under=_OWN_CODE),
-    Rule("crypto/encrypt", _ENCRYPT, under=_UNDECIDED),
-    Rule("crypto/decrypt", _DECRYPT, under=_UNDECIDED),
-    Rule("crypto/hmac", _HMAC, _USER, under=_UNDECIDED),
-    Rule("crypto/setup", _SETUP, _USER, under=_UNDECIDED),
+    Rule("crypto/encrypt", _ENCRYPT, under=_NO_CRYPTO_PART_YET),
+    Rule("crypto/decrypt", _DECRYPT, under=_NO_CRYPTO_PART_YET),
+    Rule("crypto/hmac", _HMAC, _USER, under=_NO_CRYPTO_PART_YET),
+    Rule("crypto/setup", _SETUP, _USER, under=_NO_CRYPTO_PART_YET),
     # If a public function ended in a tail call, the library's inner functions tell the part.
-    Rule("crypto/hmac", _HMAC_INSIDE_LIBRARY, CRYPTO_LIBRARIES, under=_UNDECIDED),
-    Rule("crypto/setup", _SETUP_INSIDE_LIBRARY, CRYPTO_LIBRARIES, under=_UNDECIDED),
+    Rule("crypto/hmac", _HMAC_INSIDE_LIBRARY, CRYPTO_LIBRARIES, under=_NO_CRYPTO_PART_YET),
+    Rule("crypto/setup", _SETUP_INSIDE_LIBRARY, CRYPTO_LIBRARIES, under=_NO_CRYPTO_PART_YET),
     # If the library's functions do not tell the direction, OpenVPN's do, provided they have names.
     Rule("openvpn/outgoing", r"openvpn_encrypt\w*|encrypt_sign", _USER, under="openvpn"),
     Rule("openvpn/incoming", r"openvpn_decrypt\w*", _USER, under="openvpn"),
@@ -149,11 +157,12 @@ RULES = (
     Rule("event-wait", r"_*(p?poll|p?select|epoll_.*)(_chk|64)?", _USER, under="openvpn"),
     # An interrupt is not the work of the code that it interrupts.
     Rule("kernel-other", INTERRUPT_ENTRY, _KERNEL),
-    # Data channel offload: the ovpn module.
+    # These rules cover data channel offload (DCO), which is the ovpn module.
     Rule("crypto/encrypt", "ovpn_aead_encrypt", _KERNEL),
     Rule("crypto/decrypt", "ovpn_aead_decrypt", _KERNEL),
     Rule("openvpn", DCO_WORK, _KERNEL),
-    # The kernel's WireGuard. One function encrypts and decrypts, so its worker tells which.
+    # These rules cover the kernel's WireGuard. The same function encrypts and decrypts there, so
+    # the worker that calls it tells the direction.
     Rule("control-channel", r"wg_(noise_handshake|cookie|packet_handshake)_.*", _KERNEL),
     Rule("openvpn/encrypting", "wg_packet_encrypt_worker", _KERNEL),
     Rule("openvpn/decrypting", "wg_packet_decrypt_worker", _KERNEL),
@@ -168,7 +177,7 @@ RULES = (
         r"|__tcp_send_ack|gro_cells_receive|__skb_gso_segment",
         _KERNEL,
     ),
-    # The same calls, known by their kernel side where the user stack did not tell.
+    # If the user stack did not show which system call this is, the kernel's frames do.
     Rule("tun-io", _SYSTEM_CALL + "(read|write)v?|tun_chr_.*_iter", _KERNEL, under="kernel-other"),
     Rule("socket-io", _SYSTEM_CALL + "(send|recv).*", _KERNEL, under="kernel-other"),
     Rule("event-wait", _SYSTEM_CALL + "(p?poll|p?select|epoll).*", _KERNEL, under="kernel-other"),

@@ -1,1 +1,1 @@
-"""Programs as files: architectures, ELF and disassembly."""
+"""Reads programs as files: their architecture, their ELF structure and their instructions."""

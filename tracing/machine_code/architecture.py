@@ -1,4 +1,4 @@
-"""What unwinding needs to know of each processor family."""
+"""Describes each processor family, as far as unwinding needs it."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,14 @@ class Architecture:
     name: str
     elf_machine: int
     word_bytes: int
-    # The DWARF number of each register in a sample, in the order of REGISTER_MASK in
-    # sampler/process.h. The program counter travels apart from them.
+    # This gives the DWARF number of each register in a sample, in the order of REGISTER_MASK in
+    # sampler/process.h. A sample holds the program counter separately.
     sampled_registers: tuple[int, ...]
     stack_pointer: int
     frame_pointer: int
     link_register: int | None
-    # From a return address into the call before it. On armv7, 2 also gets past the Thumb bit.
+    # Subtracting this from a return address gives an address inside the call instruction. On armv7
+    # it must be 2, because the Thumb bit adds 1 to the address.
     step_back_bytes: int
 
 
@@ -29,7 +30,8 @@ ARCHITECTURES = {
 
 
 def of_elf_header(header: bytes) -> Architecture | None:
-    """The architecture of a program. `uname` misleads: a 32-bit Pi may run a 64-bit kernel."""
+    """Returns the architecture of a program, or None if the lab does not know it. `uname` would
+    mislead, because a 32-bit Raspberry Pi OS may run on a 64-bit kernel."""
     if not header.startswith(b"\x7fELF"):
         return None
     machine = int.from_bytes(header[18:20], "little")
@@ -37,7 +39,10 @@ def of_elf_header(header: bytes) -> Architecture | None:
 
 
 def is_without_thumb(code: bytes) -> bool:
-    """Of all of a 32-bit Arm program's code. In Arm state, most words begin with the condition
-    "always". One function alone is too short to tell by that."""
+    """Returns whether a 32-bit Arm program was compiled for Arm state instead of Thumb.
+
+    In Arm state, most instructions begin with the condition "always". `code` must be all of the
+    program's code, because one function is too short to tell.
+    """
     tops = code[3::4]
     return 2 * sum(tops.count(byte) for byte in range(0xE0, 0xF0)) > len(tops)

@@ -1,4 +1,5 @@
-"""Where functions start in stripped 32-bit Arm code: at what is called, or pointed to."""
+"""Estimates function bounds in stripped 32-bit Arm code. It takes every address that is called,
+pointed to or exported as the start of a function."""
 
 import struct
 from bisect import bisect_right

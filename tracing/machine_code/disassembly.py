@@ -1,4 +1,4 @@
-"""Machine code as text, by Capstone."""
+"""Disassembles machine code with Capstone."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _RUN_BYTES = 1024
 _RIP_RELATIVE = re.compile(r"\[rip ([+-]) (0x[0-9a-f]+|\d)\]")
 _LITERAL = re.compile(r"\[pc(?:, #(-?(?:0x[0-9a-f]+|\d+)))?\]")
 _VEX, _EVEX = 0xC4, 0x62
-# By opcode table and opcode.
+# Capstone lacks these x86 instructions. The key is the opcode table and the opcode.
 _NEWER_OPCODES = {
     (2, 0xB4): "vpmadd52luq",
     (2, 0xB5): "vpmadd52huq",
@@ -41,8 +41,11 @@ def _decoders(architecture: str) -> list[Any]:
 
 
 def is_arm_state(code: bytes, address: int) -> bool:
-    """A sample does not say whether the core was in Thumb state. Nearly every Arm-state
-    instruction has "always" or NEON in its top four bits, and few Thumb pairs do."""
+    """Guesses whether `code` is in Arm state instead of Thumb, which a sample does not say.
+
+    Nearly every Arm-state instruction has "always" or NEON in its top four bits, and few pairs of
+    Thumb instructions do.
+    """
     tops = [byte >> 4 >= 0xE for byte in code[3::4]]
     return address % 4 == 0 and sum(tops) >= 0.8 * len(tops)
 
@@ -52,7 +55,7 @@ def arm(code: bytes, address: int, thumb: bool) -> Iterator[Instruction]:
 
 
 def decode(code: bytes, address: int, architecture: str) -> Iterator[Instruction]:
-    """Up to the first bytes that are no instruction."""
+    """Yields the instructions in `code`, up to the first bytes that are not an instruction."""
     if architecture == "x86_64":
         yield from _x86_64(code, address)
         return
@@ -73,21 +76,24 @@ def _x86_64(code: bytes, start: int) -> Iterator[Instruction]:
 
 
 def _unknown_vector_instruction(code: bytes, address: int) -> Instruction | None:
-    """An x86 instruction in the VEX or EVEX encoding, of which Capstone lacks the newer ones.
-    Its operands are only a register of the right width."""
+    """Decodes the length of an x86 VEX or EVEX instruction, since Capstone lacks the newer ones.
+
+    The operands that it gives are only a register of the right width. Returns None for any other
+    bytes.
+    """
     if len(code) < 6 or code[0] not in (_VEX, _EVEX):
         return None
     at = 4 if code[0] == _EVEX else 3
     table, opcode, mode, register = code[1] & 3, code[at], code[at + 1] >> 6, code[at + 1] & 7
     size = at + 2
-    if mode != 3 and register == 4:  # a scaled index, in a byte that names the base
+    if mode != 3 and register == 4:  # a SIB byte follows, which names the base register
         register = code[size] & 7 if size < len(code) else 0
         size += 1
     size += {0: 4 if register == 5 else 0, 1: 1, 2: 4, 3: 0}[mode]
     if table == 3 or (
         table == 1 and (0x70 <= opcode <= 0x73 or opcode in (0xC2, 0xC4, 0xC5, 0xC6))
     ):
-        size += 1  # a constant
+        size += 1  # an immediate operand
     if size > len(code):
         return None
     width = code[3] >> 5 & 3 if code[0] == _EVEX else code[2] >> 2 & 1
@@ -95,14 +101,15 @@ def _unknown_vector_instruction(code: bytes, address: int) -> Instruction | None
 
 
 def rip_relative_address(instruction: Instruction) -> int | None:
-    """The address that an x86_64 instruction gives by its distance, if it does."""
+    """Returns the address of an x86_64 instruction's RIP-relative operand, if it has one."""
     at, size, _, operands = instruction
     found = _RIP_RELATIVE.search(operands)
     return at + size + int(found[1] + found[2], 0) if found else None
 
 
 def literal_address(instruction: Instruction, thumb: bool) -> int | None:
-    """Where an armv7 instruction loads a constant from, if it lies among the instructions."""
+    """Returns the address from which an armv7 instruction loads a PC-relative constant, if it
+    does."""
     at, _, _, operands = instruction
     if "[pc" not in operands or not (found := _LITERAL.search(operands)):
         return None
@@ -112,8 +119,8 @@ def literal_address(instruction: Instruction, thumb: bool) -> int | None:
 def sweep(
     code: bytes, start: int, architecture: str, without_thumb: bool = False
 ) -> Iterator[Instruction]:
-    """As `decode`, for whole functions: it goes on past what it cannot decode, and leaves out
-    the constants that armv7 code keeps among its instructions."""
+    """Yields the instructions of whole functions. Unlike `decode`, it goes on past bytes that it
+    cannot decode, and it skips the constants that armv7 code keeps among its instructions."""
     armv7 = architecture == "armv7"
     thumb = armv7 and not (without_thumb or is_arm_state(code[:96], start))
     smallest = 1 if architecture == "x86_64" else 2 if thumb else 4

@@ -1,4 +1,4 @@
-"""The parts of an ELF file that profiling reads."""
+"""Reads the parts of an ELF file that profiling needs."""
 
 import io
 import lzma
@@ -25,7 +25,7 @@ PARSE_ERRORS = (
     ValueError,
 )
 
-Bounds = tuple[int, int]  # of a function: its start, and the address after its end
+Bounds = tuple[int, int]  # a function's start, and the address after its end
 
 _STT_FUNC = 2
 _STB_LOCAL = 0
@@ -37,7 +37,7 @@ class Symbol:
     start: int
     size: int
     name: str
-    exported: bool = False  # to the program's other source files
+    exported: bool = False  # whether the program's other source files can call it
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Segment:
 
 
 def build_id(head: bytes) -> str | None:
-    """The GNU build id, from the first few KiB of a file, where linkers put it."""
+    """Returns the GNU build id from the first 4 KiB of a file, where linkers put it."""
     for length in (20, 16, 8):
         header = struct.pack("<III4s", 4, length, 3, b"GNU\0")
         if (at := head.find(header, 0, 4096)) >= 0:
@@ -58,7 +58,7 @@ def build_id(head: bytes) -> str | None:
 
 
 class Elf:
-    """A parsed file. Making one raises one of PARSE_ERRORS if it is no ELF file."""
+    """A parsed ELF file. The constructor raises one of PARSE_ERRORS if the data is not one."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -71,19 +71,21 @@ class Elf:
 
     @cached_property
     def without_thumb(self) -> bool:
-        """Whether it is 32-bit Arm code that was compiled for Arm state, as Raspberry Pi OS is."""
+        """Returns whether this is 32-bit Arm code compiled for Arm state, as in Raspberry Pi OS."""
         return self.file["e_machine"] == "EM_ARM" and is_without_thumb(self.section(".text"))
 
     def segment(self, kind: str) -> Segment | None:
         return next((segment for segment in self.segments if segment.kind == kind), None)
 
     def address_of(self, offset: int) -> int | None:
+        """Returns the virtual address of a file offset, or None if that part is not loaded."""
         for load in self._loads:
             if 0 <= offset - load.offset < load.size:
                 return offset - load.offset + load.address
         return None
 
     def read(self, address: int, size: int) -> bytes:
+        """Returns up to `size` bytes at a virtual address. It stops at the end of the segment."""
         for load in self._loads:
             if 0 <= (inside := address - load.address) < load.size:
                 start = load.offset + inside
@@ -92,6 +94,7 @@ class Elf:
 
     @cached_property
     def _sections(self) -> dict[str, tuple[int, int, int]]:
+        """Returns each section's file offset, size and address, by its name."""
         try:
             return {
                 section.name: (section["sh_offset"], section["sh_size"], section["sh_addr"])
@@ -120,7 +123,7 @@ class Elf:
         return any(address in stubs for stubs in self._plt)
 
     def imports(self) -> dict[int, str]:
-        """The names of imported functions, by the address of the word that points to each."""
+        """Returns the names of imported functions, by the address of each one's GOT slot."""
         wide, names, symbols = (
             self.file.elfclass == 64,
             self.section(".dynstr"),
@@ -139,7 +142,9 @@ class Elf:
         return found
 
     def functions(self, table: str, names: str) -> Iterator[Symbol]:
-        """Unpacked here because pyelftools takes a third of a second over libcrypto's."""
+        """Yields the functions in the symbol section `table`, whose strings are in the section
+        `names`. It unpacks them itself, because pyelftools takes a third of a second for
+        libcrypto's."""
         wide, text = self.file.elfclass == 64, self.section(names)
         layout = struct.Struct("<IBBHQQ" if wide else "<IIIBBH")
         data = self.section(table)
@@ -157,7 +162,7 @@ class Elf:
                 )
 
     def embedded_symbols(self) -> "Elf | None":
-        """The small symbol table that Fedora and others compress into `.gnu_debugdata`."""
+        """Returns the small symbol file that Fedora and others compress into `.gnu_debugdata`."""
         try:
             packed = self.section(".gnu_debugdata")
             return Elf(lzma.LZMADecompressor().decompress(packed, _MAX_EMBEDDED_BYTES))
@@ -167,14 +172,16 @@ class Elf:
 
 class SymbolTable:
     def __init__(self, symbols: list[Symbol]) -> None:
-        # Of several names for one function, the last in this order wins: the plainest.
+        # If a function has several names, the last in this order is used: the shortest one without
+        # a leading underscore.
         self._symbols = sorted(
             symbols, key=lambda s: (s.start, not s.name.startswith("_"), -len(s.name), s.name)
         )
         self._starts = [symbol.start for symbol in self._symbols]
 
     def covering(self, address: int) -> Symbol | None:
-        """Never the nearest symbol: in a stripped file that is some other function."""
+        """Returns the symbol whose range holds `address`. It never falls back on the nearest
+        symbol, because in a stripped file that is some other function."""
         place = bisect_right(self._starts, address) - 1
         if place >= 0 and address - self._starts[place] < self._symbols[place].size:
             return self._symbols[place]

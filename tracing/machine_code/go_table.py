@@ -1,7 +1,7 @@
-"""The table of functions that the Go linker leaves in every program, also a stripped one.
+"""Reads the function table that the Go linker leaves in every program, even a stripped one.
 
-It gives each function's name and bounds, and the depth of its frame at each instruction. This reads
-the layout of Go 1.18 and later.
+The table gives each function's name and bounds, and the size of its stack frame at each
+instruction. This module reads the format of Go 1.18 and later.
 """
 
 import struct
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from tracing.machine_code.elf import Elf
 
-# By the table's first word: where in a function's record its flags are.
+# This gives the offset of the flags in a function's record, by the table's magic number.
 _FLAGS_AT = {0xFFFFFFF0: 37, 0xFFFFFFF1: 41}
-# A function at the root of a stack, and one that switches to another stack.
+# These flags mark a function at the root of a stack, and one that switches to another stack.
 _TOP_FRAME, _WRITES_SP = 1, 2
 _LONGEST_NAME = 1000
 
@@ -23,11 +23,11 @@ class GoFunction:
     start: int
     end: int
     outermost: bool
-    depths_at: int  # in the table's data
+    frame_sizes_at: int  # the offset of its frame sizes in the table's data
 
 
 class GoTable:
-    """Empty for a program that is not in Go."""
+    """The function table of one program. It is empty, and false, if the program is not in Go."""
 
     def __init__(self, elf: Elf) -> None:
         self._data = elf.section(".gopclntab") or elf.section(".data.rel.ro.gopclntab")
@@ -37,7 +37,7 @@ class GoTable:
             self._flags_at = _FLAGS_AT[magic]
             header = struct.unpack_from("<8Q" if word_bytes == 8 else "<8I", self._data, 8)
             count, _, text, self._names, _, _, self._values, self._functions = header
-            # One more start than functions: the last one's end.
+            # The index has one more start than there are functions, which is the last one's end.
             index = struct.unpack_from(f"<{2 * count + 1}I", self._data, self._functions)
         except (struct.error, KeyError, OverflowError):
             return
@@ -55,7 +55,7 @@ class GoTable:
             return None
         record = self._functions + self._records[place]
         try:
-            name_at, depths_at = struct.unpack_from("<4xI8xI", self._data, record)
+            name_at, frame_sizes_at = struct.unpack_from("<4xI8xI", self._data, record)
             flags = self._data[record + self._flags_at]
         except (struct.error, IndexError):
             return None
@@ -64,16 +64,17 @@ class GoTable:
         )[0]
         start, end = (self._text + edge for edge in self._starts[place : place + 2])
         outermost = bool(flags & (_TOP_FRAME | _WRITES_SP))
-        return GoFunction(name.decode(errors="replace"), start, end, outermost, depths_at)
+        return GoFunction(name.decode(errors="replace"), start, end, outermost, frame_sizes_at)
 
     def frame_bytes(self, function: GoFunction, address: int) -> int | None:
-        """How far the stack pointer is below where it was on entry."""
-        # Pairs of numbers: a signed change of the value, and for how many instructions it holds.
-        at, value, end = self._values + function.depths_at, -1, function.start
+        """Returns how far the stack pointer at `address` is below its value on entry."""
+        # The data is pairs of numbers: a signed change of the size, and the length of code for
+        # which the new size holds.
+        at, value, end = self._values + function.frame_sizes_at, -1, function.start
         try:
-            while function.depths_at and (self._data[at] or end == function.start):
-                change, at = self._number(at)
-                length, at = self._number(at)
+            while function.frame_sizes_at and (self._data[at] or end == function.start):
+                change, at = self._read_varint(at)
+                length, at = self._read_varint(at)
                 value += ~(change >> 1) if change & 1 else change >> 1
                 if address < (end := end + length * self._quantum):
                     return value if value >= 0 else None
@@ -81,8 +82,9 @@ class GoTable:
             pass
         return None
 
-    def _number(self, at: int) -> tuple[int, int]:
-        """Seven bits a byte, the lowest first. Returns it, and where the next one starts."""
+    def _read_varint(self, at: int) -> tuple[int, int]:
+        """Returns the number at `at`, and the offset of the next one. Each byte holds seven bits,
+        the lowest first."""
         number = 0
         for place in range(5):
             number |= (self._data[at + place] & 0x7F) << 7 * place

@@ -1,4 +1,4 @@
-"""What each function of a program refers to: imported functions, strings and other functions."""
+"""Finds what each function of a program refers to: imports, strings and other functions."""
 
 import re
 import struct
@@ -8,16 +8,16 @@ from functools import partial
 
 from tracing.machine_code import disassembly
 from tracing.machine_code.architecture import Architecture
-from tracing.machine_code.arm_flow import Flow, flow_for, signed
+from tracing.machine_code.arm_flow import ControlFlow, flow_for, signed
 from tracing.machine_code.elf import Elf
 
 _STUB_BYTES = 24
 _LONGEST_STRING = 2000
 _STRING = re.compile(rb"([\t\n\r -~]{3,})\0")
-# How a program that is not position-independent gives an address. Those lie above 4 MiB.
+# A program that is not position-independent gives addresses as immediates. They lie above 4 MiB.
 _IMMEDIATE = re.compile(r"(?:^|, )0x([0-9a-f]{6,})$")
 
-# An address that an instruction uses, and whether it goes there.
+# A use is an address in an instruction, and whether the code calls it or jumps to it.
 Use = tuple[int, bool]
 
 
@@ -32,19 +32,23 @@ class References:
 def _x86_64_uses(code: bytes, start: int) -> Iterator[Use]:
     for instruction in disassembly.decode(code, start, "x86_64"):
         _, _, mnemonic, operands = instruction
-        goes = mnemonic[0] == "j" or mnemonic.endswith(("call", "jmp"))
+        is_branch = mnemonic[0] == "j" or mnemonic.endswith(("call", "jmp"))
         if (address := disassembly.rip_relative_address(instruction)) is not None:
-            if goes or mnemonic == "lea":
-                yield address, goes
-        elif goes and operands.startswith("0x"):
+            if is_branch or mnemonic == "lea":
+                yield address, is_branch
+        elif is_branch and operands.startswith("0x"):
             yield int(operands, 16), True
         elif mnemonic in ("mov", "push") and (found := _IMMEDIATE.search(operands)):
             yield int(found[1], 16), False
 
 
 def _aarch64_uses(code: bytes, start: int) -> Iterator[Use]:
-    """An address takes two instructions: its page, and then its place in that. Branches may lie
-    between the two, so each carries the registers' pages to its target."""
+    """Yields the addresses that aarch64 code uses.
+
+    Building an address takes two instructions: `adrp` loads its page, and a later one adds the
+    offset. Branches may lie between the two, so the pages that the registers hold are carried to
+    each branch's target.
+    """
     pages: dict[int, int] = {}
     carried: dict[int, dict[int, int]] = {}
     for place, (word,) in enumerate(struct.iter_unpack("<I", code[: len(code) & ~3])):
@@ -77,7 +81,7 @@ def _aarch64_uses(code: bytes, start: int) -> Iterator[Use]:
 
 
 def _aarch64_jump(word: int) -> int | None:
-    """Its distance in bytes, if the instruction is one."""
+    """Returns a jump's distance in bytes, or None if the instruction is not a jump."""
     if word & 0xFC000000 == 0x14000000:  # b
         return 4 * signed(word, 26)
     if word >> 24 == 0x54 or word & 0x7E000000 == 0x34000000:  # b on a condition, cbz, cbnz
@@ -87,18 +91,22 @@ def _aarch64_jump(word: int) -> int | None:
     return None
 
 
-def _armv7_uses(read: type[Flow], code: bytes, start: int) -> Iterator[Use]:
-    flow = read(code, start)
+def _armv7_uses(flow_class: type[ControlFlow], code: bytes, start: int) -> Iterator[Use]:
+    flow = flow_class(code, start)
     yield from ((target, True) for target in flow.targets)
     yield from ((address, False) for address in flow.addresses)
 
 
 def _arm_stub_uses(code: bytes, start: int) -> Iterator[Use]:
-    """`add ip, pc, #a; add ip, ip, #b; ldr pc, [ip, #c]!`, perhaps after a switch from Thumb."""
+    """Yields the GOT slot that an armv7 PLT stub jumps through.
+
+    The stub is `add ip, pc, #a; add ip, ip, #b; ldr pc, [ip, #c]!`, perhaps after a switch from
+    Thumb.
+    """
     slot = 0
     for place, (word,) in enumerate(struct.iter_unpack("<I", code[: len(code) & ~3])):
-        turn = (word >> 8 & 15) * 2
-        constant = ((word & 0xFF) >> turn | (word & 0xFF) << 32 - turn) & 0xFFFFFFFF
+        rotation = (word >> 8 & 15) * 2
+        constant = ((word & 0xFF) >> rotation | (word & 0xFF) << 32 - rotation) & 0xFFFFFFFF
         if word & 0xFFFFF000 == 0xE28FC000:
             slot = start + 4 * place + 8 + constant
         elif word & 0xFFFFF000 == 0xE28CC000:
@@ -107,11 +115,11 @@ def _arm_stub_uses(code: bytes, start: int) -> Iterator[Use]:
             yield slot + (word & 0xFFF), True
 
 
-Reader = Callable[[bytes, int], Iterator[Use]]
+UseReader = Callable[[bytes, int], Iterator[Use]]
 
 
-def _readers(elf: Elf, architecture: Architecture) -> tuple[Reader, Reader]:
-    """For a function, and for a stub that leads to an import."""
+def _readers(elf: Elf, architecture: Architecture) -> tuple[UseReader, UseReader]:
+    """Returns this architecture's reader for functions, and its reader for PLT stubs."""
     if architecture.name == "armv7":
         return partial(_armv7_uses, flow_for(elf.section(".text"))), _arm_stub_uses
     reader = {"x86_64": _x86_64_uses, "aarch64": _aarch64_uses}[architecture.name]
@@ -121,7 +129,8 @@ def _readers(elf: Elf, architecture: Architecture) -> tuple[Reader, Reader]:
 def read_references(
     elf: Elf, architecture: Architecture, functions: Sequence[tuple[int, int]]
 ) -> dict[int, References]:
-    """By each function's start. `functions` gives their bounds."""
+    """Returns what each function refers to, by its start address. `functions` gives their
+    bounds."""
     uses, stub_uses = _readers(elf, architecture)
     imports = elf.imports()
     starts = {start for start, _ in functions if not elf.in_plt(start)}
@@ -132,8 +141,8 @@ def read_references(
         if elf.in_plt(start):
             continue
         own = found[start] = References()
-        for address, goes in set(uses(elf.read(start, end - start), start)):
-            if not goes:
+        for address, is_branch in set(uses(elf.read(start, end - start), start)):
+            if not is_branch:
                 place = address - constants_at
                 if 0 <= place < len(constants) and (
                     text := _STRING.match(constants, place, place + _LONGEST_STRING)

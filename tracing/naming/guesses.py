@@ -9,7 +9,7 @@ from tracing.naming.crypto_routines import CryptoRoutines
 from tracing.naming.openvpn_names import OpenVpnNames
 
 
-class Guesses:
+class InferredNames:
     def __init__(
         self,
         elf: Elf,

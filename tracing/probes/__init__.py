@@ -1,4 +1,4 @@
-"""The shipped bpftrace scripts. A new `.bt` file here is a new `ovpnlab probe NAME`.
+"""Lists the shipped bpftrace scripts. A new `.bt` file here is a new `ovpnlab probe NAME`.
 
 A script takes OpenVPN's PID as $1, whole seconds as $2 (0 for until Ctrl-C) and its libcrypto as
 $3. It prints `watching` when it starts. It ends itself, since bpftrace 0.17 can miss a signal, and
@@ -23,7 +23,8 @@ class Script:
         return self.path.read_text()
 
     def _comment(self, start: str, otherwise: str = "unknown") -> str:
-        """An indented line continues the comment."""
+        """Returns the rest of the first comment that begins with `start`, joined with the indented
+        lines that continue it."""
         found = re.search(rf"(?m)^// {start}(.*(?:\n//   .*)*)", self.text)
         return found[1].replace("\n//   ", " ") if found else otherwise
 
@@ -45,7 +46,8 @@ class Script:
 
     @property
     def tracepoints(self) -> dict[str, list[str]]:
-        """Each one that is named in full, as `group/event`, with the fields that it must have."""
+        """Returns the script's tracepoints as `group/event`, each with the fields that its clause
+        reads. Tracepoints that are given with a wildcard are left out."""
         return {
             f"{group}/{event}": sorted(set(re.findall(r"args->(\w+)", clause)))
             for clause in self.text.split("\n\n")

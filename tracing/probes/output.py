@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from tracing.printable import printable
 from tracing.probes import DONE, EXITED, READY
 
-# The count to which the rows of each table or histogram must add up.
+# These name, for each table and histogram, the count that its rows must add up to.
 _TABLE_TOTALS = {
     "calls": "all_calls",
     "by_reason": "on_this_machine",
@@ -25,7 +25,7 @@ _HISTOGRAM_TOTALS = {
     "payload_bytes": "payload_calls",
     "call_ns": "payload_calls",
 }
-_LEAST_COVERED = 0.95
+_MIN_COVERED_SHARE = 0.95
 
 
 class Bucket(BaseModel):
@@ -45,8 +45,9 @@ class Findings(BaseModel):
         return not (self.lines or any(self.counts.values()) or self.tables or self.histograms)
 
 
-def _merged(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """bpftrace repeats a key where two addresses lie in one function."""
+def _sum_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Builds a JSON object, and adds up the values of a repeated key. bpftrace repeats a key when
+    two addresses lie in the same function."""
     merged: dict[str, Any] = {}
     for key, value in pairs:
         merged[key] = merged[key] + value if key in merged else value
@@ -54,12 +55,15 @@ def _merged(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse_output(text: str) -> Findings:
-    """Raises ValueError if a record is not what bpftrace writes. A histogram with a key is named
-    `name[key]`."""
+    """Returns the lines, counts, tables and histograms that a script printed.
+
+    A histogram with a key is named `name[key]`. Raises ValueError if a record is not what bpftrace
+    writes.
+    """
     found: dict[str, Any] = {"lines": [], "counts": {}, "tables": {}, "histograms": {}}
     try:
         for line in (line for line in text.splitlines() if line.startswith("{")):
-            record = json.loads(line, object_pairs_hook=_merged)
+            record = json.loads(line, object_pairs_hook=_sum_repeated_keys)
             kind, data = record["type"], record["data"]
             if kind == "printf" and data.strip() not in (READY, DONE, EXITED):
                 found["lines"].append(printable(data))
@@ -80,6 +84,7 @@ def parse_output(text: str) -> Findings:
 
 
 def add_buckets(histograms: Iterable[list[Bucket]]) -> list[Bucket]:
+    """Returns the sum of several histograms."""
     counts = Counter[tuple[int | None, int | None]]()
     for bucket in (bucket for buckets in histograms for bucket in buckets):
         counts[bucket.min, bucket.max] += bucket.count
@@ -88,9 +93,11 @@ def add_buckets(histograms: Iterable[list[Bucket]]) -> list[Bucket]:
 
 
 def account_for_totals(found: Findings) -> None:
-    """A BPF map that is full drops rows without a word, so a table gets a row for the rest.
+    """Checks each table and histogram against its total, because a full BPF map silently drops
+    rows.
 
-    A histogram that lacks many of its events is withheld.
+    A table that falls short gets a row for the missing events. A histogram that falls short gets a
+    note, and is withheld if it lacks more than 5% of its events.
     """
     for name, total in _TABLE_TOTALS.items():
         if (rest := found.counts.get(total, 0) - sum(found.tables.get(name, {}).values())) > 0:
@@ -98,7 +105,7 @@ def account_for_totals(found: Findings) -> None:
     for name, total in _HISTOGRAM_TOTALS.items():
         events = found.counts.get(total, 0)
         covered = sum(bucket.count for bucket in found.histograms.get(name, []))
-        if covered < _LEAST_COVERED * events:
+        if covered < _MIN_COVERED_SHARE * events:
             found.histograms.pop(name, None)
             found.lines.append(
                 f"{name} is unknown: it was seen for {covered:,} of {events:,} events"
@@ -108,12 +115,13 @@ def account_for_totals(found: Findings) -> None:
 
 
 def reason_names(tracepoint_format: str) -> dict[str, str]:
-    """The running kernel's own names for its drop reasons, by number."""
+    """Returns the kernel's names for its drop reasons, by number, from the tracepoint's format."""
     return dict(re.findall(r'\{ *(\d+), "(\w+)" *\}', tracepoint_format))
 
 
 def join_times_below_overhead(found: Findings) -> None:
-    """Times that are shorter than the probe's own median time cannot be told apart."""
+    """Merges the rows of `call_ns` that are no longer than the probe's own median overhead, because
+    such short times cannot be told apart."""
     overhead, times = (found.histograms.get(n) for n in ("probe_overhead_ns", "call_ns"))
     if not (overhead and times):
         return

@@ -1,4 +1,4 @@
-"""Makes the raw counts of `syscalls.bt` into names, packets and the tun device's bytes."""
+"""Turns the raw counts of `syscalls.bt` into named calls, packets and the tun device's bytes."""
 
 import ctypes
 from collections import Counter
@@ -12,21 +12,25 @@ _ROWS = {
     "poll": ("poll", "ppoll", "ppoll_time64", "epoll_wait", "epoll_pwait", "epoll_pwait2"),
 }
 _ROW_OF = {name: row for row, names in _ROWS.items() for name in names}
-# These return a number of messages, or nothing, so their bytes are not seen.
-_UNSIZED = {
+# The script sees no byte count for these calls, so a process that uses them gets no histogram.
+_CALLS_WITH_UNSEEN_BYTES = {
     "socket_send_bytes": {"send", "sendmmsg", "io_uring_enter"},
     "socket_receive_bytes": {"recv", "recvmmsg", "recvmmsg_time64", "io_uring_enter"},
 }
 # These could move the tun device's packets without the script seeing it.
 _UNWATCHED_TRANSFERS = {"preadv2", "pwritev2", "splice", "io_submit", "io_uring_enter"}
-_IN_LIBSECCOMP = {"x86_64": b"x86_64", "aarch64": b"aarch64", "armv7": b"arm"}
+_LIBSECCOMP_ARCHITECTURES = {"x86_64": b"x86_64", "aarch64": b"aarch64", "armv7": b"arm"}
 
 
-def _names(architecture: str | None) -> Callable[[int], bytes | None]:
-    """libseccomp knows the numbers of every architecture, and apt and systemd depend on it."""
+def _call_name_lookup(architecture: str | None) -> Callable[[int], bytes | None]:
+    """Returns a function that gives the name of a system call's number, or None if it is unknown.
+
+    libseccomp knows the numbers of every architecture. It is nearly always installed, because apt
+    and systemd depend on it.
+    """
     try:
         library = ctypes.CDLL("libseccomp.so.2")
-        token = library.seccomp_arch_resolve_name(_IN_LIBSECCOMP[architecture or ""])
+        token = library.seccomp_arch_resolve_name(_LIBSECCOMP_ARCHITECTURES[architecture or ""])
     except (OSError, KeyError):
         return lambda _: None
     library.seccomp_syscall_resolve_num_arch.restype = ctypes.c_char_p
@@ -39,9 +43,13 @@ def explain(
     tun_descriptors: Collection[int],
     device_packets: int | None,
 ) -> None:
-    """Each read or write on a tun device moves one packet, and those are counted in the very window
-    of the calls. Where packets take another way, as with DCO, `device_packets` stands in."""
-    name_of, rows, seen = _names(architecture), Counter[str](), set()
+    """Rewrites `found` for a reader: it names the calls and adds the system calls per packet.
+
+    Each read or write on a tun device moves one packet, and the script counts those over exactly
+    the same time as the calls. If packets take another way, as with DCO, the device's own count
+    `device_packets` is used instead.
+    """
+    name_of, rows, seen = _call_name_lookup(architecture), Counter[str](), set()
     for number, count in found.tables.pop("calls", {}).items():
         known = name_of(int(number)) if number.isdecimal() and len(number) < 9 else None
         name = known.decode() if known else f"number {number}" if number.isdecimal() else number
@@ -56,7 +64,7 @@ def explain(
         if buckets := add_buckets(own):
             found.histograms[f"tun_{verb}_bytes"] = buckets
             moved += sum(bucket.count for bucket in buckets)
-    for name, unsized in _UNSIZED.items():
+    for name, unsized in _CALLS_WITH_UNSEEN_BYTES.items():
         if others := sorted(seen & unsized):
             found.lines.append(f"{name} is unknown: the probe sees no bytes of {', '.join(others)}")
         elif name in by_descriptor:

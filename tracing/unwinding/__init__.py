@@ -1,1 +1,1 @@
-"""From a sample's registers and stack to its chain of callers."""
+"""Finds a sample's chain of callers from its registers and its stack."""

@@ -1,4 +1,4 @@
-"""A process's code: from a sampled address to its file, name and unwinding rule."""
+"""Looks up the file, the function name and the unwinding rule for an address in a process."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -10,11 +10,13 @@ from tracing.unwinding.binary import Binary, UnwindRule
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class CodeLocation:
+    """Describes one address in a process. Only `frame` is known if its file cannot be read."""
+
     frame: str
     rule: UnwindRule | None = None
     binary: Binary | None = None
-    address: int = 0  # in the binary
+    address: int = 0  # as the ELF file numbers it, not as the process does
 
 
 def file_name(mapping: Mapping) -> str:
@@ -22,7 +24,11 @@ def file_name(mapping: Mapping) -> str:
 
 
 class AddressSpace:
-    """`load` is asked only for the files that samples hit; it returns None if it cannot."""
+    """Holds the code mappings of one process.
+
+    `load` is called only for the files that are needed, and returns None for one that it cannot
+    read.
+    """
 
     def __init__(
         self, mappings: Sequence[Mapping], load: Callable[[Mapping], Binary | None]
@@ -31,24 +37,24 @@ class AddressSpace:
         self._load = load
         self._starts = [mapping.start for mapping in mappings]
         self._binaries: dict[Mapping, Binary | None] = {}
-        self._places: dict[int, Place] = {}
+        self._locations: dict[int, CodeLocation] = {}
 
     def binary(self, mapping: Mapping) -> Binary | None:
         if mapping not in self._binaries:
             self._binaries[mapping] = self._load(mapping)
         return self._binaries[mapping]
 
-    def place(self, address: int) -> Place:
-        if (known := self._places.get(address)) is None:
-            known = self._places[address] = self._locate(address)
+    def locate(self, address: int) -> CodeLocation:
+        if (known := self._locations.get(address)) is None:
+            known = self._locations[address] = self._look_up(address)
         return known
 
-    def _locate(self, address: int) -> Place:
+    def _look_up(self, address: int) -> CodeLocation:
         index = bisect_right(self._starts, address) - 1
         if index < 0 or address >= (mapping := self.mappings[index]).end:
-            return Place(stacks.frame(stacks.UNKNOWN, "unmapped"))
+            return CodeLocation(stacks.frame(stacks.UNKNOWN, "unmapped"))
         binary = self.binary(mapping)
         inside = binary.elf.address_of(address - mapping.start + mapping.offset) if binary else None
         if binary is None or inside is None:
-            return Place(stacks.frame(stacks.UNKNOWN, file_name(mapping)))
-        return Place(*binary.place(inside), binary, inside)
+            return CodeLocation(stacks.frame(stacks.UNKNOWN, file_name(mapping)))
+        return CodeLocation(*binary.locate(inside), binary, inside)

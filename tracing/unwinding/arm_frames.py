@@ -1,4 +1,4 @@
-"""Unwinding through `.ARM.exidx`, as 32-bit Arm programs need.
+"""Unwinds 32-bit Arm code with the tables in `.ARM.exidx`.
 
 The tables follow Arm's "Exception Handling ABI for the Arm Architecture". They describe a
 function's body only, so a sample in a prologue or an epilogue unwinds wrongly.
@@ -17,18 +17,21 @@ _COMPACT = 1 << 31
 _FINISH = 0xB0
 
 
-def _target(word: int, place: int) -> int:
-    """Where a signed 31-bit offset that is stored at `place` points."""
-    return place + (word & 0x3FFFFFFF) - (word & 0x40000000)
+def _prel31_target(word: int, position: int) -> int:
+    """Returns the address that a signed 31-bit offset points to, if it is stored at `position`."""
+    return position + (word & 0x3FFFFFFF) - (word & 0x40000000)
 
 
 @dataclass(frozen=True, slots=True)
 class ArmRule:
+    """Holds the unwinding bytecode of one function."""
+
     code: bytes
     outermost: bool = False
 
     def step(self, registers: Registers, read: ReadWord, pc: int) -> int:
-        """Turns `registers` into the caller's, and returns its address: 0 if unknown."""
+        """Changes `registers` to the caller's, and returns the return address, or 0 if it is
+        unknown."""
         code, start = iter(self.code), registers[_SP]
         registers.pop(_PC, None)
         for op in code:
@@ -48,8 +51,8 @@ class ArmRule:
                 popped = next(code, 0)
             elif op == 0xB2:
                 registers[_SP] += 0x204
-                for place, byte in enumerate(code):
-                    registers[_SP] += (byte & 0x7F) << 7 * place + 2
+                for position, byte in enumerate(code):
+                    registers[_SP] += (byte & 0x7F) << 7 * position + 2
                     if byte < 0x80:
                         break
             elif op in (0xB3, 0xC8, 0xC9):  # floating-point registers, with a count byte
@@ -68,22 +71,25 @@ class ArmRule:
 
 
 class ArmFrames:
+    """Looks up unwinding rules in a file's `.ARM.exidx`."""
+
     def __init__(self, elf: Elf) -> None:
         self._elf = elf
         index = elf.segment("PT_ARM_EXIDX")
         self._address = index.address if index else 0
         table = elf.read(index.address, index.size) if index else b""
         words = struct.unpack_from(f"<{len(table) // 8 * 2}I", table)
-        self._starts = [_target(w, self._address + 8 * n) for n, w in enumerate(words[::2])]
+        self._starts = [_prel31_target(w, self._address + 8 * n) for n, w in enumerate(words[::2])]
         self._entries = words[1::2]
 
     def rule(self, address: int) -> ArmRule | None:
-        place = bisect_right(self._starts, address) - 1
-        if place < 0 or (entry := self._entries[place]) == _CANNOT_UNWIND:
+        """Returns the rule of the function at `address`, or None if the table has none."""
+        position = bisect_right(self._starts, address) - 1
+        if position < 0 or (entry := self._entries[position]) == _CANNOT_UNWIND:
             return None
         if entry & _COMPACT:
             return ArmRule(entry.to_bytes(4, "big")[1:])
-        table = self._elf.read(_target(entry, self._address + 8 * place + 4), 1032)
+        table = self._elf.read(_prel31_target(entry, self._address + 8 * position + 4), 1032)
         # Instructions are packed from each little-endian word's high byte down.
         code = b"".join(table[at : at + 4][::-1] for at in range(0, len(table), 4))
         if len(code) < 8:

@@ -1,4 +1,5 @@
-"""One program or library: the name, bounds and unwinding rule of each address in it."""
+"""Gives the function name, the function bounds and the unwinding rule for an address in one program
+or library."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -11,14 +12,14 @@ from tracing.machine_code.elf import Elf
 from tracing.machine_code.function_edges import FunctionEdges
 from tracing.machine_code.go_table import GoTable
 from tracing.naming.crypto_routines import is_openssl
-from tracing.naming.guesses import Guesses
+from tracing.naming.guesses import InferredNames
 from tracing.naming.symbols import Symbols
 from tracing.unwinding.arm_frames import ArmFrames, ArmRule
-from tracing.unwinding.arm_returns import ArmReturns, FollowedRule
+from tracing.unwinding.arm_returns import ArmReturns, SimulatedReturnRule
 from tracing.unwinding.call_frames import CallFrames, FrameRule
 from tracing.unwinding.go_frames import GoRule, go_rule
 
-UnwindRule = FrameRule | ArmRule | FollowedRule | GoRule
+UnwindRule = FrameRule | ArmRule | SimulatedReturnRule | GoRule
 
 # The entry point's own code is shorter than this.
 _THUMB_ENTRY_BYTES, _ARM_ENTRY_BYTES = 48, 80
@@ -38,14 +39,16 @@ class Binary:
         self.architecture = architecture
         self._go = GoTable(elf)
         self.names = Symbols(elf, self._go, find_debug_file)
-        self.guesses = Guesses(elf, architecture, self._all_bounds, cache)
+        self.guesses = InferredNames(elf, architecture, self._all_bounds, cache)
         self._call_frames = CallFrames(elf, architecture)
         self._arm_frames = ArmFrames(elf)
         self._arm_returns = ArmReturns(elf)
         self._edges = FunctionEdges(elf, architecture.name, self._all_bounds)
-        self._places: dict[int, tuple[str, UnwindRule | None]] = {}
+        self._frames_and_rules: dict[int, tuple[str, UnwindRule | None]] = {}
 
     def bounds(self, address: int) -> tuple[int, int] | None:
+        """Returns the start and the end of the function at `address`, or None if they are
+        unknown."""
         if symbol := self.names.at(address):
             return symbol.start, symbol.start + symbol.size
         if known := self._call_frames.bounds(address):
@@ -56,7 +59,8 @@ class Binary:
 
     @cached_property
     def _is_openssl(self) -> bool:
-        """Its Arm assembly has no tables, and branches to its variants where others call."""
+        """Returns whether the file holds OpenSSL. Its Arm assembly needs `FunctionEdges`, because
+        it has no unwind tables and reaches its variants by branches instead of calls."""
         return is_openssl(self.elf)
 
     def _all_bounds(self) -> list[tuple[int, int]]:
@@ -68,24 +72,25 @@ class Binary:
     def _arm_functions(self) -> ArmFunctions:
         return ArmFunctions(self.elf)
 
-    def place(self, address: int) -> tuple[str, UnwindRule | None]:
-        """The frame's name, and the rule that leads to its caller."""
-        if (known := self._places.get(address)) is None:
-            known = self._places[address] = (
-                stacks.frame(self._function(address), self.name),
+    def frame_and_rule(self, address: int) -> tuple[str, UnwindRule | None]:
+        """Returns the frame for `address`, and the rule that leads to its caller."""
+        if (known := self._frames_and_rules.get(address)) is None:
+            known = self._frames_and_rules[address] = (
+                stacks.frame(self._function_name(address), self.name),
                 self._rule(address),
             )
         return known
 
-    def _function(self, address: int) -> str:
+    def _function_name(self, address: int) -> str:
+        """Returns the function's symbol, or else an inferred name, or else its start address."""
         if symbol := self.names.at(address):
             return symbol.name
         if self.elf.in_plt(address):
             return "plt"
         if not (bounds := self.bounds(address)):
             return stacks.UNKNOWN
-        guess = self.guesses.name(address, bounds)
-        return f"{stacks.INFERRED}{guess}" if guess else f"{bounds[0]:#x}"
+        inferred = self.guesses.name(address, bounds)
+        return f"{stacks.INFERRED}{inferred}" if inferred else f"{bounds[0]:#x}"
 
     def _rule(self, address: int) -> UnwindRule | None:
         if in_go := go_rule(self._go, self.architecture, address):
@@ -96,4 +101,4 @@ class Binary:
         length = _THUMB_ENTRY_BYTES if entry & 1 else _ARM_ENTRY_BYTES
         if entry and 0 <= address - (entry & ~1) < length:
             return ArmRule(b"", outermost=True)  # Arm marks `_start` only as "cannot unwind"
-        return FollowedRule(self._arm_returns, address, self._arm_frames.rule(address))
+        return SimulatedReturnRule(self._arm_returns, address, self._arm_frames.rule(address))

@@ -1,4 +1,4 @@
-"""Unwinding through `.eh_frame`, which stripping leaves in place."""
+"""Unwinds with the DWARF tables in `.eh_frame`, which a stripped file still has."""
 
 import io
 import operator
@@ -20,7 +20,7 @@ from tracing.machine_code.elf import PARSE_ERRORS, Elf
 Registers = dict[int, int]
 ReadWord = Callable[[int], int]
 
-# Version 1, then the encodings that every linker uses for the search table.
+# `.eh_frame_hdr` begins with version 1, and the encodings that every linker uses for its table.
 _HEADER = bytes([1, 0x1B, 0x03, 0x3B])
 _RED_ZONE_BYTES = 128
 _LARGEST_FRAME_BYTES = 4096
@@ -37,11 +37,15 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 
 @dataclass(frozen=True, slots=True)
 class FrameRule:
-    """How to get from one instruction's registers to its caller's."""
+    """Says how to get from the registers at one instruction to the caller's registers.
+
+    The frame's address (DWARF's CFA) is the register `base` plus `offset`. `outermost` marks the
+    entry point, which has no caller.
+    """
 
     base: int | None
     offset: int
-    expression: list[DWARFExprOp] | None  # in place of base and offset
+    expression: list[DWARFExprOp] | None  # if set, it gives the frame's address instead
     saved: tuple[tuple[int, int], ...]  # register, and its distance from the frame's address
     moved: tuple[tuple[int, int], ...]  # register, and the register that holds it
     return_register: int
@@ -49,10 +53,11 @@ class FrameRule:
     outermost: bool
 
     def step(self, registers: Registers, read: ReadWord, pc: int) -> int:
-        """Turns `registers` into the caller's, and returns its address: 0 if unknown."""
+        """Changes `registers` to the caller's, and returns the return address, or 0 if it is
+        unknown."""
         sp = registers[self.stack_pointer]
         if self.expression:
-            frame = _evaluate(self.expression, {**registers, 16: pc}, partial(_recover, read, sp))
+            frame = _evaluate(self.expression, {**registers, 16: pc}, partial(_read_with_red_zone, read, sp))
         else:
             frame = registers.get(self.base or 0, 0) + self.offset
         if frame < sp:
@@ -68,16 +73,19 @@ class FrameRule:
 
 
 def is_in_stack(word: int, sp: int) -> bool:
-    """The sampler keeps only addresses, so any other word but 0 points into code."""
+    """Returns whether a sampled word points into the stack. The sampler keeps only addresses, so
+    any other word except 0 points into code."""
     return 0 <= word - sp < _STACK_REACH_BYTES
 
 
-def _recover(read: ReadWord, sp: int, address: int) -> int:
-    """Reads a word for an expression, also from x86_64's red zone, which no sample holds.
+def _read_with_red_zone(read: ReadWord, sp: int, address: int) -> int:
+    """Reads a stack word for a DWARF expression, even from x86_64's red zone below the stack
+    pointer, which no sample holds.
 
-    OpenSSL's AVX2 SHA-2 moves the stack pointer as it goes, and keeps the one that it was called
-    with just below that. The copy that it saved on entry is still further up, past nothing but
-    its message schedule: it is the first word that points to a return address.
+    OpenSSL's AVX2 SHA-2 moves the stack pointer as it works, and keeps its original stack pointer
+    in the red zone. It also saved a copy on entry, further up the stack, with only its message
+    schedule in between. This function finds that copy as the first word that points to a return
+    address.
     """
     if not sp - _RED_ZONE_BYTES <= address < sp:
         return read(address)
@@ -90,7 +98,8 @@ def _recover(read: ReadWord, sp: int, address: int) -> int:
 
 
 def _evaluate(expression: list[DWARFExprOp], registers: Registers, read: ReadWord) -> int:
-    """The operations that PLT stubs and OpenSSL's assembly use; 0 for any other."""
+    """Evaluates a DWARF expression. It knows the operations that PLT stubs and OpenSSL's assembly
+    use, and returns 0 if it meets any other."""
     stack = [0, 0]
     for step in expression:
         name, arguments = step.op_name, step.args
@@ -113,7 +122,8 @@ def _evaluate(expression: list[DWARFExprOp], registers: Registers, read: ReadWor
 
 
 class CallFrames:
-    """Decodes only the entries that samples hit: all of libcrypto's would take seconds."""
+    """Looks up function bounds and unwinding rules in a file's `.eh_frame`. It decodes only the
+    entries that samples hit, because decoding all of libcrypto's would take seconds."""
 
     def __init__(self, elf: Elf, architecture: Architecture) -> None:
         self._architecture = architecture
@@ -151,7 +161,8 @@ class CallFrames:
         return entry["initial_location"], entry["initial_location"] + entry["address_range"]
 
     def all_bounds(self) -> list[tuple[int, int]]:
-        """Without parsing: where addresses take 4 bytes, an entry's fourth word is its length."""
+        """Returns the bounds of every function, without parsing the entries. It assumes that their
+        addresses take 4 bytes, so that an entry's fourth word is the function's length."""
         return [
             (start, start + int.from_bytes(self._entries[offset + 12 : offset + 16], "little"))
             for start, offset in zip(self._starts, self._offsets, strict=True)
@@ -163,11 +174,11 @@ class CallFrames:
         try:
             rows = entry.get_decoded().table
             row = rows[bisect_right(rows, address, key=operator.itemgetter("pc")) - 1]
-            return self._compile(row, entry.cie["return_address_register"])
+            return self._rule_from_row(row, entry.cie["return_address_register"])
         except (DWARFError, *PARSE_ERRORS):
             return None
 
-    def _compile(self, row: dict[Any, Any], return_register: int) -> FrameRule:
+    def _rule_from_row(self, row: dict[Any, Any], return_register: int) -> FrameRule:
         architecture, frame = self._architecture, row["cfa"]
         rules = {number: rule for number, rule in row.items() if isinstance(number, int)}
         return FrameRule(

@@ -1,5 +1,5 @@
-"""Unwinding through Go's own table. Its frame pointers will not do: ChaCha20's assembly uses
-that register for data."""
+"""Unwinds Go programs with Go's own function table. Frame pointers do not work there, because the
+ChaCha20 assembly uses that register for data."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,8 @@ class GoRule:
     outermost: bool
 
     def step(self, registers: Registers, read: ReadWord, pc: int) -> int:
-        """Turns `registers` into the caller's, and returns its address: 0 if unknown."""
+        """Changes `registers` to the caller's, and returns the return address, or 0 if it is
+        unknown."""
         link, sp = self.architecture.link_register, registers[self.architecture.stack_pointer]
         if link is None:  # the call pushed the return address
             registers[self.architecture.stack_pointer] = (
@@ -29,6 +30,7 @@ class GoRule:
 
 
 def go_rule(table: GoTable, architecture: Architecture, address: int) -> GoRule | None:
+    """Returns the rule at `address`, or None if Go's table does not cover it."""
     if not (function := table.function(address)):
         return None
     frame_bytes = 0 if function.outermost else table.frame_bytes(function, address)
