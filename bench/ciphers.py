@@ -173,7 +173,7 @@ def linked_routines(libraries: Path, arch: str, wanted: str = ".*") -> Iterator[
     for symbol in {each.start: each for each in whole.functions(".symtab", ".strtab")}.values():
         middle = symbol.start + (symbol.size // 2 & ~3)
         if re.fullmatch(wanted, symbol.name) and not binary.names.at(middle):
-            name, _ = stacks.split_frame(binary.place(middle)[0])
+            name, _ = stacks.split_frame(binary.frame_and_rule(middle)[0])
             source = sources[bisect_right(sources, middle, key=lambda row: row[0]) - 1][1]
             inferred = name[1:] if name.startswith(stacks.INFERRED) else None
             yield Routine(symbol.name, source, inferred)

@@ -98,7 +98,9 @@ def _shown_when_stripped(program: Path, arch: str) -> dict[str, list[set[str]]]:
     shown = defaultdict(list)
     for symbol in sorted(symbols, key=lambda each: -each.size):
         name, offsets = source_name(symbol.name), (0, symbol.size // 2, symbol.size - 1)
-        found = {stacks.split_frame(binary.place(symbol.start + at)[0])[0] for at in offsets}
+        found = {
+            stacks.split_frame(binary.frame_and_rule(symbol.start + at)[0])[0] for at in offsets
+        }
         shown[name].append({name if each in aliases[symbol.start] else each for each in found})
     return shown
 

@@ -215,7 +215,7 @@ def binary_of(data, cache=None, debug_file=None):
 
 def shown(binary):
     start, size = binary.elf.section_address(".text"), len(binary.elf.section(".text"))
-    return {binary.place(at)[0].split()[0] for at in range(start, start + size, 2048)}
+    return {binary.frame_and_rule(at)[0].split()[0] for at in range(start, start + size, 2048)}
 
 
 @pytest.fixture(scope="module")
@@ -254,7 +254,9 @@ def inferences(monkeypatch):
 def name_in_the_middle(binary):
     address = binary.elf.section_address(".text") + len(binary.elf.section(".text")) // 2
     return next(
-        name for at in range(64) if "unknown" not in (name := binary.place(address + at)[0])
+        name
+        for at in range(64)
+        if "unknown" not in (name := binary.frame_and_rule(address + at)[0])
     )
 
 
@@ -288,7 +290,7 @@ def test_another_program_or_method_does_not_use_the_cached_names(
 def test_a_real_symbol_wins(packaged, inferences, needs, tmp_path):
     binary = binary_of(packaged)
     start, _ = binary.bounds(binary.elf.file["e_entry"])
-    assert binary.place(start)[0] == "~_start [openvpn]"
+    assert binary.frame_and_rule(start)[0] == "~_start [openvpn]"
     (tmp_path / "x").write_bytes(packaged)
     place = start - binary.elf.section_address(".text")
     command = [needs("objcopy"), f"--add-symbol=real=.text:{place},function", tmp_path / "x"]
@@ -297,7 +299,7 @@ def test_a_real_symbol_wins(packaged, inferences, needs, tmp_path):
     data = (tmp_path / "x").read_bytes()
     at = data.rindex(struct.pack("<QQ", start, 0))
     data = data[:at] + struct.pack("<QQ", start, 8) + data[at + 16 :]
-    assert binary_of(data).place(start)[0] == "real [openvpn]"
+    assert binary_of(data).frame_and_rule(start)[0] == "real [openvpn]"
 
 
 def test_a_version_without_a_table_gets_no_names(packaged):

@@ -50,7 +50,7 @@ def names(built, file, find=lambda _: None):
     folder, hidden = built
     data = (folder / file).read_bytes()
     binary = Binary("x", Elf(data), of_elf_header(data), find)
-    return {binary.place(at)[0] for at in range(hidden.start, hidden.start + hidden.size)}
+    return {binary.frame_and_rule(at)[0] for at in range(hidden.start, hidden.start + hidden.size)}
 
 
 def test_a_stripped_function_is_one_box_with_no_borrowed_name(built):
@@ -166,7 +166,7 @@ def test_arm_code_without_tables_unwinds_at_every_instruction(tmp_path, needs):
     binary = Binary("x", elf, ARCHITECTURES["armv7"], lambda _: None)
     for place, (_, depth) in enumerate(body):
         registers = {13: 0x7000_0000 - depth, 14: 0x9999 if depth else 0x4321}
-        rule = binary.place(2 * place)[1]
+        rule = binary.frame_and_rule(2 * place)[1]
         stack = defaultdict(int, {0x7000_0000 - 4: 0x4321} if depth else {})
         assert rule.step(registers, stack.__getitem__, 2 * place) == 0x4321
         assert registers[13] == 0x7000_0000
@@ -181,7 +181,7 @@ def test_a_program_in_arm_state_is_read_as_such_down_to_its_entry_point(tmp_path
     sh(tmp_path, f"{needs('clang')} --target=arm-linux-gnueabi -nostdlib -fuse-ld=lld -s x.s -o x")
     elf = Elf((tmp_path / "x").read_bytes())
     entry, binary = elf.file["e_entry"], Binary("x", elf, ARCHITECTURES["armv7"], lambda _: None)
-    assert binary.place(entry + 58)[1].outermost
+    assert binary.frame_and_rule(entry + 58)[1].outermost
     traits = read_traits(elf, "armv7", (entry + 64, entry + 104))
     assert traits.mnemonics == {"push": 1, "movne": 4, "moveq": 4, "pop": 1}
 

@@ -12,9 +12,9 @@ from tracing.capture.reader import (
     CaptureReader,
     CaptureTotals,
     DamagedCapture,
+    Mapping,
     PiecesDiscarded,
     ProcessMappings,
-    Mapping,
     Sample,
 )
 from tracing.classification import classify, implementation, late_samples, rules
@@ -175,14 +175,18 @@ class Attribution:
         if owner in candidates:
             candidates = [owner]
         if len({end.sends for end in ends_on_core}) > 1:
-            candidates = [end for end in ends_on_core if end.sends == classify.is_senders_work(kernel)]
+            candidates = [
+                end for end in ends_on_core if end.sends == classify.is_senders_work(kernel)
+            ]
         for step, ticks in sample.ticks.items():
             for place, end in enumerate(candidates):
                 extra = (place + self._remainder_offset) % len(candidates)
                 self._add_ticks(end, work, step, (ticks + extra) // len(candidates))
             self._remainder_offset += 1
 
-    def _reassign_peer_receive(self, owner: SampledEnd, work: _TunnelWork) -> tuple[SampledEnd, _TunnelWork]:
+    def _reassign_peer_receive(
+        self, owner: SampledEnd, work: _TunnelWork
+    ) -> tuple[SampledEnd, _TunnelWork]:
         """Returns the end that a sample of `owner`'s process counts for, and its work there.
 
         On a core that both ends share, the peer's receive path runs inside this end's send. Such a
@@ -200,7 +204,9 @@ class Attribution:
         locations: list[CodeLocation] = []
         failure: str | None = "no-user-registers"
         if sample.user:
-            if not (unwound := self._unwound_system_calls.get(key := (sample.task, sample.user_words))):
+            if not (
+                unwound := self._unwound_system_calls.get(key := (sample.task, sample.user_words))
+            ):
                 unwound = unwind(sample.user(), self._spaces[sample.task], self._architecture)
             if sample.kernel:
                 self._unwound_system_calls[key] = unwound

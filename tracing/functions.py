@@ -22,8 +22,12 @@ class Function(BaseModel):
 
     name: str = Field(description="The function's name, or its address in the file if it has none")
     file: str
-    inferred: bool = Field(description="Whether the name was inferred from the code, without a symbol")
-    self_share: Share = Field(description="The share of the end's samples in the function's own code")
+    inferred: bool = Field(
+        description="Whether the name was inferred from the code, without a symbol"
+    )
+    self_share: Share = Field(
+        description="The share of the end's samples in the function's own code"
+    )
     total_share: Share = Field(
         description="The share in the function and all that it calls, without interrupts"
     )

@@ -34,7 +34,9 @@ def key_of(frame: str) -> FunctionKey | None:
 @lru_cache(maxsize=1 << 16)
 def _can_be_owner(frame: str) -> bool:
     key = key_of(frame)
-    return bool(key and key[0] != "plt" and not _SYSTEM_LIBRARIES.fullmatch(stacks.split_frame(frame)[1]))
+    return bool(
+        key and key[0] != "plt" and not _SYSTEM_LIBRARIES.fullmatch(stacks.split_frame(frame)[1])
+    )
 
 
 def owner_of(frames: Frames) -> str | None:

@@ -32,7 +32,9 @@ class Profile(BaseModel):
     whole_stack_share: Share | None = Field(
         description="The share of the tunnel processes' samples whose user stack was fully unwound"
     )
-    unwind_failures: dict[str, Count] = Field(description="The samples whose user stack was not fully unwound, by reason")
+    unwind_failures: dict[str, Count] = Field(
+        description="The samples whose user stack was not fully unwound, by reason"
+    )
     window_seconds: Positive
     sample_hz: Positive
     sampled_on: Literal["timer", "cycles"] = Field(
@@ -181,7 +183,9 @@ def build_profile(tally: Tally, packets_per_second: float | None, encrypts: bool
     elif encrypts and (unseen := unseen_crypto.why_unknown(shares, samples, packets)):
         unknown = unknown or unseen
     if not unknown and unclassified > _MAX_UNCLASSIFIED_SHARE * samples:
-        unknown = f"{unclassified / samples:.0%} of the stacks break before they show their category"
+        unknown = (
+            f"{unclassified / samples:.0%} of the stacks break before they show their category"
+        )
     unknown = unknown or accounting.why_too_little_was_seen(tally)
     if counts.blind or unseen:
         by_core.update({core: Counter(openvpn=ticks.total()) for core, ticks in by_core.items()})

@@ -43,7 +43,7 @@ _TRICKLE_PACKET_BYTES = 80  # at most, as a device counts them
 
 def may_poll(scenario: Scenario) -> bool:
     """Tells whether the data passes through an OpenVPN process that has a TLS session."""
-    in_userspace = scenario.tunnel_row.uses("openvpn") and scenario.dco == "off"
+    in_userspace = "openvpn" in scenario.tunnel_row.features and scenario.dco == "off"
     return in_userspace and scenario.keying == "tls"
 
 

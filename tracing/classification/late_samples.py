@@ -54,7 +54,8 @@ def charged_to_caller(frames: Frames) -> Frames:
     ):
         # Where an interrupt's entry left no frame, only its exit shows that it was an interrupt.
         if _is_kernel_function(frames[end - 1], rules.INTERRUPT_EXIT) and not any(
-            _is_kernel_function(frame, rules.INTERRUPT_ENTRY) for frame in frames[max(end - 4, 0) : end - 1]
+            _is_kernel_function(frame, rules.INTERRUPT_ENTRY)
+            for frame in frames[max(end - 4, 0) : end - 1]
         ):
             break
         end -= 1

@@ -24,7 +24,9 @@ def why_unknown(shares: Mapping[str, float], samples: int, packets: int | None) 
     if packets is not None and packets < samples and shares["openvpn"] < 0.5:
         return None  # a server that only handles logins has nothing to encrypt
     crypto = shares["crypto"]
-    if crypto >= _MIN_SHARE_OF_ALL_SAMPLES or crypto > _MIN_SHARE_OF_TUNNEL_CODE * (crypto + shares["openvpn"]):
+    if crypto >= _MIN_SHARE_OF_ALL_SAMPLES or crypto > _MIN_SHARE_OF_TUNNEL_CODE * (
+        crypto + shares["openvpn"]
+    ):
         return None
     return (
         f"only {round(crypto * samples):,} of {samples:,} samples are in crypto code that the lab "

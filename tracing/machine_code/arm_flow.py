@@ -244,16 +244,24 @@ class ArmStateFlow(ControlFlow):
 
     def _follow(self, at: int) -> None:
         constants, frame_released = self._constants[at], False
-        while at < self._limit and at not in self._seen and not self._defer_for_earlier_code(at, constants):
+        while (
+            at < self._limit
+            and at not in self._seen
+            and not self._defer_for_earlier_code(at, constants)
+        ):
             (word,) = struct.unpack_from("<I", self._code, at - self._start)
             self._seen.update((at, at + 2))
-            falls_through = word >> 28 == 15 or self._read_instruction(at, word, constants, frame_released)
+            falls_through = word >> 28 == 15 or self._read_instruction(
+                at, word, constants, frame_released
+            )
             if not falls_through and word >> 28 == _ALWAYS:
                 return
             frame_released |= word & 0xFFFFC000 == 0xE8BD4000  # pop into lr
             at += 4
 
-    def _read_instruction(self, at: int, word: int, constants: _Constants, frame_released: bool) -> bool:
+    def _read_instruction(
+        self, at: int, word: int, constants: _Constants, frame_released: bool
+    ) -> bool:
         """Reads an instruction, and returns whether execution can go on to the next one when this
         one's condition holds."""
         pc, target, sign = at + 8, word >> 12 & 15, 1 if word & 0x800000 else -1

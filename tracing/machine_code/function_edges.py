@@ -118,7 +118,10 @@ class FunctionEdges:
         if end - start > _MAX_RANGE_BYTES:
             return None
         if (start, end) not in self._edges:
-            self._edges[start, end] = [*_function_starts(self._elf, self._architecture, start, end), end]
+            self._edges[start, end] = [
+                *_function_starts(self._elf, self._architecture, start, end),
+                end,
+            ]
         edges = self._edges[start, end]
         index = bisect_right(edges, address)
         return edges[index - 1], edges[index]

@@ -57,4 +57,4 @@ class AddressSpace:
         inside = binary.elf.address_of(address - mapping.start + mapping.offset) if binary else None
         if binary is None or inside is None:
             return CodeLocation(stacks.frame(stacks.UNKNOWN, file_name(mapping)))
-        return CodeLocation(*binary.locate(inside), binary, inside)
+        return CodeLocation(*binary.frame_and_rule(inside), binary, inside)

@@ -130,7 +130,11 @@ class _SymbolicState:
         """Applies a push, a pop, or another instruction that moves a list of registers."""
         on_stack = instruction.kind.endswith(("push", "pop"))
         base, *listed = (_SP, *instruction.registers) if on_stack else instruction.registers
-        size = 4 * len(listed) if instruction.kind[0] != "v" else 8 * len(re.findall(r"d\d", instruction.text))
+        size = (
+            4 * len(listed)
+            if instruction.kind[0] != "v"
+            else 8 * len(re.findall(r"d\d", instruction.text))
+        )
         down = instruction.kind.endswith(("push", "stmdb"))
         moved = self.plus(base, -size if down else size)
         if down:
@@ -211,14 +215,22 @@ class ArmReturns:
             for instruction in self._decode_block(address, thumb):
                 # If a loop reloads sp conditionally, it does so when it ends, so the reload always
                 # counts.
-                reloads_sp = instruction.kind in ("ldr", "mov") and instruction.registers[:1] == (_SP,)
+                reloads_sp = instruction.kind in ("ldr", "mov") and instruction.registers[:1] == (
+                    _SP,
+                )
                 kind = instruction.kind
                 own = state.copy() if instruction.conditional and not reloads_sp else state
                 if kind in ("bl", "blx"):
                     for register in _CLOBBERED_BY_A_CALL:
                         state.put(register, None)
                     heapq.heappush(
-                        paths, (cost + _COST_OF_PASSING_A_CALL, next(tie_breaker), instruction.next_address, state)
+                        paths,
+                        (
+                            cost + _COST_OF_PASSING_A_CALL,
+                            next(tie_breaker),
+                            instruction.next_address,
+                            state,
+                        ),
                     )
                     break
                 if kind in ("b", "cbz", "cbnz", "tbb", "tbh", "udf"):
@@ -227,7 +239,9 @@ class ArmReturns:
                     continue
                 if kind != "bx":
                     own.apply(instruction)
-                if kind == "bx" or (instruction.registers and _PC in (instruction.registers[0], *own.values)):
+                if kind == "bx" or (
+                    instruction.registers and _PC in (instruction.registers[0], *own.values)
+                ):
                     # A jump through anything but the stack is a tail call, which returns to lr.
                     popped = (
                         own.values.get(_PC)

@@ -57,7 +57,9 @@ class FrameRule:
         unknown."""
         sp = registers[self.stack_pointer]
         if self.expression:
-            frame = _evaluate(self.expression, {**registers, 16: pc}, partial(_read_with_red_zone, read, sp))
+            frame = _evaluate(
+                self.expression, {**registers, 16: pc}, partial(_read_with_red_zone, read, sp)
+            )
         else:
             frame = registers.get(self.base or 0, 0) + self.offset
         if frame < sp:

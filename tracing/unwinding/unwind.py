@@ -56,7 +56,11 @@ def _walk(
 
 
 def _walk_frame_pointers(
-    leaf: CodeLocation, registers: Registers, read: ReadWord, space: AddressSpace, arch: Architecture
+    leaf: CodeLocation,
+    registers: Registers,
+    read: ReadWord,
+    space: AddressSpace,
+    arch: Architecture,
 ) -> list[CodeLocation] | None:
     """Unwinds an aarch64 stack by its frame pointers. Returns None if they do not lead to the entry
     point.
