@@ -27,7 +27,7 @@ DATA_PATHS = {"userspace": "userspace", "dco": "the kernel (DCO)", "kernel": "th
 
 
 def number(value: float | None) -> str:
-    """Formats a figure with about three significant digits. A large one keeps all its whole digits."""
+    """Formats a figure with about three significant digits. A large one is not rounded."""
     if value is None:
         return "unknown"
     if abs(value) >= 99.95:
@@ -88,7 +88,7 @@ def _is_in_title(key: str) -> bool:
 
 
 def describe(scenario: Scenario) -> str:
-    """Returns a scenario's title: its cipher, protocol and keying, and any other changed settings."""
+    """Returns a scenario's title: its cipher, protocol, keying and other changed settings."""
     rest = {key: value for key, value in differences(scenario).items() if _is_in_title(key)}
     if not scenario.tunnel_uses("cipher"):
         return ", ".join(filter(None, [f"tunnel={scenario.tunnel}", keys_text(rest)]))

@@ -191,7 +191,7 @@ def _connection_error(sides: Sides, told: Mapping[Role, Version], fault: Fault) 
 
 
 def _dco_blockers(sides: Sides) -> list[Blocker]:
-    """Returns the settings that make OpenVPN turn DCO off, including those that the server pushes."""
+    """Returns the settings that make OpenVPN turn DCO off, including pushed ones."""
     own = [each for side in sides.values() if side.given for each in offload.blockers(side)]
     return [*own, *offload.pushed_blockers(sides["server"])][:MOST_NOTES]
 

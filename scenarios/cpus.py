@@ -35,6 +35,6 @@ def lacks_aes(cpu: str) -> bool:
 
 
 def host_arch() -> Arch | None:
-    """Returns the architecture of this machine's userland, which may be 32-bit on a 64-bit kernel."""
+    """Returns this machine's userland architecture, which may be 32-bit on a 64-bit kernel."""
     arch = ARCH_SPELLINGS.get(platform.machine())
     return "armv7" if arch == "aarch64" and sys.maxsize < 2**32 else arch

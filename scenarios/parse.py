@@ -147,7 +147,7 @@ def _absolute_program(given: Scenario, program: str) -> str:
 
 @lru_cache(maxsize=1 << 14)  # A report asks several times for each of its cells.
 def differences(scenario: Scenario) -> Mapping[str, Any]:
-    """Returns the fewest keys that give this scenario again, on a machine like the one that ran it."""
+    """Returns the fewest keys that give this scenario again, on the same kind of machine."""
     stored = {key: getattr(scenario, key) for key in KEYS}
     given = {key: value for key, value in stored.items() if value != scenario.default_of(key)}
     whole, guests = resolve(stored), scenario.runner_row.boots_guests

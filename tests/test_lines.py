@@ -100,7 +100,8 @@ def test_a_flow_that_never_met_its_limit_gives_only_a_lower_bound():
     result = recorded("loss-bbr")
     assert not list(about_cores(result))
     result.trials[0].slice.sockets["client"].speeding_up = True
-    assert [each.invalidates for each in about_cores(result)] == [["throughput"]]
+    (found,) = about_cores(result)
+    assert found.code == "speeding-up" and {"throughput", "bottleneck"} <= set(found.invalidates)
 
 
 def test_a_calls_figures():

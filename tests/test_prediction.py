@@ -117,10 +117,9 @@ def test_a_slow_cipher_moves_the_limit_from_the_link_to_the_cpu():
 def test_the_instructions_of_both_ends_add_up():
     tunnel = Tunnel(cold_factor=1.5)
     result = tunnel.measured(FAST)
-    result.throughput_mbps, result.instructions_per_byte = (
-        None,
-        estimate(tunnel.cost_per_byte(FAST)),
-    )
+    result.scenario = replace(result.scenario, runner="qemu", clock="instructions")
+    result.throughput_mbps = None
+    result.instructions_per_byte = estimate(tunnel.cost_per_byte(FAST))
     found = predict(result, "", "CHACHA20-POLY1305", "host", FAST, SLOW)
     assert found.instructions_per_byte == pytest.approx(tunnel.cost_per_byte(SLOW))
     assert found.throughput_mbps is None and found.tunnel_ratio < 1

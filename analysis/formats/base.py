@@ -64,7 +64,7 @@ class Document(Model):
 
     @property
     def is_disturbed(self) -> bool:
-        """Returns whether too few trials were free of disturbances. Measuring again can fix that."""
+        """Returns whether too few trials were undisturbed. Measuring again can fix that."""
         return any(each.code == DISTURBED for each in self.cautions)
 
 

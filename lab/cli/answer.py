@@ -1,4 +1,4 @@
-"""Prints a command's answer: its report, the files that it saved, and with `--json` its document."""
+"""Prints a command's answer: its report and the saved files, or with `--json` its document."""
 
 import io
 import os

@@ -41,8 +41,8 @@ def compare(
         str,
         typer.Option(
             metavar="throughput|cpu|call",
-            help="The figure that decides when to stop, and the exit code. cpu is payload per CPU "
-            "second; call is voice-call latency under load (99th percentile).",
+            help="The figure to judge by. cpu is payload per CPU second, and call is latency under "
+            "load.",
             autocompletion=lambda: [*_METRICS],
         ),
     ] = "throughput",
@@ -61,9 +61,7 @@ def compare(
     out: Out = None,
     json: Json = False,
 ) -> None:
-    """Compare variants against a baseline.
-
-    The first variant is the baseline. All take short turns until the answer is clear.
+    """Compare variants with the first one, in turns, until the answer is clear.
 
     Example: ovpnlab compare --vary cipher=AES-256-GCM,CHACHA20-POLY1305
     """

@@ -17,13 +17,13 @@ _SWITCHES |= {"0": False, "no": False, "off": False, "false": False}
 
 
 def given_variables() -> dict[str, str]:
-    """Returns the variables from make's command line, which the Makefile puts in the environment."""
+    """Returns the variables from make's command line, which the Makefile exports."""
     names = os.environ.get("OVPNLAB_MAKE", "").split()
     return {name: os.environ.get(f"OVPNLAB_MAKE_{name}", "") for name in sorted(names)}
 
 
 def arguments_for(command: str, variables: Mapping[str, str]) -> list[str]:
-    """Returns the command's words, with a flag or an argument for each variable that is not empty."""
+    """Returns the command's words, with a flag or an argument for each variable that is set."""
     group: Any = typer.main.get_command(app)
     parameters = {
         parameter.opts[0].lstrip("-").replace("-", "_").upper(): parameter

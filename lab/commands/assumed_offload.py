@@ -14,7 +14,8 @@ def _obstacle(session: Session, scenario: Scenario) -> LabError | ImpossibleScen
     runner = session.runner(scenario)
     try:
         runner.check(scenario)
-        if scenario.runner != "qemu":  # a guest's image says what it has, without being booted
+        # A guest's image says what it has, so `check` needs to boot none.
+        if not scenario.runner_row.boots_guests:
             with runner.topology(scenario) as topology:
                 for node in topology.nodes:
                     survey.for_openvpn(node, scenario)

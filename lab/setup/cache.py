@@ -51,7 +51,7 @@ def _checksums(folder: Path) -> str:
 
 
 def _is_intact(entry: Path) -> bool:
-    """Returns whether an entry matches its checksums. An intact entry is read only once in a run."""
+    """Returns whether an entry matches its checksums. A run reads an intact entry only once."""
     if entry not in _checked or not entry.is_dir():
         try:
             if (entry / _CHECKSUMS).read_bytes() != _checksums(entry).encode():
