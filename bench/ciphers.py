@@ -10,7 +10,7 @@ from typing import Any
 
 from bench.figure import Figure
 from bench.rig import ovpnlab
-from lab import local
+from lab.controller import local
 from lab.setup import debian
 from lab.setup.cache import cached
 from lab.setup.platforms import PLATFORMS

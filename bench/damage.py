@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bench.figure import Figure
 from bench.rig import ROOT
-from lab import local
+from lab.controller import local
 
 
 def every_field() -> Iterator[Figure]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.figure import Figure
 from bench.rig import DATA, PROGRAM, ovpnlab
-from lab import local
+from lab.controller import local
 
 # Large packets let software crypto cost 60% of the speed, which no noisy neighbour does.
 _SHORT_NIGHT = DATA / "short-night.toml"

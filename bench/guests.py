@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.figure import Figure, ratio_of
 from bench.rig import ovpnlab, quiet_session
-from lab import local
+from lab.controller import local
 from lab.errors import MeasurementFailed, Unsupported
 from lab.guests import qemu
 from lab.guests.image import Image

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bench.figure import Figure
 from bench.rig import PROGRAM, ovpnlab
-from lab import local
+from lab.controller import local
 from lab.errors import MeasurementFailed
 from lab.setup import packages
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.figure import Figure
 from bench.rig import PROGRAM
-from lab import local
+from lab.controller import local
 from lab.setup import openvpn_builds, packages
 from lab.setup.name_tables import SUITES
 from lab.setup.platforms import PLATFORMS

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from lab import local
+from lab.controller import local
 
 FUNCTION = "planted_cost"
 SOURCE = Path(__file__).with_suffix(".c")

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lab import local
+from lab.controller import local
+from lab.controller.progress import Progress
 from lab.errors import EXIT_REGRESSION, MeasurementFailed
 from lab.measuring.trial import launched, prepare_sampling
-from lab.progress import Progress
-from lab.session import Session
+from lab.runners.session import Session
 from lab.workloads.traffic import Traffic
 from scenarios.parse import parse_scenario
 from scenarios.scenario import Role

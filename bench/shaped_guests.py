@@ -10,16 +10,16 @@ from pathlib import Path
 
 from analysis.formats.result import Result
 from bench.rig import DATA
-from lab import local
 from lab.commands.run import run_scenario
+from lab.controller import local
+from lab.controller.progress import Progress
 from lab.guests import qemu
 from lab.guests.spec import MEMORY_MIB, GuestSpec
 from lab.machines import cpu_layout, cpus
 from lab.machines.machine import Machine
-from lab.progress import Progress
 from lab.runners.qemu import QemuRunner
 from lab.runners.runner import Runner
-from lab.session import Session
+from lab.runners.session import Session
 from lab.setup import packages
 from lab.topology.namespaces import on_one_machine
 from lab.topology.nodes import Topology

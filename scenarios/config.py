@@ -1,12 +1,12 @@
 """Turns a user's client config, server config or both into the keys of a scenario."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from scenarios.builds import INSTALLED, WantedBuild
 from scenarios.ciphers import OFFLOADED
 from scenarios.configs import files, offload, openvpn3
 from scenarios.configs.connection import Fault, connect
@@ -80,11 +80,11 @@ def _told_versions(choices: Choices, given: Mapping[str, Any]) -> dict[Role, Ver
     value of the key `openvpn`."""
     told: dict[Role, Version] = {}
     for role in ROLES:
-        program = given.get(f"{role}_openvpn") or given.get("openvpn") or ""
+        build = WantedBuild.parse(given.get(f"{role}_openvpn") or given.get("openvpn") or INSTALLED)
         if version := getattr(choices, f"{role}_version"):
             told[role] = version
-        elif re.fullmatch(r"2\.[3-7]", program):
-            told[role] = parse_version(program)
+        elif build.version:
+            told[role] = parse_version(build.version)
     return told
 
 

@@ -107,7 +107,7 @@ def with_defaults(given: Scenario) -> Scenario:
         end = given.end(role)
         changes[f"{role}_cpu"] = end.cpu
         changes[f"{role}_arch"] = end.arch or _default_arch(given, end.cpu)
-        changes[f"{role}_openvpn"] = _absolute_program(given, end.openvpn)
+        changes[f"{role}_openvpn"] = _absolute_program(given, end.build.text)
     arches = {changes[f"{role}_arch"] for role in ROLES}
     changes["arch"] = given.arch or (min(arches) if len(arches) == 1 else _default_arch(given, ""))
     changes["openvpn"] = _absolute_program(given, given.openvpn)

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Interval
 
 from scenarios import ciphers, directives
+from scenarios.builds import WantedBuild
 from scenarios.clocks import CLOCKS, ClockChoice, ClockRow
 from scenarios.key_traits import Key, Switch, TextPattern
 from scenarios.lines import LINES, LineName
@@ -101,7 +102,7 @@ class EndKeys:
     role: Role
     cpu: str
     arch: Arch | None
-    openvpn: str
+    build: WantedBuild
     directives: tuple[str, ...]
     host: str | None
 
@@ -453,7 +454,8 @@ class Scenario:
             return getattr(self, f"{role}_{key}") or getattr(self, key, None)
 
         options = self.openvpn_option + getattr(self, f"{role}_openvpn_option")
-        return EndKeys(role, own("cpu"), own("arch"), own("openvpn"), options, own("host"))
+        build = WantedBuild.parse(own("openvpn"))
+        return EndKeys(role, own("cpu"), own("arch"), build, options, own("host"))
 
     def senders(self) -> tuple[Role, ...]:
         if self.direction == "both":

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from bench.rig import ROOT
-from lab import local
+from lab.controller import local
 from lab.machines import lock
 from tests.rig import WORKER, ovpnlab
 

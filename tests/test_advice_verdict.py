@@ -12,7 +12,7 @@ from rich.console import Console
 from analysis.formats import store
 from analysis.formats.ratio import Ratio
 from analysis.judgements.advice import prospects, shown, speeding_up
-from analysis.judgements.advice.track import Entry
+from analysis.judgements.advice.track import Variant
 from analysis.judgements.advice.weighing import weigh
 from analysis.views.render import terminal
 from analysis.views.reports.advice.advice_report import write_advice
@@ -357,7 +357,10 @@ def test_a_window_in_which_tcp_still_speeds_up_gives_a_lower_bound(series, retra
 
 def test_a_tunnel_that_is_slow_to_start_gets_a_long_warm_up_as_a_baseline_or_a_plan(lone):
     scenario = lone(SERVER, **LINE).scenario
-    base, change = Entry("as-it-is", scenario), Entry("changes/1", replace(scenario, proto="tcp"))
+    base, change = (
+        Variant("as-it-is", scenario),
+        Variant("changes/1", replace(scenario, proto="tcp")),
+    )
     steady, rising = (recorded().trials[0].model_copy(deep=True) for _ in range(2))
     steady.slice.series_mbps, rising.slice.series_mbps = [90, 91, 90], [10, 16, 23]
     for end in rising.slice.ends.values():

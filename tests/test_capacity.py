@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from analysis.formats import store
-from analysis.formats.capacity import Capacity, Step
+from analysis.formats.capacity import Capacity, LoadStep
 from analysis.formats.result import Flow, Result
 from analysis.judgements import bottleneck
 from analysis.judgements.capacity import conclude, first_clients, next_clients, server_limit
@@ -209,7 +209,7 @@ def step(clients, carries):
         "bottleneck": "server-cpu" if full else "unknown",
         "cause": None if full else "offered",
     }
-    return Step(clients=clients, throughput_mbps=1, result="", **figures, **busy, **limit)
+    return LoadStep(clients=clients, throughput_mbps=1, result="", **figures, **busy, **limit)
 
 
 @given(st.integers(1, 3000), st.floats(0.01, 1000))

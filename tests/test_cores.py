@@ -13,7 +13,7 @@ from analysis.judgements.result.core_cautions import about_cores
 from bench.rig import DATA
 from bench.synthetic import STORED
 from lab.machines.core_choice import explain, in_order, model_of
-from lab.machines.cpu_layout import MOST_CORES, Core, Layout, parse_layout, parse_list
+from lab.machines.cpu_layout import MOST_CORES, Core, CpuLayout, parse_layout, parse_list
 from lab.topology import cores
 
 CPU = "/sys/devices/system/cpu"
@@ -154,7 +154,7 @@ def layouts(draw):
         capacity, cards = draw(st.sampled_from([400, 1024])), draw(st.sampled_from([(), ("eth0",)]))
         for number in threads:
             found[number] = Core(number, "", threads, capacity=capacity, cards=cards)
-    return Layout(found, tuple(sorted(draw(st.sets(st.sampled_from(list(found)), min_size=1)))))
+    return CpuLayout(found, tuple(sorted(draw(st.sets(st.sampled_from(list(found)), min_size=1)))))
 
 
 @settings(max_examples=60)

@@ -10,7 +10,7 @@ from analysis.formats import own_files, store
 from analysis.formats.outputs import OUTPUTS
 from bench.rig import DATA, ROOT
 from lab.cli import run as run_command
-from lab.session import Session
+from lab.runners.session import Session
 from tests.rig import in_process
 
 NOTES = b"# Notes\n\n- What I found.\n"

@@ -19,7 +19,7 @@ from analysis.judgements.comparison.function_changes import function_changes
 from bench import planted
 from bench.rig import PROGRAM
 from bench.synthetic import STORED, result_like, save
-from lab import local
+from lab.controller import local
 from tests.rig import document, document_in_process, in_process, load, ovpnlab, script
 from tracing import matching, stacks
 from tracing.machine_code.elf import build_id

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lab import local
+from lab.controller import local
 from lab.setup import packages
 from tests.rig import in_process
 from tracing.probes import SCRIPTS, system_calls

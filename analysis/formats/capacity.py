@@ -12,7 +12,7 @@ from tracing.numbers import Amount, Count, Positive
 CAPACITY = "capacity.json"
 
 
-class Step(Model):
+class LoadStep(Model):
     clients: Count
     throughput_mbps: Positive = Field(description="Of all clients, in the median trial")
     server_busy: Amount = Field(description="The share of the server's core")
@@ -55,7 +55,7 @@ class Capacity(Document):
     scenario: StoredScenario = Field(description="What the steps share; each has its own `clients`")
     wanted_users: Count | None
     user_mbps: Positive = Field(description="In each direction of the scenario")
-    steps: list[Step] = Field(description="By their clients")
+    steps: list[LoadStep] = Field(description="By their clients")
     server_limit_mbps: ServerLimit | None = None
     users: Count | None = Field(default=None, description="That one server process carries")
     runs_out_first: Literal["server-cpu", "link", "unknown"] = "unknown"

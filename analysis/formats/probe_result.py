@@ -1,7 +1,7 @@
 """The format of `probe.json`."""
 
 from analysis.formats.base import Document
-from analysis.formats.result import Build, MachineFacts
+from analysis.formats.result import BuildFile, MachineFacts
 from tracing.probes.output import Findings
 
 
@@ -13,5 +13,5 @@ class ProbeResult(Findings, Document):
     bpftrace_version: str
     machine: MachineFacts
     openvpn_version: str | None = None
-    build: Build | None = None
+    build: BuildFile | None = None
     process_ended: bool = False  # whether OpenVPN ended before the time was up

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from analysis.formats.base import Document
-from analysis.formats.result import Build, MachineFacts
+from analysis.formats.result import BuildFile, MachineFacts
 from analysis.formats.timeline import BudgetChange, TimeStep
 from tracing.numbers import Positive
 from tracing.profile import Profile
@@ -16,8 +16,8 @@ ProcessBottleneck = Literal["cpu", "unknown"]
 class ProcessProfile(Profile, Document):
     pid: int
     openvpn_version: str
-    build: Build | None = None
-    crypto_build: Build | None = None
+    build: BuildFile | None = None
+    crypto_build: BuildFile | None = None
     data_path: Literal["userspace", "dco"]
     devices: list[str] = Field(description="Those whose packets were counted")
     machine: MachineFacts

@@ -238,7 +238,7 @@ class Trial(Model):
     changes: list[BudgetChange] = []
 
 
-class Build(Model):
+class BuildFile(Model):
     """A file that the running process had mapped."""
 
     path: str
@@ -281,8 +281,8 @@ class End(Model):
     software: str = Field(default="", description="The tunnel's program and its version")
     openvpn_version: str | None = Field(description="Null for another tunnel")
     crypto_library: str | None = Field(description="Null where the tunnel has its own crypto")
-    build: Build | None = Field(default=None, description="Of OpenVPN, also behind a wrapper")
-    crypto_build: Build | None = Field(default=None, description="Null if it is linked in")
+    build: BuildFile | None = Field(default=None, description="Of OpenVPN, also behind a wrapper")
+    crypto_build: BuildFile | None = Field(default=None, description="Null if it is linked in")
     iperf3_version: str
     renegotiates_every_mb: Count | None = Field(
         default=None, description="A limit that OpenVPN set itself, for a weak cipher or none"

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Iterator, Sequence
 
-from analysis.formats.capacity import Capacity, ServerLimit, Step
+from analysis.formats.capacity import Capacity, LoadStep, ServerLimit
 from analysis.formats.cautions import Caution, caution
 from analysis.formats.result import Result, Trial
 from analysis.judgements.bottleneck import busy_share
@@ -21,10 +21,10 @@ _MOST_CONNECTED = 1024  # OpenVPN's default for max-clients
 _MOST_UNFINISHED_HANDSHAKES = 100  # and for connect-freq-initial
 
 
-def step_of(result: Result, folder: str) -> Step:
+def step_of(result: Result, folder: str) -> LoadStep:
     assert result.throughput_mbps and result.crowd
     loaded = result.call.loaded if result.call else None
-    return Step(
+    return LoadStep(
         clients=result.scenario.clients,
         throughput_mbps=result.throughput_mbps.median,
         server_busy=busy_share(result.known_ends["server"]),
@@ -49,7 +49,7 @@ def first_clients(mbps_per_user: float) -> int:
     return min(max(round(_FIRST_MBPS / mbps_per_user), _FEWEST_CLIENTS), _MOST_FIRST_CLIENTS)
 
 
-def next_clients(steps: Sequence[Step], affordable: int, machines: int = 1) -> int | None:
+def next_clients(steps: Sequence[LoadStep], affordable: int, machines: int = 1) -> int | None:
     """Up until something is full, and then between that step and the last that served everyone.
     None where no step of `affordable` clients or fewer would tell more."""
     full = min((s.clients for s in steps if _is_full(s)), default=math.inf)
@@ -65,7 +65,7 @@ def next_clients(steps: Sequence[Step], affordable: int, machines: int = 1) -> i
     return wanted if _SMALLEST_STEP * last.clients <= wanted < full else None
 
 
-def _is_full(step: Step) -> bool:
+def _is_full(step: LoadStep) -> bool:
     return step.bottleneck != "unknown" or step.cause != "offered"
 
 

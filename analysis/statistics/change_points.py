@@ -37,7 +37,7 @@ class Noise:
 
 
 @dataclass(frozen=True)
-class Step:
+class ChangePoint:
     start: int  # of the level before it
     at: int
     end: int
@@ -69,7 +69,9 @@ def moderated(noises: Sequence[Noise]) -> list[Noise]:
     ]
 
 
-def find_steps(values: Sequence[float], noise: Noise, limits: StepLimits, looks: int) -> list[Step]:
+def find_steps(
+    values: Sequence[float], noise: Noise, limits: StepLimits, looks: int
+) -> list[ChangePoint]:
     """`looks` counts the nights of all the series, among which false alarms are shared out."""
     if len(values) < limits.fewest or max(values) - min(values) < limits.smallest:
         return []
@@ -77,12 +79,12 @@ def find_steps(values: Sequence[float], noise: Noise, limits: StepLimits, looks:
     threshold = t_quantile(noise.freedom, 1 - _FALSE_ALARMS / looks / 2)
     edges = best_edges(values, (threshold * sigma) ** 2, limits.fewest_after)
 
-    def step(start: int, at: int, end: int) -> Step:
+    def step(start: int, at: int, end: int) -> ChangePoint:
         size = statistics.fmean(values[at:end]) - statistics.fmean(values[start:at])
         error = sigma * math.sqrt(1 / (at - start) + 1 / (end - at))
-        return Step(start, at, end, size, t_quantile(noise.freedom, 0.975) * error)
+        return ChangePoint(start, at, end, size, t_quantile(noise.freedom, 0.975) * error)
 
-    def holds(found: Step) -> bool:
+    def holds(found: ChangePoint) -> bool:
         """One odd night is no step: the nights after it must agree."""
         before, after = values[found.start : found.at], values[found.at : found.end]
         level, sign = statistics.median(before), math.copysign(1, found.size)

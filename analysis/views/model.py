@@ -78,7 +78,7 @@ class PacketCosts:
 
 
 @dataclass
-class Cores:
+class CoreBars:
     """Each core's time as a bar. Markdown leaves it out."""
 
     bars: Sequence[CoreBar]
@@ -108,7 +108,7 @@ class Chart:
         self.template, self.values = f"{file}.html", values
 
 
-Block = Paragraph | Facts | Table | Code | PacketCosts | Cores | Functions | Caption | Chart
+Block = Paragraph | Facts | Table | Code | PacketCosts | CoreBars | Functions | Caption | Chart
 
 
 class Medium(Flag):
@@ -140,7 +140,7 @@ def _is_empty(block: Block) -> bool:
             return not any(block.lines)
         case PacketCosts():
             return not block.known
-        case Cores():
+        case CoreBars():
             return not block.bars
         case Functions():
             return not any(profile.functions for profile in block.profiles.values())

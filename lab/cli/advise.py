@@ -77,8 +77,8 @@ def advise(
 
     from lab.commands import advise as advising
     from lab.commands.assumed_offload import check_assumed_offload
-    from lab.progress import Progress
-    from lab.session import Session
+    from lab.controller.progress import Progress
+    from lab.runners.session import Session
 
     command = command_line(
         "advise",

@@ -70,8 +70,8 @@ def capacity(
     from lab.cli.answer import answer
     from lab.commands.assumed_offload import check_assumed_offload
     from lab.commands.capacity import measure_capacity
-    from lab.progress import Progress
-    from lab.session import Session
+    from lab.controller.progress import Progress
+    from lab.runners.session import Session
 
     document = Capacity(
         started_at=now(),

@@ -13,8 +13,8 @@ from typer._coercion import resolve_type_descriptor
 from typer.core import TyperCommand, TyperOption
 from typer.models import OptionInfo
 
-from lab import debug
 from lab.cli.output import say
+from lab.controller import debug
 from scenarios.errors import InvalidInput
 from scenarios.key_traits import Key
 from scenarios.scenario import KEYS

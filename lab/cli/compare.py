@@ -87,8 +87,8 @@ def compare(
 
     from lab.cli.answer import answer
     from lab.commands import compare as measuring
-    from lab.progress import Progress
-    from lab.session import Session
+    from lab.controller.progress import Progress
+    from lab.runners.session import Session
 
     key = key_name(vary[0].partition("=")[0]) if vary else None
     own_duration = "duration" in keys or len({each.scenario.duration for each in arms}) > 1

@@ -24,9 +24,9 @@ def doctor(context: typer.Context, host: Host = None, json: Json = False) -> Non
     from analysis.formats.base import now
     from lab.cli.answer import show
     from lab.commands.doctor import Diagnosis, check_hosts, check_this_machine
+    from lab.controller.progress import Progress
     from lab.errors import Unsupported
-    from lab.progress import Progress
-    from lab.session import Session
+    from lab.runners.session import Session
     from lab.setup import packages
 
     keys = given_keys(context)

@@ -22,8 +22,8 @@ def image(
 
     Example: ovpnlab image --arch aarch64
     """
+    from lab.controller.progress import Progress
     from lab.guests.image import box_for, image_for
-    from lab.progress import Progress
     from lab.setup import packages
     from lab.setup.platforms import PLATFORMS
     from scenarios.parse import parse_value

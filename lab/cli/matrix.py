@@ -43,8 +43,8 @@ def matrix(
     from analysis.views.reports.collection.plan_report import plan_report
     from lab.cli.answer import answer, show
     from lab.commands.matrix import MatrixRun, claimed, plan_for
-    from lab.progress import Progress
-    from lab.session import Session
+    from lab.controller.progress import Progress
+    from lab.runners.session import Session
 
     plan = plan_for(out, loaded, values, shard, command_line("matrix", keys, study, shard=shard))
     if dry_run:

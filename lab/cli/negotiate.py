@@ -45,8 +45,8 @@ def negotiate(
     from analysis.formats import store
     from lab.cli.answer import answer
     from lab.commands.negotiate import Negotiator, check_cipher_string
-    from lab.progress import Progress
-    from lab.session import Session
+    from lab.controller.progress import Progress
+    from lab.runners.session import Session
 
     servers = split_values("server", server, _SERVERS)
     own = None if ciphers is None else check_cipher_string(ciphers)

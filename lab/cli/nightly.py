@@ -52,7 +52,7 @@ def nightly(
     from lab.cli.answer import answer
     from lab.cli.matrix import check_cells
     from lab.commands.nightly import DOCUMENT, NightlyRun, jobs_of, prune_raw_files
-    from lab.interrupts import uninterrupted
+    from lab.controller.interrupts import uninterrupted
 
     labels = [word.strip().lower() for text in label or [] for word in text.split(",")]
     jobs = jobs_of(matrix, parse_values(keys.items()), labels)

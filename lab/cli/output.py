@@ -2,7 +2,7 @@
 
 from typing import TextIO
 
-from lab.progress import abandon
+from lab.controller.progress import abandon
 from scenarios.text import printable
 
 

@@ -39,10 +39,10 @@ def probe(
     from analysis.views.reports.probe_report import write_probe
     from lab.cli.answer import answer
     from lab.commands.probe import probe_process
-    from lab.interrupts import uninterrupted
+    from lab.controller.interrupts import uninterrupted
+    from lab.controller.progress import Progress
     from lab.programs import running_openvpn
-    from lab.progress import Progress
-    from lab.session import Session
+    from lab.runners.session import Session
     from lab.setup import packages
 
     keys = given_keys(context)

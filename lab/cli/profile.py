@@ -33,11 +33,11 @@ def profile(
     from analysis.views.reports.profile.profile_report import write_profile
     from lab.cli.answer import answer
     from lab.commands.profile import profile_process
-    from lab.interrupts import uninterrupted
+    from lab.controller.interrupts import uninterrupted
+    from lab.controller.progress import Progress
     from lab.measuring.symbol_downloads import SymbolDownloads
     from lab.programs import running_openvpn
-    from lab.progress import Progress
-    from lab.session import Session
+    from lab.runners.session import Session
     from lab.setup import packages
 
     keys = given_keys(context)

@@ -18,9 +18,9 @@ def provision(
 
     Example: ovpnlab provision pi@pi4.lan
     """
+    from lab.controller.progress import Progress
     from lab.machines import hosts
-    from lab.progress import Progress
-    from lab.session import Session
+    from lab.runners.session import Session
     from lab.setup import packages
 
     keys = given_keys(context)

@@ -24,8 +24,8 @@ def run(
     from analysis.views.reports.result.result_report import result_report
     from lab.cli.answer import answer
     from lab.commands.run import run_scenario
-    from lab.progress import Progress
-    from lab.session import Session
+    from lab.controller.progress import Progress
+    from lab.runners.session import Session
 
     with Session(Progress()) as session:
         session.refuse_bad_input([scenario])

@@ -70,8 +70,8 @@ def speed(
 
     from lab.cli.answer import answer
     from lab.commands.speed import Request, SpeedRun
-    from lab.progress import Progress
-    from lab.session import Session
+    from lab.controller.progress import Progress
+    from lab.runners.session import Session
 
     repeats = parse_value("repeats", keys.get("repeats", 3))
     auth = parse_value("auth", keys.get("auth"))

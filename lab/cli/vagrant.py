@@ -12,11 +12,11 @@ def vagrant(context: typer.Context) -> None:
 
     Example: ovpnlab vagrant --cpu noaes
     """
+    from lab.controller.progress import Progress
     from lab.guests.spec import guests_for
     from lab.machines.privilege import open_shell
-    from lab.progress import Progress
+    from lab.runners.session import Session
     from lab.runners.vagrant import VagrantRunner
-    from lab.session import Session
     from scenarios.parse import parse_scenario
 
     keys = given_keys(context)

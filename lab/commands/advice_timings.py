@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from analysis.formats.result import Trial
 from analysis.judgements.advice.speeding_up import is_speeding_up
-from analysis.judgements.advice.track import Entry
+from analysis.judgements.advice.track import Variant
 from lab.measuring import timing
 from lab.measuring.meters import meter_for
 from lab.measuring.timing import Timing
@@ -43,7 +43,7 @@ class Timings:
         self._slow_starters: set[Scenario] = set()
         # An entry keeps its warm-up, so that its trials are alike. But once a baseline needs a
         # long one, all get it.
-        self._warms_up_long: dict[Entry, bool] = {}
+        self._warms_up_long: dict[Variant, bool] = {}
         self._all_warm_up_long = False
 
     def sliced(self, scenario: Scenario) -> Scenario:
@@ -55,22 +55,22 @@ class Timings:
             seconds = max(seconds, shortest, _LONG_WINDOW_SECONDS)
         return replace(scenario, duration=seconds)
 
-    def _is_long(self, entry: Entry) -> bool:
+    def _is_long(self, entry: Variant) -> bool:
         is_slow = entry.scenario in self._slow_starters
         return self._all_warm_up_long or self._warms_up_long.get(entry, is_slow)
 
-    def _of(self, entry: Entry) -> Timing:
+    def _of(self, entry: Variant) -> Timing:
         scenario = entry.scenario
         seconds = self._longer_windows.get(scenario) or self.sliced(scenario).duration
         own = timing.for_turns([replace(scenario, duration=seconds)], math.inf)[0]
         factor = _LONG_WARM_UP if self._is_long(entry) else 1
         return replace(own, warm_up_seconds=factor * own.warm_up_seconds)
 
-    def trial_seconds(self, entry: Entry) -> float:
+    def trial_seconds(self, entry: Variant) -> float:
         pace = statistics.median_high(self._paces or [1])
         return pace * _planned_seconds(entry.scenario, self._of(entry))
 
-    def for_start(self, entries: Sequence[Entry]) -> list[Timing]:
+    def for_start(self, entries: Sequence[Variant]) -> list[Timing]:
         """The first entry is the baseline."""
         self._all_warm_up_long = self._is_long(entries[0])
         self._warms_up_long |= {entry: self._is_long(entry) for entry in entries}
@@ -78,7 +78,7 @@ class Timings:
         slices = min(own.slices for own in timings)  # so that none is paused for a long window
         return [replace(own, slices=slices) for own in timings]
 
-    def learn(self, start: Sequence[tuple[Entry, Timing, Trial]], seconds: float) -> bool:
+    def learn(self, start: Sequence[tuple[Variant, Timing, Trial]], seconds: float) -> bool:
         """Returns False if the start must be measured again, with a long warm-up."""
         planned = 0.0
         for entry, own, trial in start:

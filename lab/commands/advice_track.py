@@ -13,7 +13,7 @@ from analysis.formats.result_folder import Summary
 from analysis.formats.trials import TrialRecord
 from analysis.formats.underway import PlannedArm, Underway, announced
 from analysis.judgements.advice import shown, speeding_up
-from analysis.judgements.advice.track import CannotRun, Entry
+from analysis.judgements.advice.track import CannotRun, Variant
 from analysis.judgements.advice.weighing import Figures, figures_of
 from analysis.judgements.result.summarise import summarise
 from analysis.views.reports.result.result_report import save_summary, write_result
@@ -21,7 +21,7 @@ from lab.commands.advice_timings import Timings, launch_seconds
 from lab.errors import LabError, MachineLost, MeasurementFailed
 from lab.measuring.scheduler import Schedule, Start, run_batches
 from lab.measuring.trial import Order, launched
-from lab.session import Session
+from lab.runners.session import Session
 from lab.topology.line import FragmentsDropped
 from scenarios.errors import InvalidInput
 from scenarios.scenario import Scenario
@@ -60,10 +60,10 @@ class LiveTrack(ExitStack):
         self._budget_seconds = budget_seconds
         self._began: float | None = None  # waiting for the lock and booting are outside the budget
         self._started_at = now()
-        self._announced: set[Entry] = set()
-        self._records: dict[Entry, list[TrialRecord]] = defaultdict(list)
-        self._summaries: dict[Entry, Summary] = {}
-        self._evidence: dict[Entry, Result] = {}
+        self._announced: set[Variant] = set()
+        self._records: dict[Variant, list[TrialRecord]] = defaultdict(list)
+        self._summaries: dict[Variant, Summary] = {}
+        self._evidence: dict[Variant, Result] = {}
 
     @property
     def seconds(self) -> float:
@@ -75,7 +75,7 @@ class LiveTrack(ExitStack):
         closing = _USUAL_PROOFS * max(overheads, default=0) + _SAVING_SECONDS * len(overheads)
         return self._budget_seconds - self.seconds - closing
 
-    def trial_seconds(self, entry: Entry) -> float:
+    def trial_seconds(self, entry: Variant) -> float:
         return self._timings.trial_seconds(entry)
 
     def note(self, text: str) -> None:
@@ -92,14 +92,14 @@ class LiveTrack(ExitStack):
             return str(error)
         return None
 
-    def _announce(self, entry: Entry, order: Order) -> None:
+    def _announce(self, entry: Variant, order: Order) -> None:
         if entry not in self._announced:
             self._announced.add(entry)
             arm = PlannedArm(value=entry.title, scenario=order.scenario)
             underway = Underway(started_at=self._started_at, arms=[arm])
             self.enter_context(announced(order.folder, underway))
 
-    def _measure(self, entries: Sequence[Entry]) -> Sequence[TrialRecord]:
+    def _measure(self, entries: Sequence[Variant]) -> Sequence[TrialRecord]:
         scenarios = [self._timings.sliced(entry.scenario) for entry in entries]
         timings = self._timings.for_start(entries)
         folders = [self._folder / entry.folder for entry in entries]
@@ -117,7 +117,7 @@ class LiveTrack(ExitStack):
         start = list(zip(entries, timings, trials, strict=True))
         return schedule.records if self._timings.learn(start, time.monotonic() - began) else []
 
-    def _alone(self, entry: Entry) -> Sequence[TrialRecord]:
+    def _alone(self, entry: Variant) -> Sequence[TrialRecord]:
         try:
             return self._measure([entry])
         except MachineLost:
@@ -125,10 +125,10 @@ class LiveTrack(ExitStack):
         except MeasurementFailed as error:
             raise CannotRun(entry, str(error), isinstance(error, FragmentsDropped)) from None
 
-    def _fits(self, entries: Sequence[Entry]) -> bool:
+    def _fits(self, entries: Sequence[Variant]) -> bool:
         return sum(self.trial_seconds(entry) for entry in entries) <= self.seconds_left()
 
-    def _together(self, entries: Sequence[Entry]) -> Sequence[TrialRecord]:
+    def _together(self, entries: Sequence[Variant]) -> Sequence[TrialRecord]:
         """One change that cannot run must not end the search for all, so each is tried alone."""
         try:
             return self._measure(entries)
@@ -141,7 +141,7 @@ class LiveTrack(ExitStack):
                 self._alone(entry)
         return self._measure(entries) if self._fits(entries) else []
 
-    def take_turns(self, entries: Sequence[Entry]) -> list[Figures]:
+    def take_turns(self, entries: Sequence[Variant]) -> list[Figures]:
         if len(entries) == 1:
             self._session.runner(entries[0].scenario).check(entries[0].scenario)
         records = self._together(entries) if entries[1:] else self._alone(entries[0])
@@ -154,21 +154,21 @@ class LiveTrack(ExitStack):
             results.append(self._summarise(entry, [replace(record, tallies={})]).result)
         return figures_of(results) if results else []
 
-    def _summarise(self, entry: Entry, records: Sequence[TrialRecord]) -> Summary:
+    def _summarise(self, entry: Variant, records: Sequence[TrialRecord]) -> Summary:
         summary = summarise(self._timings.sliced(entry.scenario), self._started_at, records)
         speeding_up.add_doubt(summary.result)
         if figure := (result := summary.result).throughput_mbps:
             result.throughput_mbps = shown.throughput(result) or shown.without_interval(figure)
         return summary
 
-    def result(self, entry: Entry) -> Result | None:
+    def result(self, entry: Variant) -> Result | None:
         if not (records := self._records.get(entry)):
             return None
         if entry not in self._summaries:
             self._summaries[entry] = self._summarise(entry, records)
         return self._summaries[entry].result
 
-    def evidence(self, entry: Entry) -> Result | None:
+    def evidence(self, entry: Variant) -> Result | None:
         if not ((result := self.result(entry)) and result.is_disturbed):
             return result
         clean = [record for record in self._records[entry] if not record.trial.slice.is_disturbed]

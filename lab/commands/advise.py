@@ -15,9 +15,9 @@ from analysis.judgements.advice.verdict import Verdict
 from analysis.views.reports.advice.advice_report import write_advice
 from lab.commands.advice_track import LiveTrack
 from lab.commands.deferred_failure import DeferredFailure
+from lab.controller.interrupts import uninterrupted
 from lab.errors import MachineLost, MeasurementFailed, Unsupported
-from lab.interrupts import uninterrupted
-from lab.session import Session
+from lab.runners.session import Session
 from lab.tunnels.pairing import PairedTunnel
 from scenarios.advice.pairings import Pairing, pairings
 from scenarios.advice.setup import Setup

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from lab.errors import LabError, Unsupported
-from lab.session import Session
+from lab.runners.session import Session
 from lab.tunnels import survey
 from scenarios.errors import ImpossibleScenario
 from scenarios.parse import with_defaults

@@ -16,10 +16,10 @@ from analysis.views.model import Report
 from analysis.views.reports.capacity_report import step_text, write_capacity
 from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.run import run_scenario
-from lab.interrupts import uninterrupted
+from lab.controller.interrupts import uninterrupted
 from lab.machines.memory import TooLittleMemory
 from lab.measuring import timing
-from lab.session import Session
+from lab.runners.session import Session
 from scenarios.scenario import MOST_CLIENTS, Scenario
 
 _SAFETY = 1.15  # on the time that a step is expected to take

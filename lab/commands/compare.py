@@ -21,13 +21,13 @@ from analysis.statistics import ratios
 from analysis.views.model import Report
 from analysis.views.reports.comparison.comparison_report import save_comparison
 from lab.commands.deferred_failure import DeferredFailure
-from lab.interrupts import uninterrupted
+from lab.controller.interrupts import uninterrupted
+from lab.controller.progress import Progress
 from lab.measuring import timing
 from lab.measuring.meters import meter_for
 from lab.measuring.scheduler import Schedule, Start, run_batches
 from lab.measuring.trial import Order
-from lab.progress import Progress
-from lab.session import Session
+from lab.runners.session import Session
 from scenarios.arms import Arm, twins
 from scenarios.scenario import Scenario
 

@@ -20,8 +20,8 @@ from lab.measuring import sampling
 from lab.measuring.trial import launched
 from lab.programs import bpftrace, iperf3, openvpn
 from lab.programs.echo import Echoes
+from lab.runners.session import Session
 from lab.runners.ssh import SshRunner
-from lab.session import Session
 from lab.setup import packages
 from lab.setup.platforms import PLATFORMS
 from lab.topology.namespaces import on_one_machine

@@ -32,12 +32,12 @@ from analysis.judgements.result import clean_trials
 from analysis.judgements.result.summarise import summarise
 from analysis.views.reports.result.result_report import save_summary
 from lab.commands.deferred_failure import DeferredFailure
+from lab.controller.interrupts import uninterrupted
 from lab.errors import LabError, MeasurementFailed
-from lab.interrupts import uninterrupted
 from lab.measuring import timing
 from lab.measuring.scheduler import Schedule, Start, run_batches
 from lab.measuring.trial import Order
-from lab.session import Session
+from lab.runners.session import Session
 from scenarios.defaults import FORMAT_1
 from scenarios.errors import ImpossibleScenario, InvalidInput
 from scenarios.identity import identity

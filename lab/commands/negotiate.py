@@ -13,10 +13,10 @@ from analysis.views.reports.negotiation_report import write_negotiation
 from lab.commands.compare import CompareSettings, compare
 from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.handshakes import SCRIPTS, HandshakeRig
+from lab.controller.interrupts import uninterrupted
 from lab.errors import Unsupported
-from lab.interrupts import uninterrupted
 from lab.programs import nginx
-from lab.session import Session
+from lab.runners.session import Session
 from lab.setup import packages
 from scenarios.arms import parse_arms
 from scenarios.errors import InvalidInput

@@ -14,9 +14,9 @@ from analysis.formats import store
 from analysis.formats.collection import walk
 from analysis.formats.nightly import NIGHT_NAME, NIGHT_STAMP, RunnerOutcome
 from lab.commands.matrix import MatrixRun, claimed, plan_of
+from lab.controller.progress import Progress
 from lab.machines.hosts import Hosts
-from lab.progress import Progress
-from lab.session import Session
+from lab.runners.session import Session
 from scenarios.errors import InvalidInput
 from scenarios.inventory import LOCAL
 from scenarios.matrix import Matrix, Planned

@@ -7,13 +7,13 @@ from contextlib import suppress
 from analysis.formats.base import now
 from analysis.formats.cautions import caution
 from analysis.formats.probe_result import ProbeResult
+from lab.controller.progress import Progress
 from lab.errors import MeasurementFailed, Unsupported
 from lab.machines import builds
 from lab.machines.channel import poll_until
 from lab.machines.facts import machine_facts
 from lab.programs import bpftrace
 from lab.programs.running_openvpn import ProcessEnded, RunningOpenVPN, packets_between
-from lab.progress import Progress
 from tracing.probes import SCRIPTS, system_calls
 
 _EXIT_SECONDS = 5  # a script sees the exit begin, and closing a tun device takes a moment

@@ -13,12 +13,12 @@ from analysis.views.render import templating
 from analysis.views.reports.result.result_report import save_summary, write_result
 from analysis.wording import slice_text
 from lab.commands.deferred_failure import DeferredFailure
-from lab.interrupts import uninterrupted
+from lab.controller.interrupts import uninterrupted
 from lab.measuring import timing
 from lab.measuring.scheduler import Schedule, Start, run_batches
 from lab.measuring.symbol_downloads import SymbolDownloads
 from lab.measuring.trial import Order
-from lab.session import Session
+from lab.runners.session import Session
 from scenarios.scenario import Scenario
 
 

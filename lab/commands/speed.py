@@ -20,10 +20,10 @@ from analysis.views.model import Report
 from analysis.views.reports.speed.speed_report import write_speed
 from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.run import run_scenario
+from lab.controller.interrupts import uninterrupted
 from lab.errors import Unsupported
-from lab.interrupts import uninterrupted
 from lab.programs.cipher_benchmarks import BORINGSSL_NAMES, Bench, measures_gcm_differently
-from lab.session import Session
+from lab.runners.session import Session
 from lab.setup import packages
 from lab.tunnels import survey
 from scenarios.ciphers import default_auth

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from lab import local
+from lab.controller import local
+from lab.controller.progress import Progress
 from lab.errors import Unsupported
-from lab.progress import Progress
 from lab.setup import debian, packages
 from lab.setup.cache import cached, digest, discard
 from lab.setup.platforms import PLATFORMS
 from scenarios.scenario import Arch
 from scenarios.tunnels import TUNNELS
 
-# This gives the program in a guest for each value of the key `openvpn`.
-OPENVPNS = {"openvpn": "openvpn", "2.7": "openvpn-2.7", "2.6": "openvpn-2.6"}
+# An image has these versions of OpenVPN, under these names.
+PROGRAM_OF_VERSION = {"2.7": "openvpn-2.7", "2.6": "openvpn-2.6"}
 
 _HERE = Path(__file__).parent
 _PACKAGES = ("base-files", "busybox-static", "dropbear-bin", "iproute2", "openssl")
@@ -40,9 +40,9 @@ class Image:
             versions.setdefault(name if name not in versions else f"{name}-2.6", version)
         return dict(sorted(versions.items()))
 
-    def check_offer(self, program: str, offload: bool) -> None:
+    def check_offer(self, version: str | None, offload: bool) -> None:
         """Refuses a scenario that needs OpenVPN 2.7 if this image has only 2.6."""
-        if (offload or program == "2.7") and self.packages["openvpn"].startswith("2.6"):
+        if (offload or version == "2.7") and self.packages["openvpn"].startswith("2.6"):
             raise Unsupported(
                 f"The {self.arch} image has no OpenVPN 2.7, which DCO needs too: the mirror lacked "
                 f"it. `ovpnlab image --arch {self.arch} --rebuild` tries again."

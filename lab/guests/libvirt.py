@@ -4,7 +4,8 @@ import json
 import uuid
 from pathlib import Path
 
-from lab import local
+from lab.controller import local
+from lab.controller.suspension import awake_seconds
 from lab.errors import Unsupported, quote
 from lab.guests.image import Image, box_for
 from lab.guests.network import GuestNetwork, trunk_mac
@@ -12,7 +13,6 @@ from lab.guests.qemu import up_to_panic
 from lab.guests.spec import ICOUNT_SHIFT, MEMORY_MIB, TRUNK_MTU, GuestSpec
 from lab.machines.machine import WORKSPACE
 from lab.setup.platforms import PLATFORMS
-from lab.suspension import awake_seconds
 
 _START_SECONDS = 60
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from lab import local
+from lab.controller import local
 from lab.errors import MachineLost, quote
 from lab.guests.image import Image
 from lab.guests.spec import ICOUNT_SHIFT, MEMORY_MIB, TRUNK_MTU, GuestSpec

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from lab import local
+from lab.controller import local
 from lab.setup.platforms import PLATFORMS
 from scenarios.cpus import BOARDS, EVERYWHERE, LIKE_KVM64, host_arch, lacks_aes
 from scenarios.errors import InvalidInput, nearest

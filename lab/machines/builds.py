@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from analysis.formats.result import Build
+from analysis.formats.result import BuildFile
 from lab.machines.machine import Machine
 from lab.machines.mappings import HEAD_BYTES, code_mappings, mapped_file
 from tracing.capture.reader import Mapping
@@ -16,11 +16,11 @@ _digests: dict[tuple[str, str, bytes], str] = {}
 
 @dataclass(frozen=True)
 class RunningBuilds:
-    program: Build | None
-    crypto_library: Build | None
+    program: BuildFile | None
+    crypto_library: BuildFile | None
 
 
-def _build(machine: Machine, pid: int, mapping: Mapping | None) -> Build | None:
+def _build(machine: Machine, pid: int, mapping: Mapping | None) -> BuildFile | None:
     if not mapping or not (head := machine.get(mapped_file(pid, mapping), limit=HEAD_BYTES)):
         return None
     # A file that is built again may get the same inode.
@@ -30,7 +30,7 @@ def _build(machine: Machine, pid: int, mapping: Mapping | None) -> Build | None:
         if not (digest := re.match(r"[0-9a-f]{64}", said)):
             return None
         _digests[key] = digest[0]
-    return Build(path=mapping.path, sha256=_digests[key], build_id=build_id(head))
+    return BuildFile(path=mapping.path, sha256=_digests[key], build_id=build_id(head))
 
 
 def of_process(machine: Machine, pid: int) -> RunningBuilds:

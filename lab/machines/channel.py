@@ -13,10 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO
 
-from lab import debug
+from lab.controller import debug
+from lab.controller.suspension import awake_seconds, just_suspended_seconds
 from lab.errors import MachineLost, quote
 from lab.machines.pipes import Pipe
-from lab.suspension import awake_seconds, just_suspended_seconds
 
 MAX_BODY_BYTES = 256 << 20
 SILENCE_LIMIT_SECONDS = 20  # of silence, after which a supervisor ends all that it started

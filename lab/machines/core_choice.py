@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from analysis.formats.result import CoreChoice
-from lab.machines.cpu_layout import Core, Layout
+from lab.machines.cpu_layout import Core, CpuLayout
 
 # Cores of one design differ a little: the best of a chip are allowed a higher clock rate.
 _ALIKE = 0.85
@@ -19,7 +19,7 @@ def _alike(fastest: Core, other: Core) -> bool:
     )
 
 
-def kinds_of(layout: Layout) -> dict[int, int]:
+def kinds_of(layout: CpuLayout) -> dict[int, int]:
     """Each core's kind, by the core's number. Kind 0 is the fastest."""
     fastest_of_each: list[Core] = []
     kinds = {}
@@ -31,13 +31,13 @@ def kinds_of(layout: Layout) -> dict[int, int]:
     return kinds
 
 
-def _cards(layout: Layout, core: Core) -> list[str]:
+def _cards(layout: CpuLayout, core: Core) -> list[str]:
     """An interrupt slows every thread of the physical core that takes it."""
     threads = (layout.cores[number] for number in core.threads if number in layout.cores)
     return sorted({card for thread in threads for card in thread.cards})
 
 
-def _physical(layout: Layout) -> list[Core]:
+def _physical(layout: CpuLayout) -> list[Core]:
     """One allowed thread of each physical core."""
     first: dict[tuple[int, ...], Core] = {}
     for number in layout.allowed:
@@ -45,7 +45,7 @@ def _physical(layout: Layout) -> list[Core]:
     return list(first.values())
 
 
-def in_order(layout: Layout, ends: int = 2) -> list[int]:
+def in_order(layout: CpuLayout, ends: int = 2) -> list[int]:
     """All allowed cores, best first, for a machine that runs `ends` ends of a tunnel.
 
     docs/cores.md has the rules. The first `ends` cores are for the tunnel's processes.
@@ -91,7 +91,7 @@ def _listed(numbers: Sequence[int]) -> str:
     return f"core{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}"
 
 
-def _reasons(layout: Layout, core: Core) -> Iterator[str]:
+def _reasons(layout: CpuLayout, core: Core) -> Iterator[str]:
     kinds = kinds_of(layout)
     if (count := len(set(kinds.values()))) > 1:
         place = kinds[core.number]
@@ -112,7 +112,7 @@ def _reasons(layout: Layout, core: Core) -> Iterator[str]:
         yield f"the lab was started with {_listed(layout.allowed)} of {len(layout.cores)}"
 
 
-def explain(layout: Layout, number: int) -> CoreChoice:
+def explain(layout: CpuLayout, number: int) -> CoreChoice:
     """It holds also for a core that an inventory chose."""
     core = layout.cores[number]
     return CoreChoice(
@@ -125,7 +125,7 @@ def explain(layout: Layout, number: int) -> CoreChoice:
     )
 
 
-def model_of(layout: Layout, numbers: Iterable[int]) -> str:
+def model_of(layout: CpuLayout, numbers: Iterable[int]) -> str:
     """Of these cores; where they differ, the fastest comes first."""
     kinds = kinds_of(layout)
     known = sorted(kinds.keys() & set(numbers), key=lambda number: (kinds[number], number))

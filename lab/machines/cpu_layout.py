@@ -79,7 +79,7 @@ class Core:
 
 
 @dataclass(frozen=True)
-class Layout:
+class CpuLayout:
     cores: Mapping[int, Core]  # all that are online
     allowed: tuple[int, ...]  # those of them that the lab was started with; never none
     card_nodes: frozenset[int] = frozenset()
@@ -176,7 +176,7 @@ def _quota_cores(files: _Files) -> float | None:
     return min((int(pair[1]) / int(pair[2]) for pair in pairs if pair), default=None)
 
 
-def parse_layout(listing: str) -> Layout:
+def parse_layout(listing: str) -> CpuLayout:
     """Of the script's output. What is missing from that reads as cores that are all alike."""
     files = _Files(listing)
     allowed = parse_list(files.text("/proc/self/status").partition(":")[2])
@@ -209,7 +209,7 @@ def parse_layout(listing: str) -> Layout:
             cards=tuple(cards.get(number, ())),
         )
     card_nodes = (text for _, text in files.matching(r"/sys/class/net/(.+)/numa_node"))
-    return Layout(
+    return CpuLayout(
         cores=cores,
         allowed=tuple(sorted(cores.keys() & set(allowed) or cores)),
         card_nodes=frozenset(node for text in card_nodes for node in parse_list(text)),

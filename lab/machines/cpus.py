@@ -8,7 +8,7 @@ from lab.machines.machine import Machine
 
 
 @cache
-def layout_of(machine: Machine) -> cpu_layout.Layout:
+def layout_of(machine: Machine) -> cpu_layout.CpuLayout:
     """Read once, so that all trials and arms of a command get the same cores."""
     return cpu_layout.parse_layout(machine.attempt(["sh", "-c", cpu_layout.SCRIPT]).stdout)
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 
+from lab.controller.progress import Progress
 from lab.machines import lock
 from lab.machines.hosts import Hosts
 from lab.machines.machine import Machine
 from lab.machines.privilege import Mode, local_machine
-from lab.progress import Progress
 from scenarios.inventory import LOCAL
 from scenarios.parse import parse_value
 

@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import local
+from lab.controller import local
+from lab.controller.progress import Progress
 from lab.errors import Unsupported, quote
 from lab.machines import ssh
 from lab.machines.channel import SILENCE_LIMIT_SECONDS
@@ -15,7 +16,6 @@ from lab.machines.facts import machine_facts
 from lab.machines.machine import WORKSPACE, Machine
 from lab.machines.pipes import LocalPipe
 from lab.machines.privilege import Mode, local_machine
-from lab.progress import Progress
 from lab.setup import packages
 from scenarios.errors import InvalidInput
 from scenarios.inventory import LOCAL, Host, Inventory, load_inventory

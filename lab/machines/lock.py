@@ -7,9 +7,9 @@ import sys
 import time
 from collections.abc import Callable
 
+from lab.controller.progress import Progress
 from lab.errors import MeasurementFailed
 from lab.machines.machine import OUTER_PROC, Machine
-from lab.progress import Progress
 
 _LONGEST_WAIT_SECONDS = 4 * 3600
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from lab import debug
+from lab.controller import debug
+from lab.controller.local import Command, Completed
 from lab.errors import MachineLost, MeasurementFailed, Unsupported, quote
-from lab.local import Command, Completed
 from lab.machines.channel import MAX_BODY_BYTES, Channel, Output, Refused, wait_until
 from lab.setup.build import built_program
 from tracing.machine_code.architecture import Architecture, of_elf_header

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
 
-from lab import debug
-from lab.local import CONTROLLER
+from lab.controller import debug
+from lab.controller.local import CONTROLLER
 
 
 class Pipe(ABC):

@@ -2,8 +2,8 @@
 
 import re
 
+from lab.controller.suspension import awake_seconds
 from lab.machines.machine import Machine, Process
-from lab.suspension import awake_seconds
 
 _LISTENING, _ANY_USE = "0A", "0[17A]"  # the kernel's states; the rest are connections that ended
 

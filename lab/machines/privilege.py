@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal
 
-from lab import local
+from lab.controller import local
 from lab.errors import MachineLost, Unsupported
 from lab.machines import lock
 from lab.machines.channel import SILENCE_LIMIT_SECONDS, Channel

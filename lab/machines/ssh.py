@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
+from lab.controller.local import SYSTEM_PATH
 from lab.errors import LabError, MachineLost, Unsupported, quote
-from lab.local import SYSTEM_PATH
 from lab.machines import lock
 from lab.machines.channel import Channel
 from lab.machines.machine import Machine

@@ -14,11 +14,11 @@ from itertools import islice
 
 from analysis.formats.trials import TrialRecord, save_trial
 from analysis.statistics import intervals
+from lab.controller.interrupts import uninterrupted
 from lab.errors import LabError
-from lab.interrupts import uninterrupted
 from lab.measuring import timing
 from lab.measuring.trial import Order, launched, measure_trials, prepare_sampling
-from lab.session import Session
+from lab.runners.session import Session
 from lab.tunnels import tls_polling
 from lab.workloads.workload import Testbed
 from scenarios.errors import InvalidInput

@@ -3,11 +3,11 @@
 from collections import defaultdict
 
 from analysis.formats.cautions import Caution, caution
+from lab.controller.progress import Progress
 from lab.errors import Unsupported
 from lab.machines.machine import Machine
 from lab.machines.mappings import HEAD_BYTES, mapped_file
 from lab.measuring import binaries
-from lab.progress import Progress
 from lab.setup import debuginfod, packages
 from lab.setup.cache import cache_root
 from tracing.classification.rules import CRYPTO_LIBRARIES, TLS_LIBRARIES

@@ -22,7 +22,7 @@ from lab.measuring.meters import meter_for
 from lab.measuring.symbol_downloads import SymbolDownloads
 from lab.measuring.timing import Timing, on_real_link
 from lab.measuring.window import Window
-from lab.session import Session
+from lab.runners.session import Session
 from lab.topology import offload
 from lab.topology.crowd import spread
 from lab.topology.link import Link
@@ -74,7 +74,7 @@ def prepare_sampling(testbed: Testbed, downloads: SymbolDownloads | None = None)
             sampling.prepare(node.machine, testbed.tunnel.work_at(node).pids)
 
 
-class _Trial(ExitStack):
+class _RunningTrial(ExitStack):
     def __init__(
         self, order: Order, testbed: Testbed, files: dict[str, str], lifetime_seconds: float
     ) -> None:
@@ -218,7 +218,7 @@ def measure_trials(
     lifetime_seconds = 3 * sum(order.timing.traffic_seconds for order in orders)
     with ExitStack() as stack:
         trials = [
-            stack.enter_context(_Trial(*parts, lifetime_seconds))
+            stack.enter_context(_RunningTrial(*parts, lifetime_seconds))
             for parts in zip(orders, testbeds, files, strict=True)
         ]
         turns = random.sample(trials, len(trials))

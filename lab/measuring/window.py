@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from analysis.formats.result import Slice
 from analysis.formats.timeline import step_count
-from lab.local import Command
+from lab.controller.local import Command
+from lab.controller.suspension import awake_seconds
 from lab.machines import counters, cpus, health
 from lab.machines.channel import wait_until
 from lab.machines.machine import SUPERVISOR, Machine, Process
@@ -16,7 +17,6 @@ from lab.measuring import sampling
 from lab.measuring.epochs import Epochs, Stalled
 from lab.measuring.sampling import Capture, NoProfile
 from lab.measuring.watch import Watched, watch_arguments
-from lab.suspension import awake_seconds
 from lab.workloads.traffic import Traffic
 from lab.workloads.workload import Spans
 from scenarios.scenario import ROLES, Role

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from analysis.formats.speed import Operation, Tool
+from lab.controller.local import Command
 from lab.errors import MeasurementFailed, Unsupported, quote
-from lab.local import Command
 from lab.machines import health
 from lab.machines.channel import wait_until
 from lab.machines.machine import Machine, Netns, Process

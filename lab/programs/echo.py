@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lab.local import Command
+from lab.controller.local import Command
 from lab.machines.machine import SUPERVISOR, Machine, Netns, Process
 
 _MOST_PACKETS = 1_000_000

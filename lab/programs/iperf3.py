@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 
+from lab.controller.local import Command
 from lab.errors import Unsupported, quote
-from lab.local import Command
 from lab.machines.machine import Machine
 from scenarios.scenario import Role, Scenario
 

@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from lab import local
+from lab.controller import local
+from lab.controller.progress import Progress
 from lab.errors import Unsupported
-from lab.progress import Progress
 from lab.setup import debian, packages
 from lab.setup.cache import cached, digest
 from lab.setup.platforms import PLATFORMS

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
+from lab.controller.local import Command, Completed
 from lab.errors import Unsupported, quote
-from lab.local import Command, Completed
 from lab.machines.machine import Machine
 from scenarios import ciphers
 from scenarios.configs import versions

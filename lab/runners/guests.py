@@ -9,7 +9,7 @@ from pathlib import Path
 
 from analysis.formats.result import Guest
 from lab.guests import qemu
-from lab.guests.image import OPENVPNS, Image, image_for
+from lab.guests.image import PROGRAM_OF_VERSION, Image, image_for
 from lab.guests.network import GuestNetwork, name_of
 from lab.guests.spec import TRUNK_MTU, GuestSpec, guests_for, needs_openssl_mask
 from lab.machines import cpus
@@ -27,6 +27,7 @@ from lab.topology.link import DEVICE, Link
 from lab.topology.namespaces import on_one_machine
 from lab.topology.nodes import Node, Topology
 from lab.topology.relay import RelayLine
+from scenarios.builds import WantedBuild
 from scenarios.cpus import host_arch
 from scenarios.errors import ImpossibleScenario, InvalidInput
 from scenarios.scenario import ROLES, Arch, Role, Scenario, peer_of
@@ -79,8 +80,8 @@ class GuestRunner(Runner):
         packages.ensure("run", "build", "ssh", *(f"qemu-{end.arch}" for end in ends))
         guests_for(scenario, lambda: False)
         for end in ends:
-            _check_program(end.openvpn, end.arch)
-            if scenario.dco == "on" and end.openvpn == "2.6":
+            _check_build(end.build, end.arch)
+            if scenario.dco == "on" and end.build.version == "2.6":
                 raise ImpossibleScenario("The guests' DCO needs OpenVPN 2.7. Use --openvpn 2.7.")
         if scenario.link_mtu > TRUNK_MTU:
             raise ImpossibleScenario(f"Between guests, link_mtu is {TRUNK_MTU} at most.")
@@ -89,7 +90,7 @@ class GuestRunner(Runner):
             openvpn.check_names(self.local_build("openvpn"), scenario)
         for end in ends:
             assert end.arch
-            self.image(end.arch).check_offer(end.openvpn, scenario.dco == "on")
+            self.image(end.arch).check_offer(end.build.version, scenario.dco == "on")
 
     def tunnels_at_once(self, scenario: Scenario) -> int:
         return 8
@@ -136,7 +137,7 @@ class GuestRunner(Runner):
         keys, flags = scenario.end(node.role), machine_facts(node.machine).cpu_flags
         return replace(
             node,
-            openvpn=OPENVPNS.get(keys.openvpn) or node.machine.push(Path(keys.openvpn)),
+            openvpn_program=_program_in_guest(keys.build, node.machine),
             mask_openssl=needs_openssl_mask(spec, keys.cpu, flags),
             guest=Guest(
                 accelerator="kvm" if spec.kvm else "tcg",
@@ -211,9 +212,17 @@ def _bridge_to_vlan(machine: Machine, netns: Netns, link: Link, vlan: int) -> No
     )
 
 
-def _check_program(program: str, arch: str | None) -> None:
-    if program in OPENVPNS:
+def _program_in_guest(build: WantedBuild, guest: Machine) -> str:
+    """Returns the program in the guest's image, or copies the user's own build into the guest."""
+    if build.kind == "program":
+        return guest.push(Path(build.text))
+    return PROGRAM_OF_VERSION[build.version] if build.version else build.text
+
+
+def _check_build(build: WantedBuild, arch: str | None) -> None:
+    if build.kind == "installed" or build.version in PROGRAM_OF_VERSION:
         return
+    program = build.text
     try:
         with Path(program).open("rb") as file:
             found = of_elf_header(file.read(20))

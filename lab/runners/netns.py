@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from lab import local
+from lab.controller import local
 from lab.errors import Unsupported
 from lab.machines import cpus
 from lab.programs import openvpn
@@ -25,11 +25,12 @@ class NetnsRunner(Runner):
         packages.ensure_programs(scenario.tunnel_row.packages)
         if not scenario.tunnel_uses("openvpn"):
             return
-        for program in {scenario.end(role).openvpn for role in ROLES}:
-            if program != "openvpn" and not local.which(program):
+        for build in {scenario.end(role).build for role in ROLES}:
+            program = build.program_outside_a_guest()
+            if build.kind == "program" and not local.which(program):
                 raise InvalidInput(
                     f"{program} is not a program that can be run. Give the path of an OpenVPN "
-                    "build; a bare version number needs --runner qemu."
+                    "build."
                 )
             openvpn.check_offer(self.local_build(program), scenario)
 

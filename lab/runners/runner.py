@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from functools import cache, partial
 
-from lab import local
+from lab.controller import local
 from lab.machines.held import HeldMachines
 from lab.programs import openvpn
 from lab.topology.nodes import Topology

@@ -83,7 +83,8 @@ class SshRunner(Runner):
                 )
             ensure_programs(machine, scenario.tunnel_row.packages, self.machines.progress)
             if scenario.tunnel_uses("openvpn"):
-                openvpn.check_offer(openvpn.build_on(machine, end.openvpn), scenario)
+                program = end.build.program_outside_a_guest()
+                openvpn.check_offer(openvpn.build_on(machine, program), scenario)
 
     def lock(self, scenario: Scenario) -> None:
         machines = [self._reach(scenario, host) for _, host in self._every_host(scenario)]
@@ -144,7 +145,7 @@ class SshRunner(Runner):
             netns=netns,
             address=address,
             cores=place,
-            openvpn=keys.openvpn,
+            openvpn_program=keys.build.text,
             mask_openssl=keys.cpu != "host",
             device=real_link.device_of(machine, address),
             port=stack.enter_context(self._port(host, machine, role)),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tracing
-from lab import local
+from lab.controller import local
 from lab.errors import Unsupported
 from lab.setup import debian, packages
 from lab.setup.cache import cached, digest

@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, get_args
 
+from lab.controller.progress import Progress
 from lab.errors import Unsupported
-from lab.progress import Progress
 
 Kind = Literal["programs", "debug", "names", "libraries", "sysroots", "images", "facts"]
 

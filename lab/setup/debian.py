@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from lab import local
+from lab.controller import local
 from lab.errors import Unsupported
 from lab.setup import packages
 from lab.setup.platforms import PLATFORMS

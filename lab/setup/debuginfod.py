@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
-from lab import local
+from lab.controller import local
 from scenarios.credentials import without_credentials
 from tracing.machine_code.elf import build_id
 from tracing.naming import debug_files

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from lab import local
+from lab.controller import local
 from lab.setup import debian, packages
 from lab.setup.cache import cached, digest
 from lab.setup.platforms import PLATFORMS

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from lab import local
+from lab.controller import local
 from lab.errors import Unsupported
 from scenarios.text import shell_line
 

@@ -123,7 +123,7 @@ def on_one_machine(
                 netns=spaces[role],
                 address=address_of(role, link),
                 cores=placements[role],
-                openvpn=scenario.end(role).openvpn,
+                openvpn_program=scenario.end(role).build.text,
                 mask_openssl=scenario.end(role).cpu != "host",
                 relay=line.relay if line and role == relay_role else None,
             )

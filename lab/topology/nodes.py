@@ -10,6 +10,7 @@ from lab.programs.openvpn import INNER_NETWORK
 from lab.topology.cores import Cores
 from lab.topology.line import Line
 from lab.topology.link import DEVICE, Link
+from scenarios.builds import INSTALLED
 from scenarios.scenario import Role
 
 
@@ -23,7 +24,7 @@ class Node:
     netns: Netns  # where the tunnel's device and the test traffic are
     address: str  # on the link
     cores: Cores
-    openvpn: str = "openvpn"  # what the key `openvpn` comes to here
+    openvpn_program: str = INSTALLED  # This program on the machine is the scenario's build.
     mask_openssl: bool = False  # hide AES from OpenSSL, since the CPU itself shows it
     device: str = DEVICE  # the link's interface
     port: int = 1194  # free on the link, for TCP and UDP

@@ -4,10 +4,10 @@ import time
 from collections.abc import Mapping
 
 from analysis.formats.crowd import CrowdRecord, Dropout
+from lab.controller.progress import Progress
 from lab.machines import memory
 from lab.machines.channel import poll_until
 from lab.programs import openvpn_log
-from lab.progress import Progress
 from lab.topology.nodes import Node
 from lab.tunnels.openvpn_ends import OpenVpnEnds
 from lab.tunnels.tls_polling import TlsPolling

@@ -114,5 +114,5 @@ class OpenVpnFiles(ExitStack):
         }
         env, port = self._surveys[node].env, logins.first_port(self._scenario.proto)
         return Visitors(
-            node.machine, node.link_netns, sorted(cores), node.openvpn, configs, env, port
+            node.machine, node.link_netns, sorted(cores), node.openvpn_program, configs, env, port
         )

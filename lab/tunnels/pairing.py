@@ -69,7 +69,9 @@ class PairedTunnel(Tunnel):
         named = [f"{name} {file(name, data)}" for name, data in material.items()]
         self._configs[node] = "\n".join([*self._lines(node), *named, ""])
         config = file(f"{node.id}.conf", self._configs[node].encode())
-        self.processes.add(node, node.machine.spawn([node.openvpn, "--config", config], node.netns))
+        self.processes.add(
+            node, node.machine.spawn([node.openvpn_program, "--config", config], node.netns)
+        )
 
     def start(self) -> None:
         material = keys.for_tunnel(self._scenario.keying)

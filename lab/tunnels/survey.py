@@ -78,7 +78,7 @@ def cores_of_openvpn(node: Node, scenario: Scenario) -> tuple[int, ...]:
 
 
 def for_openvpn(node: Node, scenario: Scenario) -> OpenVpnSurvey:
-    build = openvpn.build_on(node.machine, node.openvpn)
+    build = openvpn.build_on(node.machine, node.openvpn_program)
     openvpn.check_offer(build, scenario)
     check_tun(node.machine)
     if scenario.dco == "on":

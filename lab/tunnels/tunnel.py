@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from analysis.formats.result import Disturbance, End, Observed, Trial
+from lab.controller.progress import Progress
 from lab.machines.machine import Netns, Process
 from lab.programs import echo
 from lab.programs.echo import Echoes
-from lab.progress import Progress
 from lab.topology.crowd import niceness_of
 from lab.topology.nodes import Node, Topology
 from lab.tunnels.processes import TunnelProcesses

@@ -6,8 +6,8 @@ from abc import abstractmethod
 from functools import cache
 
 from analysis.formats.result import DataPath, End, Observed
+from lab.controller.local import Command
 from lab.errors import MeasurementFailed, Unsupported, quote
-from lab.local import Command
 from lab.machines import confinement, cpus
 from lab.machines.facts import machine_facts
 from lab.machines.machine import WORKSPACE, Machine

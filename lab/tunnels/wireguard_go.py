@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cache
 
 from analysis.formats.result import End
+from lab.controller.local import Command
 from lab.errors import Unsupported, quote
-from lab.local import Command
 from lab.machines import confinement
 from lab.machines.machine import WORKSPACE, Machine
 from lab.programs.ip import move_tun_device

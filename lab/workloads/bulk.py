@@ -8,8 +8,8 @@ from functools import cache
 from typing import TypeVar
 
 from analysis.formats.result import Slice
+from lab.controller.local import Command
 from lab.errors import MeasurementFailed
-from lab.local import Command
 from lab.machines import counters, ports
 from lab.machines.machine import Process
 from lab.programs import congestion, iperf3
@@ -50,7 +50,7 @@ def _poll_each(
     poll(all_have, problem)
 
 
-class Bulk(Workload):
+class BulkWorkload(Workload):
     """Each flow has an iperf3 pair of its own, whose client sends."""
 
     def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:

@@ -37,7 +37,7 @@ def idle_seconds(link: Link) -> float:
     return _IDLE_PACKETS * _idle_every_seconds(link)
 
 
-class Call(Workload):
+class CallWorkload(Workload):
     _echoes: Process
 
     def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:

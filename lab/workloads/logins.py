@@ -15,7 +15,7 @@ from lab.workloads.workload import Poll, Testbed, Workload
 _IDLE_LOGINS, _IDLE_EVERY_SECONDS = 12, 0.03
 
 
-class Logins(Workload):
+class LoginWorkload(Workload):
     _running: Process
 
     def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:

@@ -9,12 +9,12 @@ from lab.errors import MeasurementFailed
 from lab.machines.channel import poll_until
 from lab.machines.machine import Machine
 from lab.topology.nodes import Node
-from lab.workloads.bulk import Bulk
-from lab.workloads.call import Call
-from lab.workloads.logins import Logins
+from lab.workloads.bulk import BulkWorkload
+from lab.workloads.call import CallWorkload
+from lab.workloads.logins import LoginWorkload
 from lab.workloads.workload import RunningFlow, Spans, Testbed, Workload
 
-WORKLOADS: tuple[type[Workload], ...] = (Logins, Bulk, Call)
+WORKLOADS: tuple[type[Workload], ...] = (LoginWorkload, BulkWorkload, CallWorkload)
 
 _POLL_SECONDS = 0.003
 _SPARE_SECONDS, _SPARE_SECONDS_PER_CLIENT = 60, 0.5
@@ -44,12 +44,12 @@ class Traffic(ExitStack):
         }
 
     @property
-    def call(self) -> Call:
-        return next(each for each in self._workloads if isinstance(each, Call))
+    def call(self) -> CallWorkload:
+        return next(each for each in self._workloads if isinstance(each, CallWorkload))
 
     @property
-    def logins(self) -> Logins:
-        return next(each for each in self._workloads if isinstance(each, Logins))
+    def logins(self) -> LoginWorkload:
+        return next(each for each in self._workloads if isinstance(each, LoginWorkload))
 
     @property
     def flows(self) -> list[RunningFlow]:

@@ -12,7 +12,7 @@ from scenarios.configs.lines import Directive
 from scenarios.configs.names import may_be_cut_out
 from scenarios.configs.platforms import required_by, sign_of
 from scenarios.configs.side import Side, WouldNotStart
-from scenarios.configs.transport import Entry
+from scenarios.configs.transport import ConnectionProfile
 
 _ONLY_FOR_ONE_CLIENT = (
     *("disable", "ifconfig-ipv6-push", "ifconfig-push", "iroute", "iroute-ipv6", "push-remove"),
@@ -106,7 +106,7 @@ def _of_pairs(side: Side) -> Iterator[WouldNotStart]:
                 yield WouldNotStart(found, why)
 
 
-def _of_protocols(side: Side, entries: list[Entry]) -> Iterator[WouldNotStart]:
+def _of_protocols(side: Side, entries: list[ConnectionProfile]) -> Iterator[WouldNotStart]:
     protocols = {entry.proto for entry in entries}
     only_udp = ["connect-freq", "mtu-test"] + ["explicit-exit-notify"] * (side.version < (2, 6))
     found = side.last(*only_udp)
@@ -119,7 +119,7 @@ def _of_protocols(side: Side, entries: list[Entry]) -> Iterator[WouldNotStart]:
         yield WouldNotStart(found, "port-share works only over TCP")
 
 
-def conflicts(side: Side, entries: list[Entry]) -> Iterator[WouldNotStart]:
+def conflicts(side: Side, entries: list[ConnectionProfile]) -> Iterator[WouldNotStart]:
     """`entries` are all of the end's remotes or sockets."""
     yield from _of_role(side)
     if side.is_openvpn3:

@@ -12,7 +12,7 @@ from scenarios.configs.own_defaults import implied_lines
 from scenarios.configs.pushing import Push, automatic
 from scenarios.configs.side import Side, WouldNotStart
 from scenarios.configs.start import Started, start
-from scenarios.configs.transport import Entry
+from scenarios.configs.transport import ConnectionProfile
 from scenarios.configs.versions import has_no_effect, why_unknown
 from scenarios.scenario import ROLES, Role, peer_of
 
@@ -24,7 +24,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class End:
+class ConnectedEnd:
     """After the push."""
 
     options: dict[str, Directive]  # the data path's lines that hold, by name
@@ -33,7 +33,7 @@ class End:
     compressor: Compression
     tun_mtu: int
     mssfix: str
-    entry: Entry
+    entry: ConnectionProfile
 
     @property
     def compression(self) -> Algorithm:
@@ -50,7 +50,7 @@ class Connection:
     keying: Literal["tls", "static", "none"] = "tls"
     proto: Literal["udp", "tcp"] = "udp"
     ip: Literal[4, 6] = 4
-    ends: dict[Role, End] = field(default_factory=dict)  # empty if an end would not start
+    ends: dict[Role, ConnectedEnd] = field(default_factory=dict)  # empty if an end would not start
     pushes: tuple[Push, ...] = ()
 
     @property
@@ -63,7 +63,9 @@ class Connection:
         return not self.faults
 
 
-def _sent(server: Started, client: Started, entry: Entry, cipher: str | None) -> list[Directive]:
+def _sent(
+    server: Started, client: Started, entry: ConnectionProfile, cipher: str | None
+) -> list[Directive]:
     if not client.side.pulls:
         return []
     sent = list(pushing.configured_pushes(server.side))
@@ -81,7 +83,7 @@ def _sent(server: Started, client: Started, entry: Entry, cipher: str | None) ->
     return sent
 
 
-def _options(side: Side, entry: Entry, taken: list[Directive]) -> dict[str, Directive]:
+def _options(side: Side, entry: ConnectionProfile, taken: list[Directive]) -> dict[str, Directive]:
     options = {
         found.name: found
         for found in (*implied_lines(side), *side.own)
@@ -98,7 +100,9 @@ def _options(side: Side, entry: Entry, taken: list[Directive]) -> dict[str, Dire
     return options
 
 
-def _end(started: Started, entry: Entry, cipher: str | None, taken: list[Directive]) -> End:
+def _end(
+    started: Started, entry: ConnectionProfile, cipher: str | None, taken: list[Directive]
+) -> ConnectedEnd:
     side, compressor = started.side, started.compression
     for found in taken:
         if found.name in compression.NAMES:
@@ -120,7 +124,9 @@ def _end(started: Started, entry: Entry, cipher: str | None, taken: list[Directi
     if "tun-mtu" in pushed:
         mtu = min(int(pushed["tun-mtu"].first), sizes.largest_pushed_mtu(entry, mtu))
     listed = started.ciphers.listed if started.ciphers.negotiates else (started.ciphers.own,)
-    return End(options, listed, cipher, compressor, mtu, sizes.mssfix_of(side, entry), entry)
+    return ConnectedEnd(
+        options, listed, cipher, compressor, mtu, sizes.mssfix_of(side, entry), entry
+    )
 
 
 def _keying_faults(server: Side, client: Side) -> Iterator[Fault]:
@@ -134,7 +140,7 @@ def _keying_faults(server: Side, client: Side) -> Iterator[Fault]:
         yield Fault("device", f"the server has a {server.device} and the client a {client.device}")
 
 
-def _transport_faults(socket: Entry, remote: Entry) -> Iterator[Fault]:
+def _transport_faults(socket: ConnectionProfile, remote: ConnectionProfile) -> Iterator[Fault]:
     if socket.proto != remote.proto:
         yield Fault("proto", f"the server uses {socket.proto} and the client {remote.proto}")
     elif (socket.ip, remote.ip) == (4, 6):
@@ -147,7 +153,7 @@ def _transport_faults(socket: Entry, remote: Entry) -> Iterator[Fault]:
         yield Fault("fragment", "fragment changes the packet format, and only one end has it")
 
 
-def _push_faults(pushes: tuple[Push, ...], client: End) -> Iterator[Fault]:
+def _push_faults(pushes: tuple[Push, ...], client: ConnectedEnd) -> Iterator[Fault]:
     for push in pushes:
         is_needed = push.directive.name == "protocol-flags"
         if push.by_filter and (push.fate == "rejected" or is_needed):
@@ -161,7 +167,7 @@ def _push_faults(pushes: tuple[Push, ...], client: End) -> Iterator[Fault]:
         )
 
 
-def _data_faults(started: dict[Role, Started], ends: dict[Role, End]) -> Iterator[Fault]:
+def _data_faults(started: dict[Role, Started], ends: dict[Role, ConnectedEnd]) -> Iterator[Fault]:
     server, client = started["server"], started["client"]
     cipher = ends["server"].cipher
     if not cipher or cipher != ends["client"].cipher:
@@ -195,7 +201,7 @@ def _meet(started: dict[Role, Started], proto: str | None) -> Connection:
     # For a client of 2.3, `compress migrate` changes the server's framing too.
     migration = pushing.migration_push(server.compression, client.compression)
     for_server = [migration] if migration and migration.name == "comp-lzo" else []
-    ends: dict[Role, End] = {
+    ends: dict[Role, ConnectedEnd] = {
         "server": _end(server, socket, chosen, for_server),
         "client": _end(client, remote, accepted, taken),
     }

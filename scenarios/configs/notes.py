@@ -7,7 +7,7 @@ from typing import Any
 from scenarios import ciphers
 from scenarios.configs import openvpn3
 from scenarios.configs.blocking import stalls
-from scenarios.configs.connection import Connection, End, connect
+from scenarios.configs.connection import ConnectedEnd, Connection, connect
 from scenarios.configs.lines import Directive
 from scenarios.configs.names import LEFT_OUT, is_known
 from scenarios.configs.negotiation import cipher_options
@@ -149,7 +149,7 @@ def _file_notes(side: Side) -> Iterator[str]:
         yield f"{side.path} has no `dev` line. Before 2.7, OpenVPN does not start without one."
 
 
-def _default_notes(side: Side, end: End) -> Iterator[str]:
+def _default_notes(side: Side, end: ConnectedEnd) -> Iterator[str]:
     implied = [found for found in implied_lines(side) if end.options.get(found.name) == found]
     if implied:
         lines = ", ".join(f"`{found.text}`" for found in implied)

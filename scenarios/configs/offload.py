@@ -87,7 +87,7 @@ def _removable(started: Started) -> Iterator[_Found]:
         yield text, side.last("topology"), ("topology subnet",)
 
 
-def _of_platform(side: Side, entries: list[transport.Entry]) -> Iterator[str]:
+def _of_platform(side: Side, entries: list[transport.ConnectionProfile]) -> Iterator[str]:
     platform, has_tcp = platform_of(side), any(entry.proto == "tcp" for entry in entries)
     if platform == "macOS":
         yield "macOS, which has no DCO"

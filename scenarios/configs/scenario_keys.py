@@ -5,7 +5,7 @@ from typing import Any
 
 from scenarios import ciphers
 from scenarios.configs import compression, sizes
-from scenarios.configs.connection import Connection, End
+from scenarios.configs.connection import ConnectedEnd, Connection
 from scenarios.configs.platforms import platform_of
 from scenarios.configs.side import Side
 from scenarios.configs.versions import always_sets_nodelay, has_no_effect
@@ -16,7 +16,7 @@ from scenarios.scenario import ROLES, Role, peer_of
 _WORKED_OUT = (*compression.NAMES, "mssfix", "socket-flags", "tcp-nodelay")
 
 
-def _compression_lines(side: Side, end: End, peer: End) -> list[str]:
+def _compression_lines(side: Side, end: ConnectedEnd, peer: ConnectedEnd) -> list[str]:
     own, allowed = end.compressor, side.last("allow-compression")
     lines = [allowed.bare_text] if allowed and side.given else []
     if own.sends_compressed:
@@ -38,7 +38,7 @@ def _compression_lines(side: Side, end: End, peer: End) -> list[str]:
     return lines
 
 
-def _mssfix_lines(side: Side, end: End, tun_mtu: int) -> list[str]:
+def _mssfix_lines(side: Side, end: ConnectedEnd, tun_mtu: int) -> list[str]:
     """The lab has one MTU for both ends, from which its OpenVPN may take another default."""
     written = end.options.get("mssfix")
     if written and written.bare_text == end.mssfix:

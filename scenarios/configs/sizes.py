@@ -5,7 +5,7 @@ from scenarios.configs.algorithms import is_cbc, reserved_bytes
 from scenarios.configs.compression import Compression
 from scenarios.configs.negotiation import OLD_DEFAULT, CipherOptions
 from scenarios.configs.side import Side
-from scenarios.configs.transport import Entry
+from scenarios.configs.transport import ConnectionProfile
 from scenarios.scenario import Scenario
 
 DEFAULT_MTU = 1500
@@ -33,14 +33,14 @@ def _packet_id_bytes(side: Side, cipher: str) -> int:
     return 8 if is_long else 4
 
 
-def _transport_bytes(side: Side, entry: Entry) -> int:
+def _transport_bytes(side: Side, entry: ConnectionProfile) -> int:
     opcode = 1 if side.keying == "tls" else 0
     if entry.proto == "tcp":
         return opcode + 2
     return opcode + (10 if "socks-proxy" in entry.options else 0)
 
 
-def _overhead(side: Side, entry: Entry, options: CipherOptions) -> int:
+def _overhead(side: Side, entry: ConnectionProfile, options: CipherOptions) -> int:
     """From 2.6. It goes by `cipher`, whatever is negotiated later."""
     cipher, digest = options.own, side.digest
     is_unused = cipher == OLD_DEFAULT and cipher not in options.listed and not options.may_fall_back
@@ -53,7 +53,11 @@ def _overhead(side: Side, entry: Entry, options: CipherOptions) -> int:
 
 
 def _old_overhead(
-    side: Side, entry: Entry, options: CipherOptions, compression: Compression, cipher: str
+    side: Side,
+    entry: ConnectionProfile,
+    options: CipherOptions,
+    compression: Compression,
+    cipher: str,
 ) -> int:
     crypto = _packet_id_bytes(side, cipher) + reserved_bytes(cipher, side.digest)
     if side.keying == "none":
@@ -76,7 +80,7 @@ def _old_overhead(
 
 def own_mtu(
     side: Side,
-    entry: Entry,
+    entry: ConnectionProfile,
     options: CipherOptions,
     compression: Compression,
     cipher: str,
@@ -91,11 +95,11 @@ def own_mtu(
     return entry.size("link-mtu") - overhead - (_PEER_ID_BYTES if has_peer_id else 0)
 
 
-def largest_pushed_mtu(entry: Entry, own: int) -> int:
+def largest_pushed_mtu(entry: ConnectionProfile, own: int) -> int:
     return max(own, entry.size("tun-mtu-max"), _LARGEST_PUSHED_BY_DEFAULT)
 
 
-def mssfix_of(side: Side, entry: Entry) -> str:
+def mssfix_of(side: Side, entry: ConnectionProfile) -> str:
     """As a line that leaves nothing to a default. A pushed MTU does not change it."""
     shared = {found.name: found for found in side.own if not found.connection}
     is_default = side.version >= (2, 6)

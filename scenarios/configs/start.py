@@ -24,7 +24,7 @@ class Started:
     side: Side
     ciphers: CipherOptions
     compression: Compression
-    entries: list[transport.Entry]
+    entries: list[transport.ConnectionProfile]
 
 
 def _check_keying(side: Side) -> None:

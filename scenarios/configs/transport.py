@@ -20,7 +20,7 @@ Options = dict[str, Directive]
 
 
 @dataclass(frozen=True)
-class Entry:
+class ConnectionProfile:
     number: int  # in OpenVPN's list of connection profiles
     proto: Literal["udp", "tcp"]
     tcp_role: str  # -client, -server, or nothing where neither file nor version says
@@ -50,7 +50,7 @@ def _profiles(side: Side) -> list[Options]:
     return (list(blocks.values()) or each or [shared])[:_MOST_ENTRIES]
 
 
-def _entry(side: Side, number: int, options: Options) -> Entry:
+def _entry(side: Side, number: int, options: Options) -> ConnectionProfile:
     address = options.get("local" if side.serves_many else "remote")
     host, port, protocol, *_ = *(address.arguments if address else ()), "", "", ""
     spelt = PROTOCOL.fullmatch(
@@ -72,10 +72,12 @@ def _entry(side: Side, number: int, options: Options) -> Entry:
     proto: Literal["udp", "tcp"] = "tcp" if spelt[1] == "tcp" else "udp"
     is_bound = host.count(":") > 1 and bool(host.strip(":0"))
     only = ip == 6 and (is_bound or side.value("bind").lower() == "ipv6only")
-    return Entry(0 if side.serves_many else number, proto, tcp_role, ip, port, options, only)
+    return ConnectionProfile(
+        0 if side.serves_many else number, proto, tcp_role, ip, port, options, only
+    )
 
 
-def _refusals(side: Side, entry: Entry) -> Iterator[WouldNotStart]:
+def _refusals(side: Side, entry: ConnectionProfile) -> Iterator[WouldNotStart]:
     options = entry.options
     if entry.proto == "tcp" and not entry.tcp_role:
         yield WouldNotStart(options.get("proto"), "here tcp must be tcp-client or tcp-server")
@@ -87,7 +89,7 @@ def _refusals(side: Side, entry: Entry) -> Iterator[WouldNotStart]:
         yield WouldNotStart(options["http-proxy"], "an HTTP proxy works only over TCP")
 
 
-def all_entries(side: Side) -> list[Entry]:
+def all_entries(side: Side) -> list[ConnectionProfile]:
     found = [_entry(side, number, options) for number, options in enumerate(_profiles(side))]
     for entry in found:
         for refusal in _refusals(side, entry):
@@ -95,7 +97,7 @@ def all_entries(side: Side) -> list[Entry]:
     return found
 
 
-def entries(side: Side) -> list[Entry]:
+def entries(side: Side) -> list[ConnectionProfile]:
     """Those that it uses."""
     forced = side.last("proto-force")
     usable = [e for e in all_entries(side) if not forced or forced.first.startswith(e.proto)]
@@ -108,7 +110,7 @@ def entries(side: Side) -> list[Entry]:
     return usable
 
 
-def fit(socket: Entry, remote: Entry) -> bool:
+def fit(socket: ConnectionProfile, remote: ConnectionProfile) -> bool:
     is_other_ip = (socket.ip, remote.ip) == (4, 6) or (socket.is_ipv6_only and remote.ip == 4)
     if socket.proto != remote.proto or is_other_ip:
         return False
@@ -116,8 +118,8 @@ def fit(socket: Entry, remote: Entry) -> bool:
 
 
 def meeting(
-    sockets: list[Entry], remotes: list[Entry], proto: str | None = None
-) -> tuple[Entry, Entry]:
+    sockets: list[ConnectionProfile], remotes: list[ConnectionProfile], proto: str | None = None
+) -> tuple[ConnectionProfile, ConnectionProfile]:
     """The first remote that the server answers, by `proto` if there is a choice. One for another
     port comes last, but counts: a router may forward it."""
     pairs = [(socket, remote) for remote in remotes for socket in sockets]

@@ -3,7 +3,7 @@
 import ipaddress
 
 from scenarios.configs.lines import Directive
-from scenarios.configs.transport import Entry
+from scenarios.configs.transport import ConnectionProfile
 
 _PROXIES = ("http-proxy", "socks-proxy")
 
@@ -15,7 +15,7 @@ def _is_loopback(host: str) -> bool:
         return host.lower().partition(".")[0] in ("localhost", "localhost6", "ip6-localhost")
 
 
-def wrapper_of(entry: Entry) -> Directive | None:
+def wrapper_of(entry: ConnectionProfile) -> Directive | None:
     """Returns the line by which this end talks to another program, and not to its peer."""
     options = entry.options
     if proxy := next(filter(None, map(options.get, _PROXIES)), None):

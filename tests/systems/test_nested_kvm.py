@@ -8,9 +8,9 @@ from contextlib import ExitStack
 import pytest
 
 from bench.rig import quiet_session
+from lab.controller.progress import Progress
 from lab.guests import image, qemu
 from lab.guests.spec import GuestSpec
-from lab.progress import Progress
 from lab.runners.qemu import QemuRunner
 from lab.runners.vagrant import VagrantRunner
 from lab.setup.cache import cache_root

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from lab import local
+from lab.controller import local
 from tests.systems.userland import copy_checkout
 
 pytestmark = [pytest.mark.systems, pytest.mark.usefixtures("lab")]

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from bench.rig import DATA, quiet_session
-from lab import local
+from lab.controller import local
 from lab.guests import libvirt, spec
 from lab.guests.image import Image
 from lab.runners.vagrant import VagrantRunner

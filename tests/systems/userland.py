@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.rig import ROOT
-from lab.local import SYSTEM_PATH
+from lab.controller.local import SYSTEM_PATH
 from lab.setup import debian
 from lab.setup.cache import cached, digest
 from scenarios.cpus import host_arch

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from tracing.machine_code.references import References
-from tracing.naming.layout import Layout
+from tracing.naming.layout import FunctionOrder
 from tracing.naming.source_graph import SourceGraph, callers_in, marks_of
 
 # Optimising can drop all of so few: one failed assertion's text, and its file's name.
@@ -57,7 +57,7 @@ class Candidates:
             for mark in source.marks:
                 self._owners[mark].add(name)
         self.functions = _linked(program, frozenset(self._owners))
-        self.layout = Layout(graph, [function.marks for function in self.functions])
+        self.layout = FunctionOrder(graph, [function.marks for function in self.functions])
         # Where any function can hold any other, fewer are let in without a sign of their own.
         self._few_marks = 1 if self.layout.merges_across_files else FEW_MARKS
         bodies = cache(self._bodies)

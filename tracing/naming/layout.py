@@ -60,7 +60,7 @@ def keeping_their_place(graph: SourceGraph) -> set[str]:
     return {name for name in exported if not is_called_earlier(name)}
 
 
-class Layout:
+class FunctionOrder:
     """`marks` are those of the program's functions, in the order of their addresses."""
 
     def __init__(self, graph: SourceGraph, marks: Sequence[frozenset[str]]) -> None:

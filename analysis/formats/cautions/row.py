@@ -10,7 +10,7 @@ Figure = Literal["throughput", "cpu", "call", "bottleneck", "crypto", "ratio", "
 
 
 @dataclass(frozen=True)
-class Row:
+class CautionRow:
     # A format string, or a function, of the caution's `role` and its values.
     sentence: str | Callable[..., str]
     invalidates: tuple[Figure, ...] = ()

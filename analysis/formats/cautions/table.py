@@ -5,7 +5,7 @@ Stored documents hold these codes and the names of their values, so neither may 
 
 from collections.abc import Sequence
 
-from analysis.formats.cautions.row import Row
+from analysis.formats.cautions.row import CautionRow
 
 DISTURBED = "disturbed"
 
@@ -92,129 +92,131 @@ def _stand_in(role: str, kind: str) -> str:
 
 _OF_ANY_DOCUMENT = {
     # Format 1 stored sentences alone. The migration keeps each as it was.
-    "format-1": Row("{text}"),
-    "no-symbols": Row(
+    "format-1": CautionRow("{text}"),
+    "no-symbols": CautionRow(
         lambda role, files, why: f"No symbols were downloaded for {_listed(files)}: {why}."
     ),
 }
 
 _OF_A_RESULT = {
-    DISTURBED: Row(_disturbed, ("throughput", "cpu", "call", "bottleneck", "ratio")),
-    "trials-left-out": Row(_left_out),
-    "stall": Row(_event),
-    "silent-streams": Row(_event),
-    "emulated": Row(
+    DISTURBED: CautionRow(_disturbed, ("throughput", "cpu", "call", "bottleneck", "ratio")),
+    "trials-left-out": CautionRow(_left_out),
+    "stall": CautionRow(_event),
+    "silent-streams": CautionRow(_event),
+    "emulated": CautionRow(
         "EMULATED: these wall-clock figures describe QEMU, not a real CPU, and rank ciphers "
         "wrongly. Use clock=instructions.",
         ("ratio",),
     ),
-    "emulated-cpu": Row(
+    "emulated-cpu": CautionRow(
         lambda role, models: f"No real CPU is passed through: QEMU emulates {' and '.join(models)}."
     ),
-    "longer-windows": Row(
+    "longer-windows": CautionRow(
         "A window of {asked_seconds:g} s is too short for this {why}, so each lasted {seconds:g} s."
     ),
-    "short-windows": Row(
+    "short-windows": CautionRow(
         "Under load a round trip took {round_trip_ms:,.0f} ms, so windows of {seconds:g} s hold "
         "too few of them to be compared. Use --duration {needed_seconds}.",
         ("ratio",),
     ),
-    "relay-limit": Row(
+    "relay-limit": CautionRow(
         "The lab's relay was the limit, so the throughput is only a lower bound.", ("throughput",)
     ),
-    "clients-limit": Row(
+    "clients-limit": CautionRow(
         "The lab's clients were the limit, so the server can carry more than this.", ("throughput",)
     ),
-    "servers-share-cores": Row(
+    "servers-share-cores": CautionRow(
         "This machine has too few cores to tell how {servers} servers scale: they share {cores}.",
         ("throughput",),
     ),
-    "cpu-quota": Row(_quota, ("throughput", "call", "bottleneck")),
-    "dropouts": Row(_dropouts),
-    "not-steered": Row(
+    "cpu-quota": CautionRow(_quota, ("throughput", "call", "bottleneck")),
+    "dropouts": CautionRow(_dropouts),
+    "not-steered": CautionRow(
         "Each end's core also received its peer's packets, so the ends' costs are mixed, and "
         "neither is called the limit. The lab could not prevent that: {why}.",
         ("cpu",),
     ),
-    "speeding-up": Row(
+    "speeding-up": CautionRow(
         "TCP was still speeding up while it was measured, so the throughput is only a lower bound. "
         "A longer --duration would include the rest of its rise.",
         ("throughput", "cpu", "call", "bottleneck"),
     ),
-    "instructions": Row("Instructions are not cycles: they rank set-ups on one CPU, not CPUs."),
-    "uncounted-work": Row(
+    "instructions": CautionRow(
+        "Instructions are not cycles: they rank set-ups on one CPU, not CPUs."
+    ),
+    "uncounted-work": CautionRow(
         "With no tunnel, most of the work is in iperf3's system calls, which no count includes. "
         "So this count says nothing of its speed."
     ),
-    "shared-kernel-dco": Row(
+    "shared-kernel-dco": CautionRow(
         "Both ends share a kernel, so the receiver's decryption counts in the sender's time."
     ),
-    "shared-kernel-workers": Row(
+    "shared-kernel-workers": CautionRow(
         "Both ends share a kernel and all its cores, so work is given to the sender or the "
         "receiver by what it does."
     ),
-    "unequal-cores": Row(
+    "unequal-cores": CautionRow(
         "The two ends ran on cores {client} and {server}, which are of different kinds, so the "
         "slower core may be the limit."
     ),
-    "sibling-threads": Row(
+    "sibling-threads": CautionRow(
         "The two ends ran on cores {client} and {server}, two threads of one physical core, so "
         "each slowed the other."
     ),
-    "numa-nodes": Row(
+    "numa-nodes": CautionRow(
         "The two ends ran on cores {client} and {server}, on different NUMA nodes, so every "
         "packet crossed between those."
     ),
-    "renegotiation": Row(
+    "renegotiation": CautionRow(
         "With this cipher, OpenVPN renegotiates its keys every {megabytes} MB. That costs time, "
         "and a lost handshake packet stops the traffic for seconds. To measure the cipher alone, "
         "add --openvpn-option 'reneg-bytes 0'."
     ),
-    "fragments": Row(
+    "fragments": CautionRow(
         "Outer packets were cut into {count:,} IP fragments; many real paths drop those. "
         "Lower tun_mtu, or raise link_mtu."
     ),
-    "mssfix": Row(
+    "mssfix": CautionRow(
         "TCP used segments of {mss_bytes} bytes on a tunnel MTU of {tun_mtu}, because of "
         "OpenVPN's mssfix."
     ),
-    "mixed-states": Row(
+    "mixed-states": CautionRow(
         "The {role} spent {share:.0%} of its time polling TLS, which a fresh tunnel does not. "
         "Under load that begins by chance, so this result mixes two states. --state busy "
         "measures the later one alone."
     ),
-    "untraced-trials": Row(
+    "untraced-trials": CautionRow(
         lambda role, trials, why: f"The profile leaves out trial {_listed(trials)}. {why}"
     ),
 }
 
 _OF_A_PROFILE = {
-    "lost-samples": Row("The sampler lost {count} samples at the {role}."),
-    "broken-stacks": Row("Only {whole_share:.0%} of the {role}'s stacks are whole."),
-    "tls-polling": Row(
+    "lost-samples": CautionRow("The sampler lost {count} samples at the {role}."),
+    "broken-stacks": CautionRow("Only {whole_share:.0%} of the {role}'s stacks are whole."),
+    "tls-polling": CautionRow(
         "The process spent {share:.0%} of its time polling TLS. A busy OpenVPN begins that by "
         "chance, and goes on until it has been idle for 2 s."
     ),
-    "device-elsewhere": Row(
+    "device-elsewhere": CautionRow(
         "Its tun device is not in its network namespace, so packets are unknown."
     ),
-    "process-ended": Row(
+    "process-ended": CautionRow(
         "OpenVPN ended after {seconds:.1f} of {asked_seconds:g} s. The figures are those of the "
         "time until then."
     ),
-    "device-replaced": Row(
+    "device-replaced": CautionRow(
         "OpenVPN made its device anew during the window, so packets are unknown."
     ),
-    "several-dco-tunnels": Row(
+    "several-dco-tunnels": CautionRow(
         "The samples and the packets are those of all {count} DCO tunnels on this machine, since "
         "the kernel's work for them cannot be told apart."
     ),
-    "unseen-crypto": Row(
+    "unseen-crypto": CautionRow(
         "Next to none of the {role}'s samples are in crypto code that the lab recognises. So its "
         "crypto share, its other shares and its cost per packet are unknown.",
         ("crypto",),
     ),
-    "overstated-time": Row(
+    "overstated-time": CautionRow(
         "The {role}'s samples hold {sampled:.2f} s, but the kernel gave it only {counted:.2f} s, "
         "as happens when a hypervisor takes its core. So its cost per packet is unknown.",
         ("cpu",),
@@ -222,111 +224,115 @@ _OF_A_PROFILE = {
 }
 
 _OF_A_COMPARISON = {
-    "same-tunnel": Row(_twins),
-    "same-build": Row(
+    "same-tunnel": CautionRow(_twins),
+    "same-build": CautionRow(
         "The variants {one} and {other} ran the same OpenVPN binary and the same crypto library "
         "({build}). Unless a wrapper changes something else, any difference is noise. Was it "
         "built again, and copied?"
     ),
-    "fewer-names": Row(
+    "fewer-names": CautionRow(
         "{baseline_share:.0%} of the frames of {baseline} have a name, and {share:.0%} of "
         "{variant}. A function without one counts as its caller, so functions may seem to have "
         "changed. Compare builds that both keep their symbols."
     ),
-    "mismatch": Row(lambda role, what, seen: f"The {what} differ: {' against '.join(seen)}."),
-    "core-counts": Row(
+    "mismatch": CautionRow(
+        lambda role, what, seen: f"The {what} differ: {' against '.join(seen)}."
+    ),
+    "core-counts": CautionRow(
         lambda role, counts: (
             "The client and the server were allowed different numbers of cores: "
             f"{' against '.join(f'{client} and {server}' for client, server in counts)}."
         )
     ),
-    "different-clocks": Row(
+    "different-clocks": CautionRow(
         "Instructions have no ratio to seconds, so there is no verdict.", ("ratio",)
     ),
-    "different-cpus": Row(
+    "different-cpus": CautionRow(
         "An instruction does not take the same time on different CPUs, so their counts get no "
         "ratio and no verdict on speed.",
         ("ratio",),
     ),
-    "count-without-tunnel": Row(
+    "count-without-tunnel": CautionRow(
         "A count with no tunnel leaves most of the work out, so it gets no ratio.", ("ratio",)
     ),
-    "unsampled-kernel-work": Row(
+    "unsampled-kernel-work": CautionRow(
         "A data path in the kernel has its CPU time counted from samples, and some slices have "
         "none. So there is no verdict on CPU time.",
         ("cpu",),
     ),
-    "failed-variant": Row("{variant} failed, and only its finished trials count."),
-    "not-interleaved": Row(
+    "failed-variant": CautionRow("{variant} failed, and only its finished trials count."),
+    "not-interleaved": CautionRow(
         "These did not alternate, so the intervals allow for a drift of {drift:.0%} in the "
         "machine's speed. `ovpnlab compare --vary` gives narrower ones."
     ),
-    "time-limit-too-short": Row(
+    "time-limit-too-short": CautionRow(
         "A time limit of {limit_seconds:.3g} s cannot be kept: an interval takes {starts} starts "
         "of every variant, which take about {seconds:.0f} s."
     ),
 }
 
 _OF_A_CAPACITY = {
-    "too-little-memory": Row("The steps end early. {why}"),
-    "steps-out-of-time": Row(
+    "too-little-memory": CautionRow("The steps end early. {why}"),
+    "steps-out-of-time": CautionRow(
         "The time limit ended the steps. A longer --budget would narrow the answer."
     ),
-    "too-few-steps": Row(
+    "too-few-steps": CautionRow(
         "No step filled the server, and the steps lie too close together to estimate its limit. "
         "Give a longer --budget, or more machines for the clients with --client-hosts."
     ),
-    "handshake-limit": Row(
+    "handshake-limit": CautionRow(
         "From 2.6, OpenVPN leaves at most {most} handshakes unfinished in 10 s. If more users "
         "come back at the same instant, the rest must try again, which can take half a minute. "
         "connect-freq-initial raises that limit."
     ),
-    "max-clients": Row(
+    "max-clients": CautionRow(
         "OpenVPN admits {admitted:,} clients unless max-clients says more, and the lab measures "
         "at most {measured:,}. Each further client adds work that no step shows."
     ),
 }
 
 _OF_THE_CIPHERS = {
-    "unfair-openssl-speed": Row(
+    "unfair-openssl-speed": CautionRow(
         "The speed command of {version} sets a key and takes a tag for each block of AES-GCM, "
         "but streams ChaCha20-Poly1305, so its figures get no ratio. The per-packet figures "
         "treat both as OpenVPN does."
     ),
-    "not-in-boringssl": Row(
+    "not-in-boringssl": CautionRow(
         lambda role, ciphers: f"BoringSSL is not measured on {_listed(ciphers)}."
     ),
-    "tool-failed": Row("No {tool} figures for cpu={cpu}: {why}"),
-    "no-prediction": Row(
+    "tool-failed": CautionRow("No {tool} figures for cpu={cpu}: {why}"),
+    "no-prediction": CautionRow(
         "No prediction: it needs an undisturbed, traced tunnel on a clock to be trusted."
     ),
-    "clients-costs": Row("The prediction takes the client's cipher costs for both ends."),
-    "cipher-string-refused": Row("{server} refuses your cipher string:{why}"),
+    "clients-costs": CautionRow("The prediction takes the client's cipher costs for both ends."),
+    "cipher-string-refused": CautionRow("{server} refuses your cipher string:{why}"),
 }
 
 _OF_ADVICE = {
-    "stand-in": Row(_stand_in, ("config",)),
-    "other-version": Row(_other_version),
-    "search-disturbed": Row(_search_disturbed, ("ratio", "bottleneck")),
-    "over-time": Row(
+    "stand-in": CautionRow(_stand_in, ("config",)),
+    "other-version": CautionRow(_other_version),
+    "search-disturbed": CautionRow(_search_disturbed, ("ratio", "bottleneck")),
+    "over-time": CautionRow(
         "This took {seconds:.0f} s, though the time limit was {limit_seconds:g} s. A trial that "
         "has begun is always finished."
     ),
 }
 
 _OF_MANY_RESULTS = {
-    "left-out": Row("Left out: {why}."),
-    "cut-short": Row("The command did not end. This is what it had measured by then."),
-    "several-setups": Row(
+    "left-out": CautionRow("Left out: {why}."),
+    "cut-short": CautionRow("The command did not end. This is what it had measured by then."),
+    "several-setups": CautionRow(
         "These cells were not all measured with the same machine and software: {difference}. "
         "Each set-up has a table of its own, and no ratio is given between them. For one table, "
         "measure the whole matrix with a new --out."
     ),
-    "runner-idle": Row("{name} measured nothing: {why}"),
-    "runner-waited": Row("{name} waited {seconds:.0f} s for another run, outside the time limit."),
+    "runner-idle": CautionRow("{name} measured nothing: {why}"),
+    "runner-waited": CautionRow(
+        "{name} waited {seconds:.0f} s for another run, outside the time limit."
+    ),
 }
 
-TABLE: dict[str, Row] = {
+TABLE: dict[str, CautionRow] = {
     **_OF_ANY_DOCUMENT,
     **_OF_A_RESULT,
     **_OF_A_PROFILE,

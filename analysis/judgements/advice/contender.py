@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from analysis.formats.advice import Outcome
 from analysis.judgements.advice import weighing
-from analysis.judgements.advice.track import Entry
+from analysis.judgements.advice.track import Variant
 from analysis.judgements.advice.weighing import Pair, Weighing, weigh
 from analysis.statistics.ratios import FEWEST_STARTS
 from scenarios.advice.setup import Candidate
@@ -16,7 +16,7 @@ from scenarios.advice.setup import Candidate
 class OneWay:
     """The clean starts of a change in one direction."""
 
-    entry: Entry
+    entry: Variant
     pairs: dict[int, Pair] = field(default_factory=dict)  # by start
     weighing: Weighing = field(default_factory=lambda: weigh([]))
 
@@ -47,7 +47,7 @@ class Contender:
     failure: str | None = None
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> Variant:
         return self.ways[0].entry
 
     @property

@@ -7,7 +7,7 @@ from analysis.judgements.advice.contender import Contender
 from analysis.judgements.advice.deployment import deployment
 from analysis.judgements.advice.gains import gain_of
 from analysis.judgements.advice.search import Search
-from analysis.judgements.advice.track import Entry
+from analysis.judgements.advice.track import Variant
 from analysis.judgements.comparison.assembly import explain
 from analysis.statistics import ratios
 
@@ -20,11 +20,11 @@ def _is_aside(contender: Contender) -> bool:
     return bool(candidate.only_if) and (is_evident or candidate.safer or contender.wins)
 
 
-class Plan:
+class ChangePlan:
     def __init__(self, search: Search) -> None:
         self._search, self._result = search, search.turns.track.evidence
 
-    def _why(self, contender: Contender, base: Entry | None) -> str | None:
+    def _why(self, contender: Contender, base: Variant | None) -> str | None:
         bases = self._search.each_way(base) if base else []
         for way, own_base in zip(contender.ways, bases, strict=False):
             result, before = self._result(way.entry), self._result(own_base)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from analysis.judgements.advice.contender import Contender, OneWay
-from analysis.judgements.advice.track import CannotRun, Entry, Turns
+from analysis.judgements.advice.track import CannotRun, Turns, Variant
 from analysis.judgements.advice.weighing import RACE_ERROR_RATE
 
 _NEW_AT_ONCE = 4
@@ -19,7 +19,7 @@ class Race:
     def __init__(
         self,
         turns: Turns,
-        bases: Sequence[Entry],
+        bases: Sequence[Variant],
         contenders: Sequence[Contender],
         error_rate: float = RACE_ERROR_RATE,
     ) -> None:
@@ -82,7 +82,7 @@ class Race:
         self._turns.track.note(f"After start {number}. {so_far}")
         return is_whole
 
-    def _one_way(self, number: int, base: Entry, field: dict[Contender, OneWay]) -> bool:
+    def _one_way(self, number: int, base: Variant, field: dict[Contender, OneWay]) -> bool:
         try:
             before, *others = self._turns.take([base, *(way.entry for way in field.values())])
         except CannotRun as error:

@@ -12,7 +12,7 @@ from analysis.judgements.advice import prospects, shown
 from analysis.judgements.advice.contender import Contender, OneWay
 from analysis.judgements.advice.race import Race
 from analysis.judgements.advice.scope import Scope
-from analysis.judgements.advice.track import CannotRun, Entry, TooDisturbed, Track, Turns
+from analysis.judgements.advice.track import CannotRun, TooDisturbed, Track, Turns, Variant
 from analysis.statistics import ratios
 from scenarios.advice.old_clients import locked_out
 from scenarios.advice.setup import Candidate, Setup
@@ -33,7 +33,7 @@ class Search:
     def __init__(self, setup: Setup, track: Track, scope: Scope | None = None) -> None:
         self._track, self.turns, self.scope = track, Turns(track), scope or Scope()
         self.today = self.planned = setup
-        self.as_it_is = Entry("as-it-is", setup.scenario, "As it is")
+        self.as_it_is = Variant("as-it-is", setup.scenario, "As it is")
         self.stall: str | None = None  # why nothing passes today
         self.steps: list[Contender] = []
         self.promise: Contender | None = None  # all the steps, against the set-up as it is
@@ -49,7 +49,7 @@ class Search:
         self.budget_seconds = track.seconds_left()
         self._folders = count(1)
 
-    def each_way(self, entry: Entry) -> list[Entry]:
+    def each_way(self, entry: Variant) -> list[Variant]:
         return [entry, entry.uploading] if self.scope.uploads_too else [entry]
 
     @property
@@ -102,7 +102,7 @@ class Search:
             lost_much = self.turns.lost_seconds >= _MOST_LOST * self.budget_seconds
             self.is_disturbed = lost_much and (bool(self.left_open) or not had_time)
 
-    def _take_a_clean_trial(self, entry: Entry) -> None:
+    def _take_a_clean_trial(self, entry: Variant) -> None:
         seconds = self.turns.seconds([entry])
         is_due = not self.turns.trials and seconds <= _SHORTEST_LIMIT_SECONDS
         while is_due or self.turns.fits(self.turns.seconds([entry])):
@@ -112,7 +112,7 @@ class Search:
         if self.turns.disturbances:
             raise TooDisturbed
 
-    def _read_evidence(self, entry: Entry) -> None:
+    def _read_evidence(self, entry: Variant) -> None:
         found = [self._track.evidence(each) for each in self.each_way(entry)]
         if all(found):
             self._evidence, self._evidence_scenario = list(filter(None, found)), entry.scenario
@@ -149,7 +149,7 @@ class Search:
         self.stall = str(error)
         self._adopt(step)
 
-    def _entered(self, candidate: Candidate, entry: Entry, on_top_of: list[str]) -> Contender:
+    def _entered(self, candidate: Candidate, entry: Variant, on_top_of: list[str]) -> Contender:
         """Where uploads already fill the link, they only check what is better for downloads."""
         ways = [OneWay(each) for each in self.each_way(entry)]
         is_full = any(map(prospects.fills_the_link, self._evidence[1:]))
@@ -164,13 +164,13 @@ class Search:
         if why := ratios.why_incomparable(scenario, base.scenario):
             self.not_tried[candidate.title] = str(why)
             return None
-        entry = Entry(f"changes/{next(self._folders)}", scenario, candidate.title)
+        entry = Variant(f"changes/{next(self._folders)}", scenario, candidate.title)
         return self._entered(candidate, entry, [change.title for change in base.made])
 
     def _new_race(self, base: Setup, contenders: Sequence[Contender]) -> Race:
         entry = self.as_it_is
         if base.scenario != entry.scenario:
-            entry = Entry(f"bases/{len(self.races) + 1}", base.scenario, "A race's baseline")
+            entry = Variant(f"bases/{len(self.races) + 1}", base.scenario, "A race's baseline")
         bases = self.each_way(entry)[: len(contenders[0].ways)]
         self.races.append(Race(self.turns, bases, contenders))
         return self.races[-1]
@@ -318,7 +318,7 @@ class Search:
         if self.planned.scenario == self.today.scenario or not is_measurable:
             return True
         whole = Candidate("The whole plan", "", "plan")
-        promise = self._entered(whole, Entry("plan", self.planned.scenario, whole.title), [])
+        promise = self._entered(whole, Variant("plan", self.planned.scenario, whole.title), [])
         promise.raced = len(promise.ways)
         bases = self.each_way(self.as_it_is)
         race = Race(self.turns, bases, [promise], _PROMISE_ERROR_RATE)
@@ -358,11 +358,11 @@ class Search:
                 if step not in self.withdrawn:
                     self._adopt(step)
 
-    def _measure_alone(self, entries: Sequence[Entry]) -> bool:
+    def _measure_alone(self, entries: Sequence[Variant]) -> bool:
         """Takes trials until each entry's throughput can be shown. Returns whether it can."""
-        taken = Counter[Entry]()
+        taken = Counter[Variant]()
 
-        def lacks_figure(entry: Entry) -> bool:
+        def lacks_figure(entry: Variant) -> bool:
             result = self._track.evidence(entry)
             has_figure = result and (not result.throughput_mbps or shown.throughput(result))
             return not has_figure and taken[entry] < _FEWEST_PROMISE_STARTS

@@ -12,19 +12,19 @@ _MOST_USELESS_STARTS = 10  # in a row; a machine that is this busy will not beco
 
 
 @dataclass(frozen=True)
-class Entry:
+class Variant:
     folder: str  # of its result
     scenario: Scenario
     title: str = field(default="", compare=False)
 
     @property
-    def uploading(self) -> "Entry":
+    def uploading(self) -> "Variant":
         scenario = replace(self.scenario, direction="up")
-        return Entry(f"{self.folder}-upload", scenario, self.title)
+        return Variant(f"{self.folder}-upload", scenario, self.title)
 
 
 class CannotRun(Exception):
-    def __init__(self, entry: Entry, why: str, stalled: bool) -> None:
+    def __init__(self, entry: Variant, why: str, stalled: bool) -> None:
         super().__init__(why)
         self.entry = entry
         self.stalled = stalled  # on fragments that the link drops
@@ -39,17 +39,17 @@ class Track(Protocol):
 
     def seconds_left(self) -> float: ...
 
-    def trial_seconds(self, entry: Entry) -> float:
+    def trial_seconds(self, entry: Variant) -> float:
         """Returns what a trial is likely to take, with starting its tunnel."""
 
     def refusal(self, scenario: Scenario) -> str | None:
         """Returns why its tunnel does not come up, if it does not."""
 
-    def take_turns(self, entries: Sequence[Entry]) -> list[Figures]:
+    def take_turns(self, entries: Sequence[Variant]) -> list[Figures]:
         """Measures one start of them all. Raises CannotRun for one that fails on its own too.
         Returns nothing for a start that is of no use, and must be measured again."""
 
-    def evidence(self, entry: Entry) -> Result | None:
+    def evidence(self, entry: Variant) -> Result | None:
         """Returns the result of its clean trials, if it has any."""
 
     def note(self, text: str) -> None: ...
@@ -65,13 +65,13 @@ class Turns:
         self.lost_seconds = 0.0  # on trials that do not count
         self._useless_starts = 0
 
-    def seconds(self, entries: Sequence[Entry]) -> float:
+    def seconds(self, entries: Sequence[Variant]) -> float:
         return sum(self.track.trial_seconds(entry) for entry in entries)
 
     def fits(self, seconds: float, reserve_seconds: float = 0) -> bool:
         return seconds <= self.track.seconds_left() - reserve_seconds
 
-    def take(self, entries: Sequence[Entry]) -> list[Figures | None]:
+    def take(self, entries: Sequence[Variant]) -> list[Figures | None]:
         """Returns None for a trial that does not count. The others are compared with the first,
         so none counts if that was disturbed. Raises TooDisturbed."""
         if not (figures := self.track.take_turns(entries)):

@@ -12,10 +12,10 @@ from analysis.formats.cautions.table import DISTURBED
 from analysis.formats.result import Direction, Estimate, Result
 from analysis.judgements.advice import diagnosis, shown
 from analysis.judgements.advice.deployment import file_diffs, out_of_reach
-from analysis.judgements.advice.plan import Plan
+from analysis.judgements.advice.plan import ChangePlan
 from analysis.judgements.advice.scope import Scope
 from analysis.judgements.advice.search import Search
-from analysis.judgements.advice.track import Entry
+from analysis.judgements.advice.track import Variant
 from scenarios.advice.security import security_flags
 from scenarios.advice.setup import Setup
 from scenarios.config import ConfigReading
@@ -23,7 +23,7 @@ from scenarios.config import ConfigReading
 # Besides those that invalidate a figure. The others stand on the result's own page.
 _PASSED_ON = ("instructions",)
 
-Results = Callable[[Entry], Result | None]
+Results = Callable[[Variant], Result | None]
 
 
 def before_measuring(setup: Setup, scope: Scope, reading: ConfigReading) -> Rebuilt:
@@ -55,7 +55,7 @@ class Verdict:
         self._is_lower_bound = is_mostly_disturbed or bool(baseline and baseline.is_disturbed)
         self.is_disturbed = search.is_disturbed or self._is_lower_bound
 
-    def _clean(self, entry: Entry) -> list[Result | None]:
+    def _clean(self, entry: Variant) -> list[Result | None]:
         return [self._search.turns.track.evidence(each) for each in self._search.each_way(entry)]
 
     def _baselines(self) -> list[Result | None]:
@@ -127,7 +127,7 @@ class Verdict:
         }
 
     def _with_advice(self, proofs: Sequence[Proof]) -> dict[str, Any]:
-        search, plan, baselines = self._search, Plan(self._search), self._baselines()
+        search, plan, baselines = self._search, ChangePlan(self._search), self._baselines()
         advice, promise, left_open = plan.advice(), plan.promise(), search.left_open
         planned = self._clean(search.promise.entry) if search.promise else []
         begins = diagnosis.diagnosis(list(filter(None, baselines)), advice, bool(search.stall))

@@ -13,7 +13,7 @@ from analysis.formats.result import Result
 from analysis.formats.result_folder import Summary
 from analysis.formats.trials import ends_of_trials, finished_trials, readable_trials
 from analysis.judgements import recovery
-from analysis.judgements.collection.entries import Collection, Entry
+from analysis.judgements.collection.entries import CollectedResult, Collection
 from analysis.judgements.collection.equipment import places_by_equipment
 from scenarios.identity import identity
 from scenarios.text import shell_word
@@ -51,14 +51,14 @@ class _Collector:
         self._seen.add(place)
         return is_new
 
-    def _stored(self, folder: Path) -> list[Entry]:
+    def _stored(self, folder: Path) -> list[CollectedResult]:
         try:
-            return [Entry.of(store.load(folder / store.RESULT, Result), folder)]
+            return [CollectedResult.of(store.load(folder / store.RESULT, Result), folder)]
         except store.Damaged as error:
             self.found.damaged.append(str(error))
             return []
 
-    def _cut_short(self, folder: Path) -> Iterator[Entry]:
+    def _cut_short(self, folder: Path) -> Iterator[CollectedResult]:
         try:
             recovered = recovery.recover(folder)
         except recovery.NothingFinished:
@@ -70,7 +70,7 @@ class _Collector:
             self._seen.update(map(os.path.realpath, folder.glob("arms/*")))
         self.found.damaged += recovered.damaged
         for place, summary in enumerate(recovered.summaries):
-            entry = Entry.of(summary.result, folder)
+            entry = CollectedResult.of(summary.result, folder)
             entry.reason = (
                 f"Incomplete. `ovpnlab report {shell_word(folder)}` makes a result of its trials."
             )
@@ -90,14 +90,16 @@ class _Collector:
             if not entries:
                 status: CellStatus = "failed" if cell.status == "ok" else cell.status
                 reason = "Its result cannot be read." if cell.status == "ok" else cell.reason
-                entries = [Entry(cell.scenario, status, reason or NOT_RUN)]
+                entries = [CollectedResult(cell.scenario, status, reason or NOT_RUN)]
             if any(entry.status == "ok" for entry in entries):
                 self._measured.add(identity(cell.scenario))
             self.found.entries += entries
 
-    def _best_attempt(self, cell: Cell, attempts: Sequence[Path], listed: Path) -> list[Entry]:
+    def _best_attempt(
+        self, cell: Cell, attempts: Sequence[Path], listed: Path
+    ) -> list[CollectedResult]:
         """Returns the latest that has a figure, or else the latest that has anything to say."""
-        latest: list[Entry] = []
+        latest: list[CollectedResult] = []
         for folder in reversed(attempts):
             has_ended = folder == listed or os.path.lexists(folder / store.RESULT)
             entries = self._attempt(cell, folder, self._stored(folder) if has_ended else [])
@@ -106,7 +108,9 @@ class _Collector:
             latest = latest or entries
         return latest
 
-    def _attempt(self, cell: Cell, folder: Path, stored: list[Entry]) -> list[Entry]:
+    def _attempt(
+        self, cell: Cell, folder: Path, stored: list[CollectedResult]
+    ) -> list[CollectedResult]:
         """Trials of different machines or programs give an entry each, even where release 0.1
         stored one result of them all."""
         if stored and len(places_by_equipment(cell.scenario, ends_of_trials(folder))) < 2:
@@ -120,7 +124,7 @@ class _Collector:
             except store.Damaged as error:
                 self.found.damaged.append(str(error))
                 continue
-            entry = Entry.of(result, folder)
+            entry = CollectedResult.of(result, folder)
             if stored and stored[0].outline == entry.outline:
                 entry = stored[0]
             else:

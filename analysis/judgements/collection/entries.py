@@ -111,7 +111,7 @@ def outline_of(result: Result) -> Outline | None:
 
 
 @dataclass(slots=True)
-class Entry:
+class CollectedResult:
     scenario: Scenario
     status: CellStatus
     reason: str | None
@@ -121,7 +121,7 @@ class Entry:
     rebuild: Callable[[], Summary] | None = None
 
     @classmethod
-    def of(cls, result: Result, folder: Path) -> "Entry":
+    def of(cls, result: Result, folder: Path) -> "CollectedResult":
         return cls(result.scenario, result.status, result.error, folder, outline_of(result))
 
     @property
@@ -143,6 +143,6 @@ class Entry:
 
 @dataclass
 class Collection:
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[CollectedResult] = field(default_factory=list)
     plans: list[Plan] = field(default_factory=list)  # without their cells
     damaged: list[str] = field(default_factory=list)

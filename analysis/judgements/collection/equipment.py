@@ -52,7 +52,7 @@ def _asked_for(scenario: Scenario, role: Role) -> tuple[object, ...]:
     end = scenario.end(role)
     host = end.host or scenario.end(peer_of(role)).host
     image = (scenario.runner, end.arch, scenario.dco) if scenario.runner_row.boots_guests else None
-    return host, image, scenario.tunnel, end.openvpn
+    return host, image, scenario.tunnel, end.build.text
 
 
 def _facts(scenario: Scenario, role: Role, end: End) -> Iterator[tuple[str, object, str | None]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from analysis import wording
 from analysis.formats.ratio import Ratio
 from analysis.judgements.collection.effects import Case, Contrast, Keys
-from analysis.judgements.collection.entries import Entry, Outline
+from analysis.judgements.collection.entries import CollectedResult, Outline
 from analysis.statistics import ratios
 from scenarios.defaults import keys_without_effect
 from scenarios.parse import differences
@@ -121,7 +121,7 @@ def _limits(outlines: Sequence[Outline]) -> Iterator[str]:
             yield f"{wording.sentence(wording.BOTTLENECKS[limit])} was the limit {cells}."
 
 
-def _counts(entries: Sequence[Entry]) -> Iterator[str]:
+def _counts(entries: Sequence[CollectedResult]) -> Iterator[str]:
     counts = Counter("cut short" if e.status != "ok" and e.measured else e.status for e in entries)
     measured = f"{counts['ok']} of {len(entries)} cells were measured"
     rest = ", ".join(f"{n} {status}" for status, n in counts.items() if status != "ok")
@@ -137,7 +137,7 @@ def _counts(entries: Sequence[Entry]) -> Iterator[str]:
 
 
 def findings(
-    entries: Sequence[Entry],
+    entries: Sequence[CollectedResult],
     keys: Sequence[Keys],
     cases: Mapping[Contrast, Sequence[Case]],
     is_one_setup: bool,

@@ -23,7 +23,7 @@ def _named_share(result: Result) -> float | None:
 
 def about_builds(names: Sequence[str], results: Sequence[Result]) -> Iterator[Caution]:
     for (one, first), (other, second) in combinations(zip(names, results, strict=True), 2):
-        programs = [[each.scenario.end(role).openvpn for each in (first, second)] for role in ROLES]
+        programs = [[each.scenario.end(role).build for each in (first, second)] for role in ROLES]
         meant = [role for role, (a, b) in zip(ROLES, programs, strict=True) if a != b]
         digests = [(_digests(first, role), _digests(second, role)) for role in meant]
         if digests and all(a and a == b for a, b in digests):

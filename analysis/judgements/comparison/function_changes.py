@@ -22,7 +22,7 @@ _MOST_UNCLEAR = 10
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _TrialSamples:
     samples: Counter[FunctionKey]
     sample_worth: float  # per packet
 
@@ -31,13 +31,15 @@ class _Trial:
         return self.samples.total() * self.sample_worth
 
 
-def _trials(summary: Summary, role: Role, frames: dict[FunctionKey, str]) -> list[_Trial | None]:
+def _trials(
+    summary: Summary, role: Role, frames: dict[FunctionKey, str]
+) -> list[_TrialSamples | None]:
     """None for one that was not sampled. `frames` learns how each function is spelt."""
     profile, steps = summary.result.profiles.get(role), iter(summary.steps.get(role, ()))
     if not (profile and profile.total_per_packet and profile.packets):
         return []
     sample_cost = profile.total_per_packet * profile.packets / profile.samples
-    owner_of, found = cache(matching.owner_of), list[_Trial | None]()
+    owner_of, found = cache(matching.owner_of), list[_TrialSamples | None]()
     for trial in summary.result.trials:
         samples: Counter[FunctionKey] = Counter()
         for step in islice(steps, len(trial.timeline)):
@@ -46,11 +48,11 @@ def _trials(summary: Summary, role: Role, frames: dict[FunctionKey, str]) -> lis
                     samples[key] += count
                     frames.setdefault(key, owner)
         packets = trial.slice.ends[role].tun_packets
-        found.append(_Trial(samples, sample_cost / packets) if samples and packets else None)
+        found.append(_TrialSamples(samples, sample_cost / packets) if samples and packets else None)
     return found
 
 
-def _costs(trials: Sequence[_Trial], key: FunctionKey) -> Costs:
+def _costs(trials: Sequence[_TrialSamples], key: FunctionKey) -> Costs:
     worth = statistics.fmean(trial.sample_worth for trial in trials)
     return Costs([trial.samples[key] * trial.sample_worth for trial in trials], worth)
 

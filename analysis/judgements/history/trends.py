@@ -17,7 +17,7 @@ from analysis.judgements.history.series import CORES, Night, Series, short_diges
 from analysis.statistics.change_points import (
     DRIFTING,
     STEADY,
-    Step,
+    ChangePoint,
     StepLimits,
     find_steps,
     moderated,
@@ -35,7 +35,7 @@ _HEAVIEST = 1.5  # a tunnel can suffer more from a busy neighbour than the contr
 @dataclass
 class Trend:
     series: Series
-    steps: list[Step]
+    steps: list[ChangePoint]
     changes: list[Change]
 
 
@@ -83,7 +83,7 @@ def _changed(before: Night, after: Night) -> list[str]:
     ]
 
 
-def _changed_near(nights: Sequence[Night], step: Step) -> list[str]:
+def _changed_near(nights: Sequence[Night], step: ChangePoint) -> list[str]:
     """Noise can place a step a night away from its cause."""
     for place, when in (
         (step.at, ""),
@@ -95,7 +95,7 @@ def _changed_near(nights: Sequence[Night], step: Step) -> list[str]:
     return []
 
 
-def _is_of_cores(nights: Sequence[Night], values: Sequence[float], step: Step) -> bool:
+def _is_of_cores(nights: Sequence[Night], values: Sequence[float], step: ChangePoint) -> bool:
     """Whether the choice of cores explains a step."""
     before: defaultdict[str, list[float]] = defaultdict(list)
     after: defaultdict[str, list[float]] = defaultdict(list)
@@ -115,7 +115,7 @@ def _is_of_cores(nights: Sequence[Night], values: Sequence[float], step: Step) -
     return steady and all(text.startswith(CORES) for text in changed)
 
 
-def _cores_changed(nights: Sequence[Night], step: Step) -> str:
+def _cores_changed(nights: Sequence[Night], step: ChangePoint) -> str:
     """A step may be placed a night away from its cause."""
     before, after = (
         Counter(night.facts[CORES] for night in part).most_common(1)[0][0]
@@ -124,7 +124,7 @@ def _cores_changed(nights: Sequence[Night], step: Step) -> str:
     return f"{CORES} {before} to {after}"
 
 
-def _category(nights: Sequence[Night], step: Step) -> str | None:
+def _category(nights: Sequence[Night], step: ChangePoint) -> str | None:
     before, after = (
         [night.budget for night in part if night.budget]
         for part in (nights[step.start : step.at][-10:], nights[step.at : step.end][:10])
@@ -154,7 +154,7 @@ def level(series: Series, start: int, end: int) -> float:
     return figure_of(series, statistics.fmean(night.speed for night in series.nights[start:end]))
 
 
-def _changes(series: Series, values: list[float], steps: list[Step]) -> Iterator[Change]:
+def _changes(series: Series, values: list[float], steps: list[ChangePoint]) -> Iterator[Change]:
     of_cores = [_is_of_cores(series.nights, values, step) for step in steps]
     for place, step in enumerate(steps):
         night, before = series.nights[step.at], statistics.fmean(values[step.start : step.at])

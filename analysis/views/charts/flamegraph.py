@@ -30,7 +30,7 @@ def _blend(change: float) -> str:
     return "#" + "".join(f"{round(228 + (value - 228) * strength):02x}" for value in target)
 
 
-class Series(NamedTuple):
+class FlameSeries(NamedTuple):
     """A core; in a differential graph, an arm."""
 
     name: str
@@ -60,7 +60,7 @@ class Box(NamedTuple):
 class Flame:
     title: str
     tree: CallTree
-    series: list[Series]
+    series: list[FlameSeries]
     # By core and stack; in a differential graph, by arm and stack.
     leaves: dict[tuple[int, Frames], Leaf]
     unit: str
@@ -202,7 +202,7 @@ def of_stacks(
     return Flame(
         title,
         tree,
-        [Series(f"core {core}", worth) for core in cores],
+        [FlameSeries(f"core {core}", worth) for core in cores],
         {key: Leaf(tree.ends[key[1]], cores[key[0]], n) for key, n in stacks.most_common()},
         f"{profile.per_packet_unit} per packet" if profile else "",
         names,
@@ -224,5 +224,5 @@ def differential(
             by_arm[place, frames] += samples
     tree = call_tree.merge(f"all of {program}", (frames for _, frames in by_arm))
     leaves = {key: Leaf(tree.ends[key[1]], key[0], n) for key, n in by_arm.items()}
-    series = [Series(name, worth) for name, _, worth in arms]
+    series = [FlameSeries(name, worth) for name, _, worth in arms]
     return Flame(title, tree, series, leaves, unit, names, differential=True)

@@ -13,7 +13,7 @@ from analysis import wording
 from analysis.views.model import (
     Block,
     Code,
-    Cores,
+    CoreBars,
     Facts,
     Medium,
     PacketCosts,
@@ -127,7 +127,7 @@ def _bar(seconds: Mapping[str, float]) -> Text:
     return drawn
 
 
-def _cores(block: Cores) -> RenderableType:
+def _cores(block: CoreBars) -> RenderableType:
     table = rich.table.Table.grid(padding=(0, 2))
     for core in block.bars[:_MOST_BARS]:
         table.add_row(core.name, _bar(core.seconds), f"{core.busy_share:4.0%} busy")
@@ -150,7 +150,7 @@ def _block(block: Block, names: Mapping[str, str]) -> RenderableType | None:
             return Group(*map(_UnfoldedLine, block.lines))
         case PacketCosts():
             return _packet_costs(block, names)
-        case Cores():
+        case CoreBars():
             return _cores(block)
         case _:
             return None
@@ -160,7 +160,7 @@ def _section(section: Section, names: Mapping[str, str]) -> list[RenderableType]
     blocks = section.filled_blocks
     if not (drawn := [each for block in blocks if (each := _block(block, names)) is not None]):
         return []
-    labels_itself = isinstance(blocks[0], PacketCosts | Cores)
+    labels_itself = isinstance(blocks[0], PacketCosts | CoreBars)
     return ["", *([] if labels_itself or not section.title else [_heading(section.title)]), *drawn]
 
 

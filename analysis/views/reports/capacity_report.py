@@ -7,7 +7,7 @@ from pathlib import Path
 
 from analysis import wording
 from analysis.formats import store
-from analysis.formats.capacity import Capacity, ServerLimit, Step
+from analysis.formats.capacity import Capacity, LoadStep, ServerLimit
 from analysis.formats.result_folder import Summary, load_summary
 from analysis.judgements.capacity import without_unsupported_answers
 from analysis.views.charts import graphs
@@ -43,25 +43,25 @@ _RUNS_OUT = {
 }
 
 
-def _limit_text(step: Step) -> str:
+def _limit_text(step: LoadStep) -> str:
     if step.is_lower_bound:
         return "unknown: it was held back from outside"
     names = {"offered": "none: all were served", "clients": "the lab's clients"}
     return names.get(step.cause or "", wording.BOTTLENECKS[step.bottleneck])
 
 
-def _throughput(step: Step) -> str:
+def _throughput(step: LoadStep) -> str:
     return f"{'at least ' if step.is_lower_bound else ''}{number(step.throughput_mbps)}"
 
 
-def step_text(step: Step) -> str:
+def step_text(step: LoadStep) -> str:
     return (
         f"{step.clients:,} clients: {_throughput(step)} Mbit/s, the server "
         f"{step.server_busy:.0%} busy; limit: {_limit_text(step)}"
     )
 
 
-def _row(step: Step) -> list[str]:
+def _row(step: LoadStep) -> list[str]:
     return [
         f"{step.clients:,}",
         _throughput(step),
@@ -180,7 +180,9 @@ def write_capacity(folder: Path, capacity: Capacity, source: Path) -> Report:
     results = {name: summary.result for name, summary in summaries.items()}
     capacity = without_unsupported_answers(capacity, list(results.values()))
     rows = (list(step.model_dump().values()) for step in capacity.steps)
-    store.write(folder / "report.csv", exports.to_csv(list(Step.model_fields), rows), replace=True)
+    store.write(
+        folder / "report.csv", exports.to_csv(list(LoadStep.model_fields), rows), replace=True
+    )
     profiles = {name: p for name, each in results.items() if (p := each.profiles.get("server"))}
     flames = _server_flames(summaries, places, folder)
     report = Report(

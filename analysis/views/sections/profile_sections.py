@@ -7,7 +7,7 @@ from analysis.views.charts.core_bars import CoreBar
 from analysis.views.charts.flamegraph import Flame
 from analysis.views.charts.frame_notes import frame_notes
 from analysis.views.charts.graphs import Graphs
-from analysis.views.model import Caption, Chart, Cores, Fact, Functions, PacketCosts, Section
+from analysis.views.model import Caption, Chart, CoreBars, Fact, Functions, PacketCosts, Section
 from tracing.profile import Profile
 from tracing.stacks import split_frame
 
@@ -44,7 +44,7 @@ def all_of(
     profiles: Mapping[str, Profile], cores: Sequence[CoreBar], graphs: Graphs
 ) -> Iterator[Section]:
     yield _packet_costs(profiles)
-    yield Section("Each core", [Cores(cores)])
+    yield Section("Each core", [CoreBars(cores)])
     yield Section("Functions", [Functions(profiles, graphs.flames)])
     if timeline := graphs.timeline:
         has_graphs = any(flame.columns for flame in graphs.flames.values())

@@ -6,7 +6,7 @@ from pathlib import Path
 from analysis import wording
 from analysis.formats import store
 from analysis.formats.collection import walk
-from analysis.formats.result import Build, End, MachineFacts, Result
+from analysis.formats.result import BuildFile, End, MachineFacts, Result
 
 _MOST_FACTS = 40
 
@@ -17,7 +17,7 @@ def machine_text(machine: MachineFacts) -> str:
     return ", ".join(filter(None, [*parts, machine.system, f"Linux {machine.kernel}"]))
 
 
-def build_text(name: str, build: Build | None) -> str:
+def build_text(name: str, build: BuildFile | None) -> str:
     if not build:
         return name
     return f"{name}: sha256 {build.sha256}, build id {build.build_id or 'none'}"

@@ -8,18 +8,18 @@ from pathlib import Path
 from analysis import wording
 from analysis.formats import store
 from analysis.formats.collection import Cell
-from analysis.judgements.collection.entries import Entry
+from analysis.judgements.collection.entries import CollectedResult
 from analysis.views.model import Table
 
 _HEADINGS = ("Cell", "Result", "95% interval", "Bottleneck", "Crypto: client, server")
 
 
 @dataclass(slots=True)
-class Row:
+class CellRow:
     number: int  # from 1, among all tables
     name: str
     setup: str  # empty if all cells have the same
-    entry: Entry
+    entry: CollectedResult
 
     @property
     def full_name(self) -> str:
@@ -56,9 +56,9 @@ class Row:
         )
 
 
-def tables_of(rows: Sequence[Row]) -> dict[str, list[Row]]:
+def tables_of(rows: Sequence[CellRow]) -> dict[str, list[CellRow]]:
     """Returns the rows of each table, by its title. A single table has none."""
-    tables: dict[str, list[Row]] = {}
+    tables: dict[str, list[CellRow]] = {}
     is_one_setup = not any(row.setup for row in rows)
     for row in rows:
         title = "" if is_one_setup else "Other cells"
@@ -66,7 +66,7 @@ def tables_of(rows: Sequence[Row]) -> dict[str, list[Row]]:
     return tables
 
 
-def text_table(rows: Sequence[Row]) -> Table:
+def text_table(rows: Sequence[CellRow]) -> Table:
     """A unit that all the cells share goes in the heading."""
     headings, texts = list(_HEADINGS), [list(row.texts()) for row in rows]
     units = {row.entry.measured.unit for row in rows if row.entry.measured}

@@ -15,7 +15,7 @@ from analysis.views.charts import graphs
 from analysis.views.model import Chart, PageScript, Section
 from analysis.views.render.files import PAGE, draw_page, save_markdown
 from analysis.views.render.templating import render
-from analysis.views.reports.collection.cell_rows import Row
+from analysis.views.reports.collection.cell_rows import CellRow
 from analysis.views.reports.collection.collection_report import Overview
 from analysis.views.reports.collection.page_parts import PageParts
 from analysis.views.reports.result.result_report import result_report
@@ -30,11 +30,11 @@ _ROWS_AT_ONCE = 200
 
 @dataclass
 class Charted:
-    row: Row
+    row: CellRow
     result: Result
 
 
-def _detail(overview: Overview, row: Row, page_folder: Path) -> str:
+def _detail(overview: Overview, row: CellRow, page_folder: Path) -> str:
     """Returns a cell's own page, packed. It is empty if the cell has no result."""
     entry = row.entry
     if not entry.folder:

@@ -21,7 +21,7 @@ from analysis.judgements.collection.findings import findings, varied_keys
 from analysis.judgements.comparison.assembly import mismatches
 from analysis.views.model import Caption, Chart, Medium, Report, Section, Table
 from analysis.views.reports.collection import cell_rows
-from analysis.views.reports.collection.cell_rows import Row
+from analysis.views.reports.collection.cell_rows import CellRow
 from analysis.views.reports.result.result_columns import Columns, columns_of, to_csv
 from analysis.views.sections.what_ran import what_ran_in
 
@@ -35,7 +35,7 @@ _MOST_COMMANDS = 60
 _MOST_GAPS = 5
 
 
-def _named(rows: Sequence[Row]) -> str:
+def _named(rows: Sequence[CellRow]) -> str:
     others = f" and {wording.counted(len(rows) - 1, 'other cell')}" if rows[1:] else ""
     return rows[0].full_name + others
 
@@ -50,7 +50,7 @@ class Overview:
         for number, (entry, own) in enumerate(zip(entries, keys, strict=True), 1):
             name = wording.keys_text(own) or wording.describe(entry.scenario)
             label = labels[entry.outline.equipment] if entry.outline else {}
-            self.rows.append(Row(number, name, wording.keys_text(label), entry))
+            self.rows.append(CellRow(number, name, wording.keys_text(label), entry))
             if entry.outline and entry.outline.has_ratio:
                 ranked.append(RankedCell(entry.scenario, entry.outline, own, label))
         self.tables = cell_rows.tables_of(self.rows)
@@ -70,7 +70,7 @@ class Overview:
         if why not in self.collection.damaged:
             self.collection.damaged.append(why)
 
-    def load(self, row: Row) -> Result | None:
+    def load(self, row: CellRow) -> Result | None:
         try:
             return row.entry.load() if row.entry.outline else None
         except store.Damaged as error:  # it has changed since it was collected

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
 
+from lab.controller.progress import Progress
 from lab.errors import LabError
 from lab.machines.held import HeldMachines
-from lab.progress import Progress
 from lab.runners.runner import Runner
 from scenarios.scenario import Scenario
 
