@@ -11,8 +11,9 @@ from bench.rig import DATA
 from lab.errors import MeasurementFailed
 from lab.machines.counters import parse_watch
 from lab.measuring.epochs import Epochs, Stalled
-from lab.measuring.watch import Watched
-from lab.measuring.window import _steps_and_epochs
+from lab.measuring.observation import steps_and_epochs
+from lab.measuring.watch import WatchedNode
+from lab.programs.iperf3 import GREETING_BYTES
 from lab.topology.cores import for_both_ends
 from lab.topology.link import Link
 from lab.topology.nodes import Node, Topology
@@ -32,10 +33,10 @@ class Machine:
 def epochs_of(snapshots, streams=1, rest=None):
     machine, cores = Machine(), for_both_ends([0, 1])
     client, server = (Node(role, role, machine, None, "", cores[role]) for role in cores)
-    flow = workload.RunningFlow(client, server, SENDER, RECEIVER, streams, None)
+    flow = workload.RunningFlow("iperf3", client, server, SENDER, RECEIVER, streams, GREETING_BYTES)
     watched = [
-        Watched(client, TunnelWork((CLIENT,), (0,)), Entrance(None, "tun0", ""), (flow,), ()),
-        Watched(server, TunnelWork((SERVER,), (1,)), Entrance(None, "tun0", ""), (), (flow,)),
+        WatchedNode(client, TunnelWork((CLIENT,), (0,)), Entrance(None, "tun0", ""), (flow,), ()),
+        WatchedNode(server, TunnelWork((SERVER,), (1,)), Entrance(None, "tun0", ""), (), (flow,)),
     ]
     tunnel = SimpleNamespace(state=SimpleNamespace(unplanned_rest=lambda: rest))
     testbed = workload.Testbed(parse_scenario({}), Topology.of([client, server], Link()), tunnel)
@@ -92,7 +93,7 @@ def test_a_quiet_window_gives_its_payload_and_no_disturbance():
 
 @pytest.mark.parametrize("seconds", [3, 60, 600, 3600])
 def test_a_window_of_any_length_looks_four_times_a_second_at_least(seconds):
-    steps, epochs = _steps_and_epochs(seconds, flows=1)
+    steps, epochs = steps_and_epochs(seconds, flows=1)
     assert steps <= 240 and epochs % steps == 0 and seconds / epochs <= 0.25
 
 

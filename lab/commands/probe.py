@@ -22,7 +22,8 @@ _EXIT_SECONDS = 5  # a script sees the exit begin, and closing a tun device take
 def probe_process(
     openvpn: RunningOpenVPN, name: str, asked_seconds: float, progress: Progress
 ) -> tuple[ProbeResult, str]:
-    """Also returns bpftrace's own output. If OpenVPN ends, what was counted until then is kept."""
+    """Runs the script, and returns its result and bpftrace's own output. If OpenVPN ends, what was
+    counted until then is kept."""
     machine, pid, script = openvpn.machine, openvpn.pid, SCRIPTS[name]
     if script.uses_uprobes and openvpn.offloaded:
         raise Unsupported(
@@ -36,12 +37,12 @@ def probe_process(
     build, packets = builds.of_process(machine, pid).program, None
     try:
         with bpftrace.attached(machine, script, pid, seconds, library) as process:
-            first, started_at, began = openvpn.read(), now(), time.monotonic()
+            first, started_at, began = openvpn.carried_now(), now(), time.monotonic()
             with progress.step(f"Watching PID {pid} for {seconds} s"):
                 bpftrace.await_window(process, seconds)
                 watched = time.monotonic() - began
                 with suppress(ProcessEnded):
-                    packets = packets_between(first, openvpn.read())
+                    packets = packets_between(first, openvpn.carried_now())
                 found = bpftrace.finish(process)
     except Unsupported:
         openvpn.check()  # bpftrace also refuses a process that has just ended
@@ -53,7 +54,7 @@ def probe_process(
         )
     if name == "syscalls":
         # A device that was made anew may have another descriptor.
-        is_new_device = first.packets is not None and packets is None and not ended
+        is_new_device = first is not None and packets is None and not ended
         descriptors = [] if is_new_device else openvpn.tun_descriptors
         own_packets = None if ended or openvpn.has_devices_of_others else packets
         system_calls.explain(found, openvpn.architecture, descriptors, own_packets)

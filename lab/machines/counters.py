@@ -1,4 +1,4 @@
-"""The kernel's counters, as the supervisor prints them (lab/supervisor/counters.c)."""
+"""Parses the kernel's counters, as the supervisor prints them (lab/supervisor/counters.c)."""
 
 import re
 from collections import defaultdict
@@ -21,22 +21,23 @@ class Device:
 
 @dataclass(frozen=True, slots=True)
 class Sockets:
-    """Summed over one process's sockets."""
+    """The counters of one process's sockets, added up."""
 
     received_bytes: int
     retransmits: int
     drops: int
-    mss_bytes: int  # of the one that sent most
+    mss_bytes: int  # This is the MSS of the socket that sent most.
     udp_sockets: int
-    # What each TCP socket has received; known only at the edges of a window.
+    # These are the bytes that each TCP socket has received. Only a window's first and last
+    # snapshots have them.
     streams: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Transport:
-    """Of a process's busiest socket; known only at the edges of a window."""
+    """The state of a process's busiest socket. Only a window's first and last snapshots have it."""
 
-    congestion: str | None  # None for UDP, where all but the buffers are 0
+    congestion: str | None  # For UDP this is None, and all fields but the buffers are 0.
     send_buffer_bytes: int
     receive_buffer_bytes: int
     segments_sent: int
@@ -46,7 +47,8 @@ class Transport:
 
 @dataclass(frozen=True, slots=True)
 class CpuTime:
-    """Of all threads of a process. Ticks are counted as a core's are, so the two compare."""
+    """The CPU time of all threads of a process. The times by ticks are counted in the same way as
+    a core's, so the two can be compared."""
 
     seconds: float
     tick_seconds: float
@@ -66,6 +68,8 @@ class CoreTime:
 
 @dataclass(slots=True)
 class Snapshot:
+    """One reading of the counters. The keys are PIDs, core numbers and paths."""
+
     at_ns: int
     sockets: dict[int, Sockets] = field(default_factory=dict)
     transports: dict[int, Transport] = field(default_factory=dict)
@@ -75,7 +79,8 @@ class Snapshot:
 
 
 def parse_watch(text: str) -> list[Snapshot]:
-    """Raises ValueError or LookupError on any line that `watch` would not print.
+    """Parses the output of the supervisor's `watch`. Raises ValueError or LookupError on any line
+    that it would not print.
 
     An hour's window has over 100,000 lines, so they are not split into a list.
     """
@@ -120,7 +125,7 @@ def parse_watch(text: str) -> list[Snapshot]:
 
 
 def sockets_of(machine: Machine, pid: int) -> Sockets | None:
-    """None for a process that has ended."""
+    """Returns the counters of a process's sockets, or None if the process has ended."""
     try:
         said = machine.request("sockets", pid).decode()
         return parse_watch(f"at 0\n{said}")[0].sockets[pid]
@@ -128,16 +133,24 @@ def sockets_of(machine: Machine, pid: int) -> Sockets | None:
         return None
 
 
-def cpu_seconds_of(machine: Machine, pid: int) -> float:
-    said = machine.attempt([SUPERVISOR, "watch", 0, 1, 0, f"time:{pid}"]).stdout
+def read_once(machine: Machine, names: Iterable[str]) -> Snapshot:
+    """Reads counters by the names that lab/supervisor/watch.c lists. A counter whose process has
+    ended is missing from the snapshot."""
+    said = machine.attempt([SUPERVISOR, "watch", 0, 1, 0, *names]).stdout
     try:
-        return parse_watch(said)[0].times[pid].seconds
+        return parse_watch(said)[0]
     except (ValueError, LookupError):
-        raise MeasurementFailed(f"Process {pid} on {machine.name} has ended.") from None
+        raise MeasurementFailed(f"The counters of {machine.name} could not be read.") from None
+
+
+def cpu_seconds_of(machine: Machine, pid: int) -> float:
+    if time := read_once(machine, [f"time:{pid}"]).times.get(pid):
+        return time.seconds
+    raise MeasurementFailed(f"Process {pid} on {machine.name} has ended.")
 
 
 def carry_forward(snapshots: Sequence[Snapshot], pids: Iterable[int]) -> None:
-    """These processes may end, or close their sockets. Their counts then stand still."""
+    """Repeats a process's last counts in the snapshots after it ended or closed its sockets."""
     for pid in pids:
         sockets, time = Sockets(0, 0, 0, 0, 0), CpuTime(0, 0, 0, 0, False)
         for shot in snapshots:
@@ -148,7 +161,7 @@ def carry_forward(snapshots: Sequence[Snapshot], pids: Iterable[int]) -> None:
 
 
 def parse_devices(text: str) -> dict[str, Device]:
-    """/proc/net/dev"""
+    """Parses /proc/net/dev."""
     devices = {}
     for line in text.splitlines():
         name, _, rest = line.rpartition(":")
@@ -158,7 +171,8 @@ def parse_devices(text: str) -> dict[str, Device]:
 
 
 def parse_snmp(text: str) -> defaultdict[str, int]:
-    """/proc/net/snmp and snmp6, with the names of snmp6: `IpFragCreates`, `Ip6FragCreates`."""
+    """Parses /proc/net/snmp and snmp6. The counters of both get names in the style of snmp6, such
+    as `IpFragCreates` and `Ip6FragCreates`."""
     counts: defaultdict[str, int] = defaultdict(int)
     names: list[str] = []
     for words in map(str.split, text.splitlines()):

@@ -18,7 +18,7 @@ _binaries: dict[tuple[str, str], Binary] = {}
 
 
 def hot_mappings(machine: Machine, pid: int, libraries: str = _HOT_LIBRARIES) -> list[Mapping]:
-    """The program, and the libraries that nearly every capture has samples in."""
+    """Returns the mappings of the program, and of the libraries that nearly every capture has samples in."""
     code = code_mappings(machine, pid)
     return [*code[:1], *(each for each in code[1:] if re.match(libraries, file_name(each)))]
 
@@ -32,7 +32,7 @@ def debug_file(machine: Machine, pid: int, wanted: str) -> bytes | None:
 
 
 def _fetch(machine: Machine, path: str, identity: str | None) -> bytes:
-    """Another machine's file crosses the network once for each build."""
+    """Returns a mapped file's contents. A remote file is cached, so each build is fetched once."""
     if not identity or not machine.remote:
         return machine.get(path) or b""
 

@@ -1,4 +1,4 @@
-"""The control: how slow the ends' cores are just now, at work that no upgrade changes."""
+"""Times a fixed piece of work on the ends' cores, to tell a slower machine from a slower tunnel."""
 
 import statistics
 from contextlib import ExitStack

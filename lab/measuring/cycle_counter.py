@@ -24,7 +24,7 @@ class PerfEvent:
 
 
 def clock_mhz(cpufreq_khz: str, cpuinfo: str) -> float:
-    """From the texts of cpuinfo_max_freq and /proc/cpuinfo. A virtual Arm machine has neither."""
+    """Returns the top clock rate from cpuinfo_max_freq or /proc/cpuinfo. An Arm guest has neither."""
     stated = re.search(r"(?m)^cpu MHz\s*: (\S+)", cpuinfo)
     for text, per_mhz in ((cpufreq_khz, 1000), (stated[1] if stated else "", 1)):
         with suppress(ValueError):

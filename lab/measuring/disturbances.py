@@ -5,16 +5,18 @@ from itertools import groupby, pairwise
 
 from analysis.formats.result import Disturbance
 from lab.machines.counters import Snapshot
-from lab.measuring.watch import Watched
-from lab.programs.iperf3 import GREETING_BYTES
+from lab.measuring.watch import WatchedNode
 from lab.workloads.workload import RunningFlow
 
-_STRETCH_SECONDS = 1
-_TIME_OUT_SECONDS = 0.45  # TCP's first, and an epoch at each edge of a freeze
-# Of an end's cores: over a whole window, and over any one stretch of it.
+# This is TCP's first retransmission timeout, plus an epoch at each edge of a freeze.
+_TIME_OUT_SECONDS = 0.45
+# Other tasks disturb a window if they take the first share of an end's cores over all of it, or the
+# second share over any stretch of _STRETCH_SECONDS.
 _NOTABLE_OTHERS, _NOTABLE_IN_A_STRETCH = 0.1, 0.25
-_NOTABLE_BESIDE_A_CROWD = 0.25  # the lab's own readers run there too
-_FEWEST_OTHER_SECONDS = 0.06  # a core's counters are in hundredths
+_STRETCH_SECONDS = 1
+# The share is higher on the cores of many clients, because the counters are read there too.
+_NOTABLE_BESIDE_A_CROWD = 0.25
+_FEWEST_OTHER_SECONDS = 0.06  # The kernel counts a core's time in hundredths of a second.
 
 
 def _seconds(early: Snapshot, late: Snapshot) -> float:
@@ -22,7 +24,7 @@ def _seconds(early: Snapshot, late: Snapshot) -> float:
 
 
 def _runs(flags: Sequence[bool]) -> Iterator[tuple[int, int]]:
-    """The first and last snapshot of each unbroken run of epochs whose flag is set."""
+    """Yields the index of the first and last snapshot of each run of epochs whose flag is set."""
     place = 0
     for flag, run in groupby(flags):
         length = len(list(run))
@@ -32,12 +34,13 @@ def _runs(flags: Sequence[bool]) -> Iterator[tuple[int, int]]:
 
 
 def silences(received: Sequence[int]) -> list[tuple[int, int]]:
-    """Where a flow's count of bytes stood still, as places among the snapshots."""
+    """Returns the index of the first and last snapshot of each stretch in which no byte arrived."""
     return list(_runs([early >= late for early, late in pairwise(received)]))
 
 
-def _stood_still(watched: Watched, snapshots: Sequence[Snapshot]) -> list[tuple[int, int]]:
-    """Echoes cross the tunnel four times a second or more, so on any link its process has work."""
+def _stood_still(watched: WatchedNode, snapshots: Sequence[Snapshot]) -> list[tuple[int, int]]:
+    """Returns the stretches in which the tunnel's processes used no CPU time. The call sends four
+    packets a second or more, so they always have work."""
     times = [sum(shot.times[pid].seconds for pid in watched.work.pids) for shot in snapshots]
     still = [bool(watched.work.pids) and early == late for early, late in pairwise(times)]
     return list(_runs(still))
@@ -51,7 +54,7 @@ def _freeze(
 
 
 def frozen_processes(
-    watched: Watched, snapshots: Sequence[Snapshot], name: str, shortest_seconds: float
+    watched: WatchedNode, snapshots: Sequence[Snapshot], name: str, shortest_seconds: float
 ) -> Iterator[Disturbance]:
     for first, last in _stood_still(watched, snapshots):
         seconds = _seconds(snapshots[first], snapshots[last])
@@ -79,13 +82,14 @@ def stalled_flow(
             )
 
 
-def stopped_traffic(watched: Watched, snapshots: Sequence[Snapshot]) -> Iterator[Disturbance]:
-    """The lab itself stops a sender only between windows."""
+def stopped_traffic(watched: WatchedNode, snapshots: Sequence[Snapshot]) -> Iterator[Disturbance]:
+    """Finds a traffic generator that someone else stopped. The lab stops none during a window."""
     stopped = [
         any(shot.times[pid].stopped for pid in watched.traffic_pids) for shot in snapshots[1:]
     ]
     for first, last in _runs(stopped):
-        said = f"the {watched.node.id}'s iperf3 froze: it was stopped by a signal."
+        program = (*watched.sent, *watched.received)[0].program
+        said = f"the {watched.node.id}'s {program} froze: it was stopped by a signal."
         yield _freeze(
             snapshots, snapshots[first], _seconds(snapshots[first], snapshots[last]), said
         )
@@ -94,7 +98,8 @@ def stopped_traffic(watched: Watched, snapshots: Sequence[Snapshot]) -> Iterator
 def frozen_machine(
     name: str, snapshots: Sequence[Snapshot], epoch_seconds: float, shortest_seconds: float
 ) -> Iterator[Disturbance]:
-    """The reader of the counters outranks every other task, so only a pause makes it late."""
+    """Finds pauses of the whole machine. Only those can delay the counters' reader, which has the
+    highest priority."""
     for early, late in pairwise(snapshots):
         if (seconds := _seconds(early, late) - epoch_seconds) >= shortest_seconds:
             said = f"{name} froze: its counters were read {seconds:.1f} s late."
@@ -102,20 +107,21 @@ def frozen_machine(
 
 
 def leads_to(freeze: Disturbance, at_seconds: float) -> bool:
-    """Whether a silence of the traffic began with this freeze, or when the queues that it had
-    filled were emptied and overflowed the next."""
+    """Returns whether a stall that began at `at_seconds` can be due to this freeze. It can begin
+    with the freeze, or just after, when the packets that had queued up overflow the next queue."""
     delay = at_seconds - freeze.at_seconds
     is_near = -_TIME_OUT_SECONDS < delay < freeze.seconds + _TIME_OUT_SECONDS
     return freeze.kind in ("freeze", "stall") and is_near
 
 
 def explains(freeze: Disturbance, seconds: float) -> bool:
-    """TCP doubles its time-out at each try, so it can stay silent for twice as long as a freeze."""
+    """Returns whether the freeze can explain a stall of this length. TCP doubles its timeout at
+    each try, so it can stay silent for twice as long as the freeze lasted."""
     return seconds < 2 * (freeze.seconds + _TIME_OUT_SECONDS)
 
 
 def without_repeats(freezes: Sequence[Disturbance]) -> list[Disturbance]:
-    """One freeze shows in several places. The first to tell of it is kept."""
+    """Keeps only the first of freezes that overlap, because one shows in several counters."""
     kept: list[Disturbance] = []
     for new in freezes:
         ends = new.at_seconds + new.seconds
@@ -130,9 +136,9 @@ def without_repeats(freezes: Sequence[Disturbance]) -> list[Disturbance]:
 def silent_streams(flow: RunningFlow, first: Snapshot, last: Snapshot) -> Iterator[Disturbance]:
     before, after = (shot.sockets[flow.receiver_pid].streams for shot in (first, last))
     moved = sum(
-        late > max(early, GREETING_BYTES) for early, late in zip(before, after, strict=False)
+        late > max(early, flow.greeting_bytes) for early, late in zip(before, after, strict=False)
     )
-    if not flow.datagram_bytes and moved < flow.streams:
+    if flow.is_tcp and moved < flow.streams:
         yield Disturbance(
             kind="silent-streams",
             at_seconds=0,
@@ -142,12 +148,12 @@ def silent_streams(flow: RunningFlow, first: Snapshot, last: Snapshot) -> Iterat
         )
 
 
-def _others_seconds(group: Sequence[Watched], early: Snapshot, late: Snapshot) -> float:
-    """The least that tasks outside the lab took of these nodes' cores.
+def _others_seconds(group: Sequence[WatchedNode], early: Snapshot, late: Snapshot) -> float:
+    """Returns a lower bound on the CPU time that tasks outside the lab took on the nodes' cores.
 
     A core's ticks are split into user, system and interrupts, but a process's only into user and
-    the rest. So the user ticks give a sure part, and the sum another, which leaves the interrupts
-    out. The second is of no use where the kernel's own threads work for the tunnel.
+    the rest. So there are two bounds: the cores' user ticks less the lab's, and the cores' user and
+    system ticks less all of the lab's. The second is wrong if kernel threads work for the tunnel.
     """
     cores = {core for watched in group for core in watched.cores}
     pids = [pid for watched in group for pid in watched.all_pids]
@@ -166,8 +172,9 @@ def _others_seconds(group: Sequence[Watched], early: Snapshot, late: Snapshot) -
 
 
 def other_tasks(
-    watched: Watched, on_machine: Sequence[Watched], snapshots: Sequence[Snapshot]
+    watched: WatchedNode, on_machine: Sequence[WatchedNode], snapshots: Sequence[Snapshot]
 ) -> Iterator[Disturbance]:
+    """Finds other tasks on a node's cores, over the whole window or in its worst stretch."""
     group = [each for each in on_machine if each.cores & watched.cores]
     cores = sorted({core for each in group for core in each.cores})
 
@@ -207,10 +214,13 @@ def _other_tasks(
 
 
 def other_tasks_beside_a_crowd(
-    on_machine: Sequence[Watched], snapshots: Sequence[Snapshot]
+    on_machine: Sequence[WatchedNode], snapshots: Sequence[Snapshot]
 ) -> Iterator[Disturbance]:
-    """The times of many clients are read only at the edges of a window. Their ticks are too coarse
-    to add up, so this takes their exact times, which also hold some interrupts."""
+    """Finds other tasks on the cores of many clients, over the whole window.
+
+    The clients' times are read only at the window's edges. Their ticks are too coarse to add up,
+    so this uses their exact times, which also include some interrupts.
+    """
     first, last = snapshots[0], snapshots[-1]
     clients = {core for each in on_machine if each.node.role == "client" for core in each.cores}
     elsewhere = {pid for each in on_machine if not each.cores & clients for pid in each.work.pids}
@@ -225,9 +235,12 @@ def other_tasks_beside_a_crowd(
         yield _other_tasks("client", sorted(clients), snapshots, first, last, share)
 
 
-def stolen_time(watched: Watched, snapshots: Sequence[Snapshot]) -> Iterator[Disturbance]:
-    """A hypervisor also counts the time that an idle core takes to wake, which costs a tunnel
-    with time to spare nothing. So only what exceeds the core's idle time counts."""
+def stolen_time(watched: WatchedNode, snapshots: Sequence[Snapshot]) -> Iterator[Disturbance]:
+    """Finds a hypervisor that took one of the node's cores away.
+
+    Steal time includes the time that an idle core takes to wake, which does not slow a tunnel that
+    has time to spare. So it counts only if it exceeds the core's idle time.
+    """
     first, last = snapshots[0], snapshots[-1]
     seconds = _seconds(first, last)
     for core in sorted(watched.cores):

@@ -11,17 +11,18 @@ from lab.machines import counters
 from lab.machines.counters import Snapshot
 from lab.machines.machine import Machine
 from lab.measuring import disturbances
-from lab.measuring.watch import Watched
-from lab.programs import iperf3
+from lab.measuring.watch import WatchedNode
 from lab.topology.nodes import Node
 from lab.workloads.workload import RunningFlow, Spans, Testbed
 from scenarios.scenario import ROLES
 
-_FREEZE_SECONDS = 0.24  # two epochs
-_READING_SECONDS = 0.001  # of one node's counters
-_STALL_SECONDS = 0.95
-_MINOR_STALL = 0.05  # of a window
-_LOSSY_SCALE = 30  # on a link that loses packets, TCP's time-outs are part of the answer
+_FREEZE_SECONDS = 0.24  # A standstill of two epochs disturbs the window.
+_STALL_SECONDS = 0.95  # A standstill of this length fails it.
+_MINOR_STALL_SHARE = 0.05  # A stall that is a smaller part of the window only disturbs it.
+_READING_SECONDS = 0.001  # Reading one node's counters can take this long.
+# On a link that loses packets, TCP's timeouts are part of the result, so a stall must be this many
+# times longer to count.
+_LOSSY_SCALE = 30
 
 
 class Stalled(Exception):
@@ -29,12 +30,15 @@ class Stalled(Exception):
 
 
 class Epochs:
-    """Malformed counters make it raise ValueError, LookupError or ArithmeticError."""
+    """The snapshots of one window. An epoch is the time between two of them.
+
+    Any method raises ValueError, LookupError or ArithmeticError if the counters are malformed.
+    """
 
     def __init__(
         self,
         testbed: Testbed,
-        watched: Sequence[Watched],
+        watched: Sequence[WatchedNode],
         snapshots: Mapping[Machine, Sequence[Snapshot]],
         epoch_seconds: float,
     ) -> None:
@@ -47,18 +51,22 @@ class Epochs:
                 pids = each.all_pids if each.node.role == "client" else each.traffic_pids
                 counters.carry_forward(snapshots[each.node.machine], pids)
         received = {
-            flow: [each.payload_so_far(flow, shot) for shot in snapshots[each.node.machine]]
+            flow: [flow.payload_bytes(shot) for shot in snapshots[each.node.machine]]
             for each in watched
             for flow in each.received
         }
-        # In the order in which the workloads started them: by client, and up before down.
+        # The flows are kept in the order in which they started: by client, and up before down.
         places = testbed.topology.places
         order = sorted(received, key=lambda f: (places[f.client], f.direction == "down"))
         self._received = {flow: received[flow] for flow in order}
 
-    def _bundles(self) -> dict[RunningFlow, list[int]]:
-        """What must never stand still: all flows in one direction between a server and a machine,
-        under the first of them. A server that waits for logins stands still by design."""
+    def _summed_flows(self) -> dict[RunningFlow, list[int]]:
+        """Returns the byte counts that must keep rising, for the checks that look for stalls.
+
+        One of many flows may pause. So the flows in one direction between a server and a machine
+        are added up, and listed under the first of them. Nothing is returned for a server that
+        waits for login scripts, because it is meant to stand still.
+        """
         scenario, topology = self._testbed.scenario, self._testbed.topology
         if scenario.logins_block and scenario.logins_per_second:
             return {}
@@ -72,7 +80,7 @@ class Epochs:
         }
 
     def _gained(self) -> dict[Node, EndCounters]:
-        """A client that dropped out took its counters with it. Its flows still count."""
+        """Returns how much each node's counters rose. A client that dropped out has none."""
         gained = {}
         for each in self._watched:
             shots = self._snapshots[each.node.machine]
@@ -113,31 +121,35 @@ class Epochs:
                 sum(self._mbps(f, *step) for f in self._received) for step in pairwise(edges)
             ],
             round_trip_ms=None,
-            mss_bytes=None if first.datagram_bytes else mss,
+            mss_bytes=mss if first.is_tcp else None,
             ends=ends,
             flows=flows,
             sockets={
                 each.node.role: each.sockets(
                     *(self._snapshots[each.node.machine][n] for n in (0, -1))
                 )
-                for each in reversed(self._watched)  # the first of a role stands for all
+                for each in reversed(self._watched)  # The first node of a role is kept.
                 if each.node in topology.leaders
             },
             disturbances=self._all_disturbances(),
         )
 
     def _all_disturbances(self) -> list[Disturbance]:
-        """Nothing disturbs a count of instructions, and an emulator's pace is uneven anyway. But
-        a busy tunnel that has rested is another tunnel by any clock."""
+        """Returns what disturbed the window.
+
+        Under an emulator only a busy tunnel that has become idle counts. Nothing else changes a
+        count of instructions, and an emulator's speed is uneven anyway.
+        """
         found = [] if self._emulated else list(self._disturbances())
         rest = self._testbed.tunnel.state.unplanned_rest()
         return [*found, rest] if rest and not any(each.is_from_outside for each in found) else found
 
     def _longest_silence_seconds(self, least_seconds: float) -> float:
-        """TCP delivers nothing while it repairs a loss, which takes some round trips."""
+        """Returns how long a healthy flow may deliver nothing. TCP needs some round trips to
+        repair a loss."""
         topology = self._testbed.topology
         seconds = least_seconds + 5 * topology.link.loaded_round_trip_seconds
-        seconds += 2 * iperf3.paced_gap_seconds(self._testbed.scenario)
+        seconds += 2 * max(flow.gap_seconds for flow in self._received)
         if topology.link.loses_packets:
             seconds *= _LOSSY_SCALE
         return float(seconds * topology.timeout_scale**0.5)
@@ -152,8 +164,8 @@ class Epochs:
             self._longest_silence_seconds(_FREEZE_SECONDS),
         )
         # A link that loses packets can leave an end with nothing to do.
-        bundles = self._bundles()
-        may_idle = self._testbed.topology.link.loses_packets or not bundles
+        summed_flows = self._summed_flows()
+        may_idle = self._testbed.topology.link.loses_packets or not summed_flows
         idle = math.inf if may_idle else 2 * _FREEZE_SECONDS
         # Of a crowd, only the servers' times are read in every epoch.
         timed = [each for each in self._watched if each.node.role == "server" or not self._crowd]
@@ -168,38 +180,40 @@ class Epochs:
             neighbours = [other for other in timed if other.node.machine is each.node.machine]
             if self._has_own_cores(each):
                 yield from disturbances.other_tasks(each, neighbours, shots)
-        yield from self._beside_the_crowd()
-        for flow, counts in bundles.items():
+        yield from self._other_tasks_beside_many_clients()
+        for flow, counts in summed_flows.items():
             shots = self._snapshots[flow.sink.machine]
             freezes += disturbances.stalled_flow(flow, shots, counts, silence)
             if not self._crowd:
                 yield from disturbances.silent_streams(flow, shots[0], shots[-1])
         yield from disturbances.without_repeats(freezes)
 
-    def _beside_the_crowd(self) -> Iterator[Disturbance]:
-        """The time of clients that only log in is not read, and would pass for other tasks'."""
+    def _other_tasks_beside_many_clients(self) -> Iterator[Disturbance]:
+        """Looks for other tasks on the clients' cores, unless further clients log in. Their CPU
+        time is not read, so it would look like that of other tasks."""
         if not self._crowd or self._testbed.scenario.logins_per_second:
             return
         for machine, shots in self._snapshots.items():
             own = [each for each in self._watched if each.node.machine is machine]
             yield from disturbances.other_tasks_beside_a_crowd(own, shots)
 
-    def _has_own_cores(self, watched: Watched) -> bool:
-        """Whether the lab runs nothing there whose time it does not read."""
+    def _has_own_cores(self, watched: WatchedNode) -> bool:
+        """Returns whether the lab reads the CPU time of all that it runs on the node's cores."""
         node = watched.node
         if node.role == "client":
             return not self._testbed.scenario.logins_per_second
         return watched.cores.isdisjoint(node.traffic_cores)
 
-    def _was_stopped(self, watched: Watched) -> bool:
+    def _was_stopped(self, watched: WatchedNode) -> bool:
         shots = self._snapshots[watched.node.machine]
         return any(shot.times[pid].stopped for shot in shots for pid in watched.work.pids)
 
-    def check_congestion(self, cut: Slice) -> None:
-        scenario = self._testbed.scenario
-        for role, own in cut.sockets.items():
+    def check_congestion(self, measured: Slice) -> None:
+        """Raises MeasurementFailed if a socket uses another congestion control than was asked."""
+        scenario, program = self._testbed.scenario, next(iter(self._received)).program
+        for role, own in measured.sockets.items():
             for what, asked, socket in (
-                ("iperf3", scenario.congestion, own.sending),
+                (program, scenario.congestion, own.sending),
                 ("tunnel", scenario.outer_congestion, own.outer),
             ):
                 if socket and socket.congestion and asked not in ("default", socket.congestion):
@@ -208,11 +222,14 @@ class Epochs:
                         f"not {asked}."
                     )
 
-    def check_flows(self, cut: Slice, hangs: Callable[[], bool]) -> None:
-        """A stall fails the window, unless it ended and is flagged: as a small part of a long
-        window, or as what followed a short freeze."""
+    def check_flows(self, measured: Slice, hangs: Callable[[], bool]) -> None:
+        """Raises Stalled if the traffic stood still, and MeasurementFailed if it missed the tunnel.
+
+        A stall that ended only disturbs the window, if it is a small part of a long one or followed
+        a short freeze. `hangs` tells whether someone has stopped one of the lab's processes.
+        """
         allowed = self._longest_silence_seconds(_STALL_SECONDS)
-        for flow, counts in self._bundles().items():
+        for flow, counts in self._summed_flows().items():
             shots = self._snapshots[flow.sink.machine]
             for first, last in disturbances.silences(counts):
                 seconds = (shots[last].at_ns - shots[first].at_ns) / 1e9
@@ -220,10 +237,10 @@ class Epochs:
                 begins = (shots[first].at_ns - shots[0].at_ns) / 1e9
                 causes = [
                     freeze
-                    for freeze in cut.disturbances
+                    for freeze in measured.disturbances
                     if freeze.seconds < allowed and disturbances.leads_to(freeze, begins)
                 ]
-                minor = seconds < _MINOR_STALL * cut.seconds or any(
+                minor = seconds < _MINOR_STALL_SHARE * measured.seconds or any(
                     disturbances.explains(freeze, seconds) for freeze in causes
                 )
                 too_long = seconds >= allowed and (goes_on or self._emulated or not minor)
@@ -231,16 +248,18 @@ class Epochs:
                     goes_on
                     and self._snapshots[flow.source.machine][-1].times[flow.sender_pid].stopped
                 ):
-                    raise Stalled(f"iperf3's sender {flow.direction} hangs, stopped by a signal")
+                    raise Stalled(
+                        f"{flow.program}'s sender {flow.direction} hangs, stopped by a signal"
+                    )
                 if too_long or (goes_on and hangs()):
                     cause = f", after {causes[0].evidence.rstrip('.')}" if causes else ""
                     raise Stalled(
                         f"The traffic {flow.direction} stalled for {seconds:.1f} s{cause}"
                     )
-        for role, load in cut.ends.items():
+        for role, load in measured.ends.items():
             # TCP counts a stretch as received only when its last gap fills, up to a window later.
             if load.tun_bytes_in < load.payload_bytes - min(8 << 20, load.payload_bytes * 0.9):
                 raise MeasurementFailed(
-                    f"The traffic did not cross the {role}'s end of the tunnel: iperf3 got "
+                    f"The traffic did not cross the {role}'s end of the tunnel: its receiver got "
                     f"{load.payload_bytes} bytes, but the device carried {load.tun_bytes_in}."
                 )

@@ -1,4 +1,4 @@
-"""A meter measures running traffic by one clock. Nothing else asks which clock runs."""
+"""A meter measures running traffic by one clock: real time, or instructions executed."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -12,13 +12,14 @@ from scenarios import clocks
 from scenarios.scenario import ROLES, Role, Scenario
 from tracing.tally import Tally
 
-_MOST_TRIES = 3  # at a window in which the tunnel does not need a rest
+# A window is measured up to this often, if a tunnel that should be fresh turns out to be busy.
+_MOST_TRIES = 3
 
 
 class Meter(ABC):
-    always_samples = False
-    slice_seconds = 0.2  # in a comparison, on a perfect wire
-    pace = 1  # roughly how many of the controller's seconds one of its own takes
+    always_samples = False  # The meter needs the sampler, even with trace=off.
+    slice_seconds = 0.2  # A turn in a comparison lasts this long, on a link that is not shaped.
+    pace = 1  # One second by this clock takes about this many seconds on the controller.
 
     @abstractmethod
     def measure(self, traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Window:
@@ -46,7 +47,8 @@ class InstructionClock(Meter):
     def measure(self, traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Window:
         topology, tunnel = traffic.testbed.topology, traffic.testbed.tunnel
         slowest_pace, half = topology.timeout_scale, seconds / 2
-        # What a rest would end lasts as long as the traffic, so the later half shows it for both.
+        # Once a tunnel has become busy, it stays so while traffic flows. So the samples of the
+        # second half show it for the first half too.
         for tries_left in reversed(range(_MOST_TRIES)):
             untraced = window.measure(traffic, lead_seconds, half, False, slowest_pace).slice
             traffic.resume()
@@ -72,7 +74,7 @@ class InstructionClock(Meter):
 
 
 def _ns_per_byte(untraced: Slice, tallies: Mapping[Role, Tally]) -> dict[Role, float]:
-    """Each end's time for a byte of payload, on the one core that both share.
+    """Returns each end's time for a byte of payload, on the one core that both share.
 
     The amounts come from a window without the sampler, whose interrupts would count as work.
     The kernel's accounting gives the time of the tunnel's processes exactly; samples from another

@@ -21,19 +21,24 @@ from tracing.naming.kernel_symbols import KernelSymbols
 from tracing.tally import Tally
 from tracing.unwinding.binary import Binary
 
-# Prime, so that it keeps step with no timer. docs/benchmarks.md has its cost.
+# The rate is a prime number, so that it falls into step with no timer. docs/benchmarks.md gives
+# what sampling costs.
 SAMPLE_HZ = 499
 
 _LOAD_SECONDS = 30
 _LEAD_SECONDS = 0.02
-_END_SECONDS = 10  # after its window
-_REFUSED = 3  # the sampler's exit code
-_MOST_LOST = 0.05
+_END_SECONDS = 10  # The sampler must have ended this long after its window.
+_REFUSED_EXIT_CODE = 3  # The kernel did not let the sampler run.
+_MOST_LOST_SHARE = 0.05
 # A long window's samples are attributed as they come, in bursts too short to show in its figures.
 PACE_SECONDS, _BURST_SECONDS = 0.1, 0.005
-_PART_BYTES = 1 << 20  # the sampler sends no less at a time, until its window ends
-_MOST_WAITING_BYTES = 8 << 20  # past this a slow controller catches up, whatever it costs
-_unwinding = threading.Lock()  # machines that run side by side share binaries, and their parsers
+_PART_BYTES = 1 << 20  # Until its window ends, the sampler sends parts of at least this size.
+_MOST_WAITING_BYTES = 8 << 20  # With more than this waiting, the controller catches up at once.
+# Machines that are measured at the same time share their binaries, which are not thread-safe.
+_unwinding = threading.Lock()
+
+# This returns the binary behind one of a process's mappings, or None if it cannot be read.
+BinaryLoader = Callable[[int, Mapping], Binary | None]
 
 
 class NoProfile(Unsupported):
@@ -41,7 +46,7 @@ class NoProfile(Unsupported):
 
 
 def kernel_symbols(machine: Machine) -> KernelSymbols:
-    """Read again after a scenario has loaded a module, such as netem or a cipher."""
+    """Returns the kernel's symbols. They are read again after a module has been loaded."""
     modules = frozenset(re.findall(r"(?m)^\S+", machine.text("/proc/modules")))
     return _kernel_symbols(machine, modules)
 
@@ -52,13 +57,13 @@ def _kernel_symbols(machine: Machine, _modules: frozenset[str]) -> KernelSymbols
 
 
 class Capture(ExitStack):
-    """One window's sampling on one machine. The processes must outlive `finish`."""
+    """Runs the sampler once on one machine. The sampled processes must outlive `finish`."""
 
     def __init__(
         self,
         machine: Machine,
         ends: Sequence[SampledEnd],
-        load: Callable[[int, Mapping], Binary | None] | None = None,
+        load: BinaryLoader | None = None,
     ) -> None:
         """`load` gives a process's binaries. By default each is fetched when a sample hits it."""
         super().__init__()
@@ -69,7 +74,7 @@ class Capture(ExitStack):
             kernel_symbols(machine),
             load or partial(load_binary, machine),
         )
-        self._work: Iterator[None] | None = None  # on what has been taken from the sampler
+        self._work: Iterator[None] | None = None  # This attributes the output taken so far.
         self._damage: DamagedCapture | None = None
         program = sampler(machine)
         self._window_file = self.enter_context(machine.scratch_file("window"))
@@ -78,7 +83,7 @@ class Capture(ExitStack):
         self.process = self.enter_context(machine.spawn(command))
 
     def await_ready(self) -> None:
-        """A sampler that fails here tells why in `finish`."""
+        """Waits until the sampler has loaded or failed. `finish` reports a failure."""
         wait_until(
             lambda: self._ready or self.process.ended, _LOAD_SECONDS * self._machine.timeout_scale
         )
@@ -88,7 +93,7 @@ class Capture(ExitStack):
         return "ready" in self.process.stderr.splitlines()
 
     def schedule(self, start_ns: int, seconds: float) -> None:
-        """After `await_ready`. The time is on the machine's own clock."""
+        """Tells a sampler that is ready when to sample, by the machine's own clock."""
         if self._ready:
             self._attribution.set_steps(steps := step_count(seconds))
             window = b"%d %d %d" % (start_ns, start_ns + int(seconds * 1e9), steps)
@@ -96,24 +101,21 @@ class Capture(ExitStack):
             self.process.signal(signal.SIGUSR1)
 
     def start(self, seconds: float) -> None:
-        """As soon as it is ready."""
+        """Starts sampling as soon as the sampler is ready."""
         self.await_ready()
         start_ns = self._machine.now_ns() + int(_LEAD_SECONDS * self._machine.timeout_scale * 1e9)
         self.schedule(start_ns, seconds)
 
-    def stop_early(self) -> None:
-        self.process.signal(signal.SIGINT)
-
     def keep_up(self) -> None:
-        """Call it every PACE_SECONDS, so that a long capture is never held whole."""
+        """Attributes some samples. Call it every PACE_SECONDS, so that they do not fill memory."""
         waiting = len(self.process.output.stdout)
         if waiting > _MOST_WAITING_BYTES:
-            self._digest(math.inf)
+            self._attribute(math.inf)
         elif (self._work or waiting >= _PART_BYTES) and not self.process.ended:
-            self._digest(_BURST_SECONDS)
+            self._attribute(_BURST_SECONDS)
 
-    def _digest(self, seconds: float) -> None:
-        """Attributes what has come so far, for about that long."""
+    def _attribute(self, seconds: float) -> None:
+        """Attributes the samples that have arrived, but works for only about `seconds`."""
         deadline = time.monotonic() + seconds
         try:
             with _unwinding:
@@ -128,14 +130,15 @@ class Capture(ExitStack):
             self._damage = error
 
     def finish(self) -> dict[str, Tally]:
+        """Waits for the sampler, and returns each end's tally by its name."""
         if not self.process.wait(_END_SECONDS) or self.process.output.code:
             text = f"The sampler {self.process.fate()} on {self._machine.name}"
             if said := quote(self.process.stderr.strip().rpartition("\n")[2].partition(": ")[2]):
                 text += f": {said.strip()}"
-            if self.process.output.code == _REFUSED:
+            if self.process.output.code == _REFUSED_EXIT_CODE:
                 text += ". It needs Linux 5.7 or later with BPF and perf events, and CAP_SYS_ADMIN"
             raise NoProfile(f"{text}.")
-        self._digest(math.inf)
+        self._attribute(math.inf)
         try:
             if self._damage:
                 raise self._damage
@@ -151,8 +154,8 @@ def check_whole(
     timeout_scale: float,
     is_emulated: bool = False,
 ) -> None:
-    """Raises NoProfile unless the samples stand for all of a window of `seconds`, in which the
-    kernel gave the tunnel's processes `cpu_seconds`. What is missing would read as idle."""
+    """Raises NoProfile unless the samples cover all of a window of `seconds`, in which the kernel
+    counted `cpu_seconds` for the tunnel's processes. Missing samples would look like idle time."""
     counts = tally.counts
     sampled, period = counts.window_ns / 1e9, counts.period_ns / 1e9
     if abs(sampled - seconds) > 0.05 * seconds + 0.1 * timeout_scale**0.5:
@@ -164,7 +167,7 @@ def check_whole(
     busy = sum(rest.total() - rest["idle"] for rest in counts.bystanders.values())
     busy += tally.stacks.total() + counts.lost
     ticks = max(busy, sampled / period * min(len(counts.bystanders), 2))
-    if counts.lost > _MOST_LOST * ticks:
+    if counts.lost > _MOST_LOST_SHARE * ticks:
         raise NoProfile(
             f"The sampler lost {counts.lost / ticks:.0%} of its samples. Something stopped it, or "
             "held it up."
@@ -194,7 +197,7 @@ def sampler(machine: Machine) -> str:
 
 
 def prepare(machine: Machine, pids: Sequence[int] = ()) -> None:
-    """Does the slow first steps while the tunnel settles, and outside any measured window."""
+    """Builds the sampler and reads the symbols in advance, so that no window waits for that."""
     _sampler_or_why_not(machine)
     kernel_symbols(machine)
     for pid in pids:

@@ -1,8 +1,8 @@
-"""The scheduler of batches, which serves `run`, `compare` and `matrix`.
+"""Starts tunnels in batches and measures them, for `run`, `compare` and `matrix`.
 
-A batch's tunnels start together, so that they settle in one wait. Those that would no longer be
-fresh in their turn start later, between two windows, and settle while another is measured. No
-window opens before all that have started are connected, so no first handshake falls into one.
+The tunnels of a batch start together, so that the lab waits for their handshakes only once. With
+`state=fresh`, a tunnel that would have to wait too long for its turn starts later, between two
+windows. No window opens until all started tunnels are connected, so that none holds a handshake.
 """
 
 import random
@@ -27,7 +27,7 @@ from scenarios.scenario import Scenario
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """Trials that are measured together, in turns: one, or one for each arm of a comparison."""
+    """The trials that are measured together: a single one, or one for each variant, in turns."""
 
     name: str
     orders: Sequence[Order]
@@ -38,33 +38,34 @@ class Start:
 
 
 class Schedule(ABC):
-    """What a command wants measured."""
+    """A command implements this to say what it wants measured, and to receive the trials."""
 
     @abstractmethod
     def upcoming(self) -> Iterator[Start]:
-        """The starts that are wanted now, in order. It is asked again for each batch."""
+        """Yields the starts that are wanted now, in order. It is called again for each batch."""
 
     def still_wants(self, start: Start) -> bool:
+        """Returns False if a start that was planned is no longer needed, or has no time left."""
         return True
 
     def prepare(self) -> None:
-        """Loads what judging the trials will need."""
+        """Loads what the command will need later. It is called while the handshakes run."""
         intervals.load_library()
 
     def batch_is_ready(self) -> None:  # noqa: B027
-        """Its first tunnels are up, and none has been measured."""
+        """Is called when a batch's first tunnels are up, before any of them is measured."""
 
     @abstractmethod
     def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
-        """Their raw files are saved by now."""
+        """Receives the trials of one start. Their raw files have been saved."""
 
     def failed(self, start: Start, error: LabError | InvalidInput) -> None:
-        """Returning lets the other starts go on."""
+        """Receives the error of a start. If this returns, the other starts go on."""
         raise error
 
 
 class _Launched(ExitStack):
-    """A start's tunnels."""
+    """The running tunnels of one start."""
 
     def __init__(self, start: Start) -> None:
         super().__init__()
@@ -75,7 +76,8 @@ class _Launched(ExitStack):
 
     def launch(self, session: Session) -> None:
         count, testbeds = len(self.start.orders), {}
-        for place in random.sample(range(count), count):  # so that no arm is always the first
+        # The order is random, so that no variant is always the first.
+        for place in random.sample(range(count), count):
             scenario = self.start.orders[place].scenario
             testbeds[place] = self.enter_context(launched(session, scenario, self.files[place]))
         self.testbeds = [testbeds[place] for place in range(count)]
@@ -85,7 +87,7 @@ class _Launched(ExitStack):
             testbed.tunnel.await_ready()
 
     def save(self, records: Sequence[TrialRecord | None]) -> None:
-        """Ends the tunnels, which completes their logs."""
+        """Ends the tunnels, which completes their logs, and saves each trial's files."""
         with uninterrupted():
             self.close()
             for order, files, record in zip(self.start.orders, self.files, records, strict=True):
@@ -94,7 +96,7 @@ class _Launched(ExitStack):
 
 @contextmanager
 def _keeping_evidence(schedule: Schedule, tunnels: _Launched) -> Iterator[None]:
-    """The files of an attempt that did not finish are saved too."""
+    """Saves the configs and logs if the block fails, and passes the error to the schedule."""
     try:
         yield
     except (LabError, InvalidInput, KeyboardInterrupt) as error:
@@ -106,12 +108,13 @@ def _keeping_evidence(schedule: Schedule, tunnels: _Launched) -> Iterator[None]:
 
 
 def _next_batch(session: Session, schedule: Schedule) -> list[Start]:
+    """Returns as many of the upcoming starts as the runners have room for, but at least one."""
     batch: list[Start] = []
     for start in schedule.upcoming():
         scenarios = [scenario for each in (*batch, start) for scenario in each.scenarios]
         room = min(session.runner(each).tunnels_at_once(each) for each in scenarios)
         if any(each.clients > 1 for each in scenarios):
-            room = 1  # even idle clients take memory and time
+            room = 1  # Even idle clients take memory and time.
         # Where both ends share one guest, other scenarios would keep other guests running.
         mixes_guests = any(each.clock_row.needs_one_guest for each in scenarios)
         if batch and (
@@ -123,8 +126,8 @@ def _next_batch(session: Session, schedule: Schedule) -> list[Start]:
 
 
 def how_many_stay_fresh(starts: Sequence[Start]) -> int:
-    """Of starts that are measured in this order, if their tunnels come up now. The first cannot
-    wait. The instruction clock has its own remedy, in its meter."""
+    """Returns how many of the starts can come up now and still be in the wanted state in their
+    turn. That is at least one. The instruction clock needs no limit: its meter measures again."""
     seconds = 0.0
     for place, start in enumerate(starts):
         seconds += sum(timing.wall_seconds(order.scenario, order.timing) for order in start.orders)
@@ -137,6 +140,7 @@ def how_many_stay_fresh(starts: Sequence[Start]) -> int:
 
 
 def run_batches(session: Session, schedule: Schedule) -> None:
+    """Measures starts until the schedule has no more."""
     while batch := _next_batch(session, schedule):
         with ExitStack() as stack:
             waiting = [stack.enter_context(_Launched(start)) for start in batch]
@@ -155,7 +159,7 @@ def run_batches(session: Session, schedule: Schedule) -> None:
 def _bring_up(
     session: Session, schedule: Schedule, batch: Sequence[_Launched], settling: int = 0
 ) -> None:
-    """Until all are connected, and the first `settling` of them ready for traffic."""
+    """Starts the tunnels. Returns when all are connected and the first `settling` are ready."""
 
     def alive() -> Iterator[_Launched]:
         return (each for each in batch if not each.failed and schedule.still_wants(each.start))

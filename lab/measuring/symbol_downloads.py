@@ -45,7 +45,7 @@ class SymbolDownloads:
             return debuginfod.download(list(files), urls, cache_root() / "debug")
 
     def _missing(self, machine: Machine, pid: int) -> dict[str, str]:
-        """The names of the files, by build id. Each is tried once."""
+        """Returns the names of the files that lack symbols, by build id. Each is tried once."""
         files = {}
         for mapping in binaries.hot_mappings(machine, pid, _LIBRARIES):
             path = mapped_file(pid, mapping)

@@ -1,4 +1,4 @@
-"""How long to warm up and to measure, by what the link needs. docs/method.md has the reasons."""
+"""Works out how long to warm up and to measure on a given link. docs/method.md has the reasons."""
 
 import math
 from collections.abc import Sequence
@@ -10,31 +10,31 @@ from lab.topology.link import Link
 from lab.workloads import call
 from scenarios.scenario import Scenario
 
-_WARM_UP_SECONDS = 0.1  # on a perfect wire
+_WARM_UP_SECONDS = 0.1  # This is enough on a link that is not shaped.
 _LONGEST_WARM_UP_SECONDS = 60
 _LONGEST_WINDOW_SECONDS = 3600
-_LOSSY_WINDOW_SECONDS = 1  # it must hold some of TCP's time-outs
+_LOSSY_WINDOW_SECONDS = 1  # With loss, a window must hold some of TCP's timeouts.
 _RESUME_SECONDS = 0.03
 _SAMPLER_START_SECONDS = 0.1
 
 _CROWD_WARM_UP_SECONDS, _CROWD_WINDOW_SECONDS = 0.5, 1
-_WINDOW_SECONDS_PER_CLIENT = 0.01  # so that reading their counters is a small part of it
+_WINDOW_SECONDS_PER_CLIENT = 0.01  # Then reading their counters is a small part of a window.
 _SET_UP_SECONDS_PER_CLIENT = 0.08
 _LOGINS_WINDOW_SECONDS = 2
 
-_STARTS_WANTED = 12
-_MOST_SLICES = 2  # starts differ, so the time is better spent on more of those
-_SECONDS_PER_START = 1.2  # for each arm; more turns than fit in that add little
+_STARTS_WANTED = 12  # A comparison's time limit should leave room for this many starts.
+_MOST_SLICES = 2  # Tunnels differ from start to start, so more starts help more than more turns.
+_SECONDS_PER_START = 1.2  # Each variant gets at most about this long in one start.
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Of one trial."""
+    """How long one trial warms up, and the length and number of its windows."""
 
     warm_up_seconds: float
     slice_seconds: float
     slices: int = 1
-    resume_seconds: float = 0  # before each of several slices
+    resume_seconds: float = 0  # The traffic runs this long before each window but the first.
 
     @property
     def traffic_seconds(self) -> float:
@@ -44,14 +44,16 @@ class Timing:
 
 
 def _warm_up_seconds(link: Link, directions: int) -> float:
-    """TCP doubles its rate each round trip, overfills the queue, and must repair what it lost.
-    With traffic both ways, an acknowledgement waits in a full queue too."""
+    """Returns the time that TCP needs to reach its rate. It doubles the rate each round trip,
+    overfills the queue, and must repair what it lost. With traffic both ways, an acknowledgement
+    waits in a full queue too."""
     needed = 30 * link.round_trip_seconds + 8 * link.queue_seconds * directions
     return min(_WARM_UP_SECONDS + needed, _LONGEST_WARM_UP_SECONDS)
 
 
 def _window_seconds(link: Link, directions: int) -> float:
-    """TCP delivers in bursts of a round trip or a queue, so a window must hold many."""
+    """Returns the shortest window for a link. TCP delivers in bursts that are a round trip or a
+    queue long, and a window must hold many of those."""
     needed = 20 * link.round_trip_seconds + 10 * link.queue_seconds * directions
     if link.loses_packets:
         needed = max(needed, _LOSSY_WINDOW_SECONDS)
@@ -63,13 +65,14 @@ def _rounded_up(window_seconds: float) -> float:
 
 
 def _settling_seconds(scenario: Scenario) -> float:
-    """Many flows that start together take a while to share the tunnel out."""
+    """Returns the time that many flows, or paced ones, need to reach their shares of the tunnel."""
     crowd = _CROWD_WARM_UP_SECONDS if scenario.clients > 1 else 0
     return crowd + 2 * iperf3.paced_gap_seconds(scenario)
 
 
 def shortest_window_seconds(scenario: Scenario) -> float:
-    """It must also hold several of each client's packets, and several logins."""
+    """Returns the shortest window that suits the link, and that also holds several of each client's
+    packets and several logins."""
     needed = [_window_seconds(Link.of(scenario), len(scenario.senders()))]
     needed.append(20 * iperf3.paced_gap_seconds(scenario))
     if scenario.clients > 1:
@@ -86,8 +89,8 @@ def for_trial(scenario: Scenario) -> Timing:
 
 
 def on_real_link(planned: Timing, measured: Link, directions: int) -> Timing:
-    """A real link is known only once it has been measured. There a pause may send TCP back to
-    slow start, so each slice gets a whole warm-up."""
+    """Lengthens the planned timing for a real link, which is known only once it has been measured.
+    There a pause may send TCP back to slow start, so each window gets a whole warm-up."""
     warm_up_seconds = max(_warm_up_seconds(measured, directions), planned.warm_up_seconds)
     return replace(
         planned,
@@ -108,9 +111,9 @@ def _resume_seconds(scenario: Scenario) -> float:
 
 
 def for_turns(scenarios: Sequence[Scenario], budget_seconds: float) -> list[Timing]:
-    """For the arms of a comparison, whose `duration` is the length of a slice.
+    """Returns a timing for each variant of a comparison, whose `duration` is one window's length.
 
-    Only short slices take several turns. So no arm's traffic is paused for long, which would
+    Only short windows take several turns. So no variant's traffic is paused for long, which would
     make its iperf3 give up.
     """
     timings = [for_trial(scenario) for scenario in scenarios]
@@ -128,9 +131,9 @@ def for_turns(scenarios: Sequence[Scenario], budget_seconds: float) -> list[Timi
 
 
 def wall_seconds(scenario: Scenario, timing: Timing) -> float:
-    """Roughly what a trial takes by the controller's clock, for plans and budgets."""
+    """Estimates how long a trial takes by the controller's clock, for plans and time limits."""
     traffic = timing.traffic_seconds * meter_for(scenario).pace
-    # Connecting iperf3, and the idle call.
+    # The traffic must connect, and the idle call is timed before that.
     link = Link.of(scenario)
     connecting = (10 + 2 * scenario.streams) * link.round_trip_seconds + call.idle_seconds(link)
     connecting += _SET_UP_SECONDS_PER_CLIENT * (scenario.clients - 1)

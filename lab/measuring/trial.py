@@ -1,4 +1,4 @@
-"""Trials: each is one fresh tunnel, measured in one window or in several that take turns."""
+"""Measures trials. A trial is one new tunnel, measured in one window or in several."""
 
 import math
 import random
@@ -33,23 +33,26 @@ from lab.workloads.workload import Testbed
 from scenarios.scenario import ROLES, Role, Scenario
 from tracing.tally import add_up
 
-_LONGEST_RETRY_SECONDS = 15  # twice this is within the traffic's spare lifetime
+# A window that was too short is measured again for twice what it needed, if it needed at most this.
+# The traffic's spare lifetime allows for that.
+_LONGEST_RETRY_SECONDS = 15
 
 
 @dataclass(frozen=True)
 class Order:
-    """A trial that is wanted."""
+    """A request for one trial."""
 
     scenario: Scenario
     timing: Timing
-    folder: Path  # of its result
-    control: bool = False  # measure the machine's own speed around it
+    folder: Path  # This is the folder of the result that the trial belongs to.
+    control: bool = False  # Measure the machine's own speed before and after the trial.
     downloads: SymbolDownloads | None = None
 
 
 @contextmanager
 def launched(session: Session, scenario: Scenario, files: dict[str, str]) -> Iterator[Testbed]:
-    """A tunnel on its way up. However it ends, its configs and logs are left in `files`."""
+    """Sets up a topology and starts a tunnel on it, without waiting for the handshake. However it
+    ends, the tunnel's configs and logs are left in `files`."""
     kind: type[Tunnel] = import_module(f"lab.tunnels.{scenario.tunnel.replace('-', '_')}").TUNNEL
     with ExitStack() as stack:
         given = stack.enter_context(session.runner(scenario).topology(scenario))
@@ -64,9 +67,10 @@ def launched(session: Session, scenario: Scenario, files: dict[str, str]) -> Ite
 
 
 def prepare_sampling(testbed: Testbed, downloads: SymbolDownloads | None = None) -> None:
+    """Fetches and reads the symbols of the tunnel's programs, if they will be sampled."""
     if testbed.scenario.trace == "on" or meter_for(testbed.scenario).always_samples:
         if downloads:
-            testbed.tunnel.await_connected()  # only then is a wrapper's child known
+            testbed.tunnel.await_connected()  # Only then is a wrapper script's child known.
             for node in testbed.topology.leaders:
                 for pid in testbed.tunnel.work_at(node).pids:
                     downloads.fetch(node.machine, pid)
@@ -75,6 +79,8 @@ def prepare_sampling(testbed: Testbed, downloads: SymbolDownloads | None = None)
 
 
 class _RunningTrial(ExitStack):
+    """The traffic and the windows of one tunnel."""
+
     def __init__(
         self, order: Order, testbed: Testbed, files: dict[str, str], lifetime_seconds: float
     ) -> None:
@@ -105,11 +111,14 @@ class _RunningTrial(ExitStack):
         self._count(window)
 
     def _longer_window_seconds(self, window: Window) -> float | None:
-        """Windows are sized by the link that the lab knows of. Another queue shows only now."""
-        cut, scenario = window.slice, self._order.scenario
-        if scenario.traffic != "tcp" or cut.is_disturbed or self._testbed.topology.is_emulated:
+        """Returns a longer length if the window held too few round trips, or else None.
+
+        Windows are planned for the link that the lab knows of. Any other queue shows only now.
+        """
+        measured, scenario = window.slice, self._order.scenario
+        if scenario.traffic != "tcp" or measured.is_disturbed or self._testbed.topology.is_emulated:
             return None
-        needed = FEWEST_ROUND_TRIPS * (cut.round_trip_ms or 0) / 1000
+        needed = FEWEST_ROUND_TRIPS * (measured.round_trip_ms or 0) / 1000
         if needed <= self._timing.slice_seconds or needed > _LONGEST_RETRY_SECONDS:
             return None
         return math.ceil(20 * needed) / 10
@@ -127,6 +136,7 @@ class _RunningTrial(ExitStack):
         return self._meter.measure(self._traffic, lead_seconds, seconds, trace)
 
     def _count(self, window: Window) -> None:
+        """Keeps the window, and then pauses the traffic until the next turn or ends it."""
         self._counted.append(window)
         if self.wants_a_turn:
             self._traffic.drain()
@@ -138,6 +148,7 @@ class _RunningTrial(ExitStack):
             self._controls.append(control_ns(self._testbed.topology))
 
     def _end(self) -> None:
+        """Ends the traffic. A client that carried nothing has dropped out, unless all did."""
         flows, self._dropouts = self._traffic.flows, self._traffic.dropouts()
         silent = [
             flow
@@ -158,14 +169,15 @@ class _RunningTrial(ExitStack):
         self._measure_control()
 
     def record(self, interleaved: bool) -> TrialRecord:
+        """Joins the windows into a trial, and checks that the tunnel ran as was asked."""
         tunnel, timing = self._testbed.tunnel, self._timing
-        cut = join_slices([window.slice for window in self._counted])
-        theirs = [flow.iperf3_mbps for flow in cut.flows if flow.iperf3_mbps is not None]
+        measured = join_slices([window.slice for window in self._counted])
+        theirs = [flow.iperf3_mbps for flow in measured.flows if flow.iperf3_mbps is not None]
         trial = Trial(
             started_at=self._started_at,
             observed=tunnel.verify(),
-            slice=cut,
-            iperf3_mbps=sum(theirs) if len(theirs) == len(cut.flows) else None,
+            slice=measured,
+            iperf3_mbps=sum(theirs) if len(theirs) == len(measured.flows) else None,
             idle_round_trip_ms=self._idle_ms,
             windows=Windows(
                 warm_up_seconds=timing.warm_up_seconds,
@@ -175,7 +187,6 @@ class _RunningTrial(ExitStack):
             ),
             line=line.record() if (line := self._testbed.topology.line) else None,
             control_ns=statistics.fmean(self._controls) if self._controls else None,
-            logins=self._traffic.logins.times(),
         )
         ends, tallies = {}, {}
         for role in ROLES:
@@ -192,13 +203,14 @@ class _RunningTrial(ExitStack):
             ends[role] = self._describe(role).model_copy(update={"no_profile": no_profile})
         loaded = [time for window in self._counted for time in window.call_ms]
         call = CallTimes(idle=self._traffic.call.idle_ms, loaded=loaded)
-        if not cut.instructions_per_byte:
+        if not measured.instructions_per_byte:
             trial.call = call_of([call])
+        self._traffic.add_to_trial(trial)
         tunnel.add_to_trial(trial, self._dropouts)
         return TrialRecord(trial, ends, tallies, call)
 
     def _describe(self, role: Role) -> End:
-        """The first node of a role stands for all, but for what they take together."""
+        """Describes a role by its first node, but with the cores and processes of all its nodes."""
         tunnel, nodes = self._testbed.tunnel, self._testbed.topology.of_role(role)
         end = tunnel.describe(nodes[0]).model_copy(
             update={"not_steered": self._testbed.topology.not_steered}
@@ -212,8 +224,8 @@ class _RunningTrial(ExitStack):
 def measure_trials(
     orders: Sequence[Order], testbeds: Sequence[Testbed], files: Sequence[dict[str, str]]
 ) -> list[TrialRecord]:
-    """Of tunnels that are ready. Several take turns in a random order, and then in the reverse of
-    it, so that a steady drift favours none."""
+    """Measures one trial on each tunnel. The tunnels must be ready. Several take turns in a random
+    order and then in its reverse, so that a steady drift of the machine's speed favours none."""
     # Every tunnel's traffic lives while the others take their turns, with room for slow steps.
     lifetime_seconds = 3 * sum(order.timing.traffic_seconds for order in orders)
     with ExitStack() as stack:

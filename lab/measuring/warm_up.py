@@ -1,4 +1,4 @@
-"""Lengthens a warm-up for as long as TCP has met no limit.
+"""Lengthens a warm-up until TCP has reached its full rate.
 
 CUBIC leaves slow start at the first sign of a queue, which one burst in a tunnel can give. On a
 long line it then takes many seconds to reach its rate, and a window would measure that rise.
@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from lab.machines import counters
-from lab.machines.machine import SUPERVISOR
 from lab.topology.link import Link
 from lab.workloads.traffic import Traffic
 from lab.workloads.workload import RunningFlow, Testbed
 from scenarios.scenario import Role
 
 _MOST_ADDED_SECONDS = 20
-_SHORTEST_LEAD_SECONDS, _FEWEST_LEAD_ROUND_TRIPS = 0.3, 20  # a shorter one only resumes traffic
-_NEARLY_FULL = 0.85  # of a link's rate; the rest is headers
-_QUEUELESS_ROUND_TRIP = 1.25  # times the line's own
+# A lead that is shorter than either of these is no warm-up. It only resumes paused traffic.
+_SHORTEST_LEAD_SECONDS, _FEWEST_LEAD_ROUND_TRIPS = 0.3, 20
+_NEARLY_FULL = 0.85  # Payload at this share of a link's rate fills it, since the rest is headers.
+_QUEUELESS_ROUND_TRIP = 1.25  # A round trip below this many times the line's own shows no queue.
 _CLEAR_RISE, _READINGS_COMPARED = 1.05, 6
 
 
@@ -35,7 +35,8 @@ class Reading:
 
 
 def is_speeding_up(readings: Sequence[Reading], link: Link, sender: Role) -> bool:
-    """Needs three readings or more. A flow that has lost a packet has found its limit."""
+    """Returns whether the flow is still getting faster, from three readings or more. A flow that
+    has lost a packet has found its limit."""
     middle, last = readings[-2:]
     *earlier, later = (
         (b.received_bytes - a.received_bytes) / (b.at_seconds - a.at_seconds)
@@ -44,12 +45,14 @@ def is_speeding_up(readings: Sequence[Reading], link: Link, sender: Role) -> boo
     is_full = (rate := link.bytes_per_second(sender)) and later >= _NEARLY_FULL * rate
     if last.retransmits or is_full or last.window_bytes <= middle.window_bytes:
         return False
-    # Until a queue stands, a larger window carries more. Inside TCP one stands from the start.
+    # Until a queue builds up, a larger window carries more. A TCP tunnel has a queue from the
+    # start, so there the rate itself must show the rise.
     has_no_queue = last.round_trip_seconds < _QUEUELESS_ROUND_TRIP * link.round_trip_seconds
     return has_no_queue or later > _CLEAR_RISE * min(earlier)
 
 
 def may_be_slow(testbed: Testbed, lead_seconds: float) -> bool:
+    """Returns whether this is a warm-up after which TCP may not have reached its rate."""
     scenario, topology = testbed.scenario, testbed.topology
     link = topology.link
     # BBR finds its rate within the usual warm-up.
@@ -60,16 +63,13 @@ def may_be_slow(testbed: Testbed, lead_seconds: float) -> bool:
 
 
 def _read(flow: RunningFlow) -> Reading | None:
-    """Returns None if an iperf3 has ended, which the window then reports."""
-    pid, command = flow.sender_pid, [SUPERVISOR, "watch", "0", "1", "0", "--"]
-    said = flow.source.machine.attempt([*command, f"sockets:{pid}"]).stdout
-    if not (received := counters.sockets_of(flow.sink.machine, flow.receiver_pid)):
+    """Reads the flow's TCP. Returns None if a process has ended, which the window then reports."""
+    pid = flow.sender_pid
+    shot = counters.read_once(flow.source.machine, [f"sockets:{pid}"])
+    received = counters.sockets_of(flow.sink.machine, flow.receiver_pid)
+    if not received or pid not in shot.transports:
         return None
-    try:
-        shot = counters.parse_watch(said)[0]
-        resent, socket = shot.sockets[pid].retransmits, shot.transports[pid]
-    except (ValueError, LookupError):
-        return None
+    resent, socket = shot.sockets[pid].retransmits, shot.transports[pid]
     trip_seconds = socket.round_trip_us / 1e6
     return Reading(
         time.monotonic(), received.received_bytes, resent, socket.window_bytes, trip_seconds

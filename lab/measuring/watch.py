@@ -1,4 +1,4 @@
-"""Which counters a window reads at each node, and what they come to."""
+"""Chooses the counters that a window reads at each node, and works out how much they rose."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,20 +9,19 @@ from lab.machines import counters
 from lab.machines.counters import Snapshot, Transport
 from lab.topology.nodes import Node
 from lab.tunnels.tunnel import Entrance, TunnelWork
-from lab.workloads.call import PAYLOAD_BYTES
 from lab.workloads.workload import RunningFlow
 
-_IPV4_UDP_HEADER_BYTES = 28
-_OF_THE_LINK = (
+_LINK_COUNTERS = (
     *("link_bytes_sent", "link_bytes_received", "link_packets_received"),
     *("link_drops", "ip_fragments"),
 )
-# A core that is full of other work does not hold interrupts up, so it counts only from this share.
+# Interrupts take priority over other work. So a core that handles the link's interrupts can limit
+# the tunnel only if they take at least this share of it.
 _MOSTLY_INTERRUPTS = 0.5
 
 
 @dataclass(frozen=True)
-class Watched:
+class WatchedNode:
     """One node, with the tunnel's work and the flows there."""
 
     node: Node
@@ -30,10 +29,11 @@ class Watched:
     entrance: Entrance
     sent: tuple[RunningFlow, ...]
     received: tuple[RunningFlow, ...]
-    in_a_crowd: bool = False  # there, reading everything in each epoch would take too long
-    anchor_pid: int | None = None  # in its namespace, and sure to last
-    counts_the_link: bool = True  # not where an earlier node shares its device
-    link_cores: tuple[int, ...] = ()  # those that may take its link's interrupts
+    # There are many clients, so reading all of their counters in each epoch would take too long.
+    in_a_crowd: bool = False
+    anchor_pid: int | None = None  # This process is in the node's namespace, and will not end.
+    counts_the_link: bool = True  # This is False if an earlier node shares the link's device.
+    link_cores: tuple[int, ...] = ()  # These cores may take the link's interrupts.
 
     @property
     def traffic_pids(self) -> tuple[int, ...]:
@@ -45,7 +45,7 @@ class Watched:
 
     @property
     def all_pids(self) -> tuple[int, ...]:
-        """Of all that the lab runs here."""
+        """Returns the PIDs of all that the lab runs at this node."""
         return (*self.work.pids, *self.traffic_pids, *self.relay_pids)
 
     @property
@@ -56,59 +56,43 @@ class Watched:
         return cores | {self.node.cores.spare} if self.node.relay else cores
 
     @property
-    def _inner(self) -> str:
+    def _tunnel_net(self) -> str:
+        """Returns the folder with the counters of the namespace that has the tunnel's device."""
         return f"/proc/{self.anchor_pid or self.traffic_pids[0]}/net"
 
     @property
-    def _outer(self) -> str:
-        return f"/proc/{self.node.machine.supervisor_pid}/net" if self.node.outside else self._inner
-
-    @property
-    def _inner_snmp(self) -> str:
-        return "snmp6" if ":" in self.entrance.address else "snmp"
-
-    def each_epoch(self) -> list[str]:
-        words = [f"sockets:{flow.receiver_pid}" for flow in self.received]
-        if any(flow.datagram_bytes for flow in self.received):
-            words += [f"{self._inner}/{name}" for name in ("dev", self._inner_snmp)]
-        own = self.work.pids if self.node.role == "server" else ()
-        return [f"time:{pid}" for pid in (own if self.in_a_crowd else self.all_pids)] + words
-
-    def at_the_edges(self) -> list[str]:
-        pids = (*self.work.pids, *(flow.sender_pid for flow in self.sent))
-        files = [f"{self._outer}/{name}" for name in ("dev", "snmp", "snmp6")]
-        times = [f"time:{pid}" for pid in self.all_pids]
-        return [f"{self._inner}/dev", *files, *times, *(f"sockets:{pid}" for pid in pids)]
-
-    def payload_so_far(self, flow: RunningFlow, snapshot: Snapshot) -> int:
-        """The bytes that have reached the flow's sockets here."""
-        sockets, files = snapshot.sockets[flow.receiver_pid], snapshot.files
-        if not flow.datagram_bytes:
-            return sockets.received_bytes
-        # A UDP socket counts only its drops. All else on the device is ICMP: echoes, mostly.
-        device = counters.parse_devices(files[f"{self._inner}/dev"])[self.entrance.device]
-        snmp = counters.parse_snmp(files[f"{self._inner}/{self._inner_snmp}"])
-        echoes, dropped = (
-            snmp["IcmpInMsgs"] + snmp["Icmp6InMsgs"],
-            sockets.drops * flow.datagram_bytes,
+    def _link_net(self) -> str:
+        return (
+            f"/proc/{self.node.machine.supervisor_pid}/net"
+            if self.node.outside
+            else self._tunnel_net
         )
-        if self.entrance.merges_datagrams:
-            headers = device.rx_packets * _IPV4_UDP_HEADER_BYTES
-            return device.rx_bytes - headers - echoes * PAYLOAD_BYTES - dropped
-        # Some devices count their own framing among their bytes, so packets are the safer count.
-        return (device.rx_packets - echoes) * flow.datagram_bytes - dropped
+
+    def names_for_each_epoch(self) -> list[str]:
+        names = [name for flow in self.received for name in flow.counter_names()]
+        own = self.work.pids if self.node.role == "server" else ()
+        return [f"time:{pid}" for pid in (own if self.in_a_crowd else self.all_pids)] + names
+
+    def names_for_the_edges(self) -> list[str]:
+        """Returns the counters that are read only at the start and at the end of a window."""
+        pids = (*self.work.pids, *(flow.sender_pid for flow in self.sent))
+        files = [f"{self._link_net}/{name}" for name in ("dev", "snmp", "snmp6")]
+        times = [f"time:{pid}" for pid in self.all_pids]
+        return [f"{self._tunnel_net}/dev", *files, *times, *(f"sockets:{pid}" for pid in pids)]
 
     def _totals(self, snapshot: Snapshot) -> dict[str, float | None]:
         files, pids, relay = snapshot.files, self.work.pids, self.node.relay
-        tun = counters.parse_devices(files[f"{self._inner}/dev"])[self.entrance.device]
-        link = counters.parse_devices(files[f"{self._outer}/dev"])[self.node.device]
-        snmp = counters.parse_snmp(files[f"{self._outer}/snmp"] + files[f"{self._outer}/snmp6"])
+        tun = counters.parse_devices(files[f"{self._tunnel_net}/dev"])[self.entrance.device]
+        link = counters.parse_devices(files[f"{self._link_net}/dev"])[self.node.device]
+        snmp = counters.parse_snmp(
+            files[f"{self._link_net}/snmp"] + files[f"{self._link_net}/snmp6"]
+        )
         own, times = [snapshot.sockets[pid] for pid in pids], [snapshot.times[pid] for pid in pids]
         waits = [time.waited_seconds for time in times if time.waited_seconds is not None]
         first_core = snapshot.cores[self.work.cores[0]]
         return {
             "seconds": snapshot.at_ns / 1e9,
-            "payload_bytes": sum(self.payload_so_far(flow, snapshot) for flow in self.received),
+            "payload_bytes": sum(flow.payload_bytes(snapshot) for flow in self.received),
             "tun_bytes_in": tun.rx_bytes,
             "tun_bytes_out": tun.tx_bytes,
             "tun_packets": tun.rx_packets + tun.tx_packets,
@@ -130,6 +114,7 @@ class Watched:
         }
 
     def gained(self, first: Snapshot, last: Snapshot) -> EndCounters:
+        """Returns how much each counter rose between the two snapshots."""
         before, after = self._totals(first), self._totals(last)
         gained = EndCounters.model_validate(
             {
@@ -138,7 +123,7 @@ class Watched:
             }
         )
         if not self.counts_the_link:
-            gained = gained.model_copy(update=dict.fromkeys(_OF_THE_LINK, 0))
+            gained = gained.model_copy(update=dict.fromkeys(_LINK_COUNTERS, 0))
         for core in (*self.work.cores, *self.link_cores):
             early, late = first.cores[core], last.cores[core]
             interrupted = late.interrupt_seconds - early.interrupt_seconds
@@ -155,8 +140,8 @@ class Watched:
 
         return EndSockets(
             outer=state(self.work.pids),
-            sending=state([flow.sender_pid for flow in self.sent if not flow.datagram_bytes]),
-            receiving=state([f.receiver_pid for f in self.received if not f.datagram_bytes]),
+            sending=state([flow.sender_pid for flow in self.sent if flow.is_tcp]),
+            receiving=state([f.receiver_pid for f in self.received if f.is_tcp]),
         )
 
 
@@ -171,14 +156,14 @@ def _socket_state(before: Transport, after: Transport) -> SocketState:
     )
 
 
-def watch_arguments(on_machine: Sequence[Watched]) -> list[str]:
-    """For the supervisor's `watch`."""
+def counter_names(on_machine: Sequence[WatchedNode]) -> list[str]:
+    """Returns the counters of one machine's nodes, as the supervisor's `watch` takes them."""
     cores = sorted(
         {core for watched in on_machine for core in (*watched.cores, *watched.link_cores)}
     )
     # The servers come first, so that no number of clients makes their counters late.
     ordered = sorted(on_machine, key=lambda watched: watched.node.role == "client")
     often = [f"cores:,{','.join(map(str, cores))},"]
-    often += [word for watched in ordered for word in watched.each_epoch()]
-    rarely = [word for watched in ordered for word in watched.at_the_edges()]
+    often += [word for watched in ordered for word in watched.names_for_each_epoch()]
+    rarely = [word for watched in ordered for word in watched.names_for_the_edges()]
     return list(dict.fromkeys([*often, "--", *rarely]))

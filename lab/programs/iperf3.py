@@ -1,4 +1,4 @@
-"""iperf3's command lines and its JSON report."""
+"""Builds iperf3's command lines, and parses its JSON report."""
 
 import json
 import math
@@ -14,12 +14,12 @@ from scenarios.scenario import Role, Scenario
 
 PORT = 5201
 BLOCK_BYTES = 128 << 10
-GREETING_BYTES = 38  # what a stream's socket has received before any payload
+GREETING_BYTES = 38  # A stream's socket receives this much before any payload.
 # From 3.10, a receiver that gets nothing for so long gives up.
 RECEIVE_TIMEOUT_SECONDS = 120
 _PACED_BLOCK_SECONDS = 0.1
 
-# What iperf3 reports when the lab ends it, as it always does: its own -t takes whole seconds.
+# iperf3 reports this when the lab ends it. The lab always does, since -t takes whole seconds.
 _ENDED_BY_US = re.compile(r"interrupt - the (server|client) has terminated")
 
 
@@ -37,7 +37,8 @@ def version(machine: Machine) -> str:
 
 
 def _interval(lifetime: float, one_of_many: bool = False) -> str:
-    """iperf3 holds every interval in memory until it ends. It takes none over a minute."""
+    """Returns the value for -i. iperf3 holds every interval in memory until it ends, and refuses
+    one of over a minute."""
     return "0.1" if lifetime < 300 and not one_of_many else str(min(math.ceil(lifetime / 1200), 60))
 
 
@@ -55,7 +56,7 @@ def sender(scenario: Scenario, role: Role, address: str, port: int, lifetime: fl
         command += ["-C", scenario.congestion]
     small_window = not (scenario.link_delay_ms or scenario.packet_bytes)
     if scenario.clock_row.avoids_retransmits and small_window:
-        command += ["-w", "64K"]  # it overflows no queue
+        command += ["-w", "64K"]  # This window overflows no queue.
     if scenario.packet_bytes:
         # Headers make the link's rate more than it can carry. 0 is "as fast as possible".
         rate = (scenario.client_mbps or scenario.link_rate(role) or 0) * 1e6 / scenario.streams
@@ -68,7 +69,7 @@ def sender(scenario: Scenario, role: Role, address: str, port: int, lifetime: fl
 
 
 def paced_block_bytes(scenario: Scenario) -> int:
-    """What a paced stream writes at a time; 0 for one that is not paced."""
+    """Returns how much a paced stream writes at a time, or 0 if the streams are not paced."""
     if not scenario.client_mbps:
         return 0
     block = scenario.client_mbps * 1e6 / 8 / scenario.streams * _PACED_BLOCK_SECONDS
@@ -76,7 +77,7 @@ def paced_block_bytes(scenario: Scenario) -> int:
 
 
 def paced_gap_seconds(scenario: Scenario) -> float:
-    """The kernel sends a paced stream's segments in pairs, with this much time between."""
+    """Returns the time between a paced stream's segments, which the kernel sends in pairs."""
     if not scenario.client_mbps:
         return 0
     return 2 * scenario.tun_mtu * 8 * scenario.streams / (scenario.client_mbps * 1e6)
@@ -85,12 +86,12 @@ def paced_gap_seconds(scenario: Scenario) -> float:
 @dataclass(frozen=True)
 class Transfer:
     error: str | None  # iperf3 exits 0 on many failures, so this is the only sign
-    times: list[float]  # the end of each interval
-    totals: list[int]  # the bytes moved by then
-    streams: int = 0  # how many moved any
+    times: list[float]  # These are the ends of the intervals, in seconds.
+    totals: list[int]  # These are the bytes that had been moved at each of those times.
+    streams: int = 0  # This many streams moved anything.
 
     def mbps_between(self, first_byte: int, last_byte: int) -> float | None:
-        """The rate over a stretch of the transfer, by iperf3's own count and clock."""
+        """Returns the rate over a stretch of the transfer, by iperf3's own count and clock."""
         start, end = self._time_of(first_byte), self._time_of(last_byte)
         if start is None or end is None or end <= start:
             return None

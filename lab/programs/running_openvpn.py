@@ -1,4 +1,4 @@
-"""An OpenVPN that the lab did not start. It is only read: never signalled, traced or stopped."""
+"""Finds an OpenVPN that the lab did not start. The lab never signals, traces or stops it."""
 
 import re
 from contextlib import suppress
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lab.errors import MeasurementFailed, Unsupported, quote
 from lab.machines import counters
+from lab.machines.counters import Snapshot
 from lab.machines.machine import Machine
 from lab.machines.mappings import code_mappings, mapped_file
 from lab.programs import ip
@@ -21,17 +22,16 @@ class ProcessEnded(MeasurementFailed):
 
 
 @dataclass(frozen=True)
-class ProcessCounters:
-    at_ns: int
-    packets: int | None
-    carried_bytes: int | None
-    ran_seconds: float
-    waited_seconds: float | None
+class Carried:
+    """What an OpenVPN's devices have carried so far, in both directions together."""
+
+    packets: int
+    bytes: int
 
 
-def packets_between(early: ProcessCounters, late: ProcessCounters) -> int | None:
-    """None if the device was missing at either time, or has been made anew."""
-    if early.packets is None or late.packets is None or late.packets < early.packets:
+def packets_between(early: Carried | None, late: Carried | None) -> int | None:
+    """Returns None if the device was missing at either time, or has been created again."""
+    if not early or not late or late.packets < early.packets:
         return None
     return late.packets - early.packets
 
@@ -40,12 +40,12 @@ def packets_between(early: ProcessCounters, late: ProcessCounters) -> int | None
 class RunningOpenVPN:
     machine: Machine
     pid: int
-    birth: str  # tells it from a later process with the same PID
+    start_time: str  # This tells it from a later process with the same PID.
     version: str
     architecture: str | None
     tun_descriptors: list[int]
-    # By a process of each network namespace. The kernel's work for DCO devices cannot be told
-    # apart, so for DCO these are all that the machine has.
+    # The devices of each network namespace are listed under the PID of a process in it. The
+    # kernel's work for DCO devices cannot be told apart, so with DCO all of them are listed.
     devices_by_pid: dict[int, list[str]]
     offloaded: bool
 
@@ -58,30 +58,42 @@ class RunningOpenVPN:
         return self.offloaded and len(self.devices) > 1
 
     def has_ended(self) -> bool:
-        return _birth(self.machine, self.pid) != self.birth
+        return _start_time(self.machine, self.pid) != self.start_time
 
     def check(self) -> None:
         if self.has_ended():
             raise ProcessEnded(f"OpenVPN (PID {self.pid}) ended while it was being watched.")
 
-    def read(self) -> ProcessCounters:
-        machine, folder = self.machine, f"/proc/{self.pid}"
-        at_ns, own = machine.now_ns(), []
-        for pid, names in self.devices_by_pid.items():
-            found = counters.parse_devices(machine.text(f"/proc/{pid}/net/dev"))
-            own += [found[name] for name in names if name in found]
-        times = machine.text(f"{folder}/schedstat"), machine.text(f"{folder}/stat")
+    @property
+    def counter_names(self) -> list[str]:
+        """Returns the names of its CPU time and its devices, for the supervisor's `watch`."""
+        devices = [
+            f"device:{pid}:{name}" for pid, names in self.devices_by_pid.items() for name in names
+        ]
+        return [*devices, f"time:{self.pid}"]
+
+    def carried(self, snapshot: Snapshot) -> Carried | None:
+        """Adds up the counters of its devices. Returns None if any of them is missing."""
+        found = [
+            device
+            for pid in self.devices_by_pid
+            for device in counters.parse_devices(snapshot.files[f"/proc/{pid}/net/dev"]).values()
+        ]
+        if not found or len(found) != len(self.devices):
+            return None
+        return Carried(
+            packets=sum(device.rx_packets + device.tx_packets for device in found),
+            bytes=sum(device.rx_bytes + device.tx_bytes for device in found),
+        )
+
+    def carried_now(self) -> Carried | None:
+        snapshot = counters.read_once(self.machine, self.counter_names)
         self.check()
-        own = own if len(own) == len(self.devices) else []
-        packets = sum(device.rx_packets + device.tx_packets for device in own) if own else None
-        carried = sum(device.rx_bytes + device.tx_bytes for device in own) if own else None
-        try:
-            return ProcessCounters(at_ns, packets, carried, *_cpu_seconds(*times))
-        except (ValueError, LookupError):
-            raise MeasurementFailed(f"{folder}/stat on {machine.name} is malformed.") from None
+        return self.carried(snapshot)
 
     def library(self, name: str) -> str | None:
-        """Its path for the process; or if it has since been replaced, one under /proc."""
+        """Returns the path of a library that the process has loaded. If the file has been replaced
+        since, the path is one under /proc."""
         for mapping in code_mappings(self.machine, self.pid):
             if file_name(mapping).startswith(name):
                 plain = re.fullmatch(r"[\w/.+-]+", mapping.path)
@@ -89,21 +101,13 @@ class RunningOpenVPN:
         return None
 
 
-def _cpu_seconds(schedstat: str, stat: str) -> tuple[float, float | None]:
-    """OpenVPN's time on a core and, if the kernel keeps it, its time waiting for one."""
-    if len(fields := schedstat.split()) == 3 and int(fields[0]):
-        return int(fields[0]) / 1e9, int(fields[1]) / 1e9
-    fields = stat.rpartition(") ")[2].split()
-    return (int(fields[11]) + int(fields[12])) / 100, None
-
-
-def _birth(machine: Machine, pid: int) -> str | None:
+def _start_time(machine: Machine, pid: int) -> str | None:
     fields = machine.text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
     return fields[19] if len(fields) > 19 and fields[0] != "Z" else None
 
 
 def _version(machine: Machine, pid: int) -> str | None:
-    """From the program's own text, since the file on disk may be a newer one."""
+    """Reads the version from the mapped program, since the file on disk may be a newer one."""
     code = code_mappings(machine, pid)
     text = machine.get(mapped_file(pid, code[0]), limit=64 << 20) if code else None
     found = re.search(rb"OpenVPN (\d+\.\d+[\w.]*) [^\0]*\[SSL \(", text or b"")
@@ -117,7 +121,7 @@ def _offloaded_devices(machine: Machine, pid: int) -> list[str]:
 
 
 def _all_offloaded_devices(machine: Machine, pid: int) -> dict[int, list[str]]:
-    """Empty unless the process's own network namespace has one."""
+    """Returns the DCO devices of every network namespace, if the process's own has any."""
     if not (own := _offloaded_devices(machine, pid)):
         return {}
     listing = machine.attempt(["sh", "-c", "stat -L -c '%i %n' /proc/[0-9]*/ns/net"]).stdout
@@ -133,7 +137,7 @@ def _all_offloaded_devices(machine: Machine, pid: int) -> dict[int, list[str]]:
 
 def find(machine: Machine, pid: int) -> RunningOpenVPN:
     status = machine.text(f"/proc/{pid}/status")
-    if not (birth := _birth(machine, pid)) or f"\nTgid:\t{pid}\n" not in status:
+    if not (start_time := _start_time(machine, pid)) or f"\nTgid:\t{pid}\n" not in status:
         raise InvalidInput(f"{machine.name} has no process {pid}. Give an OpenVPN's; {_FIND_IT}")
     if not (version := _version(machine, pid)):
         name = quote(machine.text(f"/proc/{pid}/comm")).strip()
@@ -145,7 +149,7 @@ def find(machine: Machine, pid: int) -> RunningOpenVPN:
     return RunningOpenVPN(
         machine,
         pid,
-        birth,
+        start_time,
         version,
         architecture.name if architecture else None,
         tun_descriptors=list(tun),

@@ -61,6 +61,7 @@ static int64_t waited_ns(pid_t pid)
 	return known ? total : -1;
 }
 
+/* Prints nothing for a process that has ended, even if its parent has not collected it yet. */
 void print_cpu_time(FILE *out, pid_t pid)
 {
 	uint64_t exact, ticks, user_ticks;
@@ -69,7 +70,7 @@ void print_cpu_time(FILE *out, pid_t pid)
 	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
 	if (!read_cpu_clock(pid, EXACT, &exact) || !read_cpu_clock(pid, TICKS, &ticks) ||
 	    !read_cpu_clock(pid, USER_TICKS, &user_ticks) || !read_line(path, line, sizeof(line)) ||
-	    !(name_end = strrchr(line, ')')))
+	    !(name_end = strrchr(line, ')')) || name_end[2] == 'Z')
 		return;
 	fprintf(out, "time %d %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRId64 " %d\n", pid, exact, ticks,
 		user_ticks, waited_ns(pid), name_end[2] == 'T' || name_end[2] == 't');
@@ -195,5 +196,20 @@ void print_file(FILE *out, const char *path)
 	while (getline(&line, &capacity, file) > 0)
 		fprintf(out, "|%s", line);
 	free(line);
+	fclose(file);
+}
+
+/* Prints one device's line of /proc/PID/net/dev, which may list hundreds of others. */
+void print_device(FILE *out, pid_t pid, const char *name)
+{
+	char path[32], line[512], found[17];
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/proc/%d/net/dev", pid);
+	if (!(file = fopen(path, "r")))
+		return;
+	while (fgets(line, sizeof(line), file))
+		if (sscanf(line, " %16[^:]", found) == 1 && !strcmp(found, name))
+			fprintf(out, "file %s\n|%s", path, line);
 	fclose(file);
 }

@@ -1,18 +1,40 @@
 /*
- * supervisor watch START_NS STEP_NS STEPS [sockets:PID | time:PID | cores:,N,N, | /FILE | --]...
+ * supervisor watch START_NS STEP_NS STEPS COUNTER...
+ *
+ * A counter is sockets:PID, time:PID, device:PID:NAME, cores:,N,N, or /FILE.
  *
  * Reads counters on the machine's own clock, so that the delay of the control
  * connection is in no figure. It reads each of them at START_NS and after each
- * step; what follows "--", and each socket's own bytes, only the first and the
- * last time. It prints only at the end, which keeps the measured link quiet.
+ * step. It reads those that follow "--", and each socket's own bytes, only the
+ * first and the last time. It prints only at the end, which keeps the measured
+ * link quiet. SIGINT makes it take a last reading at once.
  */
 #include <err.h>
+#include <errno.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "counters.h"
 #include "supervisor.h"
+
+static volatile sig_atomic_t interrupted;
+
+static void note_interrupt(int number)
+{
+	(void)number;
+	interrupted = true;
+}
+
+static void sleep_unless_interrupted(uint64_t ns)
+{
+	struct timespec until = { ns / NS_PER_SECOND, ns % NS_PER_SECOND };
+
+	while (!interrupted && clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL) == EINTR)
+		;
+}
 
 static void print_snapshot(FILE *out, char **words, bool edge)
 {
@@ -24,6 +46,8 @@ static void print_snapshot(FILE *out, char **words, bool edge)
 			print_sockets(out, atoi(*word + 8), edge);
 		else if (!strncmp(*word, "time:", 5))
 			print_cpu_time(out, atoi(*word + 5));
+		else if (!strncmp(*word, "device:", 7) && strchr(*word + 7, ':'))
+			print_device(out, atoi(*word + 7), strchr(*word + 7, ':') + 1);
 		else if (!strncmp(*word, "cores:", 6))
 			print_cores(out, *word + 6);
 		else if (!edge)
@@ -37,6 +61,7 @@ int watch_main(int argc, char **argv)
 	size_t length;
 	char *text;
 	FILE *out = open_memstream(&text, &length);
+	bool last = false;
 	int steps;
 
 	if (argc < 4 || !out)
@@ -46,9 +71,11 @@ int watch_main(int argc, char **argv)
 	steps = atoi(argv[2]);
 	if (start_ns < monotonic_ns())
 		start_ns = monotonic_ns();
-	for (int step = 0; step <= steps; step++) {
-		sleep_until(start_ns + step * step_ns);
-		print_snapshot(out, argv + 3, step == 0 || step == steps);
+	signal(SIGINT, note_interrupt);
+	for (int step = 0; !last; step++) {
+		sleep_unless_interrupted(start_ns + step * step_ns);
+		last = interrupted || step >= steps;
+		print_snapshot(out, argv + 3, step == 0 || last);
 	}
 	fclose(out);
 	return fwrite(text, 1, length, stdout) != length;

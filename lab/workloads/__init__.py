@@ -1,1 +1,1 @@
-"""What crosses a tunnel while it is measured."""
+"""The traffic that crosses a tunnel while it is measured. `workload.py` has the interface."""

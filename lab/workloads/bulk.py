@@ -1,4 +1,4 @@
-"""Bulk transfers by iperf3, as fast as the tunnel takes them or at each client's rate."""
+"""Sends bulk transfers with iperf3, as fast as the tunnel takes them or at each client's rate."""
 
 import signal
 import time
@@ -17,19 +17,20 @@ from lab.topology.crowd import CROWD_NICENESS
 from lab.topology.nodes import Node
 from lab.tunnels import tls_polling
 from lab.workloads import iperf3_pair
+from lab.workloads.datagram_flow import DatagramFlow
 from lab.workloads.iperf3_pair import Pair
 from lab.workloads.workload import Poll, RunningFlow, Spans, Testbed, Workload
-from scenarios.scenario import peer_of
+from scenarios.scenario import Scenario, peer_of
 
-_FLOWING_DATAGRAMS = 4
-_FLOWS_AT_ONCE = 10  # that many clients start together
+_DATAGRAMS_AS_PROOF = 4  # A UDP flow counts as running once this many have arrived.
+_FLOWS_AT_ONCE = 10  # With many clients, this many flows start together.
 
 _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
-class _Way:
-    """A flow that is still to start."""
+class _PlannedFlow:
+    """A flow that has not started yet. Its logs are saved under `name`."""
 
     client: Node
     source: Node
@@ -41,6 +42,7 @@ class _Way:
 def _poll_each(
     poll: Poll, items: Sequence[_Item], happened: Callable[[_Item], bool], problem: str
 ) -> None:
+    """Waits until `happened` has been true for every item."""
     waiting = list(items)
 
     def all_have() -> bool:
@@ -53,74 +55,95 @@ def _poll_each(
 class BulkWorkload(Workload):
     """Each flow has an iperf3 pair of its own, whose client sends."""
 
+    carries_payload = True
+
     def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:
         super().__init__(testbed, lifetime_seconds)
         self._pairs: dict[RunningFlow, Pair] = {}
         self._processes: dict[str, Process] = {}
-        self._clients: dict[str, Node] = {}  # whose each process is
+        self._clients: dict[str, Node] = {}  # This gives the client of each process's flow.
         self._dropouts: Collection[Node] = ()
         self._crowd = len(testbed.topology.clients) > 1
         self._prepare = cache(self._prepare_namespace)
         self._running = self._paused = False
 
+    @staticmethod
+    def is_wanted(scenario: Scenario) -> bool:
+        return scenario.traffic in ("tcp", "udp")
+
     def start(self, poll: Poll) -> None:
-        ways, at_once = self._ways(), _FLOWS_AT_ONCE if self._crowd else 1
+        plans, at_once = self._plan_flows(), _FLOWS_AT_ONCE if self._crowd else 1
         self._paused = True
-        for first in range(0, len(ways), at_once):
+        for first in range(0, len(plans), at_once):
             # Behind a flow that fills the tunnel, connecting many streams takes many seconds.
             for flow in self.flows[-at_once:]:
                 self._pairs[flow].sender.signal(signal.SIGSTOP)
-            self._start_flows(ways[first : first + at_once], poll)
+            self._start_flows(plans[first : first + at_once], poll)
         self.resume()
         self._running = True
 
-    def _ways(self) -> list[_Way]:
-        topology, ways = self._testbed.topology, list[_Way]()
+    def _plan_flows(self) -> list[_PlannedFlow]:
+        topology, plans = self._testbed.topology, list[_PlannedFlow]()
         for client in topology.clients:
             ends = {"client": client, "server": topology.server_of(client)}
             for role in self._testbed.scenario.senders():
                 name, sink = "up" if role == "client" else "down", ends[peer_of(role)]
-                port = self._testbed.tunnel.entrance(sink).port or iperf3.PORT + len(ways)
+                port = self._testbed.tunnel.entrance(sink).port or iperf3.PORT + len(plans)
                 name = f"{client.id}-{name}" if self._crowd else name
-                ways.append(_Way(client, ends[role], sink, port, name))
-        return ways
+                plans.append(_PlannedFlow(client, ends[role], sink, port, name))
+        return plans
 
-    def _start_flows(self, ways: Sequence[_Way], poll: Poll) -> None:
+    def _start_flows(self, plans: Sequence[_PlannedFlow], poll: Poll) -> None:
         scenario, lifetime = self._testbed.scenario, self._lifetime_seconds
-        where = {way: (self._testbed.tunnel.entrance(way.sink).address, way.port) for way in ways}
+        where = {
+            plan: (self._testbed.tunnel.entrance(plan.sink).address, plan.port) for plan in plans
+        }
         receivers = {
-            way: self._spawn(way, way.sink, iperf3.receiver(*where[way], lifetime, self._crowd))
-            for way in ways
+            plan: self._spawn(plan, plan.sink, iperf3.receiver(*where[plan], lifetime, self._crowd))
+            for plan in plans
         }
         _poll_each(
             poll,
-            ways,
-            lambda way: way.port in ports.listening(receivers[way]),
+            plans,
+            lambda plan: plan.port in ports.listening(receivers[plan]),
             "iperf3 hangs: it did not listen",
         )
         # A UDP flood takes all the CPU that it is given, so it gets only what the tunnel leaves.
         nice = 19 if scenario.packet_bytes else 0
-        for way, receiver in receivers.items():
-            command = iperf3.sender(scenario, way.source.role, *where[way], lifetime)
-            sender = self._spawn(way, way.source, command, nice)
-            pids = sender.pid, receiver.pid
-            flow = RunningFlow(way.source, way.sink, *pids, scenario.streams, scenario.packet_bytes)
+        for plan, receiver in receivers.items():
+            command = iperf3.sender(scenario, plan.source.role, *where[plan], lifetime)
+            sender = self._spawn(plan, plan.source, command, nice)
+            flow = self._flow_between(plan, sender, receiver)
             self.flows.append(flow)
             self._pairs[flow] = Pair(sender, receiver)
         problem = (
             f"iperf3 hangs: not all of its streams {flow.direction} reached the {flow.sink.id}"
         )
-        _poll_each(poll, self.flows[-len(ways) :], self._connected, problem)
-        if flow.datagram_bytes:
-            enough = self._received(flow) + _FLOWING_DATAGRAMS * flow.datagram_bytes
+        _poll_each(poll, self.flows[-len(plans) :], self._connected, problem)
+        if scenario.packet_bytes:
+            enough = self._received(flow) + _DATAGRAMS_AS_PROOF * scenario.packet_bytes
             poll(lambda: self._received(flow) >= enough, problem)
+
+    def _flow_between(self, plan: _PlannedFlow, sender: Process, receiver: Process) -> RunningFlow:
+        scenario = self._testbed.scenario
+        ends = "iperf3", plan.source, plan.sink, sender.pid, receiver.pid, scenario.streams
+        gap_seconds = iperf3.paced_gap_seconds(scenario)
+        if not scenario.packet_bytes:
+            return RunningFlow(*ends, greeting_bytes=iperf3.GREETING_BYTES, gap_seconds=gap_seconds)
+        return DatagramFlow(
+            *ends,
+            gap_seconds=gap_seconds,
+            datagram_bytes=scenario.packet_bytes,
+            entrance=self._testbed.tunnel.entrance(plan.sink),
+        )
 
     def _prepare_namespace(self, node: Node) -> None:
         # Otherwise every pause would send TCP back to slow start.
         settings = {"tcp_slow_start_after_idle": 0}
         if unsent := iperf3.paced_block_bytes(self._testbed.scenario):
-            settings["tcp_notsent_lowat"] = unsent  # or a paused sender would go on for long
-        if netns := self._testbed.tunnel.entrance(node).netns:  # a machine's own are left alone
+            settings["tcp_notsent_lowat"] = unsent  # Otherwise a paused sender would send on.
+        # The settings of a machine's own namespace are left alone.
+        if netns := self._testbed.tunnel.entrance(node).netns:
             for name, value in settings.items():
                 node.machine.put(f"/proc/sys/net/ipv4/{name}", b"%d" % value, netns=netns)
         self._choose_congestion(node)
@@ -136,31 +159,32 @@ class BulkWorkload(Workload):
             )
             congestion.choose_by_route(node.machine, netns, own.device, peers, scenario.congestion)
 
-    def _spawn(self, way: _Way, node: Node, command: Command, nice: int = 0) -> Process:
+    def _spawn(self, plan: _PlannedFlow, node: Node, command: Command, nice: int = 0) -> Process:
         self._prepare(node)
         cores = node.traffic_cores or (node.cores.traffic,)
-        core = cores[self._testbed.topology.places[way.client] % len(cores)]
+        core = cores[self._testbed.topology.places[plan.client] % len(cores)]
         netns = self._testbed.tunnel.entrance(node).netns
         process = node.machine.spawn(
             command, netns, [core], nice=CROWD_NICENESS if self._crowd else nice
         )
-        name = f"{way.name}-{'sender' if node is way.source else 'receiver'}"
-        self._processes[name], self._clients[name] = self.enter_context(process), way.client
+        name = f"{plan.name}-{'sender' if node is plan.source else 'receiver'}"
+        self._processes[name], self._clients[name] = self.enter_context(process), plan.client
         return process
 
     def _connected(self, flow: RunningFlow) -> bool:
-        """Whether each stream carries payload. For UDP only `finish` can tell that."""
+        """Returns whether each TCP stream carries payload, or each UDP stream has its socket."""
         if not (sockets := counters.sockets_of(flow.sink.machine, flow.receiver_pid)):
             return False
-        if flow.datagram_bytes:
+        if not flow.is_tcp:
             return sockets.udp_sockets >= flow.streams
         # The control connection has received more than a greeting too.
         carrying = [count for count in sockets.streams if count > iperf3.GREETING_BYTES]
         return len(carrying) > flow.streams
 
     def _received(self, flow: RunningFlow) -> int:
+        """Returns a rough count of the bytes that have arrived, to tell whether any still do."""
         machine = flow.sink.machine
-        if not flow.datagram_bytes:
+        if flow.is_tcp:
             sockets = counters.sockets_of(machine, flow.receiver_pid)
             return sockets.received_bytes if sockets else 0
         devices = counters.parse_devices(machine.text(f"/proc/{flow.receiver_pid}/net/dev"))
@@ -215,7 +239,7 @@ class BulkWorkload(Workload):
         }
 
     def _essential(self) -> dict[str, Process]:
-        """Once all flows run, any one of many clients may drop out."""
+        """Returns the processes that must not end. Once all flows run, one of many clients may."""
         return {} if self._crowd and self._running else self._processes
 
     @property
@@ -224,7 +248,7 @@ class BulkWorkload(Workload):
 
     def check(self) -> None:
         if ended := [(name, p) for name, p in self._essential().items() if p.ended]:
-            fates = "".join(f"\nThe {n} {p.fate()}:{iperf3_pair.last_words(p)}" for n, p in ended)
+            fates = "".join(f"\nThe {n} {p.fate()}:{iperf3_pair.quote_error(p)}" for n, p in ended)
             raise MeasurementFailed(f"iperf3 ended before the measurement did.{fates}")
 
     def stopped(self) -> list[str]:
@@ -236,7 +260,7 @@ class BulkWorkload(Workload):
         ]
 
     def files(self) -> dict[str, str]:
-        """Of many clients, the first stands for all that did not drop out."""
+        """Returns iperf3's output for the first client, and for each client that dropped out."""
         kept = {self._testbed.topology.clients[0], *self._dropouts}
         return {
             f"iperf3-{name}.{kind}": text
@@ -244,3 +268,6 @@ class BulkWorkload(Workload):
             for kind, text in (("json", process.stdout), ("log", process.stderr))
             if text and self._clients[name] in kept
         }
+
+
+WORKLOAD = BulkWorkload

@@ -1,7 +1,6 @@
-"""Packets like a voice call's, whose round trips through the tunnel are timed idle and under load.
+"""Sends packets like a voice call's, and times their round trips on the idle and the loaded tunnel.
 
-They are echo requests, so the server needs no program. They come from the first client, which
-stands for all.
+They are ICMP echo requests, so the server needs no program. Only the first client sends them.
 """
 
 import statistics
@@ -13,22 +12,23 @@ from lab.programs import echo
 from lab.programs.echo import Echoes
 from lab.topology.link import Link
 from lab.workloads.workload import Poll, Testbed, Workload
-from scenarios.scenario import ROLES
+from scenarios.scenario import ROLES, Scenario
 
-# 20 ms of G.711, and RTP's header.
+# A packet holds 20 ms of G.711 audio and an RTP header.
 PAYLOAD_BYTES = 172
 _EVERY_SECONDS = 0.02
 
 _BYTES_ON_THE_LINK = 280
-_MOST_OF_A_LINK = 0.01  # so that the throughput beside it stays true
-_EMULATED_EVERY_SECONDS = 0.1  # an emulated tunnel carries few packets, so each would show
+_MOST_OF_A_LINK = 0.01  # The call takes no larger share, so that it does not lower the throughput.
+# An emulated tunnel carries few packets, so a call at the full rate would show in its figures.
+_EMULATED_EVERY_SECONDS = 0.1
 _IDLE_PACKETS = 25
 _QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.0007, 0.23
 _GIVE_UP_SECONDS = 3
 
 
 def _idle_every_seconds(link: Link) -> float:
-    """A link that only carries has no pace of its own to wait for."""
+    """Returns the time between idle packets. It is very short on a link that is not shaped."""
     rates = [rate for role in ROLES if (rate := link.bytes_per_second(role))]
     return _EVERY_SECONDS if link.delay_ms or link.loss_percent or rates else _QUICKEST_SECONDS
 
@@ -46,6 +46,11 @@ class CallWorkload(Workload):
         self.idle_ms: list[float | None] = []
         self.last_window_ms: list[float | None] = []
 
+    @staticmethod
+    def is_wanted(scenario: Scenario) -> bool:
+        """Every result has a latency, and the lab sizes its windows by that too."""
+        return True
+
     def _send(self, start_ns: int, seconds: float, every_seconds: float) -> Process:
         topology = self._testbed.topology
         trip = topology.link.loaded_round_trip_seconds
@@ -60,7 +65,7 @@ class CallWorkload(Workload):
         return self.enter_context(self._testbed.tunnel.start_echoes(self._client, echoes))
 
     def time_idle(self) -> float:
-        """Before any other traffic. Returns the median round trip."""
+        """Times packets before any other traffic, and returns the median round trip in ms."""
         topology, tunnel = self._testbed.topology, self._testbed.tunnel
         every_seconds = _idle_every_seconds(topology.link)
         if topology.is_emulated:
@@ -75,7 +80,7 @@ class CallWorkload(Workload):
         return statistics.median(answered)
 
     def start(self, poll: Poll) -> None:
-        """It sends only within windows."""
+        """Starts nothing, because the call sends only within windows."""
 
     def open_window(self, starts_ns: Mapping[Machine, int], seconds: float) -> None:
         topology = self._testbed.topology
@@ -88,7 +93,7 @@ class CallWorkload(Workload):
         every_seconds = min(every_seconds, _SLOWEST_SECONDS)
         self._echoes = self._send(starts_ns[self._client.machine], seconds, every_seconds)
 
-    def close_window(self, cut: Slice) -> None:
+    def close_window(self, window_slice: Slice) -> None:
         with self._echoes:
             self._echoes.wait(
                 2 * _GIVE_UP_SECONDS + 5 * self._testbed.topology.link.loaded_round_trip_seconds
@@ -96,4 +101,7 @@ class CallWorkload(Workload):
             times = echo.round_trips_ms(self._echoes.stdout)
         self.last_window_ms = times
         if answered := [time for time in times if time is not None]:
-            cut.round_trip_ms = statistics.median(answered)
+            window_slice.round_trip_ms = statistics.median(answered)
+
+
+WORKLOAD = CallWorkload

@@ -1,4 +1,4 @@
-"""Ends one flow's two iperf3s, and holds the lab's count to the receiver's report."""
+"""Ends one flow's two iperf3s, and checks the lab's count against the receiver's report."""
 
 import signal
 import time
@@ -22,8 +22,11 @@ class Pair:
 
 
 def _stop_in_a_system_call(process: Process) -> None:
-    """iperf3 jumps out of its signal handler to write its report, and crashes if the signal came
-    within malloc. A kernel that does not tell where it stopped leaves that to chance."""
+    """Stops iperf3 at a point where it is safe to interrupt.
+
+    iperf3 jumps out of its signal handler to write its report, and crashes if the signal came
+    within malloc. If the kernel does not tell where a process stopped, that is left to chance.
+    """
     for _ in range(_STOP_TRIES):
         process.signal(signal.SIGSTOP)
         poll_until(lambda: process.ended or process.machine.is_stopped(process.pid), 1, 0.001)
@@ -34,6 +37,7 @@ def _stop_in_a_system_call(process: Process) -> None:
 
 
 def end(pair: Pair) -> iperf3.Transfer:
+    """Interrupts both iperf3s, and returns the receiver's report."""
     _stop_in_a_system_call(pair.receiver)
     pair.receiver.signal(signal.SIGINT)
     pair.receiver.signal(signal.SIGCONT)
@@ -44,12 +48,13 @@ def end(pair: Pair) -> iperf3.Transfer:
     pair.sender.wait(_END_SECONDS)
     report = iperf3.parse_report(pair.receiver.stdout)
     if report.error:
-        raise MeasurementFailed(f"iperf3's receiver failed:{last_words(pair.receiver)}")
+        raise MeasurementFailed(f"iperf3's receiver failed:{quote_error(pair.receiver)}")
     return report
 
 
 def check_report(flow: RunningFlow, report: iperf3.Transfer, counted_bytes: int) -> None:
-    """What still lay in the sockets when iperf3 ended is not in its count."""
+    """Raises MeasurementFailed if iperf3 received much less than the lab counted. Its own count
+    lacks only what was still in the sockets when it ended."""
     total, unread = max(report.totals, default=0), 2 * iperf3.BLOCK_BYTES * flow.streams
     if not total or total < 0.95 * counted_bytes - unread:
         raise MeasurementFailed(
@@ -57,7 +62,7 @@ def check_report(flow: RunningFlow, report: iperf3.Transfer, counted_bytes: int)
             f"{total}."
         )
     # TCP's streams are counted at their sockets: newer iperf3s report only whole blocks of them.
-    if flow.datagram_bytes and report.streams < flow.streams:
+    if not flow.is_tcp and report.streams < flow.streams:
         raise MeasurementFailed(
             f"Only {report.streams} of the {flow.streams} streams {flow.direction} carried "
             "anything. Use fewer --streams, or a longer --duration."
@@ -65,14 +70,14 @@ def check_report(flow: RunningFlow, report: iperf3.Transfer, counted_bytes: int)
 
 
 def check_rate(flow: RunningFlow, counted: Flow) -> None:
-    """Datagrams are counted at the device, which is further from iperf3 than TCP's sockets."""
-    if flow.datagram_bytes and (counted.iperf3_mbps or 0) > 2 * counted.mbps:
+    """Raises MeasurementFailed if iperf3 received far more datagrams than the device counted."""
+    if not flow.is_tcp and (counted.iperf3_mbps or 0) > 2 * counted.mbps:
         raise MeasurementFailed(
             f"The {flow.sink.id}'s device counted {counted.mbps:.3g} Mbit/s of datagrams, but "
             f"iperf3 reports {counted.iperf3_mbps:.3g}."
         )
 
 
-def last_words(process: Process) -> str:
+def quote_error(process: Process) -> str:
     error = iperf3.parse_report(process.stdout).error or "it was interrupted"
     return quote(f"{process.stderr}\n{error}", 4)

@@ -1,28 +1,41 @@
-"""All the workloads of a scenario, driven as one."""
+"""Finds the workloads that a scenario wants, and drives them together."""
 
 import math
+import pkgutil
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
+from importlib import import_module
 
-from analysis.formats.result import Slice
+from analysis.formats.result import Slice, Trial
+from lab import workloads
 from lab.errors import MeasurementFailed
 from lab.machines.channel import poll_until
 from lab.machines.machine import Machine
 from lab.topology.nodes import Node
-from lab.workloads.bulk import BulkWorkload
 from lab.workloads.call import CallWorkload
-from lab.workloads.logins import LoginWorkload
 from lab.workloads.workload import RunningFlow, Spans, Testbed, Workload
-
-WORKLOADS: tuple[type[Workload], ...] = (LoginWorkload, BulkWorkload, CallWorkload)
+from scenarios.scenario import Scenario
 
 _POLL_SECONDS = 0.003
 _SPARE_SECONDS, _SPARE_SECONDS_PER_CLIENT = 60, 0.5
-_SPARE_SECONDS_FOR_WARMING_UP = 120  # the TCP of every variant may be slow to reach its rate
+_SPARE_SECONDS_FOR_WARMING_UP = 120  # On a long line, each variant's TCP may start slowly.
+
+
+def wanted_workloads(scenario: Scenario) -> list[type[Workload]]:
+    """Returns the workloads in the order in which they start. Those that carry payload come last,
+    so that the others can first measure the idle tunnel."""
+    names = (module.name for module in pkgutil.iter_modules(workloads.__path__))
+    modules = (import_module(f"{workloads.__name__}.{name}") for name in names)
+    kinds = [module.WORKLOAD for module in modules if hasattr(module, "WORKLOAD")]
+    wanted = (kind for kind in kinds if kind.is_wanted(scenario))
+    return sorted(wanted, key=lambda kind: kind.carries_payload)
 
 
 class Traffic(ExitStack):
-    """It ends by itself somewhat after `lifetime_seconds`, should nothing else end it."""
+    """All the workloads of one tunnel. Its methods are those of `Workload`, applied to each.
+
+    If nothing else ends the traffic, it ends by itself somewhat after `lifetime_seconds`.
+    """
 
     def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:
         super().__init__()
@@ -32,9 +45,11 @@ class Traffic(ExitStack):
             spare_seconds += _SPARE_SECONDS_FOR_WARMING_UP
         lifetime_seconds += spare_seconds * testbed.topology.timeout_scale
         self._workloads = [
-            self.enter_context(kind(testbed, lifetime_seconds)) for kind in WORKLOADS
+            self.enter_context(kind(testbed, lifetime_seconds))
+            for kind in wanted_workloads(testbed.scenario)
         ]
-        # A namespace's counters are read through a process in it, and any one flow may end.
+        # A namespace's counters are read through a process in it. With many clients any flow may
+        # end, so each server's namespace gets an idle process that lasts.
         self.anchors = {
             server: self.enter_context(
                 server.machine.spawn(["sleep", math.ceil(lifetime_seconds)], server.netns)
@@ -48,10 +63,6 @@ class Traffic(ExitStack):
         return next(each for each in self._workloads if isinstance(each, CallWorkload))
 
     @property
-    def logins(self) -> LoginWorkload:
-        return next(each for each in self._workloads if isinstance(each, LoginWorkload))
-
-    @property
     def flows(self) -> list[RunningFlow]:
         return [flow for workload in self._workloads for flow in workload.flows]
 
@@ -63,9 +74,9 @@ class Traffic(ExitStack):
         for workload in self._workloads:
             workload.open_window(starts_ns, seconds)
 
-    def close_window(self, cut: Slice) -> None:
+    def close_window(self, window_slice: Slice) -> None:
         for workload in self._workloads:
-            workload.close_window(cut)
+            workload.close_window(window_slice)
 
     def pause(self) -> None:
         for workload in self._workloads:
@@ -88,6 +99,10 @@ class Traffic(ExitStack):
         for workload in self._workloads:
             workload.finish(windows, dropouts)
 
+    def add_to_trial(self, trial: Trial) -> None:
+        for workload in self._workloads:
+            workload.add_to_trial(trial)
+
     def files(self) -> dict[str, str]:
         return {name: text for each in self._workloads for name, text in each.files().items()}
 
@@ -101,11 +116,13 @@ class Traffic(ExitStack):
             workload.check()
 
     def hangs(self) -> bool:
+        """Returns whether someone has stopped a process of the tunnel or of a workload."""
         return bool(self.testbed.tunnel.processes.stopped()) or any(
             w.stopped() for w in self._workloads
         )
 
     def failure(self, problem: str) -> MeasurementFailed:
+        """Returns the error for a problem, with whatever is known of its cause."""
         self.check()
         for workload in self._workloads:
             for name in workload.stopped():
@@ -114,10 +131,10 @@ class Traffic(ExitStack):
 
     def _poll(self, happened: Callable[[], object], problem: str) -> None:
         topology = self.testbed.topology
-        # iperf3 opens its streams one after another.
         seconds = self.testbed.tunnel.processes.startup_timeout_seconds
         if topology.link.drops_fragments and not topology.link.loss_percent:
-            seconds /= 4  # here a stall is an expected answer, and no time-out of TCP's ends it
+            seconds /= 4  # Here a stall is to be expected, and no retransmission will end it.
+        # Streams are opened one after another.
         seconds += 3 * self.testbed.scenario.streams * topology.link.loaded_round_trip_seconds
         every_seconds = _POLL_SECONDS * topology.timeout_scale
         in_time = poll_until(lambda: self.broken or happened(), seconds, every_seconds)

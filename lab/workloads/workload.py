@@ -1,11 +1,13 @@
-"""What every workload provides."""
+"""The interface that every workload implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import ClassVar
 
-from analysis.formats.result import Direction, Slice
+from analysis.formats.result import Direction, Slice, Trial
+from lab.machines.counters import Snapshot
 from lab.machines.machine import Machine
 from lab.topology.nodes import Node, Topology
 from lab.tunnels.tunnel import Tunnel
@@ -14,7 +16,7 @@ from scenarios.scenario import Scenario
 
 @dataclass(frozen=True)
 class Testbed:
-    """One scenario, set up."""
+    """A scenario that has been set up: its nodes, and the tunnel between them."""
 
     scenario: Scenario
     topology: Topology
@@ -23,14 +25,22 @@ class Testbed:
 
 @dataclass(frozen=True)
 class RunningFlow:
-    """Payload from one node to another. Windows count it at the receiver's sockets."""
+    """Payload on its way from a process on one node to a process on another.
 
+    This class counts the bytes that reach the receiver's TCP sockets. A flow that must be counted
+    differently overrides `counter_names` and `payload_bytes`.
+    """
+
+    is_tcp: ClassVar[bool] = True
+
+    program: str  # Messages call the sender and the receiver by this name.
     source: Node
     sink: Node
     sender_pid: int
     receiver_pid: int
-    streams: int
-    datagram_bytes: int | None  # None for TCP
+    streams: int = 1
+    greeting_bytes: int = 0  # Each stream receives this much before any payload.
+    gap_seconds: float = 0  # A paced sender leaves this much time between its packets.
 
     @property
     def direction(self) -> Direction:
@@ -40,59 +50,84 @@ class RunningFlow:
     def client(self) -> Node:
         return self.source if self.source.role == "client" else self.sink
 
+    def counter_names(self) -> list[str]:
+        """Returns the counters that `payload_bytes` needs from the sink's machine."""
+        return [f"sockets:{self.receiver_pid}"]
 
-# Where a window lies in a flow: the bytes received by its start and by its end.
+    def payload_bytes(self, snapshot: Snapshot) -> int:
+        """Returns how much payload had reached the receiver when the snapshot was taken."""
+        return snapshot.sockets[self.receiver_pid].received_bytes
+
+
+# This gives the bytes that each flow had received at the start and at the end of a window.
 Spans = Mapping[RunningFlow, tuple[int, int]]
-# Waits until something has happened. It fails with the given words if that takes too long, and
-# with the cause if the tunnel or any workload breaks meanwhile.
+# This waits until its first argument returns true. It raises MeasurementFailed with the given text
+# if that takes too long, and with the cause if the tunnel or a workload breaks meanwhile.
 Poll = Callable[[Callable[[], object], str], None]
 
 
 class Workload(ExitStack, ABC):
-    """Only `start` is a must. The rest do nothing unless a workload has something to add."""
+    """A subclass must implement `is_wanted` and `start`. The other methods are optional.
+
+    The lab finds it as `WORKLOAD` in a module of this folder. Every scenario needs one workload
+    with `carries_payload`, whose `flows` give the throughput.
+    """
+
+    carries_payload = False
 
     def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:
+        """The workload's processes should end by themselves after `lifetime_seconds`."""
         super().__init__()
         self._testbed = testbed
         self._lifetime_seconds = lifetime_seconds
         self.flows: list[RunningFlow] = []
 
+    @staticmethod
+    @abstractmethod
+    def is_wanted(scenario: Scenario) -> bool:
+        """Returns whether the scenario asks for this workload."""
+
     @abstractmethod
     def start(self, poll: Poll) -> None:
-        """Returns once all that it was asked for is shown to run."""
+        """Starts the workload and fills `flows`. It returns once the traffic is seen to arrive."""
 
     def open_window(self, starts_ns: Mapping[Machine, int], seconds: float) -> None:
-        """A window begins at these times, on each machine's own clock."""
+        """Announces a window that begins at these times, by each machine's own clock."""
 
-    def close_window(self, cut: Slice) -> None:
-        """Adds its own figures to the window's."""
+    def close_window(self, window_slice: Slice) -> None:
+        """Collects the workload's figures for the window that has just ended."""
 
     def pause(self) -> None:
         """Stops sending, so that another tunnel can be measured."""
 
     def drain(self, poll: Poll) -> None:
-        """After `pause`, waits for what was queued, so that it disturbs no other tunnel."""
+        """Waits after `pause` until the queues are empty, so that they disturb no other tunnel."""
 
     def resume(self) -> None:
-        """Sends again after `pause`."""
+        """Starts sending again after `pause`."""
 
     def finish(self, windows: list[tuple[Slice, Spans]], dropouts: Collection[Node]) -> None:
-        """Ends it, and holds the windows to its own account of them."""
+        """Ends the workload, and checks the lab's counts against the workload's own."""
+
+    def add_to_trial(self, trial: Trial) -> None:
+        """Adds the figures that only this workload has."""
 
     def dropouts(self) -> dict[Node, str]:
-        """Those of many clients for which it has ended, and how."""
+        """Returns the clients whose traffic ended early, each with the reason."""
         return {}
 
     def files(self) -> dict[str, str]:
+        """Returns the texts to save with a trial, by file name."""
         return {}
 
     @property
     def broken(self) -> bool:
+        """Returns whether a process that it needs has ended. This must not ask any machine."""
         return False
 
     def check(self) -> None:
-        """Raises MeasurementFailed if it is broken."""
+        """Raises MeasurementFailed, with the cause, if the workload is broken."""
 
     def stopped(self) -> list[str]:
-        """Its processes that someone else has stopped, by name."""
+        """Returns the names of its processes that someone else has stopped with a signal."""
         return []
