@@ -1,1 +1,1 @@
-"""A model of what OpenVPN makes of a pair of configs. `scenarios.config` is the way in."""
+"""Models how OpenVPN interprets a pair of configs. Start reading at `scenarios.config`."""

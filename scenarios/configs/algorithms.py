@@ -1,4 +1,4 @@
-"""The names that OpenVPN takes for ciphers and digests, and what each adds to a packet."""
+"""The cipher and digest names that OpenVPN accepts, and the bytes that each adds to a packet."""
 
 import re
 
@@ -10,7 +10,7 @@ _CIPHER = re.compile(
     rf"|((AES|ARIA|CAMELLIA)-(128|192|256)|DES|DES-EDE3)-({_MODES}|CFB1|CFB8)"
     rf"|(BF|CAST5|DES-EDE|IDEA|RC2|SEED|SM4)-({_MODES})"
 )
-# OpenSSL's other names.
+# OpenSSL accepts these aliases. Each maps to the name that the lab uses.
 _CIPHER_ALIASES = {
     "BLOWFISH": "BF-CBC",
     "CAST": "CAST5-CBC",
@@ -42,13 +42,14 @@ _TAG_BYTES, _AEAD_IV_BYTES = 16, 12
 
 
 def cipher_name(text: str) -> str | None:
-    """In the lab's spelling, or None if OpenVPN has no such cipher."""
+    """Returns the cipher's name as the lab spells it, or None if OpenVPN has no such cipher."""
     name = _CIPHER_ALIASES.get(text.upper(), text.upper())
     return name if _CIPHER.fullmatch(name) else None
 
 
 def digest_name(text: str) -> str | None:
-    # OpenSSL also takes the name of a signature for that of its digest.
+    """Returns the digest's name as the lab spells it, or None if OpenVPN has no such digest."""
+    # OpenSSL also accepts a signature algorithm, such as RSA-SHA256, as the name of its digest.
     name = re.sub(r"^(RSA-|DSA-|ECDSA-WITH-|SSL3-)|WITHRSA(ENCRYPTION)?$", "", text.upper())
     name = re.sub(r"^SHA2?-", "SHA", name).replace("/", "-")
     name = {"NONE": "none", "SHA1-2": "SHA1", "RMD160": "RIPEMD160"}.get(name, name)
@@ -60,8 +61,11 @@ def is_cbc(cipher: str) -> bool:
 
 
 def reserved_bytes(cipher: str, digest: str) -> int:
-    """What OpenVPN sets aside for the IV, the padding and the tag or digest, when it works an MTU
-    out. That is more than an AEAD cipher really adds."""
+    """Returns the bytes that OpenVPN reserves for crypto when it computes an MTU.
+
+    They cover the IV, the padding, and the tag or digest. That is more than an AEAD cipher really
+    adds.
+    """
     if cipher == ciphers.NONE:
         return DIGEST_BYTES[digest]
     block = 8 if ciphers.has_small_blocks(cipher) else 16

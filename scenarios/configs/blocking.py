@@ -1,4 +1,4 @@
-"""What OpenVPN waits for in its one thread, while no packet of any client moves."""
+"""Finds the directives that block OpenVPN's only thread, and so stall every client's traffic."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,8 @@ from scenarios.configs.lines import Directive
 from scenarios.configs.side import Side
 from scenarios.configs.versions import Version
 
-# The series from which a script can hand its answer in later, and when the script runs.
+# Each script has the first OpenVPN series in which it can defer its answer (None if no series
+# allows that), and a phrase that says when it runs.
 _SCRIPTS: dict[str, tuple[tuple[int, int] | None, str]] = {
     "auth-user-pass-verify": ((2, 6), "at each login and renegotiation"),
     "client-connect": ((2, 5), "at each login"),
@@ -19,11 +20,12 @@ _SCRIPTS: dict[str, tuple[tuple[int, int] | None, str]] = {
 
 
 def can_defer(script: str, version: Version) -> bool:
+    """Returns whether this version lets the script return at once and give its answer later."""
     since = _SCRIPTS[script][0]
     return since is not None and version >= since
 
 
-def _of_script(name: str, side: Side) -> str:
+def _describe_script_stall(name: str, side: Side) -> str:
     since, when = _SCRIPTS[name]
     whose = "every client's" if side.serves_many else "the tunnel's"
     text = f"while the {name} script runs, {whose} traffic stalls"
@@ -37,10 +39,13 @@ def _of_script(name: str, side: Side) -> str:
     return f"{text}. It cannot defer its answer, and it runs {when}."
 
 
-def _of_plugin(found: Directive, side: Side) -> str | None:
-    """Only the names of OpenVPN's own two plug-ins are looked for, and no path is repeated."""
+def _describe_plugin_stall(found: Directive, side: Side) -> str | None:
+    """Returns a sentence on how the plug-in stalls traffic, or None if it does not.
+
+    Only OpenVPN's own two plug-ins are recognised by name. The sentence never quotes the path.
+    """
     if "down-root" in found.first:
-        return None  # it runs once, when the tunnel closes
+        return None  # This plug-in runs only once, when the tunnel closes.
     text = "while this plug-in works, every client's traffic stalls"
     if "auth-pam" not in found.first:
         hooks = "a password check" + " or client-connect" * (side.version >= (2, 5))
@@ -52,9 +57,10 @@ def _of_plugin(found: Directive, side: Side) -> str | None:
     return f"{text}. The PAM plug-in defers its answer only with `setenv deferred_auth_pam 1`."
 
 
-def _of_server(side: Side) -> Iterator[tuple[Directive, str]]:
+def _server_stalls(side: Side) -> Iterator[tuple[Directive, str]]:
+    """Yields a server's stalls that are not scripts: plug-ins, external signing and CRL reads."""
     for found in side.own:
-        if found.name == "plugin" and (text := _of_plugin(found, side)):
+        if found.name == "plugin" and (text := _describe_plugin_stall(found, side)):
             yield found, text
     if signer := side.last("pkcs11-id", "management-external-key", "cryptoapicert"):
         yield (
@@ -71,12 +77,14 @@ def _of_server(side: Side) -> Iterator[tuple[Directive, str]]:
 
 
 def stalls(side: Side) -> Iterator[tuple[Directive, str]]:
-    """Yields each line that makes this end wait while its tunnel is up, with a sentence on it.
+    """Yields each directive that blocks this end while its tunnel is up, with an explanation.
 
-    `up`, `down`, `route-up` and the like run only while the tunnel opens or closes."""
+    `up`, `down`, `route-up` and similar scripts are left out, because they run only while the
+    tunnel opens or closes.
+    """
     if side.is_openvpn3:
-        return  # it runs no script
+        return  # OpenVPN 3 runs no scripts.
     for found in filter(None, map(side.last, _SCRIPTS)):
-        yield found, _of_script(found.name, side)
+        yield found, _describe_script_stall(found.name, side)
     if side.serves_many:
-        yield from _of_server(side)
+        yield from _server_stalls(side)

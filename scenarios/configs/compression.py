@@ -1,4 +1,4 @@
-"""Compression: one algorithm and some flags, which each line in turn changes."""
+"""Models OpenVPN's compression state: one algorithm and some flags, changed by each directive."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -12,7 +12,8 @@ NAMES = ("compress", "comp-lzo", "comp-noadapt", "allow-compression")
 Algorithm = Literal["none", "stub", "stub-v2", "lzo", "lz4", "lz4-v2"]
 Flag = Literal["adaptive", "asym", "migrate", "sends", "stub-only", "stubs-advertised", "swap"]
 
-# A line's algorithm, the flags that it sets, and those that it clears.
+# Each directive has the algorithm that it selects, the flags that it sets and the flags that it
+# clears.
 _EFFECTS: dict[str, tuple[Algorithm, set[Flag], set[Flag]]] = {
     "compress": ("stub", {"swap", "stubs-advertised"}, set()),
     "compress stub": ("stub", {"swap", "stubs-advertised"}, set()),
@@ -26,9 +27,9 @@ _EFFECTS: dict[str, tuple[Algorithm, set[Flag], set[Flag]]] = {
     "comp-lzo no": ("stub", set(), {"swap", "adaptive"}),
 }
 _STUBS_ONLY = frozenset[Flag]({"stub-only", "stubs-advertised"})
-# From here on, what is allowed is judged after all the lines, and a pushed breach ends the
-# connection. Before, the line itself was refused.
-_JUDGED_LAST = (2, 6, 2)
+# From this release on, OpenVPN checks `allow-compression` after it has read all directives, and a
+# push that violates it ends the connection. Earlier releases refuse the directive itself.
+_CHECKED_AFTER_PARSING_SINCE = (2, 6, 2)
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,11 @@ class Compression:
     version: Version
     algorithm: Algorithm = "none"
     flags: frozenset[Flag] = frozenset()
-    line: Directive | None = None  # the one that set the algorithm
+    line: Directive | None = None  # This directive set the algorithm.
 
     @property
     def is_real(self) -> bool:
+        """Returns whether the algorithm can compress. A stub only frames the packets."""
         return self.algorithm in ("lzo", "lz4", "lz4-v2")
 
     @property
@@ -52,19 +54,25 @@ class Compression:
 
     @property
     def framing(self) -> str:
-        """What it does to a packet that is not compressed. The v2 formats do nothing."""
+        """Returns how a packet is marked when it is sent uncompressed.
+
+        A "prefixed" packet gets a marker byte in front. In a "swapped" one, the marker replaces the
+        first byte, which moves to the end. A "bare" one is unchanged, as in the v2 formats.
+        """
         if self.algorithm in ("none", "stub-v2", "lz4-v2"):
             return "bare"
         return "swapped" if "swap" in self.flags else "prefixed"
 
     def is_understood_by(self, peer: "Compression") -> bool:
+        """Returns whether the peer can decode the packets that this end sends."""
         if self.sends_compressed and self.algorithm != peer.algorithm:
             return False
         return self.framing == peer.framing
 
     def after(self, found: Directive) -> "Compression":
+        """Returns the state after one more compression directive, or raises WouldNotStart."""
         if found.name == "allow-compression":
-            return self._allowing(found)
+            return self._after_allow_compression(found)
         if found.name == "comp-noadapt":
             return replace(self, flags=self.flags - {"adaptive"})
         if found.first == "migrate":
@@ -74,14 +82,14 @@ class Compression:
         if self.version >= (2, 7):
             flags -= {"adaptive"}
         changed = Compression(self.version, algorithm, flags, found)
-        if changed.is_forbidden and self.version < _JUDGED_LAST:
+        if changed.is_forbidden and self.version < _CHECKED_AFTER_PARSING_SINCE:
             if not found.pushed:
                 raise WouldNotStart(found, "`allow-compression no` forbids compression")
-            # comp-lzo has cleared the flag before it is refused.
+            # OpenVPN has already cleared the swap flag by the time it refuses comp-lzo.
             return replace(self, flags=self.flags - {"swap"}) if found.name == "comp-lzo" else self
         return changed
 
-    def _allowing(self, found: Directive) -> "Compression":
+    def _after_allow_compression(self, found: Directive) -> "Compression":
         if found.first == "no":
             if self.is_real:
                 raise WouldNotStart(found, "`allow-compression no` forbids compression")
@@ -94,7 +102,7 @@ class Compression:
 
 
 def compression_of(side: Side) -> Compression:
-    """Before anything is pushed."""
+    """Returns the compression state that the end's own config gives, before any push."""
     state = Compression(side.version)
     for found in side.own:
         if found.name in NAMES:

@@ -1,7 +1,7 @@
-"""Lines that OpenVPN knows, and refuses where they stand or beside another line.
+"""Finds directives that OpenVPN knows, but refuses in this role or beside another directive.
 
-What a file lacks is never a fault here, since people cut keys and addresses out before they share
-a config, and a `config` line may supply the rest.
+A missing directive is never an error here, because people remove keys and addresses before they
+share a config, and a file included with `config` may supply the rest.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from scenarios.configs.platforms import required_by, sign_of
 from scenarios.configs.side import Side, WouldNotStart
 from scenarios.configs.transport import ConnectionProfile
 
-_ONLY_FOR_ONE_CLIENT = (
+_ONLY_IN_CLIENT_CONFIG_DIR = (
     *("disable", "ifconfig-ipv6-push", "ifconfig-push", "iroute", "iroute-ipv6", "push-remove"),
     "push-reset",
 )
@@ -30,7 +30,7 @@ _NEVER_IN_A_SERVER = (
     *("pull", "redirect-gateway", "remote", "route-delay", "socks-proxy", "tls-client"),
     "up-delay",
 )
-_TIED_TO_A_ROLE = {*_ONLY_FOR_ONE_CLIENT, *_ONLY_IN_A_SERVER, *_NEVER_IN_A_SERVER}
+_TIED_TO_A_ROLE = {*_ONLY_IN_CLIENT_CONFIG_DIR, *_ONLY_IN_A_SERVER, *_NEVER_IN_A_SERVER}
 _EXCLUSIVE = (
     *(("bind", "nobind"), ("local", "nobind"), ("lport", "nobind")),
     *(("pkcs12", "cert"), ("pkcs12", "key"), ("http-proxy", "socks-proxy")),
@@ -38,6 +38,7 @@ _EXCLUSIVE = (
     *(("tls-server", "client"), ("tls-server", "tls-client")),
 )
 _CHECK_PASSWORDS = ("auth-user-pass-verify", "management-client-auth", "plugin")
+# Each of these directives needs at least one of the directives listed for it.
 _NEEDS = {
     "ccd-exclusive": ("client-config-dir",),
     **dict.fromkeys(
@@ -47,7 +48,7 @@ _NEEDS = {
 }
 
 
-def _of_argument_counts(side: Side) -> Iterator[WouldNotStart]:
+def _argument_count_errors(side: Side) -> Iterator[WouldNotStart]:
     for found in side.own:
         if found.optional or found.is_of_data_path or found.name not in ARGUMENT_COUNTS:
             continue
@@ -58,8 +59,8 @@ def _of_argument_counts(side: Side) -> Iterator[WouldNotStart]:
             yield WouldNotStart(found, f"{found.name} lacks an argument")
 
 
-def _is_idle(found: Directive) -> bool:
-    """Returns whether OpenVPN passes over the line, or finds nothing set by it."""
+def _sets_nothing(found: Directive) -> bool:
+    """Returns whether OpenVPN skips the directive, or its arguments leave the option unset."""
     fewest, most = ARGUMENT_COUNTS.get(found.name, (0, 0))
     if found.optional and not fewest <= len(found.arguments) <= most:
         return True
@@ -68,10 +69,11 @@ def _is_idle(found: Directive) -> bool:
     return found.name == "redirect-gateway" and "!ipv4" in found.arguments
 
 
-def _of_role(side: Side) -> Iterator[WouldNotStart]:
-    if idle := [x for x in side.own if x.name in _TIED_TO_A_ROLE and _is_idle(x)]:
-        side = side.edited(remove=idle)
-    if found := side.last(*_ONLY_FOR_ONE_CLIENT):
+def _role_conflicts(side: Side) -> Iterator[WouldNotStart]:
+    """Yields an error for each directive that does not suit the end's role or lacks a companion."""
+    if ineffective := [x for x in side.own if x.name in _TIED_TO_A_ROLE and _sets_nothing(x)]:
+        side = side.edited(remove=ineffective)
+    if found := side.last(*_ONLY_IN_CLIENT_CONFIG_DIR):
         yield WouldNotStart(found, f"{found.name} belongs in a client's file of client-config-dir")
     if side.serves_many:
         if found := side.last(*_NEVER_IN_A_SERVER):
@@ -91,14 +93,15 @@ def _of_role(side: Side) -> Iterator[WouldNotStart]:
             yield WouldNotStart(found, f"{name} needs {' or '.join(needed)}")
 
 
-def _of_pairs(side: Side) -> Iterator[WouldNotStart]:
+def _pair_conflicts(side: Side) -> Iterator[WouldNotStart]:
+    """Yields an error for directives that exclude each other or need different systems."""
     shared = {found.name: found for found in side.own if not found.connection}
     if side.version >= (2, 7) and side.value("lport") == "0":
-        shared.pop("lport", None)  # it asks for no port
+        shared.pop("lport", None)  # `lport 0` asks for no particular port.
     for first, second in _EXCLUSIVE:
         if first in shared and second in shared:
             yield WouldNotStart(shared[first], f"{first} and {second} cannot both be given")
-    # A device's name or a path only suggests a system, so neither is a fault.
+    # A device name or a path only hints at an operating system, so neither causes an error.
     if (sign := sign_of(side)) and required_by(sign[1]):
         for found in side.own:
             if (needed := required_by(found)) not in (None, sign[0]):
@@ -106,13 +109,14 @@ def _of_pairs(side: Side) -> Iterator[WouldNotStart]:
                 yield WouldNotStart(found, why)
 
 
-def _of_protocols(side: Side, entries: list[ConnectionProfile]) -> Iterator[WouldNotStart]:
+def _protocol_conflicts(side: Side, entries: list[ConnectionProfile]) -> Iterator[WouldNotStart]:
+    """Yields an error for a directive that needs UDP or TCP, if the end never uses that."""
     protocols = {entry.proto for entry in entries}
     only_udp = ["connect-freq", "mtu-test"] + ["explicit-exit-notify"] * (side.version < (2, 6))
     found = side.last(*only_udp)
     last_block = max((each.line for each in side.own if each.connection), default=None)
     if found and found.name == "explicit-exit-notify" and found.line > (last_block or found.line):
-        found = None  # no <connection> block inherits it
+        found = None  # It comes after all <connection> blocks, so none inherits it.
     if found and protocols == {"tcp"} and not found.connection and found.first != "0":
         yield WouldNotStart(found, f"{found.name} works only over UDP")
     if (found := side.last("port-share")) and "tcp" not in protocols:
@@ -120,11 +124,15 @@ def _of_protocols(side: Side, entries: list[ConnectionProfile]) -> Iterator[Woul
 
 
 def conflicts(side: Side, entries: list[ConnectionProfile]) -> Iterator[WouldNotStart]:
-    """`entries` are all of the end's remotes or sockets."""
-    yield from _of_role(side)
+    """Yields an error for each conflict that keeps OpenVPN from starting with this config.
+
+    `entries` are all of the end's remotes or listening sockets.
+    """
+    yield from _role_conflicts(side)
     if side.is_openvpn3:
-        return  # it does not make the other checks
-    if side.form == "openvpn":  # the other forms do not hold OpenVPN's own arguments
-        yield from _of_argument_counts(side)
-    yield from _of_pairs(side)
-    yield from _of_protocols(side, entries)
+        return  # OpenVPN 3 does not make the other checks.
+    # OpenWrt's and NetworkManager's files do not hold the arguments as OpenVPN gets them.
+    if side.form == "openvpn":
+        yield from _argument_count_errors(side)
+    yield from _pair_conflicts(side)
+    yield from _protocol_conflicts(side, entries)

@@ -1,4 +1,4 @@
-"""Whether a client connects to a server, and what data path the two then have."""
+"""Predicts whether a client connects to a server, and which data path the two then have."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,15 +19,20 @@ from scenarios.scenario import ROLES, Role, peer_of
 
 @dataclass(frozen=True)
 class Fault:
-    topic: str  # the scenario key that would settle it, where there is one
+    """A fault is one reason why the two ends do not connect, or cannot carry data."""
+
+    # This is the scenario key that would resolve the fault, if there is such a key.
+    topic: str
     text: str
 
 
 @dataclass(frozen=True)
 class ConnectedEnd:
-    """After the push."""
+    """Holds one end's settings after the client has applied what the server pushes."""
 
-    options: dict[str, Directive]  # the data path's lines that hold, by name
+    # These are the data path's directives that are in effect, by name.
+    options: dict[str, Directive]
+    # The end accepts these ciphers.
     ciphers: tuple[str, ...]
     cipher: str | None
     compressor: Compression
@@ -42,7 +47,10 @@ class ConnectedEnd:
 
 @dataclass(frozen=True)
 class Connection:
-    """Beside a fault, the rest says what would hold if it were mended."""
+    """Holds what happens when a client connects to a server.
+
+    If there are faults, the other fields say what would apply once those were fixed.
+    """
 
     faults: tuple[Fault, ...]
     cipher: str | None = None
@@ -50,7 +58,8 @@ class Connection:
     keying: Literal["tls", "static", "none"] = "tls"
     proto: Literal["udp", "tcp"] = "udp"
     ip: Literal[4, 6] = 4
-    ends: dict[Role, ConnectedEnd] = field(default_factory=dict)  # empty if an end would not start
+    # This is empty if one of the ends would not start.
+    ends: dict[Role, ConnectedEnd] = field(default_factory=dict)
     pushes: tuple[Push, ...] = ()
 
     @property
@@ -59,13 +68,14 @@ class Connection:
 
     @property
     def connects(self) -> bool:
-        """And carries data."""
+        """Returns whether the ends connect and can also carry data."""
         return not self.faults
 
 
-def _sent(
+def _pushed_by_server(
     server: Started, client: Started, entry: ConnectionProfile, cipher: str | None
 ) -> list[Directive]:
+    """Returns the directives that the server pushes, both configured and automatic ones."""
     if not client.side.pulls:
         return []
     sent = list(pushing.configured_pushes(server.side))
@@ -77,13 +87,19 @@ def _sent(
     if min(server.side.version, client.side.version) >= (2, 6):
         if server.side.serves_many:
             sent.append(automatic("protocol-flags"))
-        # With link-mtu too, this is the default and not what the server's own device has.
+        # A server with link-mtu also pushes the default, and not the MTU of its own device.
         mtu = entry.size("tun-mtu") or sizes.DEFAULT_MTU
         sent.append(automatic(f"tun-mtu {mtu}", entry.options.get("tun-mtu")))
     return sent
 
 
-def _options(side: Side, entry: ConnectionProfile, taken: list[Directive]) -> dict[str, Directive]:
+def _effective_options(
+    side: Side, entry: ConnectionProfile, taken: list[Directive]
+) -> dict[str, Directive]:
+    """Returns the data path's directives that are in effect at this end, by name.
+
+    `taken` are the pushed directives that the end accepted. They override its own.
+    """
     options = {
         found.name: found
         for found in (*implied_lines(side), *side.own)
@@ -93,21 +109,22 @@ def _options(side: Side, entry: ConnectionProfile, taken: list[Directive]) -> di
     }
     options |= {name: found for name, found in entry.options.items() if found.is_of_data_path}
     for found in taken:
-        # A size of 0 leaves the socket as it is, so it does not undo the client's own.
-        is_void = found.name in ("sndbuf", "rcvbuf") and has_no_effect(found, side.version)
-        if found.is_of_data_path and not is_void:
+        # A pushed buffer size of 0 leaves the socket as it is, so the client's own size stays.
+        is_ignored = found.name in ("sndbuf", "rcvbuf") and has_no_effect(found, side.version)
+        if found.is_of_data_path and not is_ignored:
             options[found.name] = found
     return options
 
 
-def _end(
+def _connected_end(
     started: Started, entry: ConnectionProfile, cipher: str | None, taken: list[Directive]
 ) -> ConnectedEnd:
+    """Returns one end's settings, after the pushed directives in `taken` have been applied."""
     side, compressor = started.side, started.compression
     for found in taken:
         if found.name in compression.NAMES:
             compressor = compressor.after(found)
-    options = _options(side, entry, taken)
+    options = _effective_options(side, entry, taken)
     for name in ("compress", "comp-lzo"):
         options.pop(name, None)
     if compressor.line:
@@ -168,6 +185,7 @@ def _push_faults(pushes: tuple[Push, ...], client: ConnectedEnd) -> Iterator[Fau
 
 
 def _data_faults(started: dict[Role, Started], ends: dict[Role, ConnectedEnd]) -> Iterator[Fault]:
+    """Yields the faults in the data channel's cipher, digest, compression and MTU."""
     server, client = started["server"], started["client"]
     cipher = ends["server"].cipher
     if not cipher or cipher != ends["client"].cipher:
@@ -188,22 +206,23 @@ def _data_faults(started: dict[Role, Started], ends: dict[Role, ConnectedEnd]) -
             yield Fault("tun_mtu", f"the {role}'s MTU is under {sizes.SMALLEST_MTU}")
 
 
-def _meet(started: dict[Role, Started], proto: str | None) -> Connection:
+def _connect_started(started: dict[Role, Started], proto: str | None) -> Connection:
+    """Works out the connection between two ends that have both started."""
     server, client = started["server"], started["client"]
     socket, remote = transport.meeting(server.entries, client.entries, proto)
     chosen = negotiation.servers_cipher(server.ciphers, client.ciphers)
-    pushes = tuple(pushing.received(_sent(server, client, socket, chosen), client.side))
+    pushes = tuple(pushing.received(_pushed_by_server(server, client, socket, chosen), client.side))
     taken = [push.directive for push in pushes if push.fate == "taken"]
     pushed_cipher = next((f.first.upper() for f in reversed(taken) if f.name == "cipher"), None)
     accepted = negotiation.clients_cipher(server.ciphers, client.ciphers, pushed_cipher)
     if server.side.keying == "none":
         chosen = accepted = ciphers.NONE
-    # For a client of 2.3, `compress migrate` changes the server's framing too.
+    # For an OpenVPN 2.3 client, `compress migrate` changes the server's framing too.
     migration = pushing.migration_push(server.compression, client.compression)
     for_server = [migration] if migration and migration.name == "comp-lzo" else []
     ends: dict[Role, ConnectedEnd] = {
-        "server": _end(server, socket, chosen, for_server),
-        "client": _end(client, remote, accepted, taken),
+        "server": _connected_end(server, socket, chosen, for_server),
+        "client": _connected_end(client, remote, accepted, taken),
     }
     faults = (
         *_keying_faults(server.side, client.side),
@@ -220,13 +239,17 @@ def _meet(started: dict[Role, Started], proto: str | None) -> Connection:
 
 
 def connect(server: Side, client: Side, proto: str | None = None) -> Connection:
-    """`proto` chooses among remotes that would each be answered."""
+    """Predicts the connection between the two ends.
+
+    If the server would answer several of the client's remotes, `proto` chooses among them.
+    """
     started: dict[Role, Started] = {}
     sides: dict[Role, Side] = {"server": server, "client": client}
-    # A made-up end shares the faults of the file that it was made to fit, so that is read first.
+    # A stand-in inherits the errors of the user's file that it was made to match. So the user's
+    # file is checked first, and the message names the right end.
     for role in sorted(sides, key=lambda role: not sides[role].given):
         try:
             started[role] = start(sides[role])
         except WouldNotStart as why:
             return Connection((Fault("start", f"the {role} would not start: {why}"),))
-    return _meet(started, proto)
+    return _connect_started(started, proto)

@@ -1,12 +1,13 @@
-"""Every directive of OpenVPN 2.3.0 to 2.7.6: its arguments, and the releases that know it.
+"""Lists every directive of OpenVPN 2.3.0 to 2.7.6, its arguments and the releases that know it.
 
-The table follows the option parser of each release. Release numbers are tuples here, and one of
-two parts stands for the first release of a series.
+The table follows the option parser of each release. Release numbers are tuples here, and a tuple of
+two parts, such as (2, 4), stands for the first release of that series.
 """
 
 Release = tuple[int, ...]
 
-# By the fewest and the most arguments that any release from 2.4 on takes. 2.3 ignores extra ones.
+# The directives are grouped by the fewest and the most arguments that any release from 2.4 on
+# accepts. OpenVPN 2.3 ignores extra arguments.
 _BY_ARGUMENT_COUNT = {
     (0, 0): "allow-pull-fqdn allow-recursive-routing auth-nocache auth-user-pass-optional "
     "block-ipv6 block-outside-dns ccd-exclusive client client-cert-not-required "
@@ -80,6 +81,7 @@ ARGUMENT_COUNTS["scramble"] = (1, 2)
 
 
 def by_name(table: dict[Release, str]) -> dict[str, Release]:
+    """Inverts a table of space-separated names by release, so that each name has its release."""
     return {name: release for release, names in table.items() for name in names.split()}
 
 

@@ -1,4 +1,4 @@
-"""From the user's files to sides: each file's form, role and version."""
+"""Reads the user's config files, and works out each file's format, role and OpenVPN version."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,17 +19,19 @@ MOST_FILTERS = 100
 
 @dataclass(frozen=True)
 class ConfigFile:
-    side: Side  # at the default version
+    side: Side  # Its version is still DEFAULT_VERSION.
     notes: list[str] = field(default_factory=list)
+    # These are the names of all OpenVPN instances in an OpenWrt file.
     instances: list[str] = field(default_factory=list)
 
 
 def _check_is_config(path: Path, text: str, directives: Sequence[Directive]) -> None:
-    strange = [found for found in directives if not is_known(found.name)]
+    """Raises InvalidInput if the text does not look like an OpenVPN config, or is too large."""
+    unknown = [found for found in directives if not is_known(found.name)]
     has_sign = any(found.name in SIGNS_OF_A_CONFIG and not found.pushed for found in directives)
-    if not has_sign or 2 * len(strange) > len(directives):
+    if not has_sign or 2 * len(unknown) > len(directives):
         other_forms.refuse_fragment(path, text)
-        where = f":{strange[0].line}" if strange else ""
+        where = f":{unknown[0].line}" if unknown else ""
         raise InvalidInput(
             f"{path}{where}: this is not an OpenVPN config, which has lines such as `dev tun` "
             "and `remote` or `server`. Give a client's .ovpn or a server's .conf."
@@ -43,14 +45,20 @@ def _check_is_config(path: Path, text: str, directives: Sequence[Directive]) -> 
 
 
 def _plain_directives(path: Path, text: str) -> list[Directive]:
-    """Only a text that OpenVPN could not read is searched for the signs of another form."""
+    """Returns the directives of a file in OpenVPN's own format.
+
+    The text is checked for other formats, such as a log or a template, only if OpenVPN could not
+    read it.
+    """
     try:
         directives = list(marked_optional(list(split_directives(text.split("\n"), path))))
     except InvalidInput:
         other_forms.refuse_other_form(path, text)
         raise
-    has_gaps = any(found.first.startswith("{{") and found.name != "echo" for found in directives)
-    if has_gaps or not all(is_known(x.name) or x.optional or x.pushed for x in directives):
+    has_placeholders = any(
+        found.first.startswith("{{") and found.name != "echo" for found in directives
+    )
+    if has_placeholders or not all(is_known(x.name) or x.optional or x.pushed for x in directives):
         other_forms.refuse_other_form(path, text)
     return directives
 
@@ -64,7 +72,11 @@ def _role(side: Side) -> Role:
 
 
 def _with_included_role(side: Side, notes: list[str]) -> Side:
-    """A file that shares lines with others may leave its role to the file that `config` names."""
+    """Adds a guess at the role's directives, if they seem to be in an included file.
+
+    A config that shares directives with others may leave its role to the file that `config` names.
+    The lab never opens that file, so the guess is appended to `notes`.
+    """
     found = side.last("config")
     if not found or side.form != "openvpn" or side.keying != "none":
         return side
@@ -79,6 +91,10 @@ def _with_included_role(side: Side, notes: list[str]) -> Side:
 
 
 def read_file(path: Path, instance: str | None = None) -> ConfigFile:
+    """Reads a config in the format of OpenVPN, OpenWrt or NetworkManager.
+
+    `instance` chooses among the tunnels in an OpenWrt file.
+    """
     text = read_text(path)
     lines, notes, instances = text.split("\n"), list[str](), list[str]()
     form: Form
@@ -91,7 +107,8 @@ def read_file(path: Path, instance: str | None = None) -> ConfigFile:
     else:
         form, directives = "openvpn", _plain_directives(path, text)
     _check_is_config(path, text, directives)
-    if form != "openvpn":  # these programs keep settings of their own among OpenVPN's
+    # OpenWrt and NetworkManager keep settings of their own among OpenVPN's.
+    if form != "openvpn":
         directives = [x if is_known(x.name) else replace(x, optional=True) for x in directives]
     side = Side("client", DEFAULT_VERSION, checked(directives), path, form)
     side = _with_included_role(side, notes)
@@ -99,15 +116,17 @@ def read_file(path: Path, instance: str | None = None) -> ConfigFile:
 
 
 def by_role(sides: Sequence[Side]) -> dict[Role, Side]:
+    """Returns the sides by role. Raises InvalidInput unless each has a different role."""
     if len(sides) == 2 and sides[0].role == sides[1].role and sides[0].keying != "tls":
-        sides = [sides[0], replace(sides[1], role=peer_of(sides[1].role))]  # either may dial
+        # Without TLS either peer may open the connection, so both files can look alike.
+        sides = [sides[0], replace(sides[1], role=peer_of(sides[1].role))]
     if not sides or len({side.role for side in sides}) != len(sides):
         raise InvalidInput("Give one config, or one client's and one server's.")
     return {side.role: side for side in sides}
 
 
 def too_old_or_new(side: Side, version: Version) -> Directive | None:
-    """The first line that shows that the file was not written for this version."""
+    """Returns the first directive that shows that the file is not for this version, or None."""
     for found in side.at(version).own:
         if is_known(found.name) and (why_unknown(found, version) or why_too_new(found, version)):
             return found
@@ -116,5 +135,5 @@ def too_old_or_new(side: Side, version: Version) -> Directive | None:
 
 
 def likeliest_version(sides: Sequence[Side]) -> Version | None:
-    """That knows every line of them all."""
+    """Returns the likeliest version that knows every directive of all the sides, or None."""
     return next((v for v in KNOWN if not any(too_old_or_new(side, v) for side in sides)), None)

@@ -1,7 +1,7 @@
 """Splits an OpenVPN config into directives, as OpenVPN does.
 
-A config holds keys and passwords, so inline blocks are passed over unread, and no message here
-quotes a line.
+A config holds keys and passwords, so inline blocks are skipped without being read, and no message
+here quotes a line.
 """
 
 import re
@@ -14,7 +14,8 @@ from scenarios.configs.names import is_known
 from scenarios.errors import InvalidInput
 
 _DOUBLE, _SINGLE = r'"((?:[^"\\]|\\.)*)"', r"'([^']*)'"
-_BARE = r"""((?:[^\s"'#;\\]|\\.?)(?:[^\s\\]|\\.?)*)"""  # a comment starts only where a word would
+# A comment can begin only at the start of a word.
+_BARE = r"""((?:[^\s"'#;\\]|\\.?)(?:[^\s\\]|\\.?)*)"""
 _WORD = re.compile(rf"\s*(?:{_DOUBLE}|{_SINGLE}|{_BARE})")
 _MOST_WORDS = 16
 _NUMERIC = {
@@ -22,22 +23,27 @@ _NUMERIC = {
     *("reneg-pkts", "reneg-sec", "replay-window", "shaper", "sndbuf", "tcp-queue-limit"),
     *("tun-mtu", "tun-mtu-extra", "tun-mtu-max", "txqueuelen", "udp-mtu", "verb"),
 }
-# Before 2.7, OpenVPN reads a word or a negative number as 0, and starts with that in these.
+# Before 2.7, OpenVPN reads a word or a negative number as 0. It still starts if that happens in one
+# of these directives.
 _ZERO_IS_DEFAULT = {"mssfix", "rcvbuf", "reneg-pkts", "reneg-sec", "sndbuf", "txqueuelen"}
-# OpenVPN looks up only the name in the last of these lines.
-_LAST_COUNTS = {"auth", "cipher", "data-ciphers", "ncp-ciphers"}
+# If one of these directives is repeated, OpenVPN checks only the last one's algorithm names.
+_ONLY_LAST_IS_CHECKED = {"auth", "cipher", "data-ciphers", "ncp-ciphers"}
 
 
 @dataclass(frozen=True)
 class Directive:
-    line: int  # 0 for one that stands in no file
+    """A directive is one option of a config, with its arguments and where it was found."""
+
+    line: int  # This is 0 for a directive that comes from no file.
     name: str
     arguments: tuple[str, ...] = ()
+    # The directive is the argument of a `push` line.
     pushed: bool = False
-    connection: int = 0  # which <connection> block it stands in, from 1
+    # This is the number of its <connection> block, counted from 1. Outside a block it is 0.
+    connection: int = 0
     path: Path | None = None
-    optional: bool = False  # an OpenVPN that does not know it passes over it
-    has_stray_text: bool = False  # after a number, as in `mssfix 1300;`
+    optional: bool = False  # An OpenVPN that does not know the directive skips it.
+    has_stray_text: bool = False  # Text follows the number, as in `mssfix 1300;`.
 
     @property
     def place(self) -> str:
@@ -45,17 +51,22 @@ class Directive:
 
     @property
     def first(self) -> str:
+        """Returns the first argument, or an empty string if there is none."""
         return self.arguments[0] if self.arguments else ""
 
     @property
     def is_of_data_path(self) -> bool:
+        """Returns whether the directive affects how the tunnel's data packets are handled."""
         if self.name == "pull-filter":
             return shapes.is_data_path_filter(self.arguments)
         return self.name in shapes.SHAPES
 
     @property
     def bare_text(self) -> str:
-        """Safe to show: only the data path's directives have their arguments."""
+        """Returns the directive as text that is safe to show, without `push` around it.
+
+        Only the data path's directives keep their arguments, because others may hold secrets.
+        """
         if not self.is_of_data_path:
             return self.name if is_known(self.name) else "(not known)"
         if self.name == "pull-filter":
@@ -72,6 +83,7 @@ def _where(path: Path | None, line: int) -> str:
 
 
 def split_words(text: str, path: Path | None, line: int) -> list[str]:
+    """Splits one line into words, by OpenVPN's rules for quotes, escapes and comments."""
     words, at = list[str](), 0
     while len(words) < _MOST_WORDS and (found := _WORD.match(text, at)):
         quoted, literal, bare = found.groups()
@@ -85,6 +97,7 @@ def split_words(text: str, path: Path | None, line: int) -> list[str]:
 
 
 def directive_of(words: Sequence[str], path: Path | None, line: int) -> Directive:
+    """Makes a directive from a line's words. It unwraps `setenv opt` and `push`."""
     name = words[0].removeprefix("--").lower()
     if name == "setenv" and words[2:] and words[1].lower() == "opt":
         return replace(directive_of(words[2:], path, line), optional=True)
@@ -95,6 +108,7 @@ def directive_of(words: Sequence[str], path: Path | None, line: int) -> Directiv
 
 
 def split_directives(lines: Sequence[str], path: Path | None) -> Iterator[Directive]:
+    """Yields the directives in the lines. An inline block, such as <ca>, yields only its name."""
     block: Directive | None = None
     connections, inside = 0, False
     for line, text in enumerate(map(str.strip, lines), 1):
@@ -114,13 +128,16 @@ def split_directives(lines: Sequence[str], path: Path | None) -> Iterator[Direct
         raise InvalidInput(f"{place} is never closed. Is the file cut short?")
 
 
-def _wrong(found: Directive, expected: str) -> InvalidInput:
+def _argument_error(found: Directive, expected: str) -> InvalidInput:
     where = _where(found.path, found.line)
     return InvalidInput(f"{where}: {found.name} takes {expected}. Correct it.")
 
 
 def _without_stray_text(found: Directive) -> Directive:
-    """Before 2.7, OpenVPN reads the digits at the start of a number and drops the rest."""
+    """Returns the directive with its number as releases before 2.7 read it.
+
+    They read the digits at the start of the argument and drop the rest.
+    """
     digits = re.match(r"([0-9]{1,10})[^0-9]", found.first)
     if found.name in _ZERO_IS_DEFAULT and re.fullmatch(r"-[0-9]+|auto|default", found.first):
         return replace(found, arguments=("0", *found.arguments[1:]), has_stray_text=True)
@@ -132,38 +149,46 @@ def _without_stray_text(found: Directive) -> Directive:
     return replace(found, arguments=(digits[1], *rest), has_stray_text=True)
 
 
-def _respelt(found: Directive) -> Directive:
+def _normalised(found: Directive) -> Directive:
+    """Returns the directive with its arguments in standard spelling, or raises InvalidInput."""
     found = _without_stray_text(found)
     if found.name in shapes.SHAPES:
         if (arguments := shapes.respelt(found.name, found.arguments)) is None:
-            raise _wrong(found, shapes.SHAPES[found.name][1])
+            raise _argument_error(found, shapes.SHAPES[found.name][1])
         return replace(found, arguments=arguments)
     if found.name in ("remote", "local") and found.arguments[2:]:
         if not shapes.PROTOCOL.fullmatch(protocol := found.arguments[2].lower()):
-            raise _wrong(found, "udp or tcp as its protocol")
+            raise _argument_error(found, "udp or tcp as its protocol")
         return replace(found, arguments=(*found.arguments[:2], protocol))
     if found.name == "pull-filter":
         if len(found.arguments) != 2 or found.first.lower() not in ("accept", "ignore", "reject"):
-            raise _wrong(found, "accept, ignore or reject, and one text in quotes")
+            raise _argument_error(found, "accept, ignore or reject, and one text in quotes")
         return replace(found, arguments=(found.first.lower(), found.arguments[1]))
     return found
 
 
-def _respelt_or_unread(found: Directive, is_replaced: bool) -> Directive:
-    """A server starts whatever it pushes, and a client passes over a push that it cannot read."""
-    unread = replace(found, name="", arguments=(), optional=True)
+def _normalised_or_blanked(found: Directive, is_replaced: bool) -> Directive:
+    """Normalises the directive, or blanks it out if OpenVPN would ignore its bad arguments.
+
+    A server starts whatever it pushes, and a client skips a push that it cannot parse.
+    `is_replaced` says that a later line overrides this one, so its algorithm name is not checked.
+    """
+    blanked = replace(found, name="", arguments=(), optional=True)
     if found.name == "socket-flags" and not found.arguments:
-        return unread
+        return blanked
     try:
-        return _respelt(found)
+        return _normalised(found)
     except InvalidInput:
         if found.pushed or (is_replaced and len(found.arguments) == 1):
-            return unread
+            return blanked
         raise
 
 
 def marked_optional(directives: Sequence[Directive]) -> Iterator[Directive]:
-    """Marks each line that an earlier line allows OpenVPN not to know."""
+    """Yields the directives, and marks as optional those that OpenVPN need not know.
+
+    An earlier `ignore-unknown-option` or `setenv FORWARD_COMPATIBLE 1` has that effect.
+    """
     optional_names, all_optional = set[str](), False
     for found in directives:
         if found.name == "ignore-unknown-option":
@@ -174,9 +199,14 @@ def marked_optional(directives: Sequence[Directive]) -> Iterator[Directive]:
 
 
 def checked(directives: Sequence[Directive]) -> tuple[Directive, ...]:
-    """With the data path's arguments in their plain spelling, or refused."""
+    """Returns the directives with the data path's arguments in their standard spelling.
+
+    Raises InvalidInput for an argument that is not valid.
+    """
     last = {found.name: found.line for found in directives if not found.pushed}
     return tuple(
-        _respelt_or_unread(found, found.name in _LAST_COUNTS and found.line != last.get(found.name))
+        _normalised_or_blanked(
+            found, found.name in _ONLY_LAST_IS_CHECKED and found.line != last.get(found.name)
+        )
         for found in marked_optional(directives)
     )

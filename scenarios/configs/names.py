@@ -1,21 +1,23 @@
-"""Why the lab leaves each directive out that is not part of the data path.
+"""Gives the reason why the lab leaves out each directive that is not part of the data path.
 
-Only known names are ever repeated to the user. Any other first word could be a stray password.
+Only known names are ever shown to the user. Any other first word could be a stray password.
 """
 
 from scenarios.configs.directive_table import ARGUMENT_COUNTS
 from scenarios.configs.shapes import SHAPES
 
+# A text counts as an OpenVPN config only if it has at least one of these directives.
 SIGNS_OF_A_CONFIG = {"client", "server", "server-bridge", "remote", "secret", "dev", "ifconfig"}
 
-_READ = {
+# The lab takes these directives into account, so they are not reported as left out.
+_MODELLED = {
     *("bind", "bind-dev", "client", "client-to-client", "dev", "dev-node", "dev-type", "lport"),
     *("management-query-proxy", "max-clients", "mode", "opt-verify", "port", "pull"),
     *("pull-filter", "push", "push-remove", "push-reset", "rport", "server", "server-bridge"),
     *("server-ipv6", "tls-client", "tls-server", "verb", "windows-driver", *SHAPES),
 }
 
-_GROUPS = {
+_NAMES_BY_REASON = {
     "never opened": "askpass auth-gen-token-secret auth-token auth-token-user auth-user-pass ca "
     "capath cert crl-verify cryptoapicert dh extra-certs http-proxy-user-pass key pkcs11-id "
     "pkcs11-providers pkcs12 peer-fingerprint secret tls-auth tls-crypt tls-crypt-v2 verify-hash",
@@ -28,11 +30,11 @@ _GROUPS = {
     "mtu-test no-iv no-replay keysize scramble",
 }
 
-_GROUPED = {name: why for why, names in _GROUPS.items() for name in names.split()}
+_REASON_BY_NAME = {name: why for why, names in _NAMES_BY_REASON.items() for name in names.split()}
 LEFT_OUT = {
-    name: _GROUPED.get(name, "no bearing on throughput")
+    name: _REASON_BY_NAME.get(name, "no bearing on throughput")
     for name in ARGUMENT_COUNTS
-    if name not in _READ
+    if name not in _MODELLED
 }
 
 
@@ -42,4 +44,4 @@ def is_known(name: str) -> bool:
 
 def may_be_cut_out(name: str) -> bool:
     """Returns whether people remove the directive's arguments before they share a config."""
-    return name in SIGNS_OF_A_CONFIG or _GROUPED.get(name, "").startswith("never")
+    return name in SIGNS_OF_A_CONFIG or _REASON_BY_NAME.get(name, "").startswith("never")

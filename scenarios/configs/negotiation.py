@@ -1,4 +1,4 @@
-"""Which cipher each end comes to. The two decide on their own, and may disagree."""
+"""Models cipher negotiation. Each end picks its cipher by itself, so the two may disagree."""
 
 from dataclasses import dataclass
 
@@ -10,44 +10,49 @@ from scenarios.configs.versions import Version
 
 OLD_DEFAULT = "BF-CBC"
 _BOTH_GCM = ("AES-256-GCM", "AES-128-GCM")
-_LONGEST_LIST = 124  # in characters
+_LONGEST_LIST_CHARACTERS = 124
 
 
 @dataclass(frozen=True)
 class CipherOptions:
+    """Holds the settings of one end that decide which cipher it uses."""
+
     version: Version
     serves_many: bool
     pulls: bool
     negotiates: bool
-    own: str  # `cipher` and data-ciphers-fallback set this same option
-    may_fall_back: bool  # to `own`
+    own: str  # `cipher` and `data-ciphers-fallback` both set this one option.
+    may_fall_back: bool  # The end may use `own` if negotiation gives no cipher.
+    # These are the ciphers of `data-ciphers` or `ncp-ciphers`, or the default ones.
     listed: tuple[str, ...]
 
     @property
     def is_peer(self) -> bool:
+        """Returns whether the end is point to point: neither a server nor a client that pulls."""
         return not self.serves_many and not self.pulls
 
     @property
-    def told_cipher(self) -> str | None:
-        """What its options string tells the other end."""
+    def announced_cipher(self) -> str | None:
+        """Returns the cipher that this end announces in its options string, if any."""
         always = self.version < (2, 5) or self.is_peer or not self.negotiates
         return self.own if always or self.own in self.listed else None
 
     @property
-    def told_list(self) -> tuple[str, ...]:
-        """IV_CIPHERS."""
+    def announced_list(self) -> tuple[str, ...]:
+        """Returns the ciphers that this end announces in IV_CIPHERS."""
         if not self.negotiates or self.serves_many or self.version < (2, 4, 10):
             return ()
         return (*self.listed, self.own) if self.version < (2, 5) else self.listed
 
     @property
-    def promises_gcm(self) -> bool:
-        """IV_NCP=2."""
+    def announces_gcm(self) -> bool:
+        """Returns whether this end sends IV_NCP=2, which stands for AES-256-GCM and AES-128-GCM."""
         has_both = self.version < (2, 5) or set(_BOTH_GCM) <= set(self.listed)
         return self.negotiates and self.pulls and has_both
 
     @property
     def offer(self) -> str:
+        """Returns the ciphers that this end accepts, separated by colons."""
         return ":".join(self.listed) if self.negotiates else self.own
 
 
@@ -63,10 +68,12 @@ def _listed(side: Side) -> list[str]:
 
 
 def cipher_options(side: Side) -> CipherOptions:
+    """Returns the end's cipher settings. Raises WouldNotStart if OpenVPN would refuse them."""
     version, found = side.version, side.last("cipher", "data-ciphers-fallback")
     own, listed = found.first.upper() if found else OLD_DEFAULT, _listed(side)
     if side.is_openvpn3:
-        # Its settings decide whether it takes a CBC cipher. One that its profile names is assumed.
+        # OpenVPN 3's own settings decide whether it accepts a CBC cipher. The model assumes that it
+        # accepts an AES cipher that its profile names.
         named = (own,) if own.startswith("AES-") and own not in openvpn3.CIPHERS else ()
         return CipherOptions(version, False, True, True, own, bool(named), openvpn3.CIPHERS + named)
     is_peer = not side.serves_many and not side.pulls
@@ -88,7 +95,7 @@ def cipher_options(side: Side) -> CipherOptions:
         line = side.last("data-ciphers", "ncp-ciphers")
         if not listed:
             raise WouldNotStart(line, "data-ciphers names no cipher that OpenVPN has")
-        if len(":".join(listed)) > _LONGEST_LIST:
+        if len(":".join(listed)) > _LONGEST_LIST_CHARACTERS:
             raise WouldNotStart(line, "data-ciphers is too long")
     if side.keying == "static" and not ciphers.works_with_static_key(own):
         raise WouldNotStart(found, f"a static key cannot be used with {own}")
@@ -102,17 +109,18 @@ def _first_shared(preferred: tuple[str, ...], offered: tuple[str | None, ...]) -
 
 
 def servers_cipher(server: CipherOptions, client: CipherOptions) -> str | None:
+    """Returns the cipher that the server picks, or None if it finds none in common."""
     if not server.negotiates:
         return server.own
     if server.version < (2, 5):
-        if client.promises_gcm:
+        if client.announces_gcm:
             return server.listed[0]
-        return _first_shared(server.listed, (client.told_cipher,)) or server.own
+        return _first_shared(server.listed, (client.announced_cipher,)) or server.own
     if server.is_peer:
-        shared = _first_shared(server.listed, client.told_list)
+        shared = _first_shared(server.listed, client.announced_list)
         return shared or (server.own if server.may_fall_back else None)
-    told = (client.told_cipher,) if client.told_cipher else ()
-    offered = client.told_list or (*(_BOTH_GCM if client.promises_gcm else ()), *told)
+    announced = (client.announced_cipher,) if client.announced_cipher else ()
+    offered = client.announced_list or (*(_BOTH_GCM if client.announces_gcm else ()), *announced)
     if not offered and server.may_fall_back:
         return server.own
     return _first_shared(server.listed, offered)
@@ -120,19 +128,23 @@ def servers_cipher(server: CipherOptions, client: CipherOptions) -> str | None:
 
 def pushes_cipher(server: CipherOptions, client: CipherOptions) -> bool:
     if server.version < (2, 5):
-        return server.negotiates and client.promises_gcm
-    return client.promises_gcm or bool(client.told_list)
+        return server.negotiates and client.announces_gcm
+    return client.announces_gcm or bool(client.announced_list)
 
 
 def clients_cipher(server: CipherOptions, client: CipherOptions, pushed: str | None) -> str | None:
+    """Returns the cipher that the client uses, or None if it accepts none.
+
+    `pushed` is the cipher that the server pushed, if that passed the client's filters.
+    """
     if not client.negotiates:
         return client.own
     is_old = client.version < (2, 5)
     fallback = client.own if client.may_fall_back or is_old else None
     if client.is_peer:
-        return _first_shared(server.told_list, client.listed) or fallback
+        return _first_shared(server.announced_list, client.listed) or fallback
     if pushed:
         return pushed if pushed in (*client.listed, fallback) else None
-    if server.told_cipher in client.listed:
-        return server.told_cipher
-    return fallback if is_old or not server.told_cipher else None
+    if server.announced_cipher in client.listed:
+        return server.announced_cipher
+    return fallback if is_old or not server.announced_cipher else None

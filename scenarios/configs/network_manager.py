@@ -1,4 +1,4 @@
-"""NetworkManager's keyfiles, turned into directives as its OpenVPN plug-in turns them."""
+"""Turns a NetworkManager keyfile into directives, as NetworkManager's OpenVPN plug-in does."""
 
 import ipaddress
 import re
@@ -7,8 +7,10 @@ from pathlib import Path
 
 from scenarios.configs.lines import Directive, directive_of
 
+# A text that matches this is a keyfile for OpenVPN.
 SIGN = re.compile(r"(?im)^[ \t]*service-type[ \t]*=.*openvpn")
 
+# These keys have another name as OpenVPN directives.
 _RENAMED = {
     "crl-verify-dir": "crl-verify",
     "crl-verify-file": "crl-verify",
@@ -23,21 +25,24 @@ _RENAMED = {
 }
 _SWITCHES = ("float", "ncp-disable", "push-peer-info", "remote-random")
 _ONLY_WITH_TLS = ("ca", "cert", "key")
-# Those that the functions below read, and those that never reach OpenVPN.
+# These keys are not copied as they are. Either a function below translates them, or they never
+# reach OpenVPN.
 _HANDLED = re.compile(
     r"allow-compression|comp-lzo|compress|connection-type|dev|mssfix|port|proto-tcp|proxy-\w+"
     r"|remote|reneg-seconds|static-key|tap-dev|tls-version-min-or-highest"
     r"|.*-flags|cert-pass|http-proxy-\w+|password|persistent|service-type|timeout|user-?name"
 )
 _COMPRESS = {"lzo": "compress lzo", "lz4": "compress lz4", "lz4-v2": "compress lz4-v2"}
-# `no` means no line at all, since old front ends wrote it for that.
+# The value `no` gives no directive at all, because old front ends wrote it to mean that.
 _COMP_LZO = {"yes": "compress lzo", "no-by-default": "comp-lzo no", "adaptive": "comp-lzo adaptive"}
 
 _Keys = dict[str, tuple[int, str]]
-_Said = Iterator[tuple[str, str]]  # the key that is the cause, and a directive
+# Each item is a key of the keyfile, and the directive that it causes.
+_KeysWithDirectives = Iterator[tuple[str, str]]
 
 
 def _vpn_section(lines: list[str]) -> _Keys:
+    """Returns the line number and the value of each key in the [vpn] section."""
     keys, section = _Keys(), ""
     for line, text in enumerate(map(str.strip, lines), 1):
         key, _, value = map(str.strip, text.partition("="))
@@ -55,8 +60,8 @@ def _is_ipv6(text: str) -> bool:
         return False
 
 
-def _remotes(values: dict[str, str]) -> _Said:
-    """Each is host[:port[:proto]]."""
+def _remotes(values: dict[str, str]) -> _KeysWithDirectives:
+    """Yields the directives for the remotes and the proxy. A remote is host[:port[:proto]]."""
     default = "tcp" if values.get("proto-tcp") == "yes" else "udp"
     for item in values.get("remote", "").replace(",", " ").split():
         host, rest = item, list[str]()
@@ -72,7 +77,7 @@ def _remotes(values: dict[str, str]) -> _Said:
         yield "proxy-type", f"{values['proxy-type']}-proxy"
 
 
-def _compression(values: dict[str, str]) -> _Said:
+def _compression(values: dict[str, str]) -> _KeysWithDirectives:
     if allowed := values.get("allow-compression"):
         yield "allow-compression", f"allow-compression {allowed}"
     if allowed == "no":
@@ -83,7 +88,8 @@ def _compression(values: dict[str, str]) -> _Said:
         yield "comp-lzo", line
 
 
-def _said(values: dict[str, str]) -> _Said:
+def _directives(values: dict[str, str]) -> _KeysWithDirectives:
+    """Yields each directive that the plug-in passes to OpenVPN, with the key that causes it."""
     is_static = values.get("connection-type") == "static-key"
     if "connection-type" in values:
         yield "connection-type", "secret" if is_static else "client"
@@ -98,7 +104,7 @@ def _said(values: dict[str, str]) -> _Said:
         yield "tap-dev", "dev tap"
     if re.fullmatch(r"yes|[0-9]+", mssfix := values.get("mssfix", "")):
         yield "mssfix", f"mssfix {mssfix.removeprefix('yes')}"
-    # Sorted, so that data-ciphers-fallback follows cipher, as on the plug-in's command line.
+    # Sorting puts data-ciphers-fallback after cipher, as on the plug-in's command line.
     for key, value in sorted(values.items()):
         if key in _SWITCHES:
             if value == "yes":
@@ -108,16 +114,20 @@ def _said(values: dict[str, str]) -> _Said:
 
 
 def read(lines: list[str], path: Path) -> tuple[list[Directive], list[str]]:
-    """Returns the directives, and notes on what was assumed of the plug-in."""
+    """Returns the keyfile's directives, and notes on what was assumed about the plug-in."""
     keys = _vpn_section(lines)
     values = {key: value for key, (_, value) in keys.items()}
-    found = [directive_of(text.split()[:16], path, keys[key][0]) for key, text in _said(values)]
-    # A keyfile with a fallback comes from a later plug-in than 1.10.2.
-    is_lone = "cipher" in values and not {"data-ciphers", "data-ciphers-fallback"} & values.keys()
-    if not is_lone or values.get("connection-type") == "static-key":
+    found = [
+        directive_of(text.split()[:16], path, keys[key][0]) for key, text in _directives(values)
+    ]
+    # A keyfile with data-ciphers-fallback comes from a plug-in that is newer than 1.10.2.
+    has_only_cipher = (
+        "cipher" in values and not {"data-ciphers", "data-ciphers-fallback"} & values.keys()
+    )
+    if not has_only_cipher or values.get("connection-type") == "static-key":
         return found, []
     line = keys["cipher"][0]
-    # The plug-in passes it only to an OpenVPN that knows it.
+    # The plug-in passes data-ciphers only to an OpenVPN that knows it, hence `setenv opt`.
     listing = directive_of(["setenv", "opt", "data-ciphers", values["cipher"]], path, line)
     note = (
         f"{path}:{line}: version 1.10.2 of NetworkManager's OpenVPN plug-in is assumed, as in "

@@ -1,4 +1,4 @@
-"""What a user should know of the way in which their configs were read."""
+"""Writes the notes that tell users how the lab interpreted their configs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,10 +26,12 @@ Sides = Mapping[Role, Side]
 
 
 def at(found: Directive, text: str) -> str:
+    """Returns the text with the directive's file and line number in front."""
     return f"{found.path}:{found.line}: {text}"
 
 
 def _cipher_notes(sides: Sides, found: Connection, forced: str | None) -> Iterator[str]:
+    """Yields notes on the choice of cipher. `forced` is the value of --cipher, if it was given."""
     if found.keying == "none":
         yield "There is no secret and no TLS, so OpenVPN sends all in clear text."
     if forced and found.cipher not in (None, forced):
@@ -105,7 +107,8 @@ def _mtu_notes(sides: Sides, found: Connection) -> Iterator[str]:
         )
 
 
-def _idle_lines(side: Side) -> Iterator[str]:
+def _ignored_line_notes(side: Side) -> Iterator[str]:
+    """Yields a note for each directive that OpenVPN ignores, wholly or in part."""
     own = side.own
     last_block = max((found.line for found in own if found.connection), default=None)
     for found in own:
@@ -128,7 +131,7 @@ def _idle_lines(side: Side) -> Iterator[str]:
 
 
 def _file_notes(side: Side) -> Iterator[str]:
-    yield from _idle_lines(side)
+    yield from _ignored_line_notes(side)
     for name in ("config", "client-config-dir"):
         if found := side.last(name):
             yield at(
@@ -150,6 +153,7 @@ def _file_notes(side: Side) -> Iterator[str]:
 
 
 def _default_notes(side: Side, end: ConnectedEnd) -> Iterator[str]:
+    """Yields a note on the defaults of an old release that are in effect at this end."""
     implied = [found for found in implied_lines(side) if end.options.get(found.name) == found]
     if implied:
         lines = ", ".join(f"`{found.text}`" for found in implied)
@@ -157,6 +161,7 @@ def _default_notes(side: Side, end: ConnectedEnd) -> Iterator[str]:
 
 
 def _address_notes(sides: Sides, found: Connection, given: Mapping[str, Any]) -> Iterator[str]:
+    """Yields notes on proxies and wrappers, and on which IP version was assumed."""
     for role, end in found.ends.items():
         if sides[role].given and (line := wrapper_of(end.entry)):
             what = "a proxy" if "proxy" in line.name else "a local wrapper, such as stunnel"
@@ -166,8 +171,8 @@ def _address_notes(sides: Sides, found: Connection, given: Mapping[str, Any]) ->
                 "off, so none is tried. The figures are for the tunnel without that program.",
             )
     socket, remote = found.ends["server"].entry, found.ends["client"].entry
-    is_open = not (sides["client"].given and remote.ip) and "ip" not in given
-    if socket.ip == 6 and not socket.is_ipv6_only and sides["server"].given and is_open:
+    is_ip_assumed = not (sides["client"].given and remote.ip) and "ip" not in given
+    if socket.ip == 6 and not socket.is_ipv6_only and sides["server"].given and is_ip_assumed:
         other = 4 if found.ip == 6 else 6
         yield (
             f"The server's {socket.proto}6 socket takes both IPv4 and IPv6. IPv{found.ip} is "
@@ -186,7 +191,10 @@ def _unasked_offload_notes(sides: Sides) -> Iterator[str]:
 
 
 def notes_on(sides: Sides, found: Connection, given: Mapping[str, Any]) -> Iterator[str]:
-    """`given` are the scenario keys that the user put over the files."""
+    """Yields all notes on the configs and on the connection that they give.
+
+    `given` holds the scenario keys with which the user overrides the files.
+    """
     if number := found.ends["client"].entry.number:
         yield f"The client's remote number {number + 1} is the one that is measured."
     yield from _push_notes(sides, found)
@@ -202,7 +210,10 @@ def notes_on(sides: Sides, found: Connection, given: Mapping[str, Any]) -> Itera
 
 
 def left_out(sides: Iterable[Side]) -> dict[str, list[str]]:
-    """Names, by the reason."""
+    """Returns the names of the directives that the lab leaves out, grouped by the reason.
+
+    An unknown directive could be a password, so its file and line are listed instead.
+    """
     groups: defaultdict[str, list[str]] = defaultdict(list)
     for side in sides:
         for found in side.directives:

@@ -1,4 +1,4 @@
-"""What makes OpenVPN turn data channel offload off, and what changes once it is on."""
+"""Finds what makes OpenVPN turn data channel offload (DCO) off, and what changes once it is on."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,16 +12,21 @@ from scenarios.configs.start import Started, start
 from scenarios.configs.versions import Version
 from scenarios.scenario import Role
 
-_Found = tuple[str, Directive | None, tuple[str, ...]]
+# These are a Blocker's text, directive and fix.
+_BlockerFields = tuple[str, Directive | None, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
 class Blocker:
+    """A blocker is one reason why an end cannot use DCO."""
+
     role: Role
     text: str
-    directive: Directive | None = None  # None where a default or the version blocks it
-    fix: tuple[str, ...] = ()  # lines to add, in place of the directive
-    is_needed: bool = False  # the tunnel cannot do its job without what blocks DCO
+    # This is None if the cause is a default, the version or the operating system.
+    directive: Directive | None = None
+    fix: tuple[str, ...] = ()  # These lines must be added in place of the directive.
+    # The tunnel cannot do its job without the thing that blocks DCO.
+    is_needed: bool = False
 
     def __str__(self) -> str:
         place = f" ({self.directive.place})" if self.directive and self.directive.path else ""
@@ -29,12 +34,13 @@ class Blocker:
 
 
 def module_for(version: Version) -> str | None:
+    """Returns the Linux kernel module that this version needs for DCO, or None before 2.6."""
     if version >= (2, 7):
         return "ovpn"
     return "ovpn-dco-v2" if version >= (2, 6) else None
 
 
-def _ciphers(started: Started) -> Iterator[_Found]:
+def _cipher_blockers(started: Started) -> Iterator[_BlockerFields]:
     side, options = started.side, started.ciphers
     own_line = side.last("cipher", "data-ciphers-fallback") or side.last("compat-mode")
     if options.may_fall_back and options.own not in OFFLOADED:
@@ -50,7 +56,7 @@ def _ciphers(started: Started) -> Iterator[_Found]:
             yield text, own_line, ()
 
 
-def _compression(started: Started) -> Iterator[_Found]:
+def _compression_blockers(started: Started) -> Iterator[_BlockerFields]:
     side, state = started.side, started.compression
     if state.algorithm != "none":
         fix = ("compress migrate",) if side.serves_many and side.version >= (2, 6) else ()
@@ -59,7 +65,8 @@ def _compression(started: Started) -> Iterator[_Found]:
         yield "allow-compression other than no", side.last("allow-compression"), ()
 
 
-def _removable(started: Started) -> Iterator[_Found]:
+def _removable_blockers(started: Started) -> Iterator[_BlockerFields]:
+    """Yields the blockers that can be removed without changing what the tunnel is used for."""
     side = started.side
     if side.is_openvpn3:
         if found := side.last("compress", "comp-lzo"):
@@ -70,14 +77,15 @@ def _removable(started: Started) -> Iterator[_Found]:
     if found := side.last("disable-dco"):
         yield "disable-dco", found, ()
     driver = side.value("windows-driver").lower()
-    if driver in ("tap-windows6", "wintun") and side.version < (2, 7):  # 2.7 ignores the line
+    # OpenVPN 2.7 ignores the directive.
+    if driver in ("tap-windows6", "wintun") and side.version < (2, 7):
         yield f"windows-driver {driver}", side.last("windows-driver"), ()
     if side.keying == "tls":
-        yield from _ciphers(started)
+        yield from _cipher_blockers(started)
     else:
         yield "no TLS", side.last("secret"), ()
-    yield from _compression(started)
-    # Any of the remotes counts, even one that is never used.
+    yield from _compression_blockers(started)
+    # `fragment` blocks DCO in any of the remotes, even in one that is never used.
     for entry in transport.all_entries(side):
         if entry.size("fragment"):
             yield "fragment", entry.options["fragment"], ()
@@ -87,7 +95,7 @@ def _removable(started: Started) -> Iterator[_Found]:
         yield text, side.last("topology"), ("topology subnet",)
 
 
-def _of_platform(side: Side, entries: list[transport.ConnectionProfile]) -> Iterator[str]:
+def _platform_blockers(side: Side, entries: list[transport.ConnectionProfile]) -> Iterator[str]:
     platform, has_tcp = platform_of(side), any(entry.proto == "tcp" for entry in entries)
     if platform == "macOS":
         yield "macOS, which has no DCO"
@@ -100,9 +108,10 @@ def _of_platform(side: Side, entries: list[transport.ConnectionProfile]) -> Iter
             yield "a server on Windows with TCP or with several sockets"
 
 
-def _needed(side: Side) -> Iterator[tuple[str, Directive | None]]:
+def _essential_blockers(side: Side) -> Iterator[tuple[str, Directive | None]]:
+    """Yields the blockers that the tunnel depends on, such as a tap device or a proxy."""
     entries = transport.all_entries(side)
-    yield from ((text, None) for text in _of_platform(side, entries))
+    yield from ((text, None) for text in _platform_blockers(side, entries))
     for name in ("management-query-proxy", "scramble"):
         if found := side.last(name):
             yield name, found
@@ -117,12 +126,15 @@ def _needed(side: Side) -> Iterator[tuple[str, Directive | None]]:
 
 
 def blockers(side: Side) -> list[Blocker]:
-    """Returns all, though OpenVPN logs only the first. An end that would not start has none."""
+    """Returns all of the end's blockers, although OpenVPN logs only the first.
+
+    An end that would not start has none.
+    """
     try:
-        found = [Blocker(side.role, *each) for each in _removable(start(side))]
+        found = [Blocker(side.role, *each) for each in _removable_blockers(start(side))]
     except WouldNotStart:
         return []
-    found += [Blocker(side.role, *each, is_needed=True) for each in _needed(side)]
+    found += [Blocker(side.role, *each, is_needed=True) for each in _essential_blockers(side)]
     return list(dict.fromkeys(found))
 
 
@@ -133,14 +145,14 @@ def offloads_unasked(side: Side) -> bool:
 
 
 def sends_peer_ids(server: Side, client: Side) -> bool:
-    """Returns whether the two agree on the packet format with a peer id, the only one in DCO."""
+    """Returns whether the ends use the packet format with a peer id. DCO supports no other."""
     if server.serves_many:
         return server.version >= (2, 4, 5)
     return min(server.version, client.version) >= (2, 6) and not client.pulls
 
 
 def side_effects(side: Side) -> Iterator[str]:
-    """Says which of this end's lines mean something else once it offloads."""
+    """Yields a warning for each of this end's directives that behaves differently with DCO."""
     if side.last("client-to-client"):
         yield (
             "With DCO, `client-to-client` has no effect: packets between clients go through the "
@@ -159,7 +171,7 @@ def side_effects(side: Side) -> Iterator[str]:
 
 
 def pushed_blockers(server: Side) -> list[Blocker]:
-    """A client that has begun with DCO drops the connection when it is sent one of these."""
+    """Returns the pushes that make a client disconnect if it has started with DCO."""
     return [
         Blocker("server", "compression pushed to the clients", found)
         for found in server.pushes

@@ -1,4 +1,4 @@
-"""What a set-up does for each packet and the lab's tunnel does not."""
+"""Finds per-packet work that the user's set-up does, and the lab's tunnel does not reproduce."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
@@ -18,7 +18,10 @@ class Omission(NamedTuple):
 def omissions(
     sides: Mapping[Role, Side], found: Connection, is_dco_settled: bool
 ) -> Iterator[Omission]:
-    """Yields each reason why the figures are those of a stand-in, and not of the user's files."""
+    """Yields each reason why the lab's figures are not quite those of the user's files.
+
+    `is_dco_settled` says that the key `dco` has been set, so DCO is not reported as left out.
+    """
     given = [side for side in sides.values() if side.given]
     yield from [Omission("tap", side.role) for side in given if side.device == "tap"][:1]
     yield from [Omission("scramble", side.role) for side in given if side.last("scramble")][:1]

@@ -1,13 +1,14 @@
-"""What OpenVPN 3, the core of OpenVPN Connect and of openvpn3-linux, does with a profile's lines.
+"""Models how OpenVPN 3, the core of OpenVPN Connect and openvpn3-linux, treats directives.
 
-It is a separate program, which can only be the client of a server.
+It is a separate program from OpenVPN 2, and can only be the client of a server.
 """
 
 from scenarios.configs.directive_table import ARGUMENT_COUNTS
 
 CIPHERS = ("AES-128-GCM", "AES-192-GCM", "AES-256-GCM", "CHACHA20-POLY1305")
 
-# Those of the data path, and those that decide whether OpenVPN 2 offloads.
+# OpenVPN 3 ignores these directives. The set lists only those that affect the data path, or that
+# decide whether OpenVPN 2 uses DCO.
 IGNORED = frozenset(
     {
         *("allow-compression", "compat-mode", "data-ciphers", "data-ciphers-fallback"),
@@ -16,7 +17,7 @@ IGNORED = frozenset(
         *("socket-flags", "tcp-nodelay", "tun-mtu-extra", "txqueuelen", "udp-mtu"),
     }
 )
-# No client on OpenVPN 2 starts with one of these.
+# These directives are OpenVPN 3's own. No OpenVPN 2 client starts with one of them.
 OWN = frozenset(
     {
         *("allow-name-constraints", "block-ipv4", "client-cert-not-required", "mssfix-ctrl"),
@@ -33,7 +34,7 @@ _REFUSED = frozenset(
         *(name for name in ARGUMENT_COUNTS if name.startswith("management")),
     }
 )
-# It does not know these, so it refuses them unless they are marked as optional.
+# OpenVPN 3 does not know these, so it refuses them unless they are marked as optional.
 _UNKNOWN = frozenset({"comp-noadapt", "proto-force", "tcp-queue-limit", "windows-driver"})
 
 

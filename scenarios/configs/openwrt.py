@@ -1,6 +1,6 @@
-"""OpenWrt's UCI files, turned into directives as its own scripts turn them.
+"""Turns an OpenWrt UCI file into directives, as OpenWrt's own scripts do.
 
-The init script reads `config openvpn` sections. Later releases keep a tunnel in the network's
+The init script reads `config openvpn` sections. Later releases keep a tunnel in the network config
 file, as an interface whose proto is openvpn.
 """
 
@@ -13,6 +13,7 @@ from scenarios.configs.directive_table import ARGUMENT_COUNTS
 from scenarios.configs.lines import Directive, directive_of, split_words
 from scenarios.errors import InvalidInput, nearest
 
+# A text that matches this is a UCI file with an OpenVPN instance.
 SIGN = re.compile(
     r"""(?im)^[ \t]*(config|option[ \t]+['"]?proto['"]?)[ \t]+['"]?openvpn['"]?(\s|$)"""
 )
@@ -23,10 +24,13 @@ _SWITCHES = {
     *("bind", "disable-dco", "management-external-key", "multihome"),
 }
 _CIPHER_LISTS = ("data-ciphers", "ncp-ciphers")
+# These options are OpenWrt's own, and are not OpenVPN directives.
 _OPENWRTS_OWN = {
     *("allow-deprecated", "auto", "cert-password", "defaultroute", "disabled", "enable"),
     *("enabled", "ipv6", "password", "username"),
 }
+# OpenWrt does not pass these to OpenVPN: in any section, in a `config openvpn` section, and in an
+# interface's section.
 _NEVER_PASSED = {"compat-mode", "tun-mtu-max", "udp-mtu"}
 _NOT_BY_THE_INIT_SCRIPT = {"proto-force", "push-remove", "socket-flags"}
 _NOT_FOR_AN_INTERFACE = {"ncp-ciphers", "ncp-disable"}
@@ -61,6 +65,7 @@ class _Section:
 
 
 def _instances(lines: list[str], path: Path) -> list[_Section]:
+    """Parses the file, and returns the sections that each describe an OpenVPN tunnel."""
     sections = [_Section("", "")]
     for line, text in enumerate(lines, 1):
         kind, name, value, *more = [*split_words(text, path, line), "", "", ""]
@@ -79,11 +84,12 @@ def _instances(lines: list[str], path: Path) -> list[_Section]:
 
 
 def instance_names(lines: list[str], path: Path) -> list[str]:
-    """A section with no name goes by its number."""
+    """Returns the name of each OpenVPN instance. One without a name is called by its number."""
     return [each.name for each in _instances(lines, path)]
 
 
 def _chosen(instances: list[_Section], path: Path, wanted: str | None) -> _Section:
+    """Returns the instance named `wanted`, or else the only enabled one, or else the only one."""
     named = [each for each in instances if each.name.lower() == (wanted or "").lower()]
     choices = named[-1:] or [each for each in instances if each.is_enabled] or instances
     if not choices:
@@ -98,6 +104,7 @@ def _chosen(instances: list[_Section], path: Path, wanted: str | None) -> _Secti
 
 
 def _why_dropped(section: _Section, name: str, value: _Value) -> str | None:
+    """Returns why OpenWrt does not pass this option to OpenVPN, or None if it does."""
     never = _NOT_FOR_AN_INTERFACE if section.is_interface else _NOT_BY_THE_INIT_SCRIPT
     if name in _NEVER_PASSED or name in never:
         return "OpenWrt does not pass it to OpenVPN"
@@ -128,7 +135,7 @@ def _directives(
 
 
 def read(lines: list[str], path: Path, instance: str | None) -> tuple[list[Directive], list[str]]:
-    """The instance's directives, and notes on those that OpenVPN never gets."""
+    """Returns the instance's directives, and notes on the options that never reach OpenVPN."""
     section = _chosen(_instances(lines, path), path, instance)
     if "config" in section.options:
         raise InvalidInput(
@@ -143,7 +150,8 @@ def read(lines: list[str], path: Path, instance: str | None) -> tuple[list[Direc
         if "ovpnproto" in options:
             options["proto"] = options.pop("ovpnproto")
     directives, notes = list[Directive](), list[str]()
-    # The scripts go through their own lists of names, in which the order that matters is this.
+    # OpenWrt's scripts write the options in the order of their own lists, not of the file. Wherever
+    # that order matters, it is the alphabetical one.
     for name, values in sorted(options.items()):
         if why := _why_dropped(section, name, values[0]):
             notes.append(f"{path}:{values[0].line}: {name} has no effect: {why}.")

@@ -1,4 +1,4 @@
-"""Texts that people give in place of a config. Each is named, with the file to give instead."""
+"""Recognises files that people give in place of a config, and says which file to give instead."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,8 @@ _IN_A_LOG = (
     r"|o(pen)?vpn[\w-]{0,40}\[\d+\]: "
 )
 
-# What a line starts with, what the text then is, and what to do. The first that matches counts.
+# Each row has a pattern for the start of a line, what such a text is, and what the user should do.
+# The first row that matches is used.
 _FORMS = (
     (
         r"(uci (set|add_list) )?openvpn\.[\w@\[\]-]+(\.\w+)?=|network\.\w+\.proto='?openvpn",
@@ -125,7 +126,7 @@ _FORMS = (
     ),
     (r"set_var EASYRSA|export (KEY_|EASY_RSA)", "the settings of easy-rsa", _A_CONFIG),
 )
-# These count only for a text that has no line of a config.
+# These rows are tried only on a text that does not look like a config.
 _FRAGMENTS = (
     (r"-----BEGIN |<(ca|cert|key|tls-auth|tls-crypt)>", "only a key or a certificate", _A_CONFIG),
     (
@@ -149,10 +150,10 @@ def _refuse(path: Path, text: str, forms: tuple[tuple[str, str, str], ...]) -> N
 
 
 def refuse_other_form(path: Path, text: str) -> None:
-    """Raises InvalidInput if the text is of a form that the lab knows and does not read."""
+    """Raises InvalidInput if the text has a format that the lab recognises but does not read."""
     _refuse(path, text, _FORMS)
 
 
 def refuse_fragment(path: Path, text: str) -> None:
-    """Raises InvalidInput if a text that is no config is a file that often lies beside one."""
+    """Raises InvalidInput if the text is a file that often lies beside a config, such as a key."""
     _refuse(path, text, _FRAGMENTS)

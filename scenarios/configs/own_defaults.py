@@ -1,4 +1,4 @@
-"""The defaults of old releases that the lab's own OpenVPN no longer has, written out as lines."""
+"""Writes out, as directives, the defaults of old releases that the lab's OpenVPN no longer has."""
 
 from scenarios.configs.lines import Directive
 from scenarios.configs.platforms import platform_of
@@ -10,12 +10,12 @@ _BUFFER_BYTES, _QUEUE_PACKETS = 65536, 100
 
 
 def fixes_buffers(side: Side) -> bool:
-    """Returns whether this end sets its socket buffers even where no line tells it to."""
+    """Returns whether this end sets its socket buffer sizes even without a directive for it."""
     return side.version < SYSTEM_BUFFERS_SINCE and platform_of(side) != "Windows"
 
 
 def implied_lines(side: Side) -> list[Directive]:
-    """Returns the defaults that no line of this end's file replaces."""
+    """Returns the old defaults that apply to this end and that its file does not override."""
     sizes = dict.fromkeys(BUFFERS, _BUFFER_BYTES) if fixes_buffers(side) else {}
     if side.version < (2, 5) and platform_of(side) == "Linux":
         sizes["txqueuelen"] = _QUEUE_PACKETS

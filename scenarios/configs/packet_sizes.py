@@ -1,4 +1,4 @@
-"""How large the packets of a tunnel over UDP become on the link."""
+"""Computes how large the packets of a UDP tunnel become on the link."""
 
 from scenarios import ciphers
 from scenarios.configs.algorithms import DIGEST_BYTES, is_cbc
@@ -7,15 +7,18 @@ from scenarios.scenario import ROLES, Role, Scenario
 
 _OPCODE_BYTES, _PEER_ID_BYTES, _PACKET_ID_BYTES, _TAG_BYTES = 1, 3, 4, 16
 _INNER_UDP_HEADER_BYTES = 28
-_ONE_BYTE_LONGER = ("comp-lzo", "compress")
-_BARE = ("compress lz4-v2", "compress migrate", "compress stub-v2")
+# Compression adds one byte to each packet, except with the directives in the second list.
+_COMPRESSION_NAMES = ("comp-lzo", "compress")
+_WITHOUT_FRAMING_BYTE = ("compress lz4-v2", "compress migrate", "compress stub-v2")
 
 
-def _on_the_link(scenario: Scenario, inner_bytes: int) -> int:
-    """Returns the size of the outer IP packet that carries an inner one."""
+def _outer_packet_bytes(scenario: Scenario, inner_bytes: int) -> int:
+    """Returns the size of the outer IP packet that carries an inner packet of this size."""
     cipher, is_tls = scenario.cipher, scenario.keying == "tls"
     lines = [line for role in ROLES for line in scenario.end(role).directives]
-    size = inner_bytes + any(x.startswith(_ONE_BYTE_LONGER) and x not in _BARE for x in lines)
+    size = inner_bytes + any(
+        x.startswith(_COMPRESSION_NAMES) and x not in _WITHOUT_FRAMING_BYTE for x in lines
+    )
     size += _PACKET_ID_BYTES if is_tls else 2 * _PACKET_ID_BYTES
     block = 8 if ciphers.has_small_blocks(cipher) else 16
     if ciphers.is_aead(cipher):
@@ -27,17 +30,18 @@ def _on_the_link(scenario: Scenario, inner_bytes: int) -> int:
     return size + (_OPCODE_BYTES + _PEER_ID_BYTES) * is_tls + OUTER_HEADER_BYTES[scenario.ip]
 
 
-def _limit(scenario: Scenario, line: str) -> int | None:
+def _outer_limit_bytes(scenario: Scenario, line: str) -> int | None:
     """Returns the largest outer packet that a line of `mssfix` or `fragment` allows."""
     _, size, *mode = line.split()
     if not int(size):
         return None
     if mode == ["fixed"]:
-        return _on_the_link(scenario, int(size))
+        return _outer_packet_bytes(scenario, int(size))
     return int(size) + (0 if mode else OUTER_HEADER_BYTES[scenario.ip])
 
 
 def _mssfix(scenario: Scenario, role: Role) -> str:
+    """Returns the `mssfix` directive that is in effect at this end, written or by default."""
     written = [line for line in scenario.end(role).directives if line.startswith("mssfix ")]
     if written:
         return written[-1]
@@ -53,5 +57,5 @@ def largest_packet(scenario: Scenario) -> int:
     # Each end lowers the MSS in both directions, but Linux's DCO does not.
     if scenario.traffic == "tcp" and scenario.dco == "off":
         lines += [_mssfix(scenario, role) for role in ROLES]
-    limits = filter(None, (_limit(scenario, line) for line in lines))
-    return min([_on_the_link(scenario, inner), *limits])
+    limits = filter(None, (_outer_limit_bytes(scenario, line) for line in lines))
+    return min([_outer_packet_bytes(scenario, inner), *limits])

@@ -1,4 +1,4 @@
-"""The operating system that a config was written for, where its lines show it."""
+"""Infers from a config's directives which operating system it was written for."""
 
 import re
 from typing import Literal
@@ -15,9 +15,9 @@ _ONLY_ON: dict[str, Platform] = {
     **dict.fromkeys(("show-net-up", "tap-sleep", "win-sys", "windows-driver"), "Windows"),
     **dict.fromkeys(("bind-dev", "txqueuelen"), "Linux"),
 }
-_DRIVE = re.compile(r"[A-Za-z]:[\\/]")
-# pfSense and OPNsense name their devices so.
-_FIREWALLS_DEVICE = re.compile(r"ovpn[sc]\d+")
+_DRIVE_LETTER = re.compile(r"[A-Za-z]:[\\/]")
+# pfSense and OPNsense, which run on FreeBSD, give their devices such names.
+_PFSENSE_DEVICE = re.compile(r"ovpn[sc]\d+")
 
 
 def required_by(found: Directive) -> Platform | None:
@@ -25,23 +25,27 @@ def required_by(found: Directive) -> Platform | None:
     return None if found.optional else _ONLY_ON.get(found.name)
 
 
-def _shown_by(found: Directive) -> Platform | None:
+def _suggested_by(found: Directive) -> Platform | None:
+    """Returns the system that the directive points to by a path, a device or its own name."""
     device = found.first.lower() if found.name in ("dev", "dev-node") else ""
-    if _DRIVE.match(found.first):
+    if _DRIVE_LETTER.match(found.first):
         return "Windows"
-    if _FIREWALLS_DEVICE.fullmatch(device):
+    if _PFSENSE_DEVICE.fullmatch(device):
         return "FreeBSD"
     return "macOS" if device.startswith("utun") else required_by(found)
 
 
 def sign_of(side: Side) -> tuple[Platform, Directive] | None:
-    """Returns the line that best shows the system. OpenVPN 3 takes such lines anywhere."""
+    """Returns the end's operating system and the directive that shows it best, or None.
+
+    OpenVPN 3 accepts such directives on any system, so for it they show nothing.
+    """
     lines = sorted(side.own, key=lambda found: not required_by(found))
-    signs = ((_shown_by(found), found) for found in lines if not side.is_openvpn3)
+    signs = ((_suggested_by(found), found) for found in lines if not side.is_openvpn3)
     return next(((platform, found) for platform, found in signs if platform), None)
 
 
 def platform_of(side: Side) -> Platform:
-    """A file that shows no system is taken to be for Linux."""
+    """Returns the end's operating system, which is taken to be Linux if the file shows none."""
     sign = sign_of(side)
     return sign[0] if sign else "Linux"

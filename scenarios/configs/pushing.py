@@ -1,4 +1,4 @@
-"""What a server pushes, and what the client makes of each line."""
+"""Models which directives a server pushes, and what the client does with each."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,7 +10,8 @@ from scenarios.configs.lines import Directive
 from scenarios.configs.side import Side
 from scenarios.configs.versions import why_out_of_bounds, why_too_new, why_unknown
 
-# Of the data path's directives, and from which version a client takes each.
+# These directives of the data path can be pushed. Each has the first version whose client accepts
+# it.
 _PUSHABLE = {
     **dict.fromkeys(("comp-lzo", "comp-noadapt", "compress", "rcvbuf", "shaper"), (2, 3)),
     **dict.fromkeys(("sndbuf", "socket-flags", "topology"), (2, 3)),
@@ -23,24 +24,36 @@ Fate = Literal["taken", "ignored", "rejected", "not pushable"]
 
 @dataclass(frozen=True)
 class Push:
-    directive: Directive  # of line 0 if the server adds it by itself
+    """Holds one pushed directive, and what the client did with it."""
+
+    # Its line number is 0 if no directive in the server's file causes it.
+    directive: Directive
     fate: Fate
+    # This `pull-filter` ignored or rejected it.
     by_filter: Directive | None = None
 
 
 def automatic(text: str, cause: Directive | None = None) -> Directive:
+    """Returns a directive that the server pushes without a `push` line for it.
+
+    It takes the file and line number of `cause`, the directive that makes the server push it.
+    """
     name, *arguments = text.split()
     return replace(cause or Directive(0, name), name=name, arguments=tuple(arguments), pushed=True)
 
 
 def configured_pushes(server: Side) -> Iterator[Directive]:
+    """Yields the server's `push` lines, and the push that its `tcp-nodelay` stands for."""
     yield from server.pushes
     if server.serves_many and (nodelay := server.last("tcp-nodelay")):
         yield automatic("socket-flags TCP_NODELAY", nodelay)
 
 
 def migration_push(server: Compression, client: Compression) -> Directive | None:
-    """`compress migrate` turns a client's compression into mere framing."""
+    """Returns what a server with `compress migrate` pushes to this client, or None.
+
+    That push turns the client's compression off, and keeps only the framing.
+    """
     if "migrate" not in server.flags or client.algorithm == "none":
         return None
     return automatic("compress stub-v2" if client.version >= (2, 4) else "comp-lzo no", server.line)
@@ -62,7 +75,10 @@ def _is_pushable(found: Directive, client: Side) -> bool:
 
 
 def received(sent: list[Directive], client: Side) -> Iterator[Push]:
-    """The first filter that a line starts with decides."""
+    """Yields what the client does with each pushed directive.
+
+    The first `pull-filter` whose text is a prefix of the directive decides.
+    """
     filters = [found for found in client.own if found.name == "pull-filter"]
     for found in sent:
         text = _sent_text(found)

@@ -1,4 +1,4 @@
-"""The scenario keys with which the lab's own pair gets the data path of a connection."""
+"""Derives the scenario keys that give the lab's tunnel the same data path as the user's configs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,23 +13,26 @@ from scenarios.directives import TUNING
 from scenarios.parse import parse_value
 from scenarios.scenario import ROLES, Role, peer_of
 
-_WORKED_OUT = (*compression.NAMES, "mssfix", "socket-flags", "tcp-nodelay")
+# These directives are not copied from the config. The functions below derive them.
+_DERIVED = (*compression.NAMES, "mssfix", "socket-flags", "tcp-nodelay")
 
 
 def _compression_lines(side: Side, end: ConnectedEnd, peer: ConnectedEnd) -> list[str]:
+    """Returns the directives that make the lab's OpenVPN compress and frame as this end does."""
     own, allowed = end.compressor, side.last("allow-compression")
     lines = [allowed.bare_text] if allowed and side.given else []
     if own.sends_compressed:
-        lines = ["allow-compression yes"]  # before 2.5, that went without saying
+        # Before 2.5, OpenVPN compressed what it sent without this directive.
+        lines = ["allow-compression yes"]
     elif lines == ["allow-compression yes"] and side.version >= (2, 7):
         lines = ["allow-compression asym"]
     if {end.compression, peer.compression} <= {"none", "stub-v2"}:
-        is_moot = "none" in (end.compression, peer.compression)
-        return lines if is_moot else [*lines, "compress stub-v2"]
+        makes_no_difference = "none" in (end.compression, peer.compression)
+        return lines if makes_no_difference else [*lines, "compress stub-v2"]
     if own.line and own.algorithm != "none":
         lines.append(own.line.bare_text)
     else:
-        # The lab wants a line at both ends, and stub-v2 changes no packet.
+        # The lab needs a compression directive at both ends, and stub-v2 changes no packet.
         theirs = peer.compressor
         is_bare = theirs.framing == "bare" and not theirs.sends_compressed
         lines.append("compress stub-v2" if is_bare or not theirs.line else theirs.line.bare_text)
@@ -39,7 +42,11 @@ def _compression_lines(side: Side, end: ConnectedEnd, peer: ConnectedEnd) -> lis
 
 
 def _mssfix_lines(side: Side, end: ConnectedEnd, tun_mtu: int) -> list[str]:
-    """The lab has one MTU for both ends, from which its OpenVPN may take another default."""
+    """Returns the end's `mssfix` directive, or none if the lab's default has the same effect.
+
+    The lab uses one MTU for both ends, from which its OpenVPN may derive another default than the
+    user's does.
+    """
     written = end.options.get("mssfix")
     if written and written.bare_text == end.mssfix:
         return [end.mssfix]
@@ -48,20 +55,22 @@ def _mssfix_lines(side: Side, end: ConnectedEnd, tun_mtu: int) -> list[str]:
     if end.entry.size("fragment"):
         is_default = side.version >= (2, 6) or size == end.entry.size("fragment")
     elif tun_mtu == sizes.DEFAULT_MTU:
-        is_moot = end.entry.proto == "tcp" and end.mssfix == sizes.OLD_DEFAULT_MSSFIX
-        is_default = is_moot or end.mssfix == sizes.DEFAULT_MSSFIX
+        makes_no_difference = end.entry.proto == "tcp" and end.mssfix == sizes.OLD_DEFAULT_MSSFIX
+        is_default = makes_no_difference or end.mssfix == sizes.DEFAULT_MSSFIX
     else:
-        is_default = is_unlimited or size >= tun_mtu + 150  # more than any overhead
+        # No overhead is as large as 150 bytes.
+        is_default = is_unlimited or size >= tun_mtu + 150
     return [] if is_default else [end.mssfix]
 
 
 def _directives(role: Role, side: Side, found: Connection, tun_mtu: int) -> tuple[str, ...]:
+    """Returns the tuning directives for one end of the lab's tunnel."""
     end, peer = found.ends[role], found.ends[peer_of(role)]
     lines = [
         line.bare_text
         for name, line in end.options.items()
         if name in TUNING
-        and name not in _WORKED_OUT
+        and name not in _DERIVED
         and not has_no_effect(line, side.version)
         and line.bare_text != "fragment 0"
         and not (name == "fast-io" and platform_of(side) == "Windows")
@@ -77,13 +86,16 @@ def _directives(role: Role, side: Side, found: Connection, tun_mtu: int) -> tupl
 def scenario_keys(
     sides: Mapping[Role, Side], found: Connection, given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`given` are the keys that the caller will put over these."""
-    is_served = sides["server"].serves_many and found.keying == "tls"
+    """Returns the scenario keys that reproduce the connection's data path.
+
+    `given` holds the keys with which the caller will override these.
+    """
+    is_server_mode = sides["server"].serves_many and found.keying == "tls"
     tun_mtu = min(end.tun_mtu for end in found.ends.values())
     values: dict[str, Any] = {
-        # The lab runs no tunnel without a key; one that is not used comes nearest.
+        # The lab runs no tunnel without a key. A static key that is not used comes closest.
         "keying": "tls" if found.keying == "tls" else "static",
-        "mode": "server" if is_served else "p2p",
+        "mode": "server" if is_server_mode else "p2p",
         "proto": found.proto,
         "ip": found.ip,
         "cipher": given.get("cipher") or found.cipher or found.ends["server"].ciphers[0],

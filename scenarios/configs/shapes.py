@@ -1,6 +1,6 @@
-"""The directives of the data path, and the shape of their arguments.
+"""Lists the directives of the data path, and validates and normalises their arguments.
 
-Arguments that have passed here hold no secret, so they may be shown, and given to an OpenVPN.
+Arguments that pass these checks hold no secret, so they may be shown and given to an OpenVPN.
 """
 
 import re
@@ -10,8 +10,10 @@ from scenarios.configs.algorithms import cipher_name, digest_name
 from scenarios.directives import TUNING
 
 PROTOCOL = re.compile(r"(udp|tcp)([46]?)(-client|-server)?")
-UNKNOWN_CIPHER = "?UNKNOWN"  # stands for any optional name that OpenVPN would drop
+# This replaces an optional cipher (`?NAME`) that OpenVPN does not have, and so would drop.
+UNKNOWN_CIPHER = "?UNKNOWN"
 
+# Such a function returns the arguments in their standard spelling, or None if they are not valid.
 Respell = Callable[[str], str | None]
 
 
@@ -46,7 +48,8 @@ _NOTHING = _matching(""), "nothing"
 _ONE_CIPHER = _cipher, "a cipher's name, such as AES-256-GCM"
 _TRANSPORT = _matching(PROTOCOL.pattern), "udp or tcp"
 
-# How each directive's arguments are put in their plain spelling, and what the user is told.
+# Each directive has a function that normalises its arguments, and a description of valid arguments
+# for error messages.
 SHAPES: dict[str, tuple[Respell, str]] = {
     **{name: (_matching(pattern), meaning) for name, (pattern, meaning) in TUNING.items()},
     "allow-deprecated-insecure-static-crypto": _NOTHING,
@@ -69,13 +72,13 @@ SHAPES: dict[str, tuple[Respell, str]] = {
 
 
 def respelt(name: str, arguments: Sequence[str]) -> tuple[str, ...] | None:
-    """None if the directive does not take these arguments."""
+    """Returns the arguments in standard spelling, or None if the directive does not take them."""
     plain = SHAPES[name][0](" ".join(arguments))
     return None if plain is None else tuple(plain.split())
 
 
 def is_data_path_filter(arguments: Sequence[str]) -> bool:
-    """Whether these arguments of pull-filter can match a directive of the data path."""
+    """Returns whether a `pull-filter` with these arguments can match a data path directive."""
     if len(arguments) != 2 or arguments[0] not in ("accept", "ignore", "reject"):
         return False
     name, space, rest = arguments[1].partition(" ")

@@ -1,4 +1,4 @@
-"""One end of a tunnel: its directives, and the version of OpenVPN that reads them."""
+"""Describes one end of a tunnel: its directives, and the OpenVPN version that reads them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -20,12 +20,13 @@ class Side:
     version: Version
     directives: tuple[Directive, ...]
     path: Path | None = None
+    # This is the format of the file that the directives came from.
     form: Form = "openvpn"
-    is_version_told: bool = False  # by the user, and not assumed
+    is_version_told: bool = False  # The user named the version, so it is not an assumption.
 
     @property
     def given(self) -> bool:
-        """Whether it is the user's file, and not made up to fit the other end."""
+        """Returns whether this is the user's file, and not a stand-in for a missing one."""
         return self.path is not None
 
     @property
@@ -34,7 +35,10 @@ class Side:
 
     @cached_property
     def own(self) -> list[Directive]:
-        """Returns what it obeys itself: no push, and no line that its version passes over."""
+        """Returns the directives that this end obeys itself.
+
+        That leaves out pushes, and the directives that its version skips.
+        """
         return [
             found
             for found in self.directives
@@ -48,18 +52,21 @@ class Side:
         return [found for found in self.directives if found.pushed]
 
     def last(self, *names: str) -> Directive | None:
+        """Returns the last directive that this end obeys with one of these names, or None."""
         return next((found for found in reversed(self.own) if found.name in names), None)
 
     def value(self, name: str) -> str:
+        """Returns the first argument of the last directive of this name, or an empty string."""
         found = self.last(name)
         return found.first if found else ""
 
     def all(self, *names: str) -> list[Directive]:
-        """Pushed ones too."""
+        """Returns all directives with these names, including pushed ones."""
         return [found for found in self.directives if found.name in names]
 
     @property
     def serves_many(self) -> bool:
+        """Returns whether the end runs in server mode, for many clients."""
         helper = self.last("server", "server-bridge", "server-ipv6")
         return bool(helper) or self.value("mode").lower() == "server"
 
@@ -92,16 +99,20 @@ class Side:
         return self.verb >= 5
 
     def acts_older_than(self, *version: int) -> bool:
-        """Whether compat-mode tells it to."""
+        """Returns whether `compat-mode` names a release before this one."""
         told = self.value("compat-mode")
         return bool(told) and (0, 0, 0) < tuple(map(int, told.split("."))) < version
 
     def at(self, version: Version) -> "Side":
+        """Returns the same config as another version of OpenVPN would read it."""
         return replace(self, version=version)
 
     def edited(self, add: Iterable[str] = (), remove: Iterable[Directive | str] = ()) -> "Side":
-        """`remove` holds directives, or names such as `comp-lzo` and `push comp-lzo`. New lines go
-        above any <connection> block, which inherits only what stands before it."""
+        """Returns a copy with some directives removed and some lines added.
+
+        `remove` holds directives, or names such as `comp-lzo` and `push comp-lzo`. New lines go
+        above any <connection> block, because a block inherits only what comes before it.
+        """
         gone = set(remove)
         kept = [
             found
@@ -116,8 +127,11 @@ class Side:
         return replace(self, directives=checked([*filters, *kept[:at], *others, *kept[at:]]))
 
     def data_path_lines(self) -> list[str]:
-        """Safe to give an OpenVPN, beside a device, a transport, a role and keys. Of several
-        <connection> blocks, the first counts."""
+        """Returns the data path's directives, as lines that are safe to give to an OpenVPN.
+
+        The caller must add a device, a transport, a role and keys. If there are several
+        <connection> blocks, only the first is used.
+        """
         return [
             f"setenv opt {found.text}" if found.optional and not found.pushed else found.text
             for found in self.directives
@@ -132,5 +146,7 @@ def side_from_text(text: str, role: Role, version: Version = DEFAULT_VERSION) ->
 
 
 class WouldNotStart(Exception):
+    """OpenVPN would refuse to start with this config. The message says why, and at which line."""
+
     def __init__(self, found: Directive | None, why: str) -> None:
         super().__init__(f"{why} ({found.place})" if found and found.path else why)

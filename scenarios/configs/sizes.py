@@ -1,4 +1,4 @@
-"""The MTU of an end's device, and the limit that it puts on TCP's segments."""
+"""Computes the MTU of an end's device, and its limit on the size of TCP segments (`mssfix`)."""
 
 from scenarios import ciphers
 from scenarios.configs.algorithms import is_cbc, reserved_bytes
@@ -17,14 +17,17 @@ _LARGEST_PUSHED_BY_DEFAULT = 1600
 _MOST_CRYPTO_BYTES = 120
 _PEER_ID_BYTES = 3
 _TAP_EXTRA_BYTES = 32
+# The outer IP and UDP headers take this much, by IP version.
 OUTER_HEADER_BYTES = {4: 28, 6: 48}
 # OpenVPN 2.7 can leave this much of its epoch header out when it works out the MSS.
 _UNCOUNTED_BYTES = 4
 
 
 def largest_payload(scenario: Scenario) -> int:
-    """For `mssfix` or `fragment` with one argument, which every version takes as the size of a
-    UDP payload."""
+    """Returns the largest argument of `mssfix` or `fragment` whose packets fit the link.
+
+    Given only one argument, every version reads it as the size of a UDP payload.
+    """
     return scenario.link_mtu - OUTER_HEADER_BYTES[scenario.ip] - _UNCOUNTED_BYTES
 
 
@@ -34,6 +37,7 @@ def _packet_id_bytes(side: Side, cipher: str) -> int:
 
 
 def _transport_bytes(side: Side, entry: ConnectionProfile) -> int:
+    """Returns the bytes for the opcode, and for TCP's length prefix or a SOCKS proxy's header."""
     opcode = 1 if side.keying == "tls" else 0
     if entry.proto == "tcp":
         return opcode + 2
@@ -41,7 +45,10 @@ def _transport_bytes(side: Side, entry: ConnectionProfile) -> int:
 
 
 def _overhead(side: Side, entry: ConnectionProfile, options: CipherOptions) -> int:
-    """From 2.6. It goes by `cipher`, whatever is negotiated later."""
+    """Returns the bytes that OpenVPN 2.6 and later subtract from `link-mtu`.
+
+    They depend on the `cipher` directive, whichever cipher is negotiated later.
+    """
     cipher, digest = options.own, side.digest
     is_unused = cipher == OLD_DEFAULT and cipher not in options.listed and not options.may_fall_back
     if side.keying == "none":
@@ -59,6 +66,7 @@ def _old_overhead(
     compression: Compression,
     cipher: str,
 ) -> int:
+    """Returns the bytes that releases before 2.6 subtract from `link-mtu`."""
     crypto = _packet_id_bytes(side, cipher) + reserved_bytes(cipher, side.digest)
     if side.keying == "none":
         crypto = 0
@@ -86,7 +94,10 @@ def own_mtu(
     cipher: str,
     has_peer_id: bool,
 ) -> int:
-    """Before a push. `cipher` is the one that it came to."""
+    """Returns the MTU of the end's device, before any pushed `tun-mtu`.
+
+    `cipher` is the cipher that the end has settled on.
+    """
     if "link-mtu" not in entry.options:
         return entry.size("tun-mtu") if "tun-mtu" in entry.options else DEFAULT_MTU
     if side.version >= (2, 6):
@@ -96,14 +107,19 @@ def own_mtu(
 
 
 def largest_pushed_mtu(entry: ConnectionProfile, own: int) -> int:
+    """Returns the largest pushed MTU that a client accepts. `own` is its MTU before the push."""
     return max(own, entry.size("tun-mtu-max"), _LARGEST_PUSHED_BY_DEFAULT)
 
 
 def mssfix_of(side: Side, entry: ConnectionProfile) -> str:
-    """As a line that leaves nothing to a default. A pushed MTU does not change it."""
+    """Returns the end's effective `mssfix`, as a directive that leaves nothing to a default.
+
+    A pushed MTU does not change it.
+    """
     shared = {found.name: found for found in side.own if not found.connection}
     is_default = side.version >= (2, 6)
-    # Whether the default applies is read outside the <connection> blocks, and overrides them.
+    # The directives outside the <connection> blocks decide whether the default applies. If it does,
+    # it overrides the blocks.
     if "mssfix" in shared:
         is_default = not shared["mssfix"].arguments
     if side.version < (2, 6):

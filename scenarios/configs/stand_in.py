@@ -1,4 +1,7 @@
-"""The end that the user did not give: one with the defaults, but for what both ends must share."""
+"""Makes up a config for the end whose file the user did not give.
+
+This stand-in has OpenVPN's defaults, except for the settings that both ends must share.
+"""
 
 from collections.abc import Iterator
 
@@ -10,6 +13,7 @@ from scenarios.scenario import peer_of
 
 
 def _role_lines(side: Side) -> list[str]:
+    """Returns the directives that give a stand-in the opposite role to `side`."""
     if side.keying != "tls":
         consent = "setenv opt allow-deprecated-insecure-static-crypto"
         return [consent, "secret"] if side.keying == "static" else [consent]
@@ -19,6 +23,7 @@ def _role_lines(side: Side) -> list[str]:
 
 
 def _shared_lines(started: Started, version: Version, proto: str | None) -> Iterator[str]:
+    """Yields the directives that a stand-in of this version needs to match the started end."""
     side, compression = started.side, started.compression
     entry = min(started.entries, key=lambda each: each.proto != proto)
     answer = "-server" if entry.tcp_role == "-client" else "-client"
@@ -37,7 +42,10 @@ def _shared_lines(started: Started, version: Version, proto: str | None) -> Iter
 
 
 def stand_in_for(side: Side, version: Version, proto: str | None = None) -> Side:
-    """The other end of `side`. `proto` chooses among its remotes or sockets."""
+    """Returns a stand-in for the peer of `side`.
+
+    `proto` chooses among the remotes or sockets of `side`.
+    """
     bare = Side(peer_of(side.role), version, ()).edited(_role_lines(side))
     try:
         started = start(side)

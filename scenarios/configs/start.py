@@ -1,4 +1,4 @@
-"""What OpenVPN holds once it has read its config, before it meets the other end."""
+"""Models OpenVPN's start-up: it reads and checks its config before it contacts the other end."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from scenarios.configs.negotiation import CipherOptions, cipher_options
 from scenarios.configs.side import Side, WouldNotStart
 from scenarios.configs.versions import refusal, why_unknown
 
-_LISTS = ("data-ciphers", "ncp-ciphers")
+_CIPHER_LISTS = ("data-ciphers", "ncp-ciphers")
 _NEED_TLS = (
     *("ca", "capath", "cert", "crl-verify", "dh", "key", "ns-cert-type", "pkcs12", "pull"),
     *("remote-cert-tls", "tls-auth", "tls-cipher", "tls-crypt", "tls-crypt-v2", "tls-verify"),
@@ -21,6 +21,8 @@ _RENEGOTIATION_DEFAULTS = {"reneg-sec": "3600", "reneg-pkts": "0", "reneg-bytes"
 
 @dataclass(frozen=True)
 class Started:
+    """Holds the state of an end that has accepted its config and has not yet connected."""
+
     side: Side
     ciphers: CipherOptions
     compression: Compression
@@ -42,18 +44,21 @@ def _check_keying(side: Side) -> None:
         raise WouldNotStart(None, "without TLS it needs allow-deprecated-insecure-static-crypto")
 
 
-def _is_unread_list(found: Directive, side: Side) -> bool:
-    """Only the last list's names are checked, and before 2.6 only by an end that negotiates."""
-    if found.name not in _LISTS or why_unknown(found, side.version):
+def _is_unchecked_cipher_list(found: Directive, side: Side) -> bool:
+    """Returns whether the directive is a cipher list whose names OpenVPN does not check.
+
+    It checks only the last list, and before 2.6 only if the end negotiates its cipher.
+    """
+    if found.name not in _CIPHER_LISTS or why_unknown(found, side.version):
         return False
-    is_idle = side.version < (2, 6) and not cipher_options(side).negotiates
-    return is_idle or found != side.last(*_LISTS)
+    is_unused = side.version < (2, 6) and not cipher_options(side).negotiates
+    return is_unused or found != side.last(*_CIPHER_LISTS)
 
 
 def start(side: Side) -> Started:
-    """Raises WouldNotStart for a line that OpenVPN refuses."""
+    """Returns the end's state after start-up. Raises WouldNotStart if OpenVPN refuses a line."""
     for found in side.own:
-        if (why := refusal(found, side.version)) and not _is_unread_list(found, side):
+        if (why := refusal(found, side.version)) and not _is_unchecked_cipher_list(found, side):
             raise WouldNotStart(found, why)
     _check_keying(side)
     for conflict in conflicts(side, transport.all_entries(side)):

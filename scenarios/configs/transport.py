@@ -1,4 +1,4 @@
-"""The ways in which an end tries to reach the other: its remotes in turn, or its sockets."""
+"""Models how an end reaches its peer: the remotes that it tries in turn, or its own sockets."""
 
 import re
 from collections.abc import Iterator
@@ -9,32 +9,38 @@ from scenarios.configs.lines import Directive
 from scenarios.configs.shapes import PROTOCOL
 from scenarios.configs.side import Side, WouldNotStart
 
-# What a <connection> block may set. It inherits those that stand before it, and no later ones.
+# A <connection> block may set these directives. It inherits those that come before it in the file,
+# but not later ones.
 PER_CONNECTION = {
     *("fragment", "http-proxy", "link-mtu", "local", "lport", "mssfix", "mtu-disc", "port"),
     *("proto", "remote", "rport", "socks-proxy", "tun-mtu", "tun-mtu-extra", "tun-mtu-max"),
 }
-_MOST_ENTRIES = 64  # OpenVPN's own limit before 2.6; any further ones are not looked at
+# This is OpenVPN's own limit before 2.6. The model ignores any further entries.
+_MOST_ENTRIES = 64
 
 Options = dict[str, Directive]
 
 
 @dataclass(frozen=True)
 class ConnectionProfile:
-    number: int  # in OpenVPN's list of connection profiles
+    """Describes one remote or one listening socket, with the directives that apply to it."""
+
+    number: int  # This is its index in OpenVPN's list of connection profiles.
     proto: Literal["udp", "tcp"]
-    tcp_role: str  # -client, -server, or nothing where neither file nor version says
+    # This is "-client" or "-server", or empty if neither the file nor the version decides it.
+    tcp_role: str
     ip: Literal[4, 6] | None
     port: str
     options: Options
-    is_ipv6_only: bool = False  # otherwise a socket for IPv6 takes IPv4 too
+    is_ipv6_only: bool = False  # Without this, an IPv6 socket accepts IPv4 too.
 
     def size(self, name: str) -> int:
-        """0 if it is not given."""
+        """Returns the number that the directive of this name gives, or 0 if there is none."""
         return int(self.options[name].first or 0) if name in self.options else 0
 
 
 def _profiles(side: Side) -> list[Options]:
+    """Returns the directives that apply to each <connection> block, remote or listening socket."""
     shared: Options = {}
     blocks: dict[int, Options] = {}
     for found in side.own:
@@ -90,6 +96,7 @@ def _refusals(side: Side, entry: ConnectionProfile) -> Iterator[WouldNotStart]:
 
 
 def all_entries(side: Side) -> list[ConnectionProfile]:
+    """Returns all of the end's connection profiles. Raises WouldNotStart if one is not valid."""
     found = [_entry(side, number, options) for number, options in enumerate(_profiles(side))]
     for entry in found:
         for refusal in _refusals(side, entry):
@@ -98,19 +105,20 @@ def all_entries(side: Side) -> list[ConnectionProfile]:
 
 
 def entries(side: Side) -> list[ConnectionProfile]:
-    """Those that it uses."""
+    """Returns the connection profiles that the end really tries."""
     forced = side.last("proto-force")
     usable = [e for e in all_entries(side) if not forced or forced.first.startswith(e.proto)]
     if not usable:
         raise WouldNotStart(forced, "proto-force rules every remote out")
     if side.keying != "tls" and not side.last("keepalive", "ping-restart"):
-        # With no handshake to time out, nothing makes it leave a UDP remote.
+        # Without a handshake that can time out, the end never moves on from a UDP remote.
         stays_at = next((n for n, entry in enumerate(usable) if entry.proto == "udp"), len(usable))
         return usable[: stays_at + 1]
     return usable
 
 
 def fit(socket: ConnectionProfile, remote: ConnectionProfile) -> bool:
+    """Returns whether the socket answers the remote, by protocol, IP version and TCP role."""
     is_other_ip = (socket.ip, remote.ip) == (4, 6) or (socket.is_ipv6_only and remote.ip == 4)
     if socket.proto != remote.proto or is_other_ip:
         return False
@@ -120,8 +128,12 @@ def fit(socket: ConnectionProfile, remote: ConnectionProfile) -> bool:
 def meeting(
     sockets: list[ConnectionProfile], remotes: list[ConnectionProfile], proto: str | None = None
 ) -> tuple[ConnectionProfile, ConnectionProfile]:
-    """The first remote that the server answers, by `proto` if there is a choice. One for another
-    port comes last, but counts: a router may forward it."""
+    """Returns the first remote that the server answers, after the socket that answers it.
+
+    If there is a choice, a remote with the protocol `proto` is preferred. A remote for another port
+    comes last but still counts, because a router may forward that port. If no pair fits, the result
+    is a pair that does not.
+    """
     pairs = [(socket, remote) for remote in remotes for socket in sockets]
     return min(
         pairs,

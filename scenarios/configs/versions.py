@@ -1,4 +1,4 @@
-"""Which lines each version of OpenVPN knows, refuses or ignores."""
+"""Says which directives each version of OpenVPN knows, refuses or ignores."""
 
 import difflib
 import re
@@ -29,7 +29,8 @@ class Version(NamedTuple):
         return "3" if self.major == 3 else f"{self.major}.{self.minor}"
 
 
-# The last release of each series whose source the model follows, the likeliest first.
+# These are the last releases of the series whose source code the model follows. The one that a user
+# most likely runs comes first.
 KNOWN = (
     Version(2, 6, 22),
     Version(2, 7, 6),
@@ -39,12 +40,14 @@ KNOWN = (
 )
 DEFAULT_VERSION = KNOWN[0]
 
-OPENVPN3 = Version(3, 0, 0)  # stands for all of its releases
-# Before this release, the socket buffers had a size of OpenVPN's own, and a limit.
+OPENVPN3 = Version(3, 0, 0)  # This stands for every release of OpenVPN 3.
+# Before this release, OpenVPN set the socket buffers to a default size of its own, and ignored
+# sizes from OLD_BUFFER_LIMIT_BYTES up.
 SYSTEM_BUFFERS_SINCE = (2, 3, 9)
 OLD_BUFFER_LIMIT_BYTES = 1_000_000
 
-# From which version the first argument must be between which bounds.
+# Each directive has the first release that checks its first argument, and then the lowest and the
+# highest value that are allowed.
 _BOUNDS: dict[str, tuple[Release, int, int]] = {
     "fragment": ((2, 6, 1), 68, 2**31 - 1),
     "mssfix": ((2, 7), 154, 65535),
@@ -55,7 +58,7 @@ _BOUNDS: dict[str, tuple[Release, int, int]] = {
 
 
 def parse_version(text: str) -> Version:
-    """A series alone stands for its last known release."""
+    """Parses a version. A series alone, such as 2.5, stands for its last known release."""
     plain = re.sub(r"^(openvpn\s*)?v?", "", text.strip().lower())
     if re.fullmatch(r"3(\.(\d{1,3}|x)){0,2}|connect", plain):
         return OPENVPN3
@@ -74,7 +77,7 @@ def _dotted(version: Release) -> str:
 
 
 def why_unknown(found: Directive, version: Version) -> str | None:
-    """Why this version does not know the directive, or not with so many arguments."""
+    """Returns why this version does not know the directive or its second argument, or None."""
     name = found.name
     if version == OPENVPN3 and name in openvpn3.OWN:
         return None
@@ -92,7 +95,7 @@ def why_unknown(found: Directive, version: Version) -> str | None:
 
 
 def why_too_new(found: Directive, version: Version) -> str | None:
-    """Why this version does not know the directive's value."""
+    """Returns why this version does not accept the directive's value, or None if it does."""
     if found.has_stray_text and version >= (2, 7):
         return f"OpenVPN {version.series} refuses the text after the number of {found.name}"
     if found.name == "compress" and found.first == "migrate" and version < (2, 6):
@@ -120,7 +123,11 @@ def _parsed(line: str | Directive) -> Directive:
 
 
 def _suggestion(name: str) -> str:
-    """An unknown word could be a password, so only a directive that is very like it is named."""
+    """Returns a hint to append to the message about an unknown directive.
+
+    The unknown word could be a password, so the hint never quotes it, and names only a directive
+    that is very similar.
+    """
     if name in ARGUMENT_COUNTS:
         return ""
     close = difflib.get_close_matches(name[:64].replace("_", "-"), ARGUMENT_COUNTS, 1, 0.8)
@@ -130,9 +137,9 @@ def _suggestion(name: str) -> str:
 
 
 def refusal(line: str | Directive, version: Version) -> str | None:
-    """Why this version would not start with the line in its config."""
+    """Returns why this version would not start with the line in its config, or None."""
     if (found := _parsed(line)).pushed:
-        return None  # a server passes it on unread
+        return None  # A server sends a pushed directive without checking it.
     if version == OPENVPN3 and (refused := openvpn3.why_refused(found.name)):
         return refused
     if unknown := why_unknown(found, version):
@@ -145,6 +152,7 @@ def always_sets_nodelay(version: Version) -> bool:
 
 
 def has_no_effect(line: str | Directive, version: Version) -> bool:
+    """Returns whether this version accepts the line, but behaves the same without it."""
     found = _parsed(line)
     if found.name in ("fast-io", "comp-noadapt"):
         return version >= (2, 7)

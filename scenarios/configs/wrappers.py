@@ -1,4 +1,4 @@
-"""Other programs that carry a tunnel's packets: a proxy, or a wrapper such as stunnel."""
+"""Detects other programs that carry a tunnel's packets: a proxy, or a wrapper such as stunnel."""
 
 import ipaddress
 
@@ -16,7 +16,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def wrapper_of(entry: ConnectionProfile) -> Directive | None:
-    """Returns the line by which this end talks to another program, and not to its peer."""
+    """Returns the directive that makes this end talk to another program instead of its peer."""
     options = entry.options
     if proxy := next(filter(None, map(options.get, _PROXIES)), None):
         return proxy
