@@ -1,1 +1,1 @@
-"""The changes that `advise` can try, and what each does to a scenario and to the user's files."""
+"""Defines the changes that `advise` can try, and how each alters a scenario and the configs."""

@@ -1,4 +1,4 @@
-"""Changes to the cipher and to compression."""
+"""Proposes changes to the cipher, to compression and to a virtual machine's CPU flags."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,15 +14,15 @@ from scenarios.configs.start import why_not_started
 from scenarios.scenario import ROLES, Role
 
 _GCM, _CHACHA = "AES-256-GCM", "CHACHA20-POLY1305"
-_LISTS = ("data-ciphers", "ncp-ciphers", "ncp-disable")
-# OpenVPN stops if an AEAD cipher meets one of these.
+_CIPHER_LIST_DIRECTIVES = ("data-ciphers", "ncp-ciphers", "ncp-disable")
+# OpenVPN exits if one of these directives is combined with an AEAD cipher.
 NOT_WITH_AEAD = ("no-iv", "no-replay")
 _ACCEPT_CIPHER = 'pull-filter accept "cipher"'
-_CERTIFICATES = (
+_CERTIFICATES_STEP = (
     "Make a CA for this tunnel alone, and a server's and a client's certificate; easy-rsa does "
     "that. Whoever has a client's certificate from that CA is admitted."
 )
-_PER_CLIENT = (
+_PER_CLIENT_COMPRESSION_STEP = (
     "Remove compression from the files of client-config-dir, and from what a script writes for a "
     "client. A client that still gets it there may be locked out."
 )
@@ -43,9 +43,13 @@ _TO_TLS: dict[Role, tuple[str, ...]] = {
 
 
 def worth_trying(setup: Setup) -> list[str]:
-    """AES in software may leak its key through timing, so it is no choice beside ChaCha20."""
+    """Returns the AEAD ciphers that are worth trying with both ends' versions.
+
+    AES in software may leak its key through timing. So if an end lacks AES instructions, AES is
+    left out wherever ChaCha20 is available.
+    """
     oldest = min(side.version for side in setup.sides.values())
-    # The move from a static key to TLS is tested on real builds from 2.5 on only.
+    # The move from a static key to TLS has been tested only on real builds of 2.5 and later.
     if oldest < ((2, 5) if setup.scenario.keying == "static" else (2, 4)):
         return []
     if oldest < (2, 5):
@@ -54,43 +58,52 @@ def worth_trying(setup: Setup) -> list[str]:
 
 
 def for_tls(setup: Setup) -> tuple[str, ...]:
-    """Returns the work by hand that a tunnel with a static key needs for an AEAD cipher."""
-    return (_CERTIFICATES,) if setup.scenario.keying == "static" else ()
+    """Returns the manual steps that a tunnel with a static key needs to get an AEAD cipher."""
+    return (_CERTIFICATES_STEP,) if setup.scenario.keying == "static" else ()
 
 
 def library_check(cipher: str) -> tuple[str, ...]:
-    """Returns a check to make first, since old and FIPS builds of OpenSSL lack ChaCha20."""
+    """Returns a check for the user to make first, since old and FIPS OpenSSLs lack ChaCha20."""
     if cipher != _CHACHA:
         return ()
     return (f"OpenVPN does not start unless `openvpn --show-ciphers` lists {cipher}. Check that.",)
 
 
 def _fallbacks(setup: Setup) -> list[str]:
-    """A client that cannot negotiate uses its `cipher`. A weak one is not let in anew."""
+    """Returns the AES ciphers that the ends name in their `cipher` directives.
+
+    A client that cannot negotiate uses its `cipher`, so the server should accept it. Other ciphers
+    are left out, so that the change admits no weak cipher.
+    """
     lines = [side.last("cipher") for side in setup.sides.values()]
     named = [line.arguments[0].upper() for line in lines if line and line.arguments]
     return [name for name in named if name.startswith("AES-")]
 
 
-def _listing(setup: Setup, role: Role, names: list[str]) -> Edit:
+def _cipher_list_edit(setup: Setup, role: Role, names: list[str]) -> Edit:
+    """Returns the edit that replaces the end's cipher list with these names."""
     directive = "data-ciphers" if setup.sides[role].version >= (2, 5) else "ncp-ciphers"
-    return Edit((f"{directive} {':'.join(dict.fromkeys(names))}",), _LISTS)
+    return Edit((f"{directive} {':'.join(dict.fromkeys(names))}",), _CIPHER_LIST_DIRECTIVES)
 
 
 def accepting(client: Side, cipher: str) -> tuple[str, ...]:
-    """Returns the line that the client needs if a filter of its own bars the server's choice."""
+    """Returns the line that the client needs if its own `pull-filter` blocks this cipher."""
     (push,) = received([automatic(f"cipher {cipher}")], client)
     return (_ACCEPT_CIPHER,) if push.by_filter and client.pulls else ()
 
 
 def on_filters(edit: Edit | None) -> tuple[str, ...]:
+    """Returns a reminder about the order of filters, if the edit adds the filter for `cipher`."""
     if not edit or _ACCEPT_CIPHER not in edit.add:
         return ()
     return (f"Put `{_ACCEPT_CIPHER}` above the client's other filters; the first match decides.",)
 
 
 def on_other_clients(setup: Setup, cipher: str) -> Iterator[str]:
-    """Names the clients that claim a cipher and then do not use it. No server's file shows them."""
+    """Yields a warning about clients that announce a cipher and then do not use it.
+
+    The server's file does not show whether there are such clients.
+    """
     server = setup.sides["server"]
     if server.given and server.serves_many and cipher != setup.scenario.cipher:
         text = 'Another client is locked out if a `pull-filter` of its own bars "cipher"'
@@ -100,7 +113,11 @@ def on_other_clients(setup: Setup, cipher: str) -> Iterator[str]:
 
 
 def _kept_fallback(server: Side, edit: Edit) -> tuple[str, ...]:
-    """2.5 gives its `cipher` to a client that names none, but not once that cipher is listed."""
+    """Returns a `data-ciphers-fallback` line if the edit would cost the server its fallback.
+
+    OpenVPN 2.5 falls back to its `cipher` for a client that announces none, but stops doing so once
+    that cipher is in its list.
+    """
     if server.version < (2, 5) or not server.given or why_not_started(server):
         return ()
     before, after = cipher_options(server), server.edited(edit.add, edit.gone())
@@ -111,14 +128,26 @@ def _kept_fallback(server: Side, edit: Edit) -> tuple[str, ...]:
 
 
 def cipher_edits(setup: Setup, cipher: str, offloaded: bool) -> dict[Role, Edit]:
+    """Returns the edits that make the tunnel use this cipher, for each end that needs one.
+
+    If `offloaded` is set, the cipher lists keep only the ciphers that DCO supports.
+    """
     scenario = setup.scenario
     negotiates = min(side.version for side in setup.sides.values()) >= (2, 6)
     if scenario.keying == "static" or (scenario.mode == "p2p" and not negotiates):
         line = f"data-ciphers {cipher}" if negotiates else f"cipher {cipher}"
-        gone = ("secret", "cipher", "data-ciphers-fallback", "keysize", *NOT_WITH_AEAD, *_LISTS)
+        gone = (
+            "secret",
+            "cipher",
+            "data-ciphers-fallback",
+            "keysize",
+            *NOT_WITH_AEAD,
+            *_CIPHER_LIST_DIRECTIVES,
+        )
         to_tls = _TO_TLS if scenario.keying == "static" else {}
         return {role: Edit((*to_tls.get(role, ()), line), gone) for role in ROLES}
-    # The server's order decides, and all that it accepted before stays behind the new cipher.
+    # The order of the server's list decides. Every cipher that the server accepted before stays in
+    # the list, after the new one.
     names = [cipher, *setup.ciphers("server"), scenario.cipher, *_fallbacks(setup)]
     lists: dict[Role, list[str]] = {"server": names}
     own = setup.ciphers("client")
@@ -127,7 +156,9 @@ def cipher_edits(setup: Setup, cipher: str, offloaded: bool) -> dict[Role, Edit]
     if set(needed) - set(own) or (offloaded and not set(own) <= set(ciphers.OFFLOADED)):
         lists["client"] = [cipher, *own, *needed]
     edits = {
-        role: _listing(setup, role, [n for n in names if n in ciphers.OFFLOADED or not offloaded])
+        role: _cipher_list_edit(
+            setup, role, [n for n in names if n in ciphers.OFFLOADED or not offloaded]
+        )
         for role, names in lists.items()
     }
     further: dict[Role, tuple[str, ...]] = {
@@ -135,14 +166,17 @@ def cipher_edits(setup: Setup, cipher: str, offloaded: bool) -> dict[Role, Edit]
         "client": accepting(setup.sides["client"], cipher),
     }
     for role, side in setup.sides.items():
-        unfit = tuple(name for name in NOT_WITH_AEAD if side.last(name))
-        if further[role] or unfit:
+        incompatible = tuple(name for name in NOT_WITH_AEAD if side.last(name))
+        if further[role] or incompatible:
             edit = edits.get(role, Edit())
-            edits[role] = replace(edit, add=edit.add + further[role], remove=edit.remove + unfit)
+            edits[role] = replace(
+                edit, add=edit.add + further[role], remove=edit.remove + incompatible
+            )
     return edits
 
 
 def _cipher_fault(setup: Setup) -> str:
+    """Returns a clause that says why the present cipher is slow."""
     cipher, lacking = setup.scenario.cipher, setup.without_aes
     if cipher.startswith("AES") and lacking:
         who = "both ends run" if lacking[1:] else f"the {lacking[0]} runs"
@@ -153,7 +187,7 @@ def _cipher_fault(setup: Setup) -> str:
 
 
 def weaknesses_mended(setup: Setup, cipher: str) -> list[str]:
-    """The weaknesses that it mends."""
+    """Returns a sentence for each security weakness that moving to this cipher fixes."""
     scenario, mended = setup.scenario, []
     if scenario.keying == "static":
         mended.append("TLS gives forward secrecy.")
@@ -167,13 +201,14 @@ def weaknesses_mended(setup: Setup, cipher: str) -> list[str]:
 
 
 def _newly_accepted(setup: Setup, cipher: str, edit: Edit) -> Iterator[str]:
+    """Yields a note on each further cipher that the server accepts only after the edit."""
     after = setup.connection_after(edit).ends.get("server")
     for name in after.ciphers if after else ():
         if name not in (cipher, *setup.ciphers("server")):
             yield f"{name} joins the list for clients too old to negotiate. With none, drop it."
 
 
-def _ciphers(setup: Setup) -> Iterator[Candidate]:
+def _cipher_changes(setup: Setup) -> Iterator[Candidate]:
     scenario = setup.scenario
     static = scenario.keying == "static"
     for cipher in (name for name in worth_trying(setup) if name != scenario.cipher):
@@ -199,15 +234,18 @@ def _ciphers(setup: Setup) -> Iterator[Candidate]:
 
 
 def _no_compression(setup: Setup) -> dict[Role, Edit]:
-    """A server can switch it off alone, if it keeps the framing that its clients expect."""
+    """Returns the edits that turn compression off.
+
+    The server can do that alone, if it keeps the framing that its clients expect.
+    """
     edits, server = setup.removing(*compression.NAMES), setup.sides["server"]
-    # Other clients than the one that was given may have a line for it in their files.
+    # Clients other than the given one may have a compression directive in their files.
     is_framed = "client" in edits or server.given
     if setup.scenario.mode == "p2p" or not is_framed:
         return edits
     added: tuple[str, ...] = ("compress migrate",)
     if server.version < (2, 6):
-        # A client on 2.3 has only LZO's framing, and does not know `compress`.
+        # An OpenVPN 2.3 client has only LZO's framing, and does not know `compress`.
         is_lzo = setup.lines("comp-lzo") or "compress lzo" in setup.lines("compress")
         stub = "comp-lzo no" if is_lzo else "compress stub-v2"
         added = stub, f'push "{stub}"'
@@ -217,14 +255,14 @@ def _no_compression(setup: Setup) -> dict[Role, Edit]:
     return edits
 
 
-def _compression(setup: Setup) -> Iterator[Candidate]:
+def _compression_changes(setup: Setup) -> Iterator[Candidate]:
     if not [line for line in setup.lines("compress", "comp-lzo") if line != "compress migrate"]:
         return
     edits, real = _no_compression(setup), compresses(setup.scenario)
     stub = [x for x in edits.get("server", Edit()).add if x in ("comp-lzo no", "compress stub-v2")]
     by_hand = []
     if setup.sides["server"].last("client-config-dir", "client-connect"):
-        by_hand.append(_PER_CLIENT)
+        by_hand.append(_PER_CLIENT_COMPRESSION_STEP)
     if "compress migrate" in edits.get("server", Edit()).add:
         by_hand.append(MIGRATION)
     if real or not stub:
@@ -242,7 +280,8 @@ def _compression(setup: Setup) -> Iterator[Candidate]:
         )
 
 
-def _passthrough(setup: Setup) -> Iterator[Candidate]:
+def _cpu_passthrough(setup: Setup) -> Iterator[Candidate]:
+    """Yields the change that shows the host's AES instructions to a virtual machine."""
     if masked := [role for role in ROLES if hides_aes(setup.scenario.end(role).cpu)]:
         yield Candidate(
             "Pass the CPU's flags through",
@@ -259,6 +298,6 @@ def _passthrough(setup: Setup) -> Iterator[Candidate]:
 
 def changes(setup: Setup) -> Iterator[Candidate]:
     if setup.scenario.cipher != ciphers.NONE:
-        yield from _ciphers(setup)
-        yield from _passthrough(setup)
-    yield from _compression(setup)
+        yield from _cipher_changes(setup)
+        yield from _cpu_passthrough(setup)
+    yield from _compression_changes(setup)

@@ -1,4 +1,4 @@
-"""The change that lets a server move packets while its login scripts run."""
+"""Proposes deferred login scripts, which let a server forward packets while a script runs."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,17 +13,22 @@ WRAPPER = Path(__file__).with_name("defer-login.sh")
 INSTALLED_WRAPPER = f"/etc/openvpn/{WRAPPER.name}"
 
 _PASSWORDS, _CONNECT = "auth-user-pass-verify", "client-connect"
-# Stand-ins for what no config says: a look-up in a directory, in a morning's rush.
+# No config says how long or how frequent logins are. These assumed values stand for a look-up in a
+# user directory, during the morning rush.
 _LOGIN_DELAY_MS, _LOGINS_PER_SECOND = 300.0, 1.0
 
 
 def _blocking_scripts(server: Side) -> list[str]:
+    """Returns the names of the server's login directives that do not yet use the wrapper."""
     found = filter(None, map(server.last, (_PASSWORDS, _CONNECT)))
     return [script.name for script in found if WRAPPER.name not in script.first]
 
 
 def _new_line(server: Side, name: str) -> str:
-    """The user's own command could hold a secret, so a placeholder stands for it."""
+    """Returns the directive with the wrapper in front of the user's command.
+
+    That command could hold a secret, so a placeholder stands for it.
+    """
     line = f'{name} "{INSTALLED_WRAPPER} YOUR-COMMAND"'
     if name == _CONNECT:
         return line
@@ -32,7 +37,8 @@ def _new_line(server: Side, name: str) -> str:
     return f"{line} {'via-env' if by_env else 'via-file'}"
 
 
-def _by_hand(server: Side, names: list[str]) -> Iterator[str]:
+def _manual_steps(server: Side, names: list[str]) -> Iterator[str]:
+    """Yields the instructions for installing the wrapper, and the warnings that go with it."""
     yield (
         f"Copy the lab's `{shell_word(WRAPPER)}` to the server as `{INSTALLED_WRAPPER}`, and make "
         "it executable."
@@ -62,7 +68,10 @@ def _by_hand(server: Side, names: list[str]) -> Iterator[str]:
 
 
 def changes(setup: Setup) -> Iterator[Candidate]:
-    """The lab runs no script of the user's, so a stand-in takes the time."""
+    """Yields the change that defers the login scripts, if the server can defer any of them.
+
+    The lab never runs a user's script, so it measures with a simulated one that only takes time.
+    """
     scenario, server = setup.scenario, setup.sides["server"]
     scripts = _blocking_scripts(server)
     if not server.last(_PASSWORDS, _CONNECT) and scenario.login_delay_ms:
@@ -73,7 +82,7 @@ def changes(setup: Setup) -> Iterator[Candidate]:
     needed = {"login_delay_ms": _LOGIN_DELAY_MS, "logins_per_second": _LOGINS_PER_SECOND}
     under = {key: value for key, value in needed.items() if not getattr(scenario, key)}
     delay_ms, rate = (getattr(scenario, key) or value for key, value in needed.items())
-    by_hand, conditions = list(_by_hand(server, names)), []
+    by_hand, conditions = list(_manual_steps(server, names)), []
     if under:
         by_hand.append("To measure your own, give `--login-delay-ms` and `--logins-per-second`.")
         comes = "comes" if rate == 1 else "come"

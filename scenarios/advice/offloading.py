@@ -1,4 +1,4 @@
-"""The step to data channel offload, and all that DCO changes beside the speed."""
+"""Proposes data channel offload (DCO), and explains what it changes apart from the speed."""
 
 from collections.abc import Iterator
 
@@ -18,21 +18,25 @@ from scenarios.configs.platforms import platform_of
 from scenarios.configs.side import Side
 from scenarios.scenario import ROLES, Role, Scenario
 
-# Outer IPv6 and UDP headers, and DCO's own.
+# The outer IPv6 and UDP headers and DCO's own header take this much.
 _OVERHEAD_BYTES = 80
-_MOST_LOOKS = 3
-_ALL_OF_A_PACKET = ("openvpn", "tun-io", "socket-io", "event-wait", "control-channel")
+_BLOCKER_SEARCH_PASSES = 3
+# DCO can save the cost of these categories, which are all work in or for OpenVPN's process.
+_SAVED_CATEGORIES = ("openvpn", "tun-io", "socket-io", "event-wait", "control-channel")
 
 
 def fitting_mtu(scenario: Scenario) -> int:
-    """Linux's DCO ignores `mssfix`, so the tunnel's MTU itself must fit the link."""
+    """Returns a tunnel MTU whose packets fit the link under DCO, at most the present one.
+
+    Linux's DCO ignores `mssfix`, so the MTU itself must be small enough.
+    """
     if scenario.proto == "tcp":
         return scenario.tun_mtu
     return max(min(scenario.tun_mtu, scenario.link_mtu - _OVERHEAD_BYTES), 576)
 
 
-def _modules(setup: Setup) -> Iterator[str]:
-    """Says what each end needs, the server first."""
+def _driver_requirements(setup: Setup) -> Iterator[str]:
+    """Yields a sentence on the driver or version that each end needs for DCO."""
     for side in setup.sides.values():
         platform, module = platform_of(side), module_for(side.version)
         if side.is_openvpn3:
@@ -54,6 +58,7 @@ def _modules(setup: Setup) -> Iterator[str]:
 
 
 def _new_topology(server: Side) -> Iterator[str]:
+    """Yields the manual steps that a server needs when it moves to `topology subnet`."""
     yield (
         "`topology subnet` changes the clients' addresses in the tunnel. Check each firewall rule "
         "that names one, since it may then let in or shut out another client."
@@ -73,21 +78,22 @@ def _new_topology(server: Side) -> Iterator[str]:
         )
 
 
-def _edit(setup: Setup, role: Role, listing: Edit) -> Edit:
+def _edit(setup: Setup, role: Role, cipher_edit: Edit) -> Edit:
+    """Returns the edit that lets one end use DCO. It includes `cipher_edit`, the cipher's edit."""
     side, scenario = setup.sides[role], setup.scenario
-    add, remove = list(listing.add), [*listing.remove]
+    add, remove = list(cipher_edit.add), [*cipher_edit.remove]
     remove += setup.removing(*compression.NAMES, "fragment").get(role, Edit()).remove
     framed = any(each.all("compress", "comp-lzo") for each in setup.sides.values())
     if side.serves_many and framed:
         add.append("compress migrate")
-    # An older end cannot offload, so it keeps what would stand in the way.
-    # One line can hide another, as data-ciphers-fallback hides `cipher`, so this looks again.
-    for _ in range(_MOST_LOOKS if module_for(side.version) else 0):
+    # An end before 2.6 cannot use DCO, so it keeps its blockers. One directive can hide another, as
+    # data-ciphers-fallback hides `cipher`, so the search for blockers is repeated.
+    for _ in range(_BLOCKER_SEARCH_PASSES if module_for(side.version) else 0):
         for blocker in blockers(side.edited(add, remove)):
             add += blocker.fix
             remove += [blocker.directive.name] if blocker.directive else []
     if "topology subnet" in add and side.last("server"):
-        remove.append("push topology")  # `server` pushes the right one
+        remove.append("push topology")  # The `server` directive pushes the right topology.
     if fitting_mtu(scenario) != scenario.tun_mtu:
         add.append(f"tun-mtu {fitting_mtu(scenario)}")
         remove += ["link-mtu", "udp-mtu", "push tun-mtu"]
@@ -95,6 +101,7 @@ def _edit(setup: Setup, role: Role, listing: Edit) -> Edit:
 
 
 def _consequences(setup: Setup, edits: dict[Role, Edit]) -> Iterator[str]:
+    """Yields the warnings and manual steps that follow from turning DCO on."""
     server = setup.sides["server"]
     if "topology subnet" in edits["server"].add:
         yield from _new_topology(server)
@@ -114,7 +121,11 @@ def _consequences(setup: Setup, edits: dict[Role, Edit]) -> Iterator[str]:
 
 
 def changes(setup: Setup) -> Iterator[Candidate]:
-    """DCO ignores `shaper`, so beside one its gain would only be that of a lost cap."""
+    """Yields the change that turns DCO on, if the set-up allows it.
+
+    A set-up with `shaper` gets none. DCO ignores `shaper`, so the gain would come only from losing
+    the rate limit.
+    """
     scenario, choices = setup.scenario, crypto.worth_trying(setup)
     if scenario.dco == "on" or scenario.cipher == ciphers.NONE or setup.lines("shaper"):
         return
@@ -122,7 +133,7 @@ def changes(setup: Setup) -> Iterator[Candidate]:
         return
     if not sends_peer_ids(setup.sides["server"], setup.sides["client"]):
         return
-    # Without its tap device or its proxy, say, the tunnel would no longer do its job.
+    # Some blockers, such as a tap device or a proxy, are essential to the tunnel's job.
     if any(each.is_needed for side in setup.sides.values() for each in blockers(side)):
         return
     cipher = scenario.cipher
@@ -130,7 +141,7 @@ def changes(setup: Setup) -> Iterator[Candidate]:
         cipher = choices[0]
     listed = crypto.cipher_edits(setup, cipher, offloaded=True)
     edits = {role: _edit(setup, role, listed.get(role, Edit())) for role in ROLES}
-    by_hand = [*_modules(setup), *crypto.for_tls(setup), *_consequences(setup, edits)]
+    by_hand = [*_driver_requirements(setup), *crypto.for_tls(setup), *_consequences(setup, edits)]
     by_hand += crypto.library_check(cipher) if cipher != scenario.cipher else ()
     by_hand += crypto.on_other_clients(setup, cipher)
     security = crypto.weaknesses_mended(setup, cipher)
@@ -143,5 +154,5 @@ def changes(setup: Setup) -> Iterator[Candidate]:
         edits=edits,
         by_hand=tuple(dict.fromkeys(by_hand)),
         security=" ".join([*security, "The kernel holds the keys, and parses the packets."]),
-        saves=_ALL_OF_A_PACKET,
+        saves=_SAVED_CATEGORIES,
     )

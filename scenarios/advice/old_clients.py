@@ -1,4 +1,4 @@
-"""Which of today's clients a change would lock out, by the model of how two ends connect."""
+"""Predicts which existing clients a change would lock out, using `scenarios.configs`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,18 +9,26 @@ from scenarios.configs.negotiation import cipher_options
 from scenarios.configs.side import Side, WouldNotStart
 from scenarios.configs.versions import KNOWN, OPENVPN3
 
-# `opt-verify` disconnects a client whose own lines of these names differ from the server's.
-_COMPARED = {"cipher", "comp-lzo", "compress", "fragment", "link-mtu", "tun-mtu", "udp-mtu"}
+# A server with `opt-verify` disconnects a client that differs from it in one of these directives.
+_CHECKED_BY_OPT_VERIFY = {
+    "cipher",
+    "comp-lzo",
+    "compress",
+    "fragment",
+    "link-mtu",
+    "tun-mtu",
+    "udp-mtu",
+}
 
 
 def on_each_version(client: Side) -> list[Side]:
-    """Returns today's client file, first on its own version, and then on each other series."""
+    """Returns the client's config at its own version, and then at each other known series."""
     versions = (*KNOWN, OPENVPN3) if client.pulls else KNOWN
     return [client, *(client.at(v) for v in versions if v.series != client.version.series)]
 
 
-def _accepted(server: Side) -> list[str]:
-    """Returns every cipher on which this server would let some client in."""
+def _accepted_ciphers(server: Side) -> list[str]:
+    """Returns every cipher with which this server would admit some client."""
     try:
         options = cipher_options(server)
     except WouldNotStart:
@@ -29,19 +37,23 @@ def _accepted(server: Side) -> list[str]:
     return [*(options.listed if options.negotiates else ()), *[options.own] * keeps_own]
 
 
-def _by_cipher(before: Side, after: Side) -> Iterator[str]:
-    """Other clients of the same server may have other files than the one that was given."""
-    kept = _accepted(after)
-    if dropped := dict.fromkeys(name for name in _accepted(before) if name not in kept):
+def _locked_out_by_cipher(before: Side, after: Side) -> Iterator[str]:
+    """Yields a description of the clients that need a cipher which the server stops accepting.
+
+    The server's other clients may have different files from the one that was given.
+    """
+    kept = _accepted_ciphers(after)
+    if dropped := dict.fromkeys(name for name in _accepted_ciphers(before) if name not in kept):
         yield f"clients that offer only {' or '.join(dropped)}"
 
 
-def _by_other_lines(before: Side, after: Side) -> Iterator[str]:
+def _locked_out_by_other_lines(before: Side, after: Side) -> Iterator[str]:
+    """Yields a description of each group of clients that another changed directive locks out."""
     changed = {found.name for found in set(before.own) ^ set(after.own)}
-    if before.last("opt-verify") and before.version < (2, 7) and changed & _COMPARED:
+    if before.last("opt-verify") and before.version < (2, 7) and changed & _CHECKED_BY_OPT_VERIFY:
         yield "clients whose options then differ, since the server has `opt-verify`"
-    if unfit := sorted(changed & set(NOT_WITH_AEAD)):
-        yield f"clients that keep `{unfit[0]}`"
+    if incompatible := sorted(changed & set(NOT_WITH_AEAD)):
+        yield f"clients that keep `{incompatible[0]}`"
     if before.all("compress", "comp-lzo") and not after.all("compress", "comp-lzo"):
         yield "clients that keep a compression line"
     if "topology" in changed and not before.last("server"):
@@ -51,7 +63,10 @@ def _by_other_lines(before: Side, after: Side) -> Iterator[str]:
 
 
 def locked_out(today: Setup, changes: Sequence[Candidate]) -> str | None:
-    """Returns who connects today, and would not once only the server had changed."""
+    """Describes the clients that connect today, but would not if only the server were changed.
+
+    Returns None if there are no such clients.
+    """
     before, after = today.sides["server"], edited(today.sides["server"], changes)
     clients = [c for c in on_each_version(today.sides["client"]) if connect(before, c).connects]
     lost = sorted(c.version.series for c in clients if not connect(after, c).connects)
@@ -61,11 +76,15 @@ def locked_out(today: Setup, changes: Sequence[Candidate]) -> str | None:
         return "Every client, until it has its new file"
     groups = [f"clients on OpenVPN {' and '.join(lost)}"] if lost else []
     if before.given and before.serves_many:
-        groups += [*_by_cipher(before, after), *_by_other_lines(before, after)]
+        groups += [
+            *_locked_out_by_cipher(before, after),
+            *_locked_out_by_other_lines(before, after),
+        ]
     text = "; ".join(groups)
     return text[:1].upper() + text[1:] or None
 
 
 def server_alone(today: Setup, changes: Sequence[Candidate]) -> bool:
+    """Returns whether the changes leave the client's file as it is."""
     found = diff(today.sides["client"], changes)
     return not (found.added or found.removed)

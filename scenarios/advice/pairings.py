@@ -1,4 +1,4 @@
-"""The clients and servers that must work together while a plan is deployed."""
+"""Lists the pairs of client and server configs that must work while a plan is rolled out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +15,8 @@ _CIPHER_LINES = ("cipher", "data-ciphers", "ncp-ciphers", "data-ciphers-fallback
 
 @dataclass(frozen=True)
 class Pairing:
+    """Holds a client and a server that the lab starts, to prove that they connect."""
+
     client_name: str
     server_name: str
     client: Side
@@ -23,16 +25,21 @@ class Pairing:
 
     @property
     def expected(self) -> Connection:
+        """Returns the connection that the model predicts for this pair."""
         return connect(self.server, self.client)
 
     def lines(self, role: Role, version: Version) -> list[str]:
-        """The data path's lines, for a build of this version. One of another series stands in for
-        the end's own, with the ciphers that the end's own would accept."""
+        """Returns the end's data path directives, for an OpenVPN build of this version.
+
+        If the build is of another series than the end, it imitates the end: it gets the ciphers
+        that the end's own version would accept.
+        """
         side = self.client if role == "client" else self.server
         end = self.expected.ends.get(role)
         if end and end.cipher and side.keying == "tls" and side.version.series != version.series:
             listed = f"data-ciphers {':'.join(end.ciphers)}", f"cipher {end.cipher}"
-            if side.is_openvpn3:  # it obeys fewer lines, and takes any compression that is pushed
+            # OpenVPN 3 obeys fewer directives, and accepts any compression that is pushed.
+            if side.is_openvpn3:
                 side = replace(side, directives=tuple(side.own), version=version)
                 side = side.edited(["allow-compression asym"])
             side = side.edited([line.replace("NONE", "none") for line in listed], _CIPHER_LINES)
@@ -40,7 +47,10 @@ class Pairing:
         return side.data_path_lines()
 
     def scenario(self, measured: Scenario) -> Scenario:
-        """Of a bare link on the server's machine, since a proof measures nothing."""
+        """Returns the scenario in which to prove that the pair connects.
+
+        A proof measures nothing, so it runs over an unshaped link on the server's machine.
+        """
         keys = ["runner", "arch", "clock", "server_host", "ssh_config", "inventory"]
         keys += [f"{role}_{key}" for role in ROLES for key in ("arch", "openvpn")]
         kept = replace(Scenario(), **{key: getattr(measured, key) for key in keys})
@@ -57,28 +67,34 @@ class Pairing:
 
 
 def pairings(today: Setup, planned: Setup) -> Iterator[Pairing]:
-    """Today's client against the server with every step that is said not to lock it out, also as
-    older versions would offer less; and then the new client against the whole new server."""
+    """Yields the pairs that must be proven to connect.
+
+    First comes today's client, against a server with every step that is predicted not to lock it
+    out. That pair is repeated for each other client version that would get another cipher. Last
+    comes the new client against the server with all steps, unless that is the same pair.
+    """
     client, server = today.sides["client"], today.sides["server"]
-    gentle = [c for c in planned.made if connect(edited(server, [c]), client).connects]
+    compatible = [c for c in planned.made if connect(edited(server, [c]), client).connects]
     if not today.connection.connects:
-        gentle = [c for c in planned.made if not locked_out(today, [c])]
-    whole = len(gentle) == len(planned.made)
+        compatible = [c for c in planned.made if not locked_out(today, [c])]
+    has_all_steps = len(compatible) == len(planned.made)
     offloaded = planned.scenario.dco == "on"
-    if gentle:
-        steps = ", ".join(str(planned.made.index(change) + 1) for change in gentle)
-        name = "the new server" if whole else f"the server after step {steps}"
+    if compatible:
+        steps = ", ".join(str(planned.made.index(change) + 1) for change in compatible)
+        name = "the new server" if has_all_steps else f"the server after step {steps}"
         seen = set()
         for old in on_each_version(client):
             who = "Today's client"
             if old is not client:
                 who += f", with the ciphers of OpenVPN {old.version.series}"
-            pairing = Pairing(who, name, old, edited(server, gentle), offloaded and whole)
+            pairing = Pairing(
+                who, name, old, edited(server, compatible), offloaded and has_all_steps
+            )
             expected = pairing.expected
             is_new = expected.connects and expected.cipher not in seen and not old.is_openvpn3
             if old is client or is_new:
                 seen.add(expected.cipher)
                 yield pairing
-    if not (whole and server_alone(today, planned.made)):
+    if not (has_all_steps and server_alone(today, planned.made)):
         new = planned.sides
         yield Pairing("The new client", "the new server", new["client"], new["server"], offloaded)

@@ -1,4 +1,4 @@
-"""The weaknesses of a set-up."""
+"""Finds the security weaknesses of a set-up."""
 
 from collections.abc import Iterator
 
@@ -13,10 +13,12 @@ _COMPRESSING = {
 
 
 def compresses(scenario: Scenario) -> bool:
+    """Returns whether either end has a real compression algorithm, and not just the framing."""
     return any(line in _COMPRESSING for role in ROLES for line in scenario.end(role).directives)
 
 
 def security_flags(setup: Setup) -> Iterator[str]:
+    """Yields a warning for each security weakness of the set-up."""
     scenario = setup.scenario
     if scenario.cipher == ciphers.NONE:
         yield "This tunnel is not encrypted. Use AES-256-GCM or CHACHA20-POLY1305."

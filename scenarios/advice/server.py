@@ -1,13 +1,16 @@
-"""Changes to how a server does its other work."""
+"""Proposes more server processes, and less logging."""
 
 from collections.abc import Iterator
 
 from scenarios.advice.setup import Candidate, Edit, Setup
 
-_USER_MBPS = 2  # what a user takes on average, unless client_mbps says
-_USERS_PER_PROCESS = 128  # where nothing was measured
+_USER_MBPS = 2  # This is a user's assumed average rate, if `client_mbps` is not given.
+# One process is assumed to carry this many users, if nothing was measured.
+_USERS_PER_PROCESS = 128
+# The change is measured with at most this many clients, unless the scenario has several already.
 _MOST_ACTIVE_USERS = 8
 _CORES_FOR_TWO_SERVERS = 4
+# From this `verb` level on, OpenVPN writes the tunnel's keys to its log.
 _KEYS_IN_THE_LOG_VERB = 7
 
 
@@ -25,15 +28,16 @@ def _logging(setup: Setup) -> Iterator[Candidate]:
 
 
 def _processes(setup: Setup) -> Iterator[Candidate]:
+    """Yields the change to several server processes, for a server with many users."""
     scenario, seen = setup.scenario, setup.seen
     users = setup.users or scenario.clients
     if users < 2 or scenario.servers > 1 or scenario.mode != "server" or scenario.dco == "on":
         return
     each_mbps = scenario.client_mbps or _USER_MBPS
-    carried = seen.process_mbps / each_mbps if seen.process_mbps else _USERS_PER_PROCESS
-    crowded, given = users > carried, scenario.clients > 1
+    users_per_process = seen.process_mbps / each_mbps if seen.process_mbps else _USERS_PER_PROCESS
+    is_overloaded, given = users > users_per_process, scenario.clients > 1
     measurable = (seen.core_count or _CORES_FOR_TWO_SERVERS) >= _CORES_FOR_TWO_SERVERS
-    if not (crowded or (given and measurable)):
+    if not (is_overloaded or (given and measurable)):
         return
     fault = f"one process, on one core, serves all {users:,} users"
     if seen.process_mbps:

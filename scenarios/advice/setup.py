@@ -1,5 +1,8 @@
-"""A set-up, and a change to it. A change edits the user's lines and the scenario together, so that
-what is measured is what the diff says."""
+"""Defines the user's set-up, and a change to it.
+
+A change edits the user's configs and the scenario together, so that the lab measures exactly what
+the diff shows.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,58 +22,75 @@ _MODELS_WITHOUT_AES = ("kvm64", "qemu64")
 
 @dataclass(frozen=True)
 class Edit:
-    """Of one end's file. An added line replaces any of the same name."""
+    """Describes an edit of one end's file. An added line replaces any line of the same name."""
 
     add: tuple[str, ...] = ()
-    remove: tuple[str, ...] = ()  # names; `push NAME` for a pushed line
-    to_udp: bool = False  # also in the lines that hold an address, which no diff may show
+    # These are names of directives. A pushed one is written `push NAME`.
+    remove: tuple[str, ...] = ()
+    # This also changes the protocol to UDP in `remote` and `local` lines. They hold addresses, so
+    # no diff may show them.
+    to_udp: bool = False
 
     def gone(self) -> set[str]:
+        """Returns the names of the directives that the edit removes or replaces."""
         return {*self.remove, *map(_key_of, self.add)}
 
 
 def _key_of(line: str) -> str:
+    """Returns the name by which an added line replaces existing ones, such as `push sndbuf`."""
     name, _, rest = line.removeprefix("setenv opt ").partition(" ")
     if name == "pull-filter":
-        return line  # a filter replaces no other
+        return line  # A filter replaces no other filter.
     return "push " + name_of(rest.strip('"')) if name == "push" else name
 
 
 @dataclass(frozen=True)
 class Candidate:
-    title: str
-    fault: str  # what it mends, as a clause
-    topic: str  # candidates with the same one are alternatives
+    """A candidate is a change that `advise` can measure and recommend."""
 
-    # To the scenario.
+    title: str
+    fault: str  # This clause describes the problem that the change fixes.
+    topic: str  # Candidates with the same topic are alternatives.
+
+    # These fields change the scenario that the lab measures.
     keys: Mapping[str, Any] = field(default_factory=dict)
-    removes: tuple[str, ...] = ()  # tuning directives, by name
+    removes: tuple[str, ...] = ()  # These are the names of tuning directives.
     adds: Mapping[Role, tuple[str, ...]] = field(default_factory=dict)
 
-    # To the real set-up.
+    # These fields say how to change the user's real set-up.
     edits: Mapping[Role, Edit] = field(default_factory=dict)
-    by_hand: tuple[str, ...] = ()  # what no line of a diff can say
+    # These are the manual steps and warnings that a diff cannot express.
+    by_hand: tuple[str, ...] = ()
     security: str = "No change."
-    safer: bool = False  # it mends a weakness, so it is advised whatever it gains
+    # The change fixes a security weakness, so it is recommended whatever it gains.
+    safer: bool = False
 
-    # To the search.
-    saves: tuple[str, ...] = ()  # the categories of the packet budget that it can shrink
-    cures: tuple[str, ...] = ()  # the causes that it can end
-    only_if: str | None = None  # it is shown beside the plan, since this may not hold
-    under: Mapping[str, Any] = field(default_factory=dict)  # keys without which it shows nothing
+    # The remaining fields guide the search.
+
+    # The change can reduce these categories of the cost per packet.
+    saves: tuple[str, ...] = ()
+    cures: tuple[str, ...] = ()  # The change can remove these causes of a bottleneck.
+    # The change helps only under this condition. That may not hold, so the change is shown beside
+    # the plan and not in it.
+    only_if: str | None = None
+    # The change shows an effect only with these scenario keys, so it is measured with them.
+    under: Mapping[str, Any] = field(default_factory=dict)
+    # The change is made in the hypervisor, and not in a config.
     in_hypervisor: bool = False
-    unmeasured: str | None = None  # why the lab cannot measure it
+    unmeasured: str | None = None  # This says why the lab cannot measure the change.
 
 
 @dataclass(frozen=True)
 class Seen:
-    """What a first trial showed, and no config can."""
+    """Holds the facts that a first trial showed, and that no config can tell."""
 
     without_aes: tuple[Role, ...] = ()
     largest_buffer_bytes: int | None = None
+    # This says whether the tunnel's packets became IP fragments.
     fragments: bool | None = None
     core_count: int | None = None
-    process_mbps: float | None = None  # what a full core would carry, at the server's cost
+    # A server process would carry this much on a full core, at its measured cost.
+    process_mbps: float | None = None
 
 
 @dataclass(frozen=True)
@@ -81,10 +101,13 @@ class Diff:
 
 @dataclass(frozen=True)
 class Setup:
+    """Holds the configs of both ends, and the scenario that reproduces them in the lab."""
+
     scenario: Scenario
     sides: Mapping[Role, Side]
     users: int | None = None
     seen: Seen = field(default_factory=Seen)
+    # These changes have been applied so far, in this order.
     made: tuple[Candidate, ...] = ()
 
     @property
@@ -92,12 +115,13 @@ class Setup:
         return connect(self.sides["server"], self.sides["client"])
 
     def ciphers(self, role: Role) -> tuple[str, ...]:
-        """Those that an end accepts."""
+        """Returns the ciphers that the end accepts."""
         end = self.connection.ends.get(role)
         return end.ciphers if end else (self.scenario.cipher,)
 
     @property
     def without_aes(self) -> list[Role]:
+        """Returns the ends whose CPU shows no AES instructions."""
         cpus = {role: self.scenario.end(role).cpu for role in ROLES}
         return [
             role
@@ -106,21 +130,22 @@ class Setup:
         ]
 
     def lines(self, *names: str) -> list[str]:
-        """The tuning directives of these names that either end runs with."""
+        """Returns the tuning directives with these names that either end runs with."""
         own = (line for role in ROLES for line in self.scenario.end(role).directives)
         return list(dict.fromkeys(line for line in own if name_of(line) in names))
 
     def number(self, role: Role, name: str) -> int | None:
+        """Returns the number in the end's last tuning directive of this name, or None."""
         found = [x.split() for x in self.scenario.end(role).directives if name_of(x) == name]
         return int(found[-1][1]) if found and found[-1][1:] else None
 
     def removing(self, *names: str) -> dict[Role, Edit]:
-        """From whichever files have them."""
+        """Returns edits that remove these directives, pushed or not, from each file with one."""
         edit = Edit(remove=(*names, *(f"push {name}" for name in names)))
         return {role: edit for role, side in self.sides.items() if side.all(*names)}
 
     def changed(self, candidate: Candidate) -> "Setup":
-        """Raises ImpossibleScenario if the change does not fit."""
+        """Returns the set-up after the change. Raises ImpossibleScenario if it does not fit."""
         options: dict[str, Any] = {}
         for role in ROLES:
             added = candidate.adds.get(role, ())
@@ -133,22 +158,23 @@ class Setup:
         return replace(self, scenario=scenario, sides=sides, made=(*self.made, candidate))
 
     def connection_after(self, server: Edit) -> Connection:
-        """If the server alone were edited."""
+        """Returns the connection that the ends would have if only the server were edited."""
         side = self.sides["server"].edited(server.add, server.gone())
         return connect(side, self.sides["client"])
 
     def under(self, keys: Mapping[str, Any]) -> "Setup":
+        """Returns the set-up with these keys changed in its scenario, and the same configs."""
         consistency.check(scenario := with_defaults(replace(self.scenario, **keys)))
         return replace(self, scenario=scenario)
 
 
 def hides_aes(cpu: str) -> bool:
-    """Whether it stands for a virtual CPU, whose chip may well have AES."""
+    """Returns whether `cpu` is a virtual CPU without AES, whose real chip may well have it."""
     return cpu.removeprefix("like-") in ("noaes", *_MODELS_WITHOUT_AES)
 
 
 def diff(side: Side, changes: Iterable[Candidate]) -> Diff:
-    """What the changes come to, one after another."""
+    """Returns the net effect on one end's file of applying the changes in order."""
     gone: set[str] = set()
     added: list[str] = []
     for edit in filter(None, (change.edits.get(side.role) for change in changes)):
@@ -166,6 +192,7 @@ def _over_udp(found: Directive) -> Directive:
 
 
 def edited(side: Side, changes: Sequence[Candidate]) -> Side:
+    """Returns one end's config after the changes."""
     found = diff(side, changes)
     side = side.edited(found.added, found.removed)
     if any(change.edits.get(side.role, Edit()).to_udp for change in changes):

@@ -1,4 +1,4 @@
-"""Fits a change to the programs and systems at the two ends, and says what else follows from it."""
+"""Adapts a change to each end's OpenVPN and operating system, and notes its side effects."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -28,7 +28,7 @@ _IPV6_INSIDE = ("ifconfig-ipv6", "ifconfig-ipv6-pool", "route-ipv6", "server-ipv
 
 
 def may_be_openvpn3(side: Side) -> bool:
-    """Returns whether this end is OpenVPN 3, or could be for all that the user has said."""
+    """Returns whether this end is OpenVPN 3, or nothing that the user gave rules that out."""
     if side.is_version_told or side.form != "openvpn" or not side.pulls:
         return side.is_openvpn3
     return not any(openvpn3.why_refused(found.name) for found in side.own)
@@ -43,8 +43,11 @@ def _is_obeyed(line: str, side: Side) -> bool:
     return not (name == "fast-io" and platform_of(side) == "Windows")
 
 
-def _obeyed(setup: Setup, candidate: Candidate) -> Candidate | None:
-    """Returns the change without the lines that an end ignores or refuses, if anything is left."""
+def _without_ignored_lines(setup: Setup, candidate: Candidate) -> Candidate | None:
+    """Returns the change without the lines that an end ignores or refuses.
+
+    Returns None if none of its edits is left.
+    """
 
     def kept(lines: tuple[str, ...], side: Side) -> tuple[str, ...]:
         return tuple(line for line in lines if _is_obeyed(line, side))
@@ -60,7 +63,8 @@ def _obeyed(setup: Setup, candidate: Candidate) -> Candidate | None:
     return replace(candidate, adds={r: lines for r, lines in adds.items() if lines}, edits=edits)
 
 
-def _on_openvpn3(client: Side, candidate: Candidate) -> Iterator[str]:
+def _openvpn3_remarks(client: Side, candidate: Candidate) -> Iterator[str]:
+    """Yields a remark if the client may be OpenVPN 3, and that would ignore an added line."""
     added = candidate.edits["client"].add if "client" in candidate.edits else ()
     names = dict.fromkeys(name for name in map(name_of, added) if name in openvpn3.IGNORED)
     if names and may_be_openvpn3(client):
@@ -71,8 +75,11 @@ def _on_openvpn3(client: Side, candidate: Candidate) -> Iterator[str]:
         )
 
 
-def _on_offload(setup: Setup, side: Side, candidate: Candidate) -> Iterator[str]:
-    """From 2.6 on, OpenVPN offloads whenever it can, so the removal of a blocker turns DCO on."""
+def _offload_remarks(setup: Setup, side: Side, candidate: Candidate) -> Iterator[str]:
+    """Yields remarks if the end would use DCO after the change, although nobody asked for it.
+
+    From 2.6 on, OpenVPN uses DCO whenever it can, so removing the last blocker turns it on.
+    """
     if side.is_openvpn3 or not module_for(side.version) or side.role not in candidate.edits:
         return
     after = edited(side, [candidate])
@@ -100,8 +107,12 @@ def _on_offload(setup: Setup, side: Side, candidate: Candidate) -> Iterator[str]
         )
 
 
-def _on_older_clients(client: Side, candidate: Candidate) -> Iterator[str]:
-    """One profile often goes to clients of many ages, and its version was only assumed."""
+def _older_client_remarks(client: Side, candidate: Candidate) -> Iterator[str]:
+    """Yields a remark if older versions of OpenVPN would not start with the new profile.
+
+    One profile often goes to clients of many versions. There is no remark if the user named the
+    client's version.
+    """
     if client.is_version_told or "client" not in candidate.edits:
         return
     after = edited(client, [candidate])
@@ -119,7 +130,7 @@ def _is_too_small_for_ipv6(setup: Setup, candidate: Candidate) -> bool:
     return mtu < _SMALLEST_IPV6_MTU <= setup.scenario.tun_mtu
 
 
-def _on_mtu(setup: Setup, candidate: Candidate) -> Iterator[str]:
+def _mtu_remarks(setup: Setup, candidate: Candidate) -> Iterator[str]:
     if _is_too_small_for_ipv6(setup, candidate):
         yield (
             f"IPv6 needs an MTU of {_SMALLEST_IPV6_MTU}. With less, a client that is given an "
@@ -131,22 +142,25 @@ def _on_mtu(setup: Setup, candidate: Candidate) -> Iterator[str]:
 
 
 def remarks_on(setup: Setup, candidate: Candidate) -> list[str]:
-    """Returns what follows from the change's edits, beside what it is meant to do."""
+    """Returns remarks on the side effects of the change's edits."""
     client = setup.sides["client"]
-    remarks = [*_on_openvpn3(client, candidate), *_on_older_clients(client, candidate)]
-    remarks += _on_mtu(setup, candidate)
+    remarks = [*_openvpn3_remarks(client, candidate), *_older_client_remarks(client, candidate)]
+    remarks += _mtu_remarks(setup, candidate)
     if "on" not in (setup.scenario.dco, candidate.keys.get("dco")):
-        remarks += [x for side in setup.sides.values() for x in _on_offload(setup, side, candidate)]
+        remarks += [
+            x for side in setup.sides.values() for x in _offload_remarks(setup, side, candidate)
+        ]
     return remarks
 
 
 def with_remarks(setup: Setup, candidate: Candidate) -> Candidate:
+    """Returns the change with the remarks on its side effects added to its manual steps."""
     by_hand = dict.fromkeys([*candidate.by_hand, *remarks_on(setup, candidate)])
     return replace(candidate, by_hand=tuple(by_hand))
 
 
 def _breaks_the_tunnel(setup: Setup, candidate: Candidate) -> bool:
-    """Returns whether the two files would stop working together, though both were changed."""
+    """Returns whether the two ends would stop working together, even with both files changed."""
     has_ipv6 = any(side.all(*_IPV6_INSIDE) for side in setup.sides.values())
     if has_ipv6 and _is_too_small_for_ipv6(setup, candidate):
         return True
@@ -155,6 +169,7 @@ def _breaks_the_tunnel(setup: Setup, candidate: Candidate) -> bool:
 
 
 def suited(setup: Setup, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
-    for candidate in filter(None, (_obeyed(setup, each) for each in candidates)):
+    """Yields each change that keeps the tunnel working, adapted to the ends and with remarks."""
+    for candidate in filter(None, (_without_ignored_lines(setup, each) for each in candidates)):
         if not _breaks_the_tunnel(setup, candidate):
             yield with_remarks(setup, candidate)

@@ -1,4 +1,4 @@
-"""Changes to how packets travel: the protocol, buffers, queues and sizes."""
+"""Proposes changes to how packets travel: the protocol, buffers, queues and packet sizes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,32 +15,38 @@ from scenarios.configs.wrappers import wrapper_of
 from scenarios.directives import name_of
 from scenarios.scenario import ROLES, Role
 
-_OTHER_MTUS = ("link-mtu", "udp-mtu", "push tun-mtu")
+_OTHER_MTU_DIRECTIVES = ("link-mtu", "udp-mtu", "push tun-mtu")
 _UDP_HEADER_BYTES = 28
-# A `fragment` can stand in a block that is unused today, and would then be at one end only.
-_GONE_WITH_TCP = ("socket-flags", "push socket-flags", "tcp-nodelay", "port-share", "fragment")
+# A move from TCP to UDP removes these directives. `fragment` is among them because it can be in a
+# <connection> block that is unused today, and would then apply at one end only.
+_REMOVED_FOR_UDP = ("socket-flags", "push socket-flags", "tcp-nodelay", "port-share", "fragment")
 _ONLY_WITH_TCP_ON_23 = ("connect-retry", "connect-timeout")
 _BUFFER_BYTES, _QUEUE_PACKETS = 2 << 20, 2000
-_USUAL_BUFFER_BYTES = 212_992  # Linux's default, and until recently also its limit
-# Outer IPv6 and UDP headers, and OpenVPN's largest framing.
+# This is Linux's default, and until recently it was also its limit.
+_USUAL_BUFFER_BYTES = 212_992
+# The outer IPv6 and UDP headers and OpenVPN's largest framing take this much.
 _OVERHEAD_BYTES = 150
 
 
-def _both(*lines: str) -> dict[Role, tuple[str, ...]]:
+def _for_both_ends(*lines: str) -> dict[Role, tuple[str, ...]]:
     return dict.fromkeys(ROLES, lines)
 
 
-def _in_files(adds: dict[Role, tuple[str, ...]], *remove: str) -> dict[Role, Edit]:
+def _edits_adding(adds: dict[Role, tuple[str, ...]], *remove: str) -> dict[Role, Edit]:
+    """Returns an edit for each end in `adds`, which adds its lines and removes `remove`."""
     return {role: Edit(lines, remove) for role, lines in adds.items()}
 
 
-def _pushing(setup: Setup, *lines: str) -> dict[Role, Edit]:
-    """For both ends: by the server alone, if the client takes what is pushed."""
+def _edits_preferring_push(setup: Setup, *lines: str) -> dict[Role, Edit]:
+    """Returns the edits that give both ends these lines.
+
+    If the client accepts them as pushes, only the server's file is edited.
+    """
     alone = Edit((*lines, *(f'push "{line}"' for line in lines)))
     client = setup.connection_after(alone).ends.get("client")
     if client and all((d := client.options.get(name_of(line))) and d.pushed for line in lines):
         return {"server": alone}
-    return _in_files(_both(*lines), *(f"push {name_of(line)}" for line in lines))
+    return _edits_adding(_for_both_ends(*lines), *(f"push {name_of(line)}" for line in lines))
 
 
 def _is_wrapped(setup: Setup) -> bool:
@@ -49,7 +55,8 @@ def _is_wrapped(setup: Setup) -> bool:
     return bool(setup.sides["client"].all("http-proxy")) or any(wrapper_of(x.entry) for x in ends)
 
 
-def _udp(setup: Setup) -> Candidate:
+def _move_to_udp(setup: Setup) -> Candidate:
+    """Returns the change that moves a tunnel from TCP to UDP."""
     sides, edits = setup.sides, {}
     by_hand = ["Open the UDP port. Keep a TCP server too for networks that pass nothing else."]
     if any(d.arguments[2:] for side in sides.values() for d in side.all("remote", "local")):
@@ -61,11 +68,11 @@ def _udp(setup: Setup) -> Candidate:
     if not sides["server"].last("local", "multihome"):
         by_hand.append("A server with several addresses needs `multihome` to answer over UDP.")
     for role, side in sides.items():
-        # Each end keeps its own IP versions. An unknown client may have either.
+        # Each end keeps its IP version. A client whose file was not given may use either.
         family = "".join(filter(str.isdigit, side.value("proto"))) if side.given else ""
         if role == "server" and not side.given and setup.scenario.ip == 6:
             family = "6"
-        gone = [*_GONE_WITH_TCP, "proto-force", *_ONLY_WITH_TCP_ON_23 * (side.version < (2, 4))]
+        gone = [*_REMOVED_FOR_UDP, "proto-force", *_ONLY_WITH_TCP_ON_23 * (side.version < (2, 4))]
         edits[role] = Edit((f"proto udp{family}",), tuple(gone), to_udp=True)
     return Candidate(
         "UDP",
@@ -81,6 +88,7 @@ def _udp(setup: Setup) -> Candidate:
 
 
 def _protocol(setup: Setup) -> Iterator[Candidate]:
+    """Yields `fast-io` for a UDP tunnel, and a move to UDP or TCP_NODELAY for a TCP tunnel."""
     sides = setup.sides
     if setup.scenario.proto == "udp":
         adds: dict[Role, tuple[str, ...]] = {
@@ -91,12 +99,13 @@ def _protocol(setup: Setup) -> Iterator[Candidate]:
         }
         if adds and setup.scenario.dco == "off" and not setup.lines("shaper"):
             fault = "OpenVPN polls before each write"
-            # With it, a server also leaves its TLS session alone while a packet waits to be sent.
-            edits, saves = _in_files(adds), ("event-wait", "control-channel")
+            # With fast-io, a server also skips checking its TLS session while a packet waits to be
+            # sent.
+            edits, saves = _edits_adding(adds), ("event-wait", "control-channel")
             yield Candidate("fast-io", fault, "poll", adds=adds, edits=edits, saves=saves)
         return
     if not _is_wrapped(setup) and not sides["server"].last("inetd"):
-        yield _udp(setup)
+        yield _move_to_udp(setup)
     line = "socket-flags TCP_NODELAY"
     if any(
         line not in setup.scenario.end(role).directives and not has_no_effect(line, side.version)
@@ -104,11 +113,16 @@ def _protocol(setup: Setup) -> Iterator[Candidate]:
     ):
         fault = "TCP holds small packets back"
         yield Candidate(
-            "TCP_NODELAY", fault, "nagle", adds=_both(line), edits=_pushing(setup, line)
+            "TCP_NODELAY",
+            fault,
+            "nagle",
+            adds=_for_both_ends(line),
+            edits=_edits_preferring_push(setup, line),
         )
 
 
-def _brakes(setup: Setup) -> Iterator[Candidate]:
+def _remove_shaper_and_fragment(setup: Setup) -> Iterator[Candidate]:
+    """Yields the changes that remove `shaper` and `fragment`, which both slow a tunnel down."""
     if found := setup.lines("shaper"):
         yield Candidate(
             "No shaper",
@@ -120,14 +134,14 @@ def _brakes(setup: Setup) -> Iterator[Candidate]:
         )
     if found := setup.lines("fragment"):
         # `fragment` also sets the default of `mssfix`, and the path may need that.
-        fit = _both(f"mssfix {largest_payload(setup.scenario)}")
+        fit = _for_both_ends(f"mssfix {largest_payload(setup.scenario)}")
         yield Candidate(
             "No fragment",
             f"`{found[0]}` has OpenVPN cut packets up and join them again",
             "size",
             removes=("fragment",),
             adds=fit,
-            edits=_in_files(fit, "fragment"),
+            edits=_edits_adding(fit, "fragment"),
             by_hand=("It needs a path that carries the measured MTU; give yours as `--link-mtu`.",),
             saves=("openvpn", "socket-io", "network-stack"),
         )
@@ -138,6 +152,7 @@ def _has_old_buffers(setup: Setup) -> bool:
 
 
 def _buffers(setup: Setup) -> Iterator[Candidate]:
+    """Yields larger socket buffers for a UDP tunnel, or the kernel's own sizes for a TCP one."""
     fixed = [line for line in setup.lines(*BUFFERS) if line.split()[1] != "0"]
     sizes = [
         setup.number(role, name) or _USUAL_BUFFER_BYTES // 2 for role in ROLES for name in BUFFERS
@@ -148,7 +163,7 @@ def _buffers(setup: Setup) -> Iterator[Candidate]:
         if not any(side.all(*BUFFERS) for side in setup.sides.values()):
             fault += ", the defaults before OpenVPN 2.3.9" * _has_old_buffers(setup)
     if setup.scenario.proto == "tcp":
-        # Any fixed size stops TCP from choosing its own.
+        # Any fixed size turns off TCP's automatic tuning of its buffers.
         if fixed:
             edits = setup.removing(*BUFFERS)
             for role in (role for role, side in setup.sides.items() if fixes_buffers(side)):
@@ -160,7 +175,7 @@ def _buffers(setup: Setup) -> Iterator[Candidate]:
                 "TCP's own buffers", fault, "buffers", removes=BUFFERS, edits=edits, cures=cures
             )
         return
-    # The kernel caps a larger size without a word, so ask only for what can be measured.
+    # The kernel silently caps a larger size, so this asks only for what can be measured.
     size = min(_BUFFER_BYTES, setup.seen.largest_buffer_bytes or _BUFFER_BYTES)
     is_capped = size < _BUFFER_BYTES
     if _has_old_buffers(setup):
@@ -176,37 +191,43 @@ def _buffers(setup: Setup) -> Iterator[Candidate]:
         "Larger socket buffers",
         fault,
         "buffers",
-        adds=_both(*lines),
-        edits=_pushing(setup, *lines),
+        adds=_for_both_ends(*lines),
+        edits=_edits_preferring_push(setup, *lines),
         by_hand=(by_hand,),
         cures=("socket-buffer",),
     )
 
 
 def _queue(setup: Setup) -> Iterator[Candidate]:
-    # Only OpenVPN 2 on Linux obeys the line.
+    # Only OpenVPN 2 on Linux obeys `txqueuelen`.
     sides = [side for side in setup.sides.values() if not side.is_openvpn3]
     roles = [side.role for side in sides if platform_of(side) == "Linux"]
     if any((setup.number(role, "txqueuelen") or 0) < _QUEUE_PACKETS / 2 for role in roles):
-        adds = _both(f"txqueuelen {_QUEUE_PACKETS}")
+        adds = _for_both_ends(f"txqueuelen {_QUEUE_PACKETS}")
         yield Candidate(
             "A longer tun queue",
             "the tun device's queue overflows in bursts",
             "queue",
             adds=adds,
-            edits=_in_files(adds),
+            edits=_edits_adding(adds),
             by_hand=("Give `txqueuelen` only to ends on Linux; elsewhere OpenVPN does not start.",),
             cures=("tun-queue",),
         )
 
 
 def _may_fragment(setup: Setup) -> bool:
+    """Returns whether the packets become IP fragments, as measured or else as computed."""
     if setup.seen.fragments is not None:
         return setup.seen.fragments
     return largest_packet(setup.scenario) > setup.scenario.link_mtu
 
 
-def _fitting(setup: Setup) -> Candidate:
+def _smaller_packets(setup: Setup) -> Candidate:
+    """Returns the change that shrinks the packets to fit the link.
+
+    It uses `mssfix` for TCP traffic and `fragment` for UDP traffic. Where that does not work, as
+    with DCO, it lowers `tun-mtu`.
+    """
     scenario = setup.scenario
     fault = f"its packets do not fit the link's MTU of {scenario.link_mtu}, and become IP fragments"
     if scenario.link_fragments == "drop":
@@ -214,18 +235,21 @@ def _fitting(setup: Setup) -> Candidate:
     keys, by_hand = dict[str, int](), list[str]()
     # One end is enough, since it lowers the MSS of TCP's handshakes in both directions.
     adds: dict[Role, tuple[str, ...]] = {"server": (f"mssfix {largest_payload(setup.scenario)}",)}
-    edits, is_udp = _in_files(adds), scenario.traffic == "udp"
+    edits, is_udp = _edits_adding(adds), scenario.traffic == "udp"
     if scenario.dco == "on" or (is_udp and may_be_openvpn3(setup.sides["client"])):
         # OpenVPN 3 cannot connect to a server that has `fragment`.
         mtu = max(scenario.link_mtu - _OVERHEAD_BYTES, 576)
         keys = {"tun_mtu": fitting_mtu(scenario) if scenario.dco == "on" else mtu}
-        adds, edits = {}, _in_files(_both(f"tun-mtu {keys['tun_mtu']}"), *_OTHER_MTUS)
+        adds, edits = (
+            {},
+            _edits_adding(_for_both_ends(f"tun-mtu {keys['tun_mtu']}"), *_OTHER_MTU_DIRECTIVES),
+        )
         if (scenario.packet_bytes or 0) > (payload := keys["tun_mtu"] - _UDP_HEADER_BYTES):
             keys["packet_bytes"] = payload
             by_hand.append(f"The gain is for programs that then send at most {payload} bytes.")
     elif is_udp:
-        adds = _both(f"fragment {largest_payload(setup.scenario)}")
-        edits = _in_files(adds)
+        adds = _for_both_ends(f"fragment {largest_payload(setup.scenario)}")
+        edits = _edits_adding(adds)
         by_hand.append("OpenVPN 3, as in OpenVPN Connect, cannot use a server that has `fragment`.")
     return Candidate(
         "Packets that fit the link",
@@ -240,14 +264,15 @@ def _fitting(setup: Setup) -> Candidate:
 
 
 def _sizes(setup: Setup) -> Iterator[Candidate]:
+    """Yields smaller packets if they do not fit the link, and larger ones if it has room."""
     scenario = setup.scenario
     mended = any("fragments" in change.cures for change in setup.made)
     if scenario.proto == "udp" and not mended and _may_fragment(setup):
-        yield _fitting(setup)
+        yield _smaller_packets(setup)
     if mended or setup.lines("fragment"):
         return
     adds, saves = (
-        _both(f"mssfix {largest_payload(setup.scenario)}"),
+        _for_both_ends(f"mssfix {largest_payload(setup.scenario)}"),
         ("tun-io", "socket-io", "network-stack"),
     )
     largest = min(scenario.link_mtu - _OVERHEAD_BYTES, 65000)
@@ -262,18 +287,20 @@ def _sizes(setup: Setup) -> Iterator[Candidate]:
             "size",
             keys={"tun_mtu": largest},
             adds=adds,
-            edits=_in_files(_both(f"tun-mtu {largest}", *adds["server"]), *_OTHER_MTUS),
+            edits=_edits_adding(
+                _for_both_ends(f"tun-mtu {largest}", *adds["server"]), *_OTHER_MTU_DIRECTIVES
+            ),
             by_hand=(*path, "Until a client has its new file, it drops the larger packets."),
             saves=saves,
         )
     elif mss and mss < min(scenario.link_mtu, scenario.tun_mtu) - 150 and scenario.dco == "off":
         fault = f"`mssfix {mss}` makes more packets than this link needs"
-        edits = _in_files(adds)
+        edits = _edits_adding(adds)
         yield Candidate(
             "A larger MSS", fault, "size", adds=adds, edits=edits, by_hand=path, saves=saves
         )
 
 
 def changes(setup: Setup) -> Iterator[Candidate]:
-    for kind in (_brakes, _buffers, _protocol, _sizes, _queue):
+    for kind in (_remove_shaper_and_fragment, _buffers, _protocol, _sizes, _queue):
         yield from kind(setup)
