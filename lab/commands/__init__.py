@@ -1,1 +1,1 @@
-"""What each command does once its flags are read: it measures, and saves its document."""
+"""Holds the work of each command once its flags are parsed: measuring, and saving the result."""

@@ -1,5 +1,7 @@
-"""How long the trials of a search warm up and measure, and what they take by the clock. Each start
-corrects these for the next."""
+"""Plans how long the trials of `advise` warm up and measure, and estimates how long they take.
+
+The outcome of each start corrects these figures for the next.
+"""
 
 import math
 import statistics
@@ -16,14 +18,17 @@ from lab.measuring.timing import Timing
 from lab.topology.link import Link
 from scenarios.scenario import Scenario
 
-# With a line or with logins a trial takes seconds to start, so a shorter window would save little.
+# On a shaped link or with logins, a trial takes seconds to start, so a window shorter than this
+# would save little.
 _LONG_WINDOW_SECONDS = 1.0
-_LAUNCH_SECONDS = 0.3  # of a tunnel, until its handshake begins
+# A tunnel takes this long from its launch to the start of its handshake.
+_LAUNCH_SECONDS = 0.3
 _HANDSHAKE_ROUND_TRIPS = 6
-_LONG_WARM_UP = 3  # times the usual one
+_LONG_WARM_UP_FACTOR = 3  # A long warm-up is this many times the usual one.
 
 
 def launch_seconds(scenario: Scenario) -> float:
+    """Returns about how long a tunnel takes to start and to complete its handshake."""
     return _LAUNCH_SECONDS + _HANDSHAKE_ROUND_TRIPS * Link.of(scenario).round_trip_seconds
 
 
@@ -32,17 +37,21 @@ def _planned_seconds(scenario: Scenario, own: Timing) -> float:
 
 
 class Timings:
-    """With `own_duration`, the scenario's duration is the length of its windows."""
+    """Keeps the warm-up and the window length of each variant, and adapts them to its trials.
+
+    If `own_duration` is set, each scenario's `duration` is used as the length of its windows.
+    """
 
     def __init__(self, own_duration: bool) -> None:
         self._own_duration = own_duration
-        # What each of the last starts took, over what was planned for it.
-        self._paces = deque[float](maxlen=3)
+        # For each of the last starts, this holds the time it took divided by the planned time.
+        self._time_ratios = deque[float](maxlen=3)
         # A tunnel with a long queue of its own needs longer windows than its link does.
         self._longer_windows: dict[Scenario, float] = {}
+        # These scenarios were still speeding up during a window, so they need a long warm-up.
         self._slow_starters: set[Scenario] = set()
-        # An entry keeps its warm-up, so that its trials are alike. But once a baseline needs a
-        # long one, all get it.
+        # A variant keeps the warm-up of its first trial, so that its trials are comparable. But
+        # once a baseline needs a long warm-up, all variants get one.
         self._warms_up_long: dict[Variant, bool] = {}
         self._all_warm_up_long = False
 
@@ -55,31 +64,36 @@ class Timings:
             seconds = max(seconds, shortest, _LONG_WINDOW_SECONDS)
         return replace(scenario, duration=seconds)
 
-    def _is_long(self, entry: Variant) -> bool:
+    def _needs_long_warm_up(self, entry: Variant) -> bool:
         is_slow = entry.scenario in self._slow_starters
         return self._all_warm_up_long or self._warms_up_long.get(entry, is_slow)
 
-    def _of(self, entry: Variant) -> Timing:
+    def _timing_of(self, entry: Variant) -> Timing:
         scenario = entry.scenario
         seconds = self._longer_windows.get(scenario) or self.sliced(scenario).duration
         own = timing.for_turns([replace(scenario, duration=seconds)], math.inf)[0]
-        factor = _LONG_WARM_UP if self._is_long(entry) else 1
+        factor = _LONG_WARM_UP_FACTOR if self._needs_long_warm_up(entry) else 1
         return replace(own, warm_up_seconds=factor * own.warm_up_seconds)
 
     def trial_seconds(self, entry: Variant) -> float:
-        pace = statistics.median_high(self._paces or [1])
-        return pace * _planned_seconds(entry.scenario, self._of(entry))
+        """Returns how long a trial is likely to take, including the launch of its tunnel."""
+        time_ratio = statistics.median_high(self._time_ratios or [1])
+        return time_ratio * _planned_seconds(entry.scenario, self._timing_of(entry))
 
     def for_start(self, entries: Sequence[Variant]) -> list[Timing]:
-        """The first entry is the baseline."""
-        self._all_warm_up_long = self._is_long(entries[0])
-        self._warms_up_long |= {entry: self._is_long(entry) for entry in entries}
-        timings = list(map(self._of, entries))
-        slices = min(own.slices for own in timings)  # so that none is paused for a long window
+        """Returns the timing of each variant in one start. The first variant is the baseline."""
+        self._all_warm_up_long = self._needs_long_warm_up(entries[0])
+        self._warms_up_long |= {entry: self._needs_long_warm_up(entry) for entry in entries}
+        timings = list(map(self._timing_of, entries))
+        # All get the same number of slices, so that none is paused during another's long window.
+        slices = min(own.slices for own in timings)
         return [replace(own, slices=slices) for own in timings]
 
     def learn(self, start: Sequence[tuple[Variant, Timing, Trial]], seconds: float) -> bool:
-        """Returns False if the start must be measured again, with a long warm-up."""
+        """Updates the timings from a finished start, which took `seconds`.
+
+        Returns False if the start must be measured again with a long warm-up.
+        """
         planned = 0.0
         for entry, own, trial in start:
             planned += _planned_seconds(entry.scenario, own)
@@ -88,7 +102,7 @@ class Timings:
                 planned += windows.warm_up_seconds + windows.count * windows.seconds
             if is_speeding_up(trial.slice) and Link.of(entry.scenario).round_trip_seconds:
                 self._slow_starters.add(entry.scenario)
-        self._paces.append(seconds / planned)
+        self._time_ratios.append(seconds / planned)
         if self._all_warm_up_long or start[0][0].scenario not in self._slow_starters:
             return True
         self._all_warm_up_long = True

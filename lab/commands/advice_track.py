@@ -1,4 +1,4 @@
-"""Measures whatever the search for advice asks for, one start at a time, and keeps the trials."""
+"""Measures the variants that `advise` asks for, one start at a time, and keeps their trials."""
 
 import time
 from collections import defaultdict
@@ -26,12 +26,16 @@ from lab.topology.line import FragmentsDropped
 from scenarios.errors import InvalidInput
 from scenarios.scenario import Scenario
 
-_LOADING_SECONDS = 1.0  # of the program, before its first tunnel
+# ovpnlab takes this long to load, before it starts its first tunnel.
+_LOADING_SECONDS = 1.0
+# After the search, this many pairs of configs are usually started, to prove that they connect.
 _USUAL_PROOFS = 2
-_SAVING_SECONDS = 0.15  # of one result and its page
+_SAVING_SECONDS = 0.15  # Saving one result and its page takes this long.
 
 
 class _OneStart(Schedule):
+    """Schedules a single start, and keeps its trials."""
+
     def __init__(self, start: Start) -> None:
         self._start = start
         self.records: Sequence[TrialRecord] = []
@@ -49,8 +53,11 @@ class _OneStart(Schedule):
 
 
 class LiveTrack(ExitStack):
-    """Until it is closed, each result's folder says what is being measured there. So `report` can
-    make results of the trials if the command is killed."""
+    """Implements the search's `Track` with real tunnels.
+
+    Until it is closed, each result's folder records what is being measured there. So if the command
+    is killed, `report` can still make results from the finished trials.
+    """
 
     def __init__(
         self, session: Session, folder: Path, budget_seconds: float, own_duration: bool
@@ -58,7 +65,8 @@ class LiveTrack(ExitStack):
         super().__init__()
         self._session, self._folder, self._timings = session, folder, Timings(own_duration)
         self._budget_seconds = budget_seconds
-        self._began: float | None = None  # waiting for the lock and booting are outside the budget
+        # The time limit counts from this moment. Waiting for the lock and booting come before it.
+        self._began: float | None = None
         self._started_at = now()
         self._announced: set[Variant] = set()
         self._records: dict[Variant, list[TrialRecord]] = defaultdict(list)
@@ -67,13 +75,14 @@ class LiveTrack(ExitStack):
 
     @property
     def seconds(self) -> float:
+        """Returns how much of the time limit has been used."""
         return time.monotonic() - self._began if self._began else 0
 
     def seconds_left(self) -> float:
-        """Keeps back what the proofs and the saving will take."""
+        """Returns the time left for trials, after a reserve for the proofs and for saving."""
         overheads = [e.scenario.runner_row.trial_overhead_seconds for e in self._records]
-        closing = _USUAL_PROOFS * max(overheads, default=0) + _SAVING_SECONDS * len(overheads)
-        return self._budget_seconds - self.seconds - closing
+        reserved = _USUAL_PROOFS * max(overheads, default=0) + _SAVING_SECONDS * len(overheads)
+        return self._budget_seconds - self.seconds - reserved
 
     def trial_seconds(self, entry: Variant) -> float:
         return self._timings.trial_seconds(entry)
@@ -82,6 +91,7 @@ class LiveTrack(ExitStack):
         self._session.progress.note(text)
 
     def refusal(self, scenario: Scenario) -> str | None:
+        """Starts the scenario's tunnel, and returns why it does not connect, or None if it does."""
         try:
             self._session.runner(scenario).check(scenario)
             with launched(self._session, scenario, {}) as testbed:
@@ -93,6 +103,7 @@ class LiveTrack(ExitStack):
         return None
 
     def _announce(self, entry: Variant, order: Order) -> None:
+        """Records in the variant's folder what is being measured there, at the first call."""
         if entry not in self._announced:
             self._announced.add(entry)
             arm = PlannedArm(value=entry.title, scenario=order.scenario)
@@ -100,6 +111,7 @@ class LiveTrack(ExitStack):
             self.enter_context(announced(order.folder, underway))
 
     def _measure(self, entries: Sequence[Variant]) -> Sequence[TrialRecord]:
+        """Measures one start, and returns its trials, or none if it needs a longer warm-up."""
         scenarios = [self._timings.sliced(entry.scenario) for entry in entries]
         timings = self._timings.for_start(entries)
         folders = [self._folder / entry.folder for entry in entries]
@@ -117,7 +129,8 @@ class LiveTrack(ExitStack):
         start = list(zip(entries, timings, trials, strict=True))
         return schedule.records if self._timings.learn(start, time.monotonic() - began) else []
 
-    def _alone(self, entry: Variant) -> Sequence[TrialRecord]:
+    def _measure_alone(self, entry: Variant) -> Sequence[TrialRecord]:
+        """Measures one variant by itself. Raises CannotRun if that fails."""
         try:
             return self._measure([entry])
         except MachineLost:
@@ -125,32 +138,38 @@ class LiveTrack(ExitStack):
         except MeasurementFailed as error:
             raise CannotRun(entry, str(error), isinstance(error, FragmentsDropped)) from None
 
-    def _fits(self, entries: Sequence[Variant]) -> bool:
+    def _has_time_for(self, entries: Sequence[Variant]) -> bool:
         return sum(self.trial_seconds(entry) for entry in entries) <= self.seconds_left()
 
-    def _together(self, entries: Sequence[Variant]) -> Sequence[TrialRecord]:
-        """One change that cannot run must not end the search for all, so each is tried alone."""
+    def _measure_together(self, entries: Sequence[Variant]) -> Sequence[TrialRecord]:
+        """Measures one start of several variants. Returns no trials if it must be repeated.
+
+        One variant that cannot run must not end the search for all. So after a failure each is
+        tried alone, if there is time, and CannotRun names the one that fails.
+        """
         try:
             return self._measure(entries)
         except MachineLost:
             raise
         except MeasurementFailed:
             for entry in reversed(entries):
-                if not self._fits([entry]):
+                if not self._has_time_for([entry]):
                     return []
-                self._alone(entry)
-        return self._measure(entries) if self._fits(entries) else []
+                self._measure_alone(entry)
+        return self._measure(entries) if self._has_time_for(entries) else []
 
     def take_turns(self, entries: Sequence[Variant]) -> list[Figures]:
         if len(entries) == 1:
             self._session.runner(entries[0].scenario).check(entries[0].scenario)
-        records = self._together(entries) if entries[1:] else self._alone(entries[0])
+        records = (
+            self._measure_together(entries) if entries[1:] else self._measure_alone(entries[0])
+        )
         results = []
         for entry, record in zip(entries, records, strict=False):
             self._records[entry].append(record)
             self._summaries.pop(entry, None)
             self._evidence.pop(entry, None)
-            # Only its cautions are wanted, and a profile would take time.
+            # Only the result's cautions are needed here, and building a profile would take time.
             results.append(self._summarise(entry, [replace(record, tallies={})]).result)
         return figures_of(results) if results else []
 
@@ -162,6 +181,7 @@ class LiveTrack(ExitStack):
         return summary
 
     def result(self, entry: Variant) -> Result | None:
+        """Returns the result of all of the variant's trials, or None if it has none."""
         if not (records := self._records.get(entry)):
             return None
         if entry not in self._summaries:
@@ -169,6 +189,10 @@ class LiveTrack(ExitStack):
         return self._summaries[entry].result
 
     def evidence(self, entry: Variant) -> Result | None:
+        """Returns the variant's result, unless that counts as disturbed.
+
+        In that case it returns the result of the undisturbed trials alone, or None without any.
+        """
         if not ((result := self.result(entry)) and result.is_disturbed):
             return result
         clean = [record for record in self._records[entry] if not record.trial.slice.is_disturbed]
@@ -177,7 +201,7 @@ class LiveTrack(ExitStack):
         return self._evidence.get(entry)
 
     def save(self) -> list[Result]:
-        """Saves each entry's own result and page."""
+        """Saves each variant's result and its page, and returns the results."""
         results = []
         for entry in self._records:
             if result := self.result(entry):

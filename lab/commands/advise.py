@@ -1,4 +1,4 @@
-"""`ovpnlab advise`: searches for the changes to make, proves that they connect, and saves."""
+"""Implements `ovpnlab advise`: finds changes to make, proves that they connect, and saves them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +25,7 @@ from scenarios.errors import InvalidInput
 from scenarios.parse import with_defaults
 from scenarios.scenario import Scenario
 
+# The report has a warning if the search takes over this many times its time limit, plus 1 s.
 _TOLERATED_OVERRUN = 1.1
 
 
@@ -33,10 +34,15 @@ class AdviseSettings:
     scope: Scope
     command: str
     budget_seconds: float
-    own_duration: bool  # whether the scenario's duration is the length of its windows
+    # If this is set, the scenario's `duration` is used as the length of its windows.
+    own_duration: bool
 
 
 def prove(session: Session, pairing: Pairing, measured: Scenario, folder: Path) -> Proof:
+    """Starts a real client and server with the pair's configs, and reports whether they connect.
+
+    Their configs and logs are saved in `folder`.
+    """
     scenario, cipher, error, software = with_defaults(pairing.scenario(measured)), None, None, ""
     try:
         with (
@@ -67,6 +73,7 @@ def prove(session: Session, pairing: Pairing, measured: Scenario, folder: Path) 
 
 
 def _pairings(search: Search) -> list[Pairing]:
+    """Returns the pairs to prove. If only the client may change, those are the new client's."""
     found = list(pairings(search.today, search.planned))
     if search.scope.change != "client":
         return found
@@ -88,7 +95,10 @@ def _proofs(session: Session, search: Search, folder: Path) -> list[Proof]:
 def advise(
     session: Session, setup: Setup, rebuilt: Rebuilt, folder: Path, settings: AdviseSettings
 ) -> tuple[Advised, DeferredFailure]:
-    """Measures and saves. The trials that finished before a failure are kept, but not judged."""
+    """Runs the search and the proofs, and saves the advice.
+
+    The trials that finished before a failure are kept, but not judged.
+    """
     track = LiveTrack(session, folder, settings.budget_seconds, settings.own_duration)
     search, proofs = Search(setup, track, settings.scope), list[Proof]()
 

@@ -1,4 +1,4 @@
-"""Refuses DCO that the user did not ask for and the machines lack, and says where it came from."""
+"""Explains the failure when the lab assumed DCO by itself and the machines do not support it."""
 
 from dataclasses import replace
 
@@ -11,10 +11,11 @@ from scenarios.scenario import Scenario
 
 
 def _obstacle(session: Session, scenario: Scenario) -> LabError | ImpossibleScenario | None:
+    """Returns the error that keeps the scenario from running on its machines, or None."""
     runner = session.runner(scenario)
     try:
         runner.check(scenario)
-        # A guest's image says what it has, so `check` needs to boot none.
+        # A guest's image lists what it supports, so `check` finds that out without booting it.
         if not scenario.runner_row.boots_guests:
             with runner.topology(scenario) as topology:
                 for node in topology.nodes:
@@ -25,7 +26,10 @@ def _obstacle(session: Session, scenario: Scenario) -> LabError | ImpossibleScen
 
 
 def check_assumed_offload(session: Session, scenario: Scenario) -> None:
-    """Leaves an obstacle that has nothing to do with DCO to the measurement, which meets it too."""
+    """Raises Unsupported if the scenario cannot run with DCO, but could without it.
+
+    An error that has nothing to do with DCO is left to the measurement, which will meet it too.
+    """
     obstacle = _obstacle(session, scenario)
     if obstacle and not _obstacle(session, with_defaults(replace(scenario, dco="off"))):
         raise Unsupported(

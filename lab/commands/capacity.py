@@ -1,4 +1,7 @@
-"""`ovpnlab capacity`: more and more clients on one server, each step a result of its own."""
+"""Implements `ovpnlab capacity`, which loads one server with more and more clients.
+
+Each number of clients is a step, and is saved as a result of its own.
+"""
 
 import time
 from bisect import bisect_right
@@ -22,19 +25,25 @@ from lab.measuring import timing
 from lab.runners.session import Session
 from scenarios.scenario import MOST_CLIENTS, Scenario
 
-_SAFETY = 1.15  # on the time that a step is expected to take
+# The time that a step is expected to take is multiplied by this, as a safety margin.
+_TIME_MARGIN_FACTOR = 1.15
 _REPORT_SECONDS = 3
-_PATIENCE = 2  # one disturbed step can cost the whole answer, so it gets more attempts than a run
+# One disturbed step can spoil the whole answer, so a step gets this many times the attempts of
+# `ovpnlab run`.
+_ATTEMPTS_FACTOR = 2
 
 
 def _planned_seconds(scenario: Scenario) -> float:
     return scenario.repeats * timing.wall_seconds(scenario, timing.for_trial(scenario))
 
 
-class _Climb:
+class _CapacitySearch:
+    """Measures one step after another, and chooses each number of clients from the earlier ones."""
+
     def __init__(self, session: Session, document: Capacity, folder: Path) -> None:
         self._session, self._document, self._folder = session, document, folder
-        self._pace = 1.0  # what the last step took, over what was planned
+        # This is the time that the last step's trials took, divided by their planned time.
+        self._time_ratio = 1.0
         self.results: list[Result] = []
 
     def run(self) -> None:
@@ -42,38 +51,43 @@ class _Climb:
         clients: int | None = self._document.scenario.clients
         while clients:
             try:
-                self._step(clients)
+                self._measure_step(clients)
             except TooLittleMemory as error:
                 if not steps:
                     raise
                 self._document.cautions.append(caution("too-little-memory", why=str(error)))
                 return
             if steps[-1].is_lower_bound:
-                return  # it does not tell whether to go up or down
-            clients = judgement.next_clients(steps, self._affordable(), machines)
+                return  # A lower bound does not tell whether to try more clients or fewer.
+            clients = judgement.next_clients(steps, self._most_clients_in_time(), machines)
         if judgement.next_clients(steps, MOST_CLIENTS, machines):
             self._document.cautions.append(caution("steps-out-of-time"))
 
     def _scenario(self, clients: int) -> Scenario:
         return replace(self._document.scenario, clients=clients)
 
-    def _affordable(self) -> int:
-        seconds = (self._session.seconds_left() - _REPORT_SECONDS) / self._pace / _SAFETY
+    def _most_clients_in_time(self) -> int:
+        """Returns the largest number of clients whose step fits in the time that is left."""
+        seconds = (
+            (self._session.seconds_left() - _REPORT_SECONDS)
+            / self._time_ratio
+            / _TIME_MARGIN_FACTOR
+        )
         counts = range(1, MOST_CLIENTS + 1)
         return bisect_right(counts, seconds, key=lambda n: _planned_seconds(self._scenario(n)))
 
-    def _step(self, clients: int) -> None:
+    def _measure_step(self, clients: int) -> None:
         scenario, name = self._scenario(clients), f"steps/{clients:04}-clients"
         began = time.monotonic() - self._session.lock_wait_seconds
         self._session.progress.note(f"{clients:,} clients")
-        attempts = _PATIENCE * clean_trials.most_attempts(scenario.repeats)
+        attempts = _ATTEMPTS_FACTOR * clean_trials.most_attempts(scenario.repeats)
         result, deferred = run_scenario(
             self._session, scenario, self._folder / name, attempts=attempts
         )
         deferred.raise_failure()
         took = time.monotonic() - self._session.lock_wait_seconds - began
         trials = len(finished_trials(self._folder / name))
-        self._pace = took / _planned_seconds(scenario) * scenario.repeats / trials
+        self._time_ratio = took / _planned_seconds(scenario) * scenario.repeats / trials
         self.results.append(result)
         self._document.steps.append(step := judgement.step_of(result, name))
         self._session.progress.note(step_text(step))
@@ -83,13 +97,16 @@ class _Climb:
 def measure_capacity(
     session: Session, document: Capacity, folder: Path
 ) -> tuple[Report, DeferredFailure]:
-    """Completes the document and saves it. The steps before a failure are kept."""
-    climb = _Climb(session, document, folder)
+    """Measures the steps, completes the document and saves it.
+
+    The steps that finished before a failure are kept.
+    """
+    search = _CapacitySearch(session, document, folder)
     with DeferredFailure() as deferred:
-        climb.run()
+        search.run()
     with uninterrupted():
         document.status, document.error = deferred.status, deferred.error
         document.steps.sort(key=lambda step: step.clients)
-        judgement.conclude(document, climb.results)
+        judgement.conclude(document, search.results)
         drafts.finish(folder / CAPACITY, document)
         return write_capacity(folder, document, folder), deferred

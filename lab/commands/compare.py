@@ -31,7 +31,8 @@ from lab.runners.session import Session
 from scenarios.arms import Arm, twins
 from scenarios.scenario import Scenario
 
-_BATCH_SECONDS = 2  # for a batch's tunnels to start and settle
+_BATCH_SECONDS = 2  # The tunnels of a batch take this long to start and settle.
+# The report has a warning if measuring takes over this many times the time limit.
 _TOLERATED_OVERRUN = 1.2
 
 
@@ -39,31 +40,37 @@ _TOLERATED_OVERRUN = 1.2
 class CompareSettings:
     budget_seconds: float = 60
     margin: float = ratios.MARGIN
-    own_duration: bool = False  # whether a scenario's duration is the length of its slices
-    stops_early: bool = True  # once the answer is clear; going on narrows the intervals
-    metric: Metric = "throughput"  # the one whose answer must be clear
+    # If this is set, each scenario's `duration` is used as the length of its slices.
+    own_duration: bool = False
+    # Measuring stops once the answer is clear. Going on would narrow the intervals.
+    stops_early: bool = True
+    metric: Metric = "throughput"  # The answer must be clear for this metric.
 
 
 def _sliced(scenario: Scenario, settings: CompareSettings) -> Scenario:
+    """Returns the scenario with the length of one slice as its duration."""
     if settings.own_duration:
         return scenario
     seconds = max(meter_for(scenario).slice_seconds, timing.shortest_window_seconds(scenario))
     return replace(scenario, duration=seconds)
 
 
-class _Turns(Schedule):
-    """Starts of all arms, until the answer is clear or the budget is spent."""
+class _ComparisonSchedule(Schedule):
+    """Schedules starts of all variants, until the answer is clear or the time limit is reached."""
 
     def __init__(
         self, orders: Sequence[Order], settings: CompareSettings, progress: Progress
     ) -> None:
         self._orders, self._settings, self._progress = orders, settings, progress
         self.records: list[list[TrialRecord]] = [[] for _ in orders]
-        self._clean: list[list[Trial]] = [[] for _ in orders]  # of the undisturbed starts
-        self.early_error_rate: float | None = None  # of the look at which it stopped
+        # Each variant has a list of its trials from the undisturbed starts.
+        self._clean: list[list[Trial]] = [[] for _ in orders]
+        # If measuring stopped early, this is the error rate of the interim test that stopped it.
+        self.early_error_rate: float | None = None
         self.seconds = 0.0
         self._began: float | None = None
         self._start_seconds = sum(timing.wall_seconds(o.scenario, o.timing) for o in orders)
+        # These are the indexes of the variants that can be compared with the baseline.
         self._ranked = [
             place
             for place, order in enumerate(orders)
@@ -72,14 +79,16 @@ class _Turns(Schedule):
 
     @property
     def least_seconds(self) -> float:
+        """Returns how long the smallest allowed number of starts is expected to take."""
         return ratios.FEWEST_STARTS * self._start_seconds
 
     def _starts_left(self, spare_seconds: float) -> int:
+        """Returns how many more starts to measure, keeping `spare_seconds` in reserve."""
         if self.early_error_rate:
             return 0
         seconds = self._settings.budget_seconds - self.seconds - spare_seconds
         fitting = math.floor(seconds / self._start_seconds)
-        if len(self._ranked) < 2:  # more starts would decide nothing
+        if len(self._ranked) < 2:  # With nothing to rank, more starts would decide nothing.
             fitting = min(fitting, ratios.FEWEST_STARTS - len(self._clean[0]))
         return max(fitting, ratios.FEWEST_STARTS - len(self.records[0]))
 
@@ -92,7 +101,8 @@ class _Turns(Schedule):
         return self._starts_left(0) > 0
 
     def batch_is_ready(self) -> None:
-        self._began = self._began or time.monotonic()  # booting guests is outside the budget
+        # Booting the guests does not count towards the time limit.
+        self._began = self._began or time.monotonic()
         self.seconds = time.monotonic() - self._began
 
     def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
@@ -137,7 +147,10 @@ def compare(
     key: str | None = None,
     command: str = "",
 ) -> Outcome:
-    """Measures and saves. What finished before a failure is kept, and judged."""
+    """Measures the variants and saves the comparison.
+
+    The trials that finished before a failure are kept and judged.
+    """
     scenarios = [_sliced(arm.scenario, settings) for arm in arms]
     underway = Underway(
         started_at=now(),
@@ -146,15 +159,15 @@ def compare(
         key=key,
         margin=settings.margin,
         metric=settings.metric,
-        cautions=[_about_twins(*pair) for pair in twins(arms)],
+        cautions=[_same_tunnel_caution(*pair) for pair in twins(arms)],
     )
     timings = timing.for_turns(scenarios, settings.budget_seconds)
     orders = [
         Order(*parts) for parts in zip(scenarios, timings, underway.folders(folder), strict=True)
     ]
-    turns, overrun = _Turns(orders, settings, session.progress), None
-    if turns.least_seconds > settings.budget_seconds:
-        overrun = _overrun(settings, turns.least_seconds)
+    schedule, overrun = _ComparisonSchedule(orders, settings, session.progress), None
+    if schedule.least_seconds > settings.budget_seconds:
+        overrun = _time_limit_caution(settings, schedule.least_seconds)
         underway.cautions.append(overrun)
     for warning in underway.warnings:
         session.progress.note(warning)
@@ -163,22 +176,24 @@ def compare(
         with DeferredFailure() as deferred:
             for scenario in scenarios:
                 session.runner(scenario).check(scenario)
-            run_batches(session, turns)
-        if not overrun and turns.seconds > _TOLERATED_OVERRUN * settings.budget_seconds:
-            underway.cautions.append(_overrun(settings, turns.seconds))
+            run_batches(session, schedule)
+        if not overrun and schedule.seconds > _TOLERATED_OVERRUN * settings.budget_seconds:
+            underway.cautions.append(_time_limit_caution(settings, schedule.seconds))
         with uninterrupted():
             summaries = summarise_together(
-                scenarios, underway.started_at, turns.records, deferred.status, deferred.error
+                scenarios, underway.started_at, schedule.records, deferred.status, deferred.error
             )
             for summary in summaries:
                 summary.result.lock_wait_seconds = session.lock_wait_seconds
                 deferred.adopt(summary.result)
-            comparison = of_interleaved(underway, summaries, turns.early_error_rate, turns.seconds)
+            comparison = of_interleaved(
+                underway, summaries, schedule.early_error_rate, schedule.seconds
+            )
             report = save_comparison(folder, comparison, summaries)
     return Outcome(comparison, summaries, report, deferred)
 
 
-def _overrun(settings: CompareSettings, seconds: float) -> Caution:
+def _time_limit_caution(settings: CompareSettings, seconds: float) -> Caution:
     return caution(
         "time-limit-too-short",
         limit_seconds=settings.budget_seconds,
@@ -187,7 +202,8 @@ def _overrun(settings: CompareSettings, seconds: float) -> Caution:
     )
 
 
-def _about_twins(one: Arm, other: Arm) -> Caution:
+def _same_tunnel_caution(one: Arm, other: Arm) -> Caution:
+    """Returns the warning that two variants were typed differently but start the same tunnel."""
     ignores_auth = not one.scenario.auth and "auth" in one.typed + other.typed
     cipher = one.scenario.cipher if ignores_auth else None
     return caution("same-tunnel", one=one.value, other=other.value, ignores_auth=cipher)

@@ -1,4 +1,4 @@
-"""How a measurement ended. What it had by then is saved first, and the failure raised after."""
+"""Holds back a measurement's failure, so that its finished trials can be saved first."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +12,7 @@ from scenarios.errors import InvalidInput
 
 @dataclass
 class DeferredFailure:
-    """As a context manager, it holds back an expected failure or Ctrl-C."""
+    """Catches an expected failure or Ctrl-C in a `with` block, for `raise_failure` to raise."""
 
     failure: BaseException | None = None
 
@@ -35,8 +35,12 @@ class DeferredFailure:
         return None if self.failure is None else str(self.failure) or "Interrupted."
 
     def adopt(self, result: Result) -> None:
-        """A result can also fail as it is put together, if its figures contradict one another.
-        And a failure can be a finding, which the result then holds."""
+        """Brings the failure and the result into agreement, in both directions.
+
+        A result can fail while it is put together, if its figures contradict one another. That then
+        becomes the failure. And a stall on dropped IP fragments is a finding, which is written into
+        the result as its bottleneck.
+        """
         stalled = result.scenario.link_fragments == "drop" and not result.trials
         if stalled and isinstance(self.failure, FragmentsDropped):
             result.bottleneck, result.cause, result.line = "link", "fragments", self.failure.line

@@ -1,4 +1,4 @@
-"""`ovpnlab doctor`: finds what a machine can do by trying it. It installs nothing."""
+"""Implements `ovpnlab doctor`, which tests what a machine can do. It installs nothing."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -36,7 +36,8 @@ from tracing.probes import SCRIPTS
 
 Status = Literal["yes", "no", "unknown"]
 
-_SAMPLING_SECONDS = (0.3, 3)  # the second only if the first catches nothing
+# The second, longer duration is tried only if the first gives no sample.
+_SAMPLING_SECONDS = (0.3, 3)
 _ECHO_EVERY_SECONDS = 0.0005
 
 
@@ -56,6 +57,7 @@ class Diagnosis(Document):
 
 
 def attempt(name: str, test: Callable[[], str | None], essential: bool = False) -> Check:
+    """Runs one test, and returns its check with the detail that it gave or its error."""
     try:
         return Check(name=name, status="yes", essential=essential, detail=test() or "")
     except (LabError, InvalidInput) as error:
@@ -68,12 +70,16 @@ def _openvpn(machine: Machine) -> str:
 
 
 def _link(machine: Machine, **keys: object) -> str | None:
+    """Builds a link with these scenario keys, and says what shapes it, if anything does."""
     with on_one_machine(machine, parse_scenario(keys), cpus.usable_cores(machine)) as topology:
         return f"by {topology.line.record().engine}" if topology.line else None
 
 
 def _sampler(testbed: Testbed) -> str:
-    """Echoes give OpenVPN work to be caught at. They are too light to spoil another run."""
+    """Checks that the eBPF sampler captures stacks of a working OpenVPN.
+
+    Echo packets give OpenVPN some work. That load is too light to disturb another run.
+    """
     client = testbed.topology.clients[0]
     machine, work = client.machine, testbed.tunnel.work_at(client)
     end = SampledEnd(client.role, work.pids, cores=frozenset(work.cores))
@@ -95,6 +101,7 @@ def _sampler(testbed: Testbed) -> str:
 
 
 def check_tunnel(machine: Machine) -> Iterator[Check]:
+    """Yields the checks that a tunnel carries a packet, and that it can be sampled."""
     scenario, testbeds = parse_scenario({}), []
     with ExitStack() as stack:
 
@@ -115,7 +122,8 @@ def check_tunnel(machine: Machine) -> Iterator[Check]:
             yield Check(name="eBPF sampling", status="unknown", essential=False, detail=detail)
 
 
-def _mask(machine: Machine) -> str:
+def _aes_masking(machine: Machine) -> str:
+    """Checks that the CPU has AES instructions, and that they can be hidden from OpenSSL."""
     if "aes" not in machine_facts(machine).cpu_flags:
         raise Unsupported(
             "This CPU shows no AES instructions, so cpu=noaes changes nothing. "
@@ -151,12 +159,13 @@ def _probe(machine: Machine, name: str) -> str:
 
 
 def check_machine(machine: Machine) -> Iterator[Check]:
+    """Yields the checks that apply to any machine that runs an end of a tunnel."""
     yield attempt("OpenVPN", lambda: _openvpn(machine), essential=True)
     yield attempt("iperf3", lambda: iperf3.version(machine), essential=True)
     yield attempt("tun devices", lambda: survey.check_tun(machine), essential=True)
     yield attempt("network namespaces", lambda: _link(machine), essential=True)
     yield from check_tunnel(machine)
-    yield attempt("AES instructions", lambda: _mask(machine))
+    yield attempt("AES instructions", lambda: _aes_masking(machine))
     yield attempt("IPv6 transport", lambda: _link(machine, ip=6))
     yield attempt("link rate", lambda: _link(machine, link_mbps=100))
     yield attempt("link delay and loss", lambda: _link(machine, link_delay_ms=1))
@@ -180,6 +189,7 @@ def _supervisor(session: Session) -> str:
 
 
 def check_this_machine(session: Session) -> Iterator[Check]:
+    """Yields the checks of the controller, including its packages and its support for guests."""
     yield attempt("system packages", lambda: _installed("run", "build"))
     root = attempt("root", lambda: _supervisor(session), essential=True)
     yield root
@@ -212,8 +222,10 @@ def _tunnel_between(session: Session, scenario: Scenario) -> str:
 
 
 def check_hosts(session: Session, keys: Mapping[str, object]) -> Iterator[Check]:
+    """Yields the checks of each SSH host, and then of a UDP and a TCP tunnel between two hosts."""
     scenario, runner = parse_scenario({**keys, "runner": "ssh"}), SshRunner(session)
-    runner.tunnels_at_once(scenario)  # refuses a bad inventory as bad input
+    # This raises InvalidInput for a bad inventory, which would otherwise count as a failed check.
+    runner.tunnels_at_once(scenario)
     roles = {scenario.end(role).host: role for role in ROLES if scenario.end(role).host}
     checks = []
     for name, role in roles.items():

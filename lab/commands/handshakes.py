@@ -1,4 +1,4 @@
-"""Real handshakes with nginx and with OpenVPN, over the loopback of a private namespace."""
+"""Makes real handshakes with nginx and OpenVPN, over the loopback of a private namespace."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,10 +20,12 @@ from lab.tunnels import survey
 SCRIPTS = Path(__file__).parents[1] / "client_choice"
 
 _PORT = 4433
-_SECONDS = 20
+_TIMEOUT_SECONDS = 20
 
 
 class HandshakeRig(ExitStack):
+    """Finds which cipher a server picks for a client with AES instructions and one without."""
+
     def __init__(self, machine: Machine) -> None:
         super().__init__()
         self._machine = machine
@@ -31,10 +33,11 @@ class HandshakeRig(ExitStack):
         run_ip(machine, self._netns, "bring the loopback up", "link set lo up")
         if "aes" not in machine_facts(machine).cpu_flags:
             raise Unsupported("This CPU has no AES instructions, so all its clients are alike.")
+        # Each client CPU has its environment variables. Those of noaes hide AES from OpenSSL.
         self._masks = dict(zip(CLIENT_CPUS, ({}, survey.checked_mask(machine, False)), strict=True))
         self.logs: dict[str, str] = {}
         self.machine_facts = machine_facts(machine)
-        self.software: dict[str, str] = {}  # by server
+        self.software: dict[str, str] = {}  # This holds the version text of each server.
 
     def _file(self, name: str, data: bytes = b"", mode: int = 0o600) -> str:
         return self.enter_context(self._machine.scratch_file(name, data, mode))
@@ -44,13 +47,14 @@ class HandshakeRig(ExitStack):
         certificate, key = keys.self_signed("localhost", "RSA" in wanted and "ECDSA" not in wanted)
         files = self._file("pid"), self._file("cert", certificate), self._file("key", key)
         config = self._file("nginx.conf", nginx.config(_PORT, *files, policy).encode())
-        # Debian's build makes its temporary folders at a fixed place, which a mount hides.
+        # Debian's build creates its temporary folders under /var/lib, so a private tmpfs covers
+        # that.
         script = 'mount -t tmpfs tmp /var/lib; mkdir /var/lib/nginx; exec "$@"'
         private = ["unshare", "--mount", "sh", "-ec", script, "sh", self._machine.push(program)]
         return [*private, "-p", WORKSPACE, "-e", "stderr", "-c", config]
 
     def refusal(self, program: Path, policy: Sequence[str]) -> str | None:
-        """Why nginx does not take these lines, if it does not."""
+        """Returns why nginx refuses the config lines in `policy`, or None if it accepts them."""
         done = self._machine.attempt(
             [*self._nginx_command(program, policy), "-t"], netns=self._netns
         )
@@ -59,20 +63,21 @@ class HandshakeRig(ExitStack):
     def with_nginx(
         self, server: str, program: Path, name: str, policy: Sequence[str]
     ) -> Iterator[Handshake]:
+        """Starts nginx with the policy, and yields a handshake for each TLS version and CPU."""
         machine, masks = self._machine, {cpu: boringssl_mask(e) for cpu, e in self._masks.items()}
         if server not in self.software:
             said = machine.attempt([machine.push(program), "-V"]).stderr
             versions = re.findall(r"(?m)^(?:nginx version: |built with )(.{1,120})", said)
             self.software[server] = f"{server}: {', '.join(versions)}"
         with machine.spawn(self._nginx_command(program, policy), self._netns) as process:
-            if not ports.await_listening(process, _PORT, _SECONDS):
+            if not ports.await_listening(process, _PORT, _TIMEOUT_SECONDS):
                 raise MeasurementFailed(f"nginx {process.fate()}:{quote(process.stderr)}")
             for protocol in get_args(Protocol):
                 version = protocol.replace("TLSv", "tls")
                 command = ["bssl-tool", "client", "-connect", f"127.0.0.1:{_PORT}"]
                 command += ["-min-version", version, "-max-version", version]
                 for cpu, env in masks.items():
-                    said = machine.attempt(command, _SECONDS, self._netns, env).stderr
+                    said = machine.attempt(command, _TIMEOUT_SECONDS, self._netns, env).stderr
                     self.logs[f"{server}-{name}-{version}-{cpu}.log"] = said.partition("-----")[0]
                     found = re.search(rf"Version: {protocol}\n(?:.*\n)*? *Cipher: (\w+)", said)
                     if not found and "HANDSHAKE_FAILURE" not in said:
@@ -86,7 +91,11 @@ class HandshakeRig(ExitStack):
                     )
 
     def with_openvpn(self, allowed: str, client_choice: bool) -> Iterator[Handshake]:
-        """One server with both clients, each of which orders its ciphers by the shipped script."""
+        """Starts one OpenVPN server, and yields the handshake of each of the two clients.
+
+        Each client orders its ciphers with best-ciphers.sh. With `client_choice`, the server runs
+        client-connect.sh, which follows that order.
+        """
         machine, policy = self._machine, "client-choice" if client_choice else "fixed"
         material = keys.for_tunnel("tls")
         hook, best = (
@@ -117,7 +126,7 @@ class HandshakeRig(ExitStack):
             if client_choice:
                 lines += ["script-security 2", f'client-connect "{hook} {allowed}"']
             server = start("server", [*lines, "setenv PATH /usr/bin:/bin"], {})
-            wait_until(lambda: openvpn_log.LISTENING.search(server.output.stdout), _SECONDS)
+            wait_until(lambda: openvpn_log.LISTENING.search(server.output.stdout), _TIMEOUT_SECONDS)
             dialling = ["client", "nobind", "remote 127.0.0.1"]
             clients = {
                 cpu: start("client", [*dialling, machine.attempt([best], env=env).stdout], env)
@@ -125,7 +134,7 @@ class HandshakeRig(ExitStack):
             }
             wait_until(
                 lambda: all(p.ended or openvpn_log.observe(p.stdout) for p in clients.values()),
-                _SECONDS,
+                _TIMEOUT_SECONDS,
             )
             self.logs[f"openvpn-{policy}-server.log"] = server.stdout
             for cpu, client in clients.items():

@@ -1,4 +1,4 @@
-"""Runs a matrix's cells, a trial of each at a time, and resumes from what its folder holds."""
+"""Measures a matrix's cells in passes of one trial each, and resumes from a folder's results."""
 
 import fcntl
 import json
@@ -52,6 +52,7 @@ def _trial_seconds(scenario: Scenario) -> float:
 
 
 def _notes(cells: Sequence[Planned]) -> Iterator[str]:
+    """Yields notes on the cells that were merged because they describe the same tunnel."""
     merged = [cell for cell in cells if cell.spellings > 1]
     for cell in merged[:_MOST_NOTES]:
         yield (
@@ -87,7 +88,10 @@ def _are_the_same(one: Plan, other: Plan) -> bool:
 def plan_for(
     out: Path | None, matrix: Matrix, keys: Mapping[str, Any], shard: str | None, command: str
 ) -> Plan:
-    """A matrix that an earlier release began in `out` goes on with that release's defaults."""
+    """Returns the plan for the matrix, or for one shard of it.
+
+    If an earlier release began this matrix in `out`, the plan keeps that release's defaults.
+    """
 
     def planned(defaults: Mapping[str, Any] | None) -> Plan:
         cells = matrix.cells(keys, defaults)
@@ -115,7 +119,10 @@ def plan_for(
 
 @contextmanager
 def claimed(out: Path | None, plan: Plan) -> Iterator[Path]:
-    """A new folder, or the one in which this same matrix stopped."""
+    """Yields the matrix's folder, locked against other runs.
+
+    That is a new folder, or the one in which this same matrix was stopped.
+    """
     if out and os.path.lexists(out / PLAN):
         folder, earlier = out, store.load(out / PLAN, Plan)
         if not _are_the_same(earlier, plan):
@@ -136,21 +143,25 @@ def claimed(out: Path | None, plan: Plan) -> Iterator[Path]:
 
 
 @dataclass
-class _Open:
-    """A cell that still needs trials."""
+class _OpenCell:
+    """Tracks the progress of a cell that still needs trials."""
 
     cell: Cell
     name: str
     folder: Path
-    equipment: Equipment = frozenset()  # of its latest trial
-    done: int = 0  # trials with that equipment
-    clean: int = 0  # of those
-    attempts: int = 0  # in this run
+    equipment: Equipment = frozenset()  # Its latest trial ran on these machines and builds.
+    done: int = 0  # This many trials ran on that equipment.
+    clean: int = 0  # This many of those trials were undisturbed.
+    attempts: int = 0  # This many trials were measured since the command started.
     queued: int = 0
     closed: bool = False
 
     def count(self, record: TrialRecord) -> None:
-        """Trials of another machine or another OpenVPN do not count towards the same result."""
+        """Counts a finished trial.
+
+        The count restarts if the machine or the OpenVPN build has changed, because such trials do
+        not belong to the same result.
+        """
         equipment = equipment_of(self.cell.scenario, record.ends)
         if difference(self.equipment, equipment):
             self.done = self.clean = 0
@@ -160,21 +171,28 @@ class _Open:
 
     @property
     def wanted(self) -> int:
-        """How many more trials to measure, if all of them turn out clean."""
+        """Returns how many more trials to measure, if none of them turns out disturbed."""
         repeats = self.cell.scenario.repeats
         allowed = clean_trials.most_attempts(repeats) - self.attempts
         return max(min(repeats - self.clean, allowed), 0)
 
 
 class MatrixRun(Schedule):
+    """Schedules the trials of a matrix, and saves each cell's result when it is complete.
+
+    With `control`, a small fixed job is timed around each trial, to track the machine's speed.
+    """
+
     def __init__(self, session: Session, plan: Plan, folder: Path, control: bool = False) -> None:
         self._control = control
         self._session, self._plan, self._folder = session, plan, folder
         self._cells = [cell.model_copy() for cell in plan.cells]
-        self._open: list[_Open] = []
+        self._open: list[_OpenCell] = []
         self._queue: deque[Start] = deque()
-        self._entries: dict[Start, _Open] = {}  # of the starts that have not been made
-        self._equipment: dict[Equipment, None] = {}  # of all trials, the earliest first
+        # This holds the cell of each start that has not been measured yet.
+        self._entries: dict[Start, _OpenCell] = {}
+        # This is an ordered set of the equipment of all trials, the earliest first.
+        self._equipment: dict[Equipment, None] = {}
         names = varied_keys([cell.scenario for cell in self._cells])
         folders = CellFolders(folder, [cell.scenario for cell in self._cells if not cell.reason])
         for cell, keys in zip(self._cells, names, strict=True):
@@ -183,7 +201,10 @@ class MatrixRun(Schedule):
                 self._resume(cell, name, folders)
 
     def _resume(self, cell: Cell, name: str, folders: CellFolders) -> None:
-        """An attempt that failed or was disturbed keeps its folder, and the next gets a new one."""
+        """Loads what earlier runs measured of the cell, and lists it as open if it needs more.
+
+        An attempt that failed or was disturbed keeps its folder, and the next gets a new one.
+        """
         place = folders.next_attempt(cell.scenario)
         for folder in folders.attempts(cell.scenario):
             place = folder
@@ -191,7 +212,7 @@ class MatrixRun(Schedule):
                 continue
             place = folders.next_attempt(cell.scenario)
             try:
-                self._note(cell, folder, result := store.load(folder / store.RESULT, Result))
+                self._update_cell(cell, folder, result := store.load(folder / store.RESULT, Result))
             except store.Damaged as error:
                 self._session.progress.note(f"{error}; it is left out.")
                 continue
@@ -200,7 +221,7 @@ class MatrixRun(Schedule):
                 return
         if not cell.result:
             cell.reason = NOT_RUN
-        self._open.append(entry := _Open(cell, name, place))
+        self._open.append(entry := _OpenCell(cell, name, place))
         damaged: list[str] = []
         for record in trials.readable_trials(place, damaged).values():
             entry.count(record)
@@ -208,12 +229,14 @@ class MatrixRun(Schedule):
         for why in damaged:
             self._session.progress.note(f"{why}; that trial is measured again.")
 
-    def _note(self, cell: Cell, folder: Path, result: Result) -> None:
+    def _update_cell(self, cell: Cell, folder: Path, result: Result) -> None:
+        """Copies the result's status and location into the cell."""
         cell.status, cell.reason = result.status, result.error
         cell.result = str(folder.relative_to(self._folder))
         cell.trials, cell.is_lower_bound = len(result.trials), result.is_lower_bound
 
-    def _close(self, entry: _Open, failure: Exception | None = None) -> None:
+    def _close(self, entry: _OpenCell, failure: Exception | None = None) -> None:
+        """Saves the cell's result, from the trials that ran on its latest equipment."""
         records = list(trials.readable_trials(entry.folder, []).values())
         if groups := places_by_equipment(entry.cell.scenario, (each.ends for each in records)):
             records = [records[place] for place in groups[-1]]
@@ -226,13 +249,13 @@ class MatrixRun(Schedule):
         )
         deferred.adopt(summary.result)
         save_summary(entry.folder, summary)
-        self._note(entry.cell, entry.folder, summary.result)
+        self._update_cell(entry.cell, entry.folder, summary.result)
         entry.closed = True
         if (result := summary.result).status != "ok":
             self._session.progress.note(f"{entry.name}: {result.status}. {result.error}")
 
-    def _fail(self, entry: _Open, error: LabError | InvalidInput) -> None:
-        """One cell's failure stops no other."""
+    def _fail(self, entry: _OpenCell, error: LabError | InvalidInput) -> None:
+        """Marks the cell as skipped or failed, so that the other cells can go on."""
         if self._session.stopping:
             raise KeyboardInterrupt
         if isinstance(error, ImpossibleScenario):
@@ -241,9 +264,12 @@ class MatrixRun(Schedule):
         else:
             self._close(entry, error)
 
-    def _order(self) -> list[_Open]:
-        """Each pass takes the cells in a new order, so that drift favours none. Cells on a clock
-        that does not drift stay together, and so boot their guest once."""
+    def _order(self) -> list[_OpenCell]:
+        """Returns the cells in the order of measurement, once for each trial.
+
+        Each pass takes the cells in a new random order, so that drift favours none. The trials of a
+        cell whose clock does not drift stay together, so its guest boots only once.
+        """
         waiting = [entry for entry in self._open if not entry.closed]
         steady = [entry for entry in waiting if not entry.cell.scenario.clock_row.drifts]
         timed, order = [e for e in waiting if e.cell.scenario.clock_row.drifts], []
@@ -253,7 +279,7 @@ class MatrixRun(Schedule):
         return order + [e for e in steady for _ in range(e.wanted)]
 
     def run(self) -> None:
-        """When the session's budget is spent, each cell ends with the trials that it has."""
+        """Measures the open cells. At the time limit, each ends with the trials that it has."""
         possible = sum(not cell.reason for cell in self._plan.cells)
         if finished := possible - len(self._open):
             self._session.progress.note(f"Resuming: {finished} of {possible} cells are finished.")
@@ -273,7 +299,7 @@ class MatrixRun(Schedule):
             if entry.done and not entry.closed:
                 self._close(entry)
 
-    def _enqueue(self, entry: _Open, label: str) -> None:
+    def _enqueue(self, entry: _OpenCell, label: str) -> None:
         scenario = entry.cell.scenario
         trial = Order(scenario, timing.for_trial(scenario), entry.folder, self._control)
         self._queue.append(start := Start(f"{label}  {entry.name}", [trial]))
@@ -296,7 +322,8 @@ class MatrixRun(Schedule):
         entry.count(records[0])
         entry.attempts += 1
         entry.queued -= 1
-        # These come last, so that every cell has its first trials before the time runs out.
+        # Repeats go to the end of the queue, so that every cell gets its first trials before the
+        # time runs out.
         for _ in range(entry.wanted - entry.queued):
             self._enqueue(entry, "again")
         if not entry.wanted:
@@ -317,7 +344,7 @@ class MatrixRun(Schedule):
         self._fail(self._entries.pop(start), error)
 
     def save(self) -> MatrixResult:
-        """The index of the cells' results, which a resumed run writes anew."""
+        """Saves and returns the index of the cells' results. A resumed run overwrites it."""
         complete = all(entry.closed for entry in self._open)
         fields = {**dict(self._plan), "cells": self._cells, "cautions": self._cautions()}
         document = MatrixResult(**fields, complete=complete)

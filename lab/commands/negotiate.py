@@ -1,4 +1,7 @@
-"""`ovpnlab negotiate`: the servers' policies, and what client choice is worth to OpenVPN."""
+"""Implements `ovpnlab negotiate`, which shows the cipher that each server policy gives a client.
+
+It also measures what OpenVPN gains when the client chooses the cipher.
+"""
 
 import re
 from collections.abc import Sequence
@@ -27,6 +30,7 @@ _ALLOWED = "AES-256-GCM:CHACHA20-POLY1305"
 
 
 def _server_order(ciphers: str) -> list[str]:
+    """Returns the nginx lines that make the server choose from these ciphers, in its own order."""
     return ["ssl_prefer_server_ciphers on;", f'ssl_ciphers "{ciphers}";']
 
 
@@ -42,6 +46,7 @@ _POLICIES = {
         "prioritize-chacha": [*_FIXED, "ssl_conf_command Options PrioritizeChaCha;"],
     },
 }
+# The report shows these lines, for users to copy into their servers' configs.
 _CONFIGURATION = {
     "nginx-boringssl, groups": _POLICIES["nginx-boringssl"]["groups"],
     "nginx-openssl, prioritize-chacha": _POLICIES["nginx-openssl"]["prioritize-chacha"],
@@ -68,7 +73,10 @@ def check_cipher_string(text: str) -> str:
 
 
 class Negotiator:
-    """Making one refuses bad input, and gets the servers."""
+    """Runs the handshakes and the comparisons of `ovpnlab negotiate`.
+
+    The constructor refuses bad input, and installs or builds the servers.
+    """
 
     def __init__(
         self,
@@ -97,9 +105,10 @@ class Negotiator:
             self._add_custom(ciphers)
 
     def _add_custom(self, ciphers: str) -> None:
+        """Adds the user's cipher string as a policy of each nginx that accepts it."""
         refusals = {}
         for server in filter(self._programs.get, self._servers):
-            # OpenSSL has no groups, and would drop the names inside one without a word.
+            # OpenSSL has no [A|B] groups, and would silently drop the names inside one.
             if server == "nginx-openssl" and re.search(r"[\[\]|]", ciphers):
                 refusals[server] = " OpenSSL has no [A|B] groups."
             elif why := self._rig.refusal(self._programs[server], _server_order(ciphers)):
@@ -116,7 +125,7 @@ class Negotiator:
     def run(
         self, folder: Path, budget: float, command: str
     ) -> tuple[Negotiation, Report, DeferredFailure]:
-        """Measures and saves."""
+        """Makes the handshakes, measures OpenVPN if `budget` is not 0, and saves the report."""
         started_at, rows = now(), list[Handshake]()
         with DeferredFailure() as deferred:
             for server in self._servers:
@@ -126,7 +135,9 @@ class Negotiator:
                     for client_choice in (False, True) if server == "openvpn" else ():
                         rows += self._rig.with_openvpn(_ALLOWED, client_choice)
             if budget and "openvpn" in self._servers:
-                self._weigh([row for row in rows if row.server == "openvpn"], folder, budget)
+                self._measure_gains(
+                    [row for row in rows if row.server == "openvpn"], folder, budget
+                )
         document = Negotiation(
             started_at=started_at,
             status=deferred.status,
@@ -152,8 +163,9 @@ class Negotiator:
             store.finish(folder / "negotiate.json", document)
         return document, report, deferred
 
-    def _weigh(self, rows: list[Handshake], folder: Path, budget: float) -> None:
-        """Measures each client whose cipher changed, with the old one and the new."""
+    def _measure_gains(self, rows: list[Handshake], folder: Path, budget: float) -> None:
+        """Compares the old and the new cipher's throughput, for each client whose cipher
+        changed."""
         for fixed, chosen in zip(rows[:2], rows[2:], strict=True):
             fixed.verdict = "baseline"
             chosen.verdict = "same" if fixed.cipher == chosen.cipher else "undecided"

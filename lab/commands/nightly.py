@@ -1,4 +1,4 @@
-"""`ovpnlab nightly`: a study on every runner, side by side where they share no machine."""
+"""Implements `ovpnlab nightly`, which runs a study on every host, in parallel where it can."""
 
 import re
 import threading
@@ -30,12 +30,15 @@ _RAW_FILE = re.compile(
 
 @dataclass(frozen=True)
 class Job:
+    """Holds the cells to measure on one host, and the machines that they occupy."""
+
     name: str
     machines: frozenset[str]
     cells: list[Planned]
 
 
 def jobs_of(matrix: Matrix, keys: Mapping[str, Any], labels: list[str]) -> list[Job]:
+    """Returns a job for each inventory host with the labels, or else one for this machine."""
     if not keys.get("inventory"):
         if labels:
             raise InvalidInput("Labels choose hosts from an inventory. Add --inventory.")
@@ -51,7 +54,10 @@ def jobs_of(matrix: Matrix, keys: Mapping[str, Any], labels: list[str]) -> list[
 
 
 def lanes_of(jobs: Sequence[Job]) -> list[list[Job]]:
-    """Jobs that share a machine, also through a third, take turns in one lane."""
+    """Groups the jobs into lanes. The jobs of one lane must run one after another.
+
+    Jobs are in the same lane if they share a machine, directly or through another job.
+    """
     lanes: list[list[Job]] = []
     for job in jobs:
         touched = [lane for lane in lanes if any(job.machines & other.machines for other in lane)]
@@ -73,37 +79,43 @@ class NightlyRun:
         self.folder = next(root / name for name in names if not (root / name).exists())
 
     def run(self, jobs: Sequence[Job], seconds: float) -> None:
+        """Runs the jobs, and divides the time limit of `seconds` among them."""
         lanes = lanes_of(jobs)
-        # The controller analyses the others' samples, so it is measured last, alone.
-        here = [lane for lane in lanes if any(LOCAL in job.machines for job in lane)]
-        away = [lane for lane in lanes if lane not in here]
-        longest, own = max(map(len, away), default=0), sum(map(len, here))
-        with ThreadPoolExecutor(max(len(away), 1)) as pool:
+        # The controller analyses the other machines' samples, so it is measured last, when they
+        # have finished.
+        local_lanes = [lane for lane in lanes if any(LOCAL in job.machines for job in lane)]
+        remote_lanes = [lane for lane in lanes if lane not in local_lanes]
+        longest, own = max(map(len, remote_lanes), default=0), sum(map(len, local_lanes))
+        with ThreadPoolExecutor(max(len(remote_lanes), 1)) as pool:
             try:
                 share = seconds * longest / (own + longest)
                 spent = [
                     lane.result()
-                    for lane in [pool.submit(self._lane, lane, share) for lane in away]
+                    for lane in [pool.submit(self._run_lane, lane, share) for lane in remote_lanes]
                 ]
             except BaseException:
                 self._stopping.set()
                 for session in self._sessions:
                     session.stopping = True
                 raise
-        for own_lane in here:
-            self._lane(own_lane, seconds - max(spent, default=0))
+        for own_lane in local_lanes:
+            self._run_lane(own_lane, seconds - max(spent, default=0))
 
-    def _lane(self, lane: list[Job], seconds: float) -> float:
-        """Returns what it spent of its budget, which waiting for other runs is no part of."""
+    def _run_lane(self, lane: list[Job], seconds: float) -> float:
+        """Runs the lane's jobs in turn, and gives each an equal share of the time left.
+
+        Returns the seconds that they took, not counting waits for other runs' locks.
+        """
         spent = 0.0
         for place, job in enumerate(lane):
             if not self._stopping.is_set():
                 began = time.monotonic()
-                waited = self._job(job, (seconds - spent) / (len(lane) - place))
+                waited = self._run_job(job, (seconds - spent) / (len(lane) - place))
                 spent += time.monotonic() - began - waited
         return spent
 
-    def _job(self, job: Job, seconds: float) -> float:
+    def _run_job(self, job: Job, seconds: float) -> float:
+        """Runs one job and records its outcome. Returns the seconds spent waiting for locks."""
         plan = plan_of(self._matrix, job.cells, None, self._command)
         with (
             claimed(self.folder / job.name, plan) as folder,
@@ -133,7 +145,11 @@ class NightlyRun:
 
 
 def prune_raw_files(root: Path, keep_nights: int) -> None:
-    """Results and flame graphs stay. Only what the lab wrote goes, and no link is followed."""
+    """Deletes the trials' raw files from all but the latest `keep_nights` nights.
+
+    Results and flame graphs stay. Only files that the lab wrote are deleted, and no symbolic link
+    is followed.
+    """
     nights = sorted(
         folder
         for folder in root.iterdir()

@@ -1,4 +1,4 @@
-"""`ovpnlab run`: one scenario's trials, each saved as it ends."""
+"""Implements `ovpnlab run`, which measures one scenario and saves each trial as it ends."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,7 +23,7 @@ from scenarios.scenario import Scenario
 
 
 class _Repeats(Schedule):
-    """Trials until enough are clean. A disturbed one is measured again while time is left."""
+    """Schedules trials until enough are undisturbed. Extra trials run only while time is left."""
 
     def __init__(self, order: Order, session: Session, attempts: int | None) -> None:
         self._order, self._session, self._attempts = order, session, attempts
@@ -60,8 +60,10 @@ def run_scenario(
     download_symbols: bool = False,
     attempts: int | None = None,
 ) -> tuple[Result, DeferredFailure]:
-    """Measures and saves. What finished before a failure is kept. `attempts` is the most trials
-    to measure, disturbed ones included."""
+    """Measures the scenario and saves its result. Trials that end before a failure are kept.
+
+    `attempts` is the most trials to measure, including disturbed ones.
+    """
     underway = Underway(started_at=now(), arms=[PlannedArm(value="", scenario=scenario)])
     downloads = SymbolDownloads(session.progress) if download_symbols else None
     order = Order(scenario, timing.for_trial(scenario), folder, downloads=downloads)

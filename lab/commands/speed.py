@@ -1,4 +1,4 @@
-"""`ovpnlab speed`: runs the cipher benchmarks in turn, and predicts tunnels from them."""
+"""Implements `ovpnlab speed`: runs cipher benchmarks, and predicts tunnel throughput from them."""
 
 import random
 from collections import defaultdict
@@ -29,26 +29,28 @@ from lab.tunnels import survey
 from scenarios.ciphers import default_auth
 from scenarios.scenario import Scenario
 
-_PAIR = (REFERENCE, "CHACHA20-POLY1305")
+_USUAL_CIPHERS = (REFERENCE, "CHACHA20-POLY1305")
+# Each tool has its default ciphers, and its default block sizes in bytes.
 _DEFAULTS: dict[Tool, tuple[Sequence[str], Sequence[int]]] = {
-    "openssl": (_PAIR, [1500]),
+    "openssl": (_USUAL_CIPHERS, [1500]),
     "boringssl": (list(BORINGSSL_NAMES), [16, 1350, 8192]),
-    "per-packet": ([*_PAIR, "AES-256-CBC"], [1500]),
+    "per-packet": ([*_USUAL_CIPHERS, "AES-256-CBC"], [1500]),
 }
 _PREDICTION_REPEATS = 7
 _DOCUMENT = "speed.json"
 
-Job = tuple[Tool, str, str]  # with the cpu and the cipher
+Job = tuple[Tool, str, str]  # A job is a tool, a value of the key `cpu` and a cipher.
 
 
 @dataclass(frozen=True)
 class Request:
-    scenarios: dict[str, Scenario]  # one for each cpu
+    scenarios: dict[str, Scenario]  # There is one scenario for each value of `cpu`.
     tools: Sequence[Tool]
-    ciphers: Sequence[str]  # empty for each tool's usual ones
+    ciphers: Sequence[str]  # If this is empty, each tool runs its default ciphers.
     sizes: Sequence[int]
     repeats: int
     auth: str | None
+    # If this is set, a real tunnel is measured too, as the basis of the predictions.
     tunnel: bool
 
 
@@ -59,15 +61,15 @@ class SpeedRun(ExitStack):
         self._benches: dict[str, Bench] = {}
         self._ends: dict[str, End] = {}
         self._rates: defaultdict[Case, Rounds] = defaultdict(Rounds)
-        self._disturbance = ""  # the latest
+        self._disturbance = ""  # This describes the latest disturbance.
         self._cautions: list[Caution] = []
 
     def measure(self, command: str) -> tuple[Speed, Report, DeferredFailure]:
-        """Measures and saves."""
+        """Runs the benchmarks, makes the predictions if they were asked for, and saves both."""
         self._command, self._started_at, predictions = command, now(), []
         with DeferredFailure() as deferred:
             self._open_benches()
-            self._benchmark()
+            self._run_benchmarks()
             if self._request.tunnel:
                 predictions = self._predict()
         speed = self._document(deferred, predictions)
@@ -81,7 +83,7 @@ class SpeedRun(ExitStack):
         cases = sorted(
             self._rates, key=lambda c: (c[0], cpus.index(c[1]), c[4], c[3] != "encrypt", c[2])
         )
-        doubts = self._doubts(self._rates.values(), repeats)
+        doubts = self._disturbance_cautions(self._rates.values(), repeats)
         speed = Speed(
             started_at=self._started_at,
             status=ending.status,
@@ -103,8 +105,8 @@ class SpeedRun(ExitStack):
     def _row(self, case: Case, rounds: Rounds, repeats: int) -> SpeedRow:
         return row_of(case, rounds, repeats, self._benches[case[1]].machine.ns_per_instruction)
 
-    def _doubts(self, measured: Iterable[Rounds], repeats: int) -> list[Caution]:
-        """Returns the caution `disturbed` if a case has too few clean rounds."""
+    def _disturbance_cautions(self, measured: Iterable[Rounds], repeats: int) -> list[Caution]:
+        """Returns the caution `disturbed` if a case has too few undisturbed rounds."""
         if not (short := [rounds for rounds in measured if not rounds.are_enough(repeats)]):
             return []
         clean, disturbed = min((len(each.clean), len(each.disturbed)) for each in short)
@@ -112,11 +114,14 @@ class SpeedRun(ExitStack):
             caution(DISTURBED, clean=clean, trials=clean + disturbed, evidence=self._disturbance)
         ]
 
-    def _in_rounds(
-        self, jobs: Sequence[Job], repeats: int, once: Callable[[Job, int], bool]
+    def _run_in_rounds(
+        self, jobs: Sequence[Job], repeats: int, run_once: Callable[[Job, int], bool]
     ) -> None:
-        """Each round takes the jobs in a new order. `once` returns whether a job is to be counted
-        as done; a disturbed one is not, and so is measured again."""
+        """Runs each job `repeats` times, in rounds that each have a new random order.
+
+        `run_once` takes a job and the round's number, runs the job, and returns whether that run
+        counts. A disturbed run does not count, so it is repeated.
+        """
         wanted = dict.fromkeys(jobs, repeats)
         for number in range(1, clean_trials.most_attempts(repeats) + 1):
             if not (due := [job for job, count in wanted.items() if count > 0]):
@@ -124,11 +129,11 @@ class SpeedRun(ExitStack):
             name = f"round {number} of {repeats}" if number <= repeats else "disturbed ones again"
             with self._session.progress.step(f"Benchmarks, {name}"):
                 for job in random.sample(due, len(due)):
-                    wanted[job] -= once(job, number)
+                    wanted[job] -= run_once(job, number)
             drafts.save_draft(self._folder / _DOCUMENT, self._document(DeferredFailure(), []))
 
-    def _add(self, job: Job, sizes: Sequence[int], found: Mapping[Case, Rounds]) -> bool:
-        """Runs one benchmark, and returns whether it was undisturbed."""
+    def _run_benchmark(self, job: Job, sizes: Sequence[int], found: Mapping[Case, Rounds]) -> bool:
+        """Runs one benchmark, adds its rates to `found`, and returns whether it was undisturbed."""
         tool, cpu, cipher = job
         rates, disturbance = self._benches[cpu].rates(tool, cipher, sizes)
         for (operation, size), rate in rates.items():
@@ -138,6 +143,7 @@ class SpeedRun(ExitStack):
         return not disturbance
 
     def _open_benches(self) -> None:
+        """Sets up a machine to run the benchmarks on, for each value of `cpu`."""
         for cpu, scenario in self._request.scenarios.items():
             runner = self._session.runner(scenario)
             runner.check(scenario)
@@ -148,14 +154,15 @@ class SpeedRun(ExitStack):
                 node.machine, node.netns, node.cores.tunnel, found.env, self._request.auth
             )
             if "boringssl" in self._request.tools and not node.machine.remote:
-                with suppress(Unsupported):  # then its first run says what is missing
+                # If it cannot be installed, the tool's first run says what is missing.
+                with suppress(Unsupported):
                     packages.ensure("boringssl")
             if "openssl" in self._request.tools and measures_gcm_differently(
                 version := bench.version("openssl")
             ):
                 self._cautions.append(caution("unfair-openssl-speed", version=version))
 
-    def _benchmark(self) -> None:
+    def _run_benchmarks(self) -> None:
         request, jobs = self._request, list[Job]()
         for tool in request.tools:
             wanted = request.ciphers or _DEFAULTS[tool][0]
@@ -165,12 +172,14 @@ class SpeedRun(ExitStack):
             jobs += [(tool, cpu, cipher) for cpu in self._benches for cipher in known]
         failed: set[Job] = set()
 
-        def once(job: Job, number: int) -> bool:
+        def run_once(job: Job, number: int) -> bool:
             tool, cpu, cipher = job
             if job in failed:
                 return True
             try:
-                is_clean = self._add(job, request.sizes or _DEFAULTS[tool][1], self._rates)
+                is_clean = self._run_benchmark(
+                    job, request.sizes or _DEFAULTS[tool][1], self._rates
+                )
             except Unsupported as error:
                 if len(failed) + 1 == len(jobs):
                     raise
@@ -181,16 +190,21 @@ class SpeedRun(ExitStack):
             store.write(path, self._benches[cpu].output())
             return is_clean
 
-        self._in_rounds(jobs, request.repeats, once)
+        self._run_in_rounds(jobs, request.repeats, run_once)
 
     def _predict(self) -> list[Prediction]:
-        """One tunnel serves all the masks of one machine; another guest needs its own."""
+        """Returns the predicted throughput for each CPU and cipher.
+
+        One measured tunnel serves all CPUs that differ only in the flags hidden on one machine.
+        Each guest needs a tunnel of its own.
+        """
         groups = defaultdict(list)
         for cpu, bench in self._benches.items():
             groups[bench.machine].append(cpu)
         return [row for cpus in groups.values() for row in self._predict_on(cpus)]
 
     def _predict_on(self, cpus: list[str]) -> list[Prediction]:
+        """Measures one tunnel, and predicts the others on its machine from the ciphers' costs."""
         request, name = self._request, f"tunnel-{cpus[0]}"
         ciphers = request.ciphers or _DEFAULTS["per-packet"][0]
         auth = default_auth(ciphers[0]) and (request.auth or default_auth(ciphers[0]))
@@ -212,8 +226,8 @@ class SpeedRun(ExitStack):
         rates = defaultdict[Case, Rounds](Rounds)
         jobs: list[Job] = [("per-packet", *pair) for pair in pairs]
         repeats = _PREDICTION_REPEATS if scenario.clock_row.drifts else 1
-        self._in_rounds(jobs, repeats, lambda job, _: self._add(job, sizes, rates))
-        if doubts := self._doubts(rates.values(), repeats):
+        self._run_in_rounds(jobs, repeats, lambda job, _: self._run_benchmark(job, sizes, rates))
+        if doubts := self._disturbance_cautions(rates.values(), repeats):
             self._cautions += [*doubts, caution("no-prediction")]
             return []
 
