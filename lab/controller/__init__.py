@@ -1,1 +1,1 @@
-"""The machine on which the command was typed: its terminal, its signals and its own programs."""
+"""Handles the terminal, signals and programs of the machine on which the command was typed."""

@@ -1,4 +1,4 @@
-"""`--debug`: each program that the lab runs and how it ended, on standard error."""
+"""Implements `--debug`, which logs each program that the lab runs, and its end, to stderr."""
 
 import logging
 import shlex
@@ -17,23 +17,26 @@ def enable() -> None:
     _log.setLevel(logging.DEBUG)
 
 
-def _say(text: str) -> None:
-    # Keys travel in files, which are never shown. A mirror's URL may hold a password.
+def _write_line(text: str) -> None:
+    # Keys are passed in files, which are never logged. But a mirror's URL may hold a password.
     _log.debug("%s", " ".join(printable(without_credentials(text)).split()))
 
 
 def started(where: str, command: Iterable[object]) -> None:
     if _log.isEnabledFor(logging.DEBUG):
-        _say(f"{where}: run {shlex.join(map(str, command))}")
+        _write_line(f"{where}: run {shlex.join(map(str, command))}")
 
 
 def ended(where: str, name: object, code: int | None) -> None:
     if _log.isEnabledFor(logging.DEBUG):
-        _say(f"{where}: {name} {fate(code)}")
+        _write_line(f"{where}: {name} {fate(code)}")
 
 
 def fate(code: int | None) -> str:
-    """`code` is negative for a signal, and None while the program lives."""
+    """Returns a phrase that says how a program ended, such as "exited with status 1".
+
+    `code` is negative for a signal, and None if the program is still running.
+    """
     if code is None:
         return "hangs"
     return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"

@@ -1,4 +1,4 @@
-"""Holds Ctrl-C off while what was measured is saved."""
+"""Keeps Ctrl-C from interrupting the lab while it saves its measurements."""
 
 import signal
 import threading
@@ -8,13 +8,17 @@ from contextlib import contextmanager
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    """Ignores SIGINT, SIGTERM and SIGHUP while the block runs.
+
+    Only the main thread can set signal handlers, so in any other thread this does nothing.
+    """
+    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = [signal.signal(number, signal.SIG_IGN) for number in endings]
+    before = [signal.signal(number, signal.SIG_IGN) for number in signals]
     try:
         yield
     finally:
-        for number, handler in zip(endings, before, strict=True):
+        for number, handler in zip(signals, before, strict=True):
             signal.signal(number, handler)

@@ -1,4 +1,4 @@
-"""Programs that the controller runs itself, as the user: compilers, apt, a first look."""
+"""Runs programs on the controller as the user, such as compilers, apt and quick checks."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from lab.errors import Unsupported, quote
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 CONTROLLER = "controller"
-TIMED_OUT = 124  # the exit code that `timeout` gives
+TIMED_OUT = 124  # `timeout` gives this exit code too.
 
 Command = Sequence[str | int | Path]
 
@@ -26,7 +26,7 @@ class Completed:
 
 
 def search_path() -> str:
-    """The user's PATH, and the sbin folders that it often lacks."""
+    """Returns the absolute folders of the user's PATH, and the sbin folders that it often lacks."""
     folders = f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}".split(":")
     return ":".join(dict.fromkeys(folder for folder in folders if folder.startswith("/")))
 
@@ -42,6 +42,10 @@ def attempt(
     env: Mapping[str, str] | None = None,
     stdin: str = "",
 ) -> Completed:
+    """Runs a program, and returns its exit code and output even if it fails.
+
+    The code is 127 if the program cannot be started, and TIMED_OUT if it exceeds `seconds`.
+    """
     debug.started(CONTROLLER, command)
     done = _run(command, seconds, cwd, env, stdin)
     debug.ended(CONTROLLER, command[0], done.code)
@@ -51,7 +55,10 @@ def attempt(
 def interactive(
     command: Command, seconds: float | None, own_session: bool = False, quiet: bool = False
 ) -> int:
-    """Runs on the user's terminal, where sudo can ask for a password. Returns the exit code."""
+    """Runs a program on the user's terminal, where sudo can ask for a password.
+
+    Returns its exit code, or 127 if it cannot be started or exceeds `seconds`.
+    """
     debug.started(CONTROLLER, command)
     streams = subprocess.DEVNULL if quiet else None
     try:
@@ -98,6 +105,10 @@ def require(
     env: Mapping[str, str] | None = None,
     stdin: str = "",
 ) -> str:
+    """Runs a program and returns its standard output. Raises Unsupported if it fails.
+
+    `purpose` completes the error message "Could not ...".
+    """
     done = attempt(command, seconds, cwd, env, stdin)
     if done.code:
         raise Unsupported(f"Could not {purpose}:{quote(done.stderr or done.stdout, 12)}")

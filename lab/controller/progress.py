@@ -1,4 +1,4 @@
-"""Progress, on standard error: one live line on a terminal, plain lines elsewhere."""
+"""Shows progress on standard error: one updating line on a terminal, and plain lines elsewhere."""
 
 import os
 import sys
@@ -16,27 +16,32 @@ from scenarios.text import printable
 
 
 def abandon(stream: TextIO) -> None:
-    """After a failed write. What is left in its buffer would fail again when Python exits."""
+    """Redirects a stream to /dev/null after a write to it has failed.
+
+    Otherwise, flushing what is left in its buffer would fail again when Python exits.
+    """
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-class _ForgivingConsole(Console):
+class _PipeTolerantConsole(Console):
     def on_broken_pipe(self) -> None:
-        """Nobody reads the progress any more, which is no reason to lose the measurement."""
+        """Stops printing instead of exiting, so that a closed pipe loses no measurement."""
         self.quiet = True
         abandon(sys.stderr)
 
 
 class Progress:
     def __init__(self, quiet: bool = False, prefix: str = "") -> None:
-        self._console = _ForgivingConsole(stderr=True, quiet=quiet, highlight=False, soft_wrap=True)
+        self._console = _PipeTolerantConsole(
+            stderr=True, quiet=quiet, highlight=False, soft_wrap=True
+        )
         self._prefix = prefix
         self._animated = (
             sys.stderr.isatty()
             and not (quiet or prefix or os.environ.get("NO_COLOR"))
             and threading.current_thread() is threading.main_thread()
         )
-        self._busy = False
+        self._is_showing_step = False
 
     def note(self, text: str) -> None:
         try:
@@ -46,8 +51,11 @@ class Progress:
 
     @contextmanager
     def step(self, text: str, log: bool = True) -> Iterator[None]:
-        """Shows `text` while the block runs. Without `log`, only on a terminal."""
-        if not self._animated or self._busy:
+        """Shows `text` while the block runs, with the elapsed time on a terminal.
+
+        Where no updating line can be shown, it prints `text` once, unless `log` is False.
+        """
+        if not self._animated or self._is_showing_step:
             if log:
                 self.note(text)
             yield
@@ -57,13 +65,13 @@ class Progress:
         def line() -> Text:
             return Text.assemble(text, (f"  {time.monotonic() - start:.0f} s", "dim"))
 
-        # Drawing takes CPU time from the measurement, so it is rare.
+        # Drawing takes CPU time from the measurement, so it happens only once a second.
         live = Live(
             console=self._console, get_renderable=line, refresh_per_second=1, transient=True
         )
-        self._busy = True
+        self._is_showing_step = True
         try:
             with live:
                 yield
         finally:
-            self._busy = False
+            self._is_showing_step = False

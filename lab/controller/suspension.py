@@ -1,14 +1,14 @@
-"""Notices that the controller was suspended, as by Ctrl-Z, and keeps that out of deadlines."""
+"""Detects that the controller was suspended, as by Ctrl-Z, so that deadlines can skip that time."""
 
 import threading
 import time
 from functools import cache
 
-_PULSE_SECONDS = 1
+_WAKE_INTERVAL_SECONDS = 1
 
 
-class _Pulse:
-    """A thread that wakes every second. A longer gap is time in which nothing here ran."""
+class _SuspensionDetector:
+    """Runs a thread that wakes every second. A gap of over 2 s counts as a suspension."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -19,30 +19,31 @@ class _Pulse:
 
     def _run(self) -> None:
         while True:
-            time.sleep(_PULSE_SECONDS)
-            self.beat()
+            time.sleep(_WAKE_INTERVAL_SECONDS)
+            self.update()
 
-    def beat(self) -> float:
+    def update(self) -> float:
+        """Records any suspension since the last call, and returns the time without suspensions."""
         with self._lock:
             now = time.monotonic()
-            if (gap := now - self._last) > 2 * _PULSE_SECONDS:
+            if (gap := now - self._last) > 2 * _WAKE_INTERVAL_SECONDS:
                 self.suspended_seconds += gap
                 self.latest_gap_seconds, self.latest_gap_ended = gap, now
             self._last = now
             return now - self.suspended_seconds
 
 
-_pulse = cache(_Pulse)
+_detector = cache(_SuspensionDetector)
 
 
 def awake_seconds() -> float:
-    """A monotonic clock that stands still while the controller does."""
-    return _pulse().beat()
+    """Returns the time on a monotonic clock that stops while the controller is suspended."""
+    return _detector().update()
 
 
 def just_suspended_seconds(within_seconds: float) -> float:
-    """The length of a suspension that ended so lately, or 0."""
-    pulse = _pulse()
-    pulse.beat()
-    lately = time.monotonic() - pulse.latest_gap_ended < within_seconds
-    return pulse.latest_gap_seconds if lately else 0
+    """Returns the length of a suspension that ended in the last `within_seconds`, or else 0."""
+    detector = _detector()
+    detector.update()
+    is_recent = time.monotonic() - detector.latest_gap_ended < within_seconds
+    return detector.latest_gap_seconds if is_recent else 0
