@@ -1,4 +1,7 @@
-"""Expected failures. Each message says what failed, the evidence, and what to do."""
+"""Defines the expected failures and their exit codes.
+
+Each message says what failed, gives the evidence, and says what to do.
+"""
 
 from scenarios.credentials import without_credentials
 from scenarios.text import printable
@@ -9,7 +12,7 @@ EXIT_UNSUPPORTED = 3
 EXIT_REGRESSION = 4
 EXIT_INTERRUPTED = 130
 
-# What `git bisect run` takes them to mean.
+# The exit codes by which a command tells `git bisect run` its verdict on a commit.
 BISECT_BAD = 1
 BISECT_SKIP = 125
 BISECT_ABORT = 128
@@ -20,7 +23,7 @@ class LabError(Exception):
 
 
 class MeasurementFailed(LabError):
-    """Something died, hung, or was not what was asked for."""
+    """A process died or hung, or what ran was not what the scenario asked for."""
 
 
 class MachineLost(MeasurementFailed):
@@ -28,7 +31,7 @@ class MachineLost(MeasurementFailed):
 
 
 class Unsupported(LabError):
-    """This machine cannot do that."""
+    """The machine lacks something that the command needs."""
 
     exit_code = EXIT_UNSUPPORTED
 
@@ -38,7 +41,9 @@ class RegressionFound(LabError):
 
 
 def quote(text: str, lines: int = 8) -> str:
-    """The end of a program's output, indented, with no password and nothing that a terminal
-    would obey."""
+    """Returns the last lines of a program's output, indented for use in an error message.
+
+    Passwords and terminal control characters are removed.
+    """
     kept = [line for line in text.splitlines() if line.strip()][-lines:]
     return "".join("\n    " + printable(without_credentials(line)[:300]) for line in kept)

@@ -37,7 +37,8 @@ IMPATIENT = (
     sys.executable,
     "-c",
     "from lab.machines import channel; channel.SILENCE_LIMIT_SECONDS = 7\n"
-    "from lab.machines import hosts; hosts._ALIVE = ('ServerAliveInterval=2', *hosts._ALIVE[1:])\n"
+    "from lab.machines import hosts\n"
+    "hosts._SESSION_OPTIONS = ('ServerAliveInterval=2', *hosts._SESSION_OPTIONS[1:])\n"
     "from lab.cli.main import main; main()",
 )
 

@@ -1,1 +1,1 @@
-"""Machines and the places on them: how each is reached, linked and read."""
+"""Reaches machines, locks them, runs programs on them and reads their state."""

@@ -1,4 +1,4 @@
-"""Which files a process really runs, whatever started it."""
+"""Identifies the program and the crypto library that a process really runs, whatever started it."""
 
 import re
 from dataclasses import dataclass
@@ -21,9 +21,10 @@ class RunningBuilds:
 
 
 def _build(machine: Machine, pid: int, mapping: Mapping | None) -> BuildFile | None:
+    """Returns the path, SHA-256 and build ID of a mapped file, or None if it is unreadable."""
     if not mapping or not (head := machine.get(mapped_file(pid, mapping), limit=HEAD_BYTES)):
         return None
-    # A file that is built again may get the same inode.
+    # A rebuilt file may get the same inode, so the file's first bytes are part of the key.
     key = machine.boot_id, mapping.identity, head
     if key not in _digests:
         said = machine.attempt(["sha256sum", mapped_file(pid, mapping)], seconds=60).stdout
@@ -35,7 +36,7 @@ def _build(machine: Machine, pid: int, mapping: Mapping | None) -> BuildFile | N
 
 def of_process(machine: Machine, pid: int) -> RunningBuilds:
     code = code_mappings(machine, pid)
-    # A provider, such as legacy.so, is not the library itself.
+    # An OpenSSL provider, such as legacy.so, is not the library, so the name must start with "lib".
     crypto = (
         each for each in code if re.fullmatch(f"(?=lib)({CRYPTO_LIBRARIES})", file_name(each))
     )

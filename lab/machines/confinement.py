@@ -1,7 +1,8 @@
-"""Works within a machine's AppArmor profiles, and tells when a security policy refused something.
+"""Keeps the lab's files where AppArmor allows them, and reports what a security policy denied.
 
 Ubuntu's profiles let OpenVPN and `wg` open files in a few folders only. The lab mounts a tmpfs on
-each, which only its supervisor's children see. The programs stay confined, and no policy changes.
+each of those, which only its supervisor's children see. The programs stay confined, and no policy
+changes.
 """
 
 import re
@@ -12,15 +13,16 @@ from lab.errors import quote
 from lab.machines.machine import WORKSPACE, Machine
 
 OPENVPN_READS = "/etc/openvpn"
-OPENVPN_WRITES = "/run/openvpn"  # names that end in .pid or .status
+OPENVPN_WRITES = "/run/openvpn"  # only for files whose names end in .pid or .status
 WIREGUARD = "/etc/wireguard"
 
-# A folder under /run is made at each boot, and its package may have come since.
+# A package's folder under /run is created at boot, so it is missing if the package was installed
+# since.
 _MOUNT = """
 case $1 in /run/*) mkdir -p "$1" ;; esac
 mount -t tmpfs -o mode=700,nosuid,nodev ovpnlab "$1"
 """
-# The kernel's log gets refusals unless auditd runs.
+# Denials go to the kernel's log, or to the audit log if auditd runs.
 _LOGS = "dmesg | tail -n 2000; tail -n 2000 /var/log/audit/audit.log"
 _REFUSAL = re.compile(r'audit\((\d{1,12})\.\d+:\d+\): (apparmor="DENIED".*|avc: +denied.*)')
 _RECENT_SECONDS = 120
@@ -29,19 +31,26 @@ _MOST_QUOTED = 3
 
 @cache
 def folder(machine: Machine, allowed: str) -> str:
-    """A private one for files that a profile allows only in `allowed`."""
+    """Returns a private folder for files that an AppArmor profile allows only in `allowed`.
+
+    That is a new tmpfs on `allowed`, or the workspace if AppArmor is off or the mount fails.
+    """
     if machine.text("/sys/module/apparmor/parameters/enabled") != "Y":
         return WORKSPACE
     return WORKSPACE if machine.attempt(["sh", "-ec", _MOUNT, "sh", allowed]).code else allowed
 
 
 def openvpn_file(machine: Machine, name: str, data: bytes = b"") -> AbstractContextManager[str]:
+    """Creates a temporary file in a folder where AppArmor lets OpenVPN use it."""
     allowed = OPENVPN_WRITES if name.endswith((".pid", ".status")) else OPENVPN_READS
     return machine.scratch_file(name, data, folder=folder(machine, allowed))
 
 
 def describe_refusals(log: str, program: str, since: float) -> str:
-    """Lines to add to an error, or nothing. `since` is in seconds from 1970."""
+    """Returns lines for an error message about the program's denials in `log`, or "" if none.
+
+    Denials before `since`, a Unix time in seconds, are ignored.
+    """
     records = [
         record
         for at, record in _REFUSAL.findall(log)
@@ -66,6 +75,6 @@ def describe_refusals(log: str, program: str, since: float) -> str:
 
 
 def refusals(machine: Machine, program: str) -> str:
-    """What AppArmor or SELinux has lately refused a program, as lines to add to an error."""
+    """Returns lines for an error message about what AppArmor or SELinux just denied a program."""
     log = machine.attempt(["sh", "-c", _LOGS]).stdout
     return describe_refusals(log, program, machine.calendar_seconds() - _RECENT_SECONDS)

@@ -1,4 +1,4 @@
-"""Puts a machine's cores in order of preference, and says what speaks for one. It is pure."""
+"""Ranks a machine's cores for measuring, and explains the choice of a core. It does no I/O."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,39 +6,44 @@ from collections.abc import Iterable, Iterator, Sequence
 from analysis.formats.result import CoreChoice
 from lab.machines.cpu_layout import Core, CpuLayout
 
-# Cores of one design differ a little: the best of a chip are allowed a higher clock rate.
-_ALIKE = 0.85
-_WANTED = 4  # a tunnel process and an iperf3 at each end
+# A core counts as the same kind as a faster one if it has this share of its capacity and clock
+# rate. Cores of one design differ a little, because a chip's best cores are allowed a higher clock
+# rate.
+_SAME_KIND_SHARE = 0.85
+_WANTED_CORES = 4  # a tunnel process and an iperf3 at each end
 
 
-def _alike(fastest: Core, other: Core) -> bool:
+def _is_same_kind(fastest: Core, other: Core) -> bool:
     return (
         other.model == fastest.model
-        and other.capacity >= _ALIKE * fastest.capacity
-        and other.top_khz >= _ALIKE * fastest.top_khz
+        and other.capacity >= _SAME_KIND_SHARE * fastest.capacity
+        and other.top_khz >= _SAME_KIND_SHARE * fastest.top_khz
     )
 
 
 def kinds_of(layout: CpuLayout) -> dict[int, int]:
-    """Each core's kind, by the core's number. Kind 0 is the fastest."""
+    """Returns each core's kind, by core number. Equally fast cores share a kind; 0 is fastest."""
     fastest_of_each: list[Core] = []
     kinds = {}
     for core in sorted(layout.cores.values(), key=lambda c: (c.little, -c.capacity, -c.top_khz)):
-        fitting = (kind for kind, first in enumerate(fastest_of_each) if _alike(first, core))
+        fitting = (kind for kind, first in enumerate(fastest_of_each) if _is_same_kind(first, core))
         kinds[core.number] = next(fitting, len(fastest_of_each))
         if kinds[core.number] == len(fastest_of_each):
             fastest_of_each.append(core)
     return kinds
 
 
-def _cards(layout: CpuLayout, core: Core) -> list[str]:
-    """An interrupt slows every thread of the physical core that takes it."""
+def _interrupting_cards(layout: CpuLayout, core: Core) -> list[str]:
+    """Returns the network cards whose interrupts go to any thread of this physical core.
+
+    An interrupt slows every thread of the physical core that handles it.
+    """
     threads = (layout.cores[number] for number in core.threads if number in layout.cores)
     return sorted({card for thread in threads for card in thread.cards})
 
 
-def _physical(layout: CpuLayout) -> list[Core]:
-    """One allowed thread of each physical core."""
+def _physical_cores(layout: CpuLayout) -> list[Core]:
+    """Returns the first allowed hardware thread of each physical core."""
     first: dict[tuple[int, ...], Core] = {}
     for number in layout.allowed:
         first.setdefault(layout.cores[number].threads, layout.cores[number])
@@ -46,35 +51,39 @@ def _physical(layout: CpuLayout) -> list[Core]:
 
 
 def in_order(layout: CpuLayout, ends: int = 2) -> list[int]:
-    """All allowed cores, best first, for a machine that runs `ends` ends of a tunnel.
+    """Returns all allowed cores, best first, for a machine that runs `ends` ends of a tunnel.
 
-    docs/cores.md has the rules. The first `ends` cores are for the tunnel's processes.
+    The first `ends` cores are for the tunnel's processes. docs/cores.md has the rules.
     """
-    kinds, physical = kinds_of(layout), _physical(layout)
+    kinds, physical = kinds_of(layout), _physical_cores(layout)
     counts = Counter(kinds[core.number] for core in physical)
-    # A lone fastest core would make one end faster than the other.
+    # Prefer the fastest kind that has a core for every end. Otherwise one end would be faster.
     kind = min(counts, key=lambda each: (counts[each] < ends, each))
     own = [core for core in physical if kinds[core.number] == kind]
     on_node = Counter(core.node for core in own)
-    node = min(on_node, key=lambda n: (-min(on_node[n], _WANTED), n not in layout.card_nodes, n))
+    node = min(
+        on_node, key=lambda n: (-min(on_node[n], _WANTED_CORES), n not in layout.card_nodes, n)
+    )
     in_package = Counter(core.package for core in own if core.node == node)
-    package = min(in_package, key=lambda each: (-min(in_package[each], _WANTED), each))
+    package = min(in_package, key=lambda each: (-min(in_package[each], _WANTED_CORES), each))
 
     def drawbacks(core: Core) -> tuple[int, ...]:
         return (
             core.node != node,
             kinds[core.number] != kind,
             kinds[core.number],
-            bool(_cards(layout, core)),
+            bool(_interrupting_cards(layout, core)),
             in_package[package] > 1 and core.package != package,
-            len(physical) > 2 and 0 in core.threads,  # it takes the other devices' interrupts
+            len(physical) > 2 and 0 in core.threads,  # core 0 handles other devices' interrupts
             core.number,
         )
 
     order = sorted(physical, key=drawbacks)
-    # Which end gets which of the two means nothing, so it does not follow the interrupts about.
+    # It does not matter which end gets which of the best cores. Sorting them by number keeps the
+    # ends from swapping cores when interrupts move.
     order[:ends] = sorted(order[:ends], key=lambda core: core.number)
-    # With cores to spare, a further thread goes beside an iperf3 before it goes beside a tunnel.
+    # SMT siblings come last: first those of the cores that run iperf3 or nothing, then the
+    # tunnel's.
     allowed = set(layout.allowed)
     further = [
         thread
@@ -92,12 +101,13 @@ def _listed(numbers: Sequence[int]) -> str:
 
 
 def _reasons(layout: CpuLayout, core: Core) -> Iterator[str]:
+    """Yields the facts about a core that bear on its rank, as phrases for a report."""
     kinds = kinds_of(layout)
     if (count := len(set(kinds.values()))) > 1:
         place = kinds[core.number]
         rank = f"number {place + 1} by speed" if place else "the fastest"
         yield f"its kind is {rank} of the machine's {count}"
-    if cards := _cards(layout, core):
+    if cards := _interrupting_cards(layout, core):
         yield f"it takes interrupts of {', '.join(cards)}"
     elif layout.interrupt_cores:
         yield f"the network's interrupts go elsewhere, to {_listed(layout.interrupt_cores)}"
@@ -113,7 +123,7 @@ def _reasons(layout: CpuLayout, core: Core) -> Iterator[str]:
 
 
 def explain(layout: CpuLayout, number: int) -> CoreChoice:
-    """It holds also for a core that an inventory chose."""
+    """Describes a core for a result. This also works for a core that an inventory chose."""
     core = layout.cores[number]
     return CoreChoice(
         kind=kinds_of(layout)[number],
@@ -126,7 +136,7 @@ def explain(layout: CpuLayout, number: int) -> CoreChoice:
 
 
 def model_of(layout: CpuLayout, numbers: Iterable[int]) -> str:
-    """Of these cores; where they differ, the fastest comes first."""
+    """Returns the model name of these cores. If they differ, it names all, the fastest first."""
     kinds = kinds_of(layout)
     known = sorted(kinds.keys() & set(numbers), key=lambda number: (kinds[number], number))
     return " and ".join(dict.fromkeys(layout.cores[number].model for number in known)) or "unknown"

@@ -1,12 +1,13 @@
-"""A machine's cores as its kernel describes them. All here is pure; cpus.py runs the script."""
+"""Parses the kernel's description of a machine's cores. It does no I/O: cpus.py runs the script."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-# Prints `PATH:LINE` for each line of each file. A network card's interrupts may belong to a
-# device further up, as a virtio card's do to its PCI device and a USB adapter's to its controller.
+# The script prints `PATH:LINE` for each line of each file. A network card's interrupts may belong
+# to a parent device: a virtio card's belong to its PCI device, and a USB adapter's to its
+# controller.
 SCRIPT = r"""
 show() { grep -sH . "$@"; }
 cpu=/sys/devices/system/cpu
@@ -29,13 +30,13 @@ group=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)
 while [ "${group#/sys/fs/cgroup}" != "$group" ]; do show "$group/cpu.max"; group=${group%/*}; done
 """
 
-MOST_CORES = 8192  # that Linux can be built for
+MOST_CORES = 8192  # the most that Linux can be built for
 
 _CPU = "/sys/devices/system/cpu"
 _LINE = re.compile(r"(?m)^(/sys/fs/cgroup/.*cpu\.max|/[^:\n]+):(.*)$")
 
-# An Arm core has no model name, only a maker and a part number.
-_ARM_LIMITED = "0x41"
+# For an Arm core, /proc/cpuinfo has no model name, only an implementer code and a part number.
+_IMPLEMENTER_ARM = "0x41"
 _ARM_PARTS = {
     "0xc07": "Cortex-A7",
     "0xc09": "Cortex-A9",
@@ -69,21 +70,21 @@ _INTEL_KINDS = {"core": "performance", "atom": "efficiency", "lowpower": "low-po
 class Core:
     number: int
     model: str
-    threads: tuple[int, ...]  # all those of its physical core
-    little: bool = False  # built to save power
+    threads: tuple[int, ...]  # all hardware threads of its physical core, including itself
+    little: bool = False  # a power-saving design, such as a Cortex-A53 or an Intel E-core
     capacity: int = 0  # the scheduler's measure of its speed; 0 if unknown
     top_khz: int = 0
-    node: int = 0
+    node: int = 0  # its NUMA node
     package: int = 0
     cards: tuple[str, ...] = ()  # the network cards whose interrupts it takes
 
 
 @dataclass(frozen=True)
 class CpuLayout:
-    cores: Mapping[int, Core]  # all that are online
-    allowed: tuple[int, ...]  # those of them that the lab was started with; never none
-    card_nodes: frozenset[int] = frozenset()
-    quota_cores: float | None = None  # the CPU time that its cgroup may take
+    cores: Mapping[int, Core]  # all online cores, by number
+    allowed: tuple[int, ...]  # the online cores in the lab's CPU affinity mask; never empty
+    card_nodes: frozenset[int] = frozenset()  # the NUMA nodes that have a network card
+    quota_cores: float | None = None  # the cgroup's limit on CPU time, in cores
 
     @property
     def interrupt_cores(self) -> tuple[int, ...]:
@@ -91,6 +92,8 @@ class CpuLayout:
 
 
 class _Files(defaultdict[str, list[str]]):
+    """Holds the lines of each file in the script's output, by path."""
+
     def __init__(self, listing: str) -> None:
         super().__init__(list)
         for path, line in _LINE.findall(listing):
@@ -103,14 +106,14 @@ class _Files(defaultdict[str, list[str]]):
         return int(text) if re.fullmatch(r"[0-9]{1,12}", text := self.text(path)) else 0
 
     def matching(self, pattern: str) -> Iterator[tuple[str, str]]:
-        """The pattern's group in each path that fits, and the text there."""
+        """Yields the pattern's first group and the file's text, for each path that matches."""
         for path in self:
             if found := re.fullmatch(pattern, path):
                 yield found[1], self.text(path)
 
 
 def parse_list(text: str) -> tuple[int, ...]:
-    """The kernel's notation for sets of cores: `0-3,8`."""
+    """Parses the kernel's notation for a set of cores, such as `0-3,8`."""
     numbers: list[int] = []
     for span in text.strip().split(","):
         if found := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", span):
@@ -127,7 +130,7 @@ def _models(cpuinfo: str) -> dict[int, str]:
     ):
         fields = dict(re.findall(r"(?m)^([^\t:\n]+?)\s*: ?(.*)$", block))
         maker, part = fields.get("CPU implementer"), fields.get("CPU part")
-        if maker == _ARM_LIMITED and part in _ARM_PARTS:
+        if maker == _IMPLEMENTER_ARM and part in _ARM_PARTS:
             models[int(number)] = _ARM_PARTS[part]
         elif part:
             models[int(number)] = f"part {part} of maker {maker}"
@@ -137,7 +140,7 @@ def _models(cpuinfo: str) -> dict[int, str]:
 
 
 def _interrupts(files: _Files) -> dict[str, tuple[int, str]]:
-    """Of each interrupt that has ever come: the core that takes it, and the names of its users."""
+    """Returns, for each interrupt that has ever fired, its core and the names of its handlers."""
     heading, *rows = files.get("/proc/interrupts") or [""]
     columns = [int(number) for number in re.findall(r"CPU([0-9]{1,4})\b", heading)]
     found = {}
@@ -151,14 +154,18 @@ def _interrupts(files: _Files) -> dict[str, tuple[int, str]]:
         }
         if not any(counts.values()):
             continue
-        # The counts go back to the boot, so they decide only where the kernel names no one core.
+        # The counts are totals since boot, so they only choose among the cores of the current
+        # affinity, or among all cores if the kernel shows none.
         aimed_at = parse_list(files.text(f"/proc/irq/{irq}/effective_affinity_list")) or counts
         found[irq] = max(aimed_at, key=lambda c: counts.get(c, 0)), " ".join(words[len(columns) :])
     return found
 
 
 def _cards_by_core(files: _Files) -> dict[int, list[str]]:
-    """Drivers name an interrupt after the interface, its device, or the USB bus that it is on."""
+    """Returns the network cards whose interrupts each core handles.
+
+    Drivers name an interrupt after the interface, its device, or the USB bus that it is on.
+    """
     interrupts, cards = _interrupts(files), defaultdict(list)
     for card, device in sorted(files.matching(r"/sys/class/net/([\w.-]+)/device")):
         names = [card, device.rpartition("/")[2], *re.findall(r"/(usb\d+)/", device)]
@@ -171,13 +178,14 @@ def _cards_by_core(files: _Files) -> dict[int, list[str]]:
 
 
 def _quota_cores(files: _Files) -> float | None:
+    """Returns the tightest CPU quota of the lab's cgroup and its parents, in cores."""
     limits = (text for _, text in files.matching(r"(/sys/fs/cgroup/.*)cpu\.max"))
     pairs = (re.fullmatch(r"([1-9][0-9]{0,17}) ([1-9][0-9]{0,17})", text) for text in limits)
     return min((int(pair[1]) / int(pair[2]) for pair in pairs if pair), default=None)
 
 
 def parse_layout(listing: str) -> CpuLayout:
-    """Of the script's output. What is missing from that reads as cores that are all alike."""
+    """Parses the output of SCRIPT. Where it lacks a detail, all cores count as equal in that."""
     files = _Files(listing)
     allowed = parse_list(files.text("/proc/self/status").partition(":")[2])
     online = parse_list(files.text(f"{_CPU}/online")) or allowed or (0,)

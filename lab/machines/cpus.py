@@ -1,4 +1,4 @@
-"""Asks a machine for its cores. cpu_layout.py reads the answer, and core_choice.py ranks them."""
+"""Asks a machine about its cores. cpu_layout.py parses the answer; core_choice.py ranks them."""
 
 from functools import cache
 
@@ -9,24 +9,27 @@ from lab.machines.machine import Machine
 
 @cache
 def layout_of(machine: Machine) -> cpu_layout.CpuLayout:
-    """Read once, so that all trials and arms of a command get the same cores."""
+    """Reads the layout only once, so that all trials and arms of a command get the same cores."""
     return cpu_layout.parse_layout(machine.attempt(["sh", "-c", cpu_layout.SCRIPT]).stdout)
 
 
 @cache
 def usable_cores(machine: Machine, ends: int = 2) -> list[int]:
-    """In order of preference, for a machine that runs both ends of a tunnel or only one."""
+    """Returns the allowed cores, best first, for a machine that runs one or both tunnel ends."""
     return core_choice.in_order(layout_of(machine), ends)
 
 
 def online_cores(machine: Machine) -> tuple[int, ...]:
-    """The kernel's own workers run on all of these, whatever the lab is allowed."""
+    """Returns all online cores. Kernel workers use them all, whatever the lab's affinity is."""
     return tuple(layout_of(machine).cores)
 
 
 @cache
 def can_use(machine: Machine, core: int) -> bool:
-    """A core that `isolcpus` keeps free is not among the usable ones, but may be asked for."""
+    """Tells whether a process can be pinned to this core.
+
+    A core that `isolcpus` reserves is not among the usable cores, but a user may still ask for it.
+    """
     layout = layout_of(machine)
     if core in layout.allowed or core not in layout.cores:
         return core in layout.allowed

@@ -1,4 +1,4 @@
-"""Records what a machine is."""
+"""Collects the facts about a machine's hardware and system that a result stores."""
 
 import hashlib
 import re
@@ -11,7 +11,7 @@ from lab.machines.machine import Machine
 
 
 def parse_flags(cpuinfo: str) -> list[str]:
-    """Linux lists only the flags that all cores have."""
+    """Returns the first core's CPU flags. Linux lists only the flags that all cores have."""
     found = re.search(r"(?m)^(?:flags|Features)\s*:(.*)$", cpuinfo)
     return found[1].split() if found else []
 
@@ -21,7 +21,10 @@ def _printable(text: str) -> str:
 
 
 def _buffer_limits(machine: Machine) -> dict[str, int]:
-    """A new namespace starts with the machine's. Of TCP's three figures, the last is the cap."""
+    """Returns the machine's socket buffer limits, which a new network namespace inherits.
+
+    The TCP settings hold three numbers each, and the last is the limit.
+    """
     names = "net.core.rmem_max", "net.core.wmem_max", "net.ipv4.tcp_rmem", "net.ipv4.tcp_wmem"
     texts = {name: machine.text(f"/proc/sys/{name.replace('.', '/')}") for name in names}
     return {n: int(last[0]) for n, text in texts.items() if (last := re.search(r"\d{1,12}$", text))}
@@ -29,14 +32,14 @@ def _buffer_limits(machine: Machine) -> dict[str, int]:
 
 @cache
 def machine_facts(machine: Machine, cores: tuple[int, ...] = ()) -> MachineFacts:
-    """The CPU is described by the `cores` that measure; by default, by the lab's first choice."""
+    """Describes a machine. The CPU facts are those of `cores`, by default of the best core."""
     layout, cores = cpus.layout_of(machine), cores or (cpus.usable_cores(machine)[0],)
     flags = parse_flags(machine.text("/proc/cpuinfo"))
     hostname = _printable(machine.text("/proc/sys/kernel/hostname"))
     cpu = f"/sys/devices/system/cpu/cpu{cores[0]}"
     system = re.search(r'(?m)^PRETTY_NAME="?([^"\n]*)', machine.text("/etc/os-release"))
     board = _printable(machine.text("/sys/firmware/devicetree/base/model"))
-    # The machine id is not to be published, so only a digest of it is kept.
+    # /etc/machine-id must not be published, so only a digest of it is kept.
     identity = f"ovpnlab {machine.text('/etc/machine-id')} {hostname}"
     return MachineFacts(
         id=hashlib.sha256(identity.encode()).hexdigest()[:12],

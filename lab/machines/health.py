@@ -1,4 +1,4 @@
-"""A machine's temperature, clock rate, throttling and energy, where it has sensors for them."""
+"""Reads a machine's temperature, clock rate, throttling and energy use, where it has sensors."""
 
 import re
 from collections.abc import Mapping
@@ -8,8 +8,8 @@ from functools import cache
 from analysis.formats.result import Health
 from lab.machines.machine import Machine
 
-# It prints a `name value` line for each sensor that is there. $1 is the core. Of the cooling
-# devices, it takes those that slow the CPU down, and no fan.
+# The script prints a `name value` line for each sensor that exists. $1 is the number of the core.
+# It reads the cooling devices that slow the CPU down, and skips fans.
 READ_SENSORS = r"""
 show() { [ -r "$2" ] && read -r value <"$2" && echo "$1 $value"; }
 cpu=/sys/devices/system/cpu/cpu$1
@@ -35,7 +35,8 @@ vcgencmd get_throttled 2>/dev/null ||
 vcgencmd measure_clock arm 2>/dev/null
 """
 
-# A Raspberry Pi's firmware sets these while they last, and the same bits, 16 higher, for good.
+# Bits of a Raspberry Pi's `get_throttled` value. The firmware sets a bit while its condition lasts.
+# It also sets the bit 16 places higher, which stays set.
 _UNDER_VOLTAGE, _ANY_LIMIT = 0x1, 0xF
 
 
@@ -52,7 +53,7 @@ def parse_sensors(text: str) -> dict[str, list[int]]:
     ):
         if name == "throttled" or number.lstrip("-").isdecimal():
             values.setdefault(name, []).append(int(number, 16 if name == "throttled" else 10))
-    # The firmware knows the real clock rate, in Hz, where the kernel shows the one it asked for.
+    # The firmware reports the real clock rate, in Hz. The kernel shows only the rate it asked for.
     if "frequency(" in text and values.get("frequency"):
         values["frequency"] = [values["frequency"][-1] // 1000]
     return values
@@ -73,6 +74,8 @@ def read(machine: Machine, core: int) -> SensorReading | None:
 
 
 def between(before: SensorReading, after: SensorReading) -> Health:
+    """Returns the temperature, clock rate, throttling and power between two readings."""
+
     def both(name: str) -> list[tuple[int, int]]:
         return list(zip(before.values.get(name, []), after.values.get(name, []), strict=False))
 
@@ -81,7 +84,7 @@ def between(before: SensorReading, after: SensorReading) -> Health:
         return (first / 1000, last / 1000) if last else None
 
     health = Health(temperature_celsius=hottest("temperature"), frequency_mhz=hottest("frequency"))
-    # Each sensor that is there says whether the CPU was held back.
+    # Each sensor that exists adds one answer to the question whether the CPU was throttled.
     signs = [last > first for first, last in both("throttlings")]
     signs += [bool(first or last) for first, last in both("cooling_state")]
     signs += [first != last for first, last in both("frequency_limit")]

@@ -1,4 +1,4 @@
-"""The machines that one command has reached, and their locks."""
+"""Keeps the machines that one command has connected to, and their locks."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -13,12 +13,12 @@ from scenarios.parse import parse_value
 
 
 class HeldMachines(ExitStack):
-    """Everything starts on first use, and ends when the `with` block does."""
+    """Connects to each machine on first use, and releases all when the `with` block ends."""
 
     def __init__(self, progress: Progress) -> None:
         super().__init__()
         self.progress = progress
-        self.stopping = False  # set from another thread, to end after the trial in hand
+        self.stopping = False  # another thread sets it to stop after the current trial
         self.lock_wait_seconds = 0.0
         self._this_machine: Machine | None = None
         self._lock_holders: dict[str, Machine] = {}
@@ -33,13 +33,16 @@ class HeldMachines(ExitStack):
     def observed_machine(
         self, host: str | None, keys: Mapping[str, str], mode: Mode = "look"
     ) -> Machine:
-        """With the machine's own PIDs and without its lock, to look at what runs there."""
+        """Connects to a machine in order to watch the processes that already run there.
+
+        The supervisor shares the machine's PID namespace, and does not take the lock.
+        """
         hosts = Hosts.given(keys.get("inventory"), keys.get("ssh_config"))
         named = hosts.inventory.host(parse_value("client_host", LOCAL if host is None else host))
         return self.enter_context(hosts.connect(named, mode))
 
     def lock(self, machine: Machine) -> None:
-        """Once for each kernel: two names may lead to the same one."""
+        """Takes the machine's lock, once per kernel, since two names may lead to one kernel."""
         holder = self._lock_holders.get(machine.boot_id)
         if holder is None or holder.channel.lost:
             self.lock_wait_seconds += lock.acquire(machine, self.progress, lambda: self.stopping)

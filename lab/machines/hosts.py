@@ -1,4 +1,4 @@
-"""Real machines, by SSH destination or inventory name, over the user's own OpenSSH."""
+"""Connects to real machines, by SSH destination or inventory name, with the user's OpenSSH."""
 
 import os
 import re
@@ -20,15 +20,17 @@ from lab.setup import packages
 from scenarios.errors import InvalidInput
 from scenarios.inventory import LOCAL, Host, Inventory, load_inventory
 
-# An unknown or changed host key is refused, whatever a config says. The connection is the lab's
-# own, so that its end is the supervisor's end.
+# An unknown or changed host key is refused, whatever the user's ssh_config says. The connection is
+# never shared with another ssh, so that closing it ends the supervisor.
 _OPTIONS = ("StrictHostKeyChecking=yes", "ControlPath=none", "ConnectTimeout=15")
-_ALIVE = ("ServerAliveInterval=5", "ServerAliveCountMax=4", "RemoteCommand=none")
+_SESSION_OPTIONS = ("ServerAliveInterval=5", "ServerAliveCountMax=4", "RemoteCommand=none")
 _PROVISION_SECONDS = 3600
 
 
 @dataclass(frozen=True)
 class Hosts:
+    """Holds the inventory and the ssh_config through which hosts are reached."""
+
     inventory: Inventory
     ssh_config: str | None
 
@@ -43,7 +45,7 @@ class Hosts:
         if host.ssh == LOCAL:
             return local_machine(mode)
         packages.ensure("ssh")
-        command = [local.which("ssh") or "ssh", *ssh.options(*_OPTIONS, *_ALIVE)]
+        command = [local.which("ssh") or "ssh", *ssh.options(*_OPTIONS, *_SESSION_OPTIONS)]
         command += ["-F", self.ssh_config] if self.ssh_config else []
         return ssh.supervised(
             host.name,
@@ -54,11 +56,11 @@ class Hosts:
 
 
 def provision(machine: Machine, groups: list[str]) -> str:
-    """Installs what the machine lacks, and says what that was."""
+    """Installs the packages that the machine lacks, and returns a line that names them."""
     script = f"{WORKSPACE}/{packages.SCRIPT.name}"
     for path in (packages.SCRIPT, packages.SCRIPT.with_name("packages.txt")):
         machine.put(f"{WORKSPACE}/{path.name}", path.read_bytes())
-    # In a session of its own, the package manager finishes even if the connection drops.
+    # setsid lets the package manager finish even if the connection drops.
     done = machine.attempt(["setsid", "-w", "sh", script, *groups], _PROVISION_SECONDS)
     if done.code:
         raise Unsupported(f"Could not provision {machine.name}:{quote(done.stderr, 12)}")
@@ -68,7 +70,7 @@ def provision(machine: Machine, groups: list[str]) -> str:
 
 
 def ensure_programs(machine: Machine, wanted: Mapping[str, str], progress: Progress) -> None:
-    """`wanted` gives each program's package."""
+    """Installs the programs that the machine lacks. `wanted` maps each program to its package."""
     lacking = [
         package
         for program, package in wanted.items()

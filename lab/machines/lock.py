@@ -1,4 +1,4 @@
-"""The lock by which runs take turns on a machine. It ends with its supervisor."""
+"""Takes the lock that lets only one run use a machine. It is freed when the supervisor exits."""
 
 import os
 import re
@@ -19,7 +19,7 @@ def _plain(text: str) -> str:
 
 
 def owner_text() -> str:
-    """For the supervisor's command line, where a run that waits can read it."""
+    """Describes this run for the supervisor's command line, where a waiting run can read it."""
     command = sys.argv[1] if sys.argv[1:] and sys.argv[1].isalpha() else ""
     since = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime())
     who = f"PID {os.getpid()} of user {os.getuid()} on {socket.gethostname()}"
@@ -27,6 +27,7 @@ def owner_text() -> str:
 
 
 def _holder(machine: Machine) -> str:
+    """Describes the run that holds the lock, from /proc/locks and that process's command line."""
     inode = machine.channel.number(machine.request("lock-inode"))
     pattern = rf"(?m)^\d+: FLOCK +\w+ +WRITE +([1-9]\d*) \w+:\w+:{inode} "
     if held := re.search(pattern, machine.text(f"{OUTER_PROC}/locks")):
@@ -36,7 +37,7 @@ def _holder(machine: Machine) -> str:
 
 
 def acquire(machine: Machine, progress: Progress, give_up: Callable[[], bool]) -> float:
-    """Returns the seconds for which another run held it up."""
+    """Takes the lock, and returns how many seconds it had to wait for another run."""
     if machine.request("lock") == b"1":
         return 0
     began, holder = time.monotonic(), _holder(machine)

@@ -1,4 +1,4 @@
-"""A Machine is one kernel, reached through its supervisor."""
+"""Defines Machine, which is one kernel reached through its supervisor, and its processes."""
 
 import itertools
 import signal
@@ -24,13 +24,15 @@ _REPLY_SECONDS = 15
 
 @dataclass(frozen=True)
 class Netns:
-    """A network namespace with no name: it lives while the supervisor holds it open."""
+    """A network namespace without a name. It exists while the supervisor holds it open."""
 
     fd: int
     path: str
 
 
 class Process:
+    """A process that a supervisor started. Leaving its `with` block kills it."""
+
     def __init__(self, machine: "Machine", name: str, handle: str, pid: int) -> None:
         self.machine = machine
         self.name = name
@@ -51,18 +53,20 @@ class Process:
         return self.output.stderr.decode(errors="replace")
 
     def fate(self) -> str:
+        """Returns how the process ended, in words for an error message."""
         return debug.fate(self.output.code)
 
     def signal(self, number: int) -> None:
         self.machine.request("signal", self._handle, int(number))
 
     def wait(self, seconds: float) -> bool:
-        """Whether it ended in time. A slow machine gets longer."""
+        """Waits for the process to end, and tells whether it did. A slow machine gets more time."""
         ended = wait_until(lambda: self.ended, seconds * self.machine.timeout_scale)
         self.machine.check()
         return ended
 
     def result(self, seconds: float) -> Completed:
+        """Waits for the exit code and the output. Raises MeasurementFailed on a timeout."""
         if not self.wait(seconds):
             raise MeasurementFailed(
                 f"{self.name} hangs on {self.machine.name}.{quote(self.stderr or self.stdout)}"
@@ -70,7 +74,7 @@ class Process:
         return Completed(self.output.code or 0, self.stdout, self.stderr)
 
     def abandon(self) -> None:
-        """Kills it, and does not wait."""
+        """Kills the process without waiting for it to end."""
         self.output.abandoned = True
         with suppress(MachineLost, Refused):
             self.signal(signal.SIGKILL)
@@ -87,7 +91,8 @@ class Process:
 
 
 class Machine:
-    # An emulator runs this kernel, so its real-time speed says nothing about the CPU it imitates.
+    # True if an emulator runs this kernel. Its wall-clock speed then says nothing about the
+    # emulated CPU.
     is_emulated = False
 
     def __init__(
@@ -100,10 +105,10 @@ class Machine:
         self.channel = channel
         self.name = channel.name
         self.supervisor_pid = supervisor_pid
-        self.ssh_address = ssh_address  # its own, if it is reached over SSH
+        self.ssh_address = ssh_address  # the machine's own address, if it is reached over SSH
         self.remote = ssh_address is not None
-        self.timeout_scale = timeout_scale  # how much longer than on a desktop things may take
-        self.ns_per_instruction: int | None = None  # set under the instruction clock
+        self.timeout_scale = timeout_scale  # multiplies timeouts; 1 suits a desktop machine
+        self.ns_per_instruction: int | None = None  # set only under the instruction clock
         self._pushed: dict[Path, str] = {}
         self._file_numbers = itertools.count()
 
@@ -112,6 +117,7 @@ class Machine:
         return self.channel.request(verb, *fields, seconds=seconds, message_id=handle)
 
     def check(self) -> None:
+        """Raises MachineLost if the connection to the supervisor has failed."""
         if self.channel.lost:
             raise MachineLost(self.channel.lost)
 
@@ -122,19 +128,21 @@ class Machine:
         return self.channel.number(self.request("calendar")) / 1e9
 
     def get(self, path: str, offset: int = 0, limit: int = MAX_BODY_BYTES) -> bytes | None:
+        """Returns the contents of a file on the machine, or None if it cannot be read."""
         try:
             return self.request("get", path, offset, limit)
         except Refused:
             return None
 
     def text(self, path: str) -> str:
-        """Empty for a file that is not there."""
+        """Returns a file's text without surrounding whitespace, or "" if it cannot be read."""
         return (self.get(path, limit=4 << 20) or b"").decode(errors="replace").strip("\0 \n")
 
     def is_stopped(self, pid: int) -> bool:
         return self.text(f"/proc/{pid}/stat").rpartition(") ")[2].startswith("T")
 
     def put(self, path: str, data: bytes, mode: int = 0o600, netns: Netns | None = None) -> None:
+        """Writes a file on the machine. `netns` selects the namespace for /proc/sys/net."""
         try:
             self.request("put", netns.fd if netns else -1, path, mode, data)
         except Refused as error:
@@ -153,6 +161,7 @@ class Machine:
                 self.request("remove", path)
 
     def push(self, program: Path) -> str:
+        """Copies a local program to the machine, once, and returns its path there."""
         if program not in self._pushed:
             path = f"{WORKSPACE}/{next(self._file_numbers)}-{program.name}"
             self.put(path, program.read_bytes(), 0o700)
@@ -160,7 +169,7 @@ class Machine:
         return self._pushed[program]
 
     def tool(self, name: str) -> str:
-        """One of the lab's static programs, built for this machine and put on it."""
+        """Builds one of the lab's static programs for this machine, and returns its path there."""
         return self.push(built_program(name, self.architecture.name))
 
     @cached_property
@@ -175,7 +184,7 @@ class Machine:
 
     @contextmanager
     def netns(self, of_pid: int | None = None) -> Iterator[Netns]:
-        """A new one, or the one that a process is in."""
+        """Creates a network namespace, or opens the one that the process `of_pid` is in."""
         try:
             opened = self.request("open", f"/proc/{of_pid}/ns/net") if of_pid else None
             fd = self.channel.number(opened or self.request("netns"))
@@ -214,10 +223,15 @@ class Machine:
         netns: Netns | None = None,
         env: Mapping[str, str] | None = None,
     ) -> Completed:
+        """Runs a command to its end and returns the outcome, whatever its exit code is."""
         with self.spawn(command, netns, env=env) as process:
             return process.result(seconds)
 
     def require(self, purpose: str, command: Command, netns: Netns | None = None) -> str:
+        """Runs a command and returns its output. Raises Unsupported if it fails.
+
+        `purpose` completes the message "Could not ...".
+        """
         done = self.attempt(command, netns=netns)
         if done.code:
             raise Unsupported(f"Could not {purpose} on {self.name}:{quote(done.stderr)}")

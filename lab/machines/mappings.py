@@ -1,4 +1,4 @@
-"""The code that a process has mapped."""
+"""Lists the executable memory mappings of a process."""
 
 import re
 
@@ -6,13 +6,13 @@ from lab.machines.machine import Machine
 from tracing.capture.reader import Mapping, parse_mapping
 from tracing.unwinding.address_space import file_name
 
-HEAD_BYTES = 4096  # of a file, which hold its build id
+HEAD_BYTES = 4096  # this much of an ELF file's start holds its build ID
 
 
 def code_mappings(machine: Machine, pid: int, vdso: bool = False) -> list[Mapping]:
-    """Returns the mappings of files, and of the vDSO if that is asked for.
+    """Returns the executable mappings of files, and of the vDSO if that is asked for.
 
-    The program comes first, also if a loader was asked to run it.
+    The program comes before the shared libraries, even if it was started by running ld.so.
     """
     lines = machine.text(f"/proc/{pid}/maps").split("\n")
     wanted = r"\S+ ..x. [^/]*(/|\[vdso\]$)" if vdso else r"\S+ ..x. [^/]*/"
@@ -24,5 +24,5 @@ def code_mappings(machine: Machine, pid: int, vdso: bool = False) -> list[Mappin
 
 
 def mapped_file(pid: int, mapping: Mapping) -> str:
-    """The path of the very file that is mapped, also if it is in a container or since replaced."""
+    """Returns a path to the mapped file that works even if it is in a container or was replaced."""
     return f"/proc/{pid}/map_files/{mapping.start:x}-{mapping.end:x}"

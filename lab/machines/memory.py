@@ -1,4 +1,4 @@
-"""How much memory a machine has to spare, and how much a process holds."""
+"""Finds out how much memory a machine has available, and how much a process uses."""
 
 import re
 from pathlib import PurePosixPath
@@ -15,7 +15,11 @@ def _kilobytes(text: str, name: str) -> int | None:
 
 
 def available_bytes(machine: Machine) -> int:
-    """The least of what the kernel has, and what each cgroup above the lab still allows."""
+    """Returns how much memory the lab may still use, less a reserve.
+
+    That is the least of the kernel's MemAvailable and of what each cgroup above the lab still
+    allows.
+    """
     spare = [_kilobytes(machine.text("/proc/meminfo"), "MemAvailable") or 0]
     own = re.search(r"(?m)^0::(/.{0,1000})$", machine.text("/proc/self/cgroup"))
     group = PurePosixPath(own[1] if own else "/")
@@ -27,7 +31,7 @@ def available_bytes(machine: Machine) -> int:
 
 
 class TooLittleMemory(Unsupported):
-    """Nothing was started."""
+    """The machine has too little memory for the scenario, so nothing was started."""
 
 
 def require(machine: Machine, needed_bytes: int, for_what: str) -> None:
@@ -40,5 +44,5 @@ def require(machine: Machine, needed_bytes: int, for_what: str) -> None:
 
 
 def own_bytes(machine: Machine, pid: int) -> int:
-    """Without the files that it has mapped, which do not grow with its work."""
+    """Returns a process's resident anonymous memory. Mapped files do not grow with its load."""
     return _kilobytes(machine.text(f"/proc/{pid}/status"), "RssAnon") or 0

@@ -1,4 +1,4 @@
-"""A program's standard input and output, with deadlines."""
+"""Writes to a program's standard input and reads its standard output, with deadlines."""
 
 import os
 import select
@@ -22,20 +22,23 @@ class Pipe(ABC):
 
     @abstractmethod
     def complaints(self) -> str:
-        """What explains a failure of the connection."""
+        """Returns the program's recent error output, which may explain a failed connection."""
 
     @abstractmethod
     def close(self, seconds: float) -> None:
-        """Closes the program's input, and ends it if it has not ended after `seconds`."""
+        """Closes the program's input, and kills the program if it still runs after `seconds`."""
 
     def write(self, data: memoryview, seconds: float) -> memoryview:
-        """Returns what is left to write. Raises TimeoutError if nothing could be."""
+        """Writes as much as fits and returns the rest. Raises TimeoutError if nothing fits."""
         if not select.select([], [self.requests], [], seconds)[1]:
             raise TimeoutError
         return data[os.write(self.requests.fileno(), data) :]
 
     def read_line(self, deadline: float) -> bytes:
-        """Unbuffered, for what comes before messages. Empty at the end or the deadline."""
+        """Reads one line, or returns b"" at the end of the output or at the deadline.
+
+        It uses no buffer, so that it consumes none of the supervisor's messages that follow.
+        """
         line = b""
         while not line.endswith(b"\n") and len(line) < 4096:
             left = deadline - time.monotonic()
@@ -60,7 +63,7 @@ class LocalPipe(Pipe):
         )
         assert self._child.stdin and self._child.stdout
         super().__init__(self._child.stdin, self._child.stdout)
-        self._said = b""
+        self._stderr_tail = b""
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
@@ -68,11 +71,11 @@ class LocalPipe(Pipe):
         assert self._child.stderr
         with self._child.stderr as stream:
             while data := os.read(stream.fileno(), 4096):
-                self._said = (self._said + data)[-8192:]
+                self._stderr_tail = (self._stderr_tail + data)[-8192:]
 
     def complaints(self) -> str:
         self._listener.join(0.3)
-        return self._said.decode(errors="replace")
+        return self._stderr_tail.decode(errors="replace")
 
     def close(self, seconds: float) -> None:
         with suppress(OSError):

@@ -1,11 +1,13 @@
-"""The ports that a network namespace has open."""
+"""Lists the ports that are open in a network namespace."""
 
 import re
 
 from lab.controller.suspension import awake_seconds
 from lab.machines.machine import Machine, Process
 
-_LISTENING, _ANY_USE = "0A", "0[17A]"  # the kernel's states; the rest are connections that ended
+# Patterns for socket states in /proc/net/tcp and udp: 0A is listening, 01 is established, and 07 is
+# an unconnected UDP socket. Connections that have ended are in other states.
+_LISTENING, _ANY_USE = "0A", "0[17A]"
 
 
 def _in_state(machine: Machine, pid: int | str, tables: tuple[str, ...], state: str) -> set[int]:
@@ -14,17 +16,17 @@ def _in_state(machine: Machine, pid: int | str, tables: tuple[str, ...], state: 
 
 
 def in_use(machine: Machine) -> set[int]:
-    """In the machine's own namespace."""
+    """Returns the TCP and UDP ports in use in the machine's own network namespace."""
     return _in_state(machine, "self", ("tcp", "tcp6", "udp", "udp6"), _ANY_USE)
 
 
 def listening(process: Process) -> set[int]:
-    """For TCP, in the namespace of the process."""
+    """Returns the TCP ports that are listening in the network namespace of the process."""
     return _in_state(process.machine, process.pid, ("tcp", "tcp6"), _LISTENING)
 
 
 def await_listening(process: Process, port: int, seconds: float) -> bool:
-    """False if the process ends first, or the time runs out."""
+    """Waits for a TCP port to listen. Returns False if the process ends or the time runs out."""
     deadline = awake_seconds() + seconds
     while port not in listening(process):
         if process.wait(0.02) or awake_seconds() > deadline:

@@ -15,7 +15,8 @@ from lab.machines.pipes import LocalPipe
 from lab.setup.build import built_program
 from scenarios.cpus import host_arch
 
-# "observe" shares the machine's PIDs. "look" does too, and leaves not even a folder in its /run.
+# With "own", the supervisor gets a PID namespace of its own. With "observe", it shares the
+# machine's. "look" shares it too, and does not even leave a folder in the machine's /run.
 Mode = Literal["own", "observe", "look"]
 
 _PASSWORD_SECONDS = 300
@@ -27,13 +28,13 @@ def _sudo_works(own_session: bool) -> bool:
 
 
 def _raise_to_root() -> tuple[list[str], bool]:
-    """The prefix for a command, and whether that can run apart from the terminal."""
+    """Returns the prefix that runs a command as root, and whether it works without the terminal."""
     if os.geteuid() == 0:
         return [], True
     if sudo := local.which("sudo"):
         if _sudo_works(own_session=True):
             return [sudo, "-n"], True
-        # sudo remembers a password for the terminal on which it was typed.
+        # sudo remembers a password only for the terminal on which it was typed.
         prompt = "ovpnlab needs root for namespaces and BPF. Password of %p: "
         local.interactive([sudo, "-v", "-p", prompt], _PASSWORD_SECONDS)
         if _sudo_works(own_session=False):
@@ -68,12 +69,12 @@ def local_machine(mode: Mode) -> Iterator[Machine]:
 
 
 def open_shell(machine: Machine, netns: Netns, env: Mapping[str, str]) -> int:
-    """A root shell on the user's terminal, inside the namespaces of this machine's supervisor."""
+    """Runs a root shell on the user's terminal, in the namespaces of the local supervisor."""
     pid = machine.channel.number(machine.request("outer-pid"))
     enter = ["nsenter", f"--target={pid}", "--mount", "--pid", f"--net=/proc/{pid}/fd/{netns.fd}"]
     kept = {"PATH": local.search_path(), "TERM": os.environ.get("TERM", "dumb"), "PS1": "ovpnlab# "}
     settings = [f"{name}={value}" for name, value in {**kept, **env}.items()]
-    # Ctrl-C there is meant for what runs in the shell. It lasts as long as the user likes.
+    # Ctrl-C is meant for the programs in the shell, so the lab ignores it. There is no timeout.
     before = signal.signal(signal.SIGINT, lambda *_: None)
     try:
         return local.interactive(

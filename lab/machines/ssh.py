@@ -1,4 +1,4 @@
-"""Starts a supervisor at the far end of one SSH connection, which then carries everything."""
+"""Starts a supervisor on a remote machine, over one SSH connection that then carries everything."""
 
 import re
 import shlex
@@ -16,10 +16,11 @@ from lab.machines.privilege import Mode
 from lab.setup.build import built_program
 from tracing.machine_code.architecture import of_elf_header
 
-_MARK = b"ovpnlab-elf"
+_ELF_HEADER_PREFIX = b"ovpnlab-elf"
 
-# It says what its userland is, takes the supervisor for that, and runs it from a file that has
-# no name any more. Some of these folders may be read-only or mounted noexec.
+# The script prints the ELF header of /bin/sh, which shows the architecture of the userland. It then
+# receives a supervisor built for that, and runs it from a file that it has already deleted. It
+# tries several folders, because some may be read-only or mounted noexec.
 _BOOTSTRAP = """
 echo ovpnlab-elf $(od -An -tx1 -N20 /bin/sh)
 read -r size || exit
@@ -48,7 +49,7 @@ def options(*settings: str) -> list[str]:
 
 
 def as_root(script: str, *arguments: str) -> str:
-    """A remote command line, in words that any login shell passes on unchanged."""
+    """Returns a command line that runs the script as root, quoted to suit any login shell."""
     one_line = "; ".join(map(str.strip, script.strip().splitlines())).replace(" do;", " do")
     return shlex.join(["sh", "-c", _AS_ROOT, "sh", "sh", "-c", one_line, "sh", *arguments])
 
@@ -61,8 +62,11 @@ def supervised(
     silence_limit_seconds: int,
     timeout_scale: float = 1,
 ) -> Iterator[Machine]:
-    """`connect` runs ssh with the remote command that it is given. A patience of 0 is for a
-    guest, which ends with its host's supervisor and needs no heartbeat."""
+    """Starts a supervisor over SSH, and yields its Machine.
+
+    `connect` runs ssh with the remote command that it is given. A `silence_limit_seconds` of 0
+    turns the heartbeat off. That suits a guest, which ends with its host's supervisor anyway.
+    """
     pipe = connect(
         as_root(_BOOTSTRAP, mode, str(silence_limit_seconds), SYSTEM_PATH, lock.owner_text())
     )
@@ -78,15 +82,17 @@ def supervised(
 
 
 def _push_supervisor(name: str, pipe: Pipe, seconds: float) -> str:
-    """Returns the address at which the machine took the connection."""
+    """Sends the supervisor's program, and returns the address at which SSH reached the machine."""
     deadline, address = time.monotonic() + seconds, "unknown"
-    while _MARK not in (line := pipe.read_line(deadline)):  # a login script may print first
+    while _ELF_HEADER_PREFIX not in (
+        line := pipe.read_line(deadline)
+    ):  # a login script may print first
         if found := re.search(rb"ovpnlab-at \S+ \d+ ([0-9a-f.:]+) ", line):
             address = found[1].decode()
         if not line:
             raise _refusal(name, pipe.complaints())
     try:
-        architecture = of_elf_header(bytes.fromhex(line.partition(_MARK)[2].decode()))
+        architecture = of_elf_header(bytes.fromhex(line.partition(_ELF_HEADER_PREFIX)[2].decode()))
     except ValueError:
         architecture = None
     if not architecture:
@@ -102,6 +108,7 @@ def _push_supervisor(name: str, pipe: Pipe, seconds: float) -> str:
 
 
 def _refusal(name: str, said: str) -> LabError:
+    """Returns the error for a failed connection, with advice based on what ssh or sudo printed."""
     if "sudo" in said:
         return Unsupported(
             f"The user on {name} is not root, and sudo did not grant it:{quote(said, 2)}\n"
