@@ -1,1 +1,1 @@
-"""Where the ends of a tunnel stand: nodes, their cores, and the links between them."""
+"""Places the ends of a tunnel: it defines nodes, their cores, and the links between them."""

@@ -1,4 +1,4 @@
-"""Chooses the cores for each end, from a machine's cores in the order of their rank."""
+"""Assigns cores to each end, from a list of a machine's cores that has the best first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,20 +8,23 @@ from scenarios.scenario import Role
 
 @dataclass(frozen=True)
 class Cores:
-    tunnel: int  # for a tunnel with one thread
-    traffic: int
-    every: tuple[int, ...]  # all that belong to this end, the tunnel's first
+    tunnel: int  # runs the tunnel's process, if that has one thread
+    traffic: int  # runs the traffic generator, such as iperf3
+    every: tuple[int, ...]  # all cores of this end, starting with the tunnel's
 
     @property
     def spare(self) -> int:
-        """The best that neither the tunnel nor its traffic has; failing that, the traffic's."""
+        """Returns the best core that runs neither tunnel nor traffic, or else the traffic's."""
         free = (core for core in self.every if core not in (self.tunnel, self.traffic))
         return next(free, self.traffic)
 
 
 def for_both_ends(cores: Sequence[int]) -> dict[Role, Cores]:
-    """The first two cores run the two tunnel processes, and the next two the traffic. The rest
-    are dealt out in turn."""
+    """Divides one machine's cores between the client and the server.
+
+    The first two cores run the two tunnel processes, and the next two run the traffic. The rest go
+    to the two ends alternately.
+    """
     client, server = cores[0], cores[1 % len(cores)]
     spare = cores[2:4] or [client, server]
     return {
@@ -35,7 +38,10 @@ def for_one_end(cores: Sequence[int]) -> Cores:
 
 
 def without_traffic_core(own: Cores) -> Cores:
-    """The traffic joins the tunnel on its core. A relay may already run on the spare one."""
+    """Moves the traffic to the tunnel's core.
+
+    The spare core stays the same, because a relay may already run on it.
+    """
     return _cores(own.tunnel, own.tunnel, [own.spare, *own.every])
 
 

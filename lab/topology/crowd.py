@@ -1,7 +1,8 @@
-"""Spreads a runner's topology to many clients and several servers.
+"""Expands a runner's topology to many clients and several servers.
 
-On a link that the lab made, each gets a namespace with a macvlan device on its side of that link,
-so all share the line. On a real link they share their machine's address, as behind a router.
+On a link that the lab made, each node gets a namespace with a macvlan device on its side of that
+link, so all share the line. On a real link they share their machine's address, as they would behind
+a NAT router.
 """
 
 import ipaddress
@@ -20,9 +21,10 @@ _DEVICE = "own0"
 _NETWORKS = {4: ipaddress.ip_network("198.18.16.0/20"), 6: ipaddress.ip_network("2001:2:0:1::/64")}
 _FIRST_ADDRESS: dict[Role, int] = {"server": 1, "client": 257}
 
-# With its namespace and its iperf3 pair, and a margin. `make bench ONLY=many-clients` checks it.
+# The memory for one client, including its namespace, its pair of iperf3 processes and a margin.
+# `make bench ONLY=many-clients` checks it.
 BYTES_PER_CLIENT = 8 << 20
-# Hundreds of busy processes would otherwise outweigh the one that must read their counters on time.
+# Hundreds of busy clients would otherwise delay the process that must read their counters on time.
 CROWD_NICENESS = 19
 
 
@@ -39,8 +41,10 @@ def niceness_of(node: Node, topology: Topology, scenario: Scenario) -> int:
 
 @contextmanager
 def spread(given: Topology, scenario: Scenario) -> Iterator[Topology]:
-    """Gives every end its node, and makes it receive on that node's core. `given` has a node for
-    each machine, and one client needs no more."""
+    """Yields a topology with a node for every end, each receiving packets on its own core.
+
+    `given` has one node for each machine, which is all that a scenario with one client needs.
+    """
     with (
         _crowd(given, scenario) if scenario.clients > 1 else nullcontext(given) as topology,
         Steering(given, topology, scenario) as steering,
@@ -53,6 +57,7 @@ def spread(given: Topology, scenario: Scenario) -> Iterator[Topology]:
 
 @contextmanager
 def _crowd(given: Topology, scenario: Scenario) -> Iterator[Topology]:
+    """Yields a topology in which every client and server has a network namespace of its own."""
     for node in given.clients:
         count = len(range(0, scenario.clients, len(given.clients)))
         memory.require(node.machine, count * BYTES_PER_CLIENT, f"{count:,} clients")
@@ -70,12 +75,16 @@ def _crowd(given: Topology, scenario: Scenario) -> Iterator[Topology]:
             replace(node, device=_DEVICE, address=_address(node, scenario.ip)) for node in nodes
         ]
         topology = Topology.of(nodes, given.link, given.line)
-        _join(given, topology)
+        _attach_to_link(given, topology)
         yield topology
 
 
 def _placed(given: Topology, scenario: Scenario) -> list[Node]:
-    """A server has a core to itself where there is one. All else takes what the servers leave."""
+    """Returns a node for each client and server, with its cores assigned.
+
+    Each server gets a core to itself, as far as there are enough. The clients and the traffic run
+    on the cores that the servers leave.
+    """
     server = given.servers[0]
     taken = server.cores.every[: scenario.servers]
     left = tuple(core for core in server.cores.every if core not in taken)
@@ -109,6 +118,7 @@ def _placed(given: Topology, scenario: Scenario) -> list[Node]:
 
 
 def _number(node: Node) -> int:
+    """Returns the host part of the node's address on the link."""
     return _FIRST_ADDRESS[node.role] + int(node.id.partition("-")[2] or 1) - 1
 
 
@@ -117,12 +127,13 @@ def _address(node: Node, ip: int) -> str:
 
 
 def _hardware_address(node: Node) -> str:
-    """The guests' links share a bridge, and so must not share an address."""
+    """Returns a MAC address that differs between tunnels too, since guests share one bridge."""
     parts = node.netns.fd >> 8, node.netns.fd & 0xFF, _number(node) >> 8, _number(node) & 0xFF
     return "02:01:" + ":".join(f"{part & 0xFF:02x}" for part in parts)
 
 
-def _join(given: Topology, topology: Topology) -> None:
+def _attach_to_link(given: Topology, topology: Topology) -> None:
+    """Gives each node a macvlan device on the link, an address, and static neighbour entries."""
     link, network = topology.link, _NETWORKS[topology.link.ip]
     for hub in given.nodes:
         devices = (
@@ -133,7 +144,7 @@ def _join(given: Topology, topology: Topology) -> None:
         run_ip(hub.machine, hub.netns, "make macvlan devices, as many clients need", *devices)
     first = topology.clients[0]
     for node in topology.nodes:
-        # The clients that only log in stand with the first, and go to every server.
+        # The clients that only log in run in the first client's namespace, and reach every server.
         peers = {*topology.peers_of(node), *(topology.servers if node is first else ())}
         peers |= {first} if node.role == "server" else set()
         commands = ["link set lo up"]
@@ -142,7 +153,7 @@ def _join(given: Topology, topology: Topology) -> None:
         prefix = f"{network.prefixlen}{' nodad' if link.ip == 6 else ''}"
         commands += [f"link set {_DEVICE} up", f"address add {node.address}/{prefix} dev {_DEVICE}"]
         for peer in peers:
-            # The kernel limits the entries that it learns itself, over all namespaces, to 1,024.
+            # Static entries avoid the kernel's limit of 1,024 learned ones over all namespaces.
             commands.append(
                 f"neighbour add {peer.address} lladdr {_hardware_address(peer)} dev {_DEVICE}"
             )

@@ -1,4 +1,4 @@
-"""A line made of the kernel's netem and tbf, on what each end sends."""
+"""Emulates a line with the kernel's netem and tbf qdiscs, on the egress of each end."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from scenarios.scenario import Role
 
 Place = tuple[Machine, Netns]
 
-_MOST_SEGMENTS = 65535  # that the kernel takes
+_MOST_SEGMENTS = 65535  # the largest gso_max_segs that the kernel accepts
 
 _STATISTICS = re.compile(
     r"qdisc (?P<kind>\w+) .*\n"
@@ -23,9 +23,10 @@ _STATISTICS = re.compile(
 
 
 def kinds_for(link: Link) -> list[str]:
-    """The queueing disciplines that it takes, from the root on."""
-    # tbf alone leaves a waiting packet charged to its sender's socket. That fills first, so the
-    # packets would wait in the tun device's far longer queue. netem frees them from the socket.
+    """Returns the qdiscs that this link needs, starting with the root."""
+    # A rate limit needs netem too. With tbf alone, a queued packet stays charged to its sender's
+    # socket buffer. That buffer fills first, so packets would wait in the tun device's far longer
+    # queue. netem detaches them from the socket.
     limited = link.up_mbps or link.down_mbps
     wanted = {"netem": link.delay_ms or link.loss_percent or limited, "tbf": limited}
     return [kind for kind, needed in wanted.items() if needed]
@@ -33,7 +34,7 @@ def kinds_for(link: Link) -> list[str]:
 
 @cache
 def refusal(machine: Machine, kind: str) -> str | None:
-    """Why this kernel does not give that discipline, if it does not."""
+    """Tries out a qdisc, and returns tc's error message, or None if the kernel has it."""
     settings = "delay 1ms" if kind == "netem" else "rate 1mbit burst 10000 limit 10000"
     command = f"tc qdisc add dev lo root {kind} {settings}".split()
     with machine.netns() as netns:
@@ -42,10 +43,11 @@ def refusal(machine: Machine, kind: str) -> str | None:
 
 
 def _disciplines(link: Link, sender: Role) -> list[str]:
+    """Returns the arguments of `tc qdisc add` for each qdisc at this sender."""
     settings = f"delay {max(link.delay_ms, 0.001):f}ms loss {link.loss_percent:f}%"
     if link.reorder_percent:
         settings += f" reorder {link.reorder_percent:f}%"
-    # The limit holds what is in flight, which the default of 1000 packets would cap.
+    # netem's limit also counts the delayed packets, so its default of 1000 would cap the rate.
     steps = [f"root handle 1: netem {settings} limit 1000000"]
     if rate := link.bytes_per_second(sender):
         burst, limit = max(3 * link.frame_bytes, rate / 250), rate * link.queue_seconds_of(sender)
@@ -54,16 +56,17 @@ def _disciplines(link: Link, sender: Role) -> list[str]:
 
 
 def most_segments(link: Link, sender: Role) -> int | None:
-    """Returns how many segments TCP may hand over together, if the line needs a limit."""
+    """Returns the gso_max_segs for the sender's device, or None if the line needs no limit."""
     if link.delay_ms or link.loss_percent or link.queue_ms:
-        return 1  # netem draws once for all of them, which spares TCP
+        return 1  # netem treats a whole GSO packet as one, which would be too easy on TCP
     if rate := link.bytes_per_second(sender):
-        # A millisecond's worth fits tbf's burst, and is a small part of its queue.
+        # One millisecond of traffic fits into tbf's burst, and is a small part of its queue.
         return min(max(int(rate / 1000 / link.frame_bytes), 1), _MOST_SEGMENTS)
     return None
 
 
 def shape(machine: Machine, netns: Netns, link: Link, sender: Role) -> None:
+    """Adds the qdiscs for one direction of the link to the sender's device."""
     for kind in kinds_for(link):
         if why := refusal(machine, kind):
             raise Unsupported(
@@ -79,14 +82,14 @@ def shape(machine: Machine, netns: Netns, link: Link, sender: Role) -> None:
 
 
 def parse_counts(listing: str, link: Link) -> LineCounts:
-    """Of `tc -statistics qdisc show`, whose JSON older versions garble for tbf."""
+    """Parses the text of `tc -statistics qdisc show`. Older versions garble the JSON for tbf."""
     rows = {found["kind"]: found for found in _STATISTICS.finditer(listing)}
     if not (root := rows.get("netem") or rows.get("tbf")):
         return LineCounts(
             offered=0, delivered=0, delayed=0, dropped_by_queue=0, dropped_by_chance=0
         )
     sent, dropped = int(root["sent"]), int(root["dropped"])
-    # netem counts the drops of the discipline under it among its own.
+    # netem's count of drops includes those of its child qdisc.
     by_queue = int(rows["tbf"]["dropped"]) if "tbf" in rows else 0
     return LineCounts(
         offered=sent + dropped,

@@ -1,4 +1,4 @@
-"""A line: whatever delays, limits and loses a link's packets, and counts what it did."""
+"""Defines a line: the part that delays, rate-limits and drops a link's packets, and counts them."""
 
 from abc import ABC, abstractmethod
 
@@ -8,16 +8,16 @@ from lab.machines.machine import Process
 
 
 class Line(ABC):
-    # The lab's own process that does it, if it is not the kernel.
+    # The relay process that emulates the line, or None if the kernel does it.
     relay: Process | None = None
 
     @abstractmethod
     def record(self) -> LineRecord:
-        """What it has done since it was made."""
+        """Returns the line's packet counts since it was created."""
 
 
 class FragmentsDropped(MeasurementFailed):
-    """The tunnel stalled, and the line shows why. That is a finding."""
+    """The tunnel stalled because the line dropped IP fragments. That is reported as a finding."""
 
     def __init__(self, finding: str, line: LineRecord) -> None:
         super().__init__(finding)

@@ -1,12 +1,12 @@
-"""What a link between two ends is like."""
+"""Describes the link between two ends: its rates, queue, delay, loss and MTU."""
 
 from dataclasses import dataclass
 
 from scenarios.scenario import ROLES, Role, Scenario
 
-DEVICE = "link0"  # of every link that the lab makes
+DEVICE = "link0"  # the interface name on every link that the lab makes
 
-# The default queue would be a frame or two on a slow link, in which TCP hardly works.
+# On a slow link the default queue would hold only a frame or two, with which TCP hardly works.
 _FEWEST_FRAMES_BY_DEFAULT = 32
 _FEWEST_FRAMES = 2
 _ETHERNET_HEADER_BYTES = 14
@@ -14,11 +14,11 @@ _ETHERNET_HEADER_BYTES = 14
 
 @dataclass(frozen=True)
 class Link:
-    """All but the rates hold for each direction."""
+    """Holds a link's settings. Each direction has its own rate; the rest applies to both."""
 
     up_mbps: float | None = None
     down_mbps: float | None = None
-    queue_ms: float | None = None  # None is the default
+    queue_ms: float | None = None  # None means the scenario key's default
     delay_ms: float = 0
     jitter_ms: float = 0
     loss_percent: float = 0
@@ -26,7 +26,7 @@ class Link:
     drops_fragments: bool = False
     mtu: int = 1500
     ip: int = 4
-    congestion: str | None = None  # for a tunnel's own TCP
+    congestion: str | None = None  # the congestion control of a tunnel that runs over TCP
 
     @classmethod
     def of(cls, s: Scenario) -> "Link":
@@ -51,7 +51,7 @@ class Link:
 
     @property
     def loses_packets(self) -> bool:
-        """By chance. One that comes out of order may be refused as a replay."""
+        """Tells whether packets get lost at random. A reordered one may be refused as a replay."""
         return bool(self.loss_percent or self.reorder_percent)
 
     def bytes_per_second(self, sender: Role) -> float | None:
@@ -59,7 +59,7 @@ class Link:
         return mbps and mbps * 1e6 / 8
 
     def queue_seconds_of(self, sender: Role) -> float:
-        """How long the full queue in front of a limited rate takes to empty."""
+        """Returns how long the sender's full queue takes to drain, or 0 without a rate limit."""
         if not (rate := self.bytes_per_second(sender)):
             return 0
         frames = _FEWEST_FRAMES if self.queue_ms else _FEWEST_FRAMES_BY_DEFAULT
@@ -69,15 +69,15 @@ class Link:
 
     @property
     def queue_seconds(self) -> float:
-        """The longer of the two, since acknowledgements can fill a queue too."""
+        """Returns the drain time of the slower queue, since ACKs can fill a queue too."""
         return max(map(self.queue_seconds_of, ROLES))
 
     @property
     def round_trip_seconds(self) -> float:
-        """At most, while its queues are empty."""
+        """Returns the longest round-trip time while the queues are empty."""
         return 2 * (self.delay_ms + self.jitter_ms) / 1000
 
     @property
     def loaded_round_trip_seconds(self) -> float:
-        """While the queue in one direction is full."""
+        """Returns the round-trip time while the queue in one direction is full."""
         return self.round_trip_seconds + self.queue_seconds

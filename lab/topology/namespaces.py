@@ -1,4 +1,4 @@
-"""Links between namespaces. Only interfaces that the lab made come here."""
+"""Builds links between network namespaces. It configures only interfaces that the lab made."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,7 +14,7 @@ from lab.topology.nodes import Node, Topology
 from lab.topology.relay import RelayLine
 from scenarios.scenario import ROLES, Role, Scenario, peer_of
 
-# From the ranges set aside for benchmarks (RFC 2544, RFC 5180).
+# These addresses are from the ranges reserved for benchmarks (RFC 2544, RFC 5180).
 _ADDRESSES = {
     4: {"server": "198.18.0.1", "client": "198.18.0.2"},
     6: {"server": "2001:2::1", "client": "2001:2::2"},
@@ -26,7 +26,7 @@ def address_of(role: Role, link: Link) -> str:
 
 
 def configure(machine: Machine, netns: Netns, address: str, link: Link, *more: str) -> None:
-    """`more` are further commands for `ip`."""
+    """Brings the link's device up with its address. `more` holds further commands for `ip`."""
     prefix = "64 nodad" if link.ip == 6 else "24"
     run_ip(
         machine,
@@ -44,10 +44,13 @@ def _hardware_address(role: Role, number: int) -> str:
 
 
 def configure_pair(places: Mapping[Role, Place], link: Link, number: int = 0) -> None:
-    """Links that share a bridge must differ in `number`, which is below 65,536."""
+    """Configures both ends of a link, with fixed MAC addresses and static neighbour entries.
+
+    Links that share a bridge must differ in `number`, which must be below 65,536.
+    """
     for role, (machine, netns) in places.items():
         peer = address_of(peer_of(role), link)
-        # A lost request for the peer's hardware address would stop all traffic for a second.
+        # Without a static entry, a lost ARP or neighbour request would stop traffic for a second.
         more = [
             f"link set {DEVICE} address {_hardware_address(role, number)}",
             f"neighbour add {peer} lladdr {_hardware_address(peer_of(role), number)} dev {DEVICE}",
@@ -59,6 +62,7 @@ def configure_pair(places: Mapping[Role, Place], link: Link, number: int = 0) ->
 
 
 def needs_relay(scenario: Scenario, machines: Iterable[Machine]) -> bool:
+    """Tells whether the line must be the lab's relay instead of the kernel's qdiscs."""
     if scenario.link_engine != "auto":
         return scenario.link_engine == "relay"
     kinds = kernel_line.kinds_for(Link.of(scenario))
@@ -67,14 +71,18 @@ def needs_relay(scenario: Scenario, machines: Iterable[Machine]) -> bool:
 
 
 def role_with_relay(scenario: Scenario, machines: Iterable[Machine]) -> Role | None:
-    """The receiver is the busier end, so the relay runs at the other. A server of many clients
-    keeps its core to itself."""
+    """Returns the end at which the relay runs, or None if no relay is needed.
+
+    The receiver is the busier end, so the relay runs at the sender. With many clients it runs at
+    the clients, so that the server keeps its core to itself.
+    """
     if not needs_relay(scenario, machines):
         return None
     return "client" if scenario.clients > 1 else scenario.senders()[0]
 
 
 def shaped(places: Mapping[Role, Place], link: Link) -> Line | None:
+    """Adds the qdiscs that the link needs and returns their line, or None if it needs none."""
     return KernelLine(link, places) if kernel_line.kinds_for(link) else None
 
 
@@ -86,7 +94,7 @@ def _two_namespaces(machine: Machine) -> Iterator[dict[Role, Netns]]:
 
 @contextmanager
 def veth_pair(machine: Machine, link: Link) -> Iterator[dict[Role, Netns]]:
-    """With its addresses, and not yet shaped."""
+    """Yields two new namespaces joined by a veth pair that has addresses but no qdiscs yet."""
     with _two_namespaces(machine) as spaces:
         pair = f"link add {DEVICE} type veth peer name {DEVICE} netns {spaces['server'].path}"
         machine.require("make a veth pair", ["ip", *pair.split()], spaces["client"])
@@ -98,6 +106,7 @@ def veth_pair(machine: Machine, link: Link) -> Iterator[dict[Role, Netns]]:
 def on_one_machine(
     machine: Machine, scenario: Scenario, usable: Sequence[int]
 ) -> Iterator[Topology]:
+    """Yields a topology with both ends on one machine, joined by a veth pair or by the relay."""
     placements, link = cores.for_both_ends(usable), Link.of(scenario)
     relay_role = role_with_relay(scenario, [machine])
     line: Line | None

@@ -1,4 +1,4 @@
-"""A topology: the nodes that a tunnel joins, and the link between them."""
+"""Defines a topology: the nodes that a tunnel joins, and the link between them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,17 +22,20 @@ class Node:
     role: Role
     machine: Machine
     netns: Netns  # where the tunnel's device and the test traffic are
-    address: str  # on the link
+    address: str  # its address on the link, outside the tunnel
     cores: Cores
-    openvpn_program: str = INSTALLED  # This program on the machine is the scenario's build.
-    mask_openssl: bool = False  # hide AES from OpenSSL, since the CPU itself shows it
+    openvpn_program: str = INSTALLED  # the program on this machine that is the scenario's build
+    # The CPU shows AES instructions, so OpenSSL must be told to ignore them.
+    mask_openssl: bool = False
     device: str = DEVICE  # the link's interface
-    port: int = 1194  # free on the link, for TCP and UDP
-    outside: bool = False  # the link is the machine's own, and so is not in `netns`
+    port: int = 1194  # a port on the link that is free for both TCP and UDP
+    # The link is a real interface in the machine's own namespace, not in `netns`.
+    outside: bool = False
     bare_link_mbps: float | None = None
     guest: Guest | None = None
-    relay: Process | None = None  # the line's, if it runs on this end's spare core
-    traffic_cores: tuple[int, ...] = ()  # for a server's many flows; they may be the clients'
+    relay: Process | None = None  # the line's relay, if it runs on this end's spare core
+    # The cores on which a server of many clients runs its flows. They may be the clients' cores.
+    traffic_cores: tuple[int, ...] = ()
 
     @property
     def link_netns(self) -> Netns | None:
@@ -44,10 +47,12 @@ class Topology:
     servers: tuple[Node, ...]
     clients: tuple[Node, ...]
     link: Link
-    line: Line | None = None  # None where the link only carries
-    # Counts its own packets and its peer's that each end's cores have received: see steering.py.
+    line: Line | None = None  # None if the link adds no rate limit, delay or loss
+    # Returns how many of its own packets, and how many of its peer's, each end's cores have
+    # received. See steering.py.
     packets_by_end: Callable[[], Mapping[Role, tuple[int, int]]] = dict
-    not_steered: str | None = None  # why an end receives on its peer's cores, unasked
+    # Says why an end receives on its peer's cores, although the scenario asked for steering.
+    not_steered: str | None = None
 
     @classmethod
     def of(cls, nodes: Sequence[Node], link: Link, line: Line | None = None) -> "Topology":
@@ -74,7 +79,7 @@ class Topology:
 
     @property
     def measured_mbps(self) -> float | None:
-        """Of a real link, in its slower direction. None for a link that the lab made."""
+        """Returns a real link's rate in its slower direction, or None if the lab made the link."""
         return min((n.bare_link_mbps for n in self.nodes if n.bare_link_mbps), default=None)
 
     def of_role(self, role: Role) -> tuple[Node, ...]:
@@ -82,20 +87,23 @@ class Topology:
 
     @cached_property
     def places(self) -> dict[Node, int]:
-        """Of each node, among those of its role."""
+        """Returns each node's index among the nodes of its role."""
         return {n: place for own in (self.clients, self.servers) for place, n in enumerate(own)}
 
     @cached_property
     def leaders(self) -> list[Node]:
-        """The first node of each role on each machine. The others there run the same programs."""
+        """Returns the first node of each role on each machine. The others run the same programs."""
         return list({(n.role, n.machine): n for n in reversed(self.nodes)}.values())[::-1]
 
     def is_one_of_many(self, node: Node) -> bool:
-        """Such a client may drop out, and the measurement goes on."""
+        """Tells whether the node is one of several clients. A trial goes on if one drops out."""
         return node.role == "client" and len(self.clients) > 1
 
     def inner_address(self, node: Node) -> str:
-        """Inside the tunnel. Each server has a namespace of its own, so all have the same."""
+        """Returns the node's address inside the tunnel.
+
+        All servers have the same one, since each has a namespace of its own.
+        """
         return str(INNER_NETWORK[2 + self.places[node] if node.role == "client" else 1])
 
     def server_of(self, client: Node) -> Node:

@@ -1,4 +1,4 @@
-"""With DCO the kernel works on the core that sends the traffic, so that must be a fast one."""
+"""Keeps the traffic on fast cores under DCO, where the kernel encrypts on the core that sends."""
 
 from dataclasses import replace
 
@@ -15,6 +15,6 @@ def _placed(node: Node) -> Node:
 
 
 def off_slower_cores(topology: Topology) -> Topology:
-    """An iperf3 that would get a slower core than the idle OpenVPN takes that one's instead."""
+    """Moves each iperf3 to the core of the idle OpenVPN, if its own core is of a slower kind."""
     clients, servers = (tuple(map(_placed, n)) for n in (topology.clients, topology.servers))
     return replace(topology, clients=clients, servers=servers)

@@ -1,4 +1,4 @@
-"""The real link between two machines: their addresses on it, and what it carries."""
+"""Finds two machines' addresses on the real link between them, and measures the link's rate."""
 
 import ipaddress
 
@@ -14,7 +14,11 @@ _SECONDS = 3
 
 
 def address_of(host: Host, machine: Machine, toward: str | None) -> str | None:
-    """The inventory's; or where SSH reached it; or, for this machine, where it sends from."""
+    """Returns the machine's address on the link, or None if it is not known.
+
+    That is the inventory's address, or else the one at which SSH reached the machine. For the local
+    machine it is the source address of the route to `toward`.
+    """
     found = host.address or machine.ssh_address
     if not found and toward:
         found = ip.source_address(machine, toward)
@@ -31,7 +35,10 @@ def device_of(machine: Machine, address: str) -> str:
 
 
 def measure(source: Node, sink: Node, towards_server: bool) -> float:
-    """TCP's rate with no tunnel. The server listens either way, so one open port is enough."""
+    """Returns TCP's rate in Mbit/s from `source` to `sink`, without a tunnel.
+
+    The server listens in both directions, so one open port is enough.
+    """
     client, server = (source, sink) if towards_server else (sink, source)
     listen = iperf3.receiver(server.address, server.port, _SECONDS)
     connect = ["iperf3", "-c", server.address, "-B", client.address, "-p", str(server.port), "-J"]

@@ -1,4 +1,4 @@
-"""A line made by the lab's relay (lab/relay), between two tap devices."""
+"""Emulates a line with the lab's relay (lab/relay), which copies frames between two tap devices."""
 
 import json
 import secrets
@@ -17,7 +17,7 @@ from lab.topology.link import DEVICE, Link
 from scenarios.scenario import ROLES, Role
 
 _SECONDS = 10
-_TAP_QUEUE_PACKETS = 10_000  # it must hold all that is sent while the relay has no core
+_TAP_QUEUE_PACKETS = 10_000  # must hold all that is sent while the relay waits for a CPU
 
 
 def _arguments(link: Link) -> list[str | int]:
@@ -30,7 +30,7 @@ def _arguments(link: Link) -> list[str | int]:
 
 
 class RelayLine(ExitStack, Line):
-    """Once it is made, each of the two namespaces has the link's device."""
+    """Starts the relay. After `await_ready`, each of the two namespaces has the link's device."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class RelayLine(ExitStack, Line):
         self._seed = seed or 1 + secrets.randbelow(2**32 - 1)
         command: list[str | int] = [machine.tool("relay"), *(spaces[role].path for role in ROLES)]
         command += [DEVICE, self._seed, *_arguments(link)]
-        # It must wake on time on a saturated core.
+        # The relay gets the highest priority, because it must wake on time on a saturated core.
         self.relay = self._process = machine.spawn(command, cores=[core], nice=-20)
         self.callback(self._process.abandon)
 
@@ -59,12 +59,12 @@ class RelayLine(ExitStack, Line):
         for netns in self._spaces.values():
             queue = f"link set {DEVICE} txqueuelen {_TAP_QUEUE_PACKETS}"
             run_ip(self._machine, netns, "prepare the relay's device", queue)
-            # The machine's default, often fq_codel, would add a queue and drops of its own.
+            # The machine's default qdisc, often fq_codel, would add a queue and drops of its own.
             plain = ["tc", "qdisc", "replace", "dev", DEVICE, "root", "noqueue"]
             self._machine.attempt(plain, netns=netns)
 
     def _overflowed(self, role: Role) -> int:
-        """Frames that the tap device could not hold until the relay read them."""
+        """Returns how many frames the tap device dropped before the relay could read them."""
         listing = self._machine.attempt(["cat", "/proc/net/dev"], netns=self._spaces[role]).stdout
         return counters.parse_devices(listing)[DEVICE].tx_drops
 

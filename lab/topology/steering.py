@@ -1,7 +1,8 @@
-"""Makes each end receive on its own cores, and counts the packets for which that failed.
+"""Makes each end receive packets on its own cores, and counts the packets for which that failed.
 
-A veth or a tap receives within the system call that sent the packet. So the sender, or the relay,
-would do the work that a network card's interrupts give to the receiver. RPS hands that work over.
+A veth or a tap device processes a received packet inside the system call that sent it. So the
+sender, or the relay, would do the work that a network card's interrupts give to the receiver.
+Receive packet steering (RPS) moves that work to the receiver's cores.
 """
 
 import signal
@@ -17,25 +18,33 @@ from scenarios.defaults import keys_without_effect
 from scenarios.scenario import ROLES, Role, Scenario, peer_of
 
 _SECONDS = 10
-_MOST_STRAYS = 0.01  # of an end's packets
-_NEEDS = "a kernel with RPS, the right to mount sysfs, and cores that are not isolated"
+_MOST_MISSTEERED_SHARE = (
+    0.01  # the share of an end's packets that may be received on its peer's cores
+)
+_REQUIREMENTS = "a kernel with RPS, the right to mount sysfs, and cores that are not isolated"
 
 
 def core_mask(cores: Sequence[int]) -> str:
-    """As the kernel takes one: groups of 32 bits, the highest first."""
+    """Formats cores as a kernel CPU mask: groups of 32 bits in hex, the highest first."""
     bits = sum(1 << core for core in set(cores))
     return ",".join(f"{bits >> at & 0xFFFFFFFF:x}" for at in range(max(cores) // 32 * 32, -1, -32))
 
 
 def _receiving_cores(nodes: Sequence[Node], scenario: Scenario) -> list[int]:
-    """One end gets one core, so its packets stay in order. Among the cores of many clients the
-    kernel chooses by flow, which keeps the order too."""
+    """Returns the core on which each node should receive.
+
+    Each end gets one core, so that its packets stay in order. Among the cores of many clients the
+    kernel chooses by flow, which keeps the order too.
+    """
     has_a_device = scenario.tunnel_uses("tun_mtu")
     return [node.cores.tunnel if has_a_device else node.cores.traffic for node in nodes]
 
 
 class Steering(ExitStack):
-    """`hubs` has the nodes that hold the link's two devices, and `topology` those that use them."""
+    """Sets up RPS on the link's two devices, and counts on whose cores the packets are received.
+
+    `hubs` has the nodes that hold the two devices, and `topology` has the nodes that use them.
+    """
 
     def __init__(self, hubs: Topology, topology: Topology, scenario: Scenario) -> None:
         super().__init__()
@@ -44,7 +53,7 @@ class Steering(ExitStack):
         self._receiving = {r: _receiving_cores(topology.of_role(r), scenario) for r in ROLES}
         self._counters: dict[Role, Process] = {}
         self._one_kernel = len({machine.boot_id for machine in topology.machines}) == 1
-        # Many clients and guests are always steered, so that the key has no effect on them.
+        # Many clients and guests are always steered: the `steering` key has no effect on them.
         self._is_on = scenario.steering == "on" or "steering" in keys_without_effect(scenario)
         self.refusal: str | None = None  # why the ends are not steered, though they should be
 
@@ -66,14 +75,17 @@ class Steering(ExitStack):
         if self._scenario.clients > 1:
             raise Unsupported(
                 f"{hub.machine.name} cannot keep the clients' work off the server's core:"
-                f"{quote(done.stderr)}\nThat needs {_NEEDS}. Or put the clients on another "
+                f"{quote(done.stderr)}\nThat needs {_REQUIREMENTS}. Or put the clients on another "
                 "machine, with --runner ssh."
             )
         said = quote(done.stderr, 1).strip()
-        self.refusal = f"{hub.machine.name} refused ({said}); steering needs {_NEEDS}"
+        self.refusal = f"{hub.machine.name} refused ({said}); steering needs {_REQUIREMENTS}"
 
     def _start_counting(self) -> None:
-        """Only a core that belongs to one end alone tells who paid for a packet."""
+        """Starts counting the packets that are received on the peer's cores, if that can be told.
+
+        Only a core that belongs to one end alone shows which end did the work for a packet.
+        """
         own = {role: self._cores(role) - self._cores(peer_of(role)) for role in ROLES}
         if not all(own[role].issuperset(self._receiving[role]) for role in ROLES):
             return
@@ -95,7 +107,7 @@ class Steering(ExitStack):
         seconds = _SECONDS * process.machine.timeout_scale
         wait_until(lambda: process.ended or has_answered(process), seconds)
 
-    def _strays(self, role: Role) -> int | None:
+    def _missteered_packets(self, role: Role) -> int | None:
         """Returns how many of this end's packets were received on its peer's cores."""
         if not (process := self._counters.get(role)) or process.ended:
             return None
@@ -112,14 +124,23 @@ class Steering(ExitStack):
         return device.rx_packets if device else 0
 
     def packets_by_end(self) -> dict[Role, tuple[int, int]]:
-        """Returns how many of its own packets each end's cores have received so far, and how
-        many of its peer's. It is empty where they were not counted."""
-        found = {role: count for role in ROLES if (count := self._strays(role)) is not None}
+        """Returns how many of its own and of its peer's packets each end's cores have received.
+
+        The result is empty if the packets were not counted. Raises MeasurementFailed if steering is
+        on and too many packets were received on the wrong cores.
+        """
+        found = {
+            role: count for role in ROLES if (count := self._missteered_packets(role)) is not None
+        }
         if len(found) < len(ROLES):
             return {}
         received = {role: max(self._received(role), found[role]) for role in ROLES}
         for role in ROLES:
-            if self._is_on and not self.refusal and found[role] > _MOST_STRAYS * received[role]:
+            if (
+                self._is_on
+                and not self.refusal
+                and found[role] > _MOST_MISSTEERED_SHARE * received[role]
+            ):
                 raise MeasurementFailed(
                     f"{found[role]:,} of the {role}'s {received[role]:,} packets were received on "
                     f"the {peer_of(role)}'s cores, although RPS was set to prevent that. Check "
