@@ -1,4 +1,4 @@
-"""What the QEMU and Vagrant runners share: a pool of booted guests, and links between them."""
+"""Implements what the QEMU and Vagrant runners share: a pool of guests, and links between them."""
 
 import itertools
 from abc import abstractmethod
@@ -47,15 +47,15 @@ class GuestRunner(Runner):
     def __init__(self, machines: HeldMachines) -> None:
         super().__init__(machines)
         self._network: GuestNetwork | None = None
-        self._pool: dict[GuestSpec, _Booted] = {}  # the least lately used comes first
+        self._pool: dict[GuestSpec, _Booted] = {}  # the least recently used comes first
         self._vlans = itertools.cycle(range(2, 4095))
 
     @abstractmethod
     def boot(self, guests: dict[GuestSpec, ExitStack]) -> Sequence[Machine]:
-        """Boots them side by side. Closing a guest's stack ends it."""
+        """Boots the guests in parallel. Closing a guest's ExitStack shuts that guest down."""
 
     def prepare(self, network: GuestNetwork) -> None:
-        """Called once, before the first guest."""
+        """Sets up what the runner needs on the host. It is called once, before the first boot."""
 
     @property
     def network(self) -> GuestNetwork:
@@ -85,7 +85,8 @@ class GuestRunner(Runner):
                 raise ImpossibleScenario("The guests' DCO needs OpenVPN 2.7. Use --openvpn 2.7.")
         if scenario.link_mtu > TRUNK_MTU:
             raise ImpossibleScenario(f"Between guests, link_mtu is {TRUNK_MTU} at most.")
-        # A guest is asked again; this catches a misspelt cipher before one is built.
+        # The guest's own OpenVPN is checked later. This finds a misspelt cipher before an image is
+        # built.
         if scenario.tunnel_uses("cipher"):
             openvpn.check_names(self.local_build("openvpn"), scenario)
         for end in ends:
@@ -96,6 +97,7 @@ class GuestRunner(Runner):
         return 8
 
     def _end_guests(self, keep: int = 0) -> None:
+        """Shuts down lost guests, and unused ones until `keep` are left. 0 shuts down all."""
         for spec, booted in list(self._pool.items()):
             spare = len(self._pool) > keep and not booted.users
             if spare or not keep or booted.machine.channel.lost:
@@ -103,6 +105,7 @@ class GuestRunner(Runner):
 
     @contextmanager
     def _guests(self, specs: dict[Role, GuestSpec]) -> Iterator[dict[Role, Machine]]:
+        """Yields each role's guest, and boots those that are not in the pool."""
         wanted = list(dict.fromkeys(specs.values()))
         for spec in wanted:
             if spec in self._pool:
@@ -134,6 +137,7 @@ class GuestRunner(Runner):
             yield Topology.of(nodes, linked.link, linked.line)
 
     def _in_guest(self, node: Node, spec: GuestSpec, scenario: Scenario) -> Node:
+        """Returns the node with its guest's OpenVPN program, CPU mask and description added."""
         keys, flags = scenario.end(node.role), machine_facts(node.machine).cpu_flags
         return replace(
             node,
@@ -151,6 +155,7 @@ class GuestRunner(Runner):
 
     @contextmanager
     def _linked(self, machines: dict[Role, Machine], scenario: Scenario) -> Iterator[Topology]:
+        """Yields a topology that links the two guests, or two namespaces in a single guest."""
         if machines["client"] is machines["server"]:
             with on_one_machine(machines["client"], scenario, [0]) as topology:
                 yield topology
@@ -200,7 +205,7 @@ def _add_vlan(machine: Machine, netns: Netns, name: str, vlan: int) -> None:
 
 
 def _bridge_to_vlan(machine: Machine, netns: Netns, link: Link, vlan: int) -> None:
-    """Joins the relay's far device to the other guest."""
+    """Bridges the relay's second tap device to the VLAN that leads to the other guest."""
     _add_vlan(machine, netns, "peer", vlan)
     run_ip(
         machine,
@@ -220,6 +225,7 @@ def _program_in_guest(build: WantedBuild, guest: Machine) -> str:
 
 
 def _check_build(build: WantedBuild, arch: str | None) -> None:
+    """Refuses an OpenVPN build that the guests neither have nor can run."""
     if build.kind == "installed" or build.version in PROGRAM_OF_VERSION:
         return
     program = build.text

@@ -1,4 +1,4 @@
-"""Both ends on this machine, in two network namespaces joined by a veth pair."""
+"""Runs both ends on this machine, in two network namespaces joined by a veth pair."""
 
 from contextlib import AbstractContextManager
 

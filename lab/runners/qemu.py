@@ -1,4 +1,4 @@
-"""Each end in a QEMU guest, joined by a bridge in a private network namespace."""
+"""Runs each end in a QEMU guest. A bridge in a private network namespace joins the guests."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -21,7 +21,10 @@ class QemuRunner(GuestRunner):
         run_ip(network.host, network.netns, "make a bridge", *bridge)
 
     def start(self, spec: GuestSpec) -> tuple[Process, int]:
-        """QEMU, and the port in the network's namespace that leads to the guest's SSH server."""
+        """Starts QEMU, and returns its process and the port that leads to the guest's sshd.
+
+        The port is in the namespace of the guests' network.
+        """
         network = self.network
         number, own_cores = next(network.numbers), network.cores_of(spec)
         port = _FIRST_PORT + number

@@ -1,4 +1,4 @@
-"""What a runner has to provide."""
+"""The interface that every runner implements."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
@@ -12,21 +12,27 @@ from scenarios.scenario import Scenario
 
 
 class Runner(ABC):
+    """Provides the machines and the link for a scenario.
+
+    A subclass must implement `check` and `topology`. The other methods have defaults.
+    """
+
     def __init__(self, machines: HeldMachines) -> None:
         self.machines = machines
         self.local_build = cache(partial(openvpn.inspect, local.attempt))
 
     @abstractmethod
     def check(self, scenario: Scenario) -> None:
-        """Refuses what can be refused before anything starts, and installs what is needed."""
+        """Installs what the scenario needs, and raises early if this runner cannot run it."""
 
     def lock(self, scenario: Scenario) -> None:
         """Waits until no other run uses the machines that this scenario needs."""
         self.machines.this_machine()
 
     def tunnels_at_once(self, scenario: Scenario) -> int:
+        """Returns how many tunnels may be up at the same time."""
         return 16
 
     @abstractmethod
     def topology(self, scenario: Scenario) -> AbstractContextManager[Topology]:
-        """A fresh one. Several may be in use at once, for different scenarios too."""
+        """Builds a new topology. Several may be in use at once, also for different scenarios."""

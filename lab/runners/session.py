@@ -1,4 +1,4 @@
-"""All that one command holds: machines, their locks, and the runners on them."""
+"""Holds all that one command uses: machines, their locks, and the runners on them."""
 
 import math
 import time
@@ -20,7 +20,7 @@ class Session(HeldMachines):
         self._runners: dict[str, Runner] = {}
 
     def seconds_left(self) -> float:
-        """Of the budget. Waiting for another run's lock does not count against it."""
+        """Returns what is left of the time limit. Waiting for another run's lock is not counted."""
         return self._deadline + self.lock_wait_seconds - time.monotonic()
 
     def runner(self, scenario: Scenario) -> Runner:
@@ -30,7 +30,11 @@ class Session(HeldMachines):
         return self._runners[scenario.runner]
 
     def refuse_bad_input(self, scenarios: Iterable[Scenario]) -> None:
-        """Before a folder is made. What a machine cannot do is a result, and comes up again."""
+        """Raises InvalidInput for a bad scenario, before any result folder is made.
+
+        What a machine cannot do is ignored here. That error comes up again when the scenario is
+        measured, and is stored as its result.
+        """
         for scenario in scenarios:
             with suppress(LabError):
                 self.runner(scenario).check(scenario)

@@ -1,4 +1,4 @@
-"""Real machines: two that share a link, or one that runs both ends in namespaces."""
+"""Runs the ends on real machines: on two that share a link, or in two namespaces on one."""
 
 import ipaddress
 import random
@@ -24,7 +24,7 @@ from scenarios.errors import ImpossibleScenario, InvalidInput
 from scenarios.inventory import LOCAL, Host
 from scenarios.scenario import ROLES, Role, Scenario, peer_of
 
-_FREE_PORTS = range(20000, 32000)  # below those that Linux hands out itself
+_FREE_PORTS = range(20000, 32000)  # below Linux's range of ephemeral ports
 
 
 class SshRunner(Runner):
@@ -37,12 +37,13 @@ class SshRunner(Runner):
         self._bare_mbps: dict[tuple[str, str], float] = {}
 
     def _hosts(self, scenario: Scenario) -> dict[Role, Host]:
+        """Returns each role's host. If the scenario names only one, it runs both ends."""
         listed = self._directory(scenario.inventory, scenario.ssh_config).inventory
         names = {role: scenario.end(role).host for role in ROLES}
         return {role: listed.host(names[role] or names[peer_of(role)] or "") for role in ROLES}
 
     def _every_host(self, scenario: Scenario) -> list[tuple[Role, Host]]:
-        """The first client's, the server's, and then the further clients'."""
+        """Returns every host with its role: the first client, the server, then other clients."""
         listed = self._directory(scenario.inventory, scenario.ssh_config).inventory
         further = [listed.host(name) for name in scenario.client_host_names[1:]]
         return [*self._hosts(scenario).items(), *(("client", host) for host in further)]
@@ -51,6 +52,10 @@ class SshRunner(Runner):
         return self._reach(scenario, self._hosts(scenario)[role])
 
     def _reach(self, scenario: Scenario, host: Host) -> Machine:
+        """Returns the host's machine.
+
+        It connects on first use, and again after a lost connection.
+        """
         known = self._reached.get(host)
         if known is None or (isinstance(known, Machine) and known.channel.lost):
             connection = self._directory(scenario.inventory, scenario.ssh_config).connect(
@@ -88,7 +93,7 @@ class SshRunner(Runner):
 
     def lock(self, scenario: Scenario) -> None:
         machines = [self._reach(scenario, host) for _, host in self._every_host(scenario)]
-        # In one order, so that two controllers cannot each hold what the other waits for.
+        # All controllers lock in the same order, so that two of them cannot deadlock.
         for machine in sorted(machines, key=lambda machine: machine.boot_id):
             self.machines.lock(machine)
 
@@ -110,10 +115,11 @@ class SshRunner(Runner):
             server, clients = nodes.pop(1), nodes
             if "client" in scenario.senders():
                 clients = [
-                    replace(each, bare_link_mbps=self._bare(each, server)) for each in clients
+                    replace(each, bare_link_mbps=self._bare_link_mbps(each, server))
+                    for each in clients
                 ]
             if "server" in scenario.senders():
-                rates = [self._bare(server, each) for each in clients]
+                rates = [self._bare_link_mbps(server, each) for each in clients]
                 server = replace(server, bare_link_mbps=max(rates))
             further = [
                 replace(
@@ -152,7 +158,8 @@ class SshRunner(Runner):
             outside=True,
         )
 
-    def _bare(self, source: Node, sink: Node) -> float:
+    def _bare_link_mbps(self, source: Node, sink: Node) -> float:
+        """Returns the link's rate without a tunnel. Each direction is measured only once."""
         if (way := (source.address, sink.address)) not in self._bare_mbps:
             with self.machines.progress.step("Measuring the bare link"):
                 self._bare_mbps[way] = real_link.measure(source, sink, source.role == "client")
@@ -160,9 +167,10 @@ class SshRunner(Runner):
 
     @contextmanager
     def _port(self, host: Host, machine: Machine, role: Role) -> Iterator[int]:
+        """Reserves a free port on the machine, from the inventory's ports if it lists any."""
         taken = ports.in_use(machine) | {p for m, p in self._ports if m is machine}
         offered = list(host.ports)
-        # A client listens only for the bare link's downloads, so any port must do for it.
+        # A client listens only for downloads on the bare link, so it may fall back to any port.
         if not offered or role == "client":
             offered += random.sample(_FREE_PORTS, 64)
         free = [port for port in offered if port not in taken]
@@ -179,6 +187,7 @@ class SshRunner(Runner):
 
 
 def _cores(host: Host, machine: Machine, ends: int) -> list[int]:
+    """Returns the cores that the inventory names for the host, or else the lab's own ranking."""
     if absent := [core for core in host.cores if not cpus.can_use(machine, core)]:
         raise InvalidInput(
             f"{host.name} has no core {absent[0]} for the lab. Correct cores in the inventory."
@@ -189,6 +198,7 @@ def _cores(host: Host, machine: Machine, ends: int) -> list[int]:
 def _addresses(
     scenario: Scenario, hosts: dict[Role, Host], machines: dict[Role, Machine]
 ) -> dict[Role, str]:
+    """Returns each end's address on the link. Raises InvalidInput if one has no usable address."""
     known = {role: real_link.address_of(hosts[role], machines[role], None) for role in ROLES}
     one_kernel, addresses = machines["client"].boot_id == machines["server"].boot_id, {}
     for role in ROLES:

@@ -1,4 +1,4 @@
-"""Each end in a guest that Vagrant brings up, on a private libvirtd."""
+"""Runs each end in a guest that Vagrant brings up on a private libvirtd."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,8 @@ from lab.runners.guests import GuestRunner
 from lab.setup import packages
 from scenarios.scenario import Scenario
 
-_RUBYS_TRACE = re.compile(r"(?m)^\s*(from )?\S+:\d+:in [`'][^:]*'$")  # it would bury the cause
+# Matches the lines of a Ruby backtrace, which would hide the cause of a failure.
+_RUBY_BACKTRACE = re.compile(r"(?m)^\s*(from )?\S+:\d+:in [`'][^:]*'$")
 
 
 class VagrantRunner(GuestRunner):
@@ -39,7 +40,8 @@ class VagrantRunner(GuestRunner):
         project = self.project(list(guests))
 
         def destroy(spec: GuestSpec, failure: type[BaseException] | None, *_: object) -> None:
-            # After a failure there is no time to lose, and the supervisor's end does the same.
+            # After a failure, virsh is quicker than Vagrant. Errors are ignored, because the guest
+            # ends with the supervisor anyway.
             with suppress(LabError):
                 if failure:
                     libvirt.virsh(self.network, "destroy", project.prefix + spec.name)
@@ -50,7 +52,7 @@ class VagrantRunner(GuestRunner):
             stack.push(partial(destroy, spec))
         try:
             done = project.vagrant("up", "--no-destroy-on-error", seconds=BOOT_SECONDS + 60)
-            said = _RUBYS_TRACE.sub("", done.stderr or done.stdout)
+            said = _RUBY_BACKTRACE.sub("", done.stderr or done.stdout)
             problem = done.code and f"`vagrant up` failed:{quote(said, 12)}"
         except MeasurementFailed as error:
             problem = str(error)
