@@ -1,1 +1,1 @@
-"""The kinds of tunnel. `NAME.py` has the `TUNNEL` of a row in scenarios/tunnels.py."""
+"""Implements the tunnels. `NAME.py` has the `TUNNEL` of a row in scenarios/tunnels.py."""

@@ -1,4 +1,4 @@
-"""No tunnel: the traffic takes the bare link. It shows what the wire and the stack allow."""
+"""Sends the traffic over the bare link, to show what the link and the network stack allow."""
 
 from analysis.formats.result import End, Observed
 from lab.topology.nodes import Node
@@ -9,10 +9,10 @@ from scenarios import ciphers
 
 class BareLink(Tunnel):
     def start(self) -> None:
-        """The link is there already."""
+        """Does nothing, because the link already exists."""
 
     def verify(self) -> Observed:
-        """Each window checks the payload against the counters of the link's own device."""
+        """Has nothing to check: each window compares the payload with the link's own counters."""
         return Observed(cipher=ciphers.NONE, data_path="none")
 
     def entrance(self, node: Node) -> Entrance:
@@ -21,7 +21,7 @@ class BareLink(Tunnel):
         )
 
     def work_at(self, node: Node) -> TunnelWork:
-        """The network stack runs on the traffic's own core."""
+        """Names the traffic's core, since that is where the network stack runs."""
         return TunnelWork((), (node.cores.traffic,))
 
     def describe(self, node: Node) -> End:

@@ -12,7 +12,8 @@ from lab.topology.nodes import Node
 from lab.tunnels.openvpn_ends import OpenVpnEnds
 from lab.tunnels.tls_polling import TlsPolling
 
-# More would overflow the server's socket, and each lost packet costs its client 2 s.
+# More handshakes at once would overflow the server's socket buffer, and each lost packet delays its
+# client by 2 s.
 _CONNECTING_AT_ONCE = 16
 _CLIENTS_PER_PROGRESS_NOTE = 100
 _EXIT_SECONDS = 30

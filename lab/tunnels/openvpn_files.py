@@ -1,4 +1,4 @@
-"""The configs and keys of one OpenVPN tunnel, on its machines' tmpfs."""
+"""Writes the configs and keys of one OpenVPN tunnel to its machines' tmpfs."""
 
 import math
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ DEVICE = "tun0"
 
 _FEWEST_VISITORS, _MOST_VISITORS = 16, 1000
 _BYTES_PER_VISITOR = 3 << 20
-_MOST_CONNECTED = 4000  # OpenVPN's own limit is 1,024
+_MOST_CONNECTED = 4000  # the value for max-clients, whose default is 1,024
 
 
 class OpenVpnFiles(ExitStack):
@@ -38,11 +38,13 @@ class OpenVpnFiles(ExitStack):
         return self.enter_context(confinement.openvpn_file(node.machine, name, data))
 
     def _shared_file(self, node: Node, name: str, data: bytes) -> str:
+        """Returns the path of a file with these contents, written once for each machine."""
         if (key := (node.machine, name, data)) not in self._shared:
             self._shared[key] = self._file(node, name, data)
         return self._shared[key]
 
     def _lines(self, node: Node, name: str, server: Node, device: str) -> list[str]:
+        """Returns the base config of the peer called `name`, and writes the keys that it needs."""
         topology = self._topology
         client = node if node.role == "client" else topology.clients[0]
         material = self._static or self._authority.files_for(name, node.role)
@@ -64,7 +66,7 @@ class OpenVpnFiles(ExitStack):
         if node.outside:
             lines += ["ifconfig-noexec", "route-noexec"]
         if node is server and self._scenario.mode == "server":
-            lines += self._serving(node)
+            lines += self._server_mode_lines(node)
         if node is not server and self._scenario.storm == "on":
             lines += ["persist-tun", "connect-retry 1"]
         else:
@@ -73,7 +75,8 @@ class OpenVpnFiles(ExitStack):
         self.configs[node] = "\n".join([*lines, f"writepid {self.pid_files[node]}", ""])
         return self._file(node, f"{node.id}.conf", self.configs[node].encode())
 
-    def _serving(self, server: Node) -> list[str]:
+    def _server_mode_lines(self, server: Node) -> list[str]:
+        """Returns the directives for `mode=server`: fixed client addresses and the auth hook."""
         topology, scenario = self._topology, self._scenario
         pool = "".join(f"{c.id},{topology.inner_address(c)}\n" for c in topology.peers_of(server))
         lines = [f"ifconfig-pool-persist {self._file(server, 'pool', pool.encode())} 0"]
@@ -92,12 +95,16 @@ class OpenVpnFiles(ExitStack):
         return [*lines, f'auth-user-pass-verify "{hook}" via-file']
 
     def delay_logins(self) -> None:
-        """Until now the stand-in for the auth script has let everyone in at once."""
+        """Turns on the delay of the simulated auth script, which has had none until now."""
         for server, path in self._delay_files.items():
             server.machine.put(path, b"%d" % (self._scenario.login_delay_ms * 1e6))
 
     def visitors(self) -> Visitors | None:
-        """A login ends the session that had its name before, as a user's next one does."""
+        """Writes the configs of the clients that only log in, or returns None if there are none.
+
+        The configs are reused. A login ends the earlier session with the same name, as a real
+        user's next login does.
+        """
         if not (rate := self._scenario.logins_per_second):
             return None
         node, servers = self._topology.clients[0], self._topology.servers

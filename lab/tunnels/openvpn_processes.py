@@ -1,4 +1,4 @@
-"""Adds what OpenVPN's logs tell to the errors of a tunnel."""
+"""Adds the evidence from OpenVPN's logs to a tunnel's error messages."""
 
 from analysis.formats.cautions import caution
 from lab.errors import MeasurementFailed
@@ -14,7 +14,7 @@ class OpenVpnProcesses(TunnelProcesses):
         return openvpn_log.explain(self.log(node)) + confinement.refusals(node.machine, "openvpn")
 
     def failure(self, problem: str) -> MeasurementFailed:
-        """Also says so if OpenVPN renegotiates its keys every few megabytes, which can stall it."""
+        """Returns the error, noting if OpenVPN rekeys every few megabytes, which can stall it."""
         limits = (openvpn_log.renegotiates_every_mb(self.log(node)) for node in self.by_node)
         failure, limit = super().failure(problem), next(filter(None, limits), None)
         if self.is_ready and limit and not isinstance(failure, FragmentsDropped):

@@ -29,7 +29,7 @@ class LoginStorm:
         offsets = {node: len(process.output.stdout) for node, process in clients.items()}
         self._restart_servers()
         before = self._ends.server_cpu_seconds()
-        # Over UDP a client would notice only when its keepalive ran out, and then do just this.
+        # A UDP client would notice only at its keepalive timeout, and then restart as on SIGUSR1.
         for process in () if self._over_tcp else clients.values():
             process.signal(signal.SIGUSR1)
         _await_logins(clients, offsets)
@@ -39,7 +39,7 @@ class LoginStorm:
             n: p.output.stdout[offsets[n] :].decode(errors="replace") for n, p in clients.items()
         }
         spans = {node: span for node, log in logs.items() if (span := openvpn_log.login_span(log))}
-        # The clocks of two machines need not agree, so each machine's clients are timed apart.
+        # The clocks of two machines need not agree, so each machine's clients are timed separately.
         lengths = [
             max(done for _, done in own) - min(began for began, _ in own)
             for machine in {node.machine for node in spans}

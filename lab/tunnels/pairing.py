@@ -1,6 +1,6 @@
-"""Two real OpenVPNs on the data path's lines of the user's files, to see whether they connect.
+"""Runs two real OpenVPNs with the data-path directives of the user's configs.
 
-The device, the addresses and the keys are the lab's own.
+This shows whether they connect. The device, the addresses and the keys are the lab's own.
 """
 
 from analysis.formats.result import End, Observed
@@ -17,7 +17,7 @@ from scenarios.advice.pairings import Pairing
 from scenarios.scenario import Scenario
 
 _DEVICE = "tun0"
-PAYLOAD_BYTES = 500  # of zeros, which an end that compresses will compress
+PAYLOAD_BYTES = 500  # the ping's payload is zeros, so an end with compression on compresses it
 _EVERY_SECONDS = 0.05
 
 
@@ -83,7 +83,7 @@ class PairedTunnel(Tunnel):
         self._spawn(self._client, material["client"])
 
     def verify(self) -> Observed:
-        """What both ends run, once a packet has come back."""
+        """Waits until a ping has come back through the tunnel, and returns what the client runs."""
         self.processes.wait_for(
             lambda: all(
                 openvpn_log.observe(self.processes.log(node)) for node in self.processes.by_node

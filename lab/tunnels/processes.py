@@ -1,4 +1,4 @@
-"""Keeps a tunnel's processes, waits for them, and words the error when one of them fails."""
+"""Keeps a tunnel's processes, waits for them, and builds the error when one of them fails."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -133,7 +133,7 @@ class TunnelProcesses(ExitStack):
         if len(self._topology.clients) == 1:
             self.wait_for(one_is_done, problem)
             return waiting
-        # Many clients log so much that a new look after each of their lines would take too long.
+        # Many clients log so much that checking after each of their lines would take too long.
         seconds = self.startup_timeout_seconds
         in_time = poll_until(lambda: self.broken or one_is_done(), seconds, _CROWD_POLL_SECONDS)
         self.check()
@@ -146,7 +146,7 @@ class TunnelProcesses(ExitStack):
         return waiting
 
     def stopped(self) -> list[str]:
-        """Returns the names of the essential processes that a signal such as SIGSTOP holds."""
+        """Returns the names of the essential processes that are stopped, as by SIGSTOP."""
         nodes = [node for node in self._essential() if node.machine.is_stopped(self.pid(node))]
         return [
             *(f"the {self.name(node)}" for node in nodes),

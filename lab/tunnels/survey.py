@@ -1,4 +1,4 @@
-"""Records what a node is, and checks what its kernel offers, before anything is measured on it."""
+"""Describes a node, and checks what its kernel supports, before anything is measured on it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,6 +38,7 @@ def describe(node: Node, software: str, cores: Sequence[int]) -> End:
 
 @cache
 def checked_mask(machine: Machine, bare: bool) -> dict[str, str]:
+    """Returns the environment that hides AES from OpenSSL, after checking that it works."""
     flags = machine_facts(machine).cpu_flags
     env = openssl.mask(machine.architecture.name, flags, bare, openssl.cpu_settings(machine, {}))
     openssl.check_mask(machine, env, "aes" in flags)
@@ -67,17 +68,21 @@ def check_offload(machine: Machine, build: openvpn.Build) -> None:
 class OpenVpnSurvey:
     end: End
     build: openvpn.Build
-    env: dict[str, str]  # for OpenVPN
+    env: dict[str, str]  # the environment variables for OpenVPN that apply the CPU mask
 
 
 def cores_of_openvpn(node: Node, scenario: Scenario) -> tuple[int, ...]:
-    """With DCO the process idles, and the kernel does the work where the traffic is sent."""
+    """Returns the cores that do OpenVPN's work at this node.
+
+    With DCO the process is idle, and the kernel does the work on the core that sends the traffic.
+    """
     if scenario.dco == "on" and node.cores.traffic != node.cores.tunnel:
         return node.cores.tunnel, node.cores.traffic
     return (node.cores.tunnel,)
 
 
 def for_openvpn(node: Node, scenario: Scenario) -> OpenVpnSurvey:
+    """Checks that the node can run the scenario's OpenVPN, and describes that build."""
     build = openvpn.build_on(node.machine, node.openvpn_program)
     openvpn.check_offer(build, scenario)
     check_tun(node.machine)

@@ -1,4 +1,4 @@
-"""WireGuard: what all its implementations share, and the kernel's."""
+"""Implements the kernel's WireGuard, and the base class for all WireGuard implementations."""
 
 import re
 import secrets
@@ -22,7 +22,7 @@ from tracing.classification.rules import WIREGUARD_WORK
 class WireGuardTunnel(Tunnel):
     """A subclass makes the device. `wg` then configures it, and reports its handshakes."""
 
-    device_kind: str  # as the kernel tells it
+    device_kind: str  # the link type that `ip -details link` shows
     data_path: DataPath
 
     def __init__(self, scenario: Scenario, topology: Topology) -> None:
@@ -33,7 +33,7 @@ class WireGuardTunnel(Tunnel):
 
     @abstractmethod
     def _make_device(self, node: Node, name: str) -> None:
-        """In the node's own namespace, with its socket on the link."""
+        """Creates the device in the node's namespace, with its UDP socket on the link."""
 
     def _wg_command(self, *words: str) -> Command:
         return ["wg", *words]
@@ -52,7 +52,8 @@ class WireGuardTunnel(Tunnel):
             folder = confinement.folder(node.machine, confinement.WIREGUARD)
             config = self._config(node).encode()
             with node.machine.scratch_file("wg.conf", config, folder=folder) as file:
-                # For wireguard-go, a mount hides the path of `wg`'s working folder.
+                # A bind mount hides the workspace's path from wireguard-go's `wg`, so the path is
+                # relative to the working folder.
                 self._wg(node, "set the keys", "setconf", name, file.removeprefix(f"{WORKSPACE}/"))
             ip.run_ip(
                 node.machine,
@@ -75,7 +76,7 @@ class WireGuardTunnel(Tunnel):
         return "\n".join([*lines, ""])
 
     def verify(self) -> Observed:
-        """WireGuard has one cipher, so the device's kind and a handshake prove all."""
+        """Checks the device's kind and the handshake. That is enough: WireGuard has one cipher."""
         for node, name in self._devices.items():
             if (
                 kind := ip.device_kinds(node.machine, node.netns, name).get(name)
@@ -83,7 +84,7 @@ class WireGuardTunnel(Tunnel):
                 raise MeasurementFailed(
                     f"The {node.id}'s device is of the kind {kind}, not {self.device_kind}."
                 )
-            # It hides the private key.
+            # `wg show` hides the private key, so its output is safe to save.
             self._shown[node] = self._wg(node, "show the device", "show", name)
             for peer in self._topology.peers_of(node):
                 shown = rf"peer: {re.escape(self._keys[peer][0])}\n(  .*\n)*?  latest handshake: "
@@ -118,12 +119,12 @@ class KernelWireGuard(WireGuardTunnel):
 
     def _make_device(self, node: Node, name: str) -> None:
         check_module(node.machine)
-        # Its socket stays in the namespace from which it was made.
+        # The device's UDP socket stays in the namespace from which the device was created.
         making = f"link add {name} netns {node.netns.path} type wireguard"
         ip.run_ip(node.machine, node.link_netns, "make a WireGuard device", making)
 
     def work_at(self, node: Node) -> TunnelWork:
-        """It encrypts in worker threads on every core, and cannot be told not to."""
+        """Names all cores, since the kernel encrypts in workers on each and cannot be limited."""
         return TunnelWork((), cpus.online_cores(node.machine), WIREGUARD_WORK)
 
     def describe(self, node: Node) -> End:

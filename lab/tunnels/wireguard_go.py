@@ -1,4 +1,4 @@
-"""wireguard-go: WireGuard in userspace, over a tun device, on several threads."""
+"""Runs wireguard-go, which is WireGuard in userspace, over a tun device and on several threads."""
 
 import re
 from dataclasses import replace
@@ -15,13 +15,15 @@ from lab.tunnels import survey
 from lab.tunnels.tunnel import Entrance, TunnelWork
 from lab.tunnels.wireguard import WireGuardTunnel
 
-# `wg` reaches it through a socket under /var/run. Each of the two gets the lab's private folder
-# there, so that nothing is left on the machine. Their working folder stays that same one.
+# `wg` reaches wireguard-go through a socket under /var/run. Both run with the lab's workspace
+# mounted there, so that nothing is left on the machine. Their working folder is still the
+# workspace.
 _PRIVATE_RUN = f'mkdir -p /var/run; mount --bind {WORKSPACE} /var/run; exec "$@"'
 _ENVIRONMENT = {"WG_PROCESS_FOREGROUND": "1", "LOG_LEVEL": "verbose"}
 
 
-def _privately(*words: str) -> Command:
+def _with_private_var_run(*words: str) -> Command:
+    """Returns a command that runs `words` with the lab's workspace mounted on /var/run."""
     return ["unshare", "-m", "sh", "-ec", _PRIVATE_RUN, "sh", *words]
 
 
@@ -35,7 +37,7 @@ def _version(machine: Machine) -> str:
 
 @cache
 def _place_sockets(machine: Machine) -> None:
-    """Where a confined `wg` may open them."""
+    """Redirects the control sockets to a folder in which AppArmor lets `wg` open them."""
     if (folder := confinement.folder(machine, confinement.WIREGUARD)) != WORKSPACE:
         machine.require("link WireGuard's folder", ["ln", "-s", folder, f"{WORKSPACE}/wireguard"])
 
@@ -45,13 +47,13 @@ class WireGuardGo(WireGuardTunnel):
     data_path = "userspace"
 
     def _wg_command(self, *words: str) -> Command:
-        return _privately("wg", *words)
+        return _with_private_var_run("wg", *words)
 
     def _make_device(self, node: Node, name: str) -> None:
         survey.check_tun(node.machine)
         _version(node.machine)
         _place_sockets(node.machine)
-        command = _privately("wireguard-go", "--foreground", name)
+        command = _with_private_var_run("wireguard-go", "--foreground", name)
         self.processes.add(
             node, node.machine.spawn(command, node.link_netns, node.cores.every, _ENVIRONMENT)
         )
@@ -62,7 +64,7 @@ class WireGuardGo(WireGuardTunnel):
             move_tun_device(node.machine, name, node.netns)
 
     def entrance(self, node: Node) -> Entrance:
-        """Since 2023 it writes runs of datagrams to its tun device in one piece."""
+        """Notes that, since 2023, wireguard-go writes several datagrams to its device at once."""
         return replace(super().entrance(node), merges_datagrams=True)
 
     def work_at(self, node: Node) -> TunnelWork:
