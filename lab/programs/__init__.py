@@ -1,1 +1,1 @@
-"""The programs that the lab drives: how to start each, and how to read what it says."""
+"""Starts the programs that the lab uses, and parses their output."""

@@ -35,14 +35,15 @@ def version(machine: Machine) -> str:
 
 
 def _format(machine: Machine, tracepoint: str) -> str:
+    """Returns the description of a tracepoint's fields, or "" if the kernel lacks it."""
     if not machine.text(f"{_TRACEFS}/events/header_page"):
-        # Only the supervisor's own mount namespace gets this.
+        # The mount shows only in the supervisor's own mount namespace.
         machine.attempt(["mount", "-t", "tracefs", "tracefs", _TRACEFS])
     return machine.text(f"{_TRACEFS}/events/{tracepoint}/format")
 
 
 def lacking(machine: Machine, script: Script) -> str | None:
-    """What the kernel would need in order to run the script."""
+    """Returns the first kernel feature that the script needs and the machine lacks, or None."""
     if script.uses_uprobes and not machine.text("/sys/bus/event_source/devices/uprobe/type"):
         return "uprobes (CONFIG_UPROBE_EVENTS)"
     for tracepoint, fields in script.tracepoints.items():
@@ -55,7 +56,7 @@ def lacking(machine: Machine, script: Script) -> str | None:
 
 
 def check_pids_are_global(machine: Machine) -> None:
-    """Kernel threads show only in the first PID namespace."""
+    """Raises Unsupported in a container. Only the initial PID namespace shows kernel threads."""
     if machine.text(f"{OUTER_PROC}/2/comm") != "kthreadd":
         raise Unsupported(
             "Tracepoints give the host's PIDs, which differ from this container's. "
@@ -67,6 +68,7 @@ def check_pids_are_global(machine: Machine) -> None:
 def attached(
     machine: Machine, script: Script, pid: int, seconds: int, libcrypto: str | None
 ) -> Iterator[Process]:
+    """Starts the script for one process, and yields bpftrace once its probes are attached."""
     if missing := lacking(machine, script):
         raise Unsupported(
             f"The kernel of {machine.name} has no {missing}, which this probe needs. "
@@ -75,13 +77,13 @@ def attached(
     if script.uses_uprobes and not libcrypto:
         raise Unsupported("This probe needs an OpenVPN that loads OpenSSL's libcrypto.")
     library = [libcrypto] if libcrypto and script.uses_uprobes else []
-    # With -p, only this process takes a uprobe's trap, and the path is read in its own root.
+    # With -p, the uprobes fire only in this process, and the path is resolved in its own root.
     scope = ["-p", str(pid)] if library and not library[0].startswith("/proc/") else []
     with (
         machine.scratch_file(script.path.name, script.text.encode()) as file,
         machine.spawn(
             ["bpftrace", "-f", "json", *scope, file, pid, seconds, *library],
-            env={"TMPDIR": WORKSPACE},  # it may unpack the kernel's headers, and leave them
+            env={"TMPDIR": WORKSPACE},  # bpftrace may leave unpacked kernel headers there
         ) as process,
     ):
         wait_until(
@@ -105,7 +107,7 @@ def _has_printed(process: Process, word: str) -> bool:
 
 
 def await_window(process: Process, seconds: int) -> None:
-    """Returns as soon as the script stops counting. Undoing its probes takes longer."""
+    """Waits until the script stops counting. It does not wait for the slower detaching."""
     wait_until(
         lambda: process.ended or _has_printed(process, DONE) or _has_printed(process, EXITED),
         seconds + _START_SECONDS * process.machine.timeout_scale,
@@ -117,6 +119,7 @@ def ran_to_its_end(process: Process) -> bool:
 
 
 def finish(process: Process) -> Findings:
+    """Waits for bpftrace to exit, and returns its parsed output."""
     if not process.wait(_START_SECONDS) or process.output.code:
         raise _refusal(process)
     try:

@@ -1,4 +1,4 @@
-"""A throwaway certificate authority, for the ends of one tunnel."""
+"""Provides a throwaway certificate authority for the ends of one tunnel."""
 
 from datetime import UTC, datetime
 from functools import cache
@@ -17,8 +17,11 @@ _Key = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKe
 
 @cache
 def _key(kind: Certificate, _owner: str) -> _Key:
-    """An RSA key takes up to seconds to make, so a command makes one for each role. Nothing that
-    a server does depends on whether its clients' keys differ."""
+    """Returns a private key, which is generated once for each kind and owner.
+
+    An RSA key can take seconds to generate, so all nodes of a role share one. Nothing that a server
+    does depends on whether its clients' keys differ.
+    """
     if kind == "p256":
         return ec.generate_private_key(ec.SECP256R1())
     if kind == "ed25519":
@@ -36,7 +39,7 @@ class Authority:
         self.certificate = self._sign(_AUTHORITY, _AUTHORITY)
 
     def _sign(self, name: str, owner: str) -> bytes:
-        """It is valid whatever a board with no clock believes the date to be."""
+        """Returns a certificate valid from 1970 to 2200, since a board may have no clock."""
         public = _key(self._kind, owner).public_key()
         return (
             x509.CertificateBuilder(
@@ -52,7 +55,7 @@ class Authority:
         )
 
     def files_for(self, name: str, role: Role) -> dict[str, bytes]:
-        """By the directive that names them."""
+        """Returns a peer's certificate, key and CA file, by the OpenVPN directive for each."""
         plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         key = _key(self._kind, role).private_bytes(_PEM, *plain)
         return {"cert": self._sign(name, role), "key": key, "ca": self.certificate}

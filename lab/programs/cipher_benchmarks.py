@@ -1,4 +1,4 @@
-"""The three cipher benchmarks: how to run each once, and how to read it."""
+"""Runs the three cipher benchmarks (OpenSSL's, BoringSSL's and the lab's), and parses them."""
 
 import re
 import time
@@ -25,11 +25,11 @@ BORINGSSL_NAMES = {
 _PER_PACKET_SECONDS = 0.1
 _READ_EVERY_SECONDS = 0.02
 _NOTABLE_LOST_SHARE = 0.1
-_FEWEST_LOST_NS = 15_000_000  # the kernel adds a running task's time at each tick
+_FEWEST_LOST_NS = 15_000_000  # less is noise: the kernel updates run time only at each tick
 
 
 def parse_openssl(text: str) -> Rates:
-    """From `openssl speed -mr`."""
+    """Parses the output of `openssl speed -mr`."""
     sizes = re.search(r"(?m)^\+H:([\d:]+)", text)
     rates = re.search(r"(?m)^\+F:\d+:[^:\n]+:(\d[\d.:]*)", text)
     with suppress(ValueError):
@@ -40,7 +40,7 @@ def parse_openssl(text: str) -> Rates:
 
 
 def parse_boringssl(text: str, name: str) -> Rates:
-    """Its filter also matches GCM-SIV, so the name is matched whole here."""
+    """Parses `bssl speed`. The name must match exactly, as its filter also selects GCM-SIV."""
     pattern = (
         rf"(?m)^Did (\d{{1,15}}) {name} \((\d{{1,6}}) bytes?\) seal operations in ([1-9]\d*)us"
     )
@@ -56,7 +56,11 @@ def parse_per_packet(text: str) -> Rates:
 
 
 def measures_gcm_differently(openssl_version: str) -> bool:
-    """These set a new key and take a tag for every block of GCM, but stream ChaCha20-Poly1305."""
+    """Tells whether this version's `openssl speed` gives GCM more work than ChaCha20-Poly1305.
+
+    Such versions set a new key and compute a tag for every block of GCM, but run ChaCha20-Poly1305
+    as one stream.
+    """
     version = tuple(map(int, re.findall(r"\d+", openssl_version)[:3]))
     first: dict[tuple[int, ...], int] = {(3, 0): 16, (3, 1): 8, (3, 2): 4, (3, 3): 3, (3, 4): 1}
     return version >= (3, 5) or version >= (*version[:2], first.get(version[:2], 1000))
@@ -64,23 +68,23 @@ def measures_gcm_differently(openssl_version: str) -> bool:
 
 @dataclass
 class Bench:
-    """One CPU, as a place to run benchmarks on."""
+    """Runs cipher benchmarks on one core of a machine."""
 
     machine: Machine
     netns: Netns
     core: int
     env: Mapping[str, str]
     auth: str | None
-    _said: str = ""
+    _output: str = ""
     _lost_share: float = 0
 
     def output(self) -> str:
-        """What the programs printed since the last call."""
-        said, self._said = self._said, ""
+        """Returns what the benchmarks have printed since the last call."""
+        said, self._output = self._output, ""
         return said
 
     def rates(self, tool: Tool, cipher: str, sizes: Sequence[int]) -> tuple[Rates, str | None]:
-        """Also returns what disturbed the benchmark, if anything did."""
+        """Runs one benchmark. Returns its rates, and what disturbed it if anything did."""
         run = {"openssl": self._openssl, "boringssl": self._boringssl}.get(tool, self._per_packet)
         self._lost_share, before = 0, health.read(self.machine, self.core)
         rates, after = run(cipher, sizes), health.read(self.machine, self.core)
@@ -92,8 +96,11 @@ class Bench:
         return rates, None
 
     def _await(self, process: Process, is_done: Callable[[], bool], seconds: float) -> None:
-        """A benchmark only computes, so any time in which it did not run was taken from it."""
-        if self.machine.is_emulated:  # an emulator's pace is uneven anyway
+        """Waits for the benchmark, and records the share of the time for which it had no CPU.
+
+        A benchmark never sleeps, so any time in which it did not run was taken by something else.
+        """
+        if self.machine.is_emulated:  # an emulator's speed is uneven anyway
             wait_until(is_done, seconds)
             return
         deadline, readings = time.monotonic() + seconds, []
@@ -111,6 +118,7 @@ class Bench:
     def _run(
         self, command: Command, parse: Callable[[str], Rates], wanted: int, env: Mapping[str, str]
     ) -> Rates:
+        """Runs a command until it has printed `wanted` rates, and returns them."""
         machine = self.machine
         with machine.spawn(command, self.netns, [self.core], env) as process:
             seconds = (20 + 5 * wanted) * machine.timeout_scale
@@ -118,7 +126,7 @@ class Bench:
                 process, lambda: process.ended or len(parse(process.stdout)) >= wanted, seconds
             )
             machine.check()
-            self._said += process.stdout
+            self._output += process.stdout
             if len(rates := parse(process.stdout)) < wanted or not all(rates.values()):
                 kind = Unsupported if process.output.code in (3, 127) else MeasurementFailed
                 raise kind(f"{process.name} {process.fate()}:{quote(process.stderr, 4)}")
@@ -135,7 +143,7 @@ class Bench:
 
     def _boringssl(self, cipher: str, sizes: Sequence[int]) -> Rates:
         name, chunks = BORINGSSL_NAMES[cipher], ",".join(map(str, sizes))
-        # With its lines unbuffered, it can be ended before it goes on to GCM-SIV.
+        # With line-buffered output, the lab can stop it before it goes on to GCM-SIV.
         script = 'stdbuf -oL true 2>/dev/null >&2 && set -- stdbuf -oL "$@"; exec "$@"'
         command = ["sh", "-c", script, "sh", "bssl-tool", "speed"]
         command += ["-filter", name, "-chunks", chunks]
@@ -154,9 +162,10 @@ class Bench:
 
 
 def boringssl_mask(env: Mapping[str, str]) -> dict[str, str]:
+    """Converts the environment that masks OpenSSL's CPU features to BoringSSL's form."""
     if "OPENSSL_armcap" in env:
         raise Unsupported(
             "BoringSSL ignores OpenSSL's mask on Arm, so AES cannot be hidden from it."
         )
-    # It refuses more than two words.
+    # BoringSSL refuses a mask of more than two colon-separated words.
     return {name: ":".join(value.split(":")[:2]) for name, value in env.items()}

@@ -1,4 +1,4 @@
-"""TCP's congestion controls on a machine."""
+"""Checks and selects TCP congestion control algorithms on a machine."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -10,7 +10,11 @@ from lab.programs import ip
 
 @cache
 def check(machine: Machine, name: str) -> None:
-    """Asking a route for one loads its module, and is not held to the list that users may pick."""
+    """Raises Unsupported if the kernel lacks this congestion control.
+
+    It tries the name in a route, because that loads the module and is not limited by
+    net.ipv4.tcp_allowed_congestion_control.
+    """
     if ip.refusal(machine, "route", "add", "unreachable", "198.18.0.1", "congctl", name):
         offered = quote(machine.text("/proc/sys/net/ipv4/tcp_available_congestion_control"), 1)
         raise Unsupported(
@@ -22,14 +26,20 @@ def check(machine: Machine, name: str) -> None:
 def choose_by_route(
     machine: Machine, netns: Netns, device: str, peers: Iterable[str], name: str
 ) -> None:
-    """Connections with these peers then use it from their first packet. A socket that changes to
-    it later keeps the pacing that BBR turned on, if that is the machine's default."""
+    """Sets the congestion control on the routes to these peers.
+
+    Connections then use it from their first packet. If BBR is the machine's default, a socket that
+    switched later would keep the pacing that BBR had turned on.
+    """
     routes = (f"route replace {peer} dev {device} congctl {name}" for peer in peers)
     ip.run_ip(machine, netns, f"choose the congestion control {name}", *routes)
 
 
 def choose_for_process(machine: Machine, pid: int, name: str) -> None:
-    """For a process in the machine's own namespace, whose routes must stay as they are."""
+    """Sets the congestion control on the sockets of a running process.
+
+    This is for a process in the machine's own namespace, whose routes must not change.
+    """
     if machine.text("/proc/sys/net/ipv4/tcp_congestion_control").strip() == name:
         return
     check(machine, name)

@@ -1,4 +1,4 @@
-"""Round trips through a tunnel, by the supervisor's `echo`."""
+"""Times pings through a tunnel, with the supervisor's `echo` command."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,12 +12,14 @@ _MOST_PACKETS = 1_000_000
 
 @dataclass(frozen=True)
 class Echoes:
+    """Says when and how often to send ICMP echo requests."""
+
     start_ns: int
     seconds: float
     every_seconds: float
-    replies: int = _MOST_PACKETS  # it ends early with this many
+    replies: int = _MOST_PACKETS  # the sender stops early after this many replies
     payload_bytes: int = 12
-    # How long to wait afterwards for those on their way: at least, and at most.
+    # The shortest and the longest time to wait for outstanding replies after `seconds` are over.
     linger_seconds: float = 0
     give_up_seconds: float = 0
 
@@ -38,19 +40,22 @@ def start(
 
 
 def _answers(output: str) -> Iterator[tuple[int, float]]:
-    """One at a time, since an hour's window has 180,000."""
+    """Yields the replies one at a time, since a window of an hour has 180,000."""
     for line in re.finditer(r"(?m)^(\d{1,9}) (\d{1,19}) (\d{1,19})$", output):
         number, left, back = map(int, line.groups())
         yield number, max(back - left, 0) / 1e6
 
 
 def answers(output: str) -> list[tuple[int, float]]:
-    """Each request's number and round trip in ms, in the order in which they came back."""
+    """Returns each reply's sequence number and round-trip time in ms, in order of arrival."""
     return list(_answers(output))
 
 
 def round_trips_ms(output: str) -> list[float | None]:
-    """For each request in turn; None for one that was lost. Empty if it did not end."""
+    """Returns each request's round-trip time, or None for a lost one, in the order of sending.
+
+    The list is empty if the sender did not finish.
+    """
     sent = re.search(r"(?m)^sent (\d{1,9})$", output)
     times: list[float | None] = [None] * (min(int(sent[1]), _MOST_PACKETS) if sent else 0)
     for number, time in _answers(output):

@@ -1,4 +1,4 @@
-"""Throwaway keys. They exist in the controller's memory and on the supervisors' tmpfs only."""
+"""Generates throwaway keys. They exist only in memory and on the supervisors' tmpfs."""
 
 import base64
 import secrets
@@ -16,7 +16,7 @@ _PEM = serialization.Encoding.PEM
 
 
 def self_signed(name: str, with_rsa: bool = False) -> tuple[bytes, bytes]:
-    """A certificate and its key, valid whatever a board with no clock believes the date to be."""
+    """Returns a certificate and its key, valid from 1970 to 2200 as a board may have no clock."""
     key = (
         rsa.generate_private_key(65537, 2048)
         if with_rsa
@@ -35,7 +35,7 @@ def self_signed(name: str, with_rsa: bool = False) -> tuple[bytes, bytes]:
 
 
 def for_tunnel(keying: str) -> dict[Role, dict[str, bytes]]:
-    """Each end's files, by the directive that names them."""
+    """Returns each end's key files, by the OpenVPN directive that names each file."""
     if keying == "static":
         rows = textwrap.wrap(secrets.token_hex(256), 32)
         begin, end = (f"-----{edge} OpenVPN Static key V1-----" for edge in ("BEGIN", "END"))
@@ -45,14 +45,14 @@ def for_tunnel(keying: str) -> dict[Role, dict[str, bytes]]:
 
 
 def for_wireguard() -> tuple[str, str]:
-    """The public and the private key, as `wg` writes them."""
+    """Returns a new public key and its private key, in base64 as `wg` writes them."""
     key = x25519.X25519PrivateKey.generate()
     public, private = key.public_key().public_bytes_raw(), key.private_bytes_raw()
     return base64.b64encode(public).decode(), base64.b64encode(private).decode()
 
 
 def for_ssh() -> tuple[str, bytes]:
-    """The public key's base64 word, and the private key's file."""
+    """Returns a new Ed25519 public key in base64, and the contents of its private key file."""
     key = ed25519.Ed25519PrivateKey.generate()
     public = key.public_key().public_bytes(
         serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH

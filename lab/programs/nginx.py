@@ -1,4 +1,4 @@
-"""nginx on OpenSSL and on BoringSSL, in the cache: no package is installed, no service started."""
+"""Provides nginx on OpenSSL and on BoringSSL, without installing its package or a service."""
 
 import os
 import re
@@ -14,7 +14,8 @@ from lab.setup.cache import cached, digest
 from lab.setup.platforms import PLATFORMS
 from scenarios.cpus import host_arch
 
-# This machine's own package, through lists of the lab's own, so that it needs no root.
+# The script downloads this distribution's nginx package and unpacks the program. It keeps apt's
+# package lists in the current folder, so it needs no root.
 _FETCH_BINARY = r"""
 mkdir -p lists/partial
 set -- -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" -o APT::Sandbox::User="$(id -un)"
@@ -25,10 +26,21 @@ for deb in *.deb; do dpkg-deb -x "$deb" root; done
 mv root/usr/sbin/nginx .
 rm -r lists root ./*.deb
 """
-_LEFT_OUT = ("rewrite", "gzip", "auth_basic", "proxy", "fastcgi", "uwsgi", "scgi", "grpc", "ssi")
+_DISABLED_MODULES = (
+    "rewrite",
+    "gzip",
+    "auth_basic",
+    "proxy",
+    "fastcgi",
+    "uwsgi",
+    "scgi",
+    "grpc",
+    "ssi",
+)
 
 
 def on_openssl(progress: Progress) -> Path:
+    """Returns the installed nginx, or else the distribution's, unpacked into the cache."""
     if installed := local.which("nginx"):
         return Path(installed)
 
@@ -40,12 +52,13 @@ def on_openssl(progress: Progress) -> Path:
 
 
 def on_boringssl(progress: Progress) -> Path:
+    """Returns an nginx that is linked with BoringSSL, and builds it on first use."""
     arch = host_arch()
     assert arch
     packages.ensure("build", "boringssl", "nginx")
     libraries = Path("/usr/lib", PLATFORMS[arch].triplet, "android")
     configure = ["./configure", "--with-http_ssl_module", "--without-pcre"]
-    configure += [f"--without-http_{module}_module" for module in _LEFT_OUT]
+    configure += [f"--without-http_{module}_module" for module in _DISABLED_MODULES]
     configure += ["--with-cc=clang", "--with-cc-opt=-I/usr/include/android -O0 -g0 -w"]
     configure += [f"--with-ld-opt=-L{libraries} -Wl,-rpath,{libraries}"]
 
@@ -65,7 +78,7 @@ def on_boringssl(progress: Progress) -> Path:
 
 
 def library_of(program: Path) -> str:
-    """BoringSSL or OpenSSL, by what `nginx -V` says."""
+    """Returns "BoringSSL" or "OpenSSL", according to `nginx -V`."""
     said = local.attempt([program, "-V"]).stderr
     if not (found := re.search(r"(?m)^built with (?:.*(BoringSSL)|OpenSSL)", said)):
         raise Unsupported(f"{program} does not answer as an nginx with TLS does. Give another.")

@@ -10,21 +10,26 @@ from lab.programs.cipher_benchmarks import parse_openssl
 _AES_NI, _PCLMULQDQ = 1 << 57, 1 << 33
 _VAES, _VPCLMULQDQ = 1 << 41, 1 << 42
 
-# OpenSSL clears every word of the vector that the variable leaves out, which would take AVX2
-# from ChaCha20 too. So all five are named; versions with fewer ignore the rest.
+# OpenSSL clears every word of its capability vector that the variable leaves out, which would also
+# take AVX2 away from ChaCha20. So all five words are given. Versions with fewer ignore the rest.
 _X86_MASK = f"~{_AES_NI | _PCLMULQDQ:#x}:~{_VAES | _VPCLMULQDQ:#x}:~0:~0:~0"
-_KVM64_MASK = "~0xfffffffe00000000:0"  # nothing later than SSE3
+_KVM64_MASK = "~0xfffffffe00000000:0"  # hides every extension later than SSE3
 
-# On Arm the variable replaces the vector. These are its bits in OpenSSL's arm_arch.h.
+# On Arm the variable replaces the whole capability vector. These bits are from OpenSSL's
+# arm_arch.h.
 _ARM_NEON, _ARM_AES, _ARM_PMULL = 1, 1 << 2, 1 << 5
-# For an OpenSSL that is too old to tell its own vector. Those know of no SVE.
+# The bit for each flag in /proc/cpuinfo, for an OpenSSL that is too old to print its own vector.
+# Such versions do not support SVE.
 _ARM_BITS = {"neon": 1, "asimd": 1, "sha1": 1 << 3, "sha2": 1 << 4, "sha512": 1 << 6}
 _VECTOR = re.compile(r"OPENSSL_(ia32cap|armcap)=(0x[0-9a-fA-F]{1,16})")
 
 
 def mask(arch: str, cpu_flags: list[str], bare: bool = False, settings: str = "") -> dict[str, str]:
-    """The environment that hides AES and carry-less multiply, and keeps all else; or with `bare`,
-    no more than kvm64 or a Pi 4 has. `settings` are the `cpu_settings` without a mask."""
+    """Returns the environment that hides AES and carry-less multiply instructions from OpenSSL.
+
+    All other features stay. With `bare`, only the features of kvm64 or of a Pi 4 stay. `settings`
+    is the output of `cpu_settings` without a mask.
+    """
     if arch == "x86_64":
         return {"OPENSSL_ia32cap": _KVM64_MASK if bare else _X86_MASK}
     if found := _VECTOR.search(settings):
@@ -39,7 +44,7 @@ def cpu_settings(machine: Machine, env: Mapping[str, str]) -> str:
 
 
 def parse_sees_aes(settings: str) -> bool | None:
-    """None where OpenSSL is too old to tell its `cpu_settings`."""
+    """Tells from `cpu_settings` whether OpenSSL sees AES instructions. None if it is too old."""
     if not (found := _VECTOR.search(settings)):
         return None
     return bool(int(found[2], 16) & (_AES_NI if found[1] == "ia32cap" else _ARM_AES))
@@ -50,6 +55,10 @@ def sees_aes(machine: Machine, env: Mapping[str, str]) -> bool | None:
 
 
 def check_mask(machine: Machine, env: Mapping[str, str], cpu_has_aes: bool) -> None:
+    """Raises MeasurementFailed if OpenSSL still uses AES instructions under the mask.
+
+    If OpenSSL is too old to say so, its AES speed with and without the mask decides.
+    """
     seen = sees_aes(machine, env)
     if seen is None and cpu_has_aes:
         seen = _aes_speed(machine, env) > 0.6 * _aes_speed(machine, {})

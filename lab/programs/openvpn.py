@@ -1,4 +1,4 @@
-"""What an OpenVPN build offers, and the config that makes it run a scenario."""
+"""Finds out what an OpenVPN build supports, and writes the config that runs a scenario."""
 
 import ipaddress
 import re
@@ -15,7 +15,7 @@ from scenarios.errors import BrokenBuild, ImpossibleScenario, nearest
 from scenarios.scenario import Role, Scenario, peer_of
 from scenarios.text import shell_word
 
-INNER_NETWORK = ipaddress.ip_network("198.19.0.0/20")  # set aside for benchmarks (RFC 2544)
+INNER_NETWORK = ipaddress.ip_network("198.19.0.0/20")  # reserved for benchmarks (RFC 2544)
 
 STATIC_KEY_CONSENT = "allow-deprecated-insecure-static-crypto"
 
@@ -36,12 +36,12 @@ class Build:
 
     @property
     def release(self) -> versions.Version:
-        """As the model of configs knows it: 2.7_rc1 counts as 2.7."""
+        """Returns the version in the form that scenarios/configs uses. 2.7_rc1 counts as 2.7."""
         return versions.parse_version(self.version.partition("_")[0])
 
 
 def parse_version(text: str) -> tuple[str, str] | None:
-    """OpenVPN's version and its crypto library's."""
+    """Returns the versions of OpenVPN and of its crypto library, from `openvpn --version`."""
     version = re.search(r"(?m)^OpenVPN (\d+\.\d+[\w.]*)", text)
     library = re.search(r"(?m)^library versions: ([A-Za-z][A-Za-z -]*? [\w.]+)", text)
     return (version[1], library[1] if library else "unknown") if version else None
@@ -52,11 +52,16 @@ def parse_ciphers(text: str) -> tuple[str, ...]:
 
 
 def parse_digests(text: str) -> tuple[str, ...]:
-    """What follows the size depends on the crypto library: "digest size", or "default key"."""
+    """Returns the digests that `openvpn --show-digests` lists.
+
+    The words after the size are ignored. They are "digest size" or "default key", depending on the
+    crypto library.
+    """
     return tuple(re.findall(r"(?m)^(\S+) [1-9]\d* BIT\b", text.upper()))
 
 
 def inspect(attempt: Callable[[Command], Completed], program: str) -> Build:
+    """Asks an OpenVPN program for its version, ciphers and digests. `attempt` runs a command."""
     said = attempt([program, "--version"])
     if not (found := parse_version(said.stdout)):
         problem = f"`{shell_word(program)} --version` does not answer as OpenVPN does:"
@@ -86,6 +91,7 @@ def build_on(machine: Machine, program: str) -> Build:
 
 
 def check_offer(build: Build, scenario: Scenario) -> None:
+    """Raises an error if the build is too old, or lacks the scenario's cipher, digest or DCO."""
     name = f"OpenVPN {build.version}"
     if build.series < (2, 5):
         raise Unsupported(f"{name} is too old for the lab. Use 2.5 or later.")
@@ -95,6 +101,7 @@ def check_offer(build: Build, scenario: Scenario) -> None:
 
 
 def check_names(build: Build, scenario: Scenario) -> None:
+    """Raises ImpossibleScenario if the build lacks the scenario's cipher or digest."""
     name = f"OpenVPN {build.version}"
     for kind, wanted, offered in (
         ("cipher", scenario.cipher, build.ciphers),
@@ -118,7 +125,10 @@ def config(
     device: str,
     keys: Mapping[str, str],
 ) -> list[str]:
-    """`keys` maps directives such as `cert` to files. The device `null` carries nothing."""
+    """Returns the lines of one end's config.
+
+    `keys` maps directives such as `cert` to paths. The device `null` carries no traffic.
+    """
     lines = [f"dev {device}", f"tun-mtu {scenario.tun_mtu}"]
     if device != "null":
         lines.append("dev-type tun")
@@ -142,15 +152,16 @@ def config(
     cipher = "none" if scenario.cipher == ciphers.NONE else scenario.cipher
     if build.has_legacy_provider and ciphers.needs_legacy_provider(scenario.cipher):
         lines.append("providers legacy default")
-    # From 2.6 only the list chooses under TLS; `cipher` serves a static key, and 2.5 in p2p.
+    # Since 2.6, only `data-ciphers` selects the cipher under TLS. `cipher` is for a static key, and
+    # for 2.5 in p2p mode.
     lines.append(f"cipher {cipher}")
     if scenario.keying == "tls":
         lines += [f"data-ciphers {cipher}", f"data-ciphers-fallback {cipher}", f"tls-{role}"]
         lines += ["dh none"] if role == "server" else []
         if scenario.cipher == ciphers.NONE and scenario.rekey_without_cipher == "off":
-            lines.append("reneg-bytes 0")  # OpenVPN takes no cipher for a weak one
+            lines.append("reneg-bytes 0")  # OpenVPN treats "none" as a weak cipher
         if scenario.clock_row.avoids_retransmits and not scenario.link_loss_percent:
-            # Nothing is lost, and a needless retransmission restarts the polling of TLS.
+            # The link loses nothing, and a needless retransmission would restart the TLS polling.
             lines.append("tls-timeout 120")
     elif build.series >= (2, 7):
         lines.append(STATIC_KEY_CONSENT)
@@ -158,8 +169,8 @@ def config(
         lines.append(f"auth {scenario.auth}")
     lines += [f"{directive} {path}" for directive, path in keys.items()]
     if (scenario.dco == "off" or device == "null") and build.has_dco:
-        lines.append("disable-dco")  # it turns itself on wherever the module is
+        lines.append("disable-dco")  # OpenVPN uses DCO by default if the module exists
 
-    # The proof of the cipher needs verb 4.
+    # The log names the cipher in use only from verb 4 on.
     lines += ["verb 4", "mute 50", "mute-replay-warnings"]
     return [*lines, *scenario.end(role).directives]
