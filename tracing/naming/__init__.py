@@ -1,1 +1,1 @@
-"""From an address to the name of its function."""
+"""Finds the name of the function at an address, also in stripped programs."""

@@ -1,4 +1,4 @@
-"""Keeps what was worked out about one build of a program or library, for later runs."""
+"""Caches on disk what was computed about one build of a program or library, for later runs."""
 
 import os
 import zlib
@@ -10,7 +10,7 @@ from pathlib import Path
 
 @cache
 def _version() -> int:
-    """Of the code that works things out, so that none of an older one's results is used."""
+    """Returns a checksum of the analysis code, so that results of older code are never used."""
     here = Path(__file__).parent
     summed = 0
     for path in sorted([*here.glob("*.py"), *here.with_name("machine_code").glob("*.py")]):
@@ -23,7 +23,7 @@ def _checksum(data: bytes) -> bytes:
 
 
 class BuildMemo:
-    """What is missing, damaged or cannot be written is only worked out again."""
+    """Stores named parts for one build. A missing, damaged or unwritable part is recomputed."""
 
     def __init__(self, folder: Path | None, build_id: str | None) -> None:
         self._stem = folder / build_id if folder and build_id else None
@@ -48,6 +48,7 @@ class BuildMemo:
                 partial.unlink()
 
     def remembered(self, part: str, work_out: Callable[[], bytes]) -> bytes:
+        """Returns the cached part, or computes it with `work_out` and stores it."""
         if (data := self.read(part)) is None:
             self.write(part, data := work_out())
         return data

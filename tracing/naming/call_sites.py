@@ -1,4 +1,4 @@
-"""Where each function of a library is called from, found without disassembling it."""
+"""Finds where each function of a library is called from, without disassembling the library."""
 
 import re
 import struct
@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from tracing.machine_code.arm_flow import branches, signed
 from tracing.machine_code.elf import Elf
 
-# Calls, and the jumps that a function may end with. Bytes that only look like one seldom lead to
-# the start of a function.
+# These patterns match calls, and the jumps that serve as tail calls. Bytes that only look like such
+# an instruction seldom point at the start of a function.
 _X86_64 = re.compile(rb"(?s)[\xe8\xe9](?=...[\x00\xff])")
 _AARCH64_TOP_BYTE = re.compile(rb"[\x14\x17\x94\x97]")
 
@@ -33,7 +33,10 @@ def _armv7(code: bytes, start: int) -> Iterator[tuple[int, int]]:
 
 
 def index_calls(elf: Elf, architecture: str) -> bytes:
-    """For `CallSites`: a sorted word for each call, with its target above its own address."""
+    """Builds the index for `CallSites`: a sorted array with one 64-bit word for each call.
+
+    The high half of a word is the call's target, and the low half is the call's own address.
+    """
     code, start = elf.section(".text"), elf.section_address(".text")
     if (end := start + len(code)) >> 32:
         return b""
@@ -46,5 +49,6 @@ class CallSites:
         self._calls = array("Q", index)
 
     def of(self, function: int) -> list[int]:
+        """Returns the addresses of the calls to the function that starts at this address."""
         first, last = (bisect_left(self._calls, to << 32) for to in (function, function + 1))
         return [call & 0xFFFFFFFF for call in self._calls[first:last]]

@@ -1,7 +1,8 @@
-"""Which functions of the source each function of a stripped program could be.
+"""Lists the source functions that each function of a stripped program could be.
 
-A compiler merges a function's callees into it as it likes. So a compiled function can be any
-source function that has its marks, or whose callees have them.
+A function's marks are digests of the strings and library functions that it uses (see
+source_graph.py). A compiler may inline, or merge, any callee into a function. So a compiled
+function can be any source function that has its marks, or whose callees have them.
 """
 
 from collections import Counter, defaultdict
@@ -13,31 +14,34 @@ from tracing.machine_code.references import References
 from tracing.naming.layout import FunctionOrder
 from tracing.naming.source_graph import SourceGraph, callers_in, marks_of
 
-# Optimising can drop all of so few: one failed assertion's text, and its file's name.
+# The optimiser can remove all marks of a function that has no more than this. One assertion has
+# two: its text and its file's name.
 FEW_MARKS = 2
-# A function that refers to nothing is known by its place. Among more files than this, that tells
-# too little, and weighing all their functions would take minutes for a damaged program.
+# A function that refers to nothing can be identified only by its position. If that allows more
+# source files than this, it says too little, and scoring all their functions would take minutes for
+# a damaged program.
 _MOST_FILES = 12
 
 
 @dataclass(frozen=True)
 class Body:
-    """The most that a compiled function can hold, if it is a certain function of the source."""
+    """Lists all that a compiled function could contain, if it is a given source function."""
 
-    functions: frozenset[str]
+    functions: frozenset[str]  # the source function itself, and all that may be inlined into it
     calls: frozenset[str]
     pointers: frozenset[str]
-    strange_marks: int  # those of the compiled function that it does not explain
+    unexpected_marks: int  # how many of the compiled function's marks none of those has
 
 
 @dataclass(eq=False)
 class Compiled:
-    """One function of the program."""
+    """Describes one function of the stripped program."""
 
     start: int
     marks: frozenset[str]
-    new_marks: int  # those that the table lacks, from another release or other options
-    files: frozenset[int] = frozenset()  # the source files that it can be from
+    # How many marks the table lacks; they come from another release or build options.
+    new_marks: int
+    files: frozenset[int] = frozenset()  # the source files that it may come from
     callees: list["Compiled"] = field(default_factory=list)
     callers: list["Compiled"] = field(default_factory=list)
     pointers: list["Compiled"] = field(default_factory=list)
@@ -46,6 +50,7 @@ class Compiled:
 
     @property
     def evidence(self) -> int:
+        """Counts the clues to its name: its marks, its callees, and whether anything uses it."""
         return len(self.marks) + len(self.callees) + bool(self.callers or self.pointed_from)
 
 
@@ -58,7 +63,8 @@ class Candidates:
                 self._owners[mark].add(name)
         self.functions = _linked(program, frozenset(self._owners))
         self.layout = FunctionOrder(graph, [function.marks for function in self.functions])
-        # Where any function can hold any other, fewer are let in without a sign of their own.
+        # With link-time optimisation any function can be inlined anywhere, so fewer are accepted as
+        # inlined without marks that show it.
         self._few_marks = 1 if self.layout.merges_across_files else FEW_MARKS
         bodies = cache(self._bodies)
         for function, files in zip(self.functions, self.layout.files, strict=True):
@@ -68,20 +74,23 @@ class Candidates:
         self._add_heads()
 
     def can_merge(self, callee: str, caller: str, files: frozenset[int]) -> bool:
-        """In a function that is from one of `files`."""
+        """Tells whether `callee` can be inlined into `caller`, in a function from `files`."""
         if self.layout.merges_across_files:
             return True
         return not self._graph[callee].files.isdisjoint(files & self._graph[caller].files)
 
     def _may_hold(self, marks: frozenset[str], name: str) -> bool:
-        """Whether that source function's code could be in a function with these marks."""
+        """Tells whether the source function's code could be inside a function with these marks."""
         own = self._graph[name].marks
         return len(own) <= self._few_marks or 4 * len(own & marks) >= len(own)
 
     def _holders(
         self, names: Iterable[str], marks: frozenset[str], files: frozenset[int]
     ) -> set[str]:
-        """Those of `names` that such a function can hold, and their callers that it can."""
+        """Returns the `names` that fit into a function with these marks and files.
+
+        It adds, recursively, those of their callers that fit too and could have inlined them.
+        """
         found = {n for n in names if self._graph[n].files & files and self._may_hold(marks, n)}
         pending = list(found)
         while pending:
@@ -93,6 +102,7 @@ class Candidates:
         return found
 
     def _bodies(self, marks: frozenset[str], files: frozenset[int]) -> dict[str, Body]:
+        """Returns a Body for each source function that a function with these marks could be."""
         names: list[str] = []
         if marks:
             explained: Counter[str] = Counter()
@@ -108,10 +118,11 @@ class Candidates:
         return {name: self._body(name, marks, files) for name in names}
 
     def _body(self, name: str, marks: frozenset[str], files: frozenset[int]) -> Body:
+        """Follows the calls of `name` to collect all that could have been inlined into it."""
         held, pending = {name}, [name]
         calls: set[str] = set()
         pointers: set[str] = set()
-        strange = set(marks)
+        unexpected = set(marks)
         while pending:
             source = self._graph[pending.pop()]
             # A call through a constant pointer can become a direct one.
@@ -122,11 +133,15 @@ class Candidates:
                     pending.append(callee)
             calls |= callees
             pointers |= source.pointers
-            strange -= source.marks
-        return Body(frozenset(held), frozenset(calls), frozenset(pointers), len(strange))
+            unexpected -= source.marks
+        return Body(frozenset(held), frozenset(calls), frozenset(pointers), len(unexpected))
 
     def _add_heads(self) -> None:
-        """gcc may split a function into a short head and the rest, which has the marks."""
+        """Lets a function with few marks have the same names as its callees.
+
+        gcc may split a function into a short head and a rest. The head calls the rest, which has
+        the marks.
+        """
         rests = {function: set(function.bodies) for function in self.functions if function.marks}
         for head in self.functions:
             if len(head.marks) <= FEW_MARKS:
@@ -138,7 +153,7 @@ class Candidates:
 
 
 def _linked(program: Mapping[int, References], known_marks: frozenset[str]) -> list[Compiled]:
-    """In the order of their addresses."""
+    """Returns the program's functions in address order, linked to their callers and callees."""
     functions = {}
     for start in sorted(program):
         marks = marks_of(program[start])

@@ -1,4 +1,4 @@
-"""What one function's instructions show: their kinds, constants, addresses and calls."""
+"""Summarises one function's machine code: its instructions, constants, addresses and calls."""
 
 import re
 from collections import Counter
@@ -16,19 +16,19 @@ _ARM_BRANCH = re.compile(r"b(l|lx)?(\.?(eq|ne|hs|lo|mi|pl|hi|ls|ge|lt|gt|le))?(\
 
 @dataclass
 class Traits:
-    lines: Counter[str] = field(default_factory=Counter)  # "mnemonic operands"
+    lines: Counter[str] = field(default_factory=Counter)  # counts each "mnemonic operands"
     mnemonics: Counter[str] = field(default_factory=Counter)
     constants: set[int] = field(default_factory=set)  # as 32-bit words
-    addresses: set[int] = field(default_factory=set)  # that it reads or works out
-    callees: set[int] = field(default_factory=set)  # also those that it jumps to
+    addresses: set[int] = field(default_factory=set)  # the addresses that it reads or computes
+    callees: set[int] = field(default_factory=set)  # the targets of its calls and its jumps
 
     def count(self, mnemonic: str) -> int:
-        """Of the instructions whose mnemonic starts with this pattern."""
+        """Counts the instructions whose mnemonic starts with this pattern."""
         match = re.compile(mnemonic).match
         return sum(times for name, times in self.mnemonics.items() if match(name))
 
     def count_lines(self, line: str) -> int:
-        """Of the instructions that match this pattern whole."""
+        """Counts the instructions whose whole text matches this pattern."""
         match = re.compile(line).fullmatch
         return sum(times for text, times in self.lines.items() if match(text))
 
@@ -52,7 +52,11 @@ def _note_x86_64(traits: Traits, code: list[Instruction]) -> None:
 
 
 def _note_arm(traits: Traits, code: list[Instruction], elf: Elf, architecture: str) -> None:
-    """Arm builds a constant or an address in steps, so this follows what registers hold."""
+    """Records the constants, addresses and callees of Arm code in `traits`.
+
+    Arm builds a constant or an address in several instructions, so this tracks what the registers
+    hold.
+    """
     thumb = any(size == 2 for _, size, _, _ in code)
     values: dict[str, int] = {}
     places: dict[str, int] = {}

@@ -32,22 +32,24 @@ _IDENTIFIER = re.compile(rb"([a-z][a-z0-9]*(?:_[a-z0-9]+){2,})\0")
 _MODE_FUNCTION = re.compile(r"CRYPTO_(gcm|ccm|ocb|xts|cbc|cfb|ofb|ctr)128_.*")
 _CIPHER_FUNCTION = re.compile(r"(AES|BF|CAST|Camellia|DES|IDEA|RC2|SEED)_\w*(en|de)crypt")
 
-# A function with more callers than this serves many ends, and reading them all would be slow.
+# A function with more callers than this is a general one, and reading them all would be slow.
 _MOST_CALLERS = 12
 _MOST_CALLEES = 16
 _DEEPEST_CALLERS = 3
-# A function this short only chooses or sets up a routine, so to call it is to call that routine.
+# A function this short only selects or sets up a routine. A call to it counts as a call to that
+# routine.
 _WRAPPER_BYTES = 256
 _DEEPEST_WRAPPERS = 2
 
 
 def is_openssl(elf: Elf) -> bool:
-    """Also true of its provider modules, and of a program that has it linked in."""
+    """Tells whether the file is OpenSSL, a provider module of it, or has it linked in."""
     constants = elf.section(".rodata")
     return any(mark in constants for mark in _OPENSSL_MARKS)
 
 
 def _only(choices: Set[str | None]) -> str | None:
+    """Returns the only choice other than None, or None if there is not exactly one."""
     known = choices - {None}
     return next(iter(known)) if len(known) == 1 else None
 
@@ -66,7 +68,7 @@ class CryptoRoutines:
         self._read: dict[Bounds, tuple[Traits, str | None]] = {}
 
     def prepare(self) -> None:
-        """Does the slow first steps now."""
+        """Does the slow first steps now, so that later look-ups are quick."""
         with suppress(*PARSE_ERRORS):
             if self._is_openssl:
                 _ = self._names, self._provided, self._call_sites
@@ -91,6 +93,8 @@ class CryptoRoutines:
 
     @cached_property
     def _provided(self) -> dict[int, tuple[str, str]]:
+        """Returns the algorithm and the role of each function in the provider's tables."""
+
         def work_out() -> bytes:
             return json.dumps([*provider_functions(self._elf, self._architecture).items()]).encode()
 
@@ -108,7 +112,10 @@ class CryptoRoutines:
 
     @cached_property
     def _imports_ciphers(self) -> bool:
-        """As a provider module does, and a library that calls its own exports through the PLT."""
+        """Tells whether the file imports cipher functions.
+
+        A provider module does, and so does a library that calls its own exports through the PLT.
+        """
         names = self._elf.imports().values()
         return any(_MODE_FUNCTION.fullmatch(n) or _CIPHER_FUNCTION.fullmatch(n) for n in names)
 
@@ -121,13 +128,14 @@ class CryptoRoutines:
         return None if self._elf.in_plt(address) else self._edges.bounds(address)
 
     def _examine(self, bounds: Bounds) -> tuple[Traits, str | None]:
-        """Its traits, and the algorithm that they show."""
+        """Returns a function's traits, and the algorithm that they show."""
         if bounds not in self._read:
             traits = read_traits(self._elf, self._architecture.name, bounds)
             self._read[bounds] = traits, primitives.algorithm_of(traits, self._elf)
         return self._read[bounds]
 
     def _work_out(self, bounds: Bounds) -> str | None:
+        """Returns a function's name from the strongest evidence that there is for it, or None."""
         traits, algorithm = self._examine(bounds)
         if algorithm == "GHASH" and self._is_openssl and self._by_callees(bounds) == "AES-GCM":
             return "AES-GCM glue"  # it only finishes the last blocks' GHASH
@@ -154,7 +162,7 @@ class CryptoRoutines:
         return f"{algorithm} ({instructions})" if instructions else None
 
     def _callers(self, bounds: Bounds) -> set[Bounds]:
-        """Empty also if there are too many."""
+        """Returns the functions that call this one, or an empty set if there are too many."""
         sites = [at for at in self._call_sites.of(bounds[0]) if not bounds[0] <= at < bounds[1]]
         callers: set[Bounds] = set()
         for caller in filter(None, map(self._function_at, sites)):
@@ -164,7 +172,10 @@ class CryptoRoutines:
         return {caller for caller in callers if bounds[0] in self._examine(caller)[0].callees}
 
     def _by_callees(self, bounds: Bounds) -> str | None:
-        """A mode's functions say more than the cipher that they are given."""
+        """Returns the algorithm that a function's callees point to, or None.
+
+        A call to a mode's function, such as GCM's, outweighs the block cipher that is passed to it.
+        """
         callees = self._examine(bounds)[0].callees
         if len(callees) > _MOST_CALLEES:
             return None
@@ -180,7 +191,7 @@ class CryptoRoutines:
         return "ChaCha20-Poly1305" if algorithms == {"ChaCha20", "Poly1305"} else _only(algorithms)
 
     def _routines_used(self, bounds: Bounds, depth: int) -> set[str]:
-        """The algorithms of the routines that it calls, or whose addresses it hands on."""
+        """Returns the algorithms of the routines that a function calls or takes the address of."""
         traits, found = self._examine(bounds)[0], set()
         for address in {*traits.callees, *(at for at in traits.addresses if at in self._code)}:
             if address in self._exported or not (callee := self._function_at(address)):
@@ -194,6 +205,7 @@ class CryptoRoutines:
         return found
 
     def _by_callers(self, bounds: Bounds, depth: int = _DEEPEST_CALLERS) -> str | None:
+        """Returns the algorithm that all callers of a function serve, or None."""
         subjects = set()
         for caller in sorted(self._callers(bounds)) if depth else ():
             if caller[0] in self._provided:
@@ -216,8 +228,11 @@ class CryptoRoutines:
         return {found[1].decode() for found in matches if found}
 
     def _reported_name(self, bounds: Bounds) -> str | None:
-        """`__func__` may be that of a function that was inlined here, so it needs a witness:
-        EVP_CipherInit_ex for evp_cipher_init_internal."""
+        """Returns the name that a function gives in its own error reports, if a caller agrees.
+
+        `__func__` may name a function that was inlined here. So an exported caller must have a
+        matching name, as EVP_CipherInit_ex has for evp_cipher_init_internal.
+        """
         traits = self._examine(bounds)[0]
         names = self._strings(traits, _IDENTIFIER)
         if len(names) != 1 or not self._strings(traits, _SOURCE_FILE):

@@ -12,7 +12,7 @@ def in_cache(build_id: str, cache: Path) -> Path:
 
 
 def find(build_id: str, read_on_target: Callable[[str], bytes | None], cache: Path) -> bytes | None:
-    """Looks on the measured machine, on this one, then among those that were downloaded."""
+    """Returns the debug file from the measured machine, else this one, else the download cache."""
     installed = f"/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
     if data := read_on_target(installed):
         return data
@@ -24,7 +24,10 @@ def find(build_id: str, read_on_target: Callable[[str], bytes | None], cache: Pa
 
 
 def has_symbols(data: bytes) -> bool:
-    """The table of sections comes last in a file, so one that was cut short lacks it."""
+    """Tells whether the file has a symbol table.
+
+    The section headers come last in an ELF file, so a truncated file fails this test.
+    """
     try:
         return bool(Elf(data).section(".symtab"))
     except PARSE_ERRORS:

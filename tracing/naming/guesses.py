@@ -1,4 +1,4 @@
-"""Names for the functions that no symbol names."""
+"""Infers names for the functions that have no symbol."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -22,11 +22,14 @@ class InferredNames:
         self._routines = CryptoRoutines(elf, architecture, all_bounds, cache)
 
     def prepare(self) -> None:
-        """Does the slow first steps now."""
+        """Does the slow first steps now, so that later look-ups are quick."""
         if not self._elf.section(".symtab"):
             self._openvpn.at(0)
         self._routines.prepare()
 
     def name(self, address: int, bounds: Bounds) -> str | None:
-        """`bounds` lie around `address`. On armv7 they may hold more than one function."""
+        """Returns the inferred name of the function at `address`, or None.
+
+        `bounds` enclose the address. On armv7 they may hold more than one function.
+        """
         return self._openvpn.at(address) or self._routines.name(bounds)

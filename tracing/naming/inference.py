@@ -1,8 +1,10 @@
-"""Infers which function of the source each function of a stripped program is.
+"""Infers which source function each function of a stripped program is.
 
-Each candidate is charged for what it would leave unexplained: marks, calls, callers and its place
-in the file. Neighbours narrow each other's candidates over a few rounds. A function is named only
-if one candidate fits well and every other fits clearly worse.
+Each candidate name gets a cost for what it would leave unexplained: marks, calls, callers and its
+position in the file. Over a few rounds, the candidates of callers and callees narrow each other
+down. A function is named only if one candidate fits well and every other fits clearly worse.
+
+candidates.py explains marks, and the head and the rest of a split function. "Merged" means inlined.
 """
 
 from collections import defaultdict
@@ -10,38 +12,44 @@ from collections.abc import Mapping, Sequence
 
 from tracing.machine_code.references import References
 from tracing.naming.candidates import FEW_MARKS, Candidates, Compiled
-from tracing.naming.layout import keeping_their_place, neighbours_in_order
+from tracing.naming.layout import emitted_in_source_order, neighbours_in_order
 from tracing.naming.source_graph import SourceGraph, callers_in
 
 _ROUNDS = 6
-# Until then, callees have so many candidates that nearly every function seems to be called.
-_BLIND_ROUNDS = 2
+# _CALLED_AND_MERGED is not charged in the first rounds. In those, callees have so many candidates
+# that nearly every function seems to be called.
+_WARM_UP_ROUNDS = 2
 
-# The charge for each fault. Optimising drops marks and calls, but adds none.
-_STRANGE_MARK = 3.0
-_STRANGE_CALL = 3.0
-_STRANGE_CALLERS = 4.0  # if none of them can call it
+# The cost of each mismatch. The optimiser removes marks and calls but adds none, so an unexpected
+# one costs more than a missing one.
+_UNEXPECTED_MARK = 3.0
+_UNEXPECTED_CALL = 3.0
+_UNEXPECTED_CALLERS = 4.0  # in full if none of its callers could call that name
 _MISSING_MARK = 1.0
 _MISSING_CALL = 1.5
-_MISSING_CALLERS = 3.0  # if none of those that must call it does
-_CALLED_AND_MERGED = 0.5  # for each mark of a function that it would both hold and call
-_OUT_OF_ORDER = 2.0
-_TAKEN = 3.0  # by another function
-_SPLIT = 1.0
-_FROM_HEADER = 0.5  # those seldom stay functions of their own
-# Constant arguments make much of a header's code dead, so its loss is charged only in part.
+_MISSING_CALLERS = 3.0  # in full if none of the functions that must call that name does
+_CALLED_AND_MERGED = 0.5  # for each mark of a function that it would both inline and call
+_OUT_OF_ORDER = 2.0  # its position does not fit the order of the source
+_NAME_TAKEN = 3.0  # another function already has that name
+_SPLIT = 1.0  # it calls a function of the same name, so gcc would have split it
+_FROM_HEADER = 0.5  # a header's functions are nearly always inlined
+# Constant arguments make much of a header's code dead, so its missing marks and calls cost only
+# this share.
 _HEADER_SHARE = 0.4
-# The discount for an exported function that fits nowhere else, since it must be somewhere.
-_ONLY_HOME = 2.5
+# The discount for an exported function that fits nowhere else, since it must be in the program.
+_ONLY_FIT_DISCOUNT = 2.5
 
-# A candidate stays until it costs this much more than the best.
+# A candidate is dropped once it costs this much more than the best.
 _MARGIN = 2.0
-# More is asked against a caller that could have merged the best one into itself.
+# The best candidate needs a larger lead over a caller that could have inlined it. The second figure
+# applies under link-time optimisation.
 _MARGIN_OVER_CALLER = 3.0
 _MARGIN_ACROSS_FILES = 4.5
-# One that costs this much more is not weighed again.
-_HOPELESS = 5.0
-# The most that a candidate may cost for each piece of evidence: to stay, and to give its name.
+# A candidate that costs this much more than the best, plus the function's evidence, is never scored
+# again.
+_DISCARD_MARGIN = 5.0
+# The most that a candidate may cost for each piece of evidence. The first limit is for staying a
+# candidate, and the second for becoming the function's name.
 _TOLERANCE = 1.2
 _FINAL_TOLERANCE = 0.9
 _BARE_TOLERANCE = 0.7  # for a static function without marks
@@ -55,28 +63,29 @@ class _Inference:
         self._functions = self._possible.functions
         # Link-time optimisation moves, merges and drops even exported functions.
         self._files_kept = not self._possible.layout.merges_across_files
-        self._in_order = keeping_their_place(graph) if self._files_kept else set()
+        self._in_order = emitted_in_source_order(graph) if self._files_kept else set()
         self._candidates = {function: set(function.bodies) for function in self._functions}
         self._costs = {
             function: dict.fromkeys(function.bodies, 0.0) for function in self._functions
         }
         self._discounted: dict[Compiled, dict[str, float]] = {}
         self._merged_charge = 0.0
-        # What `_survey` gathers from the present candidates.
-        self._called: dict[Compiled, set[str]] = {}
-        self._reach: dict[Compiled, set[str]] = {}
-        self._bearers: dict[str, set[Compiled]] = {}
-        self._must_call: dict[str, set[Compiled]] = {}
-        self._between: dict[Compiled, tuple[int, int]] = {}
+        # `_survey` computes these from the current candidates at the start of each round.
+        self._called: dict[Compiled, set[str]] = {}  # the names that its callees may have
+        self._reach: dict[Compiled, set[str]] = {}  # the names that it may have or call
+        # The functions whose only candidate is the name.
+        self._functions_named: dict[str, set[Compiled]] = {}
+        self._must_call: dict[str, set[Compiled]] = {}  # the named functions that cannot inline it
+        self._between: dict[Compiled, tuple[int, int]] = {}  # its possible positions in the source
 
     def names(self) -> dict[int, str]:
         for round_number in range(_ROUNDS):
-            self._merged_charge = _CALLED_AND_MERGED if round_number >= _BLIND_ROUNDS else 0
+            self._merged_charge = _CALLED_AND_MERGED if round_number >= _WARM_UP_ROUNDS else 0
             self._survey()
             for function in self._functions:
-                self._weigh(function)
+                self._score(function)
             self._choose()
-            self._part_twins()
+            self._break_ties_by_order()
         self._survey()
         return {
             function.start: name
@@ -85,11 +94,13 @@ class _Inference:
         }
 
     def _name(self, function: Compiled) -> str | None:
+        """Returns the function's name if exactly one candidate is left."""
         candidates = self._candidates[function]
         return next(iter(candidates)) if len(candidates) == 1 else None
 
     def _survey(self) -> None:
-        self._bearers, self._must_call = defaultdict(set), defaultdict(set)
+        """Updates the tables that the costs depend on, from the current candidates."""
+        self._functions_named, self._must_call = defaultdict(set), defaultdict(set)
         places = []
         for function, names in self._candidates.items():
             self._called[function] = set().union(*(self._candidates[c] for c in function.callees))
@@ -97,44 +108,45 @@ class _Inference:
             name = self._name(function)
             places.append(self._places[name] if name and name in self._in_order else None)
             if name:
-                self._bearers[name].add(function)
+                self._functions_named[name].add(function)
                 for callee in self._graph[name].calls:
                     if not self._possible.can_merge(callee, name, function.files):
                         self._must_call[callee].add(function)
         limits = neighbours_in_order(places, len(self._graph))
         self._between = dict(zip(self._functions, limits, strict=True))
 
-    def _weigh(self, function: Compiled) -> None:
+    def _score(self, function: Compiled) -> None:
+        """Computes the cost of each name that the function may have, and drops hopeless names."""
         users = [f for f in (*function.callers, *function.pointed_from) if self._candidates[f]]
         costs = {}
         for name in self._costs[function]:
-            # If gcc split it, the other parts have the same name. It never splits `main`.
+            # If gcc split the function, its other parts have the same name. `main` is never split.
             rests = [f for f in function.callees if name in self._candidates[f]]
             heads = [f for f in function.callers if name in self._candidates[f] and name != "main"]
             costs[name] = (
-                self._strange(function, name, users)
+                self._unexpected(function, name, users)
                 + self._missing(name, [function, *rests])
                 + self._misplaced(function, name, heads, rests)
             )
-        limit = min(costs.values(), default=0) + _HOPELESS + function.evidence
+        limit = min(costs.values(), default=0) + _DISCARD_MARGIN + function.evidence
         self._costs[function] = {name: cost for name, cost in costs.items() if cost < limit}
 
-    def _strange(self, function: Compiled, name: str, users: Sequence[Compiled]) -> float:
-        """The charge for what the function has, and would not have under that name."""
+    def _unexpected(self, function: Compiled, name: str, users: Sequence[Compiled]) -> float:
+        """Returns the cost of the marks, calls and callers that this name does not explain."""
         body = function.bodies[name]
-        cost = _STRANGE_MARK * body.strange_marks
+        cost = _UNEXPECTED_MARK * body.unexpected_marks
         for callee in function.callees:
             if (names := self._candidates[callee]) and body.calls.isdisjoint(names):
-                cost += _SPLIT if name in names else _STRANGE_CALL
+                cost += _SPLIT if name in names else _UNEXPECTED_CALL
         for target in function.pointers:
             if (names := self._candidates[target]) and body.pointers.isdisjoint(names):
-                cost += _STRANGE_CALL
+                cost += _UNEXPECTED_CALL
         if strangers := [user for user in users if name not in self._reach[user]]:
-            cost += _STRANGE_CALLERS * len(strangers) / len(users)
+            cost += _UNEXPECTED_CALLERS * len(strangers) / len(users)
         return cost
 
     def _missing(self, name: str, parts: Sequence[Compiled]) -> float:
-        """The charge for the marks and calls that it would have, and that no part has."""
+        """Returns the cost of the marks and calls that this name implies and no part has."""
         present, held = parts[0].marks, parts[0].bodies[name].functions
         called = self._called[parts[0]]
         for part in parts[1:]:
@@ -161,7 +173,7 @@ class _Inference:
     def _misplaced(
         self, function: Compiled, name: str, heads: Sequence[Compiled], rests: Sequence[Compiled]
     ) -> float:
-        """The charge for signs that the function of that name is elsewhere."""
+        """Returns the cost of the signs that the function of this name is somewhere else."""
         cost = 0.0
         if expected := self._must_call.get(name):
             absent = expected.difference(function.callers, *(head.callers for head in heads))
@@ -171,11 +183,14 @@ class _Inference:
             cost += _OUT_OF_ORDER
         if len(self._graph[name].files) > 1:
             cost += _FROM_HEADER
-        elif name in self._bearers and self._bearers[name].difference([function], heads, rests):
-            cost += _TAKEN
+        elif name in self._functions_named and self._functions_named[name].difference(
+            [function], heads, rests
+        ):
+            cost += _NAME_TAKEN
         return cost
 
     def _choose(self) -> None:
+        """Keeps as each function's candidates the names that cost little more than its best."""
         homes: dict[str, list[tuple[float, int]]] = defaultdict(list)
         for function, costs in self._costs.items():
             least = min(costs.values(), default=0)
@@ -188,7 +203,7 @@ class _Inference:
             costs = self._discounted[function] = dict(self._costs[function])
             for name in costs.keys() & homes.keys():
                 elsewhere = [excess for excess, start in homes[name][:2] if start != function.start]
-                costs[name] -= min([_ONLY_HOME, *elsewhere])
+                costs[name] -= min([_ONLY_FIT_DISCOUNT, *elsewhere])
             limit = min(costs.values(), default=0) + _MARGIN
             names = {name for name, cost in costs.items() if cost < limit}
             # A function that the table lacks must not mislead its neighbours.
@@ -199,8 +214,8 @@ class _Inference:
         cost = self._costs[function][name] + function.new_marks
         return cost <= tolerance * (function.evidence + 1)
 
-    def _part_twins(self) -> None:
-        """Functions that nothing else tells apart stand in the order of the source."""
+    def _break_ties_by_order(self) -> None:
+        """Names functions that have the same candidates by their order in the source."""
         twins: dict[frozenset[str], list[Compiled]] = defaultdict(list)
         for function, names in self._candidates.items():
             if len(names) > 1 and names <= self._in_order:
@@ -212,17 +227,20 @@ class _Inference:
                     self._candidates[function] = {name}
 
     def _is_sure(self, function: Compiled, name: str) -> bool:
+        """Tells whether the evidence is strong enough to report a function's only candidate."""
         source = self._graph[name]
-        others = self._bearers[name].difference([function], function.callers, function.callees)
+        others = self._functions_named[name].difference(
+            [function], function.callers, function.callees
+        )
         if others and len(source.files) == 1:
             return False
         if any(function in f.callees and name in self._candidates[f] for f in function.callees):
-            return False  # two that call each other can each pass for a part of the other
+            return False  # two that call each other could each be a split part of the other
         if not function.marks and len(source.files) > 1:
             return False  # the headers' small functions are all alike
         if not function.evidence or function.new_marks > len(function.marks):
             return False
-        # A callee that refers to nothing may be just this function's cold end.
+        # A callee that refers to nothing may only be this function's split-off cold code.
         telling = [f for f in function.callees if f.marks or f.new_marks or f.callees]
         if not function.marks and not all(self._candidates[f] for f in telling):
             return False  # it is known only by its calls, and one of those is in doubt
@@ -231,19 +249,19 @@ class _Inference:
             and len(function.marks) <= FEW_MARKS
             and self._costs[function][name]
         ):
-            return False  # with no file to go by, so few marks need a perfect fit
+            return False  # without a known source file, so few marks need a perfect fit
         if not (self._files_kept and source.exported) and self._may_be_merged(function, name):
             return False
         bare = not function.marks and not source.exported
         return self._fits(function, name, _BARE_TOLERANCE if bare else _FINAL_TOLERANCE)
 
     def _may_be_merged(self, function: Compiled, name: str) -> bool:
-        """Whether this may as well be a caller that the function of that name was merged into."""
+        """Tells whether the function could equally be a caller into which `name` was inlined."""
         if not function.pointed_from and not self._graph[name].exported:
             if self._callers[name] and not function.callers:
-                return True  # the compiler would have dropped it
+                return True  # the compiler would have removed a static function without callers
             if not function.marks and (len(self._callers[name]) == 1 or not function.callees):
-                return True  # so small a function is nearly always merged
+                return True  # so small a function is nearly always inlined
         costs = self._discounted[function]
         margin = _MARGIN_OVER_CALLER if self._files_kept else _MARGIN_ACROSS_FILES
         return any(
@@ -254,7 +272,7 @@ class _Inference:
 
 
 def infer_names(graph: SourceGraph, program: Mapping[int, References]) -> dict[int, str]:
-    """By each function's start; those that are doubtful are left out."""
+    """Returns the functions' names by start address, and leaves out the doubtful ones."""
     if len(program) > len(graph):
-        return {}  # optimising leaves fewer functions than the source has, so these are others
+        return {}  # optimising leaves fewer functions than the source has, so this is other code
     return _Inference(graph, program).names()

@@ -1,5 +1,7 @@
-"""What a function's place in a program tells: the linker keeps each source file's functions
-together, and the files in one order."""
+"""Infers from a function's position in a program which source files it may come from.
+
+The linker keeps each source file's functions together, and the files in a fixed order.
+"""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -12,8 +14,8 @@ _MOST_MIXED_SHARE = 0.04
 _LEAST_ORDERED_SHARE = 0.8
 
 
-def _longest_rise(values: Sequence[int | None]) -> set[int]:
-    """The places of the most values that never fall."""
+def _longest_non_decreasing(values: Sequence[int | None]) -> set[int]:
+    """Returns the indexes of a longest non-decreasing subsequence, ignoring None."""
     tails: list[int] = []
     ends: list[int] = []
     previous: dict[int, int | None] = {}
@@ -30,8 +32,12 @@ def _longest_rise(values: Sequence[int | None]) -> set[int]:
 
 
 def neighbours_in_order(values: Sequence[int | None], most: int) -> list[tuple[int, int]]:
-    """For each place, the nearest values before and after it, of those that are in order."""
-    chain = _longest_rise(values)
+    """Returns, for each index, the nearest values before and after it that are in order.
+
+    A value is in order if it is part of the longest non-decreasing subsequence. 0 and `most` stand
+    in at the two ends.
+    """
+    chain = _longest_non_decreasing(values)
     ordered = [0, *(value for at, value in enumerate(values) if value is not None and at in chain)]
     ordered.append(most)
     found, passed = [], 0
@@ -42,9 +48,12 @@ def neighbours_in_order(values: Sequence[int | None], most: int) -> list[tuple[i
     return found
 
 
-def keeping_their_place(graph: SourceGraph) -> set[str]:
-    """The functions that compilers emit in the source's order: the exported ones, but for `main`
-    and those that gcc moves in front of an earlier function of their file that calls them."""
+def emitted_in_source_order(graph: SourceGraph) -> set[str]:
+    """Returns the functions that compilers emit in the order of the source.
+
+    Those are the exported ones, except `main` and those that gcc moves in front of an earlier
+    function of their file that calls them.
+    """
     callers, places = callers_in(graph), {name: place for place, name in enumerate(graph)}
 
     def is_called_earlier(name: str) -> bool:
@@ -61,7 +70,10 @@ def keeping_their_place(graph: SourceGraph) -> set[str]:
 
 
 class FunctionOrder:
-    """`marks` are those of the program's functions, in the order of their addresses."""
+    """Works out the source files that each function of the program may come from.
+
+    `marks` holds the marks of each function, in address order.
+    """
 
     def __init__(self, graph: SourceGraph, marks: Sequence[frozenset[str]]) -> None:
         homes: dict[str, set[int]] = defaultdict(set)
@@ -72,15 +84,15 @@ class FunctionOrder:
         votes = [Counter(min(homes[m]) for m in own if len(homes[m]) == 1) for own in marks]
         shown = [max(sorted(vote), key=vote.__getitem__) if vote else None for vote in votes]
         voters = sum(bool(vote) for vote in votes)
-        chain = _longest_rise(shown)
-        # Link-time optimisation does, and then a function's place tells nothing.
+        chain = _longest_non_decreasing(shown)
+        # True under link-time optimisation. A function's position then says nothing about its file.
         self.merges_across_files = (
             sum(len(vote) > 1 for vote in votes) > _MOST_MIXED_SHARE * voters
             or len(chain) < _LEAST_ORDERED_SHARE * voters
         )
         last = max(max(source.files) for source in graph.values())
         everywhere = frozenset(range(last + 1))
-        # The files that each function can be from. gcc puts `main` and cold code in front of all.
+        # The files that each function may come from. gcc puts `main` and cold code before the rest.
         self.files = [everywhere] * len(marks)
         if not self.merges_across_files:
             for place, (before, after) in enumerate(neighbours_in_order(shown, last)):

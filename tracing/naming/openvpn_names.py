@@ -1,4 +1,4 @@
-"""The inferred names of one stripped OpenVPN, worked out once and then kept in the cache."""
+"""Infers the function names of one stripped OpenVPN, and caches them."""
 
 import hashlib
 import json
@@ -17,15 +17,16 @@ from tracing.naming.source_graph import from_json, table_for
 
 Named = tuple[int, int, str]  # start, end, name
 
-# OpenVPN has under 1 MB of code. A program with far more holds its libraries too, whose functions
-# no table describes.
+# OpenVPN has under 1 MB of code. A program with far more has its libraries linked in, and no table
+# describes their functions.
 _MOST_CODE_BYTES = 2 << 20
-# Where under this share of the functions can be named, the program is not what its title says.
+# If less than this share of the functions can be named, the program is not the OpenVPN that its
+# version string says.
 _LEAST_NAMED_SHARE = 0.3
 
 
 class OpenVpnNames:
-    """Any other program, and a version with no table, gets no names."""
+    """Names OpenVPN's functions. Any other program, or a version without a table, gets none."""
 
     def __init__(
         self,
@@ -39,11 +40,11 @@ class OpenVpnNames:
 
     @cached_property
     def functions(self) -> list[Named]:
-        """In the order of their addresses."""
+        """Returns the named functions in address order."""
         if not (table := table_for(self._elf.section(".rodata"))):
             return []
         rows = table.read_bytes()
-        # By content, since a program may have no build id.
+        # The cache key is a digest of the contents, since a program may have no build ID.
         memo = BuildMemo(self._cache, hashlib.sha256(rows + self._elf.data).hexdigest()[:32])
         stored = memo.remembered("openvpn", lambda: json.dumps(self._infer(rows.decode())).encode())
         return [(start, end, name) for start, end, name in json.loads(stored)]
@@ -67,11 +68,12 @@ class OpenVpnNames:
             return []
         if start_up:
             names[entry] = "_start"
-            if len(start_up.pointers) == 1:  # the one function that it hands to libc
+            if len(start_up.pointers) == 1:  # the one function that _start passes to libc
                 names[min(start_up.pointers)] = "main"
         return [(start, ends[start], names[start]) for start in sorted(names)]
 
     def _bounds(self, entry: int) -> list[Bounds]:
+        """Returns the start and the end of each function in .text, without overlaps."""
         code, address = self._elf.section(".text"), self._elf.section_address(".text")
         if len(code) > _MOST_CODE_BYTES:
             return []

@@ -25,7 +25,11 @@ def _long_words(*words: int) -> bytes:
 
 @dataclass(frozen=True)
 class _Table:
-    """Code refers to a table if it uses an address this near to the `mark` in it."""
+    """Describes a lookup table by `mark`, a run of bytes in it.
+
+    Code counts as using the table if it refers to an address from `before` bytes before the mark to
+    `after` bytes after it.
+    """
 
     algorithm: str
     mark: bytes
@@ -67,12 +71,13 @@ _TABLES = (
     _Table("SHA-256", _words(0x428A2F98, 0x71374491), after=128),
     _Table("SHA-512", _long_words(0x428A2F98D728AE22), after=128),
     _Table("SHA-3", _long_words(1, 0x8082, 0x800000000000808A)),
-    _Table("SHA-3", _words(1, 0, 0, 0x89, 0, 0x8000008B)),  # with even and odd bits apart
+    # With even and odd bits stored separately.
+    _Table("SHA-3", _words(1, 0, 0, 0x89, 0, 0x8000008B)),
 )
 _GHASH_POLYNOMIAL = _Table("GHASH", _long_words(0xC2 << 56), after=8, before=96)
 _BLAKE2B_START = _Table("BLAKE2b", _long_words(0x510E527FADE682D1), after=24, before=32)
 
-# Round constants that code holds itself. All of a row must be there.
+# Constants that appear as immediates in the code. A function must have all those of a row.
 _CONSTANTS = {
     "ChaCha20": {0x61707865, 0x3320646E},
     "MD5": {0xD76AA478, 0xE8C7B756},
@@ -81,7 +86,8 @@ _CONSTANTS = {
     "SM3": {0x79CC4519, 0xF3988A32},
 }
 
-# Instructions that serve one algorithm. AES's last round alone is only an S-box, which SM4 borrows.
+# Instructions that only one algorithm uses. AES's last round is left out: on its own it is only an
+# S-box, which SM4 code uses too.
 _INSTRUCTIONS = {
     "AES": r"v?aes(enc|dec)$|aesi?mc",
     "SHA-1": r"sha1",
@@ -106,7 +112,7 @@ def _refers_to(table: _Table, traits: Traits, elf: Elf) -> bool:
 
 
 def _holds(constants: set[int], traits: Traits) -> bool:
-    """A compiler may subtract a constant's negative instead of adding it."""
+    """Tells whether the code has all the constants. A compiler may use one's negative instead."""
     return all({word, -word & 0xFFFFFFFF} & traits.constants for word in constants)
 
 
@@ -115,7 +121,7 @@ def _number(value: int) -> str:
 
 
 def _rotations(traits: Traits, left: int) -> int:
-    """How often a 32-bit word is rotated that far to the left."""
+    """Counts the instructions that rotate a 32-bit word left by this many bits."""
     return traits.count_lines(
         rf"(rol|vprold|v?pslld|shl|sli|vs[hl][li]\.\w?32) .*, {_number(left)}"
         rf"|(rorx?|v?sri)\S* .*, {_number(32 - left)}|.*, ror {_number(32 - left)}"
@@ -123,14 +129,17 @@ def _rotations(traits: Traits, left: int) -> int:
 
 
 def _is_chacha20(traits: Traits) -> bool:
-    """BLAKE2s has the same quarter round, but turns to the right."""
+    """Recognises ChaCha20 by its rotations. BLAKE2s has the same round, but rotates right."""
     twelve, seven = _rotations(traits, 12), _rotations(traits, 7)
     others = sum(_rotations(traits, left) for left in (5, 9, 10, 13, 14, 15, 17, 19, 20, 25))
     return twelve == seven >= 2 and not others and traits.count(_XOR) >= 4 * seven
 
 
 def _is_poly1305(traits: Traits) -> bool:
-    """By how it reduces modulo 2^130 - 5, in limbs of 26 bits, of 44 bits, or of whole words."""
+    """Recognises Poly1305 by its reduction modulo 2^130 - 5.
+
+    The code may use limbs of 26 bits, of 44 bits, or of whole words.
+    """
 
     def shifts(bits: int) -> int:
         return traits.count_lines(rf"(v?psrlq|ushr|shrn|vshrn?\.\w64) .*, {_number(bits)}")
@@ -139,7 +148,7 @@ def _is_poly1305(traits: Traits) -> bool:
         return not shifts(25)  # Curve25519's limbs have 26 and 25 bits
     if traits.count("vpmadd52"):
         return bool(shifts(44) and shifts(42))
-    # What lies above bit 130 is added back four times and once.
+    # The part above bit 130 is multiplied by 5: it is added back once times 4, and once as it is.
     return bool(
         traits.count(r"mulx?$|umulh|umlal|umull") >= 2
         and traits.count("adc") >= 4
@@ -151,7 +160,10 @@ def _is_poly1305(traits: Traits) -> bool:
 
 
 def _is_carryless_ghash(traits: Traits, elf: Elf) -> bool:
-    """CRCs and binary curves multiply without carries too, but reduce by other polynomials."""
+    """Recognises GHASH by its carry-less multiplications and its polynomial.
+
+    CRCs and binary curves use such multiplications too, but reduce by other polynomials.
+    """
     return bool(traits.count(_CARRYLESS_MULTIPLY)) and (
         traits.count_lines(rf"(v?psllq|shl|vshl\.i64) .*, {_number(57)}") > 0
         or _refers_to(_GHASH_POLYNOMIAL, traits, elf)
@@ -179,17 +191,20 @@ def _algorithms(traits: Traits, elf: Elf) -> Iterator[str]:
 
 
 def has_rounds(traits: Traits) -> bool:
-    """Whether it mixes bits itself. x86 code also clears registers with `xor`."""
+    """Tells whether the function has enough XORs to be running a cipher's rounds itself.
+
+    An `xor` that only clears an x86 register is not counted.
+    """
     xors = traits.count(_XOR) - traits.count_lines(r"\S*xor\S* (\w+), \1(, \1)?")
     return xors >= _FEWEST_XORS and xors >= traits.mnemonics.total() / 20
 
 
 def algorithm_of(traits: Traits, elf: Elf) -> str | None:
-    """None also where the evidence points two ways."""
+    """Returns the algorithm that the function computes, or None if none or several fit."""
     found = set(_algorithms(traits, elf))
     multiplies = traits.count(_CARRYLESS_MULTIPLY)
     if found - {"GHASH"} == {"AES"} and multiplies >= 8:
-        # A block takes up to 14 rounds. XTS multiplies once for it, and GHASH at least thrice.
+        # A block takes up to 14 AES rounds. XTS multiplies once per block, GHASH at least 3 times.
         return "AES-GCM" if 8 * multiplies >= traits.count(_INSTRUCTIONS["AES"]) else "AES"
     return found.pop() if len(found) == 1 else None
 
@@ -211,7 +226,7 @@ def _vector_extension(traits: Traits, architecture: str) -> str | None:
 
 
 def instructions_of(traits: Traits, architecture: str) -> str | None:
-    """Which instructions do the work; None if the function leaves the work to others."""
+    """Names the instruction set that does the work, or returns None if callees do the work."""
     x86 = architecture == "x86_64"
     kinds = []
     if traits.count_lines(r"vaes\w+ [yz]mm.*"):
@@ -222,7 +237,7 @@ def instructions_of(traits: Traits, architecture: str) -> str | None:
         kinds.append("SHA-NI" if x86 else "SHA instructions")
     if traits.count(r"sm[34]"):
         kinds.append("SM instructions")
-    # Plain NEON multiplies only single bytes without carries.
+    # Plain NEON has a carry-less multiply too, but only for single bytes, which is not counted.
     if traits.count(r"v?pclmul|vmull\.p64") or traits.count_lines(r"pmull2? v\d+\.1q.*"):
         kinds.append("carry-less multiply")
     if kinds:

@@ -1,4 +1,4 @@
-"""The tables in which an OpenSSL 3 provider lists each algorithm's functions.
+"""Reads the tables in which an OpenSSL 3 provider lists each algorithm's functions.
 
 An OSSL_ALGORITHM holds an algorithm's names, its properties and its OSSL_DISPATCH table, which
 pairs numbers with functions. The numbers are part of OpenSSL's ABI, in `core_dispatch.h`.
@@ -21,9 +21,12 @@ _NAME = re.compile(rb"([A-Za-z][\w-]{1,40})[:/\0]")
 @dataclass(frozen=True)
 class _Operation:
     name: str
-    landmarks: set[str]  # An array does not say what it lists, but only this one has any of these.
-    entry_words: tuple[int, ...]  # the default provider adds a word to each cipher
-    functions: str  # from number 1 on
+    # An array does not say which operation it is for. Only this operation's has one of these
+    # algorithms.
+    landmarks: set[str]
+    # The possible sizes of an entry; the default provider adds a word to each cipher.
+    entry_words: tuple[int, ...]
+    functions: str  # the functions' roles in the order of their dispatch numbers, from 1
 
 
 _OPERATIONS = (
@@ -58,6 +61,7 @@ _OPERATIONS = (
 
 
 def _relocated_words(elf: Elf, word_bytes: int) -> list[int]:
+    """Returns the words of .data.rel.ro, with the relative relocations applied."""
     data, start = elf.section(_SECTION), elf.section_address(_SECTION)
     layout = f"<{len(data) // word_bytes}{'Q' if word_bytes == 8 else 'I'}"
     words = list(struct.unpack_from(layout, data))
@@ -69,7 +73,7 @@ def _relocated_words(elf: Elf, word_bytes: int) -> list[int]:
 
 
 def _algorithms(elf: Elf, words: list[int]) -> Iterator[tuple[_Operation, str, int]]:
-    """Each with its first name, and the address of its functions."""
+    """Yields each algorithm's operation, its first name, and its dispatch table's address."""
     properties = {word for word in set(words) if word and elf.read(word, 9) == b"provider="}
     names = {
         place - 1: found[1].decode()
@@ -88,7 +92,10 @@ def _algorithms(elf: Elf, words: list[int]) -> Iterator[tuple[_Operation, str, i
 
 
 def in_common(names: set[str]) -> str:
-    """What AES-128-GCM and ARIA-256-GCM share is GCM. Empty if they share no more than a size."""
+    """Returns the parts that all the names share, such as GCM for AES-128-GCM and ARIA-256-GCM.
+
+    The result is empty if they share nothing, or if what they share starts with a key size.
+    """
     if not names:
         return ""
     first, *others = (name.split("-") for name in sorted(names))
@@ -97,8 +104,11 @@ def in_common(names: set[str]) -> str:
 
 
 def provider_functions(elf: Elf, architecture: Architecture) -> dict[int, tuple[str, str]]:
-    """By address: the algorithm that a function serves, or else its kind of algorithm, and its
-    role there. A function with several roles is left out."""
+    """Returns the algorithm and the role of each provider function, by its address.
+
+    If the algorithms that a function serves have no name in common, their kind stands in, such as
+    "cipher". A function with several roles is left out.
+    """
     words, start = _relocated_words(elf, architecture.word_bytes), elf.section_address(_SECTION)
     thumb_bit = int(architecture.name == "armv7")
     served: defaultdict[int, set[str]] = defaultdict(set)

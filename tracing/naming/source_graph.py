@@ -1,7 +1,8 @@
-"""OpenVPN's functions as its source has them: what each refers to, and which others it calls.
+"""Describes OpenVPN's functions as in its source: what each refers to, and which it calls.
 
-The shipped tables hold the names of functions, and digests of what they refer to. They come from
-builds without optimisation, in which no function has been merged into another.
+The shipped tables hold each function's name and its marks, which are digests of the strings and
+library functions that it uses. The tables come from builds without optimisation, in which no
+function has been inlined.
 """
 
 import hashlib
@@ -15,12 +16,13 @@ from tracing.machine_code.references import References
 
 TABLES = Path(__file__).with_name("openvpn")
 
-# Compilers put these in, take them out, and swap one for another.
+# Compilers add, remove and exchange calls to these functions, so they make no marks.
 _BUILT_IN = re.compile(
     r"(mem|st[rp]|bcmp|bzero|[hn]to[hn]|ato|abs|[mc]alloc|free$|f?puts|f?putc|fwrite|f?printf"
     r"|ctype|is[a-z]+$|to(low|upp)er|stack_chk|errno_|aeabi|cmsg_nxthdr|fdelt|cxa_).*"
 )
-# Other names of one function: checked, for wider types, or from before OpenSSL 3.
+# Matches the parts by which names of one function differ: fortified variants, variants for 64-bit
+# types, and names from before OpenSSL 3.
 _VARIANT = re.compile(r"^_*(isoc\d+_)?|(_chk|_?time64|64|_2)+$|(?<=_)get0?_")
 # Builds with another crypto library have other functions, which no table describes.
 _TITLE = re.compile(rb"OpenVPN (\d\.\d+)[ -~]{1,160}\[SSL \(OpenSSL\)\]")
@@ -28,8 +30,8 @@ _TITLE = re.compile(rb"OpenVPN (\d\.\d+)[ -~]{1,160}\[SSL \(OpenSSL\)\]")
 
 @dataclass(frozen=True)
 class SourceFunction:
-    # The source files that hold it, by their place in the order of linking. A function from a
-    # header has a copy in each file that uses it.
+    # The source files that contain it, by their index in link order. A function from a header has a
+    # copy in each file that uses it.
     files: frozenset[int]
     exported: bool  # other files can call it
     marks: frozenset[str]
@@ -37,7 +39,7 @@ class SourceFunction:
     pointers: frozenset[str]  # the functions whose address it takes
 
 
-# By name, in the order of the source.
+# Maps each name to its function, in the order of the source.
 SourceGraph = Mapping[str, SourceFunction]
 
 
@@ -50,16 +52,20 @@ def callers_in(graph: SourceGraph) -> dict[str, set[str]]:
 
 
 def marks_of(references: References) -> frozenset[str]:
-    """Digests of what tells of a function's source, whatever the compiler and the architecture."""
+    """Returns a function's marks: digests of the strings and library functions that it uses.
+
+    They are normalised, so that they depend on neither the compiler nor the architecture.
+    """
     imports = {_VARIANT.sub("", name) for name in references.imports}
     called = {f"{name}()".encode() for name in imports if not _BUILT_IN.fullmatch(name)}
-    # The folder in a source file's name is the builder's, and `puts` supplies a last newline.
+    # A source file's folder depends on the build, and a compiler that uses `puts` drops a string's
+    # last newline. So both are removed.
     texts = {re.sub(rb"^.*/(?=[\w-]+\.[ch]$)|\n$", b"", text) for text in references.strings}
     return frozenset(hashlib.sha256(text).hexdigest()[:8] for text in called | texts)
 
 
 def to_json(graph: SourceGraph) -> str:
-    """A line for each function. It names others by their place."""
+    """Returns JSON with one line for each function, which refers to others by their index."""
     places = {name: place for place, name in enumerate(graph)}
     rows = (
         [
@@ -90,7 +96,7 @@ def from_json(text: str) -> SourceGraph:
 
 
 def table_for(constants: bytes) -> Path | None:
-    """The table of the series that an OpenVPN says it is of. None for any other program."""
+    """Returns the table for the OpenVPN series named in .rodata, or None if there is none."""
     found = _TITLE.search(constants)
     path = TABLES / f"{found[1].decode()}.json" if found else None
     return path if path and path.exists() else None

@@ -1,4 +1,4 @@
-"""The names that a program or library carries itself, or that its debug file gives."""
+"""Looks up the symbols that a program or library has itself, or that its debug file has."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,7 +17,7 @@ class Symbols:
 
     @cached_property
     def _full_symbols(self) -> Elf | None:
-        """The file that names the functions that are not exported, if any does."""
+        """Returns the ELF file that also names the functions that are not exported, if any."""
         if self._elf.section(".symtab"):
             return self._elf
         wanted = build_id(self._elf.data)
