@@ -1,1 +1,1 @@
-"""Documents for a reader: the terminal, pages, flame graphs and exports."""
+"""Presents results to a reader: in the terminal, as pages, as flame graphs and as exports."""

@@ -1,4 +1,4 @@
-"""Links between a report's files."""
+"""Makes links between a report's files."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 
 def link_to(file: Path, page_folder: Path) -> str | None:
-    """From a page in that folder; none if the file is not there."""
+    """Returns the file's URL relative to a page in `page_folder`, or None if it is missing."""
     if not os.path.isfile(file):  # noqa: PTH113, since a stored name may be too long for a path
         return None
     return quote(os.fsencode(os.path.relpath(file, page_folder)))

@@ -1,8 +1,8 @@
-"""The parts that every report is built from.
+"""Defines the parts that every report is built from.
 
 A document's view builds one `Report`. The modules in `render/` draw it for the terminal, as
-Markdown and as a page. A medium leaves out a block that it cannot draw, and then a section that has
-nothing left.
+Markdown and as a page. A medium leaves out the blocks that it cannot draw, and any section that is
+then empty.
 """
 
 from collections.abc import Mapping, Sequence
@@ -52,14 +52,14 @@ class RangeColumn:
 class Table:
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
-    key_columns: int = 1  # this many columns say what a row is about
+    key_columns: int = 1  # the number of leading columns that identify a row
     chart: RangeColumn | None = None
-    links: Sequence[str | None] = ()  # on the page, each row's first cell leads there
+    links: Sequence[str | None] = ()  # on the page, the URL that each row's first cell links to
 
 
 @dataclass
 class Code:
-    """Lines that the reader copies, which are therefore never folded."""
+    """Lines for the reader to copy, which are therefore never wrapped."""
 
     lines: Sequence[str]
     is_diff: bool = False
@@ -70,7 +70,7 @@ class PacketCosts:
     """The cost of a packet by category, with a column for each profile."""
 
     profiles: Mapping[str, Profile]
-    whose: str = ""  # the end, if the profiles' names do not say it
+    whose: str = ""  # the end's name, if the profiles' names do not include it
 
     @property
     def known(self) -> dict[str, Profile]:
@@ -125,7 +125,7 @@ class Section:
     title: str
     blocks: Sequence[Block]
     media: Medium = Medium.ALL
-    name: str = ""  # its class on the page
+    name: str = ""  # its CSS class on the page
 
     @property
     def filled_blocks(self) -> list[Block]:
@@ -176,9 +176,9 @@ class Report:
     facts: Sequence[Fact] = ()
     cautions: Sequence[str] = ()
     sections: list[Section] = field(default_factory=list)
-    what_ran: Sequence[str] = ()  # it names no host, since people paste it in public
-    commands: Sequence[str] = ()  # they repeat the measurement
-    scenarios: Sequence[Scenario] = ()  # they decide what the categories are called
+    what_ran: Sequence[str] = ()  # names no host, since people paste it in public
+    commands: Sequence[str] = ()  # the commands that repeat the measurement
+    scenarios: Sequence[Scenario] = ()  # these decide what the categories are called
     script: PageScript | None = None
 
     def sections_for(self, medium: Medium) -> list[Section]:

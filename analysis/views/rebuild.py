@@ -1,4 +1,4 @@
-"""Draws a stored document's pages again."""
+"""Renders the pages of a stored document again."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -46,7 +46,8 @@ def _comparison(path: Path, out: Path) -> None:
     write_comparison(out, comparison, summaries)
 
 
-# Documents with a page of their own. A folder of anything else gets the page of many results.
+# The documents that have a page of their own, each with the function that writes it. Any other
+# folder gets the page of many results.
 PAGES: dict[str, Callable[[Path, Path], object]] = {
     store.RESULT: _result,
     "profile.json": _profile,
@@ -59,6 +60,7 @@ PAGES: dict[str, Callable[[Path, Path], object]] = {
 
 
 def own_page(folder: Path) -> Path | None:
+    """Returns the folder's document that has a page of its own, or None."""
     return next((folder / name for name in PAGES if (folder / name).exists()), None)
 
 

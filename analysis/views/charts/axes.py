@@ -1,4 +1,4 @@
-"""Chart axes. The templates draw; this places values along them, in percent."""
+"""Computes chart axes, and positions along them in percent. The templates do the drawing."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -21,11 +21,15 @@ class Axis:
         return [float(f"{self.low + n * self.step:.10g}") for n in range(count + 1)]
 
     def at(self, value: float) -> float:
+        """Returns the value's position along the axis, from 0 to 100."""
         return round(100 * min(max((value - self.low) / (self.high - self.low), 0), 1), 2)
 
 
 def axis(values: Iterable[float | None], origin: float = 0) -> Axis:
-    """Round ticks that span the values. It always holds `origin`, so no gap is exaggerated."""
+    """Returns an axis with round ticks that spans the values.
+
+    It always includes `origin`, so that no difference looks larger than it is.
+    """
     known = [origin, *(value for value in values if value is not None)]
     span = (max(known) - min(known)) or 1
     power = 10.0 ** math.floor(math.log10(span / 5))
@@ -37,7 +41,7 @@ def axis(values: Iterable[float | None], origin: float = 0) -> Axis:
 def steps(
     series: Sequence[float], seconds: float, across: Axis, up: Axis
 ) -> list[tuple[float, float]]:
-    """The corners of a step chart: each value is a mean over its step, not a point."""
+    """Returns the corners of a step chart. Each value is a mean over its step, not a point."""
     return [
         (across.at(seconds * (place + edge) / len(series)), up.at(value))
         for place, value in enumerate(series)
@@ -46,7 +50,10 @@ def steps(
 
 
 def ratio_axis(ratios: Sequence[Ratio]) -> Axis:
-    """A very wide interval runs off the edge, so that it does not squeeze the rest."""
+    """Returns an axis for ratios.
+
+    A very wide interval is cut off, so as not to squeeze the rest.
+    """
     edges = [0.95, 1.05]
     for ratio in ratios:
         edges += [

@@ -1,4 +1,4 @@
-"""Stacks merged into a tree of frames. Nothing is pruned, so every sum over it is exact."""
+"""Merges stacks into a tree of frames. Nothing is pruned, so every sum over the tree is exact."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from tracing.stacks import Frames
 
 @dataclass
 class CallTree:
-    """A node is a place in these lists. It follows its caller, and node 0 is the root."""
+    """A node is an index into these lists. Node 0 is the root, and a node follows its caller."""
 
     frames: list[str]
     depths: list[int] = field(default_factory=lambda: [0])
@@ -21,7 +21,7 @@ class CallTree:
         return classify.category_of(self.labels[node])
 
     def totals(self, own: Iterable[tuple[int, float]]) -> list[float]:
-        """Each node's weight with its callees', from weights by node."""
+        """Returns each node's weight including its callees, given the nodes' own weights."""
         totals = [0.0] * len(self.frames)
         for node, weight in own:
             totals[node] += weight
@@ -31,7 +31,10 @@ class CallTree:
 
 
 def merge(root: str, stacks: Iterable[Frames]) -> CallTree:
-    """In sorted order, a stack shares with the tree just what it shares with the one before."""
+    """Builds the tree of these stacks, under a root frame called `root`.
+
+    The stacks are sorted, so each needs to be compared only with the one before it.
+    """
     tree, path = CallTree([root]), [0]
     previous: Frames = ()
     for frames in sorted(set(stacks)):

@@ -1,4 +1,4 @@
-"""The bars that show how each core spent its time."""
+"""Computes the bars that show how each core spent its time."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -11,7 +11,10 @@ CoreRows = list[tuple[str, Mapping[str, float]]]
 
 
 def _with_all_idle_time(profile: Profile) -> dict[str, dict[str, float]]:
-    """A core that sleeps, or that a hypervisor holds, misses ticks."""
+    """Returns each core's seconds by category, with all unsampled time counted as idle.
+
+    A core that sleeps, or that a hypervisor has paused, misses the sampler's ticks.
+    """
     return {
         core: seconds
         | {"idle": max(profile.window_seconds - sum(seconds.values()) + seconds["idle"], 0)}
@@ -20,7 +23,10 @@ def _with_all_idle_time(profile: Profile) -> dict[str, dict[str, float]]:
 
 
 def _cores_of(role: str, end: End) -> CoreRows:
-    """By category; without a profile, from the kernel's counters."""
+    """Returns the seconds by category of an end's cores.
+
+    Without a profile, it returns one coarser row from the kernel's counters.
+    """
     if end.profile:
         counted = end.load.core_busy_seconds if end.load else {}
         cores = dict.fromkeys(map(str, (*end.tunnel_cores, end.iperf3_core, *counted)))
@@ -41,7 +47,7 @@ def own_cores(result: Result) -> CoreRows:
 
 
 def every_core(profile: Profile) -> CoreRows:
-    """Those that did most of the tunnel's work come first."""
+    """Returns a row for every core, starting with those that did most of the tunnel's work."""
     rows: CoreRows = [
         (f"core {core}", seconds) for core, seconds in _with_all_idle_time(profile).items()
     ]
@@ -53,7 +59,7 @@ class CoreBar(NamedTuple):
     seconds: Mapping[str, float]
     all_seconds: float
     busy_share: float
-    crypto_share: float | None  # of the core's time; unknown where the profile has no shares
+    crypto_share: float | None  # of the core's time; None if the profile has no shares
 
 
 def bars(rows: CoreRows, profile: Profile | None) -> Iterator[CoreBar]:

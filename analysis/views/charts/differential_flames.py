@@ -1,4 +1,4 @@
-"""The differential flame graphs of a comparison, in cost per packet."""
+"""Builds the differential flame graphs of a comparison, in cost per packet."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -51,7 +51,7 @@ def _differential(
 def differentials(
     comparison: Comparison, summaries: Sequence[Summary]
 ) -> Iterator[tuple[str, Flame]]:
-    """Returns each graph with the name of its file."""
+    """Yields the file name and the graph for each end of each variant but the baseline."""
     for place in range(1, len(summaries)):
         for role in ROLES:
             if flame := _differential(comparison, summaries, place, role):

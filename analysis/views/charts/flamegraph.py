@@ -1,4 +1,4 @@
-"""Flame graphs: their first drawing, and the data that templates/flame.js redraws from."""
+"""Lays out flame graphs: the static drawing, and the data that templates/flame.js redraws from."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,29 +16,29 @@ from tracing.functions import is_interrupt
 from tracing.profile import FEWEST_SAMPLES, Profile
 from tracing.stacks import Frames, Stacks
 
-# Of the drawing without a script, in pixels.
+# Sizes of the static drawing, which needs no script, in pixels.
 _WIDTH, _MARGIN, _ROW, _HEADER, _FOOTER = 1200, 10, 16, 64, 50
-_LETTER, _NARROWEST = 6.6, 0.6
+_LETTER_WIDTH, _NARROWEST_BOX = 6.6, 0.6
 
 _MOST_ROWS = 300  # deeper frames count, but are not drawn
-_SIDES = {"less": -1, "the same": 0, "more": 1}
+_LEGEND_CHANGES = {"less": -1, "the same": 0, "more": 1}
 
 
 def _blend(change: float) -> str:
-    """From blue at -1, through grey, to orange at 1."""
+    """Returns the colour for a change: blue at -1, grey at 0 and orange at 1."""
     target, strength = (240, 144, 74) if change > 0 else (106, 166, 221), min(abs(change), 1)
     return "#" + "".join(f"{round(228 + (value - 228) * strength):02x}" for value in target)
 
 
 class FlameSeries(NamedTuple):
-    """A core; in a differential graph, an arm."""
+    """One source of samples: a core, or a variant in a differential graph."""
 
     name: str
-    worth: float | None  # of one sample, in the graph's unit
+    worth: float | None  # what one sample stands for, in the graph's unit
 
 
 class Leaf(NamedTuple):
-    """The samples of one stack in one series."""
+    """Counts the samples of one stack in one series."""
 
     node: int
     series: int
@@ -46,7 +46,10 @@ class Leaf(NamedTuple):
 
 
 class Box(NamedTuple):
-    """Its texts are already escaped: the template is too slow at that for thousands of boxes."""
+    """One frame's rectangle in the static drawing.
+
+    Its texts are already escaped, because the template is too slow at that for thousands of boxes.
+    """
 
     x: float
     y: int
@@ -61,13 +64,13 @@ class Flame:
     title: str
     tree: CallTree
     series: list[FlameSeries]
-    # By core and stack; in a differential graph, by arm and stack.
+    # The key is the index of the series and the stack.
     leaves: dict[tuple[int, Frames], Leaf]
     unit: str
     category_names: Mapping[str, str]
     differential: bool = False
     has_shares: bool = True  # false where the profile cannot tell its categories apart
-    link: str | None = None  # to its own SVG, from the page that shows it
+    link: str | None = None  # the URL of its own SVG file, relative to the page that shows it
     # The samples in each column of the page's timeline, if it has one.
     columns: Sequence[Stacks] = field(default_factory=list)
 
@@ -78,12 +81,12 @@ class Flame:
     @property
     def legend(self) -> list[tuple[str, str]]:
         if self.differential:
-            return [(f"costs {name}", _blend(side)) for name, side in _SIDES.items()]
+            return [(f"costs {name}", _blend(side)) for name, side in _LEGEND_CHANGES.items()]
         return [(self.category_names[name], row.colour) for name, row in CATEGORIES.items()]
 
     @cached_property
     def _arms(self) -> list[list[float]]:
-        """What each node costs in each arm of a differential graph."""
+        """Returns the cost of each node in each variant of a differential graph."""
         return [
             self.tree.totals(
                 (leaf.node, leaf.samples * (arm.worth or 0))
@@ -103,11 +106,12 @@ class Flame:
         if not self.differential:
             return CATEGORIES[self.tree.category(node)].colour
         before, after = (arm[node] for arm in self._arms)
-        # A change counts against the frame's own size, but a sliver's is mostly sampling noise.
+        # A change is relative to the frame's own size. 1% of the total is added to that size,
+        # because the change of a very narrow frame is mostly sampling noise.
         return _blend(1.5 * (after - before) / (max(before, after) + self._weights[0] / 100 or 1))
 
     def data(self) -> dict[str, Any]:
-        """In flat lists of small numbers, which keep a long capture's page small."""
+        """Returns the data for flame.js, in flat lists of small numbers to keep the page small."""
         tree = self.tree
         names = {name: place for place, name in enumerate(dict.fromkeys(tree.frames))}
         order = list(CATEGORIES)
@@ -139,7 +143,10 @@ class Flame:
         }
 
     def _packed_columns(self) -> list[list[int]]:
-        """Pairs: how far a leaf is from the one before, and its samples in the column."""
+        """Returns each timeline column's samples as a flat list of pairs.
+
+        A pair holds a leaf's index minus that of the leaf before, and its samples in the column.
+        """
         places = {key: place for place, key in enumerate(self.leaves)} if self.columns else {}
         packed = []
         for column in self.columns:
@@ -152,13 +159,13 @@ class Flame:
 
     @cached_property
     def _drawn(self) -> list[tuple[int, float, float]]:
-        """The nodes that are wide enough to see, each with its left edge and its width."""
+        """Returns the nodes that are wide enough to see, each with its left edge and its width."""
         scale = (_WIDTH - 2 * _MARGIN) / (self._weights[0] or 1)
         drawn, starts = [], {0: float(_MARGIN)}
         for node, (depth, weight) in enumerate(zip(self.tree.depths, self._weights, strict=True)):
             x, width = starts[depth], weight * scale
             starts[depth], starts[depth + 1] = x + width, x
-            if node == 0 or (width >= _NARROWEST and depth < _MOST_ROWS):
+            if node == 0 or (width >= _NARROWEST_BOX and depth < _MOST_ROWS):
                 drawn.append((node, x, width))
         return drawn
 
@@ -180,10 +187,10 @@ class Flame:
         return text
 
     def boxes(self) -> Iterator[Box]:
-        """For viewers that run no script, such as a README's."""
+        """Yields the static drawing's boxes, for viewers that run no script, as in a README."""
         for node, x, width in self._drawn:
             name = text = self.tree.frames[node]
-            room = int((width - 6) / _LETTER)
+            room = int((width - 6) / _LETTER_WIDTH)
             if len(name) > room:
                 text = f"{name[: room - 1]}…" if room > 2 else ""
             y = self.height - _FOOTER - _ROW * (self.tree.depths[node] + 1)
@@ -217,7 +224,10 @@ def differential(
     names: Mapping[str, str],
     program: str,
 ) -> Flame:
-    """Of two arms, each with its name, its stacks and what one of its samples is worth."""
+    """Builds the differential flame graph of two variants.
+
+    `arms` has each variant's name, its stacks, and what one of its samples stands for in `unit`.
+    """
     by_arm = Counter[tuple[int, Frames]]()
     for place, (_, stacks, _) in enumerate(arms):
         for (_, frames), samples in stacks.items():

@@ -1,4 +1,4 @@
-"""What a reader must be told about the names of functions that a page shows."""
+"""Provides the notes that explain inferred and missing function names on a page."""
 
 import re
 from collections.abc import Iterable
@@ -17,6 +17,6 @@ _NOTES = {
 
 
 def frame_notes(texts: Iterable[str]) -> list[str]:
-    """For frames, or for sentences that name some."""
+    """Returns the notes that apply to these texts, which are frames or sentences about frames."""
     shown = "\n".join(texts)
     return [note for pattern, note in _NOTES.items() if pattern.search(shown)]

@@ -1,4 +1,4 @@
-"""The flame graphs and the timeline of one result, or of one running process."""
+"""Builds the flame graphs and the timeline of one result, or of one running process."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from analysis.views.charts.timeline import Timeline
 from analysis.views.links import link_to
 from tracing.stacks import Stacks
 
-PROCESS = "process"  # the one role of a running process
+PROCESS = "process"  # stands in for the role in the profile of a running process
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Graphs:
     timeline: Timeline | None
 
     def add_steps(self, steps: Mapping[str, Sequence[Stacks]]) -> None:
-        """With them, a stretch of the timeline has flame graphs of its own."""
+        """Adds each time step's stacks, so that a selected time range gets its own flame graph."""
         for role, flame in self.flames.items():
             if self.timeline and steps.get(role):
                 flame.columns = self.timeline.column_stacks(steps[role])
@@ -44,13 +44,13 @@ def flames_of(summary: Summary) -> dict[str, Flame]:
 
 
 def of_result(summary: Summary, folder: Path, page_folder: Path) -> Graphs:
-    """`folder` holds the result's own SVG files."""
+    """Builds a result's graphs for a page in `page_folder`. `folder` holds its SVG files."""
     result = summary.result
     graphs = Graphs(
         flames_of(summary),
         timeline.of_trials(
             [(trial.timeline, trial.changes) for trial in result.trials],
-            # Under the instruction clock a rate says nothing.
+            # Under the instruction clock a rate has no meaning, so none is shown.
             wording.unit(result) if result.is_throughput else None,
             wording.category_names([result.scenario]),
         ),

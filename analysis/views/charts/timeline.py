@@ -1,6 +1,7 @@
-"""Throughput and categories over time, with the trials side by side. Positions are in percent.
+"""Lays out throughput and CPU categories over time, with the trials side by side.
 
-Steps are merged into columns, because a single step has too few samples to show more than noise.
+Positions are in percent. Time steps are merged into columns, because a single step has too few
+samples to show more than noise.
 """
 
 import math
@@ -19,15 +20,16 @@ from tracing.profile import FEWEST_SAMPLES, sampling_error
 from tracing.stacks import Stacks
 
 _MOST_COLUMNS = 240
-_MOST_RATES = 600  # with more steps than these, throughput too is drawn by column
+_MOST_RATES = 600  # with more steps than this, throughput is drawn by column too
 _MOST_TRIAL_LABELS, _MOST_BORDERS = 8, 40
-# A column should have these samples, if that leaves enough columns to show a change.
+# A column should have 400 samples, unless that leaves fewer than 12 columns to show a change. It
+# spans at least 0.5 s.
 _WANTED_SAMPLES, _WANTED_COLUMNS, _SHORTEST_SECONDS = 400, 12, 0.5
-_NEEDED_SAMPLES = 1.5 * FEWEST_SAMPLES  # with a margin, or many columns would be empty
+_NEEDED_SAMPLES = 1.5 * FEWEST_SAMPLES  # without the margin, many columns would be left empty
 
 
 class Placed(NamedTuple):
-    """A step, among those of all trials."""
+    """A time step with its position among the steps of all trials."""
 
     number: int  # from 0, as in `Summary.steps`
     trial: int  # from 1
@@ -62,7 +64,7 @@ class Column:
         return sum((step.mbps or 0) * step.seconds for step in steps) / self.seconds
 
     def hits(self, role: str) -> dict[str, float]:
-        """Samples by category."""
+        """Returns the number of one end's samples in each category."""
         hits = dict.fromkeys(CATEGORIES, 0.0)
         for each in self.placed:
             for category, share in each.step.shares.get(role, {}).items():
@@ -71,7 +73,7 @@ class Column:
 
 
 class Panel(NamedTuple):
-    """One end's categories."""
+    """Holds the stacked area chart of one end's CPU categories."""
 
     areas: dict[str, str]  # an SVG path for each category
     samples: int  # in the median column that is drawn
@@ -79,12 +81,12 @@ class Panel(NamedTuple):
 
     @property
     def noise(self) -> float:
-        """The most that a share is off by chance in such a column, 19 times in 20."""
+        """Returns the 95% sampling error of a share in the median column, at its largest."""
         return sampling_error(self.samples // 2, self.samples)
 
 
 class CallPanel(NamedTuple):
-    """A call's round trips under load."""
+    """Holds the chart of a voice call's round-trip times under load."""
 
     up: Axis
     medians: str  # SVG paths
@@ -105,7 +107,11 @@ def _place(trials: Mapping[int, Sequence[TimeStep]], seconds: float) -> list[lis
 
 
 def _samples_per_second(steps: Sequence[TimeStep]) -> float:
-    """Of the end that has fewest, while it works: idle hours must not blur a burst."""
+    """Returns the sampling rate of the end with the fewest samples, while that end is working.
+
+    Each step is weighted by its samples, so that idle hours do not widen the columns and blur a
+    burst.
+    """
     samples, weighted = Counter[str](), defaultdict[str, float](float)
     for step in steps:
         for role, count in step.samples.items():
@@ -115,6 +121,7 @@ def _samples_per_second(steps: Sequence[TimeStep]) -> float:
 
 
 def _column_seconds(steps: Sequence[TimeStep], seconds: float) -> float:
+    """Returns how many seconds one column should span."""
     rate = _samples_per_second(steps)
     wanted = min(_WANTED_SAMPLES / rate, seconds / _WANTED_COLUMNS)
     needed = min(_NEEDED_SAMPLES / rate, seconds)
@@ -122,7 +129,7 @@ def _column_seconds(steps: Sequence[TimeStep], seconds: float) -> float:
 
 
 def _merge(trials: Sequence[list[Placed]], seconds: float, width: float) -> Iterator[Column]:
-    """A column is a part of one trial, or whole trials."""
+    """Yields columns of about `width` seconds. Each is a part of one trial, or whole trials."""
     together = math.ceil(round(width / (seconds / len(trials)), 3))
     for first in range(0, len(trials), together):
         placed = [each for trial in trials[first : first + together] for each in trial]
@@ -133,7 +140,7 @@ def _merge(trials: Sequence[list[Placed]], seconds: float, width: float) -> Iter
 
 
 class Timeline:
-    """`trials` are by number, and each has steps that take time."""
+    """Lays out the trials, which are keyed by number. Every step must be longer than 0 s."""
 
     def __init__(self, trials: Mapping[int, Sequence[TimeStep]], rate_unit: str | None) -> None:
         steps = [step for trial in trials.values() for step in trial]
@@ -152,6 +159,7 @@ class Timeline:
         self.marks.append(Mark(round(x, 3), change.role, sentence))
 
     def column_stacks(self, steps: Sequence[Stacks]) -> list[Stacks]:
+        """Merges the stacks of the time steps into one set of stacks for each column."""
         merged = [Stacks() for _ in self.columns]
         for stacks, column in zip(merged, self.columns, strict=True):
             for each in column.placed:
@@ -175,7 +183,7 @@ class Timeline:
         return Panel(areas, statistics.median_low(sizes), len(sizes) < len(self.columns))
 
     def throughput(self) -> tuple[Axis, str]:
-        """Its axis and its path, which breaks where a trial ends or a rate is unknown."""
+        """Returns the throughput's axis and SVG path, which breaks between trials and at gaps."""
         each_step = [Column([each]) for trial in self.trials.values() for each in trial]
         columns = each_step if len(each_step) <= _MOST_RATES else self.columns
         up, path, joined_to = axis(column.mbps for column in columns), "", None
@@ -189,7 +197,10 @@ class Timeline:
         return up, path
 
     def call(self) -> CallPanel | None:
-        """In so many columns that each step, or else each of the longest, shows."""
+        """Returns the chart of the call's round trips, or None if there was no call.
+
+        Each step gets a column. If they are too many, a column shows its steps' longest round trip.
+        """
         placed = [each for trial in self.trials.values() for each in trial]
         size = math.ceil(len(placed) / _MOST_RATES)
         columns = [Column(placed[first : first + size]) for first in range(0, len(placed), size)]
@@ -240,7 +251,10 @@ def of_trials(
     rate_unit: str | None,
     names: Mapping[str, str],
 ) -> Timeline | None:
-    """None where no step has shares or a call. `rate_unit` is None to show no rates."""
+    """Returns the trials' timeline, or None if no step has CPU shares or a call.
+
+    A `rate_unit` of None leaves the throughput out.
+    """
     steps = [step for own, _ in trials for step in own]
     if not any(step.shares or step.call_p50_ms for step in steps) or not all(
         step.seconds for step in steps

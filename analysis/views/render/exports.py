@@ -1,4 +1,4 @@
-"""CSV, Markdown and XML, in which a user's text stays text."""
+"""Writes CSV and Markdown, escaped so that a user's text is never run or read as markup."""
 
 import csv
 import io
@@ -9,7 +9,7 @@ from scenarios.text import printable
 
 
 def _spreadsheet_safe(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula."""
+    """Prefixes text that starts like a formula with a quote, so that no spreadsheet runs it."""
     if not isinstance(value, str):
         return value
     text = printable(value)
@@ -41,7 +41,10 @@ def markdown_list(sentences: Iterable[str]) -> str:
 
 
 def markdown_code(lines: Iterable[str]) -> str:
-    """Text that could end the fence, or pass for HTML where fences are unknown, is escaped."""
+    """Returns the lines as a fenced code block, or as an escaped list if that is unsafe.
+
+    A backtick could end the fence, and a renderer without fences could read `<` as HTML.
+    """
     plain = [printable(part) for line in lines for part in line.splitlines()]
     if any(re.search("[`<]", line) for line in plain):
         return markdown_list(plain)

@@ -11,7 +11,7 @@ PAGE, MARKDOWN = "report.html", "report.md"
 
 
 def draw_page(report: Report, template: str = "page.html") -> str:
-    """The template `report.html` gives the page's content alone."""
+    """Returns the report as HTML. The template `report.html` gives only the page's content."""
     sections = report.sections_for(Medium.PAGE)
     return templating.render(template, report.scenarios, report=report, sections=sections)
 

@@ -81,6 +81,8 @@ def compile_templates(scenarios: Iterable[Scenario]) -> None:
 
 
 def render(template: str, scenarios: Iterable[Scenario] = (), **values: object) -> str:
-    """Renders a template. `scenarios` are the ones that the page shows, and they decide what its
-    categories are called."""
+    """Renders a template.
+
+    `scenarios` are the ones that the page shows. They decide what its categories are called.
+    """
     return _environment_for(scenarios).get_template(template).render(values)

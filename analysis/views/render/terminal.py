@@ -33,7 +33,7 @@ _LONGEST_COLUMN_NAME = 16
 _NUMBER = re.compile(r"[\d,.%]*")
 _ALL_CATEGORIES = {**CATEGORIES, **BYSTANDERS}
 
-# Letters as well as colours, so that a bar reads in a pipe and to a colour-blind reader.
+# Bars use letters as well as colours, so that they work in a pipe and for colour-blind readers.
 _LETTERS = {"crypto": "C", "control-channel": "L", "iperf3": "i", "other": "-", "idle": "."}
 
 
@@ -63,7 +63,7 @@ def _plain_table() -> rich.table.Table:
 
 
 def _table(block: Table) -> RenderableType:
-    """A column in which nothing is known is left out, since the terminal is narrow."""
+    """Draws a table without the columns that hold nothing known, since the terminal is narrow."""
     rows, table = block.rows[:_MOST_ROWS], _plain_table()
     table.show_header = any(block.headings)
     kept = [n for n in range(len(block.headings)) if {row[n] for row in rows} - {"", "unknown"}]
@@ -99,7 +99,7 @@ def _packet_rate(profile: Profile) -> str:
 
 
 def _packet_costs(block: PacketCosts, names: Mapping[str, str]) -> RenderableType:
-    """This table is also the legend of the cores' bars."""
+    """Draws the table of costs per packet, which is also the legend of the cores' bars."""
     known = dict(list(block.known.items())[:_MOST_SIDE_BY_SIDE])
     per_packet = all(profile.per_packet for profile in known.values())
     unit = f"{next(iter(known.values())).per_packet_unit} per packet" if per_packet else "share"

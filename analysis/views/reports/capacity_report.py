@@ -1,4 +1,4 @@
-"""A server's capacity for a reader."""
+"""Builds the report of `capacity`: how many users a server can carry."""
 
 import math
 from collections.abc import Iterator
@@ -72,7 +72,9 @@ def _row(step: LoadStep) -> list[str]:
     ]
 
 
-def _between(low: float | None, high: float | None, divisor: float | None = None) -> str:
+def _interval_text(low: float | None, high: float | None, divisor: float | None = None) -> str:
+    """Words an interval. With `divisor`, its ends are divided by that and rounded down."""
+
     def text(value: float) -> str:
         return f"{math.floor(value / divisor):,}" if divisor else number(value)
 
@@ -82,6 +84,7 @@ def _between(low: float | None, high: float | None, divisor: float | None = None
 
 
 def _needs(capacity: Capacity) -> str:
+    """Returns a sentence on what the wanted number of users needs, or "" if none was given."""
     if not (wanted := capacity.wanted_users):
         return ""
     if not capacity.server_limit_mbps:
@@ -110,7 +113,7 @@ def answer(capacity: Capacity) -> str:
         return f"How many users this server carries is unknown{why}"
     how = ""
     if capacity.runs_out_first == "server-cpu" and (limit := capacity.server_limit_mbps):
-        between = _between(limit.low, limit.high, capacity.mbps_per_user)
+        between = _interval_text(limit.low, limit.high, capacity.mbps_per_user)
         how = f" ({between}; {'measured' if limit.saturated else 'estimated'})"
     server = "One server process"
     if capacity.doubt_about("config"):
@@ -123,7 +126,7 @@ def answer(capacity: Capacity) -> str:
 
 
 def _server_text(capacity: Capacity, limit: ServerLimit) -> str:
-    text = f"{number(limit.estimate)} Mbit/s ({_between(limit.low, limit.high)})"
+    text = f"{number(limit.estimate)} Mbit/s ({_interval_text(limit.low, limit.high)})"
     if limit.saturated:
         return f"{text}, measured with its core full."
     most = max((step.server_busy for step in capacity.steps), default=0)
@@ -174,7 +177,7 @@ def _steps_section(capacity: Capacity, pages: list[str | None]) -> Section:
 
 
 def write_capacity(folder: Path, capacity: Capacity, source: Path) -> Report:
-    """`source` holds the steps' own folders."""
+    """Writes the report and its CSV file. `source` holds the folders of the load steps."""
     places = {f"{step.clients:,} clients": source / step.result for step in capacity.steps}
     summaries = {name: load_summary(place) for name, place in places.items()}
     results = {name: summary.result for name, summary in summaries.items()}

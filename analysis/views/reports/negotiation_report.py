@@ -1,4 +1,4 @@
-"""Handshakes for a reader."""
+"""Builds the report of `negotiate`: which cipher each client gets in its handshake."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ _HEADINGS = ("Server", "Policy", "Protocol", "Client with AES", "Client without"
 
 
 def _short(cipher: str | None) -> str:
-    """A TLS suite's cipher alone."""
+    """Shortens the name of a TLS cipher suite to its cipher."""
     if not cipher:
         return "no handshake"
     if not cipher.startswith("TLS_"):

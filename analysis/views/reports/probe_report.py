@@ -1,4 +1,4 @@
-"""A probe's findings for a reader."""
+"""Builds the report of what a bpftrace probe found."""
 
 import math
 from pathlib import Path
@@ -32,7 +32,7 @@ def _facts(result: ProbeResult) -> list[Fact]:
 
 
 def write_probe(folder: Path, result: ProbeResult) -> Report:
-    """A probe has no page, since it has nothing to draw."""
+    """Saves a probe's report as Markdown only. It has no charts, so it needs no page."""
     tables = result.tables | {
         name: {_span(bucket): bucket.count for bucket in buckets}
         for name, buckets in result.histograms.items()

@@ -1,1 +1,1 @@
-"""The parts that several reports share."""
+"""Builds the sections that several reports share."""

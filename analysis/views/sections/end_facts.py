@@ -1,4 +1,4 @@
-"""What is recorded of an end, as rows for a reader."""
+"""Words the recorded facts about an end as labelled rows."""
 
 from analysis import wording
 from analysis.formats.result import End, Health, MachineFacts, Result

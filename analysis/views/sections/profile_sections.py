@@ -1,4 +1,4 @@
-"""The parts of a report that say where the CPU time went. Profiles are keyed by their end."""
+"""Builds the sections that say where the CPU time went. Profiles are keyed by their end."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

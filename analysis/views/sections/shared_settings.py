@@ -32,10 +32,12 @@ def _shared_values(scenarios: Sequence[Scenario]) -> dict[str, object]:
 
 
 def shared_settings(scenarios: Sequence[Scenario]) -> tuple[str, str]:
-    """Returns two texts of key=value pairs. The first has the main settings and any that the user
-    changed, and the second has the rest."""
+    """Returns two texts of key=value pairs.
+
+    The first has the main settings and any that the user changed. The second has the rest.
+    """
     shared = _shared_values(scenarios)
-    # A key for one end only repeats its common key, if that is shared too.
+    # A key for one end is left out if its common key is shared too, since it would repeat that.
     shown = {key: value for key, value in shared.items() if KEYS[key].common_key not in shared}
     main = [key for key in shown if KEYS[key].is_main_setting]
     changed = [key for key in differences(scenarios[0]) if key in shown] if shown else []

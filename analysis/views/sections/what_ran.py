@@ -1,4 +1,4 @@
-"""The software and the machines behind a report, in words that are fit to paste in public."""
+"""Describes the software and the machines behind a report, in words that are safe to publish."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ _MOST_FACTS = 40
 
 
 def machine_text(machine: MachineFacts) -> str:
-    """Without its name, since this is for strangers to read."""
+    """Describes a machine without its host name, since the text may be published."""
     parts = machine.board, machine.cpu_model, wording.counted(machine.core_count, "core")
     return ", ".join(filter(None, [*parts, machine.system, f"Linux {machine.kernel}"]))
 
@@ -34,7 +34,10 @@ def _of_end(end: End) -> Iterator[str]:
 
 
 def what_ran(ends: Mapping[str, Sequence[End]]) -> list[str]:
-    """`ends` are by the name of their arm. What holds for all is said once, without a name."""
+    """Lists the software and machines of the ends, which are keyed by their variant's name.
+
+    A fact that holds for all variants is given once, without a name.
+    """
     names: dict[str, list[str]] = {}
     for name, own in ends.items():
         for fact in dict.fromkeys(fact for end in own for fact in _of_end(end)):
@@ -52,7 +55,7 @@ def what_ran_in(results: Mapping[str, Result]) -> list[str]:
 
 
 def what_ran_under(folder: Path) -> list[str]:
-    """In the first result under a command's folder that can be read."""
+    """Lists what ran in the first readable result under a command's folder."""
     for place, _, files in walk(folder):
         try:
             if store.RESULT in files:

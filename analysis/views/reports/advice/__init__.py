@@ -1,1 +1,1 @@
-"""The report of `advise`."""
+"""Builds the report of `advise`."""

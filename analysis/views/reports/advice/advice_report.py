@@ -1,4 +1,4 @@
-"""The report of `advise`."""
+"""Arranges the report of `advise` from the texts in advice_sections.py."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -27,7 +27,7 @@ from analysis.views.sections.what_ran import what_ran_under
 _RESULT_FOLDERS = ("as-it-is*", "bases/*", "changes/*", "plan*", "*/arms/*")
 _ITS_PAGE = "Its cost per packet and flame graphs"
 
-Pages = Mapping[str, str]  # the address of each result's page, by its folder
+Pages = Mapping[str, str]  # the URL of each result's page, by its folder
 
 
 def _link(pages: Pages, folder: str, text: str = _ITS_PAGE) -> list[Caption]:
@@ -53,7 +53,10 @@ def _plan(advised: Advised, pages: Pages) -> Iterator[Section]:
 
 
 def _measured(advised: Advised, pages: Pages) -> Iterator[Section]:
-    """The terminal is too narrow for the table, so it lists the changes that were not chosen."""
+    """Yields the sections about all the changes that were measured.
+
+    The terminal is too narrow for the table, so it only lists the changes that were not chosen.
+    """
     yield Section("Not in the plan", [Facts(list(parts.not_advised(advised)))], Medium.TERMINAL)
     if rows := parts.measured(advised):
         notes = map(Paragraph, [parts.LEGEND, *parts.reasons(advised)])
@@ -64,6 +67,7 @@ def _measured(advised: Advised, pages: Pages) -> Iterator[Section]:
 
 
 def _other_end(rebuilt: Rebuilt) -> Iterator[Section]:
+    """Yields the sections about changes that would need the other end's config to change."""
     if not (found := parts.other_end(rebuilt)):
         return
     heading, sentence, changes = found
@@ -82,7 +86,7 @@ def _as_it_is(rebuilt: Rebuilt, pages: Pages) -> Section:
 
 
 def advice_report(rebuilt: Rebuilt, folder: Path | None = None) -> Report:
-    """`folder` holds the results that were measured, if any were."""
+    """Builds the report. `folder` holds the measured results, if there are any."""
     found = (p for name in _RESULT_FOLDERS if folder for p in sorted(folder.glob(f"{name}/{PAGE}")))
     places = [path.relative_to(folder or "") for path in found]
     pages = {str(place.parent): quote(str(place)) for place in places}

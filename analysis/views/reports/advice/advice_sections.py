@@ -1,4 +1,4 @@
-"""The parts of advice in words, the same on the terminal, on the page and in Markdown."""
+"""Words the parts of the advice, in the same way for the terminal, the page and Markdown."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,6 +27,7 @@ class ChangeText:
 
 
 def _place(advice: Advice, change: ChangedEnd) -> str:
+    """Says where a change must be made, such as "the server alone"."""
     if advice.end == "hypervisor":
         return "outside OpenVPN"
     if change != "both":
@@ -37,6 +38,7 @@ def _place(advice: Advice, change: ChangedEnd) -> str:
 
 
 def _duel(duel: Duel) -> str:
+    """Says how a change did when it was measured directly against another."""
     found = {"better": "better", "worse": "worse"}.get(duel.outcome or "", "not clearly better")
     return f"{wording.sentence(found)} than “{duel.title}”: {gain_text(duel)}."
 
@@ -49,7 +51,7 @@ def _gain(advice: Advice) -> str:
 
 
 def _step(advice: Advice, number: str, change: ChangedEnd) -> ChangeText:
-    known = advice.server_alone is not None  # the first releases did not say
+    known = advice.server_alone is not None  # results of the first releases lack this field
     facts = [
         ("Mends", advice.fault and f"{wording.sentence(advice.fault)}."),
         ("Only if", advice.only_if and f"{wording.sentence(advice.only_if)}."),
@@ -77,6 +79,7 @@ def _is_aside(advice: Advice) -> bool:
 
 
 def asides(advised: Advised) -> list[ChangeText]:
+    """Returns the changes that are shown beside the plan, as they help only under a condition."""
     return [_step(advice, "", advised.change) for advice in advised.advice if _is_aside(advice)]
 
 
@@ -110,7 +113,7 @@ def other_end(rebuilt: Rebuilt) -> tuple[str, str, list[ChangeText]] | None:
 
 
 def whole_diff(advised: Advised) -> list[str]:
-    """Only where it says more than one step's own."""
+    """Returns the diff of the whole plan, or nothing if one step's diff already shows it."""
     if sum(bool(advice.step and advice.diff) for advice in advised.advice) < 2:
         return []
     return [line for each in advised.diff for line in each.lines]
@@ -178,6 +181,7 @@ def reasons(advised: Advised) -> list[str]:
 
 
 def weaknesses(rebuilt: Rebuilt) -> list[str]:
+    """Returns the set-up's security weaknesses, and marks those that the plan fixes."""
     if not (isinstance(rebuilt, Advised) and rebuilt.planned_scenario):
         return rebuilt.security
     after = rebuilt.security_after
@@ -186,6 +190,7 @@ def weaknesses(rebuilt: Rebuilt) -> list[str]:
 
 
 def reading(rebuilt: Rebuilt) -> Iterator[Fact]:
+    """Yields facts about how the lab understood the configs, and what it left out."""
     if isinstance(rebuilt, Advised):
         if rebuilt.bottleneck_evidence and not any(each.why for each in rebuilt.recommended):
             yield "Limit", rebuilt.bottleneck_evidence

@@ -1,1 +1,1 @@
-"""The report of many results, which `matrix` and `report` write."""
+"""Builds the report of many results, which `matrix` and `report` write."""

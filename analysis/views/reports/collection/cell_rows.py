@@ -1,4 +1,4 @@
-"""The tables of a report's cells. Each set-up of machine and software has a table of its own."""
+"""Builds the tables of a report's cells, with one table for each set-up of machine and software."""
 
 import os
 from collections.abc import Sequence
@@ -16,9 +16,9 @@ _HEADINGS = ("Cell", "Result", "95% interval", "Bottleneck", "Crypto: client, se
 
 @dataclass(slots=True)
 class CellRow:
-    number: int  # from 1, among all tables
+    number: int  # counts from 1, across all tables
     name: str
-    setup: str  # empty if all cells have the same
+    setup: str  # empty if all cells have the same set-up
     entry: CollectedResult
 
     @property
@@ -57,7 +57,7 @@ class CellRow:
 
 
 def tables_of(rows: Sequence[CellRow]) -> dict[str, list[CellRow]]:
-    """Returns the rows of each table, by its title. A single table has none."""
+    """Returns the rows of each table by its title, which is empty if there is only one table."""
     tables: dict[str, list[CellRow]] = {}
     is_one_setup = not any(row.setup for row in rows)
     for row in rows:
@@ -67,7 +67,7 @@ def tables_of(rows: Sequence[CellRow]) -> dict[str, list[CellRow]]:
 
 
 def text_table(rows: Sequence[CellRow]) -> Table:
-    """A unit that all the cells share goes in the heading."""
+    """Returns the rows as a table of text. A unit that all cells share goes into the heading."""
     headings, texts = list(_HEADINGS), [list(row.texts()) for row in rows]
     units = {row.entry.measured.unit for row in rows if row.entry.measured}
     if len(units) == 1:

@@ -1,4 +1,4 @@
-"""The page of many results. It stays under 2 MB; what does not fit is in parts beside it."""
+"""Writes the page of many results. It stays under 2 MB; the rest goes into files beside it."""
 
 import base64
 import gzip
@@ -35,7 +35,7 @@ class Charted:
 
 
 def _detail(overview: Overview, row: CellRow, page_folder: Path) -> str:
-    """Returns a cell's own page, packed. It is empty if the cell has no result."""
+    """Returns a cell's own page, gzipped and in base64, or "" if the cell has no result."""
     entry = row.entry
     if not entry.folder:
         return ""
@@ -48,19 +48,19 @@ def _detail(overview: Overview, row: CellRow, page_folder: Path) -> str:
         summary = Summary(result, {})
     drawn = graphs.of_result(summary, entry.folder, page_folder)
     for flame in drawn.flames.values() if entry.rebuild else ():
-        flame.link = None  # any file there is of other trials
+        flame.link = None  # any SVG file in that folder shows other trials
     page = draw_page(result_report(summary.result, drawn), "report.html")
     packed = gzip.compress(page.encode(errors="replace"), compresslevel=6, mtime=0)
     return base64.b64encode(packed).decode()
 
 
 class _Page:
-    """Cells' details are inside the page as far as they fit, so a small report is one file."""
+    """Writes the page. It embeds as many cells' details as fit, so a small report is one file."""
 
     def __init__(self, overview: Overview, folder: Path) -> None:
         self._overview, self._folder, self._parts = overview, folder, PageParts(folder)
-        self._inside: dict[str, str] = {}  # details, by their address
-        self._addresses: dict[int, str] = {}  # of details, by the number of their row
+        self._inside: dict[str, str] = {}  # the embedded details, by their address
+        self._addresses: dict[int, str] = {}  # the address of each row's details, by row number
 
     def _add_details(self) -> None:
         for row in self._overview.rows:
@@ -130,7 +130,7 @@ class _Page:
 
 
 def _link(text: str, kind: str) -> str | None:
-    """Returns an address that holds the text itself, unless that would be too long."""
+    """Returns a data: URL that holds the text, or None if the text is too long."""
     if len(text) > _MOST_EXPORT_BYTES:
         return None
     return f"data:text/{kind};charset=utf-8,{quote(text, errors='replace')}"

@@ -1,6 +1,6 @@
-"""Many results for a reader: the terminal, CSV, Markdown and JSON, and all that their page shows.
+"""Builds the report of many results, for the terminal, CSV, Markdown, JSON and their page.
 
-Only an outline of each result stays in memory. What needs more loads one result at a time.
+Only an outline of each result stays in memory. Code that needs more loads one result at a time.
 """
 
 from collections import defaultdict
@@ -67,6 +67,7 @@ class Overview:
         self._add_the_cells_cautions()
 
     def leave_out(self, why: str) -> None:
+        """Records why a damaged file is left out of the report."""
         if why not in self.collection.damaged:
             self.collection.damaged.append(why)
 
@@ -79,7 +80,10 @@ class Overview:
 
     @cached_property
     def examples(self) -> dict[str, Result]:
-        """One result for each choice of machines, programs and cores, by the cells that had it."""
+        """Returns one result for each combination of machines, programs and cores.
+
+        The key names the cells that ran with that combination.
+        """
         alike = defaultdict(list)
         for row in self.rows:
             if row.entry.outline:
@@ -88,7 +92,7 @@ class Overview:
         return {_named(rows): result for rows in first if (result := self.load(rows[0]))}
 
     def _add_the_cells_cautions(self) -> None:
-        """Each of the commonest kinds is given once, with the figures of its first cell."""
+        """Adds one caution of each of the commonest kinds, with the figures of its first cell."""
         having = defaultdict(list)
         for row in self.rows:
             for kind in row.entry.outline.caution_kinds if row.entry.outline else ():
@@ -119,7 +123,7 @@ class Overview:
         return list(dict.fromkeys(planned or each))[:_MOST_COMMANDS]
 
     def _effect_rows(self) -> Sequence[Sequence[str]]:
-        """Returns nothing if they are too many to read. report.json has them all."""
+        """Returns the effects' rows, or none if they are too many to read. report.json has all."""
         rows = [
             (str(contrast), wording.keys_text(e.under) or "all cells", e.verdict, str(e.ratio))
             for contrast, cases in self._cases.items()
@@ -151,7 +155,7 @@ class Overview:
         return document
 
     def report(self) -> Report:
-        """The page adds its charts to this, and has interactive tables in place of these."""
+        """Builds the report. The page adds charts to it, and uses interactive tables instead."""
         scenarios = [row.entry.scenario for row in self.rows]
         outlines = [row.entry.measured for row in self.rows if row.entry.measured]
         gaps = dict.fromkeys(

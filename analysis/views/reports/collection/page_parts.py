@@ -1,6 +1,7 @@
-"""What a page has no room for goes into scripts beside it, which it loads when they are needed.
+"""Stores what a page has no room for in scripts beside it, which it loads on demand.
 
-A page that is opened from a disk may load a script, but may fetch no other file.
+They are scripts because a page that is opened from a disk may load a script, but may fetch no other
+file.
 """
 
 import json
@@ -23,7 +24,7 @@ class PageParts:
 
     def add(self, name: str, text: str) -> str:
         """Returns the address by which the page's `loadPart` finds this text."""
-        # With the checksum, a page finds nothing in the parts of another report.
+        # The checksum keeps a page from showing the parts of another report.
         checksum = zlib.crc32(text.encode(errors="replace"))
         address = f"{_FOLDER}/{len(self._written) + 1}.js#{name}-{checksum:x}"
         self._texts[address] = text

@@ -1,4 +1,4 @@
-"""What a matrix is about to measure."""
+"""Builds the report of what a matrix is about to measure."""
 
 from analysis import wording
 from analysis.formats.collection import Plan

@@ -1,1 +1,1 @@
-"""The report of `compare`."""
+"""Builds the report of `compare`."""

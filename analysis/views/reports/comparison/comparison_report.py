@@ -1,4 +1,4 @@
-"""The report of a comparison, and its CSV files."""
+"""Builds the report of a comparison, and writes its CSV files."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -47,7 +47,7 @@ def _cores(result: Result) -> str:
 
 
 def _ratio_table(comparison: Comparison, results: dict[str, Result], metric: Metric) -> Table:
-    """The table of the metric that was asked for also says what each variant measured."""
+    """Returns one metric's ratios. The main metric's table also has each variant's median."""
     judged, rows = said.judged(comparison, metric), []
     is_first = metric == comparison.metric
     for (name, result), (ratio, verdict) in zip(results.items(), judged, strict=True):
@@ -183,7 +183,7 @@ def write_comparison(folder: Path, comparison: Comparison, summaries: Sequence[S
 
 
 def save_comparison(folder: Path, comparison: Comparison, summaries: Sequence[Summary]) -> Report:
-    """Saves each variant's own result too, unless that was saved before the command stopped."""
+    """Saves the comparison, and each variant's result unless an interrupted run has saved it."""
     for arm, summary in zip(comparison.arms, summaries, strict=True):
         if not (folder / arm.result / store.RESULT).exists():
             save_summary(folder / arm.result, summary)

@@ -1,4 +1,4 @@
-"""A comparison in words and rows, the same on the terminal, on its page and in Markdown."""
+"""Words a comparison, in the same way for the terminal, its page and Markdown."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, get_args
@@ -49,6 +49,7 @@ def judged(comparison: Comparison, metric: Metric) -> list[Judged]:
 
 
 def claim(comparison: Comparison, arm: ComparedArm, metric: Metric) -> str:
+    """Returns the sentence that gives a variant's verdict and ratio against the baseline."""
     ratio, verdict = arm.judged_on(metric)
     text = (
         _CLAIMS[metric]
@@ -63,7 +64,10 @@ def claim(comparison: Comparison, arm: ComparedArm, metric: Metric) -> str:
 
 
 def shown_metrics(comparison: Comparison) -> list[Metric]:
-    """The one that it was asked for comes first; another only if it is known and tells more."""
+    """Returns the metrics to show: the one that was asked for, then the others that are known.
+
+    If instructions were counted, the others would add nothing and are left out.
+    """
     counted = any(arm.has_cost for arm in comparison.arms)
     known = [m for m in METRICS if any(arm.judged_on(m)[0] for arm in comparison.arms[1:])]
     return list(dict.fromkeys([comparison.metric, *([] if counted else known)]))
@@ -92,14 +96,18 @@ def about_functions(arm: ComparedArm) -> str | None:
 
 
 def _worth_saying(arm: ComparedArm, metric: Metric) -> bool:
-    """Without a line, a call's few slowest packets are mostly the machine's noise."""
+    """Tells whether a secondary metric deserves a sentence.
+
+    An undecided call latency does not, unless the link has a line. Without one, a call's few
+    slowest packets are mostly the machine's noise.
+    """
     ratio, verdict = arm.judged_on(metric)
     on_a_line = arm.scenario.link_is_imperfect or any(map(arm.scenario.link_rate, ROLES))
     return bool(ratio) and (metric != "call" or verdict != "undecided" or on_a_line)
 
 
 def findings(comparison: Comparison) -> Iterator[tuple[str, str]]:
-    """For each later arm: its verdict, and what goes with that."""
+    """Yields, for each variant but the baseline, its verdict and the supporting sentences."""
     first, *others = shown_metrics(comparison)
     for arm in comparison.arms[1:]:
         rest = [claim(comparison, arm, metric) for metric in others if _worth_saying(arm, metric)]

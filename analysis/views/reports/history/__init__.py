@@ -1,1 +1,1 @@
-"""The report of `history` and `nightly`."""
+"""Builds the report of `history` and `nightly`."""

@@ -1,4 +1,4 @@
-"""History for a reader: sentences, trend charts and Markdown."""
+"""Builds the report of the nightly history: its sentences, trend charts and CSV file."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -58,12 +58,15 @@ def failing_sentence(failing: Failing) -> str:
 
 
 def accept_command(change: Change, root: Path) -> str:
-    """With the whole path, since a page is read from anywhere."""
+    """Returns the command that accepts a change. Its path is absolute, so it works anywhere."""
     return shell_line(["ovpnlab", "history", root.absolute(), "--accept", change.id])
 
 
 def _findings(history: History, root: Path) -> list[tuple[str, str | None]]:
-    """Sentences. That of a standing regression comes with the command that accepts it."""
+    """Returns the findings as sentences, each with a command or None.
+
+    A regression that still stands comes with the command that accepts it.
+    """
     standing = len(history.regressions)
     verdict = f"{wording.counted(standing, 'regression')} that nobody has accepted"
     if history.failing:
@@ -101,7 +104,7 @@ class TrendChart:
     up: Axis
     dates: dict[float, str]
     points: list[tuple[float, float, str]]
-    levels: list[tuple[float, float, float]]  # from, to, and height
+    levels: list[tuple[float, float, float]]  # each line's left x, right x, and y
     marks: list[tuple[float, Change]]
 
 
@@ -112,7 +115,7 @@ def _chart(trend: Trend) -> TrendChart:
     values = [figure_of(trend.series, night.speed) for night in nights]
     across, up = axis([days[-1]]), axis(values[first:])
     form = "%m-%d" if across.step >= 1 else "%H:%M"
-    # The same stretches of nights that a change's levels are of.
+    # The lines span the same ranges of nights from which a change's levels were computed.
     stretches = {each for s in trend.steps for each in ((s.start, s.at), (s.at, s.end))}
     return TrendChart(
         trend.series.name,
@@ -165,7 +168,7 @@ def _night_rows(trend: Trend) -> Iterator[dict[str, object]]:
 
 
 def _to_csv(trends: Sequence[Trend]) -> str:
-    """A row for each night of each series."""
+    """Returns CSV with a row for each night of each series."""
     rows = [row for trend in trends for row in _night_rows(trend)]
     headings = list(dict.fromkeys(name for row in rows for name in row))
     return exports.to_csv(headings, ([row.get(name) for name in headings] for row in rows))

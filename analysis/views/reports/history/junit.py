@@ -1,4 +1,4 @@
-"""A night as JUnit XML, which CI systems display."""
+"""Writes a night's results as JUnit XML, which CI systems display."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from xml.etree import ElementTree
@@ -11,7 +11,8 @@ from analysis.formats.nightly import Nightly
 from analysis.views.reports.history import history_report
 from scenarios.text import printable
 
-_Case = tuple[str, str | None, str]  # its name, the element that marks it unless it passed, and why
+# A test case: its name, the XML element that marks it (None if it passed), and the reason.
+_Case = tuple[str, str | None, str]
 
 
 def _of_cell(cell: Cell) -> _Case:

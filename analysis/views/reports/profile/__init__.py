@@ -1,1 +1,1 @@
-"""The report of `profile`."""
+"""Builds the report of `profile`."""

@@ -1,4 +1,4 @@
-"""The report of a running process."""
+"""Builds the report of the profile of a running OpenVPN process."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -24,7 +24,7 @@ def write_profile(
     folder: Path, profile: ProcessProfile, stacks: Stacks, steps: Sequence[Stacks]
 ) -> Report:
     drawn = graphs.of_process(profile, stacks)
-    # The file has no timeline, so it is written before the steps are added.
+    # The SVG file has no timeline, so it is written before the time steps are added.
     for flame in drawn.flames.values():
         flame.link = "profile.svg"
         save_flame_graph(folder / flame.link, flame)

@@ -1,4 +1,4 @@
-"""The labelled rows at the top of the report of a running OpenVPN."""
+"""Words the labelled rows at the top of the report of a running OpenVPN."""
 
 from analysis.formats.process_profile import ProcessProfile
 from analysis.wording import (

@@ -1,1 +1,1 @@
-"""The report of `run`."""
+"""Builds the report of `run`."""

@@ -86,8 +86,10 @@ def _flattened(start: str, figures: Mapping[str, object]) -> Columns:
 
 
 def _rate(result: Result, figure: float) -> float | str:
-    """Returns the figure, or text if it is only a lower bound, so that no spreadsheet formula takes
-    it for the throughput."""
+    """Returns the figure, or text if it is only a lower bound.
+
+    That keeps a spreadsheet formula from taking a lower bound for the throughput.
+    """
     return f"at least {figure:.6g}" if result.is_lower_bound else figure
 
 
@@ -141,8 +143,10 @@ def _figure_columns(result: Result) -> Columns:
 def columns_of(
     name: str, scenario: Scenario, status: str, reason: str | None, result: Result | None
 ) -> Columns:
-    """Returns one row. It has figures only if the result is sound, or was cut short and is
-    consistent."""
+    """Returns one row.
+
+    It has figures only if the result is sound, or if it was cut short and has no contradictions.
+    """
     columns: Columns = {"cell": name, "status": status, "reason": reason}
     for key in filter(scenario.tunnel_uses, KEYS):
         value = getattr(scenario, key)
@@ -153,8 +157,10 @@ def columns_of(
 
 
 def to_csv(rows: Iterable[Mapping[str, object]]) -> str:
-    """Returns the rows as CSV. The headings are known only after the last row, so the rows wait in
-    a temporary file until then."""
+    """Returns the rows as CSV.
+
+    The headings are known only after the last row, so the rows wait in a temporary file until then.
+    """
     headings = dict.fromkeys([*_SUMMARY_HEADINGS, *KEYS])
     with tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, "w+") as waiting:
         for row in rows:

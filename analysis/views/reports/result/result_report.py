@@ -1,4 +1,4 @@
-"""The report of one result."""
+"""Builds and saves the report of one result."""
 
 from pathlib import Path
 
@@ -26,13 +26,13 @@ def _headline(result: Result) -> Headline | None:
 
 
 def ends_section(result: Result, title: str = "The two ends") -> Section:
-    """Only the page has this, since it names the hosts."""
+    """Returns the section that describes both ends. It names hosts, so only the page has it."""
     columns = end_facts.of_result(result)
     return Section(title, [Chart("sections.facts", columns=columns)] if columns else [])
 
 
 def result_report(result: Result, drawn: Graphs | None = None) -> Report:
-    """Without `drawn`, the page has no flame graph and no timeline."""
+    """Builds a result's report. Without `drawn`, its page has no flame graph or timeline."""
     drawn, title, charts = drawn or Graphs({}, None), wording.title(result), []
     if result.figure:
         charts.append(Chart("sections.trials", result=result, with_throughput=not drawn.timeline))
@@ -64,7 +64,7 @@ def write_result(folder: Path, summary: Summary) -> Report:
 
 
 def save_summary(folder: Path, summary: Summary) -> None:
-    """result.json comes last: where it is, the rest is too."""
+    """Saves a result's files. result.json is written last, so if it exists, the others do."""
     for role, found in summary.stacks.items():
         save_stacks(folder / f"{role}.folded", found, summary.steps.get(role, ()), replace=True)
     write_flame_graphs(folder, summary)

@@ -1,4 +1,4 @@
-"""The labelled rows at the top of a result's report. To add a row, add a line to `rows_of`."""
+"""Words the labelled rows at the top of a result's report. To add a row, extend `rows_of`."""
 
 from collections.abc import Callable
 
@@ -54,7 +54,7 @@ def bottleneck_text(result: Result) -> str | None:
 
 
 def crypto_text(result: Result) -> str:
-    """The crypto share of each end, and what it leaves to gain."""
+    """Words each end's crypto share, and the most that a faster cipher could gain."""
     shares, gaps = [], {}
     for role, end in result.known_ends.items():
         if end.profile and end.profile.share_error:

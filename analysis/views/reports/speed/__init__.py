@@ -1,1 +1,1 @@
-"""The report of `speed`."""
+"""Builds the report of `speed`."""

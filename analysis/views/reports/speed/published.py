@@ -1,4 +1,7 @@
-"""Figures that others published, to show beside the lab's own. docs/ciphers.md has the sources."""
+"""Loads figures that others published, to show beside the lab's.
+
+docs/ciphers.md has the sources.
+"""
 
 import csv
 from functools import cache

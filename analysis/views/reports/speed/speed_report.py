@@ -1,4 +1,4 @@
-"""Cipher benchmarks for a reader, beside the figures that others published."""
+"""Builds the report of the cipher benchmarks, beside the figures that others published."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,11 +25,11 @@ _TITLES: dict[Tool, str] = {
     "boringssl": "BoringSSL's speed, sealing",
     "per-packet": "Per packet: the calls that OpenVPN makes",
 }
-_OTHER = "CHACHA20-POLY1305"
+_CHACHA20 = "CHACHA20-POLY1305"
 
 
 def unit(speed: Speed, tool: Tool) -> tuple[str, float]:
-    """Each tool's customary one, and its factor."""
+    """Returns the unit that the tool customarily uses, and the factor that converts to it."""
     if not speed.is_throughput:
         return speed.unit, 1
     name, factor = ("kB/s", 1000) if tool == "openssl" else ("MB/s", 1)
@@ -87,12 +87,17 @@ def _beside_devices(speed: Speed) -> Section:
             f"{row.share_of_aes:.0%}",
         )
         for row in speed.rows
-        if (row.cipher, row.operation, row.block_bytes) == (_OTHER, "encrypt", 1500)
+        if (row.cipher, row.operation, row.block_bytes) == (_CHACHA20, "encrypt", 1500)
         and row.share_of_aes
         for end in [speed.cpus[row.cpu]]
     ]
     rows += [
-        (*name, number(kb[REFERENCE]), number(kb[_OTHER]), f"{kb[_OTHER] / kb[REFERENCE]:.0%}")
+        (
+            *name,
+            number(kb[REFERENCE]),
+            number(kb[_CHACHA20]),
+            f"{kb[_CHACHA20] / kb[REFERENCE]:.0%}",
+        )
         for name, kb in devices.items()
     ]
     title = f"Beside figures published by others, in {published.SOURCES['modern-crypto-iii']}"
