@@ -179,7 +179,7 @@ WOULD_NOT_START = [
         (CLIENT + "tls-auth k\ntls-crypt k", "cannot both", None),
         (CLIENT + "txqueuelen 1000\nip-win32 netsh", "works only on", None),
         (CLIENT + "proto tcp\nexplicit-exit-notify 2", "only over UDP", "2.5"),
-        (CLIENT + "mssfix 1300;", "text after the number", "2.7"),
+        (CLIENT + "mssfix 1300;", "only a plain number", "2.7"),
         (CLIENT + "tls-ciphersuites X", "came with OpenVPN 2.4.7", "2.4.6"),
         (CLIENT + "tls-version-min 1.2", "came with OpenVPN 2.3.3", "2.3.2"),
         (SERVER + "plugin x\nclient-cert-not-required", "gone from OpenVPN 2.5", "2.6"),

@@ -18,7 +18,7 @@ _binaries: dict[tuple[str, str], Binary] = {}
 
 
 def hot_mappings(machine: Machine, pid: int, libraries: str = _HOT_LIBRARIES) -> list[Mapping]:
-    """Returns the mappings of the program, and of the libraries that nearly every capture has samples in."""
+    """Returns the mappings of the program, and of the libraries that most captures sample."""
     code = code_mappings(machine, pid)
     return [*code[:1], *(each for each in code[1:] if re.match(libraries, file_name(each)))]
 

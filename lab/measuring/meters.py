@@ -63,7 +63,7 @@ class InstructionClock(Meter):
             raise MeasurementFailed(f"The instructions could not be counted. {why}")
         step_ns = topology.machines[0].ns_per_instruction
         assert step_ns
-        costs = {role: ns / step_ns for role, ns in _ns_per_byte(untraced, traced.tallies).items()}
+        costs = {role: ns / step_ns for role, ns in ns_per_byte(untraced, traced.tallies).items()}
         traced.slice.instructions_per_byte = sum(costs.values())
         for role, tally in traced.tallies.items():
             payload = traced.slice.mbps * 1e6 / 8 * tally.counts.window_ns / 1e9
@@ -73,7 +73,7 @@ class InstructionClock(Meter):
         return traced
 
 
-def _ns_per_byte(untraced: Slice, tallies: Mapping[Role, Tally]) -> dict[Role, float]:
+def ns_per_byte(untraced: Slice, tallies: Mapping[Role, Tally]) -> dict[Role, float]:
     """Returns each end's time for a byte of payload, on the one core that both share.
 
     The amounts come from a window without the sampler, whose interrupts would count as work.

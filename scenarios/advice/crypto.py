@@ -200,6 +200,12 @@ def weaknesses_mended(setup: Setup, cipher: str) -> list[str]:
     return mended
 
 
+def cipher_security(setup: Setup, cipher: str) -> str:
+    """Returns what the change to this cipher means for the security of those who get it."""
+    mended = weaknesses_mended(setup, cipher)
+    return " ".join(mended) or "No weaker: an AEAD cipher with a 256-bit key."
+
+
 def _newly_accepted(setup: Setup, cipher: str, edit: Edit) -> Iterator[str]:
     """Yields a note on each further cipher that the server accepts only after the edit."""
     after = setup.connection_after(edit).ends.get("server")
@@ -214,7 +220,6 @@ def _cipher_changes(setup: Setup) -> Iterator[Candidate]:
     for cipher in (name for name in worth_trying(setup) if name != scenario.cipher):
         mended = weaknesses_mended(setup, cipher)
         edits = cipher_edits(setup, cipher, scenario.dco == "on")
-        security = mended or ["No weaker: an AEAD cipher with a 256-bit key."]
         yield Candidate(
             f"TLS with {cipher}" if static else cipher,
             _cipher_fault(setup),
@@ -227,7 +232,9 @@ def _cipher_changes(setup: Setup) -> Iterator[Candidate]:
                 *on_filters(edits.get("client")),
                 *on_other_clients(setup, cipher),
             ),
-            security=" ".join([*security, *_newly_accepted(setup, cipher, edits["server"])]),
+            security=" ".join(
+                [cipher_security(setup, cipher), *_newly_accepted(setup, cipher, edits["server"])]
+            ),
             safer=bool(mended),
             saves=("crypto",),
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from scenarios.advice.crypto import NOT_WITH_AEAD, accepting
+from scenarios.advice.crypto import NOT_WITH_AEAD, accepting, cipher_security
 from scenarios.advice.setup import Candidate, Edit, Setup, edited
 from scenarios.advice.suitability import may_be_openvpn3, remarks_on, with_remarks
 from scenarios.configs import compression
@@ -56,8 +56,8 @@ def _adapt_cipher(setup: Setup, candidate: Candidate, role: Role) -> _Adapted:
         undo = "If the server refuses it, the log says AUTH_FAILED. Then put the old lines back."
         lines = f"data-ciphers {cipher}", *accepting(side, cipher)
         adapted = _with_only_edit(candidate, role, Edit(lines, gone), undo)
-        adapted = replace(adapted, security=candidate.security.partition(" joins the list")[0])
-        adapted = replace(adapted, security=adapted.security[: adapted.security.rfind(".") + 1])
+        # The server's list stays as it is, so the notes on that do not apply.
+        adapted = replace(adapted, security=cipher_security(setup, cipher))
     else:
         return
     if role == "client" and not setup.sides["server"].given:

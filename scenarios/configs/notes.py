@@ -122,8 +122,8 @@ def _ignored_line_notes(side: Side) -> Iterator[str]:
         if found.has_stray_text and found.is_of_data_path:
             yield at(
                 found,
-                f"OpenVPN {side.version.series} reads this line as `{found.text}`, and drops the "
-                "text after the number. 2.7 refuses it.",
+                f"OpenVPN {side.version.series} reads this line as `{found.text}`. 2.7 refuses "
+                "anything but a plain number here.",
             )
     for found in side.directives if side.is_openvpn3 else ():
         if found.name in openvpn3.IGNORED and not found.pushed:

@@ -97,7 +97,7 @@ def why_unknown(found: Directive, version: Version) -> str | None:
 def why_too_new(found: Directive, version: Version) -> str | None:
     """Returns why this version does not accept the directive's value, or None if it does."""
     if found.has_stray_text and version >= (2, 7):
-        return f"OpenVPN {version.series} refuses the text after the number of {found.name}"
+        return f"OpenVPN {version.series} takes only a plain number for {found.name}"
     if found.name == "compress" and found.first == "migrate" and version < (2, 6):
         return "compress migrate came with OpenVPN 2.6"
     if found.name in ("data-ciphers", "ncp-ciphers"):

@@ -1,0 +1,25 @@
+"""Which workloads a scenario gets."""
+
+import pytest
+
+from lab.workloads.traffic import wanted_workloads
+from scenarios.parse import parse_scenario
+from scenarios.scenario import KEYS
+
+
+@pytest.mark.parametrize(
+    ("keys", "names"),
+    [
+        ({}, ["CallWorkload", "BulkWorkload"]),
+        ({"tunnel": "wireguard-go", "traffic": "udp"}, ["CallWorkload", "BulkWorkload"]),
+        ({"logins_per_second": 5}, ["CallWorkload", "LoginWorkload", "BulkWorkload"]),
+    ],
+)
+def test_a_scenario_gets_only_its_own_workloads_and_the_payload_starts_last(keys, names):
+    assert [kind.__name__ for kind in wanted_workloads(parse_scenario(keys))] == names
+
+
+@pytest.mark.parametrize("traffic", KEYS["traffic"].choices)
+def test_every_kind_of_traffic_has_one_workload_that_carries_it(traffic):
+    wanted = wanted_workloads(parse_scenario({"traffic": traffic}))
+    assert sum(kind.carries_payload for kind in wanted) == 1
