@@ -1,1 +1,1 @@
-"""The stored documents, and the folders that hold them."""
+"""Defines the stored documents, and the folders that hold them."""

@@ -1,4 +1,4 @@
-"""The format of `advise.json`."""
+"""Defines the format of `advise.json`."""
 
 from pathlib import Path
 from typing import Literal
@@ -15,12 +15,16 @@ from tracing.numbers import Amount, Count
 
 ADVISE = "advise.json"
 
-# `mixed` is better in one direction of the traffic, and worse in the other.
+# `mixed` means better in one direction of the traffic, and worse in the other.
 Outcome = Literal["better", "worse", "no gain", "undecided", "mixed"]
 
 
 class Ratios(Model):
-    """Above 1 is better. A ratio is null where it was not measured, or may not be shown."""
+    """A change's ratios to its baseline, in one direction of the traffic.
+
+    Above 1 is better. A ratio is null if it was not measured, or is too uncertain or invalid to
+    show.
+    """
 
     ratio: Ratio | None
     cpu_ratio: Ratio | None = Field(default=None, description="Of payload per CPU second")
@@ -42,23 +46,30 @@ class Ratios(Model):
 
 
 class Gain(Ratios):
-    """With `upload`, the other ratios are for downloads, and `outcome` is of both directions."""
+    """A change's ratios in every direction that was judged.
+
+    If `upload` is set, the other ratios are for downloads, and `outcome` covers both directions.
+    """
 
     upload: Ratios | None = None
 
     @property
     def ways(self) -> list[Ratios]:
+        """Returns the ratios of each direction, the main one first."""
         return [self, self.upload] if self.upload else [self]
 
 
 class Duel(Gain):
-    """Of a change over an alternative, in the starts that both took part in."""
+    """A change's gain over an alternative change, in the starts that both took part in."""
 
     title: str
 
 
 class FileDiff(Model):
-    """It holds no key, password or address."""
+    """The lines to remove from and add to one end's config.
+
+    They hold no key, password or address.
+    """
 
     role: Role
     file: str | None = Field(description="Null for an end whose config was not given")
@@ -75,6 +86,8 @@ class FileDiff(Model):
 
 
 class Advice(Gain):
+    """One change, with its measured gain and what the user must do to make it."""
+
     title: str
     directives: list[str]
     end: str = Field(description="Where to make the change")
@@ -117,7 +130,10 @@ class OutOfReach(Model):
 
 
 class Proof(Model):
-    """A real client against a real server, each with the data path's lines of its file."""
+    """A test in which a real client connects to a real server.
+
+    Each uses the lines of its config that affect the data path.
+    """
 
     client: str
     server: str
@@ -128,7 +144,7 @@ class Proof(Model):
 
 
 class Rebuilt(Document):
-    """What --dry-run gives."""
+    """The set-up as the lab rebuilt it from the configs. This is all that --dry-run gives."""
 
     scenario: StoredScenario
     notes: list[str]
@@ -143,6 +159,8 @@ class Rebuilt(Document):
 
 
 class Advised(Rebuilt):
+    """The whole document of an `advise` that measured."""
+
     status: Status
     error: str | None
     command: str
@@ -169,9 +187,9 @@ class Advised(Rebuilt):
         return [advice for advice in self.advice if advice.recommended]
 
 
-class _Kind(Model):
-    status: Status | None = None  # a dry run has none
+class _StatusOnly(Model):
+    status: Status | None = None  # A dry run has no status.
 
 
 def load_advice(path: Path) -> Rebuilt:
-    return store.load(path, Advised if store.load(path, _Kind).status else Rebuilt)
+    return store.load(path, Advised if store.load(path, _StatusOnly).status else Rebuilt)

@@ -1,4 +1,4 @@
-"""The base classes and field types of all stored documents."""
+"""Defines the base classes and field types of all stored documents."""
 
 import json
 from datetime import UTC, datetime
@@ -25,7 +25,7 @@ from scenarios.scenario import KEYS, LaterScenario, Scenario
 
 Status = Literal["ok", "failed", "unsupported"]
 
-# A board with no clock starts in 1970.
+# The range includes 1970, because a board without a real-time clock starts there.
 Moment = Annotated[
     AwareDatetime,
     Field(ge=datetime(1969, 1, 1, tzinfo=UTC), le=datetime(3000, 1, 1, tzinfo=UTC)),
@@ -87,7 +87,8 @@ def _read_scenario(stored: Any, validate: ValidatorFunctionWrapHandler) -> Scena
 
 
 def _write_scenario(scenario: Scenario, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-    # With a return type, the published schema would describe that in place of the keys.
+    # This function has no return type, because the published schema would then describe that type
+    # instead of the keys.
     known = serialize(Scenario(**{key: getattr(scenario, key) for key in KEYS}))
     return known | {key: json.loads(value) for key, value in scenario.later_keys().items()}
 

@@ -1,4 +1,4 @@
-"""The format of `capacity.json`."""
+"""Defines the format of `capacity.json`."""
 
 from typing import Literal, Self
 
@@ -13,6 +13,8 @@ CAPACITY = "capacity.json"
 
 
 class LoadStep(Model):
+    """The figures of the server with one number of clients."""
+
     clients: Count
     throughput_mbps: Positive = Field(description="Of all clients, in the median trial")
     server_busy: Amount = Field(description="The share of the server's core")
@@ -30,7 +32,7 @@ class LoadStep(Model):
 
 
 class ServerLimit(Model):
-    """The payload that one server process carries when its core is full."""
+    """The payload rate, in Mbit/s, that one server process carries when its core is saturated."""
 
     estimate: Positive
     low: Amount | None = Field(description="With `high`, a 95% interval; null where unknown")
@@ -47,7 +49,10 @@ class ServerLimit(Model):
 
 
 class Capacity(Document):
-    """The answers are null where no clean step supports them, and after a failure."""
+    """How many users a server carries, with the steps that were measured.
+
+    The answers are null if no undisturbed step supports them, and after a failure.
+    """
 
     status: Status
     error: str | None

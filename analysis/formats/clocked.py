@@ -1,4 +1,4 @@
-"""What a figure means, which depends on the clock that measured it."""
+"""Tells what a figure means, which depends on the clock that measured it."""
 
 from scenarios.clocks import ClockRow
 
@@ -24,12 +24,15 @@ class Clocked:
 
     @property
     def is_throughput(self) -> bool:
-        """Whether the figure is a rate in real time. If not, rates and latencies mean nothing."""
+        """Tells whether the figure is a rate in real time.
+
+        If it is not, the record's rates and latencies mean nothing.
+        """
         return not self.clock_row.gives_cost
 
     @property
     def drifts(self) -> bool:
-        """Whether the figure changes with the machine's own speed from one run to the next."""
+        """Tells whether the figure changes with the machine's own speed from run to run."""
         return self.clock_row.drifts
 
     def speed_of(self, figure: float) -> float:

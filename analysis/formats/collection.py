@@ -1,4 +1,4 @@
-"""Many results together: the formats of `matrix.json` and `report.json`, and finding results."""
+"""Defines the formats of `matrix.json` and `report.json`, and walks folders of results."""
 
 import os
 from collections import deque
@@ -20,6 +20,8 @@ CellStatus = Literal["ok", "failed", "unsupported", "skipped"]
 
 
 class Cell(Model):
+    """One scenario of a matrix, and how its measurement ended."""
+
     scenario: StoredScenario
     status: CellStatus
     result: str | None = Field(
@@ -34,7 +36,10 @@ class Cell(Model):
 
 
 class Plan(Document):
-    """`plan.json`: what a matrix folder is for, so that only the same matrix resumes in it."""
+    """The contents of `plan.json`, which says which matrix a folder is for.
+
+    Only the same matrix may resume in that folder.
+    """
 
     name: str
     question: str | None
@@ -51,7 +56,7 @@ class MatrixResult(Plan):
 
 
 class Effect(Model):
-    """What one value of a key does to the speed, against another value."""
+    """The effect on the speed of one value of a key, compared with another value."""
 
     key: str
     value: JsonValue
@@ -66,6 +71,8 @@ class Effect(Model):
 
 
 class ResultIndex(Document):
+    """The contents of `report.json`, which lists many results and what they show."""
+
     findings: list[str]
     effects: list[Effect] = []
     cells: list[Cell]
@@ -75,10 +82,11 @@ class ResultIndex(Document):
 def walk(
     root: Path, unreadable: dict[Path, OSError] | None = None, follow_links: bool = True
 ) -> Iterator[tuple[Path, list[str], list[str]]]:
-    """Yields each folder once, in order, with its folders and its files, but not its raw files.
+    """Yields each folder under `root` once, in order, with the names of its subfolders and files.
 
-    Links are followed last, so that a folder goes by its own name where it has one. `unreadable`
-    gets the folders that cannot be listed, and the links that lead nowhere.
+    Raw files and hidden files are left out. Symbolic links are followed last, so that a folder is
+    found under its real name if possible. Folders that cannot be listed, and broken links, are
+    added to `unreadable`.
     """
     if not os.path.isdir(root):  # noqa: PTH112
         raise InvalidInput(f"{root} is not a folder. Give one that holds results.")
@@ -91,7 +99,7 @@ def walk(
             continue
         seen.add(place)
         try:
-            below, files = _listed(folder, errors)
+            below, files = _list_folder(folder, errors)
         except OSError as error:
             errors[folder] = error
             continue
@@ -100,7 +108,11 @@ def walk(
         waiting.extend(Path(entry) for entry in below if follow_links and entry.is_symlink())
 
 
-def _listed(folder: Path, errors: dict[Path, OSError]) -> tuple[list[os.DirEntry[str]], list[str]]:
+def _list_folder(
+    folder: Path, errors: dict[Path, OSError]
+) -> tuple[list[os.DirEntry[str]], list[str]]:
+    """Returns a folder's subfolders and file names, and adds broken links to folders to
+    `errors`."""
     below, files = [], []
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name == store.RAW or entry.name.startswith("."):
@@ -109,7 +121,8 @@ def _listed(folder: Path, errors: dict[Path, OSError]) -> tuple[list[os.DirEntry
             if entry.is_symlink():
                 entry.stat()
         except OSError as error:
-            if not Path(entry).suffix[1:].isalpha():  # it stood for a folder
+            # A name without a file extension probably pointed to a folder.
+            if not Path(entry).suffix[1:].isalpha():
                 errors[Path(entry)] = error
             files.append(entry.name)
         else:

@@ -1,4 +1,4 @@
-"""The format of `compare.json`."""
+"""Defines the format of `compare.json`."""
 
 from pydantic import Field
 
@@ -12,7 +12,7 @@ COMPARE = "compare.json"
 
 
 class FunctionChange(Model):
-    """A function's own cost per packet, in the first arm and in this one."""
+    """A function's own cost per packet, in the baseline and in one variant."""
 
     name: str
     file: str
@@ -25,10 +25,13 @@ class FunctionChange(Model):
 
     @property
     def is_clear(self) -> bool:
+        """Tells whether the interval of the change excludes zero."""
         return self.low > 0 or self.high < 0
 
 
 class ComparedArm(Model):
+    """One variant of a comparison, with its ratios to the baseline."""
+
     value: str
     ratio: Ratio | None = Field(description="To the first arm; null where none would be honest")
     verdict: Verdict
@@ -50,7 +53,8 @@ class ComparedArm(Model):
 
     @property
     def has_cost(self) -> bool:
-        """Whether the variant was measured, and its figure is a cost and not a throughput."""
+        """Tells whether the variant was measured, and its figure is a cost instead of a
+        throughput."""
         return self.instructions_per_byte is not None
 
     def judged_on(self, metric: Metric) -> tuple[Ratio | None, Verdict]:

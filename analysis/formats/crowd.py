@@ -1,4 +1,4 @@
-"""What a result holds of many clients, and of logins."""
+"""Defines the parts of a result that describe many clients, and their logins."""
 
 from pydantic import Field
 
@@ -7,12 +7,14 @@ from tracing.numbers import Amount, Count, Positive
 
 
 class Dropout(Model):
+    """A client whose traffic ended early."""
+
     client: str
     reason: str
 
 
 class CrowdRecord(Model):
-    """Of one trial with several clients."""
+    """The figures of one trial with several clients."""
 
     connect_seconds: Amount = Field(description="Until all had connected, their start included")
     bytes_per_client: Amount = Field(description="What each added to the servers' memory")
@@ -21,7 +23,11 @@ class CrowdRecord(Model):
 
 
 class Crowd(CrowdRecord):
-    """Medians over the trials, with every dropout and renegotiation; the median trial's rates."""
+    """The figures of several clients over all trials.
+
+    The connection time and the memory are medians. Dropouts and renegotiations are totals. The
+    rates are those of the median trial.
+    """
 
     mean_mbps: Amount = Field(description="For each client, those that dropped out included")
     slowest_client: str
@@ -30,7 +36,7 @@ class Crowd(CrowdRecord):
 
 
 class LoginTimes(Model):
-    """Of one trial."""
+    """The logins that were attempted during one trial."""
 
     seconds: Positive = Field(description="Of the windows, and until the last had logged in")
     times_ms: list[Amount | None] = Field(description="Each attempt's; null for one that failed")
@@ -38,7 +44,11 @@ class LoginTimes(Model):
 
 
 class Logins(Model):
-    """From a client's first packet until it could carry traffic. The times are null if none did."""
+    """The logins of all trials.
+
+    A login is timed from the client's first packet until it could carry traffic. The times are null
+    if no login completed.
+    """
 
     attempted: Count
     completed: Count
@@ -49,7 +59,7 @@ class Logins(Model):
 
 
 class Storm(Model):
-    """All clients logging in at once, after the server was started again."""
+    """A login storm, in which all clients log in at once after the server was restarted."""
 
     clients: Count
     completed: Count
@@ -63,7 +73,10 @@ class Storm(Model):
 
     @property
     def cpu_seconds_per_login(self) -> float | None:
-        """Unknown if the server dropped handshakes, since those tries cost it time too."""
+        """Returns the server's CPU time for one login.
+
+        It is unknown if the server dropped handshakes, since those attempts cost it time too.
+        """
         if self.rate_limited or not self.completed:
             return None
         return self.server_cpu_seconds / self.completed

@@ -1,4 +1,4 @@
-"""The format of `history.json`."""
+"""Defines the format of `history.json`."""
 
 from typing import Literal
 
@@ -14,6 +14,8 @@ FailingCause = Literal["failed", "disturbed", "unsupported", "missing", "unreada
 
 
 class Change(Model, Clocked):
+    """A lasting rise or fall in the figure of one series."""
+
     id: str
     machine: str
     series: str = Field(description="A digest of the machine and the scenario")

@@ -1,4 +1,4 @@
-"""What a result holds of its line, of the sockets on it, and of a call over it."""
+"""Defines the parts of a result that describe the line, the sockets and the voice call."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -10,7 +10,7 @@ from tracing.numbers import Amount, Count
 
 Engine = Literal["tbf", "netem", "relay"]
 
-# What holds the traffic back, where that is not a CPU.
+# These are the causes that can limit the traffic when no CPU does.
 Cause = Literal[
     "rate",
     "acknowledgements",
@@ -30,7 +30,10 @@ Cause = Literal[
 
 
 class LineCounts(Model):
-    """Packets in one direction, from the handshake on. Null where the engine does not count."""
+    """The line's packet counts in one direction, from the handshake on.
+
+    A count is null if the engine that emulates the line does not keep it.
+    """
 
     offered: Count
     delivered: Count
@@ -54,6 +57,8 @@ class LineRecord(Model):
 
 
 def add_lines(records: Sequence[LineRecord]) -> LineRecord:
+    """Adds up the packet counts of several trials. A count that any trial lacks is unknown."""
+
     def added(parts: Sequence[LineCounts]) -> LineCounts:
         columns = {
             name: [getattr(part, name) for part in parts] for name in LineCounts.model_fields
@@ -71,7 +76,10 @@ def add_lines(records: Sequence[LineRecord]) -> LineRecord:
 
 
 class SocketState(Model):
-    """A process's busiest socket at the end of a window. All but its buffers are TCP's alone."""
+    """The state of a process's busiest socket at the end of a window.
+
+    All fields but the buffer sizes apply only to TCP.
+    """
 
     send_buffer_bytes: Count = Field(description="As the kernel counts: twice what was asked for")
     receive_buffer_bytes: Count
@@ -91,14 +99,20 @@ class EndSockets(Model):
 
 
 class Congestion(Model):
-    """Read from the running sockets. Null where there is no TCP."""
+    """The congestion control of the TCP inside the tunnel and of the tunnel's own TCP.
+
+    The names are read from the running sockets, and are null where there is no TCP.
+    """
 
     inner: str | None
     outer: str | None
 
 
 class CallQuality(Model):
-    """Round trips of packets like a voice call's. The times are null if none came back."""
+    """The round-trip times and the loss of packets that are paced like a voice call's.
+
+    The times are null if no packet came back.
+    """
 
     packets: Count
     p50_ms: Amount | None
@@ -113,7 +127,10 @@ class Call(Model):
 
 
 class CallTimes(Model):
-    """Each packet's round trip in ms, or null if it was lost. They are evenly spaced."""
+    """The round-trip time of each packet of the call in ms, or null if it was lost.
+
+    The packets were sent at even intervals.
+    """
 
     idle: list[Amount | None]
     loaded: list[Amount | None]

@@ -1,4 +1,4 @@
-"""The format of `negotiate.json`."""
+"""Defines the format of `negotiate.json`."""
 
 from typing import Literal, Self
 
@@ -15,6 +15,8 @@ CLIENT_CPUS = ("host", "noaes")
 
 
 class Handshake(Model):
+    """The cipher that one kind of client negotiated with one server and policy."""
+
     server: str
     policy: str
     protocol: Protocol | None = Field(description="Null for OpenVPN")

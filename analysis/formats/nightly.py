@@ -1,4 +1,4 @@
-"""The format of `nightly.json`."""
+"""Defines the format of `nightly.json`."""
 
 import re
 

@@ -1,37 +1,40 @@
-"""The names that each command writes in its `--out`, so that it can refuse before it measures."""
+"""Lists the files that each command writes in its `--out` folder.
+
+With this list, a command can refuse a folder before it measures anything.
+"""
 
 from dataclasses import dataclass
 
 _REPORTS = ("report.html", "report.md", "report.csv")
-_OF_MANY = (*_REPORTS, "report.json", "report-parts/*.js")
-_ENDS = tuple(
+_COLLECTION_FILES = (*_REPORTS, "report.json", "report-parts/*.js")
+_PROFILE_FILES = tuple(
     f"{end}.{kind}" for end in ("client", "server") for kind in ("svg", "folded", "steps")
 )
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """Each name is a glob pattern."""
+    """The names that one command writes, as glob patterns."""
 
-    replaced: tuple[str, ...]  # may exist, if the lab wrote it
-    new: tuple[str, ...] = ()  # must not exist
+    replaced: tuple[str, ...]  # These may already exist, if the lab wrote them.
+    new: tuple[str, ...] = ()  # These must not exist yet.
 
 
 OUTPUTS = {
-    "run": Outputs((*_REPORTS, *_ENDS)),
+    "run": Outputs((*_REPORTS, *_PROFILE_FILES)),
     "compare": Outputs(
         (*_REPORTS, "functions.csv", "client-arm-*.svg", "server-arm-*.svg"), ("arms",)
     ),
-    "matrix": Outputs((*_OF_MANY, "matrix.json")),
+    "matrix": Outputs((*_COLLECTION_FILES, "matrix.json")),
     "nightly": Outputs(
         (
-            *_OF_MANY,
+            *_COLLECTION_FILES,
             "nightly.json",
             "junit.xml",
             *(f"history/{name}" for name in (*_REPORTS, "history.json")),
         )
     ),
-    "report": Outputs(_OF_MANY),
+    "report": Outputs(_COLLECTION_FILES),
     "history": Outputs((*_REPORTS, "history.json")),
     "advise": Outputs(
         ("report.html", "report.md"),

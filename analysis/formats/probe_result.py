@@ -1,4 +1,4 @@
-"""The format of `probe.json`."""
+"""Defines the format of `probe.json`."""
 
 from analysis.formats.base import Document
 from analysis.formats.result import BuildFile, MachineFacts
@@ -14,4 +14,4 @@ class ProbeResult(Findings, Document):
     machine: MachineFacts
     openvpn_version: str | None = None
     build: BuildFile | None = None
-    process_ended: bool = False  # whether OpenVPN ended before the time was up
+    process_ended: bool = False  # This is True if OpenVPN ended before the time was up.

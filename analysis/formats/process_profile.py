@@ -1,4 +1,4 @@
-"""The format of `profile.json`: the profile of an OpenVPN that the lab did not start."""
+"""Defines the format of `profile.json`, the profile of an OpenVPN that the lab did not start."""
 
 from typing import Literal
 

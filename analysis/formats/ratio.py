@@ -1,4 +1,4 @@
-"""A ratio with its interval, as several documents store it."""
+"""Defines a ratio with its confidence interval, as several documents store it."""
 
 import math
 from typing import Literal, Self

@@ -1,4 +1,7 @@
-"""The format of `result.json`. Shares run from 0 to 1; what was not measured is null."""
+"""Defines the format of `result.json`.
+
+Shares run from 0 to 1, and whatever was not measured is null.
+"""
 
 import math
 import statistics
@@ -23,13 +26,15 @@ DataPath = Literal["userspace", "dco", "kernel", "none"]
 
 
 class Estimate(Model):
+    """The median of some trials' figures, with its confidence interval."""
+
     median: Positive
     low: Amount | None = Field(description="With `high`, a 95% interval; null under 3 trials")
     high: Amount | None
     trials: list[Positive] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _is_of_its_trials(self) -> Self:
+    def _agrees_with_its_trials(self) -> Self:
         if (self.low is None) != (self.high is None):
             raise ValueError("its interval has only one end")
         if not math.isclose(self.median, statistics.median(self.trials)):
@@ -44,7 +49,7 @@ class Estimate(Model):
 
 
 class Observed(Model):
-    """Read back from both running ends."""
+    """The settings that the tunnel really used, as read back from both running ends."""
 
     cipher: str
     data_path: DataPath
@@ -83,9 +88,9 @@ class Guest(Model):
 
 
 class EndCounters(Model):
-    """What one end's counters gained over a window.
+    """How much one end's counters rose during a window.
 
-    The keys that name OpenVPN and the tun device hold for any tunnel and its device.
+    The fields that are named after OpenVPN and the tun device apply to any tunnel and its device.
     """
 
     seconds: Positive
@@ -119,7 +124,10 @@ class EndCounters(Model):
 
 
 class Health(Model):
-    """A machine's sensors, just before a window and at its end. Null where it has none."""
+    """A machine's sensor readings, just before a window and at its end.
+
+    A field is null if the machine has no such sensor.
+    """
 
     temperature_celsius: tuple[float, float] | None = None
     frequency_mhz: tuple[float, float] | None = None
@@ -129,7 +137,7 @@ class Health(Model):
 
 
 class Flow(Model):
-    """All streams in one direction between one client and its server."""
+    """The throughput of all streams in one direction between one client and its server."""
 
     client: str
     server: str = "server"
@@ -141,7 +149,7 @@ class Flow(Model):
 
 
 class Disturbance(Model):
-    """Something that happened in a window, and that its figure includes."""
+    """An event during a window that affected the window's figure."""
 
     kind: Literal["freeze", "other-tasks", "hypervisor", "throttled", "stall", "silent-streams"]
     at_seconds: Amount = Field(description="From the start of the window")
@@ -150,11 +158,16 @@ class Disturbance(Model):
 
     @property
     def is_from_outside(self) -> bool:
-        """A stall and a silent stream are the tunnel's own doing, and its users get them too."""
+        """Tells whether something outside the tunnel caused the event.
+
+        The tunnel itself causes stalls and silent streams, and its real users get them too.
+        """
         return self.kind not in ("stall", "silent-streams")
 
 
 class Slice(Model, Clocked):
+    """The figures and counters from a window of traffic."""
+
     seconds: Positive
     mbps: Amount = Field(description="Payload per second of the machine's clock")
     series_mbps: list[Real] = Field(description="The same, over equal steps of the window")
@@ -173,7 +186,7 @@ class Slice(Model, Clocked):
 
     @property
     def interference(self) -> list[Disturbance]:
-        """All that slowed the tunnel from outside."""
+        """Returns everything that slowed the tunnel from outside, including CPU throttling."""
         found = [each for each in self.disturbances if each.is_from_outside]
         for role in (role for role, health in self.health.items() if health.throttled):
             evidence = (
@@ -201,17 +214,17 @@ class Slice(Model, Clocked):
 
     @property
     def figure(self) -> float:
-        """The slice's throughput or cost, in `unit`."""
+        """Returns the slice's throughput or cost, in `unit`."""
         return self.instructions_per_byte or self.mbps
 
     @property
     def speed(self) -> float:
-        """The figure in a form in which more is better, whichever clock ran."""
+        """Returns the figure in a form in which more is better, whichever clock ran."""
         return self.speed_of(self.figure)
 
 
 class Windows(Model):
-    """How a trial was measured."""
+    """The timing of a trial's warm-up and measurement windows."""
 
     warm_up_seconds: Amount = Field(description="Of traffic before the first window")
     seconds: Positive = Field(description="The length of each window")
@@ -220,6 +233,8 @@ class Windows(Model):
 
 
 class Trial(Model):
+    """One measurement on one new tunnel."""
+
     started_at: Moment
     observed: Observed
     slice: Slice
@@ -252,7 +267,7 @@ class BuildFile(Model):
 
 
 class CoreChoice(Model):
-    """What the machine says of the tunnel's first core."""
+    """What the machine reports about the tunnel's first core, and why the lab chose it."""
 
     kind: Count = Field(description="0 for the machine's fastest kind of core, 1 for the next")
     numa_node: Count
@@ -263,6 +278,8 @@ class CoreChoice(Model):
 
 
 class End(Model):
+    """The machine, software, cores and load of the client or of the server."""
+
     arch: str
     emulated: bool
     aes_hardware: bool = Field(description="Whether OpenVPN could use AES instructions")
@@ -299,7 +316,7 @@ class End(Model):
     no_profile: str | None = Field(default=None, description="Why the profile is null")
 
     def model_post_init(self, _context: Any) -> None:
-        """The first release knew only OpenVPN, on one core."""
+        """Fills in the fields that the first release lacked. It ran only OpenVPN, on one core."""
         self.tunnel_cores = self.tunnel_cores or [self.openvpn_core]
         self.software = self.software or f"OpenVPN {self.openvpn_version}"
 
@@ -314,6 +331,8 @@ class RoundTrip(Model):
 
 
 class Result(Document, Clocked):
+    """The result of one scenario, summarised over its trials."""
+
     ovpnlab_version: str
     status: Status
     error: str | None
@@ -359,7 +378,7 @@ class Result(Document, Clocked):
     )
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_complete_and_consistent(self) -> Self:
         measured = self.figure and self.trials and len(self.known_ends) == 2
         if not measured and (self.status == "ok" or self.figure or self.trials):
             raise ValueError("it lacks its figure, its trials or an end")
@@ -380,22 +399,22 @@ class Result(Document, Clocked):
 
     @property
     def figure(self) -> Estimate | None:
-        """The headline figure, under either clock."""
+        """Returns the main figure, which is the throughput or the instructions per byte."""
         return self.throughput_mbps or self.instructions_per_byte
 
     @property
     def is_lower_bound(self) -> bool:
-        """Whether something other than the tunnel and its link held the throughput back."""
+        """Tells whether something other than the tunnel and its link limited the throughput."""
         return bool(self.doubt_about("throughput"))
 
     @property
     def speeds(self) -> list[float]:
-        """Each trial's; more is better, under either clock."""
+        """Returns each trial's figure in a form in which more is better, whichever clock ran."""
         return [self.speed_of(each) for each in self.figure.trials] if self.figure else []
 
     @property
     def machine_ids(self) -> tuple[str, ...]:
-        """A guest counts as the machine that it ran on."""
+        """Returns the id of each end's machine. For a guest, that is the id of its host."""
         return tuple((e.guest.host if e.guest else e.machine).id for e in self.known_ends.values())
 
     @property
@@ -419,7 +438,10 @@ class Result(Document, Clocked):
 
     @property
     def emulated_wall_clock(self) -> bool:
-        """An emulated CPU on a wall clock ranks ciphers wrongly; nothing may be drawn from it."""
+        """Tells whether an emulated CPU was timed by the wall clock.
+
+        Such figures rank ciphers wrongly, so no conclusion may be drawn from them.
+        """
         return is_emulated_wall_clock(self.clock_row, self.known_ends.values())
 
     @property
@@ -427,7 +449,7 @@ class Result(Document, Clocked):
         return any(trial.windows and trial.windows.interleaved for trial in self.trials)
 
     def bytes_per_packet(self, role: Role) -> float | None:
-        """Payload, with acknowledgements counted as packets."""
+        """Returns the mean payload of an end's packets, counting acknowledgements as packets."""
         loads = {name: end.load for name, end in self.known_ends.items() if end.load}
         if role not in loads or not loads[role].tun_packets:
             return None

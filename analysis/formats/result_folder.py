@@ -1,4 +1,4 @@
-"""A result together with the stacks that are stored beside it."""
+"""Loads a result together with the sampled stacks that are stored beside it."""
 
 import os
 from dataclasses import dataclass, field
@@ -14,9 +14,12 @@ from tracing.stacks import Stacks
 
 @dataclass
 class Summary:
+    """A result, with the sampled stacks of each end."""
+
     result: Result
     stacks: dict[Role, Stacks]
-    # For each step of all the trials' timelines, in order. The first releases stored none.
+    # This has the stacks for each step of all the trials' timelines, in order. The first releases
+    # stored none.
     steps: dict[Role, list[Stacks]] = field(default_factory=dict)
 
 
@@ -36,7 +39,7 @@ def with_stored_stacks(result: Result, folder: Path) -> Summary:
 
 
 def stored_stacks(folder: Path) -> dict[Role, Stacks]:
-    """Those that were not kept are left out."""
+    """Loads the stacks of each end. An end whose stacks were not kept is left out."""
     paths = {role: folder / f"{role}.folded" for role in ROLES}
     found = {role: load_stacks(path) for role, path in paths.items() if os.path.lexists(path)}
     return {role: counted for role, counted in found.items() if counted}

@@ -1,4 +1,4 @@
-"""The format of `speed.json`."""
+"""Defines the format of `speed.json`."""
 
 from typing import Literal, Self
 
@@ -13,10 +13,12 @@ from tracing.numbers import Amount, Count, Positive
 Tool = Literal["openssl", "boringssl", "per-packet"]
 Operation = Literal["encrypt", "decrypt"]
 
-REFERENCE = "AES-256-GCM"
+REFERENCE = "AES-256-GCM"  # The other ciphers' speeds are given relative to this one.
 
 
 class SpeedRow(Model):
+    """One benchmark's figure for one cipher, operation, block size and CPU."""
+
     tool: Tool
     cipher: str
     operation: Operation
@@ -38,11 +40,13 @@ class SpeedRow(Model):
 
     @property
     def cost_per_block(self) -> float:
-        """In nanoseconds, or in instructions."""
+        """Returns the cost of one block, in nanoseconds or in instructions."""
         return self.block_bytes * (1e3 / self.mb_per_s if self.mb_per_s else self.median)
 
 
 class Prediction(Model):
+    """A tunnel's figure with one cipher, predicted from a measured tunnel and the benchmark."""
+
     cipher: str
     cpu: str
     predicted: bool = Field(description="False for the one tunnel that was measured")

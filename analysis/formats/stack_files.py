@@ -1,4 +1,8 @@
-"""`NAME.folded` and `NAME.steps`, which hold an end's samples. tracing/stacks.py has the format."""
+"""Saves and loads `NAME.folded` and `NAME.steps`, which hold an end's samples. tracing/stacks.py
+has the format.
+
+In every function here, `path` is that of the `.folded` file.
+"""
 
 import os
 from collections.abc import Sequence
@@ -10,7 +14,7 @@ from tracing.stacks import Stacks
 
 
 def save_stacks(path: Path, found: Stacks, steps: Sequence[Stacks], replace: bool = False) -> None:
-    """`path` is the folded file's, here and below."""
+    """Saves the stacks, and also those of each timeline step if there are any steps."""
     store.write(path, stacks.to_folded(found), replace)
     if steps:
         store.write(path.with_suffix(".steps"), stacks.to_steps(found, steps), replace)
@@ -24,7 +28,10 @@ def load_stacks(path: Path) -> Stacks:
 
 
 def load_steps(path: Path, found: Stacks, count: int) -> list[Stacks]:
-    """Empty if none were stored; otherwise there must be `count`."""
+    """Returns the stacks of each timeline step, or an empty list if no steps were stored.
+
+    Raises Damaged if the file does not have exactly `count` steps.
+    """
     if not os.path.lexists(path := path.with_suffix(".steps")):
         return []
     try:

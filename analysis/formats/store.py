@@ -1,6 +1,7 @@
-"""Result folders. A file appears whole or not at all, and a result is never overwritten.
+"""Reads and writes the files in result folders.
 
-A report or an index is replaced only if `own_files` shows that the lab wrote it.
+A file appears whole or not at all, and a result is never overwritten. A report or an index is
+replaced only if `own_files` shows that the lab wrote it.
 """
 
 import errno
@@ -26,7 +27,8 @@ RESULT = "result.json"
 RAW = "raw"
 
 _MAX_DOCUMENT_BYTES = 256 << 20
-_SIGNS_OF_A_RESULT = (
+# A folder that has any of these names already holds a result.
+_RESULT_FILE_NAMES = (
     RAW,
     "report.html",
     *(f"{name}.json" for name in ("result", "profile", "probe", "compare", "matrix", "speed")),
@@ -34,7 +36,7 @@ _SIGNS_OF_A_RESULT = (
     *(f"{name}.{kind}" for name in ("client", "server", "profile") for kind in ("svg", "folded")),
 )
 
-_NOT_THE_LABS = {
+_WHY_NOT_REPLACEABLE = {
     Origin.EDITED: "has been changed since the lab wrote it",
     Origin.LINK: "is a symbolic link",
     Origin.OTHER: "is not a file that the lab wrote",
@@ -53,10 +55,13 @@ class Damaged(Exception):
 
 
 def check_free(folder: Path) -> None:
+    """Raises InvalidInput if the folder already holds a result, or cannot be written."""
     try:
-        taken = [name for name in _SIGNS_OF_A_RESULT if os.path.lexists(folder / name)]
-        standing = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
-        usable = standing.is_dir() and os.access(standing, os.W_OK | os.X_OK)
+        taken = [name for name in _RESULT_FILE_NAMES if os.path.lexists(folder / name)]
+        nearest_existing = next(
+            p for p in (folder, *folder.absolute().parents) if os.path.lexists(p)
+        )
+        usable = nearest_existing.is_dir() and os.access(nearest_existing, os.W_OK | os.X_OK)
     except OSError as error:
         raise InvalidInput(
             f"Cannot use {folder}: {error.strerror}. Choose another --out."
@@ -67,7 +72,9 @@ def check_free(folder: Path) -> None:
             "Choose another --out."
         )
     if not usable:
-        raise InvalidInput(f"{standing} is not a folder that you can write. Choose another --out.")
+        raise InvalidInput(
+            f"{nearest_existing} is not a folder that you can write. Choose another --out."
+        )
 
 
 def _refusal(path: Path, why: str) -> str:
@@ -75,14 +82,15 @@ def _refusal(path: Path, why: str) -> str:
 
 
 def check_outputs(folder: Path, command: str) -> None:
-    """Refuses a folder in which the command would have to replace something of the user's."""
+    """Raises InvalidInput if the command would have to replace a user's file in the folder."""
     outputs = OUTPUTS[command]
     try:
         for path in _existing(folder, outputs.replaced):
-            if why := _NOT_THE_LABS.get(own_files.origin_of(path)):
+            if why := _WHY_NOT_REPLACEABLE.get(own_files.origin_of(path)):
                 raise InvalidInput(_refusal(path, why))
         for path in _existing(folder, outputs.new):
-            check_free(folder)  # an earlier result is the likelier cause
+            # An earlier result is the likelier cause, so its message goes first.
+            check_free(folder)
             raise InvalidInput(_refusal(path, "is there already"))
     except OSError as error:
         raise InvalidInput(
@@ -91,8 +99,12 @@ def check_outputs(folder: Path, command: str) -> None:
 
 
 def _existing(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
+    """Yields the existing paths that match the patterns.
+
+    Raises InvalidInput if a file is in the place of one of their folders.
+    """
     for pattern in patterns:
-        # For a plain name, glob leaves out a link that leads nowhere.
+        # A plain name is not globbed, because glob would leave out a broken link.
         found = sorted(folder.glob(pattern)) if "*" in pattern else [folder / pattern]
         yield from filter(os.path.lexists, found)
         above = (folder / pattern).parent
@@ -102,8 +114,11 @@ def _existing(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
 
 @contextmanager
 def sparing() -> Iterator[list[str]]:
-    """A user's file can appear while a command measures. In this block `write` leaves such a file
-    and goes on, so that the rest is saved. The list gets a sentence for each."""
+    """Makes `write` skip a user's file instead of raising an error, inside this block.
+
+    Such a file can appear while a command measures, and the rest should still be saved. The yielded
+    list gets a sentence for each skipped file.
+    """
     token = _spared.set([])
     try:
         yield _spared.get()
@@ -112,12 +127,15 @@ def sparing() -> Iterator[list[str]]:
 
 
 def numbered(name: str, attempt: int, separator: str = "-") -> str:
-    """The first attempt gets the plain name."""
+    """Returns the name with the attempt's number added. The first attempt gets the plain name."""
     return name if attempt == 1 else f"{name}{separator}{attempt}"
 
 
 def claim(folder: Path | None, label: str) -> Path:
-    """Makes a folder this run's. Of two runs that want the same one, only one gets it."""
+    """Reserves a folder for this run, or a new one under results/ if none is given.
+
+    Making its `raw` subfolder is the claim, so if two runs want the same folder, only one gets it.
+    """
     stamp = datetime.now().astimezone().strftime("%Y%m%d-%H%M%S")
     for attempt in range(1, 1000):
         chosen = folder or Path("results", numbered(f"{stamp}-{label}", attempt))
@@ -136,16 +154,19 @@ def claim(folder: Path | None, label: str) -> Path:
 
 
 def _is_unfinished_view(folder: Path) -> bool:
-    """A view that was killed has its page, but not yet its document."""
+    """Tells whether a killed `report` or `history` left its page here, but no JSON document."""
     origins = {own_files.origin_of(folder / f"{kind}.json") for kind in ("report", "history")}
     has_document = bool(origins - {Origin.ABSENT, Origin.OTHER, Origin.LINK})
     return not has_document and own_files.origin_of(folder / "report.html") is Origin.LAB
 
 
 def claim_for_view(folder: Path | None, kind: str) -> Path:
-    """For `report` and `history`, which measure nothing, and so may replace their own output."""
+    """Reserves a folder for `report` or `history`.
+
+    These commands measure nothing, so they may replace their own earlier output.
+    """
     if folder and ((folder / f"{kind}.json").is_file() or _is_unfinished_view(folder)):
-        others = set(_SIGNS_OF_A_RESULT) - {
+        others = set(_RESULT_FILE_NAMES) - {
             "report.html",
             "client.svg",
             "server.svg",
@@ -159,7 +180,11 @@ def claim_for_view(folder: Path | None, kind: str) -> Path:
 
 
 def write(path: Path, text: str, replace: bool = False) -> None:
-    """`replace` is for what can be rebuilt from results: reports and indexes."""
+    """Writes a file so that it appears whole or not at all.
+
+    `replace` allows it to replace a file that the lab wrote. That is meant for reports and indexes,
+    which can be rebuilt from results.
+    """
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -171,7 +196,7 @@ def write(path: Path, text: str, replace: bool = False) -> None:
         if replace:
             _replace_own(partial, path, data)
         else:
-            _name_once(partial, path)
+            _move_without_replacing(partial, path)
     except OSError as error:
         raise StoreError(
             f"Cannot write {path}: {error.strerror}. What was saved before is whole. Mend "
@@ -184,21 +209,26 @@ def write(path: Path, text: str, replace: bool = False) -> None:
 
 
 def _replace_own(partial: Path, path: Path, data: bytes) -> None:
+    """Moves a temporary file to `path`, unless a user's file is there.
+
+    A file that is only probably the lab's is kept under another name.
+    """
     origin = own_files.origin_of(path)
-    if why := _NOT_THE_LABS.get(origin):
+    if why := _WHY_NOT_REPLACEABLE.get(origin):
         if (spared := _spared.get(None)) is None:
             raise InvalidInput(_refusal(path, why))
         spared.append(_refusal(path, why))
         return
     if origin is Origin.LIKELY_LAB and path.stat().st_size and path.read_bytes() != data:
         names = (path.with_name(numbered(f"{path.name}.old", attempt)) for attempt in count(1))
-        # Renamed before the list names it, or after a kill it would count as edited.
+        # The old file is renamed before its name is added to the list. Otherwise a kill between the
+        # two would make it count as edited.
         path.rename(next(name for name in names if not os.path.lexists(name)))
     own_files.record(path, data)
     partial.replace(path)
 
 
-def _name_once(partial: Path, path: Path) -> None:
+def _move_without_replacing(partial: Path, path: Path) -> None:
     try:
         os.link(partial, path)
     except OSError as error:
@@ -217,11 +247,15 @@ def save(path: Path, document: BaseModel, replace: bool = False) -> None:
 
 
 def finish(path: Path, document: BaseModel) -> None:
-    """Saves a claimed folder's document, which holds the claim from then on."""
+    """Saves the final document of a claimed folder.
+
+    From then on, that marks the folder as taken.
+    """
     try:
         save(path, document)
     finally:
-        # If the command left nothing there. After a full disk, the folder is then free again.
+        # This removes `raw` only if it is empty. So if a full disk let nothing be saved, the folder
+        # is free again.
         with suppress(OSError):
             (path.parent / RAW).rmdir()
 
@@ -236,7 +270,8 @@ def read_text(path: Path) -> str:
         return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise Damaged(f"{path} cannot be read: {error.strerror}") from None
-    except ValueError:  # also a name that no file can have
+    # This also catches a name that no file can have.
+    except ValueError:
         raise Damaged(f"{path} is not a file of UTF-8 text") from None
 
 

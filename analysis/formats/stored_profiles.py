@@ -1,4 +1,4 @@
-"""Corrects, on loading, what format 1 got wrong in a profile. Stored files stay as they are."""
+"""Corrects the errors in profiles of format 1 as they are loaded. The files stay as they are."""
 
 from typing import Any
 
@@ -15,14 +15,18 @@ Stored = dict[str, Any]
 
 
 def withhold_unseen_crypto(document: Stored) -> None:
-    """Takes a result or a process's profile as plain JSON, and changes only its own keys."""
+    """Removes the shares of any profile in which the cipher's code was not recognised.
+
+    `document` is a result or a process's profile, as plain JSON. Only its top-level keys are
+    assigned, so the nested profiles and trials are replaced by copies.
+    """
     if "pid" in document:
-        if withheld := _withheld(document):
+        if withheld := _fields_to_withhold(document):
             document.update(withheld | _without_shares(document, "process"))
             _add_doubt(document, "process")
     elif document["observed"]["cipher"] != ciphers.NONE:
         for role, end in document["ends"].items():
-            if end and end.get("profile") and (withheld := _withheld(end["profile"])):
+            if end and end.get("profile") and (withheld := _fields_to_withhold(end["profile"])):
                 end = end | {"profile": end["profile"] | withheld}
                 document["ends"] = document["ends"] | {role: end}
                 document["trials"] = [t | _without_shares(t, role) for t in document["trials"]]
@@ -34,7 +38,9 @@ def _add_doubt(document: Stored, role: str) -> None:
     document["free_cipher_gain"] = 1.0 if document.get("bottleneck") == "link" else None
 
 
-def _withheld(profile: Stored) -> Stored | None:
+def _fields_to_withhold(profile: Stored) -> Stored | None:
+    """Returns the fields to overwrite if a profile's crypto share is impossibly low, or else
+    None."""
     shares = profile["shares"]
     why = shares and unseen_crypto.why_unknown(shares, profile["samples"], profile["packets"])
     if not why:
@@ -49,24 +55,29 @@ def _withheld(profile: Stored) -> Stored | None:
     return dict.fromkeys(unseen_crypto.WITHHELD) | unknown
 
 
-def _without_shares(timed: Stored, role: str) -> Stored:
-    def of_others(step: Stored, key: str) -> Stored:
+def _without_shares(record: Stored, role: str) -> Stored:
+    """Returns the timeline and the changes of a trial or a process, without one role's shares."""
+
+    def without_role(step: Stored, key: str) -> Stored:
         return {key: {name: value for name, value in step[key].items() if name != role}}
 
     return {
         "timeline": [
-            step | of_others(step, "shares") | of_others(step, "samples")
-            for step in timed.get("timeline", [])
+            step | without_role(step, "shares") | without_role(step, "samples")
+            for step in record.get("timeline", [])
         ],
-        "changes": [change for change in timed.get("changes", []) if change["role"] != role],
+        "changes": [change for change in record.get("changes", []) if change["role"] != role],
     }
 
 
 def charge_late_samples(
     profile: Profile | None, found: Stacks, steps: list[Stacks]
 ) -> tuple[Stacks, list[Stacks]]:
-    """Returns the stacks and their steps as today's sampler gives them, and lists the profile's
-    functions again from those."""
+    """Returns the stacks and their steps with late samples moved to their callers, as today's
+    sampler does.
+
+    If that changes anything, the profile's list of functions is rebuilt too.
+    """
     if (charged := charged_to_callers(found)) == found:
         return found, steps
     if profile and profile.functions and profile.samples == charged.total():

@@ -1,4 +1,4 @@
-"""A window's inner time, as `result.json` and `profile.json` store it."""
+"""Defines the timeline within a window, as `result.json` and `profile.json` store it."""
 
 import math
 
@@ -11,11 +11,13 @@ _STEP_SECONDS, _MOST_STEPS = 0.25, 240
 
 
 def step_count(seconds: float) -> int:
-    """Into how many equal steps a window is cut."""
+    """Returns the number of equal steps into which a window is divided."""
     return min(math.ceil(seconds / _STEP_SECONDS), _MOST_STEPS)
 
 
 class TimeStep(Model):
+    """The figures of one short step of a window."""
+
     at_seconds: Amount = Field(description="Its start, in measured time from that of the first")
     seconds: Amount
     mbps: Amount | None = Field(description="Payload; for `profile`, all that the device carried")
@@ -27,7 +29,10 @@ class TimeStep(Model):
 
 
 class BudgetChange(Model):
-    """A lasting change in how an end's time is divided, named by the clearest category."""
+    """A lasting change in how an end's CPU time is split.
+
+    It names the category whose change is the most significant.
+    """
 
     at_seconds: Amount
     role: str

@@ -1,4 +1,4 @@
-"""A trial's folder under `raw/`, from which a result can be built again."""
+"""Saves and loads a trial's folder under `raw/`, from which a result can be built again."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -21,27 +21,32 @@ _FILE = "trial.json"
 
 @dataclass
 class TrialRecord:
+    """Everything that one trial measured, including its samples."""
+
     trial: Trial
     ends: dict[Role, End]
     tallies: dict[Role, Tally]
     call: CallTimes | None = None
 
 
-class _Stored(Model):
+class _StoredTrial(Model):
     trial: Trial
     ends: dict[Role, End]
     counts: dict[Role, Counts]
     call: CallTimes | None = None
 
     @model_validator(mode="after")
-    def _is_whole(self) -> Self:
+    def _is_complete(self) -> Self:
         if len(self.ends) < 2 or not self.trial.slice.mbps >= 1e-9:
             raise ValueError("a finished trial needs both ends and its throughput")
         return self
 
 
 def save_trial(result_folder: Path, files: Mapping[str, str], record: TrialRecord | None) -> Path:
-    """Every attempt gets a folder; only one that finished has trial.json, written last."""
+    """Saves an attempt's raw files in a new folder, and returns that folder.
+
+    Only an attempt that finished has a `record`. It gets a trial.json, which is written last.
+    """
     raw = result_folder / store.RAW
     taken = {path.name for path in raw.glob("trial-*")}
     folder = raw / next(n for i in range(1, len(taken) + 2) if (n := f"trial-{i:02}") not in taken)
@@ -51,7 +56,7 @@ def save_trial(result_folder: Path, files: Mapping[str, str], record: TrialRecor
         for role, tally in record.tallies.items():
             save_stacks(folder / f"{role}.folded", tally.stacks, tally.steps)
         counts = {role: tally.counts for role, tally in record.tallies.items()}
-        stored = _Stored(trial=record.trial, ends=record.ends, counts=counts, call=record.call)
+        stored = _StoredTrial(trial=record.trial, ends=record.ends, counts=counts, call=record.call)
         store.save(folder / _FILE, stored)
     return folder
 
@@ -62,7 +67,7 @@ def finished_trials(result_folder: Path) -> list[Path]:
 
 
 def load_trial(path: Path) -> TrialRecord:
-    stored = store.load(path, _Stored)
+    stored = store.load(path, _StoredTrial)
     tallies = {}
     for role, counts in stored.counts.items():
         found = load_stacks(folded := path.with_name(f"{role}.folded"))
@@ -72,7 +77,10 @@ def load_trial(path: Path) -> TrialRecord:
 
 
 def readable_trials(result_folder: Path, damaged: list[str]) -> dict[str, TrialRecord]:
-    """Returns them by the name of their folder. `damaged` gets the reason for each of the rest."""
+    """Returns the trials that can be read, by the name of their folder.
+
+    For each of the others, the reason is added to `damaged`.
+    """
     records = {}
     for path in finished_trials(result_folder):
         try:
@@ -87,7 +95,7 @@ def load_trials(result_folder: Path) -> list[TrialRecord]:
 
 
 def ends_of_trials(result_folder: Path) -> Iterator[dict[Role, End]]:
-    """Yields what ran in each readable trial, without loading its samples."""
+    """Yields the two ends of each readable trial, without loading its samples."""
     for path in finished_trials(result_folder):
         with suppress(store.Damaged):
-            yield store.load(path, _Stored).ends
+            yield store.load(path, _StoredTrial).ends

@@ -1,7 +1,8 @@
-"""`raw/underway.json`: what a `run` or `compare` set out to do.
+"""Defines `raw/underway.json`, which records what a `run` or `compare` set out to measure.
 
-It is written before the first trial and removed after the result, so that the trials of a command
-that never ended can still be made into one. The command holds a lock on it while it lives.
+It is written before the first trial and removed after the result is saved, so that a result can
+still be built from the trials of a command that never ended. The command holds a lock on it while
+it runs.
 """
 
 import fcntl
@@ -25,7 +26,7 @@ class PlannedArm(Model):
 
 
 class Underway(Document):
-    """A run has one arm, and a comparison several."""
+    """The scenarios that a command is measuring: one for `run`, and several for `compare`."""
 
     arms: list[PlannedArm] = Field(min_length=1)
     command: str = ""
@@ -34,7 +35,7 @@ class Underway(Document):
     metric: Metric = "throughput"
 
     def folders(self, folder: Path) -> list[Path]:
-        """Each arm's result folder."""
+        """Returns the result folder of each variant."""
         if len(self.arms) == 1:
             return [folder]
         return [folder / "arms" / str(number) for number in range(1, len(self.arms) + 1)]
@@ -42,17 +43,21 @@ class Underway(Document):
 
 @contextmanager
 def announced(folder: Path, underway: Underway) -> Iterator[None]:
-    """The file stays if the block does not reach its end."""
+    """Writes and locks the file for the length of the block.
+
+    The file stays if the block does not reach its end.
+    """
     store.save(folder / UNDERWAY, underway)
     with (folder / UNDERWAY).open() as held:
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
         (folder / UNDERWAY).unlink()
     with suppress(OSError):
-        (folder / store.RAW).rmdir()  # if the command left nothing else there
+        (folder / store.RAW).rmdir()  # This succeeds only if the folder is empty.
 
 
 def is_running(folder: Path) -> bool:
+    """Tells whether the command still holds its lock on the file."""
     with (folder / UNDERWAY).open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

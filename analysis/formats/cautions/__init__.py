@@ -1,4 +1,7 @@
-"""A caution is a doubt about a figure, as data. Only the table turns it into a sentence."""
+"""Defines a caution: a warning about a figure, stored as a code and its values.
+
+Only `table.py` turns it into a sentence.
+"""
 
 from typing import Any, Self
 
@@ -42,9 +45,11 @@ class Caution(BaseModel):
         return hash(str(self))
 
     def about(self, where: str) -> "Caution":
-        """Returns the same caution, as a document of several results gives it."""
+        """Returns a copy that names its variant, step or cell, for a document of several
+        results."""
         return self.model_copy(update={"where": where})
 
 
 def caution(code: str, role: str | None = None, **values: Any) -> Caution:
+    """Makes a caution that invalidates the figures which the table lists for its code."""
     return Caution(code=code, role=role, values=values, invalidates=list(TABLE[code].invalidates))

@@ -1,4 +1,4 @@
-"""The one table that words every caution, and says which figures each invalidates.
+"""Holds the wording of every caution, and the figures that each one invalidates.
 
 Stored documents hold these codes and the names of their values, so neither may change.
 """
@@ -9,7 +9,7 @@ from analysis.formats.cautions.row import CautionRow
 
 DISTURBED = "disturbed"
 
-_MOST_NAMED = 5
+_MAX_CLIENTS_NAMED = 5
 
 
 def _listed(items: Sequence[object]) -> str:
@@ -36,9 +36,9 @@ def _event(role: None, trial: int, at_seconds: float, evidence: str, times: int)
 
 
 def _dropouts(role: None, clients: Sequence[str]) -> str:
-    more = f"; and {len(clients) - _MOST_NAMED} more" if clients[_MOST_NAMED:] else ""
+    more = f"; and {len(clients) - _MAX_CLIENTS_NAMED} more" if clients[_MAX_CLIENTS_NAMED:] else ""
     times = "once" if len(clients) == 1 else f"{len(clients)} times"
-    named = "; ".join(clients[:_MOST_NAMED])
+    named = "; ".join(clients[:_MAX_CLIENTS_NAMED])
     return f"A client dropped out {times}, and counts with what it carried ({named}{more})."
 
 
@@ -50,7 +50,7 @@ def _quota(role: str | None, quota_cores: float, cores: int) -> str:
     )
 
 
-def _twins(role: None, one: str, other: str, ignores_auth: str | None) -> str:
+def _same_tunnel(role: None, one: str, other: str, ignores_auth: str | None) -> str:
     text = (
         f"The variants {one} and {other} come to the same tunnel, so any difference between them "
         "is noise."
@@ -74,7 +74,8 @@ def _search_disturbed(role: None, count: int, evidence: str) -> str:
     )
 
 
-_STAND_IN_LACKS = {
+# These are the ways in which the lab's tunnel can differ from the one in the user's config.
+_STAND_IN_DIFFERENCES = {
     "log": "the {role} logs every packet, and the lab's does not. Yours is slower",
     "offload": "the {role} uses DCO on Linux 6.16 or later, and the lab's does not. Yours may be "
     "faster. For an older kernel, give --dco off",
@@ -86,12 +87,12 @@ _STAND_IN_LACKS = {
 
 
 def _stand_in(role: str, kind: str) -> str:
-    why = _STAND_IN_LACKS[kind].format(role=role)
+    why = _STAND_IN_DIFFERENCES[kind].format(role=role)
     return f"The figures are those of a stand-in, not of your tunnel: {why}."
 
 
 _OF_ANY_DOCUMENT = {
-    # Format 1 stored sentences alone. The migration keeps each as it was.
+    # Format 1 stored its warnings only as sentences. The migration keeps each one as it was.
     "format-1": CautionRow("{text}"),
     "no-symbols": CautionRow(
         lambda role, files, why: f"No symbols were downloaded for {_listed(files)}: {why}."
@@ -224,7 +225,7 @@ _OF_A_PROFILE = {
 }
 
 _OF_A_COMPARISON = {
-    "same-tunnel": CautionRow(_twins),
+    "same-tunnel": CautionRow(_same_tunnel),
     "same-build": CautionRow(
         "The variants {one} and {other} ran the same OpenVPN binary and the same crypto library "
         "({build}). Unless a wrapper changes something else, any difference is noise. Was it "
