@@ -200,7 +200,7 @@ def test_it_ends_on_time_and_no_figure_is_empty_or_beyond_the_link(lone, limit, 
     [(0.001, 4, 21437, False), (0.44, 1.05, 2.52, False), (1.01, 30, 900, False), (2, 5, 12, True)],
 )
 def test_which_intervals_say_something(low, estimate, high, says):
-    assert shown.says_something(Ratio(estimate=estimate, low=low, high=high)) == says
+    assert shown.is_informative(Ratio(estimate=estimate, low=low, high=high)) == says
 
 
 def test_a_ratio_that_says_nothing_is_not_measured_yet_in_every_view(lone, views):

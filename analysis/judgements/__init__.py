@@ -1,1 +1,1 @@
-"""What the figures mean: summaries, bottlenecks, verdicts, findings and history."""
+"""Works out what the figures mean: summaries, bottlenecks, verdicts, findings and history."""

@@ -1,4 +1,5 @@
-"""From a server's steps of load to how many users it carries. docs/capacity.md has the method."""
+"""Works out how many users a server carries, from steps with more and more clients.
+docs/capacity.md has the method."""
 
 import math
 import statistics
@@ -12,13 +13,15 @@ from analysis.statistics import intervals
 from analysis.statistics.saturation import Load, extrapolate
 from scenarios.scenario import MOST_CLIENTS
 
-_FIRST_MBPS = 20
+_FIRST_STEP_MBPS = 20  # The first step has enough clients to offer about this much.
 _FEWEST_CLIENTS, _MOST_FIRST_CLIENTS = 2, 25
-_HARDLY_BUSY = 0.15
-_SMALLEST_STEP = 1.12
-_CLEARLY_MORE = 1.1
-_MOST_CONNECTED = 1024  # OpenVPN's default for max-clients
-_MOST_UNFINISHED_HANDSHAKES = 100  # and for connect-freq-initial
+# Below this busy share, the next step has three times the clients instead of twice.
+_LIGHT_LOAD_SHARE = 0.15
+_MIN_STEP_FACTOR = 1.12  # A new step needs this many times the clients of the step below it.
+# A measured limit is discarded if another step carried more than this many times as much.
+_DISPROVES_LIMIT_FACTOR = 1.1
+_DEFAULT_MAX_CLIENTS = 1024  # This is OpenVPN's default for max-clients.
+_MOST_UNFINISHED_HANDSHAKES = 100  # This is OpenVPN's default for connect-freq-initial.
 
 
 def step_of(result: Result, folder: str) -> LoadStep:
@@ -41,36 +44,51 @@ def step_of(result: Result, folder: str) -> LoadStep:
 
 
 def is_usable(result: Result) -> bool:
-    """A step in which the lab's clients were full still shows what the server's load cost."""
+    """Tells whether an answer may be based on this step.
+
+    A step in which the lab's clients were saturated is usable, since it still shows what the load
+    cost the server.
+    """
     return not result.doubt_about("bottleneck")
 
 
 def first_clients(mbps_per_user: float) -> int:
-    return min(max(round(_FIRST_MBPS / mbps_per_user), _FEWEST_CLIENTS), _MOST_FIRST_CLIENTS)
+    """Returns the number of clients for the first step."""
+    return min(max(round(_FIRST_STEP_MBPS / mbps_per_user), _FEWEST_CLIENTS), _MOST_FIRST_CLIENTS)
 
 
 def next_clients(steps: Sequence[LoadStep], affordable: int, machines: int = 1) -> int | None:
-    """Up until something is full, and then between that step and the last that served everyone.
-    None where no step of `affordable` clients or fewer would tell more."""
+    """Returns the number of clients for the next step.
+
+    The number rises until something is saturated. Then it lies between that step and the last one
+    that served every client. Returns None if no step of `affordable` clients or fewer would tell
+    more.
+    """
     full = min((s.clients for s in steps if _is_full(s)), default=math.inf)
     if not (below := [step for step in steps if step.clients < full]):
         fewer = max(int(full) // 2, _FEWEST_CLIENTS, machines)
         return fewer if fewer < full and fewer <= affordable else None
     last = max(below, key=lambda step: step.clients)
     busy = max(last.server_busy, last.clients_busy)
-    wanted = last.clients * (3 if busy < _HARDLY_BUSY else 2)
+    wanted = last.clients * (3 if busy < _LIGHT_LOAD_SHARE else 2)
     if full != math.inf:
         wanted = round(math.sqrt(last.clients * full))
     wanted = min(wanted, affordable, MOST_CLIENTS)
-    return wanted if _SMALLEST_STEP * last.clients <= wanted < full else None
+    return wanted if _MIN_STEP_FACTOR * last.clients <= wanted < full else None
 
 
 def _is_full(step: LoadStep) -> bool:
+    """Tells whether the step met some limit, so that not every client is known to have got its
+    rate."""
     return step.bottleneck != "unknown" or step.cause != "offered"
 
 
 def load_of(trial: Trial) -> Load:
-    """Samples tell the server's own work from all else on its core."""
+    """Returns a trial's throughput and the server's busy share.
+
+    Samples are preferred to counters, because they separate the server's own work from everything
+    else on its core.
+    """
     end = trial.slice.ends["server"]
     seconds = end.tunnel_cpu_seconds
     if seconds is None:
@@ -79,12 +97,16 @@ def load_of(trial: Trial) -> Load:
 
 
 def server_limit(results: Sequence[Result]) -> ServerLimit | None:
-    """Only a step in which the server itself was full measures it. A server can also be full of
-    small batches while it keeps up; then another step carries more, and disproves that limit."""
+    """Returns the throughput of a saturated server, measured if possible and otherwise estimated.
+
+    Only a step in which the server itself was saturated measures it. But a server can also be fully
+    busy with small batches of packets while it still keeps up. Then another step carries more,
+    which disproves that limit.
+    """
     full = [mbps for each in results if each.bottleneck == "server-cpu" for mbps in each.speeds]
     others = (statistics.median(each.speeds) for each in results if each.bottleneck != "server-cpu")
     carried = max(others, default=0)
-    if not full or carried > _CLEARLY_MORE * (found := intervals.estimate(full)).median:
+    if not full or carried > _DISPROVES_LIMIT_FACTOR * (found := intervals.estimate(full)).median:
         loads = [
             load_of(trial)
             for each in results
@@ -98,7 +120,11 @@ def server_limit(results: Sequence[Result]) -> ServerLimit | None:
 
 
 def _logins_per_second(capacity: Capacity, results: Sequence[Result]) -> float | None:
-    """By the server's CPU time in the storms, whose length is mostly the lab's clients'."""
+    """Returns how many logins one server process can complete per second.
+
+    The rate comes from the server's CPU time in the login storms. A storm's duration is not used,
+    since it depends mostly on the lab's clients.
+    """
     storms = [trial.storm for each in results for trial in each.trials if trial.storm]
     if not (costs := [cost for s in storms if (cost := s.cpu_seconds_per_login) is not None]):
         return None
@@ -109,8 +135,11 @@ def _logins_per_second(capacity: Capacity, results: Sequence[Result]) -> float |
 
 
 def _add_relogin(capacity: Capacity, users: int, results: Sequence[Result]) -> None:
-    """This is for one process. A login takes waits as well as CPU time, so the answer is never
-    less than fewer clients took. If no storm was that small, the smallest one counts."""
+    """Fills in how long the users of one server process need to log in again.
+
+    A login involves waiting as well as CPU time, so the answer is never less than a storm of fewer
+    clients took. If no storm was that small, the smallest one counts.
+    """
     if not capacity.logins_per_second:
         return
     storms = [each.storm for each in results if each.storm]
@@ -123,21 +152,23 @@ def _add_relogin(capacity: Capacity, users: int, results: Sequence[Result]) -> N
 
 
 def _add_users(capacity: Capacity) -> None:
+    """Fills in how many users one process carries, what runs out first, and the processes
+    needed."""
     limit, steps = capacity.server_limit_mbps, [s for s in capacity.steps if not s.is_lower_bound]
     if limit:
         by_cpu = capacity.users = math.floor(limit.estimate / capacity.mbps_per_user)
         capacity.runs_out_first = "server-cpu"
         if capacity.wanted_users and by_cpu:
             capacity.processes = math.ceil(capacity.wanted_users / by_cpu)
-    held = {s.bottleneck for s in steps if _is_full(s)} & {"link", "unknown"}
-    if held and not (limit and limit.saturated):
+    limits_reached = {s.bottleneck for s in steps if _is_full(s)} & {"link", "unknown"}
+    if limits_reached and not (limit and limit.saturated):
         most = min(max(s.throughput_mbps for s in steps), limit.estimate if limit else math.inf)
         capacity.users = math.floor(most / capacity.mbps_per_user)
-        capacity.runs_out_first = "link" if "link" in held else "unknown"
+        capacity.runs_out_first = "link" if "link" in limits_reached else "unknown"
 
 
 def conclude(capacity: Capacity, results: Sequence[Result]) -> None:
-    """Fills in the answers. The results are those of its steps."""
+    """Fills in the answers of `capacity` from the results of its steps."""
     capacity.cautions += dict.fromkeys(_cautions(results))
     is_emulated = any(each.emulated_wall_clock for each in results)
     usable = list(filter(is_usable, results))
@@ -147,7 +178,8 @@ def conclude(capacity: Capacity, results: Sequence[Result]) -> None:
     capacity.bytes_per_client = largest.crowd.bytes_per_client if largest.crowd else None
     capacity.logins_per_second = _logins_per_second(capacity, usable)
     limit = server_limit(usable)
-    # The steps that a disturbance cut off would have shown where the line bends.
+    # An estimate needs all steps: those lost to a disturbance would have shown where the server's
+    # cost stops following a straight line.
     if limit and (limit.saturated or len(usable) == len(results)):
         capacity.server_limit_mbps = limit
     _add_users(capacity)
@@ -157,15 +189,18 @@ def conclude(capacity: Capacity, results: Sequence[Result]) -> None:
         return
     if capacity.wanted_users and capacity.processes:
         _add_relogin(capacity, math.ceil(capacity.wanted_users / capacity.processes), usable)
-    if capacity.users > _MOST_CONNECTED:
+    if capacity.users > _DEFAULT_MAX_CLIENTS:
         capacity.cautions.append(
-            caution("max-clients", admitted=_MOST_CONNECTED, measured=MOST_CLIENTS)
+            caution("max-clients", admitted=_DEFAULT_MAX_CLIENTS, measured=MOST_CLIENTS)
         )
 
 
 def without_unsupported_answers(capacity: Capacity, results: Sequence[Result]) -> Capacity:
-    """Format 1 drew answers from disturbed or unfinished steps, which only their own results tell.
-    Such a document is judged again, and any other is returned as it is."""
+    """Judges a stored document again if its answers rest on disturbed or unfinished steps.
+
+    Format 1 drew answers from such steps, and only the steps' own results reveal that. Any other
+    document is returned as it is.
+    """
     marked = [not step.is_lower_bound for step in capacity.steps]
     is_finished = capacity.status == "ok" or capacity.users is None
     if marked == list(map(is_usable, results)) and is_finished:

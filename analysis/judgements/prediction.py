@@ -9,19 +9,21 @@ from analysis.judgements.bottleneck import busy_share
 from scenarios.ciphers import is_aead
 from scenarios.scenario import ROLES, peer_of
 
-ACK_BYTES = 52  # IPv4 and TCP headers, with timestamps
-_CBC_EXTRA_BYTES = 37  # by which OpenVPN 2.6's mssfix makes room for HMAC-SHA256, IV and padding
+ACK_BYTES = 52  # These are the IPv4 and TCP headers, with timestamps.
+# With CBC, OpenVPN 2.6's mssfix leaves this much more room, for HMAC-SHA256, the IV and padding.
+_CBC_EXTRA_BYTES = 37
 
-Cost = Callable[[Operation, int], float]  # of one packet, by the per-packet benchmark
+# A function that returns the cost of one packet of a given size, from the per-packet benchmark.
+Cost = Callable[[Operation, int], float]
 
 
 def data_bytes(result: Result) -> int:
-    """The size of a full packet in the tunnel."""
+    """Returns the size of a full packet inside the tunnel."""
     return (result.trials[-1].slice.mss_bytes or 1400) + ACK_BYTES
 
 
 def _crypto_costs(result: Result, cost: Cost) -> list[float]:
-    """What the benchmark says that each end's packets cost, over all the trials."""
+    """Returns each end's crypto cost for the packets of all trials, according to the benchmark."""
     size, costs = data_bytes(result), []
     for role in ROLES:
         own, peer = (result.known_ends[r].load for r in (role, peer_of(role)))
@@ -39,29 +41,34 @@ def _crypto_costs(result: Result, cost: Cost) -> list[float]:
     return costs
 
 
-def _set_up_cost(cost: Cost) -> float:
+def _tiny_packet_cost(cost: Cost) -> float:
     return cost("encrypt", ACK_BYTES) + cost("decrypt", ACK_BYTES)
 
 
 def tunnel_ratio(result: Result, before: Cost, after: Cost) -> float:
-    """All of a packet's cost stays as measured, but for its crypto.
+    """Returns the factor by which the tunnel's speed changes if its crypto costs `after` instead of
+    `before`.
 
-    Crypto costs more in a tunnel than in a loop, since system calls leave the caches cold. That
-    excess is taken to grow with the code that a cipher runs, as its cost for a tiny packet does.
+    Every other part of a packet's cost stays as measured.
+
+    Crypto costs more in a tunnel than in a benchmark loop, since system calls leave the caches
+    cold. That excess is assumed to grow with the amount of code that a cipher runs, for which its
+    cost for a tiny packet is the measure.
     """
     ends, added = [result.known_ends[role] for role in ROLES], []
     loads = [end.load for end in ends if end.load]
-    colder = _set_up_cost(after) / _set_up_cost(before) - 1
+    excess_growth = _tiny_packet_cost(after) / _tiny_packet_cost(before) - 1
     for role, load, old, new in zip(
         ROLES, loads, _crypto_costs(result, before), _crypto_costs(result, after), strict=True
     ):
         found = (result.profiles[role].per_packet or {}).get("crypto", 0) * load.tun_packets
-        added.append(max(new - old + max(found - old, 0) * colder, -found))
+        added.append(max(new - old + max(found - old, 0) * excess_growth, -found))
     if result.figure and not result.is_throughput:
         spent = result.figure.median * sum(load.payload_bytes for load in loads)
         return spent / (spent + sum(added))
     busy = [busy_share(end) for end in ends]
-    # An iperf3 on the same core keeps its share of it: it reads a slower tunnel in smaller parts.
+    # An iperf3 on the same core is assumed to keep its share of the core, because it reads from a
+    # slower tunnel in smaller parts.
     tunnel_ns = [
         (result.profiles[role].total_per_packet or math.inf) * load.tun_packets
         for role, load in zip(ROLES, loads, strict=True)
@@ -73,7 +80,8 @@ def tunnel_ratio(result: Result, before: Cost, after: Cost) -> float:
 
 
 def _payload_ratio(result: Result, cipher: str) -> float:
-    """mssfix holds the outer packet's size, so a cipher that adds more to it carries less."""
+    """Returns the factor by which a packet's payload changes with the other cipher. mssfix keeps
+    the outer packet's size fixed, so a cipher with more overhead carries less."""
     extra = [0 if is_aead(name) else _CBC_EXTRA_BYTES for name in (result.scenario.cipher, cipher)]
     gained = extra[0] - extra[1]
     return 1 + gained / (data_bytes(result) - ACK_BYTES)

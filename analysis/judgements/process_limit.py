@@ -1,4 +1,4 @@
-"""What limits an OpenVPN that the lab did not start."""
+"""Judges what limits an OpenVPN process that the lab did not start."""
 
 from analysis.formats.process_profile import ProcessBottleneck
 from analysis.judgements.bottleneck import SATURATED, worked_on
@@ -8,10 +8,14 @@ from tracing.profile import Profile
 def judge(
     profile: Profile, offloaded: bool, ran_seconds: float, waited_seconds: float | None
 ) -> tuple[ProcessBottleneck, str]:
-    """Only this end is seen, so the verdict is `cpu` or nothing."""
+    """Returns the bottleneck and the evidence for it.
+
+    Only this end can be observed, so the bottleneck is either `cpu` or `unknown`.
+    """
     window = profile.window_seconds
     if offloaded:
-        # Only ticks that were seen count: a core that sleeps misses some.
+        # Busy time is summed from the samples that were taken. It cannot be derived from the idle
+        # time, since a sleeping core misses some ticks.
         busy = {core: sum(times.values()) - times["idle"] for core, times in profile.cores.items()}
         working = [core for core in busy if worked_on(profile, int(core))]
         core = max(working or busy, key=busy.__getitem__)

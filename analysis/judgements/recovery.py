@@ -1,4 +1,4 @@
-"""Makes results of the trials that a command left when it was cut short."""
+"""Builds results from the trials that an interrupted command left behind."""
 
 import os
 from collections.abc import Sequence
@@ -20,14 +20,14 @@ from scenarios.scenario import Scenario
 
 
 class NothingFinished(store.Damaged):
-    """The command was cut short before it had anything to lose."""
+    """The command was interrupted before any trial had finished, so nothing was lost."""
 
 
 @dataclass
 class Recovered:
     summaries: list[Summary]
     comparison: Comparison | None
-    damaged: list[str]  # why trials were left out
+    damaged: list[str]  # This has the reason for each trial that was left out.
 
 
 def was_cut_short(folder: Path) -> bool:
@@ -36,6 +36,7 @@ def was_cut_short(folder: Path) -> bool:
 
 
 def _check(result: Result, folder: Path) -> None:
+    """Raises Damaged unless the rebuilt result would pass validation when it is loaded again."""
     try:
         Result.model_validate_json(store.to_json(result))
     except ValidationError as wrong:
@@ -44,7 +45,11 @@ def _check(result: Result, folder: Path) -> None:
 
 
 def recover(folder: Path) -> Recovered:
-    """Raises Damaged if there is nothing to recover, or not yet. A damaged trial is left out."""
+    """Builds the results, and the comparison if there is one, from a folder's finished trials.
+
+    A damaged trial is left out. Raises Damaged if there is nothing to recover, or if the command is
+    still running.
+    """
     if is_running(folder):
         raise store.Damaged(f"{folder} is still being measured")
     underway, damaged = store.load(folder / UNDERWAY, Underway), list[str]()

@@ -7,12 +7,13 @@ from analysis.formats.speed import REFERENCE, Operation, SpeedRow, Tool
 from analysis.judgements.result import clean_trials
 from analysis.statistics.intervals import estimate
 
-Case = tuple[Tool, str, str, Operation, int]  # with the cpu and the cipher in between
+# A case is a tool, a value of `cpu`, a cipher, an operation and a block size in bytes.
+Case = tuple[Tool, str, str, Operation, int]
 
 
 @dataclass
 class Rounds:
-    """One case's rates in bytes per second, apart by whether something disturbed the round."""
+    """The rates of one case in bytes per second, split into clean and disturbed rounds."""
 
     clean: list[float] = field(default_factory=list)
     disturbed: list[float] = field(default_factory=list)
@@ -23,9 +24,10 @@ class Rounds:
 
 
 def row_of(case: Case, rounds: Rounds, repeats: int, ns_per_instruction: int | None) -> SpeedRow:
+    """Summarises a case's rounds. With too few clean ones, all count, and give a lower bound."""
     tool, cpu, cipher, operation, size = case
-    is_sound = rounds.are_enough(repeats)
-    rates = rounds.clean if is_sound else rounds.clean + rounds.disturbed
+    has_enough_clean = rounds.are_enough(repeats)
+    rates = rounds.clean if has_enough_clean else rounds.clean + rounds.disturbed
     figure = estimate(
         [1e9 / ns_per_instruction / r if ns_per_instruction else r / 1e6 for r in rates]
     )
@@ -37,14 +39,16 @@ def row_of(case: Case, rounds: Rounds, repeats: int, ns_per_instruction: int | N
         cpu=cpu,
         mb_per_s=None if ns_per_instruction else figure.median,
         instructions_per_byte=figure.median if ns_per_instruction else None,
-        low=figure.low if is_sound else None,
-        high=figure.high if is_sound else None,
-        is_lower_bound=not is_sound,
+        low=figure.low if has_enough_clean else None,
+        high=figure.high if has_enough_clean else None,
+        is_lower_bound=not has_enough_clean,
         trials=figure.trials,
     )
 
 
 def set_shares(rows: Sequence[SpeedRow]) -> None:
+    """Fills in each row's speed relative to AES-256-GCM, unless either is only a lower bound."""
+
     def setting(row: SpeedRow) -> object:
         return row.tool, row.cpu, row.operation, row.block_bytes
 

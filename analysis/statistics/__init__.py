@@ -1,1 +1,1 @@
-"""Intervals, ratios and change points."""
+"""Computes confidence intervals, ratios and change points."""

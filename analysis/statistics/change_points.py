@@ -1,4 +1,5 @@
-"""Finds lasting steps in series of nights. docs/nightly.md has the method and its error rates."""
+"""Finds lasting steps in a series of nightly figures. docs/nightly.md has the method and its error
+rates."""
 
 import math
 import statistics
@@ -9,45 +10,61 @@ from itertools import pairwise
 from analysis.statistics.intervals import t_quantile
 from analysis.statistics.partitions import best_edges
 
-FEWEST_BEFORE = 3
+FEWEST_BEFORE = 3  # A step needs at least this many nights before it.
 
-_FALSE_ALARMS = 0.05  # expected among all the series and nights that are searched together
-_PRIOR_NIGHTS = 20  # how much a series' noise is drawn towards that of its machine's others
+# This is the total for all the series and nights that are searched together.
+_EXPECTED_FALSE_ALARMS = 0.05
+# A series' noise is pooled with that of its machine's other series, which gets at most this many
+# degrees of freedom.
+_PRIOR_NIGHTS = 20
 
 
 @dataclass(frozen=True)
 class StepLimits:
-    smallest: float  # as a logarithm
-    fewest_after: int
-    quietest: float  # no noise is believed to be below this
+    """The thresholds that a step must meet to be reported."""
+
+    min_size: float  # This is a difference of logarithms, so 0.05 is about 5%.
+    fewest_after: int  # A step needs at least this many nights at its new level.
+    min_sigma: float  # The noise's standard deviation is never taken to be less than this.
 
     @property
     def fewest(self) -> int:
+        """Returns the number of nights that a series needs before it can show a step."""
         return FEWEST_BEFORE + self.fewest_after
 
 
-DRIFTING = StepLimits(smallest=0.05, fewest_after=2, quietest=0.005)
-STEADY = StepLimits(smallest=0.02, fewest_after=1, quietest=0.002)
+# The first is for a clock that drifts with the machine's speed, and the second for one that does
+# not.
+DRIFTING = StepLimits(min_size=0.05, fewest_after=2, min_sigma=0.005)
+STEADY = StepLimits(min_size=0.02, fewest_after=1, min_sigma=0.002)
 
 
 @dataclass(frozen=True)
 class Noise:
+    """The variance of a series from night to night, with its degrees of freedom."""
+
     variance: float
     freedom: float
 
 
 @dataclass(frozen=True)
 class ChangePoint:
-    start: int  # of the level before it
+    """A step between two levels: the nights from `start` to `at`, and those from `at` to `end`."""
+
+    start: int  # This is the first night of the level before the step.
     at: int
     end: int
-    size: float
-    reach: float  # of its 95% interval
+    size: float  # This is the later level's mean minus the earlier one's.
+    half_width: float  # This is half the width of the 95% interval of `size`.
 
 
 def noise_of(values: Sequence[float], within: Sequence[tuple[float, int]]) -> Noise:
-    """From the differences between nights, without the few that are steps. `within` holds each
-    night's own variance, by its trials, with their count; no series is quieter than that."""
+    """Estimates a series' noise from the differences between consecutive nights.
+
+    The few large differences that are steps are left out. `within` has each night's own variance,
+    from its trials, and the number of those trials. The estimate is never below their pooled
+    variance.
+    """
     squares = [(late - early) ** 2 / 2 for early, late in pairwise(values)]
     freedom = sum(count - 1 for _, count in within)
     floor = sum(variance * (count - 1) for variance, count in within) / max(freedom, 1)
@@ -58,8 +75,11 @@ def noise_of(values: Sequence[float], within: Sequence[tuple[float, int]]) -> No
     return Noise(max(between, floor), len(kept) * 2 / 3 + from_trials)
 
 
-def moderated(noises: Sequence[Noise]) -> list[Noise]:
-    """One series' noise is poorly known, and those of one machine are alike."""
+def pool_noises(noises: Sequence[Noise]) -> list[Noise]:
+    """Moves each series' noise estimate towards the pooled estimate of all.
+
+    One series alone gives a poor estimate, and the series of one machine have similar noise.
+    """
     total = sum(noise.freedom for noise in noises)
     pooled = sum(noise.variance * noise.freedom for noise in noises) / total
     priors = [min(total - noise.freedom, _PRIOR_NIGHTS) for noise in noises]
@@ -70,13 +90,17 @@ def moderated(noises: Sequence[Noise]) -> list[Noise]:
 
 
 def find_steps(
-    values: Sequence[float], noise: Noise, limits: StepLimits, looks: int
+    values: Sequence[float], noise: Noise, limits: StepLimits, nights_searched: int
 ) -> list[ChangePoint]:
-    """`looks` counts the nights of all the series, among which false alarms are shared out."""
-    if len(values) < limits.fewest or max(values) - min(values) < limits.smallest:
+    """Returns the lasting steps in a series of logarithms.
+
+    `nights_searched` counts the nights of all series, since the chance of a false alarm is divided
+    among them.
+    """
+    if len(values) < limits.fewest or max(values) - min(values) < limits.min_size:
         return []
-    sigma = max(math.sqrt(noise.variance), limits.quietest)
-    threshold = t_quantile(noise.freedom, 1 - _FALSE_ALARMS / looks / 2)
+    sigma = max(math.sqrt(noise.variance), limits.min_sigma)
+    threshold = t_quantile(noise.freedom, 1 - _EXPECTED_FALSE_ALARMS / nights_searched / 2)
     edges = best_edges(values, (threshold * sigma) ** 2, limits.fewest_after)
 
     def step(start: int, at: int, end: int) -> ChangePoint:
@@ -84,20 +108,23 @@ def find_steps(
         error = sigma * math.sqrt(1 / (at - start) + 1 / (end - at))
         return ChangePoint(start, at, end, size, t_quantile(noise.freedom, 0.975) * error)
 
-    def holds(found: ChangePoint) -> bool:
-        """One odd night is no step: the nights after it must agree."""
+    def is_confirmed(found: ChangePoint) -> bool:
+        """Tells whether a step is significant, and most nights after it are at the new level.
+
+        So a single outlier does not count as a step.
+        """
         before, after = values[found.start : found.at], values[found.at : found.end]
         level, sign = statistics.median(before), math.copysign(1, found.size)
         shift = statistics.median_low(sign * (value - level) for value in after)
-        clear = abs(found.size) / found.reach * t_quantile(noise.freedom, 0.975) >= threshold
+        clear = abs(found.size) / found.half_width * t_quantile(noise.freedom, 0.975) >= threshold
         return (
             clear
             and found.at >= FEWEST_BEFORE
-            and shift >= max(limits.smallest, abs(found.size) / 2)
+            and shift >= max(limits.min_size, abs(found.size) / 2)
         )
 
     while True:
         steps = [step(*edges[n : n + 3]) for n in range(len(edges) - 2)]
-        if not (weak := [found for found in steps if not holds(found)]):
+        if not (weak := [found for found in steps if not is_confirmed(found)]):
             return steps
-        edges.remove(min(weak, key=lambda found: abs(found.size) / found.reach).at)
+        edges.remove(min(weak, key=lambda found: abs(found.size) / found.half_width).at)

@@ -1,4 +1,5 @@
-"""The interval of a change in one function's cost. docs/compare.md has the reasons."""
+"""Computes the confidence interval of a change in one function's cost. docs/compare.md has the
+reasons."""
 
 import math
 import statistics
@@ -8,17 +9,18 @@ from dataclasses import dataclass
 from analysis.statistics.intervals import t_quantile
 from analysis.statistics.ratios import DRIFT
 
-# A few starts tell a function's noise poorly. What sampling and the machine's pace would give by
-# themselves is believed as firmly as this many starts more.
+# A few starts give a poor estimate of a function's variance. So it is pooled with the variance that
+# sampling and the machine's changing speed would cause alone, which gets the weight of this many
+# starts.
 _PRIOR_STARTS = 8
 
 
 @dataclass(frozen=True)
 class Costs:
-    """One function's cost per packet in each start of one arm."""
+    """One function's cost per packet in each start of one variant."""
 
     values: Sequence[float]
-    sample_worth: float  # what one sample adds to a start's value
+    cost_per_sample: float  # One sample adds this much to a start's value.
 
     @property
     def mean(self) -> float:
@@ -26,37 +28,55 @@ class Costs:
 
     @property
     def sampling_variance(self) -> float:
-        """Of one start. A function that was never caught could still have been, once."""
-        return self.sample_worth * (self.mean + self.sample_worth / len(self.values))
+        """Returns the variance that sampling alone gives to one start's value.
+
+        One sample is added to the count, so that a function that was never sampled does not get a
+        variance of zero.
+        """
+        return self.cost_per_sample * (self.mean + self.cost_per_sample / len(self.values))
 
 
-def _reach(
-    variance: float, freedom: int, before: Costs, after: Costs, pace: float, error_rate: float
+def _half_width(
+    variance: float,
+    freedom: int,
+    before: Costs,
+    after: Costs,
+    total_variance: float,
+    error_rate: float,
 ) -> float:
-    """`variance` is that of one start's difference, and `pace` that of the ratio of whole costs."""
+    """Returns half the width of the interval of the difference in cost.
+
+    `variance` is the variance of one start's difference. `total_variance` is that of the log ratio
+    of the whole costs per packet.
+    """
     sampling = before.sampling_variance + after.sampling_variance
-    expected = sampling + pace * (before.mean**2 + after.mean**2) / 2
-    believed = (variance * freedom + expected * _PRIOR_STARTS) / (freedom + _PRIOR_STARTS)
+    expected = sampling + total_variance * (before.mean**2 + after.mean**2) / 2
+    pooled = (variance * freedom + expected * _PRIOR_STARTS) / (freedom + _PRIOR_STARTS)
     starts = min(len(before.values), len(after.values))
     quantile = t_quantile(freedom + _PRIOR_STARTS, 1 - error_rate / 2)
-    return quantile * math.sqrt(max(believed, sampling) / starts)
+    return quantile * math.sqrt(max(pooled, sampling) / starts)
 
 
-def paired_reach(before: Costs, after: Costs, pace: float, error_rate: float) -> float:
-    """How far the interval reaches either way, for arms that took turns in the same starts."""
+def paired_half_width(
+    before: Costs, after: Costs, total_variance: float, error_rate: float
+) -> float:
+    """Returns half the interval's width, for variants that took turns in the same starts."""
     differences = [late - early for early, late in zip(before.values, after.values, strict=True)]
     variance = statistics.variance(differences)
-    return _reach(variance, len(differences) - 1, before, after, pace, error_rate)
+    return _half_width(variance, len(differences) - 1, before, after, total_variance, error_rate)
 
 
-def unpaired_reach(
-    before: Costs, after: Costs, pace: float, error_rate: float, drifts: bool
+def unpaired_half_width(
+    before: Costs, after: Costs, total_variance: float, error_rate: float, drifts: bool
 ) -> float:
-    """For separate runs, between which the machine's speed may have wandered."""
+    """Returns half the interval's width, for separate runs.
+
+    With `drifts`, it allows for a change in the machine's speed between the runs.
+    """
     variance = statistics.variance(before.values) + statistics.variance(after.values)
     freedom = min(len(before.values), len(after.values)) - 1
-    reach = _reach(variance, freedom, before, after, pace, error_rate)
+    half_width = _half_width(variance, freedom, before, after, total_variance, error_rate)
     if not drifts:
-        return reach
+        return half_width
     drift = DRIFT * math.hypot(before.mean, after.mean)
-    return math.hypot(reach, drift * t_quantile(1e6, 1 - error_rate / 2))
+    return math.hypot(half_width, drift * t_quantile(1e6, 1 - error_rate / 2))

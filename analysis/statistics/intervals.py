@@ -1,4 +1,4 @@
-"""The 95% interval of a median of trials."""
+"""Computes the 95% confidence interval of the median of some trials."""
 
 import math
 import statistics
@@ -11,7 +11,11 @@ _FEWEST_TRIALS = 3
 
 
 def load_library() -> Any:
-    """It takes a quarter of a second, so it is loaded late. scipy.stats takes three times that."""
+    """Imports and returns scipy.special.
+
+    The import takes a quarter of a second, so it waits until it is needed. scipy.stats would take
+    three times as long.
+    """
     from scipy import special
 
     return special
@@ -22,11 +26,14 @@ def t_quantile(degrees_of_freedom: float, probability: float) -> float:
 
 
 def estimate(trials: Sequence[float]) -> Estimate:
-    """From six trials on, order statistics give an interval whatever the distribution.
+    """Returns the median of the trials, with a 95% interval if there are at least three.
 
-    With fewer, even the whole range covers the median less than 95% of the time. The interval
-    is then Student's on the logarithms, widened to that range. Real noise is not normal, so
-    with three or four trials it takes Student's 98% to cover 95%.
+    From six trials on, order statistics give an interval whatever the distribution.
+
+    With fewer, even the whole range of the trials covers the median less than 95% of the time. The
+    interval is then Student's t interval of the logarithms, widened to include that range. Real
+    noise is not normally distributed, so with three or four trials a nominal 98% interval is needed
+    to cover 95%.
     """
     count, ordered = len(trials), sorted(trials)
     low = high = None
@@ -36,11 +43,11 @@ def estimate(trials: Sequence[float]) -> Estimate:
     elif count >= _FEWEST_TRIALS:
         logs = [math.log(trial) for trial in trials]
         centre = statistics.fmean(logs)
-        reach = (
+        half_width = (
             t_quantile(count - 1, 0.975 if count == 5 else 0.99)
             * statistics.stdev(logs)
             / math.sqrt(count)
         )
-        low = min(math.exp(centre - reach), ordered[0])
-        high = max(min(math.exp(centre + reach), 1e18), ordered[-1])
+        low = min(math.exp(centre - half_width), ordered[0])
+        high = max(min(math.exp(centre + half_width), 1e18), ordered[-1])
     return Estimate(median=statistics.median(trials), low=low, high=high, trials=list(trials))

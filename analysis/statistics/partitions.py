@@ -1,17 +1,21 @@
-"""Cuts a series into the level stretches that fit it best (optimal partitioning)."""
+"""Splits a series into the segments of constant level that fit it best (optimal partitioning)."""
 
 from collections.abc import Sequence
 
 
 def best_edges(values: Sequence[float], penalty: float, shortest: int) -> list[int]:
-    """The stretches' edges, from 0 to the series' length. They minimise the squared distances from
-    each stretch's mean, plus `penalty` for each stretch. None is shorter than `shortest`."""
-    import numpy  # loaded late, since most commands never need it
+    """Returns the boundaries of the segments, from 0 to the length of the series.
+
+    They minimise the squared distances from each segment's mean, plus `penalty` for each segment.
+    No segment is shorter than `shortest`.
+    """
+    import numpy  # This is imported late, since most commands never need it.
 
     centred = numpy.array(values) - numpy.mean(values)
     sums = numpy.concatenate([[0], centred.cumsum()])
-    # The values' own squares add up alike however they are cut, so the costs leave them out.
-    costs = numpy.full(len(values) + 1, numpy.inf)  # of the best cut of the first so many values
+    # costs[n] is the cost of the best partition of the first n values. It leaves out the sum of the
+    # values' own squares, which is the same for every partition.
+    costs = numpy.full(len(values) + 1, numpy.inf)
     costs[0] = 0
     last_starts = [0] * (len(values) + 1)
     for end in range(shortest, len(values) + 1):

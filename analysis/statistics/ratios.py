@@ -1,4 +1,5 @@
-"""Ratios with their intervals, and what may be said of them. docs/compare.md has the reasons."""
+"""Computes ratios with their confidence intervals, and the verdicts that they support.
+docs/compare.md has the reasons."""
 
 import math
 import statistics
@@ -12,44 +13,55 @@ from analysis.statistics.intervals import t_quantile
 from scenarios.identity import same_cpus
 from scenarios.scenario import Scenario
 
+# By default, two figures count as the same if they differ by no more than this share.
 MARGIN = 0.03
-FEWEST_STARTS = 3
+FEWEST_STARTS = 3  # A ratio needs this many starts to get an interval.
 
-# The chance of a false verdict is dealt out in advance: a little to each early look, most to the
-# last. It sums to 4%, which leaves room for noise that is not normal.
-_EARLY_LOOKS = {5: 0.003, 8: 0.003, 12: 0.002, 18: 0.001, 30: 0.0005, 60: 0.0003, 120: 0.0002}
+# A comparison checks whether it can stop early after these numbers of starts, each time with its
+# own chance of a false verdict. The final check, LAST_LOOK, gets most of that chance. The sum is
+# 4%, which leaves room for noise that is not normally distributed.
+_EARLY_ERROR_RATES = {5: 0.003, 8: 0.003, 12: 0.002, 18: 0.001, 30: 0.0005, 60: 0.0003, 120: 0.0002}
 LAST_LOOK = 0.03
 
-# How far a shared machine's speed wanders between runs, as a standard deviation.
+# This is the standard deviation of a shared machine's speed from run to run, as a share.
 DRIFT = 0.05
 
 
 ONE = Ratio(estimate=1, low=1, high=1)
 
 
-def ratio_from_logs(centre: float, reach: float | None) -> Ratio:
-    """Held to what a document can store; no real ratio comes near that."""
+def ratio_from_logs(centre: float, half_width: float | None) -> Ratio:
+    """Returns a ratio from its logarithm and the half width of that logarithm's interval.
+
+    The values are clamped to what a document can store. No real ratio comes near those limits.
+    """
 
     def bounded(log: float) -> float:
         return math.exp(min(max(log, -27), 27))
 
-    if reach is None:
+    if half_width is None:
         return Ratio(estimate=bounded(centre), low=None, high=None)
     return Ratio(
-        estimate=bounded(centre), low=bounded(centre - reach), high=bounded(centre + reach)
+        estimate=bounded(centre),
+        low=bounded(centre - half_width),
+        high=bounded(centre + half_width),
     )
 
 
 @dataclass(frozen=True)
 class Mean:
-    """An estimate of a logarithm. Its variance is a sum of parts, each with its own degrees of
-    freedom, so that sums of these give Welch's interval."""
+    """An estimate of a logarithm, with its variance.
+
+    The variance is kept as parts, each a pair of a variance and its degrees of freedom, so that a
+    sum or difference of estimates gives Welch's interval.
+    """
 
     value: float
     parts: tuple[tuple[float, float], ...]
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Mean":
+        """Returns the mean logarithm of the values. With too few, its variance is infinite."""
         logs, count = [math.log(value) for value in values], len(values)
         variance = statistics.variance(logs) / count if count >= FEWEST_STARTS else math.inf
         return cls(statistics.fmean(logs), ((variance, max(count - 1, 1)),))
@@ -63,8 +75,8 @@ class Mean:
             return ratio_from_logs(self.value, None)
         spread = sum(part**2 / freedom for part, freedom in self.parts)
         freedom = variance**2 / spread if spread else 1e6
-        reach = min(t_quantile(freedom, 1 - error_rate / 2) * math.sqrt(variance), 20)
-        return ratio_from_logs(self.value, reach)
+        half_width = min(t_quantile(freedom, 1 - error_rate / 2) * math.sqrt(variance), 20)
+        return ratio_from_logs(self.value, half_width)
 
 
 def average(means: Sequence[Mean]) -> Mean:
@@ -73,6 +85,8 @@ def average(means: Sequence[Mean]) -> Mean:
 
 
 def verdict_of(ratio: Ratio | None, margin: float = MARGIN) -> Verdict:
+    """Returns `same` if the whole interval lies within the margin of 1, `faster` or `slower` if it
+    excludes 1, and otherwise `undecided`."""
     if ratio is None or ratio.low is None or ratio.high is None:
         return "undecided"
     if ratio.low >= 1 / (1 + margin) and ratio.high <= 1 + margin:
@@ -81,31 +95,41 @@ def verdict_of(ratio: Ratio | None, margin: float = MARGIN) -> Verdict:
 
 
 def paired(pairs: Sequence[Sequence[float]], error_rate: float) -> Ratio:
-    """Each pair is of one start: the first arm's figure, and another's. More is better."""
+    """Returns the geometric mean ratio of paired figures, with its interval.
+
+    Each pair is from one start, and holds the baseline's figure and then the variant's. More is
+    better in both.
+    """
     return Mean.of([other / first for first, other in pairs]).ratio(error_rate)
 
 
 def early_look(arms: Sequence[Sequence[Sequence[float]]], margin: float = MARGIN) -> float | None:
-    """The error rate of this look, if the answer is clear already for each arm's pairs."""
-    if not (error_rate := _EARLY_LOOKS.get(len(arms[0]))):
+    """Returns the error rate of an early check if the comparison can stop now, or else None.
+
+    `arms` has the pairs of each variant. It can stop if a check is due after this many starts, and
+    every variant is either the same as the baseline or differs by at least twice its uncertainty.
+    """
+    if not (error_rate := _EARLY_ERROR_RATES.get(len(arms[0]))):
         return None
 
-    def clear(ratio: Ratio) -> bool:
+    def is_clear(ratio: Ratio) -> bool:
         assert ratio.high
-        sized = math.log(ratio.high / ratio.estimate) <= abs(math.log(ratio.estimate)) / 2
-        return verdict_of(ratio, margin) == "same" or sized
+        is_size_known = math.log(ratio.high / ratio.estimate) <= abs(math.log(ratio.estimate)) / 2
+        return verdict_of(ratio, margin) == "same" or is_size_known
 
-    return error_rate if all(clear(paired(own, error_rate / len(arms))) for own in arms) else None
+    return (
+        error_rate if all(is_clear(paired(own, error_rate / len(arms))) for own in arms) else None
+    )
 
 
 def alternated(first: Result, second: Result) -> bool:
-    """Whether each ran while the other did, so that drift touched both."""
+    """Tells whether the two results' trials overlapped in time, so that drift affected both."""
     one, two = ([trial.started_at for trial in result.trials] for result in (first, second))
     return min(one) < max(two) and min(two) < max(one)
 
 
 def why_no_ratio(result: Result, baseline: Result, metric: Metric = "throughput") -> Caution | None:
-    """Returns why the two cannot be ranked by this metric, however many trials they have."""
+    """Returns why the results cannot be ranked by this metric, however many trials they have."""
     if result.emulated_wall_clock or baseline.emulated_wall_clock:
         return caution("emulated")
     doubts = (each.doubt_about("ratio") or each.doubt_about(metric) for each in (result, baseline))
@@ -113,6 +137,7 @@ def why_no_ratio(result: Result, baseline: Result, metric: Metric = "throughput"
 
 
 def why_incomparable(one: Scenario, other: Scenario) -> Caution | None:
+    """Returns why the two scenarios' figures can have no ratio, or None if they can."""
     if one.clock_row != other.clock_row:
         return caution("different-clocks")
     if one.clock_row.gives_cost and not same_cpus(one, other):
@@ -128,8 +153,11 @@ def between(
     figures: Sequence[Sequence[float]] | None = None,
     metric: Metric = "throughput",
 ) -> Mean | None:
-    """Of two stored results; None where no ratio would be honest. `figures` are their trials',
-    and are the speeds unless given."""
+    """Returns the log ratio of two stored results, or None if a ratio would mislead.
+
+    `figures` has the figures of each result's trials, and defaults to their speeds. Unless the
+    results overlapped in time, the variance allows for the machine's drift.
+    """
     if why_no_ratio(result, baseline, metric) or not (result.trials and baseline.trials):
         return None
     own, others = figures or (result.speeds, baseline.speeds)

@@ -1,8 +1,8 @@
-"""What a core would carry when full, from what it carried at lower loads.
+"""Estimates what a saturated core would carry, from what it carried at lower loads.
 
-A packet costs less as the load rises: the server's timers and wake-ups are spread over more of
-them. So the core's busy share is taken to be a fixed part, plus a part for each Mbit/s. Where that
-line meets a full core is the limit.
+A packet costs less as the load rises, because the server's timers and wake-ups are spread over more
+packets. So the core's busy share is modelled as a fixed part plus a part for each Mbit/s. The limit
+is the rate at which that straight line reaches a fully busy core.
 """
 
 import math
@@ -13,45 +13,59 @@ from dataclasses import dataclass
 from analysis.formats.capacity import ServerLimit
 from analysis.statistics.intervals import t_quantile
 
-_NARROWEST_SPAN = 0.1  # of busy shares, for a slope to mean anything
-_NEAR_THE_BUSIEST = 0.8
-_MOST_FALL = 0.5  # of the cost at the busiest loads
-# A full server takes its packets in larger batches, but also drops some. No lower load shows
-# either, and `make bench ONLY=server-limit` checks that this share of the limit covers both.
-_UNSEEN = 0.12
+_MIN_BUSY_SPAN = 0.1  # The busy shares must span this much for the slope to mean anything.
+# The busiest loads are those with at least this share of the highest busy share.
+_BUSIEST_LOADS_SHARE = 0.8
+# The fit is rejected if its cost per Mbit at the limit is under this share of the cost at the
+# busiest loads.
+_MIN_COST_FACTOR = 0.5
+# A saturated server takes its packets in larger batches, but also drops some. No lower load shows
+# either effect, so this share of the limit is added to the uncertainty. `make bench
+# ONLY=server-limit` checks that it covers both.
+_MODEL_ERROR_SHARE = 0.12
 
 
 @dataclass(frozen=True)
 class Load:
     mbps: float
-    busy: float  # the share of one core
+    busy: float  # This is the share of one core's time.
 
 
-def _line_at_full(loads: Sequence[Load]) -> tuple[float, float] | None:
-    """The rate, and its 95% error as a share of it."""
+def _rate_at_full_core(loads: Sequence[Load]) -> tuple[float, float] | None:
+    """Fits a straight line, and returns the rate at which it reaches a fully busy core.
+
+    The second value is that rate's 95% error, as a share of it.
+    """
     rates, shares = [load.mbps for load in loads], [load.busy for load in loads]
-    if len(loads) < 3 or max(shares) - min(shares) < _NARROWEST_SPAN or len(set(rates)) == 1:
+    if len(loads) < 3 or max(shares) - min(shares) < _MIN_BUSY_SPAN or len(set(rates)) == 1:
         return None
     slope, fixed = statistics.linear_regression(rates, shares)
     if slope <= 0 or fixed >= 1:
         return None
     rate, mean = (1 - fixed) / slope, statistics.fmean(rates)
-    misses = sum((load.busy - fixed - slope * load.mbps) ** 2 for load in loads) / (len(loads) - 2)
+    residual_variance = sum((load.busy - fixed - slope * load.mbps) ** 2 for load in loads) / (
+        len(loads) - 2
+    )
     leverage = 1 / len(loads) + (rate - mean) ** 2 / sum((each - mean) ** 2 for each in rates)
-    return rate, t_quantile(len(loads) - 2, 0.975) * math.sqrt(misses * leverage) / (1 - fixed)
+    return rate, t_quantile(len(loads) - 2, 0.975) * math.sqrt(residual_variance * leverage) / (
+        1 - fixed
+    )
 
 
 def extrapolate(loads: Sequence[Load]) -> ServerLimit | None:
-    """Returns None unless the loads lie far enough apart to draw a line that can be believed."""
+    """Returns the estimated limit, or None if the loads do not support a reliable fit."""
     if not (loads := [load for load in loads if load.busy > 0]):
         return None
     most = max(load.busy for load in loads)
-    busiest = [load for load in loads if load.busy >= _NEAR_THE_BUSIEST * most]
+    busiest = [load for load in loads if load.busy >= _BUSIEST_LOADS_SHARE * most]
     at_last_cost = sum(load.mbps for load in busiest) / sum(load.busy for load in busiest)
     carried = max(load.mbps for load in loads)
-    line = _line_at_full(loads)
-    if not line or line[0] > at_last_cost / _MOST_FALL:
+    line = _rate_at_full_core(loads)
+    if not line or line[0] > at_last_cost / _MIN_COST_FACTOR:
         return None
-    estimate, reach = max(line[0], carried), math.exp(min(math.hypot(line[1], _UNSEEN), 10))
-    low = max(estimate / reach, carried)
-    return ServerLimit(estimate=estimate, low=low, high=estimate * reach, saturated=False)
+    estimate, error_factor = (
+        max(line[0], carried),
+        math.exp(min(math.hypot(line[1], _MODEL_ERROR_SHARE), 10)),
+    )
+    low = max(estimate / error_factor, carried)
+    return ServerLimit(estimate=estimate, low=low, high=estimate * error_factor, saturated=False)

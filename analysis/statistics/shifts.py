@@ -1,5 +1,5 @@
-"""Finds where the mix of categories among samples shifts for good. docs/attribution.md has the
-method."""
+"""Finds the points in time at which the samples' split into categories changes lastingly.
+docs/attribution.md has the method."""
 
 import math
 import statistics
@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-_LEAST_SCORE = 5  # standard errors; every step and category is tried
-_LEAST_CHANGE = 0.03
-_LEAST_FACTOR = 1.4  # a machine's own changes of pace move large shares by less
-_FEWEST_STEPS = 3
+# This is in standard errors. It is high because every step and every category is tested.
+_MIN_SCORE = 5
+_MIN_SHARE_CHANGE = 0.03
+# Changes in the machine's own speed move a large share by less than this factor.
+_MIN_SHARE_FACTOR = 1.4
+_FEWEST_STEPS = 3  # A shift needs this many steps, and this many samples, on each side.
 _FEWEST_SAMPLES = 100
 _MOST_SHIFTS = 5
 _MEDIAN_OF_CHI_SQUARE = 0.455
@@ -19,7 +21,7 @@ _MEDIAN_OF_CHI_SQUARE = 0.455
 
 @dataclass(frozen=True)
 class Shift:
-    step: int  # the first after it
+    step: int  # This is the first step after the shift.
     category: str
     before: float
     after: float
@@ -27,7 +29,7 @@ class Shift:
 
 
 def _dispersion(steps: Sequence[Counter[str]], category: str) -> float:
-    """How many times more a share varies from step to step than sampling alone explains."""
+    """Returns how many times larger a share's variance between steps is than sampling explains."""
     squares = []
     for early, late in pairwise(step for step in steps if step.total()):
         sizes = early.total(), late.total()
@@ -45,7 +47,8 @@ class _Series:
         self._dispersions = {name: _dispersion(steps, name) for name in names}
 
     def at(self, start: int, step: int, end: int) -> Shift | None:
-        """The clearest shift between two stretches that meet at `step`, if one counts."""
+        """Returns the most significant shift between the two segments that meet at `step`, or None
+        if no shift meets the thresholds."""
         early, late = self._sizes[step] - self._sizes[start], self._sizes[end] - self._sizes[step]
         if min(early, late) < _FEWEST_SAMPLES or min(step - start, end - step) < _FEWEST_STEPS:
             return None
@@ -53,18 +56,22 @@ class _Series:
         for category, hits in self._hits.items():
             before, after = (hits[step] - hits[start]) / early, (hits[end] - hits[step]) / late
             low, high = sorted((before, after))
-            if high - low < _LEAST_CHANGE or high < _LEAST_FACTOR * low:
+            if high - low < _MIN_SHARE_CHANGE or high < _MIN_SHARE_FACTOR * low:
                 continue
-            # This angle has the same variance at every share.
-            turn = 2 * (math.asin(math.sqrt(high)) - math.asin(math.sqrt(low)))
-            score = turn / math.sqrt(self._dispersions[category] * (1 / early + 1 / late))
-            if score >= _LEAST_SCORE:
+            # After this arcsine transform, the variance is the same at every share.
+            angle_change = 2 * (math.asin(math.sqrt(high)) - math.asin(math.sqrt(low)))
+            score = angle_change / math.sqrt(self._dispersions[category] * (1 / early + 1 / late))
+            if score >= _MIN_SCORE:
                 found.append(Shift(step, category, before, after, score))
         return max(found, key=lambda shift: shift.score, default=None)
 
 
 def find_shifts(steps: Sequence[Counter[str]]) -> list[Shift]:
-    """`steps` hold the samples of each category. The clearest split is made first."""
+    """Returns the lasting shifts, in order of time.
+
+    Each step has its number of samples in each category. The series is split repeatedly, at the
+    most significant shift first.
+    """
     series, edges = _Series(steps), [0, len(steps)]
     for _ in range(_MOST_SHIFTS):
         tried = (series.at(a, step, b) for a, b in pairwise(edges) for step in range(a, b))

@@ -1,4 +1,4 @@
-"""A change in a race, with its figures in each direction of the traffic."""
+"""Holds a change that is being measured, with its figures in each direction of the traffic."""
 
 import math
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ from scenarios.advice.setup import Candidate
 
 @dataclass(eq=False)
 class OneWay:
-    """The clean starts of a change in one direction."""
+    """The figures of a change and its baseline in one direction, from the undisturbed starts."""
 
     entry: Variant
-    pairs: dict[int, Pair] = field(default_factory=dict)  # by start
+    pairs: dict[int, Pair] = field(default_factory=dict)  # The key is the number of the start.
     weighing: Weighing = field(default_factory=lambda: weigh([]))
 
     def add(self, start: int, pair: Pair, error_rate: float) -> None:
@@ -26,10 +26,12 @@ class OneWay:
 
     @property
     def missing_starts(self) -> int:
-        """Counts those that it lacks for an interval."""
+        """Returns how many more starts are needed for a confidence interval."""
         return max(FEWEST_STARTS - len(self.pairs), 0)
 
     def against(self, other: "OneWay") -> "OneWay":
+        """Returns this change's figures with `other` as the baseline, from the starts that both
+        had."""
         shared = sorted(self.pairs.keys() & other.pairs.keys())
         pairs = {start: (other.pairs[start][1], self.pairs[start][1]) for start in shared}
         return OneWay(self.entry, pairs, weigh(list(pairs.values())))
@@ -37,8 +39,12 @@ class OneWay:
 
 @dataclass(eq=False)
 class Contender:
-    """`ways` has the scenario's own direction, and then uploads if they are judged too. Gains are
-    sought in the first `raced` of them, and the rest only check a gain."""
+    """A candidate change in a race, with its measurements.
+
+    `ways` has the scenario's own direction, and then uploads if they are judged too. Gains are
+    sought in the first `raced` directions. The others are measured only to check that a gain does
+    not hurt them.
+    """
 
     candidate: Candidate
     ways: Sequence[OneWay]
@@ -60,6 +66,10 @@ class Contender:
 
     @property
     def worth(self) -> float:
+        """Returns the ratios of all metrics and directions, combined into one.
+
+        Above 1 is better.
+        """
         return math.prod(each.worth for each in self.weighings)
 
     @property
@@ -68,6 +78,8 @@ class Contender:
 
     @property
     def wins(self) -> bool:
+        """Tells whether the change is better, or gains much more in one direction than it loses in
+        the other."""
         if self.outcome == "mixed":
             return weighing.is_good_trade(self.weighings)
         return self.outcome == "better"
@@ -82,17 +94,17 @@ class Contender:
 
     @property
     def awaits_check(self) -> bool:
-        """It is better in one direction, and the other has not been cleared."""
+        """Tells whether the change is better in one direction, but may still hurt the other."""
         return self.outcome == "undecided" and any(w.outcome == "better" for w in self.weighings)
 
     @property
     def is_unconfirmed(self) -> bool:
-        """It looks better, on too little evidence for a step."""
+        """Tells whether the change looks better, but on too little evidence to enter the plan."""
         return self.outcome == "undecided" and any(w.looks_better for w in self.weighings)
 
     @property
     def wanted_ways(self) -> list[OneWay]:
-        """Returns those in which a further start would tell something."""
+        """Returns the directions in which another start would help to decide."""
         if self.awaits_check:
             return [way for way in self.ways if way.weighing.outcome != "better"]
         raced = list(self.ways[: self.raced])
@@ -101,9 +113,10 @@ class Contender:
         return [way for way in raced if way.weighing.outcome == "undecided"]
 
     def against(self, other: "Contender") -> "Contender":
-        """Compares the two directly, in the starts that both took part in."""
+        """Compares this change directly with another, in the starts that both took part in."""
         ways = [own.against(theirs) for own, theirs in zip(self.ways, other.ways, strict=True)]
         return Contender(self.candidate, ways[: self.raced], [], self.raced)
 
     def rivals(self, other: "Contender") -> bool:
+        """Tells whether the other change is an alternative to this one, such as another cipher."""
         return other is not self and other.candidate.topic == self.candidate.topic

@@ -1,4 +1,4 @@
-"""What a user must do to make some changes: the lines of each file, and the work by hand."""
+"""Works out what a user must do to make changes: the lines to edit, and any manual steps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,9 @@ from scenarios.configs.lines import Directive
 from scenarios.scenario import ROLES, peer_of
 
 
-def _shown(directive: Directive) -> str:
+def _text_without_secrets(directive: Directive) -> str:
+    """Returns a directive's text, with "..." for arguments that could hold an address or a
+    secret."""
     has_more = directive.arguments and not directive.is_of_data_path
     return f"{directive.text} ..." if has_more else directive.text
 
@@ -22,7 +24,7 @@ def file_diffs(setup: Setup, changes: Sequence[Candidate]) -> list[FileDiff]:
         side = setup.sides[role]
         own = diff(side, changes)
         if own.added or own.removed:
-            removed = list(dict.fromkeys(map(_shown, own.removed)))
+            removed = list(dict.fromkeys(map(_text_without_secrets, own.removed)))
             file = side.path.name if side.path else None
             blocks = any(directive.connection for directive in side.directives)
             found.append(
@@ -32,7 +34,7 @@ def file_diffs(setup: Setup, changes: Sequence[Candidate]) -> list[FileDiff]:
 
 
 def deployment(today: Setup, before: Setup, changes: Sequence[Candidate]) -> dict[str, Any]:
-    """Returns those fields of `Advice` that say how to make `changes` to the set-up `before`."""
+    """Returns the fields of `Advice` that say how to make `changes` to the set-up `before`."""
     diffs = file_diffs(before, changes)
     by_hand = [text for change in changes for text in change.by_hand]
     lines = [f"# remove: {line}" for each in diffs for line in each.remove]
@@ -50,7 +52,10 @@ def deployment(today: Setup, before: Setup, changes: Sequence[Candidate]) -> dic
 
 
 def out_of_reach(setup: Setup, scope: Scope) -> list[OutOfReach]:
-    """What mends a weakness comes first."""
+    """Returns the changes that need the end which the user cannot change.
+
+    Those that fix a security weakness come first.
+    """
     if scope.change == "both":
         return []
     return [

@@ -1,4 +1,7 @@
-"""The answer in words. All of it is drawn from the plan, so no part can contradict another."""
+"""Puts the answer of `advise` into sentences.
+
+All of them are derived from the plan, so that none can contradict another.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,11 +13,11 @@ from analysis.judgements.advice.gains import gain_text, trade_text
 from analysis.judgements.advice.scope import Scope, has_line
 from scenarios.advice.setup import Setup
 
-_FORMS = {"openwrt": "OpenWrt's", "network-manager": "NetworkManager's"}
+_CONFIG_FORMAT_NAMES = {"openwrt": "OpenWrt's", "network-manager": "NetworkManager's"}
 _TRAFFIC = {"up": "uploads", "down": "downloads", "both": "traffic in both directions at once"}
 
 
-def _amount(result: Result, at_least: bool) -> str | None:
+def _throughput_text(result: Result, at_least: bool) -> str | None:
     if not result.throughput_mbps:
         return wording.figure_text(result) if result.figure and not at_least else None
     if not (figure := shown.lower_bound(result) if at_least else shown.throughput(result)):
@@ -24,27 +27,31 @@ def _amount(result: Result, at_least: bool) -> str | None:
 
 
 def amounts(results: Sequence[Result], at_least: bool = False) -> str | None:
-    """Returns the throughput in each direction that is known, or a lower bound of it."""
+    """Describes the throughput in each direction for which it is known.
+
+    With `at_least`, it is given as a lower bound.
+    """
     named = len(results) > 1 or any(has_line(result.scenario) for result in results)
     return (
         " and ".join(
             f"{text} for {_TRAFFIC[result.scenario.direction]}" if named else text
             for result in results
-            if (text := _amount(result, at_least))
+            if (text := _throughput_text(result, at_least))
         )
         or None
     )
 
 
 def as_it_is(amount: str | None) -> str:
+    """Returns the sentence about the unchanged set-up's throughput, without its full stop."""
     if amount:
         return f"As it is, this set-up gives {amount} here"
     return f"The throughput of this set-up is {shown.NOT_MEASURED_YET}"
 
 
-def _limit(baselines: Sequence[Result]) -> str:
+def _bottleneck_clause(baselines: Sequence[Result]) -> str:
     limits = [wording.BOTTLENECKS[result.bottleneck] for result in baselines]
-    is_known = all(r.bottleneck != "unknown" and _amount(r, False) for r in baselines)
+    is_known = all(r.bottleneck != "unknown" and _throughput_text(r, False) for r in baselines)
     if not (limits and is_known):
         return ""
     return f", limited by {' and '.join(dict.fromkeys(limits))}" + (
@@ -53,6 +60,7 @@ def _limit(baselines: Sequence[Result]) -> str:
 
 
 def diagnosis(baselines: Sequence[Result], advice: Sequence[Advice], stalled: bool) -> str:
+    """Returns the summary's opening: what the set-up gives today, and what holds it back."""
     advised = [each for each in advice if each.recommended and not each.together]
     if stalled and advised:
         return f"This set-up connects and then stalls, because {advised[0].fault}."
@@ -61,35 +69,43 @@ def diagnosis(baselines: Sequence[Result], advice: Sequence[Advice], stalled: bo
     first = next((each for each in clear if each.step), None)
     gains = [metric for way in first.ways for metric in way.gains] if first else []
     if not first:
-        text += f"{_limit(baselines)}."
+        text += f"{_bottleneck_clause(baselines)}."
     elif "throughput" in gains:
         text += f". It is held back because {first.fault}."
     else:
         suffering = "It wastes CPU time" if "cpu" in gains else "Calls suffer"
-        text += f"{_limit(baselines)}. {suffering} because {first.fault}."
+        text += f"{_bottleneck_clause(baselines)}. {suffering} because {first.fault}."
     if clear and clear[0].only_if:
         text += f" What matters most, if {clear[0].only_if}, is that {clear[0].fault}."
     return text
 
 
 def prospect(advice: Sequence[Advice], promise: Gain | None, has_measured_gain: bool) -> str:
-    """Returns what the plan gives. `has_measured_gain` says that one of its steps won a race."""
+    """Returns the sentence about what the plan gains.
+
+    `promise` is the measurement of the whole plan. `has_measured_gain` says that one of its steps
+    won a race.
+    """
     if promise and promise.outcome == "better":
         return f"The plan below gives {trade_text(promise)}."
     if promise and promise.outcome == "mixed":
         return f"The plan below helps one direction and hurts the other: {trade_text(promise)}."
-    afresh = ""
+    whole_plan_text = ""
     if promise and any(way.ratio or way.cpu_ratio for way in promise.ways):
-        afresh = f" Measured as a whole: {gain_text(promise)}."
+        whole_plan_text = f" Measured as a whole: {gain_text(promise)}."
     if has_measured_gain:
-        return f"The gain of the plan below is not confirmed yet.{afresh}"
+        return f"The gain of the plan below is not confirmed yet.{whole_plan_text}"
     if any(each.step and each.mends_weakness for each in advice):
-        return f"The plan below is for security.{afresh}"
+        return f"The plan below is for security.{whole_plan_text}"
     return "The plan below was not measured."
 
 
 def no_plan(advice: Sequence[Advice], scope: Scope, is_open: bool, likely: Sequence[str]) -> str:
-    """`likely` names the open changes that look better, the best first."""
+    """Returns the sentence that explains why there is no plan.
+
+    `is_open` says that more time might have found one. `likely` names the undecided changes that
+    look better, the best first.
+    """
     where = "to the config's lines" if scope.change == "both" else f"to the {scope.change} alone"
     if likely:
         return f"The gain of “{likely[0]}” is not confirmed yet, so there is no plan."
@@ -114,6 +130,7 @@ def no_plan(advice: Sequence[Advice], scope: Scope, is_open: bool, likely: Seque
 
 
 def assumptions(setup: Setup, scope: Scope) -> Iterator[str]:
+    """Yields a sentence for each thing that the lab assumed because no config or flag said it."""
     scenario = setup.scenario
     if not has_line(scenario):
         yield (
@@ -129,5 +146,5 @@ def assumptions(setup: Setup, scope: Scope) -> Iterator[str]:
     if setup.sides["server"].last("max-clients") and not setup.users and scenario.clients == 1:
         yield "One user at a time. To check that one process is enough, give `--users`."
     for side in setup.sides.values():
-        if form := _FORMS.get(side.form):
+        if form := _CONFIG_FORMAT_NAMES.get(side.form):
             yield f"The diff is in OpenVPN's own words; the {side.role}'s file needs {form}."

@@ -1,4 +1,4 @@
-"""A change's gain, as the document stores it and as a reader sees it."""
+"""Converts a change's measured gain into its stored form, and into text for a reader."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,26 +15,28 @@ METRICS: dict[Metric, str] = {
 
 
 def _ratios(way: OneWay) -> Ratios:
+    """Returns one direction's ratios, without those that are invalid or too uncertain to show."""
     weighing, ratios = way.weighing, dict(way.weighing.ratios)
     doubted = set(weighing.held_back)
     if weighing.has_short_windows:
         doubted.add("throughput")
-    # Only the trials may show which way a change goes, so the link narrows no other interval.
+    # The interval is capped at the link's rate only if the trials alone already make it clear or
+    # narrow. Otherwise the cap could seem to show whether the change helps.
     if (speed := ratios.get("throughput")) and (
-        shown.is_clear(speed) or shown.says_something(speed)
+        shown.is_clear(speed) or shown.is_informative(speed)
     ):
         before = [pair[0].speed for pair in way.pairs.values()]
         ratios["throughput"] = shown.within_the_link(speed, way.entry.scenario, before)
-    told = {m: r for m, r in ratios.items() if m not in doubted and shown.says_something(r)}
+    informative = {m: r for m, r in ratios.items() if m not in doubted and shown.is_informative(r)}
     return Ratios(
-        ratio=told.get("throughput"),
-        cpu_ratio=told.get("cpu"),
-        call_p99_ratio=told.get("call"),
+        ratio=informative.get("throughput"),
+        cpu_ratio=informative.get("cpu"),
+        call_p99_ratio=informative.get("call"),
         outcome=weighing.outcome if weighing.starts else None,
         gains=weighing.gains,
         losses=weighing.losses,
         starts=weighing.starts,
-        not_measured_yet=[m for m in ratios if m not in told and m not in doubted],
+        not_measured_yet=[m for m in ratios if m not in informative and m not in doubted],
         withheld=[m for m in ratios if m in doubted],
     )
 
@@ -46,9 +48,12 @@ def gain_of(contender: Contender) -> Gain:
 
 
 def ratio_text(ratios: Ratios, metric: Metric) -> str:
-    """Returns an empty text for a metric that does not apply. Earlier releases stored ratios that
-    say nothing, so those are looked at again."""
-    if (ratio := ratios.on(metric)) and shown.says_something(ratio):
+    """Returns a metric's ratio as text, which is empty if the metric does not apply.
+
+    Earlier releases stored ratios whose intervals are too wide to show, so the width is checked
+    again here.
+    """
+    if (ratio := ratios.on(metric)) and shown.is_informative(ratio):
         return str(ratio)
     if not (ratio or metric in (*ratios.withheld, *ratios.not_measured_yet)):
         return ""
@@ -75,12 +80,12 @@ def named_ways(gain: Gain) -> list[tuple[str, Ratios]]:
 
 
 def gain_text(gain: Gain) -> str:
-    """What is clear comes first."""
+    """Describes all the ratios of a gain, with the clear gains and losses first."""
     texts = [(name, _one_way_text(ratios)) for name, ratios in named_ways(gain)]
     return "; ".join(f"for {name}, {text}" if name else text for name, text in texts if text)
 
 
-def _clear_text(gain: Gain, metrics: Callable[[Ratios], Sequence[Metric]]) -> str:
+def _metrics_text(gain: Gain, metrics: Callable[[Ratios], Sequence[Metric]]) -> str:
     parts = []
     for name, ratios in named_ways(gain):
         if texts := _listed(ratios, metrics(ratios)):
@@ -89,7 +94,7 @@ def _clear_text(gain: Gain, metrics: Callable[[Ratios], Sequence[Metric]]) -> st
 
 
 def trade_text(gain: Gain) -> str:
-    """Returns the clear gains, and the clear losses as their price."""
-    price = _clear_text(gain, lambda ratios: ratios.losses)
-    text = _clear_text(gain, lambda ratios: ratios.gains)
+    """Describes the clear gains, followed by the clear losses as their price."""
+    price = _metrics_text(gain, lambda ratios: ratios.losses)
+    text = _metrics_text(gain, lambda ratios: ratios.gains)
     return f"{text}, at the price of {price}" if price else text

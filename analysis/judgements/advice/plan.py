@@ -1,4 +1,4 @@
-"""From what a finished search found to the list of changes that an operator acts on."""
+"""Turns the findings of a finished search into the list of changes that the user acts on."""
 
 from collections.abc import Iterator
 
@@ -12,19 +12,21 @@ from analysis.judgements.comparison.assembly import explain
 from analysis.statistics import ratios
 
 
-def _is_aside(contender: Contender) -> bool:
-    """Returns whether it is advised beside the plan."""
+def _is_advised_with_condition(contender: Contender) -> bool:
+    """Tells whether a change is advised beside the plan, because it depends on a condition."""
     candidate = contender.candidate
-    # A saving of CPU time that was not measured is only shown, since it may come to nothing.
-    is_evident = bool(candidate.unmeasured) and not candidate.saves
-    return bool(candidate.only_if) and (is_evident or candidate.safer or contender.wins)
+    # An unmeasured change that only saves CPU time is listed but not advised, since the saving may
+    # turn out to be nothing.
+    needs_no_measurement = bool(candidate.unmeasured) and not candidate.saves
+    return bool(candidate.only_if) and (needs_no_measurement or candidate.safer or contender.wins)
 
 
 class ChangePlan:
     def __init__(self, search: Search) -> None:
         self._search, self._result = search, search.turns.track.evidence
 
-    def _why(self, contender: Contender, base: Variant | None) -> str | None:
+    def _explain_gain(self, contender: Contender, base: Variant | None) -> str | None:
+        """Explains a change's gain by the baseline's bottleneck, or by the cost per packet."""
         bases = self._search.each_way(base) if base else []
         for way, own_base in zip(contender.ways, bases, strict=False):
             result, before = self._result(way.entry), self._result(own_base)
@@ -35,7 +37,10 @@ class ChangePlan:
         return None
 
     def _remark(self, contender: Contender) -> str | None:
-        """A change that gained and is no step always says why."""
+        """Returns what a reader should know about a change beyond its figures, if anything.
+
+        For a change that gained but is not in the plan, it always says why.
+        """
         search, candidate = self._search, contender.candidate
         if candidate.unmeasured:
             return f"Not measured: {candidate.unmeasured}."
@@ -43,7 +48,7 @@ class ChangePlan:
             return "It won its race, but the gain did not come again when measured afresh."
         if search.stall and contender is search.steps[0]:
             return "Without it no large packet passes, so there is no ratio."
-        is_advised = contender in search.steps or _is_aside(contender)
+        is_advised = contender in search.steps or _is_advised_with_condition(contender)
         if contender.outcome == "mixed":
             text = "It helps one direction and hurts the other."
             return text if is_advised else f"{text} If only one matters, give it as --direction."
@@ -79,7 +84,8 @@ class ChangePlan:
             for other in (race.contenders if race else ())
             if contender.rivals(other) and (duel := contender.against(other)).was_measured
         ]
-        # A plan of one step was measured afresh, and gets no second figure for the same thing.
+        # If the plan has only one measured step, the whole plan's measurement is of that same
+        # change. Only one of the two figures is shown.
         measured = contender
         if step and search.promise and self._measured_steps() == [contender]:
             measured = search.promise if search.promise.wins or not contender.wins else contender
@@ -91,10 +97,10 @@ class ChangePlan:
             **deployment(search.today, before, [candidate]),
             title=candidate.title,
             verdict=ratios.verdict_of(gain.ratio),
-            recommended=bool(step) or _is_aside(contender),
+            recommended=bool(step) or _is_advised_with_condition(contender),
             together=False,
             on_top_of=contender.on_top_of if measured is contender and gain.starts else [],
-            why=self._why(contender, race.bases[0] if race else None),
+            why=self._explain_gain(contender, race.bases[0] if race else None),
             result=measured.entry.folder if self._result(measured.entry) else "",
             fault=candidate.fault,
             step=step,
@@ -109,10 +115,12 @@ class ChangePlan:
         return [step for step in self._search.steps if not step.candidate.unmeasured]
 
     def promise(self) -> Gain | None:
+        """Returns the gain of the whole plan, if it was measured."""
         promise = self._search.promise
         return gain_of(promise) if promise and promise.was_measured else None
 
     def _together(self) -> Iterator[Advice]:
+        """Yields the entry for all steps together, if the plan has several measured steps."""
         search = self._search
         if search.promise and (gain := self.promise()) and len(self._measured_steps()) > 1:
             yield Advice(
@@ -122,12 +130,13 @@ class ChangePlan:
                 verdict=ratios.verdict_of(gain.ratio),
                 recommended=True,
                 together=True,
-                why=self._why(search.promise, search.as_it_is),
+                why=self._explain_gain(search.promise, search.as_it_is),
                 result=search.promise.entry.folder,
                 mends_weakness=any(change.safer for change in search.planned.made),
             )
 
     def not_tried(self) -> list[str]:
+        """Returns the title of each change that was not measured, with the reason."""
         search = self._search
         reasons = dict(search.not_tried)
         for title in search.left_open:
@@ -136,22 +145,25 @@ class ChangePlan:
         return [f"{title}. {why}" for title, why in reasons.items() if title not in measured]
 
     def _ranked(self) -> list[Contender]:
-        """The steps keep their order. Before them goes only what is worth more than any, and is no
-        alternative to one."""
+        """Returns the changes in the order in which they are shown.
+
+        The plan's steps keep their order. A conditional change goes before them only if it is worth
+        more than every step, and is not an alternative to one.
+        """
         steps = self._search.steps
         most = max((step.worth for step in steps), default=1)
         rest = sorted(
             (each for each in self._search.tried if each not in steps),
-            key=lambda each: (not _is_aside(each), -each.worth),
+            key=lambda each: (not _is_advised_with_condition(each), -each.worth),
         )
-        graver = [
+        before_steps = [
             each
-            for each in filter(_is_aside, rest)
+            for each in filter(_is_advised_with_condition, rest)
             if each.wins and each.worth > most and not any(map(each.rivals, steps))
         ]
         if self._search.stall:
-            graver = []
-        return [*graver, *steps, *(each for each in rest if each not in graver)]
+            before_steps = []
+        return [*before_steps, *steps, *(each for each in rest if each not in before_steps)]
 
     def advice(self) -> list[Advice]:
         return [*self._together(), *map(self._advice, self._ranked())]

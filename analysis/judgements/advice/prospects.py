@@ -1,6 +1,6 @@
-"""What the trials so far say about changes that have not been tried.
+"""Estimates from the trials so far how promising the untried changes are.
 
-`results` has one result for each direction of the traffic that is judged.
+In every function, `results` has one result for each direction of the traffic that is judged.
 """
 
 from collections.abc import Sequence
@@ -9,17 +9,22 @@ from analysis.formats.result import Result
 from scenarios.advice.setup import Candidate, Seen
 
 _BUFFER_LIMITS = ("net.core.rmem_max", "net.core.wmem_max")
-_SMALLEST_SHARE = 0.02  # saving all of less than this would not be worth a change
-_NOTABLE_FRAGMENTS = 0.05  # of the tunnel's packets
-_NO_EVIDENCE = 0.1  # as a share: after the large costs, and before the small
+# A change that can save less than this share of the CPU time is not tried.
+_MIN_SAVING_SHARE = 0.02
+# Fragmentation matters if the IP fragments exceed this share of the tunnel's packets.
+_MIN_FRAGMENT_SHARE = 0.05
+# A change whose saving is unknown is ranked as if it saved this share, which puts it after the
+# large savings and before the small ones.
+_UNKNOWN_SAVING_SHARE = 0.1
 
 
-def _fragments(result: Result) -> bool:
+def _has_many_fragments(result: Result) -> bool:
     packets = max(end.load.tun_packets if end.load else 0 for end in result.known_ends.values())
-    return result.ip_fragments > _NOTABLE_FRAGMENTS * packets
+    return result.ip_fragments > _MIN_FRAGMENT_SHARE * packets
 
 
 def seen_in(results: Sequence[Result]) -> Seen:
+    """Returns the facts about the machines and the traffic that only a trial can show."""
     ends = results[0].known_ends
     limits = [end.machine.buffer_limits.get(n) for end in ends.values() for n in _BUFFER_LIMITS]
     server, speed = ends["server"].load, results[0].throughput_mbps
@@ -29,7 +34,7 @@ def seen_in(results: Sequence[Result]) -> Seen:
         process_mbps=speed.median / cores if speed and cores else None,
         without_aes=tuple(role for role, end in ends.items() if not end.aes_hardware),
         largest_buffer_bytes=min(filter(None, limits), default=None),
-        fragments=any(map(_fragments, results)),
+        fragments=any(map(_has_many_fragments, results)),
     )
 
 
@@ -37,9 +42,11 @@ def fills_the_link(result: Result) -> bool:
     return result.cause == "rate"
 
 
-def _share(candidate: Candidate, results: Sequence[Result]) -> float | None:
-    """Returns the share of the CPU time that it could save, at the end where that is most.
-    Returns None unless every end's share of each such category is known."""
+def _possible_saving(candidate: Candidate, results: Sequence[Result]) -> float | None:
+    """Returns the share of CPU time that a change could save, at the end where that is largest.
+
+    Returns None unless every end's share is known for each category that the change affects.
+    """
     if any(result.doubt_about("crypto") or result.doubt_about("cpu") for result in results):
         return None
     ends = [end for result in results for end in result.known_ends.values()]
@@ -50,21 +57,25 @@ def _share(candidate: Candidate, results: Sequence[Result]) -> float | None:
 
 
 def _cures(candidate: Candidate, results: Sequence[Result]) -> bool:
+    """Tells whether the change removes the cause that limits one of the results."""
     return any(result.cause in candidate.cures for result in results)
 
 
 def prospect(candidate: Candidate, results: Sequence[Result]) -> float:
-    """A change with a higher prospect is tried sooner."""
+    """Returns a change's priority. A change with a higher value is tried sooner."""
     if not results:
         return 0
     if _cures(candidate, results) or not (candidate.saves or candidate.cures):
         return 1
-    return _share(candidate, results) or _NO_EVIDENCE
+    return _possible_saving(candidate, results) or _UNKNOWN_SAVING_SHARE
 
 
 def _dropped_nothing(result: Result, topic: str) -> bool:
-    """Returns True only if the counter that would show a drop was read at both ends. TCP's socket
-    has no such counter, and with DCO the packets pass neither the socket nor the tun queue."""
+    """Tells whether the counters prove that the tun queue, or the buffers, dropped no packet.
+
+    The counters must have been read at both ends. A TCP socket has no such counter, and with DCO
+    the packets pass through neither the socket nor the tun queue.
+    """
     loads = [end.load for end in result.known_ends.values() if end.load]
     in_userspace = result.observed and result.observed.data_path == "userspace"
     if len(loads) < 2 or not in_userspace:
@@ -76,11 +87,14 @@ def _dropped_nothing(result: Result, topic: str) -> bool:
 
 
 def why_futile(candidate: Candidate, results: Sequence[Result]) -> str | None:
-    """`results` must be of the very set-up that the candidate would change."""
+    """Returns why a change cannot help and need not be measured, or None if it might help.
+
+    `results` must come from exactly the set-up that the candidate would change.
+    """
     if not results or candidate.safer or _cures(candidate, results):
         return None
-    share = _share(candidate, results)
-    if share is not None and share < _SMALLEST_SHARE and not candidate.cures:
+    share = _possible_saving(candidate, results)
+    if share is not None and share < _MIN_SAVING_SHARE and not candidate.cures:
         return f"It could save {share:.1%} of the CPU time at most."
     room = {"buffers": "socket buffer", "queue": "tun queue"}.get(candidate.topic)
     had_room = all(fills_the_link(r) and _dropped_nothing(r, candidate.topic) for r in results)

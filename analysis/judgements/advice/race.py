@@ -1,4 +1,4 @@
-"""Changes take turns with the set-up that they would change, each until its answer is clear."""
+"""Measures changes in turns with the set-up that they would change, until each is decided."""
 
 import math
 from collections.abc import Sequence
@@ -8,13 +8,17 @@ from analysis.judgements.advice.contender import Contender, OneWay
 from analysis.judgements.advice.track import CannotRun, Turns, Variant
 from analysis.judgements.advice.weighing import RACE_ERROR_RATE
 
-_NEW_AT_ONCE = 4
-_MOST_DECIDERS = 4  # starts that a winner waits for changes that might beat it
+_ADMITTED_AT_ONCE = 4
+# Once there is a winner, changes that might beat it get at most this many further starts.
+_MAX_TIEBREAK_STARTS = 4
 
 
 class Race:
-    """`bases` has an entry for each direction. `contenders` are in the order in which they are to
-    be tried."""
+    """A comparison of several changes with one baseline.
+
+    `bases` has the baseline's variant for each direction. `contenders` are in the order in which
+    they are to be tried.
+    """
 
     def __init__(
         self,
@@ -29,106 +33,143 @@ class Race:
         self._admitted: list[Contender] = []
         self._connected: set[Contender] = set()
         self._starts = count(1)
-        self._deciders = 0
+        self._tiebreak_starts = 0
 
     @property
     def winners(self) -> list[Contender]:
-        """The best comes first. A change that depends on a condition cannot enter the plan."""
+        """Returns the changes that won and can enter the plan, the best first.
+
+        A change that depends on a condition cannot enter it.
+        """
         won = [c for c in self._admitted if c.wins and not c.failure]
         return sorted((c for c in won if not c.candidate.only_if), key=lambda c: -c.worth)
 
     def _admit(self) -> None:
-        """Alternatives come in together, so that they meet in the same starts."""
-        first = self._waiting[:_NEW_AT_ONCE]
+        """Adds the next waiting changes to the race.
+
+        Alternatives are added together, so that they can be compared in the same starts.
+        """
+        first = self._waiting[:_ADMITTED_AT_ONCE]
         for new in [c for c in self._waiting if c in first or any(map(c.rivals, first))]:
             self._waiting.remove(new)
             self._admitted.append(new)
 
-    def _open(self) -> list[Contender]:
+    def _undecided(self) -> list[Contender]:
         return [c for c in self._admitted if not c.failure and c.outcome == "undecided"]
 
     def _challengers(self, leader: Contender) -> list[Contender]:
-        """Returns those that might yet prove better than the leader."""
+        """Returns the changes that might still prove better than the leader."""
 
-        def threatens(other: Contender) -> bool:
+        def may_overtake(other: Contender) -> bool:
             if other.failure or not (other.wins or other.outcome == "undecided"):
                 return False
             if leader.rivals(other):
                 duels = leader.against(other).outcome, other.against(leader).outcome
                 return other.awaits_check or ("better" not in duels and "undecided" in duels)
-            # What may gain half as much is worth the wait, since it could go first.
+            # A change that may gain half as much as the leader is worth waiting for, since it could
+            # become the plan's first step.
             is_unknown = not other.has_interval and other in self._connected
             is_close = is_unknown or other.worth > math.sqrt(leader.worth)
             return other.outcome == "undecided" and is_close
 
-        return list(filter(threatens, self._admitted))
+        return list(filter(may_overtake, self._admitted))
 
-    def _next_field(self) -> list[Contender]:
+    def _next_to_measure(self) -> list[Contender]:
+        """Returns the changes to measure in the next start, or none if the race is over."""
         if winners := self.winners:
-            challengers = self._challengers(winners[0]) if self._deciders < _MOST_DECIDERS else []
+            challengers = (
+                self._challengers(winners[0])
+                if self._tiebreak_starts < _MAX_TIEBREAK_STARTS
+                else []
+            )
             return [winners[0], *challengers] if challengers else []
-        while self._waiting and all(c.has_interval and not c.awaits_check for c in self._open()):
+        while self._waiting and all(
+            c.has_interval and not c.awaits_check for c in self._undecided()
+        ):
             self._admit()
-        return self._open()
+        return self._undecided()
 
     def start(self, wanted: dict[Contender, list[OneWay]]) -> bool:
-        """Measures one start in each direction that is wanted. Returns whether all of it counts."""
-        number, is_whole = next(self._starts), True
+        """Measures one start of these changes, each in its wanted directions.
+
+        Returns whether all the trials count.
+        """
+        number, all_count = next(self._starts), True
         for place, base in enumerate(self.bases):
-            field = [c for c, ways in wanted.items() if c.ways[place] in ways and not c.failure]
-            if field:
-                is_whole &= self._one_way(number, base, {c: c.ways[place] for c in field})
+            to_measure = [
+                c for c, ways in wanted.items() if c.ways[place] in ways and not c.failure
+            ]
+            if to_measure:
+                all_count &= self._measure_direction(
+                    number, base, {c: c.ways[place] for c in to_measure}
+                )
         so_far = "; ".join(f"{c.candidate.title}: {c.outcome}" for c in wanted)
         self._turns.track.note(f"After start {number}. {so_far}")
-        return is_whole
+        return all_count
 
-    def _one_way(self, number: int, base: Variant, field: dict[Contender, OneWay]) -> bool:
+    def _measure_direction(
+        self, number: int, base: Variant, to_measure: dict[Contender, OneWay]
+    ) -> bool:
+        """Measures one start in one direction, and returns whether all its trials count."""
         try:
-            before, *others = self._turns.take([base, *(way.entry for way in field.values())])
+            before, *others = self._turns.take([base, *(way.entry for way in to_measure.values())])
         except CannotRun as error:
             if error.entry == base:
                 raise
-            next(c for c, way in field.items() if way.entry == error.entry).failure = str(error)
+            next(c for c, way in to_measure.items() if way.entry == error.entry).failure = str(
+                error
+            )
             return False
         if not before:
             return False
-        for way, after in zip(field.values(), others, strict=True):
+        for way, after in zip(to_measure.values(), others, strict=True):
             if after:
                 way.add(number, (before, after), self._error_rate)
         return all(others)
 
     def run(self, reserve_seconds: float, only_the_fewest: bool = False) -> None:
-        """Goes on until there is a settled winner, nothing is open, or only the reserve is left.
-        With `only_the_fewest`, it measures no more than an interval and a check need."""
-        while field := self._next_field():
+        """Measures until a winner is settled, nothing is undecided, or only the reserve is left.
+
+        With `only_the_fewest`, it takes only the starts that are needed for an interval and for
+        checking the other direction.
+        """
+        while to_measure := self._next_to_measure():
             if only_the_fewest:
-                field = [c for c in field if c.awaits_check or not c.has_interval]
-            if not (field := self._affordable(field, reserve_seconds)):
+                to_measure = [c for c in to_measure if c.awaits_check or not c.has_interval]
+            if not (to_measure := self._fitting_the_time(to_measure, reserve_seconds)):
                 return
-            if new := next((each for each in field if each not in self._connected), None):
-                # This takes time too, so the field is chosen again afterwards.
+            if new := next((each for each in to_measure if each not in self._connected), None):
+                # Checking that the tunnel comes up takes time too, so the changes to measure are
+                # chosen again afterwards.
                 new.failure = self._turns.track.refusal(new.entry.scenario)
                 self._connected.add(new)
                 continue
             is_deciding = bool(self.winners)
-            is_whole = self.start({contender: contender.wanted_ways for contender in field})
-            self._deciders += is_deciding and is_whole
+            all_count = self.start({contender: contender.wanted_ways for contender in to_measure})
+            self._tiebreak_starts += is_deciding and all_count
 
-    def seconds_needed(self, field: Sequence[Contender]) -> float:
+    def seconds_needed(self, to_measure: Sequence[Contender]) -> float:
         """Returns the time for one more start, or for as many as an interval still needs."""
         seconds = 0.0
         for place, base in enumerate(self.bases):
-            ways = [c.ways[place] for c in field if c.ways[place] in c.wanted_ways]
+            ways = [c.ways[place] for c in to_measure if c.ways[place] in c.wanted_ways]
             starts = [max(way.missing_starts, 1) for way in ways]
             entries = [way.entry for way, n in zip(ways, starts, strict=True) for _ in range(n)]
             seconds += self._turns.seconds([*entries, *[base] * max(starts, default=0)])
         return seconds
 
-    def _affordable(self, field: list[Contender], reserve_seconds: float) -> list[Contender]:
-        """As time runs out, the least promising go first. A new change is begun only if it can
-        get an interval."""
+    def _fitting_the_time(
+        self, to_measure: list[Contender], reserve_seconds: float
+    ) -> list[Contender]:
+        """Returns the changes that there is still time to measure.
+
+        The least promising are dropped first. A new change is begun only if there is time for
+        enough starts to give an interval.
+        """
         if not (fewest := 2 * bool(self.winners)):
-            field = sorted(field, key=lambda c: (not c.awaits_check, not c.was_measured, -c.worth))
-        while field and not self._turns.fits(self.seconds_needed(field), reserve_seconds):
-            field = field[:-1]
-        return field if len(field) >= fewest else []
+            to_measure = sorted(
+                to_measure, key=lambda c: (not c.awaits_check, not c.was_measured, -c.worth)
+            )
+        while to_measure and not self._turns.fits(self.seconds_needed(to_measure), reserve_seconds):
+            to_measure = to_measure[:-1]
+        return to_measure if len(to_measure) >= fewest else []

@@ -1,5 +1,8 @@
-"""Finds the changes to make: races, each on top of the winners so far, and then a fresh measurement
-of the whole plan, since the races' own figures favour whatever was lucky in them."""
+"""Searches for the changes to recommend.
+
+It runs one race after another, each on top of the winners so far. Then it measures the whole plan
+again, because the races' own figures favour the changes that were lucky in them.
+"""
 
 import math
 from collections import Counter
@@ -18,53 +21,78 @@ from scenarios.advice.old_clients import locked_out
 from scenarios.advice.setup import Candidate, Setup
 from scenarios.errors import ImpossibleScenario
 
-_PROMISE_ERROR_RATE = 0.05
-_FEWEST_PROMISE_STARTS, _ENOUGH_PROMISE_STARTS = 6, 10
-# These are shares of the time limit.
-_MOST_RESERVE, _USUAL_FOR_AN_ASIDE, _LEFT_AFTER_ASIDES, _MOST_LOST = 0.3, 0.15, 0.6, 0.2
-_SHORTEST_LIMIT_SECONDS = 5  # a first trial that fits into this is always taken
-_UNMASKS = 1.25  # a gain in throughput that may have hidden what was dropped before it
-_PROMISING = 1.10  # the worth of an undecided change that more starts might have made a step
+_PLAN_ERROR_RATE = 0.05
+# The whole plan usually gets the first number of starts. It stops at the second, unless some change
+# is still undecided.
+_USUAL_PLAN_STARTS, _ENOUGH_PLAN_STARTS = 6, 10
+# At most this share of the time limit is kept for measuring the whole plan, unless an interval
+# needs more.
+_MAX_RESERVE_SHARE = 0.3
+# A change that needs a load of its own usually gets this share of the time limit.
+_OWN_LOAD_RACE_SHARE = 0.15
+# To reach an interval it may go on, until only this share of the time limit is left.
+_SHARE_LEFT_AFTER_OWN_LOAD_RACES = 0.6
+# An unfinished search gives no advice if disturbed trials took this share of the time limit.
+_MAX_LOST_SHARE = 0.2
+# A first trial of up to this length is taken whatever the time limit.
+_FIRST_TRIAL_SECONDS = 5
+# If a race multiplies the throughput by more than this, the changes that were decided before are
+# tried again. The cost that it removed may have hidden their gain.
+_RETRY_AFTER_SPEEDUP = 1.25
+# An undecided change that is worth more than this might have entered the plan with more starts.
+_PROMISING_WORTH = 1.10
 
 
 class Search:
-    """Whatever ends `run`, what it found until then is in these attributes."""
+    """One search for the best changes to a set-up.
+
+    However `run` ends, the attributes hold what it had found until then.
+    """
 
     def __init__(self, setup: Setup, track: Track, scope: Scope | None = None) -> None:
         self._track, self.turns, self.scope = track, Turns(track), scope or Scope()
         self.today = self.planned = setup
         self.as_it_is = Variant("as-it-is", setup.scenario, "As it is")
-        self.stall: str | None = None  # why nothing passes today
+        self.stall: str | None = None  # If the unchanged set-up passes no traffic, this says why.
         self.steps: list[Contender] = []
-        self.promise: Contender | None = None  # all the steps, against the set-up as it is
-        self._unconditional_asides: list[Contender] = []
+        # This is the measurement of all steps together against the unchanged set-up.
+        self.promise: Contender | None = None
+        self._advised_beside_plan: list[Contender] = []
         self.withdrawn: list[Contender] = []
         self.not_tried: dict[str, str] = {}
-        self.passed_over: dict[str, str] = {}  # why a winner did not become a step
+        # For each winner that did not enter the plan, by title, this says why.
+        self.passed_over: dict[str, str] = {}
         self.races: list[Race] = []
-        self.is_disturbed = False  # so much that a quiet machine might have answered otherwise
+        # This is True if so many trials were disturbed that a quiet machine might give another
+        # answer.
+        self.is_disturbed = False
         self._evidence: list[Result] = []
         self._evidence_scenario = setup.scenario
-        self._closed: set[str] = set()
+        self._decided_titles: set[str] = set()
         self.budget_seconds = track.seconds_left()
         self._folders = count(1)
 
     def each_way(self, entry: Variant) -> list[Variant]:
+        """Returns the variant once for each direction that is judged."""
         return [entry, entry.uploading] if self.scope.uploads_too else [entry]
 
     @property
     def tried(self) -> list[Contender]:
-        """Has each change once, from the last race that says enough about it."""
+        """Returns each measured or advised change once.
+
+        It comes from the last race that gave it an interval, or else from the first that measured
+        it.
+        """
         found: dict[str, Contender] = {}
         for each in (c for race in self.races for c in race.contenders if c.was_measured):
             if each.candidate.title not in found or each.has_interval:
                 found[each.candidate.title] = each
-        found |= {c.candidate.title: c for c in (*self.steps, *self._unconditional_asides)}
+        found |= {c.candidate.title: c for c in (*self.steps, *self._advised_beside_plan)}
         return list(found.values())
 
     @property
     def left_open(self) -> list[str]:
-        """Names the changes that more time might have added to the plan."""
+        """Returns the titles of the changes that more time might have added to the plan."""
         tried = {contender.candidate.title: contender for contender in self.tried}
 
         def is_open(candidate: Candidate) -> bool:
@@ -72,39 +100,46 @@ class Search:
                 return False
             if not (known := tried.get(candidate.title)):
                 return True
-            if candidate.title not in self._closed and known.wins:
+            if candidate.title not in self._decided_titles and known.wins:
                 return not candidate.only_if
-            is_promising = known.awaits_check or not known.has_interval or known.worth > _PROMISING
+            is_promising = (
+                known.awaits_check or not known.has_interval or known.worth > _PROMISING_WORTH
+            )
             return known.outcome == "undecided" and is_promising
 
         return [each.title for each in self.scope.candidates(self.planned) if is_open(each)]
 
     @property
     def is_confirmed(self) -> bool:
+        """Tells whether the measurement of the whole plan showed a gain."""
         return bool(self.promise and self.promise.outcome in ("better", "mixed"))
 
     def run(self) -> None:
         try:
-            self._look()
+            self._measure_first_trials()
             if any(result.emulated_wall_clock for result in self._evidence):
                 return
             for candidate in self.scope.candidates(self.planned):
                 if candidate.under and not candidate.unmeasured:
-                    self._race_aside(candidate)
+                    self._race_with_own_load(candidate)
             while self._race():
                 pass
-            self._add_the_unconditional()
+            self._add_changes_needing_no_gain()
             had_time = self._confirm()
             self._complete_the_baseline()
         except TooDisturbed:
             self.is_disturbed = True
         else:
-            lost_much = self.turns.lost_seconds >= _MOST_LOST * self.budget_seconds
+            lost_much = self.turns.lost_seconds >= _MAX_LOST_SHARE * self.budget_seconds
             self.is_disturbed = lost_much and (bool(self.left_open) or not had_time)
 
     def _take_a_clean_trial(self, entry: Variant) -> None:
+        """Measures until one trial is undisturbed or the time runs out.
+
+        Raises TooDisturbed if it runs out after disturbances.
+        """
         seconds = self.turns.seconds([entry])
-        is_due = not self.turns.trials and seconds <= _SHORTEST_LIMIT_SECONDS
+        is_due = not self.turns.trials and seconds <= _FIRST_TRIAL_SECONDS
         while is_due or self.turns.fits(self.turns.seconds([entry])):
             if any(self.turns.take([entry])):
                 return
@@ -113,12 +148,15 @@ class Search:
             raise TooDisturbed
 
     def _read_evidence(self, entry: Variant) -> None:
+        """Takes a variant's results as the basis for choosing what to try next, if it has them
+        all."""
         found = [self._track.evidence(each) for each in self.each_way(entry)]
         if all(found):
             self._evidence, self._evidence_scenario = list(filter(None, found)), entry.scenario
 
-    def _look(self) -> None:
-        """One trial in each direction tells what is worth trying first."""
+    def _measure_first_trials(self) -> None:
+        """Measures one trial of the unchanged set-up in each direction, to see what to try
+        first."""
         self._track.note("Measuring the set-up as it is")
         try:
             for entry in self.each_way(self.as_it_is):
@@ -135,13 +173,15 @@ class Search:
             self.planned = replace(self.planned, seen=seen)
 
     def _end_the_stall(self, error: CannotRun) -> None:
+        """Makes a change that avoids IP fragments the first step, or raises `error` if none
+        helps."""
         stalling = replace(self.today, seen=replace(self.today.seen, fragments=True))
         cure = next((c for c in self.scope.candidates(stalling) if "fragments" in c.cures), None)
         if not cure or not (step := self._contender(self.today, cure)):
             raise error
         self._track.note(f"It stalls. Trying: {cure.title}")
         try:
-            self.turns.take([step.entry])  # even a disturbed trial shows that traffic passes
+            self.turns.take([step.entry])  # Even a disturbed trial shows that traffic passes.
             for way in step.ways[1:]:
                 self._take_a_clean_trial(way.entry)
         except CannotRun:
@@ -149,13 +189,20 @@ class Search:
         self.stall = str(error)
         self._adopt(step)
 
-    def _entered(self, candidate: Candidate, entry: Variant, on_top_of: list[str]) -> Contender:
-        """Where uploads already fill the link, they only check what is better for downloads."""
+    def _make_contender(
+        self, candidate: Candidate, entry: Variant, on_top_of: list[str]
+    ) -> Contender:
+        """Makes a contender, and chooses the directions in which it seeks a gain.
+
+        If uploads already fill the link, they are measured only to check a change that is better
+        for downloads.
+        """
         ways = [OneWay(each) for each in self.each_way(entry)]
         is_full = any(map(prospects.fills_the_link, self._evidence[1:]))
         return Contender(candidate, ways, on_top_of, raced=1 if is_full else len(ways))
 
     def _contender(self, base: Setup, candidate: Candidate) -> Contender | None:
+        """Returns a contender for a change to `base`, or records why it cannot be tried."""
         try:
             scenario = base.changed(candidate).scenario
         except ImpossibleScenario as error:
@@ -165,7 +212,7 @@ class Search:
             self.not_tried[candidate.title] = str(why)
             return None
         entry = Variant(f"changes/{next(self._folders)}", scenario, candidate.title)
-        return self._entered(candidate, entry, [change.title for change in base.made])
+        return self._make_contender(candidate, entry, [change.title for change in base.made])
 
     def _new_race(self, base: Setup, contenders: Sequence[Contender]) -> Race:
         entry = self.as_it_is
@@ -175,38 +222,42 @@ class Search:
         self.races.append(Race(self.turns, bases, contenders))
         return self.races[-1]
 
-    def _close(self, race: Race) -> None:
+    def _record_outcomes(self, race: Race) -> None:
         for each in race.contenders:
             title = each.candidate.title
             if each.failure:
                 self.not_tried[title] = each.failure
             if each.failure or each.outcome != "undecided":
-                self._closed.add(title)
+                self._decided_titles.add(title)
             if each.has_interval:
                 self.passed_over.pop(title, None)
 
-    def _race_aside(self, candidate: Candidate) -> None:
-        """Races a change that shows only under a load of its own, which would blur the others."""
+    def _race_with_own_load(self, candidate: Candidate) -> None:
+        """Races a change that shows its effect only under a special load, such as logins.
+
+        It gets a race of its own, since that load would blur the other changes' figures.
+        """
         try:
             base = self.planned.under(candidate.under)
         except ImpossibleScenario as error:
             self.not_tried[candidate.title] = str(error)
             return
         if contender := self._contender(base, candidate):
-            # Such a load acts on the whole server, so one direction tells.
+            # Such a load affects the whole server, so one direction is enough.
             contender.ways, contender.raced = contender.ways[:1], 1
             self._track.note(f"Trying, with a load of its own: {candidate.title}")
             race = self._new_race(base, [contender])
-            race.run(self._track.seconds_left() - _USUAL_FOR_AN_ASIDE * self.budget_seconds)
-            race.run(_LEFT_AFTER_ASIDES * self.budget_seconds, only_the_fewest=True)
-            self._close(race)
+            race.run(self._track.seconds_left() - _OWN_LOAD_RACE_SHARE * self.budget_seconds)
+            race.run(_SHARE_LEFT_AFTER_OWN_LOAD_RACES * self.budget_seconds, only_the_fewest=True)
+            self._record_outcomes(race)
 
-    def _field(self) -> list[Contender]:
-        # Trials of another set-up may set the order, but they rule nothing out.
+    def _next_contenders(self) -> list[Contender]:
+        """Returns the changes for the next race, the most promising first."""
+        # Trials of a different set-up may decide the order, but must not rule a change out.
         is_current = self._evidence_scenario == self.planned.scenario
         found = []
         for candidate in self.scope.candidates(self.planned):
-            if candidate.under or candidate.unmeasured or candidate.title in self._closed:
+            if candidate.under or candidate.unmeasured or candidate.title in self._decided_titles:
                 continue
             self.not_tried.pop(candidate.title, None)
             if is_current and (why := prospects.why_futile(candidate, self._evidence)):
@@ -220,23 +271,28 @@ class Search:
         return 2 * self.turns.seconds(self.each_way(self.as_it_is))
 
     def _reserve_seconds(self) -> float:
-        """Returns the time to keep for measuring the plan, if there is enough for an interval."""
+        """Returns the time to keep for measuring the whole plan.
+
+        It is 0 if too little is left for an interval anyway.
+        """
         least = ratios.FEWEST_STARTS * self.start_seconds()
-        usual = _FEWEST_PROMISE_STARTS * self.start_seconds()
-        seconds = max(min(usual, _MOST_RESERVE * self.budget_seconds), least)
+        usual = _USUAL_PLAN_STARTS * self.start_seconds()
+        seconds = max(min(usual, _MAX_RESERVE_SHARE * self.budget_seconds), least)
         return seconds if self.turns.fits(least) else 0
 
     def _race(self) -> bool:
-        """Returns whether it found a change to make."""
-        if not (field := self._field()):
+        """Runs one race, adds its winners to the plan, and returns whether it added any."""
+        if not (contenders_to_try := self._next_contenders()):
             return False
         on_top = " on top of the winners" if self.steps else ""
-        self._track.note(f"To try{on_top}: {'; '.join(c.candidate.title for c in field)}")
-        race = self._new_race(self.planned, field)
+        self._track.note(
+            f"To try{on_top}: {'; '.join(c.candidate.title for c in contenders_to_try)}"
+        )
+        race = self._new_race(self.planned, contenders_to_try)
         race.run(self._reserve_seconds())
-        if not race.winners and not self.steps and all(c.only_if for c in self._safer()):
-            race.run(0)  # with no plan to measure, the reserve is free
-        self._close(race)
+        if not race.winners and not self.steps and all(c.only_if for c in self._security_fixes()):
+            race.run(0)  # There is no plan to measure, so the reserve can be spent.
+        self._record_outcomes(race)
         winners = self._in_order(race.winners)
         for place, winner in enumerate(winners):
             title = winner.candidate.title
@@ -248,37 +304,43 @@ class Search:
             elif not self._adopt(winner):
                 self.passed_over[title] = "It does not go together with an earlier step."
             if title in self.passed_over:
-                self._closed.discard(title)
+                self._decided_titles.discard(title)
         steps = [winner for winner in winners if winner in self.steps]
         speeds = [w.ratios["throughput"].estimate for s in steps for w in s.weighings if w.starts]
-        if math.prod(speeds) > _UNMASKS:
-            self._closed &= self.not_tried.keys()
+        if math.prod(speeds) > _RETRY_AFTER_SPEEDUP:
+            self._decided_titles &= self.not_tried.keys()
         return bool(steps)
 
     def _locks_out(self, contender: Contender) -> bool:
         return locked_out(self.today, [contender.candidate]) is not None
 
     def _in_order(self, winners: Sequence[Contender]) -> list[Contender]:
-        """Leaves out those that lost to an alternative. One that locks nobody out goes first if it
-        gives half of the best gain."""
+        """Returns the winners in the order of the plan, without those that lost to an alternative.
+
+        If the best one locks clients out, those that do not go first, provided that they give half
+        of its gain.
+        """
         kept: list[Contender] = []
         for winner in winners:
             if not any(map(winner.rivals, kept)):
                 kept.append(self._preferred(winner, winners))
         if kept and self._locks_out(kept[0]):
             half = math.sqrt(kept[0].worth)
-            gentle = [c for c in kept if c.worth > half and not self._locks_out(c)]
-            return gentle + [c for c in kept if c not in gentle]
+            compatible = [c for c in kept if c.worth > half and not self._locks_out(c)]
+            return compatible + [c for c in kept if c not in compatible]
         return kept
 
     def _preferred(self, best: Contender, among: Sequence[Contender]) -> Contender:
-        """Of alternatives that are as good as it, returns the one that is listed first."""
+        """Returns the first listed of `best` and the alternatives that are about as good."""
         titles = [candidate.title for candidate in self.scope.candidates(self.planned)]
         equals = [c for c in among if best.rivals(c) and not best.against(c).is_worthwhile]
         return min([best, *equals], key=lambda c: titles.index(c.candidate.title))
 
     def _adopt(self, step: Contender) -> bool:
-        """Its lines are worked out anew, since another winner may have changed them."""
+        """Adds a change to the plan, and returns whether that was possible.
+
+        Its config lines are worked out again, since an earlier step may have changed them.
+        """
         fresh = {candidate.title: candidate for candidate in self.scope.candidates(self.planned)}
         if self.steps or not self.stall:
             if step.candidate.title not in fresh:
@@ -293,35 +355,37 @@ class Search:
         self._read_evidence(step.entry)
         return True
 
-    def _safer(self) -> list[Candidate]:
+    def _security_fixes(self) -> list[Candidate]:
         found = self.scope.candidates(self.planned)
         return [each for each in found if each.safer and each.title not in self.not_tried]
 
-    def _add_the_unconditional(self) -> None:
-        """What mends a weakness is advised whatever it gains, and so is what the lab cannot
-        measure."""
+    def _add_changes_needing_no_gain(self) -> None:
+        """Advises the changes that fix a security weakness, whatever they gain, and those that the
+        lab cannot measure."""
         tried = {contender.candidate.title: contender for contender in self.tried}
         unmeasured = [c for c in self.scope.candidates(self.planned) if c.unmeasured]
         steps = [
             tried.get(candidate.title) or self._contender(self.planned, candidate)
-            for candidate in (*self._safer(), *unmeasured)
+            for candidate in (*self._security_fixes(), *unmeasured)
         ]
         for step in sorted(filter(None, steps), key=lambda step: -step.worth):
             if step.candidate.only_if:
-                self._unconditional_asides.append(step)
+                self._advised_beside_plan.append(step)
             else:
                 self._adopt(step)
 
     def _confirm(self) -> bool:
-        """Measures the plan afresh. Returns False if the time did not reach for an interval."""
+        """Measures the whole plan again. Returns False if there was no time for an interval."""
         is_measurable = not all(step.candidate.unmeasured for step in self.steps)
         if self.planned.scenario == self.today.scenario or not is_measurable:
             return True
         whole = Candidate("The whole plan", "", "plan")
-        promise = self._entered(whole, Variant("plan", self.planned.scenario, whole.title), [])
+        promise = self._make_contender(
+            whole, Variant("plan", self.planned.scenario, whole.title), []
+        )
         promise.raced = len(promise.ways)
         bases = self.each_way(self.as_it_is)
-        race = Race(self.turns, bases, [promise], _PROMISE_ERROR_RATE)
+        race = Race(self.turns, bases, [promise], _PLAN_ERROR_RATE)
         if self.stall:
             self.promise = promise
             return self._measure_alone([way.entry for way in promise.ways])
@@ -330,16 +394,15 @@ class Search:
         self._track.note("Measuring the whole plan afresh")
         self.promise = promise
         is_unsettled = any(c.outcome == "undecided" for c in self.tried if c not in self.steps)
-        # The count of starts must not depend on their figures, or the interval would be too narrow.
+        # The number of starts must not depend on their figures, or the interval would be too
+        # narrow.
         while True:
             fewest = min(len(way.pairs) for way in promise.ways)
             due = [n for n, way in enumerate(promise.ways) if len(way.pairs) == fewest]
             seconds = self.turns.seconds(
                 [e for n in due for e in (bases[n], promise.ways[n].entry)]
             )
-            if (fewest >= _ENOUGH_PROMISE_STARTS and not is_unsettled) or not self.turns.fits(
-                seconds
-            ):
+            if (fewest >= _ENOUGH_PLAN_STARTS and not is_unsettled) or not self.turns.fits(seconds):
                 break
             race.start({promise: [promise.ways[n] for n in due]})
             if promise.failure:
@@ -349,7 +412,10 @@ class Search:
         return promise.has_interval
 
     def _withdraw(self) -> None:
-        """The gain did not come again, so only the steps that need none stay."""
+        """Removes the steps that were chosen for their gain, since it did not show again.
+
+        Security fixes and unmeasured changes stay.
+        """
         steps = self.steps
         self.withdrawn = [s for s in steps if not (s.candidate.safer or s.candidate.unmeasured)]
         if self.withdrawn:
@@ -359,13 +425,17 @@ class Search:
                     self._adopt(step)
 
     def _measure_alone(self, entries: Sequence[Variant]) -> bool:
-        """Takes trials until each entry's throughput can be shown. Returns whether it can."""
+        """Takes trials until each variant's throughput is precise enough to show.
+
+        It gives up on a variant after `_USUAL_PLAN_STARTS` clean trials. Returns False if the time
+        ran out first.
+        """
         taken = Counter[Variant]()
 
         def lacks_figure(entry: Variant) -> bool:
             result = self._track.evidence(entry)
             has_figure = result and (not result.throughput_mbps or shown.throughput(result))
-            return not has_figure and taken[entry] < _FEWEST_PROMISE_STARTS
+            return not has_figure and taken[entry] < _USUAL_PLAN_STARTS
 
         while lacking := list(filter(lacks_figure, entries)):
             entry = min(lacking, key=taken.__getitem__)
@@ -375,6 +445,6 @@ class Search:
         return True
 
     def _complete_the_baseline(self) -> None:
-        """Where little was raced, the set-up as it is may have too few trials for a figure."""
+        """Takes more trials of the unchanged set-up, if the races left it too few for a figure."""
         if self._evidence and not self.stall:
             self._measure_alone(self.each_way(self.as_it_is))

@@ -1,5 +1,8 @@
-"""Which figures advice may show. One whose interval says nothing is not measured yet, and none
-exceeds what the link can carry."""
+"""Decides which figures `advise` may show.
+
+A figure whose interval is too wide is shown as "not measured yet", and no figure may exceed what
+the link can carry.
+"""
 
 import math
 from collections.abc import Iterable
@@ -11,19 +14,21 @@ from scenarios.scenario import Scenario
 
 NOT_MEASURED_YET = "not measured yet"
 
-# These are an interval's high end over its low end.
-_WIDEST, _WIDEST_IF_CLEAR = 4, 10
+# An interval's high end may be at most this many times its low end. The second limit is for a ratio
+# whose interval excludes 1.
+_MAX_SPAN, _MAX_SPAN_IF_CLEAR = 4, 10
 
 
 def is_clear(ratio: Ratio) -> bool:
-    """Returns whether its interval lies on one side of 1."""
+    """Tells whether a ratio's interval lies wholly above or wholly below 1."""
     return ratio.low is not None and ratio.high is not None and not ratio.low <= 1 <= ratio.high
 
 
-def says_something(ratio: Ratio) -> bool:
+def is_informative(ratio: Ratio) -> bool:
+    """Tells whether a ratio has an interval that is narrow enough to show."""
     if ratio.low is None or ratio.high is None:
         return False
-    return ratio.high <= (_WIDEST_IF_CLEAR if is_clear(ratio) else _WIDEST) * ratio.low
+    return ratio.high <= (_MAX_SPAN_IF_CLEAR if is_clear(ratio) else _MAX_SPAN) * ratio.low
 
 
 def link_mbps(scenario: Scenario) -> float:
@@ -34,7 +39,10 @@ def link_mbps(scenario: Scenario) -> float:
 
 
 def within_the_link(ratio: Ratio, scenario: Scenario, before_mbps: Iterable[float]) -> Ratio:
-    """No change gains more than the step from the slowest trial without it to a full link."""
+    """Caps the high end of a ratio's interval at what the link allows.
+
+    No change can gain more than the factor between the slowest trial without it and a full link.
+    """
     if ratio.high is None:
         return ratio
     most = max(link_mbps(scenario) / min(before_mbps), ratio.estimate)
@@ -42,10 +50,12 @@ def within_the_link(ratio: Ratio, scenario: Scenario, before_mbps: Iterable[floa
 
 
 def is_narrow(figure: Estimate) -> bool:
-    return figure.high is not None and figure.high <= _WIDEST * (figure.low or 0)
+    return figure.high is not None and figure.high <= _MAX_SPAN * (figure.low or 0)
 
 
 def throughput(result: Result) -> Estimate | None:
+    """Returns the throughput as it may be shown, or None if it is too uncertain or exceeds the
+    link."""
     if result.is_lower_bound:
         return lower_bound(result)
     figure, most = result.throughput_mbps, link_mbps(result.scenario)
@@ -60,7 +70,10 @@ def without_interval(figure: Estimate) -> Estimate:
 
 
 def lower_bound(result: Result) -> Estimate | None:
-    """Disturbed trials say only that the tunnel carries this much, so it has no interval."""
+    """Returns the throughput without an interval, or None if it exceeds what the link can carry.
+
+    Disturbed trials show only that the tunnel carries at least this much.
+    """
     figure = result.throughput_mbps
     if not figure or figure.median > link_mbps(result.scenario):
         return None

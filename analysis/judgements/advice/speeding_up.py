@@ -1,24 +1,31 @@
-"""Recognises a window that opened before TCP had found its rate.
+"""Recognises a window that began before TCP had reached its full rate.
 
-CUBIC inside a TCP tunnel leaves slow start early, and can take three times the usual warm-up.
+CUBIC inside a TCP tunnel leaves slow start early, and can need three times the usual warm-up.
 """
 
 from analysis.formats.cautions import caution
 from analysis.formats.result import Result, Slice
 
-_STEEP_RISE = 1.3  # of the throughput, from the first step of a window to its last
+# The throughput must rise by more than this from a window's first step to its last.
+_MIN_RISE_FACTOR = 1.3
 
 
-def is_speeding_up(cut: Slice) -> bool:
-    """After a loss TCP speeds up too, but that is its steady state."""
-    series, has_loss = cut.series_mbps, any(end.retransmits for end in cut.ends.values())
-    is_steep = len(series) > 2 and series[-1] > _STEEP_RISE * series[0]
-    is_clean = not (has_loss or cut.is_disturbed or cut.instructions_per_byte)
+def is_speeding_up(window: Slice) -> bool:
+    """Tells whether the throughput rose steeply and steadily through the window, without loss.
+
+    TCP also speeds up after a loss, but that is part of its steady state.
+    """
+    series, has_loss = window.series_mbps, any(end.retransmits for end in window.ends.values())
+    is_steep = len(series) > 2 and series[-1] > _MIN_RISE_FACTOR * series[0]
+    is_clean = not (has_loss or window.is_disturbed or window.instructions_per_byte)
     return is_steep and is_clean and series == sorted(series)
 
 
 def add_doubt(result: Result) -> None:
-    """Makes the throughput a lower bound if the median trial may be such a one."""
+    """Marks the throughput as a lower bound if TCP was speeding up in at least half the trials.
+
+    The median trial may then be one of those.
+    """
     count = sum(is_speeding_up(trial.slice) for trial in result.trials)
     if count and 2 * count >= len(result.trials):
         result.cautions.append(caution("speeding-up"))

@@ -1,4 +1,4 @@
-"""What a search measures with, and the account that it keeps of time and of disturbed trials."""
+"""Defines how a search takes its trials, and keeps count of its time and of disturbed trials."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,12 +8,16 @@ from analysis.formats.result import Disturbance, Result
 from analysis.judgements.advice.weighing import Figures
 from scenarios.scenario import Scenario
 
-_MOST_USELESS_STARTS = 10  # in a row; a machine that is this busy will not become quiet soon
+# The search gives up after this many disturbed starts in a row. A machine that is this busy will
+# not become quiet soon.
+_MOST_USELESS_STARTS = 10
 
 
 @dataclass(frozen=True)
 class Variant:
-    folder: str  # of its result
+    """A scenario that the search measures."""
+
+    folder: str  # Its result is saved in this folder.
     scenario: Scenario
     title: str = field(default="", compare=False)
 
@@ -24,45 +28,54 @@ class Variant:
 
 
 class CannotRun(Exception):
+    """A variant's tunnel did not come up, or carried no traffic."""
+
     def __init__(self, entry: Variant, why: str, stalled: bool) -> None:
         super().__init__(why)
         self.entry = entry
-        self.stalled = stalled  # on fragments that the link drops
+        # This is True if the traffic stalled because the link drops IP fragments.
+        self.stalled = stalled
 
 
 class TooDisturbed(Exception):
-    """Start after start was disturbed."""
+    """So many starts were disturbed that the search cannot go on."""
 
 
 class Track(Protocol):
-    """A track measures. The lab's runs real tunnels, and a test's has its figures planted."""
+    """The interface through which a search measures.
+
+    The lab's implementation runs real tunnels, and the tests' returns prepared figures.
+    """
 
     def seconds_left(self) -> float: ...
 
     def trial_seconds(self, entry: Variant) -> float:
-        """Returns what a trial is likely to take, with starting its tunnel."""
+        """Returns how long a trial is likely to take, including the start of its tunnel."""
 
     def refusal(self, scenario: Scenario) -> str | None:
-        """Returns why its tunnel does not come up, if it does not."""
+        """Returns why the scenario's tunnel does not come up, or None if it does."""
 
     def take_turns(self, entries: Sequence[Variant]) -> list[Figures]:
-        """Measures one start of them all. Raises CannotRun for one that fails on its own too.
-        Returns nothing for a start that is of no use, and must be measured again."""
+        """Measures one start of all the variants, in turns.
+
+        Returns an empty list if the start is unusable and must be measured again. Raises CannotRun
+        for a variant that also fails when it runs alone.
+        """
 
     def evidence(self, entry: Variant) -> Result | None:
-        """Returns the result of its clean trials, if it has any."""
+        """Returns the result of a variant's undisturbed trials, if it has any."""
 
     def note(self, text: str) -> None: ...
 
 
 class Turns:
-    """Takes turns on a track, and hands on only the figures of clean trials."""
+    """Measures starts on a track, and passes on only the figures of undisturbed trials."""
 
     def __init__(self, track: Track) -> None:
         self.track = track
         self.trials = 0
-        self.disturbances: list[Disturbance] = []  # one for each disturbed trial
-        self.lost_seconds = 0.0  # on trials that do not count
+        self.disturbances: list[Disturbance] = []  # This has one entry for each disturbed trial.
+        self.lost_seconds = 0.0  # This time was spent on trials that do not count.
         self._useless_starts = 0
 
     def seconds(self, entries: Sequence[Variant]) -> float:
@@ -72,8 +85,12 @@ class Turns:
         return seconds <= self.track.seconds_left() - reserve_seconds
 
     def take(self, entries: Sequence[Variant]) -> list[Figures | None]:
-        """Returns None for a trial that does not count. The others are compared with the first,
-        so none counts if that was disturbed. Raises TooDisturbed."""
+        """Measures one start, and returns each variant's figures, or None if its trial does not
+        count.
+
+        The others are compared with the first, so none counts if the first was disturbed. Raises
+        TooDisturbed after too many useless starts in a row.
+        """
         if not (figures := self.track.take_turns(entries)):
             return [None] * len(entries)
         counted = [None if f.disturbance or figures[0].disturbance else f for f in figures]

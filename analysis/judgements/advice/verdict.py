@@ -1,4 +1,7 @@
-"""Makes the document of `advise`. Only a search that ended, on clean trials, gives a verdict."""
+"""Builds the document that `advise` saves.
+
+It gives advice only if the search finished and had enough undisturbed trials.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -20,13 +23,15 @@ from scenarios.advice.security import security_flags
 from scenarios.advice.setup import Setup
 from scenarios.config import ConfigReading
 
-# Besides those that invalidate a figure. The others stand on the result's own page.
-_PASSED_ON = ("instructions",)
+# These cautions are copied from the baseline's result, as are all that invalidate a figure. The
+# others appear only on that result's own page.
+_COPIED_CAUTION_CODES = ("instructions",)
 
 Results = Callable[[Variant], Result | None]
 
 
 def before_measuring(setup: Setup, scope: Scope, reading: ConfigReading) -> Rebuilt:
+    """Returns the part of the document that is known without measuring, as --dry-run gives it."""
     direction = setup.scenario.direction
     both: list[Direction] = ["down", "up"]
     return Rebuilt(
@@ -45,27 +50,37 @@ def before_measuring(setup: Setup, scope: Scope, reading: ConfigReading) -> Rebu
 
 
 class Verdict:
-    """`results` gives an entry's result with its disturbed trials, as it is saved."""
+    """Draws the conclusions from a search.
+
+    `results` returns a variant's result as it is saved, including its disturbed trials.
+    """
 
     def __init__(self, search: Search, results: Results) -> None:
         self._search, self._results = search, results
         baseline, turns = results(search.as_it_is), search.turns
         is_mostly_disturbed = search.is_disturbed and 2 * len(turns.disturbances) >= turns.trials
-        # Even where a search lost too many starts, the set-up as it is may have enough clean ones.
+        # Even if the search lost too many starts, the unchanged set-up may have enough clean trials
+        # for a figure.
         self._is_lower_bound = is_mostly_disturbed or bool(baseline and baseline.is_disturbed)
         self.is_disturbed = search.is_disturbed or self._is_lower_bound
 
-    def _clean(self, entry: Variant) -> list[Result | None]:
+    def _clean_results(self, entry: Variant) -> list[Result | None]:
+        """Returns a variant's result from its undisturbed trials, for each direction."""
         return [self._search.turns.track.evidence(each) for each in self._search.each_way(entry)]
 
     def _baselines(self) -> list[Result | None]:
+        """Returns the unchanged set-up's result for each direction.
+
+        Disturbed trials are included if the throughput is only a lower bound anyway.
+        """
         search = self._search
         if self._is_lower_bound:
             return [self._results(entry) for entry in search.each_way(search.as_it_is)]
-        return self._clean(search.as_it_is)
+        return self._clean_results(search.as_it_is)
 
     def _figures(self, results: Sequence[Result | None]) -> tuple[Estimate | None, Estimate | None]:
-        """Returns the throughput in the main direction, and that of uploads beside it."""
+        """Returns the throughput in the main direction, and that of uploads if they are judged
+        too."""
         show = shown.lower_bound if self._is_lower_bound else shown.throughput
         figures = [show(result) if result else None for result in (*results, None, None)]
         return figures[0], figures[1]
@@ -81,10 +96,12 @@ class Verdict:
                 yield caution("search-disturbed", count=count, evidence=evidence)
             else:
                 yield caution("trials-left-out", count=count, evidence=evidence)
-        baseline, *others = self._clean(search.as_it_is)
+        baseline, *others = self._clean_results(search.as_it_is)
         if not baseline:
             return
-        yield from (c for c in baseline.cautions if c.invalidates or c.code in _PASSED_ON)
+        yield from (
+            c for c in baseline.cautions if c.invalidates or c.code in _COPIED_CAUTION_CODES
+        )
         for result in filter(None, others):
             own = [c for c in result.cautions if c.invalidates and c not in baseline.cautions]
             yield from (c.about("Uploads").model_copy(update={"invalidates": []}) for c in own)
@@ -95,7 +112,7 @@ class Verdict:
                 values = {"software": end.software, "is_assumed": not side.is_version_told}
                 yield caution("other-version", role, series=series, **values)
 
-    def _why_none(self, status: Status) -> str | None:
+    def _why_no_advice(self, status: Status) -> str | None:
         if status != "ok":
             return "The search did not finish, so there is no advice."
         if self.is_disturbed:
@@ -108,19 +125,19 @@ class Verdict:
         return None
 
     def fields(self, status: Status = "ok", proofs: Sequence[Proof] = ()) -> dict[str, Any]:
-        """Returns those of `Advised` that the search decides."""
+        """Returns the fields of `Advised` that depend on the search."""
         baselines = self._baselines()
         security = list(security_flags(self._search.today))
         found: dict[str, Any] = {"security": security, "cautions": list(self._cautions())}
         found["throughput_mbps"], found["upload_mbps"] = self._figures(baselines)
-        if not (why := self._why_none(status)):
+        if not (why := self._why_no_advice(status)):
             return found | self._with_advice(proofs)
         amounts = diagnosis.amounts(list(filter(None, baselines)), self._is_lower_bound)
-        begins = f"{diagnosis.as_it_is(amounts)}." if amounts else None
+        opening = f"{diagnosis.as_it_is(amounts)}." if amounts else None
         return found | {
             "bottleneck": "unknown",
-            "diagnosis": begins or why,
-            "summary": f"{begins} {why}" if begins else why,
+            "diagnosis": opening or why,
+            "summary": f"{opening} {why}" if opening else why,
             "advice": [],
             "not_tried": [],
             "security_after": security,
@@ -129,35 +146,38 @@ class Verdict:
     def _with_advice(self, proofs: Sequence[Proof]) -> dict[str, Any]:
         search, plan, baselines = self._search, ChangePlan(self._search), self._baselines()
         advice, promise, left_open = plan.advice(), plan.promise(), search.left_open
-        planned = self._clean(search.promise.entry) if search.promise else []
-        begins = diagnosis.diagnosis(list(filter(None, baselines)), advice, bool(search.stall))
+        planned = self._clean_results(search.promise.entry) if search.promise else []
+        opening = diagnosis.diagnosis(list(filter(None, baselines)), advice, bool(search.stall))
         has_measured_gain = any(step.wins for step in search.steps)
         if search.stall:
             amounts = diagnosis.amounts(list(filter(None, planned)))
-            ends = f"With the plan below it {f'gives {amounts}' if amounts else 'carries traffic'}."
+            closing = (
+                f"With the plan below it {f'gives {amounts}' if amounts else 'carries traffic'}."
+            )
         elif search.steps:
-            ends = diagnosis.prospect(advice, promise, has_measured_gain)
+            closing = diagnosis.prospect(advice, promise, has_measured_gain)
         else:
             likely = {each.candidate.title for each in search.tried if each.is_unconfirmed}
             titles = [each.title for each in advice if each.title in likely & set(left_open)]
-            ends = diagnosis.no_plan(advice, search.scope, bool(left_open), titles)
-        summary = [begins, ends]
+            closing = diagnosis.no_plan(advice, search.scope, bool(left_open), titles)
+        summary = [opening, closing]
         if not all(proof.connected for proof in proofs):
             summary.append("But its proof failed, so do not deploy it untested.")
         is_unconfirmed = has_measured_gain and not (search.stall or search.is_confirmed)
         if left_open or is_unconfirmed:
             summary.append(self._about_more_time(left_open, is_unconfirmed))
-        # A plan that the lab held back has only a lower bound, which would read as its figure.
+        # If the lab itself limited the plan, its throughput is only a lower bound. That is left
+        # out, since it would be read as the plan's true figure.
         planned = [None if not each or each.is_lower_bound else each for each in planned]
         planned_mbps, planned_upload_mbps = self._figures(planned)
-        # Trials that are too few for a figure do not show its limit either.
+        # If the trials are too few for a figure, they do not show the bottleneck either.
         known = baselines[0] if self._figures(baselines)[0] else None
         bottleneck = known.bottleneck if known else "unknown"
         return {
             "proofs": proofs,
             "bottleneck": "link" if search.stall else bottleneck,
             "bottleneck_evidence": known.bottleneck_evidence if known else None,
-            "diagnosis": begins,
+            "diagnosis": opening,
             "summary": " ".join(summary),
             "advice": advice,
             "not_tried": plan.not_tried(),
@@ -172,9 +192,11 @@ class Verdict:
         }
 
     def _about_more_time(self, left_open: Sequence[str], is_unconfirmed: bool) -> str:
-        """Suggests enough for five starts of each open change, and for six of the plan."""
+        """Suggests a time limit that allows five starts of each open change, and six of the
+        plan."""
         search = self._search
-        starts = 2.5 * (len(left_open) + 1) if left_open else 0  # they share the baseline's trials
+        # The changes share the baseline's trials, so each costs half of `start_seconds`.
+        starts = 2.5 * (len(left_open) + 1) if left_open else 0
         if is_unconfirmed or not search.steps:
             starts += 6
         seconds = search.budget_seconds + starts * search.start_seconds()

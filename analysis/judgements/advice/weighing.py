@@ -1,4 +1,7 @@
-"""Judges a change on throughput, CPU time and a call's p99 together, as docs/advise.md says."""
+"""Judges a change on its throughput, CPU time and voice-call latency together.
+
+The latency is the 99th percentile. docs/advise.md describes the rules.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,46 +13,59 @@ from analysis.formats.result import Disturbance, Result
 from analysis.judgements.comparison.efficiency import efficiencies
 from analysis.statistics import ratios
 
-# The smallest gain that is worth a change, and how much each metric counts against the others.
-_WORTHWHILE: dict[Metric, float] = {"throughput": 1 + ratios.MARGIN, "cpu": 1.10, "call": 1.30}
+# These are the smallest ratio that is worth a change, and each metric's weight against the others.
+_MIN_WORTHWHILE_RATIO: dict[Metric, float] = {
+    "throughput": 1 + ratios.MARGIN,
+    "cpu": 1.10,
+    "call": 1.30,
+}
 _WEIGHTS: dict[Metric, float] = {"throughput": 1, "cpu": 0.5, "call": 0.5}
-# A call is delayed by one packet's worth of speech anyway, so 1 ms against 3 ms is no loss.
-_UNHEARD_MS = 20
+# This is added to a call's latency before it is compared. A call is delayed by one packet's worth
+# of speech anyway, so 3 ms instead of 1 ms is no real loss.
+_VOICE_PACKET_MS = 20
 
-# A race looks after every start, so a win needs strong evidence. Giving up needs less.
+# A race checks its figures after every start, so a win needs strong evidence. Giving up on a change
+# needs less.
 RACE_ERROR_RATE = 0.01
 _GIVING_UP_ERROR_RATE = 0.10
 
-# What a change that helps one direction may cost the other, and still enter a plan.
-_TOLERABLE = 1 / 1.10
-# After this many starts the estimate alone clears the other direction, as on a lossy line it must.
-_STARTS_TO_CLEAR = 6
+# A change that helps one direction can enter a plan only if its ratio in the other is above this.
+_MIN_TOLERABLE_RATIO = 1 / 1.10
+# After this many starts, the estimate alone can show that the other direction is not hurt. On a
+# lossy line the interval would stay too wide to show it.
+_STARTS_TO_TRUST_ESTIMATE = 6
 
 
 @dataclass(frozen=True)
 class Figures:
-    """Of one trial."""
+    """The figures of one trial on which a change is judged."""
 
     speed: float
-    efficiency: float | None  # payload per CPU second
+    efficiency: float | None  # This is the payload per CPU second.
     p99_ms: float | None
-    disturbance: Disturbance | None = None  # the longest
-    held_back: tuple[Metric, ...] = ()  # by the lab itself, so the true figure may be better
-    has_short_window: bool = False  # of too few round trips to give the size of a ratio
+    disturbance: Disturbance | None = None  # This is the trial's longest disturbance.
+    # The lab itself limited these metrics, so their true figures may be better.
+    held_back: tuple[Metric, ...] = ()
+    # This is True if the window held too few round trips to tell how large a ratio is.
+    has_short_window: bool = False
 
-    def on(self, metric: Metric, unheard_ms: float) -> float | None:
-        """More is better."""
+    def on(self, metric: Metric, added_delay_ms: float) -> float | None:
+        """Returns the figure for a metric, in a form in which more is better."""
         if metric == "call":
-            return 1 / (self.p99_ms + unheard_ms) if self.p99_ms else None
+            return 1 / (self.p99_ms + added_delay_ms) if self.p99_ms else None
         return self.speed if metric == "throughput" else self.efficiency
 
 
-Pair = tuple[Figures, Figures]  # of one start: without the change, and with it
+# A pair has the figures of one start, first without the change and then with it.
+Pair = tuple[Figures, Figures]
 
 
 def figures_of(start: Sequence[Result]) -> list[Figures]:
-    """Each result is of one trial. CPU time is counted in one way for all. If a data path in the
-    kernel has no samples, the others are still compared."""
+    """Returns the figures of one start, from results that have one trial each.
+
+    CPU time is counted in the same way for all. If a data path in the kernel has no samples, the
+    others are still compared.
+    """
     counted = trials = [result.trials[0] for result in start]
     if efficiencies(counted) is None:
         counted = [trial for trial in trials if trial.observed.data_path == "userspace"]
@@ -67,15 +83,22 @@ def figures_of(start: Sequence[Result]) -> list[Figures]:
     ]
 
 
-def _held_back(trials: Sequence[Figures]) -> set[Metric]:
-    """A rare trial that was held back only widens the interval."""
+def _often_held_back(trials: Sequence[Figures]) -> set[Metric]:
+    """Returns the metrics that the lab itself limited in more than a third of the trials.
+
+    If that happens more rarely, it only widens the interval.
+    """
     return {m for m in _WEIGHTS if 3 * sum(m in each.held_back for each in trials) > len(trials)}
 
 
-def _ratios(pairs: Sequence[Pair], error_rate: float, unheard_ms: float) -> dict[Metric, Ratio]:
+def _ratios(pairs: Sequence[Pair], error_rate: float, added_delay_ms: float) -> dict[Metric, Ratio]:
+    """Returns the ratio of each metric that is known in every pair."""
     found = {}
     for metric in _WEIGHTS:
-        both = [(one.on(metric, unheard_ms), other.on(metric, unheard_ms)) for one, other in pairs]
+        both = [
+            (one.on(metric, added_delay_ms), other.on(metric, added_delay_ms))
+            for one, other in pairs
+        ]
         known = [(one, other) for one, other in both if one and other]
         if known and len(known) == len(pairs):
             found[metric] = ratios.paired(known, error_rate)
@@ -84,33 +107,48 @@ def _ratios(pairs: Sequence[Pair], error_rate: float, unheard_ms: float) -> dict
 
 @dataclass(frozen=True)
 class Weighing:
+    """The judgement of a change in one direction."""
+
     starts: int
     ratios: dict[Metric, Ratio]
-    gains: list[Metric]  # clear, and large enough to be worth a change
+    gains: list[Metric]  # These metrics are clearly better, and by enough to be worth a change.
     losses: list[Metric]
-    worth: float  # all metrics as one ratio
+    worth: float  # This is the product of the metrics' ratios, each to the power of its weight.
     outcome: Outcome
-    may_be_slower: bool  # by more than is tolerable
-    held_back: set[Metric]  # with the change or without it
+    # This is True until the throughput is known not to fall by more than is tolerable.
+    may_be_slower: bool
+    held_back: set[Metric]  # The lab itself limited these metrics, with the change or without it.
     has_short_windows: bool
-    looks_better: bool  # by the evidence that would suffice to give a change up
+    # This is True if a gain shows at the weaker confidence that is used to give up on a change.
+    looks_better: bool
 
 
 def weigh(pairs: Sequence[Pair], error_rate: float = RACE_ERROR_RATE) -> Weighing:
-    """Where the lab itself held the baseline back, no gain counts. Where it held the change back,
-    no loss is claimed."""
-    strict = _ratios(pairs, error_rate, _UNHEARD_MS)
-    lenient = _ratios(pairs, _GIVING_UP_ERROR_RATE, _UNHEARD_MS)
-    before, after = (_held_back([pair[side] for pair in pairs]) for side in (0, 1))
-    before |= after - {"throughput"}  # only an invalid throughput is still a lower bound
+    """Judges a change in one direction from its pairs of trials.
+
+    If the lab itself limited the baseline in a metric, no gain counts there. If it limited the
+    change, no loss is claimed.
+    """
+    strict = _ratios(pairs, error_rate, _VOICE_PACKET_MS)
+    lenient = _ratios(pairs, _GIVING_UP_ERROR_RATE, _VOICE_PACKET_MS)
+    before, after = (_often_held_back([pair[side] for pair in pairs]) for side in (0, 1))
+    # An invalid throughput is still a lower bound, so it can show a gain. Other invalid figures
+    # cannot.
+    before |= after - {"throughput"}
     estimates = {m: min(r.estimate, 1) if m in before else r.estimate for m, r in strict.items()}
     worth = math.prod(estimate ** _WEIGHTS[metric] for metric, estimate in estimates.items())
-    gains = [m for m, r in strict.items() if (r.low or 0) > 1 and estimates[m] > _WORTHWHILE[m]]
-    losses = [m for m, r in strict.items() if (r.high or 1) < 1 and 1 / r.estimate > _WORTHWHILE[m]]
+    gains = [
+        m for m, r in strict.items() if (r.low or 0) > 1 and estimates[m] > _MIN_WORTHWHILE_RATIO[m]
+    ]
+    losses = [
+        m
+        for m, r in strict.items()
+        if (r.high or 1) < 1 and 1 / r.estimate > _MIN_WORTHWHILE_RATIO[m]
+    ]
     losses = [metric for metric in losses if metric not in after]
     highs = {m: 1 if m in before else r.high or math.inf for m, r in lenient.items()}
     at_best = math.prod(high ** _WEIGHTS[metric] for metric, high in highs.items())
-    smallest = _WORTHWHILE["throughput"]
+    smallest = _MIN_WORTHWHILE_RATIO["throughput"]
 
     outcome: Outcome = "undecided"
     if gains and worth > smallest:
@@ -118,16 +156,22 @@ def weigh(pairs: Sequence[Pair], error_rate: float = RACE_ERROR_RATE) -> Weighin
     elif losses and (at_best if gains else worth) < 1:
         outcome = "worse"
     elif len(pairs) >= ratios.FEWEST_STARTS and (
-        at_best < smallest or all(high < _WORTHWHILE[m] for m, high in highs.items())
+        at_best < smallest or all(high < _MIN_WORTHWHILE_RATIO[m] for m, high in highs.items())
     ):
         outcome = "no gain"
-    is_cleared = False
+    is_not_slower = False
     if speed := lenient.get("throughput"):
-        by_estimate = len(pairs) >= _STARTS_TO_CLEAR and speed.estimate > math.sqrt(_TOLERABLE)
-        is_cleared = by_estimate or (speed.low or 0) > _TOLERABLE
+        by_estimate = len(pairs) >= _STARTS_TO_TRUST_ESTIMATE and speed.estimate > math.sqrt(
+            _MIN_TOLERABLE_RATIO
+        )
+        is_not_slower = by_estimate or (speed.low or 0) > _MIN_TOLERABLE_RATIO
     shown = _ratios(pairs, error_rate, 0)
     is_short = 3 * sum(any(each.has_short_window for each in pair) for pair in pairs) > len(pairs)
-    likely = [m for m, r in lenient.items() if (r.low or 0) > 1 and estimates[m] > _WORTHWHILE[m]]
+    likely = [
+        m
+        for m, r in lenient.items()
+        if (r.low or 0) > 1 and estimates[m] > _MIN_WORTHWHILE_RATIO[m]
+    ]
     return Weighing(
         starts=len(pairs),
         ratios=shown,
@@ -135,7 +179,7 @@ def weigh(pairs: Sequence[Pair], error_rate: float = RACE_ERROR_RATE) -> Weighin
         losses=losses,
         worth=worth,
         outcome=outcome,
-        may_be_slower=not is_cleared,
+        may_be_slower=not is_not_slower,
         held_back=before | after,
         has_short_windows=is_short,
         looks_better=bool(likely) and worth > smallest,
@@ -143,12 +187,15 @@ def weigh(pairs: Sequence[Pair], error_rate: float = RACE_ERROR_RATE) -> Weighin
 
 
 def _hurts(gaining: Weighing, other: Weighing) -> bool:
+    """Tells whether a change that gains in one direction makes the other direction worse."""
     only_there = "throughput" in other.losses and "throughput" not in gaining.losses
     return only_there or other.outcome == "worse"
 
 
 def _is_unhurt(other: Weighing) -> bool:
-    return other.outcome == "better" or (not other.may_be_slower and other.worth > _TOLERABLE)
+    return other.outcome == "better" or (
+        not other.may_be_slower and other.worth > _MIN_TOLERABLE_RATIO
+    )
 
 
 def outcome_of(directions: Sequence[Weighing], raced: int) -> Outcome:
@@ -169,13 +216,14 @@ def outcome_of(directions: Sequence[Weighing], raced: int) -> Outcome:
 
 
 def is_good_trade(directions: Sequence[Weighing]) -> bool:
-    """Returns whether a mixed change loses little, and gains over twice what it loses."""
+    """Tells whether a change that hurts one direction loses little there, and gains over twice as
+    much in the other."""
     losing, gaining = sorted(directions, key=lambda each: each.worth)
     speeds = [each.ratios["throughput"].estimate for each in directions]
-    is_small = min(losing.worth, *speeds) > _TOLERABLE
+    is_small = min(losing.worth, *speeds) > _MIN_TOLERABLE_RATIO
     return is_small and is_worthwhile(gaining.worth * min(losing.worth, *speeds) ** 2)
 
 
 def is_worthwhile(worth: float) -> bool:
-    """Judges by the estimates alone."""
-    return worth > _WORTHWHILE["throughput"]
+    """Tells whether a change's estimated worth is large enough, regardless of its intervals."""
+    return worth > _MIN_WORTHWHILE_RATIO["throughput"]

@@ -1,4 +1,4 @@
-"""Finds the results under some folders, and makes results of the trials that lack one."""
+"""Finds the results under some folders, and builds results from trials that have none."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from scenarios.identity import identity
 from scenarios.text import shell_word
 
 
-def _arm(folder: Path, place: int) -> Summary:
+def _recover_variant(folder: Path, place: int) -> Summary:
     return recovery.recover(folder).summaries[place]
 
 
@@ -27,7 +27,8 @@ class _Collector:
     def __init__(self) -> None:
         self.found = Collection()
         self._seen: set[str] = set()
-        # As matrices asked for them: a result's own scenario says what was done, and may differ.
+        # These are the identities of the measured cells, as their matrices asked for them. A
+        # result's own scenario says what was really done, and may differ.
         self._measured: set[str] = set()
 
     def read(self, root: Path) -> None:
@@ -38,27 +39,28 @@ class _Collector:
             if holds_a_matrix(folder):
                 self._read_matrix(folder)
             elif store.RESULT in files:
-                self.found.entries += self._stored(folder)
+                self.found.entries += self._load_stored(folder)
             elif recovery.was_cut_short(folder):
-                self.found.entries += self._cut_short(folder)
+                self.found.entries += self._recover_interrupted(folder)
             elif count := len(finished_trials(folder)):
                 trials = wording.counted(count, "trial")
                 self.found.damaged.append(f"{folder} has {trials}, but no record of their scenario")
         self.found.damaged += [f"{p} cannot be read: {e.strerror}" for p, e in unreadable.items()]
 
     def _is_new(self, folder: Path) -> bool:
+        """Tells whether a folder is being seen for the first time, and remembers it."""
         is_new = (place := os.path.realpath(folder)) not in self._seen
         self._seen.add(place)
         return is_new
 
-    def _stored(self, folder: Path) -> list[CollectedResult]:
+    def _load_stored(self, folder: Path) -> list[CollectedResult]:
         try:
             return [CollectedResult.of(store.load(folder / store.RESULT, Result), folder)]
         except store.Damaged as error:
             self.found.damaged.append(str(error))
             return []
 
-    def _cut_short(self, folder: Path) -> Iterator[CollectedResult]:
+    def _recover_interrupted(self, folder: Path) -> Iterator[CollectedResult]:
         try:
             recovered = recovery.recover(folder)
         except recovery.NothingFinished:
@@ -74,11 +76,11 @@ class _Collector:
             entry.reason = (
                 f"Incomplete. `ovpnlab report {shell_word(folder)}` makes a result of its trials."
             )
-            entry.rebuild = partial(_arm, folder, place)
+            entry.rebuild = partial(_recover_variant, folder, place)
             yield entry
 
     def _read_matrix(self, folder: Path) -> None:
-        """The cells' folders decide, since the index may be missing or out of date."""
+        """Reads a matrix from its cells' folders, since its index may be missing or out of date."""
         if not (plan := load_plan(folder, self.found.damaged)):
             return
         self.found.plans.append(plan.model_copy(update={"cells": []}))
@@ -98,21 +100,27 @@ class _Collector:
     def _best_attempt(
         self, cell: Cell, attempts: Sequence[Path], listed: Path
     ) -> list[CollectedResult]:
-        """Returns the latest that has a figure, or else the latest that has anything to say."""
+        """Returns the entries of the latest attempt that has a figure, or else of the latest that
+        has any entry."""
         latest: list[CollectedResult] = []
         for folder in reversed(attempts):
             has_ended = folder == listed or os.path.lexists(folder / store.RESULT)
-            entries = self._attempt(cell, folder, self._stored(folder) if has_ended else [])
+            entries = self._read_attempt(
+                cell, folder, self._load_stored(folder) if has_ended else []
+            )
             if any(entry.measured for entry in entries):
                 return entries
             latest = latest or entries
         return latest
 
-    def _attempt(
+    def _read_attempt(
         self, cell: Cell, folder: Path, stored: list[CollectedResult]
     ) -> list[CollectedResult]:
-        """Trials of different machines or programs give an entry each, even where release 0.1
-        stored one result of them all."""
+        """Returns the entries for one attempt at a cell.
+
+        Trials that ran on different machines or programs get separate entries, even where release
+        0.1 stored one result for them all.
+        """
         if stored and len(places_by_equipment(cell.scenario, ends_of_trials(folder))) < 2:
             return stored
         records = readable_trials(folder, self.found.damaged)
@@ -136,7 +144,10 @@ class _Collector:
         return entries + [entry for entry in stored if entry.status != "ok"]
 
     def drop_filled_gaps(self) -> None:
-        """A cell that was measured after all, by a retry or another shard, is not also a gap."""
+        """Drops the entries without a figure whose cell was measured by a retry or another shard.
+
+        A cell that was never measured is kept once.
+        """
         entries, kept = self.found.entries, []
         known = self._measured | {identity(e.scenario) for e in entries if e.status == "ok"}
         for entry in entries:
@@ -147,7 +158,7 @@ class _Collector:
 
 
 def collect(roots: Sequence[Path]) -> Collection:
-    """Collecting changes no file, so a matrix can still resume."""
+    """Returns all results under the roots. It changes no file, so a matrix can still resume."""
     collector = _Collector()
     for root in roots:
         collector.read(root)

@@ -1,6 +1,6 @@
-"""The effect of each key: ratios between cells that differ in that key alone.
+"""Works out the effect of each key, from the ratios between cells that differ only in that key.
 
-Pairs of cells are given as one effect only where that effect is true of every one of them.
+Several pairs of cells are merged into one effect only if that effect is true of every one of them.
 """
 
 import math
@@ -24,22 +24,30 @@ from scenarios.scenario import Scenario
 Keys = dict[str, Any]
 
 _ERROR_RATE = 0.05
-_NOISY_MARGIN = 0.05  # how far a pair may lie from the average, if its interval holds that
-_MOST_SEARCHED_KEYS = 2
-_TIME = "started_at"
+# A pair's ratio may lie this far from the merged average, if its own interval includes the average.
+_MAX_DISTANCE_WITHIN_INTERVAL = 0.05
+# To explain differing ratios, every combination of up to this many keys is tried, and then all
+# keys.
+_MAX_SEARCHED_KEYS = 2
+_TIME_KEY = "started_at"
 
 
 @dataclass(frozen=True, slots=True)
 class RankedCell:
+    """A measured cell that can be compared with others."""
+
     scenario: Scenario
     outline: Outline
-    keys: Keys  # those that vary among the cells
-    label: dict[str, str]  # what tells its equipment from other cells'
+    keys: Keys  # These are its values of the keys that vary among the cells.
+    label: dict[str, str]  # These facts tell its machines and software from those of other cells.
 
 
 @dataclass(frozen=True)
 class Contrast:
-    """One value of a key against another. Ratios of counts and of speeds are kept apart."""
+    """A comparison of one value of a key with another.
+
+    Ratios of instruction counts and ratios of speeds are kept apart.
+    """
 
     key: str
     value: Any
@@ -54,12 +62,15 @@ class Contrast:
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """The ratio that a contrast has when the other keys have the values in `under`."""
+
     under: Keys
     ratio: Ratio
     pairs: int = 1
 
 
-def _mean(cell: RankedCell, baseline: RankedCell) -> Mean:
+def _log_ratio(cell: RankedCell, baseline: RankedCell) -> Mean:
+    """Returns the log ratio of two cells, allowing for drift unless they overlapped in time."""
     one, two = cell.outline, baseline.outline
     mean = Mean.of(one.clean_speeds) - Mean.of(two.clean_speeds)
     alternated = one.first_trial_at < two.last_trial_at and two.first_trial_at < one.last_trial_at
@@ -69,7 +80,7 @@ def _mean(cell: RankedCell, baseline: RankedCell) -> Mean:
 
 
 def _nearest(cell: RankedCell, by_time: Sequence[RankedCell]) -> RankedCell:
-    """Of a baseline that was measured several times, returns the nearest in time."""
+    """Returns the measurement of the baseline that is nearest in time to the cell."""
     time = cell.outline.started_at
     place = bisect_left(by_time, time, key=lambda each: each.outline.started_at)
     around = by_time[max(place - 1, 0) : place + 1]
@@ -77,8 +88,11 @@ def _nearest(cell: RankedCell, by_time: Sequence[RankedCell]) -> RankedCell:
 
 
 def _pairs_in(group: list[RankedCell], key: str) -> Iterator[tuple[RankedCell, RankedCell]]:
-    """The group is in the order of its values. A cell's baseline has the first value that was
-    measured with the same equipment, and agrees with it in every key that bears on both."""
+    """Yields each cell of a group together with its baseline.
+
+    The group must be sorted by the key's values. The baseline has the first value that was measured
+    with the same equipment, and agrees with the cell in every other key that affects both.
+    """
     alike: defaultdict[Any, defaultdict[object, list[RankedCell]]]
     alike = defaultdict(lambda: defaultdict(list))
     for cell in sorted(group, key=lambda cell: cell.outline.started_at):
@@ -88,12 +102,14 @@ def _pairs_in(group: list[RankedCell], key: str) -> Iterator[tuple[RankedCell, R
         for value in values:
             if value == cell.keys[key]:
                 break
-            if found := [same for same in alike[value].values() if _fits(cell, same[0], key)]:
+            if found := [
+                same for same in alike[value].values() if _is_comparable(cell, same[0], key)
+            ]:
                 yield from ((cell, _nearest(cell, same)) for same in found)
                 break
 
 
-def _fits(cell: RankedCell, baseline: RankedCell, key: str) -> bool:
+def _is_comparable(cell: RankedCell, baseline: RankedCell, key: str) -> bool:
     return (
         all(name == key or baseline.keys.get(name, own) == own for name, own in cell.keys.items())
         and not difference(baseline.outline.equipment, cell.outline.equipment)
@@ -102,6 +118,7 @@ def _fits(cell: RankedCell, baseline: RankedCell, key: str) -> bool:
 
 
 def _pairs(cells: Sequence[RankedCell]) -> dict[Contrast, list[tuple[RankedCell, RankedCell]]]:
+    """Returns, for each contrast, the pairs of a cell and its baseline that measure it."""
     pairs = defaultdict(list)
     for key in dict.fromkeys(name for cell in cells for name in cell.keys):
         having = [cell for cell in cells if key in cell.keys]
@@ -120,13 +137,18 @@ def _pairs(cells: Sequence[RankedCell]) -> dict[Contrast, list[tuple[RankedCell,
 
 
 def _joined(cases: Sequence[Case]) -> Case | None:
-    """Returns one case for all, if they have the same verdict and nearly the same ratio. That
-    their intervals overlap is not enough: those of a few noisy trials always do."""
+    """Merges cases into one if they have the same verdict and nearly the same ratio.
+
+    Otherwise it returns None. Overlapping intervals are not enough, because those of a few noisy
+    trials always overlap.
+    """
     each = [case.ratio for case in cases]
     average = statistics.geometric_mean(ratio.estimate for ratio in each)
     for ratio in each:
-        holds = ratio.low is not None and ratio.high and ratio.low <= average <= ratio.high
-        if abs(math.log(ratio.estimate / average)) > (_NOISY_MARGIN if holds else ratios.MARGIN):
+        covers_average = ratio.low is not None and ratio.high and ratio.low <= average <= ratio.high
+        if abs(math.log(ratio.estimate / average)) > (
+            _MAX_DISTANCE_WITHIN_INTERVAL if covers_average else ratios.MARGIN
+        ):
             return None
     if len(set(map(ratios.verdict_of, each))) > 1:
         return None
@@ -147,6 +169,7 @@ def _joined(cases: Sequence[Case]) -> Case | None:
 
 
 def _grouped(cases: Sequence[Case], names: Sequence[str]) -> list[Case] | None:
+    """Merges the cases that agree in the named keys, or returns None if some cannot be merged."""
     groups = defaultdict(list)
     for case in cases:
         groups[tuple(case.under.get(name) for name in names)].append(case)
@@ -159,13 +182,16 @@ def _grouped(cases: Sequence[Case], names: Sequence[str]) -> list[Case] | None:
 
 
 def _fewest_cases(cases: list[Case], apart: Sequence[str]) -> list[Case] | None:
-    """Parts the cases by as few keys as will do, and always by those in `apart`."""
+    """Merges the cases into groups, split by as few keys as possible.
+
+    They are always split by the keys in `apart`.
+    """
     names = [
         name
         for name in dict.fromkeys(name for case in cases for name in case.under)
         if name not in apart and len({case.under.get(name) for case in cases}) > 1
     ]
-    choices = (combinations(names, size) for size in range(_MOST_SEARCHED_KEYS + 1))
+    choices = (combinations(names, size) for size in range(_MAX_SEARCHED_KEYS + 1))
     for same_size in chain(choices, [[tuple(names)]]):
         if found := [g for chosen in same_size if (g := _grouped(cases, [*apart, *chosen]))]:
             return min(found, key=len)
@@ -173,21 +199,25 @@ def _fewest_cases(cases: list[Case], apart: Sequence[str]) -> list[Case] | None:
 
 
 def _cases(key: str, pairs: list[tuple[RankedCell, RankedCell]], error_rate: float) -> list[Case]:
+    """Turns the pairs of one contrast into as few cases as describe them truthfully."""
     cases = []
     for cell, baseline in pairs:
         under = baseline.keys | cell.keys | baseline.label | cell.label
         del under[key]
-        cases.append(Case(under, _mean(cell, baseline).ratio(error_rate / len(pairs))))
+        cases.append(Case(under, _log_ratio(cell, baseline).ratio(error_rate / len(pairs))))
     equipment = dict.fromkeys(name for pair in pairs for cell in pair for name in cell.label)
     # If no key explains why the pairs disagree, the same cells were measured at several times.
     return _fewest_cases(cases, list(equipment)) or [
-        Case(case.under | {_TIME: cell.outline.started_at.isoformat()}, case.ratio)
+        Case(case.under | {_TIME_KEY: cell.outline.started_at.isoformat()}, case.ratio)
         for case, (cell, _) in zip(cases, pairs, strict=True)
     ]
 
 
 def cases_of(cells: Sequence[RankedCell]) -> dict[Contrast, list[Case]]:
-    """All the intervals hold together, with 95% confidence."""
+    """Returns the cases of every contrast.
+
+    All their intervals hold together with 95% confidence.
+    """
     pairs = _pairs(cells)
     return {
         contrast: _cases(contrast.key, own, _ERROR_RATE / len(pairs))
@@ -195,7 +225,7 @@ def cases_of(cells: Sequence[RankedCell]) -> dict[Contrast, list[Case]]:
     }
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
@@ -203,9 +233,9 @@ def as_effects(cases: dict[Contrast, list[Case]]) -> list[Effect]:
     return [
         Effect(
             key=contrast.key,
-            value=_plain(contrast.value),
-            baseline=_plain(contrast.baseline),
-            under={name: _plain(value) for name, value in case.under.items()},
+            value=_as_json(contrast.value),
+            baseline=_as_json(contrast.baseline),
+            under={name: _as_json(value) for name, value in case.under.items()},
             ratio=case.ratio,
             verdict=ratios.verdict_of(case.ratio),
             pairs=case.pairs,

@@ -1,4 +1,4 @@
-"""Many results, as a report holds them: a few figures of each, and the way to load the rest."""
+"""Holds many results for a report: a few figures of each, and a way to load the rest."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,13 +20,13 @@ from scenarios.scenario import ROLES, Scenario
 
 @dataclass(frozen=True, slots=True)
 class Outline:
-    """What tables and findings need of a result that has trials."""
+    """The parts of a measured result that tables and findings need."""
 
     started_at: datetime
     first_trial_at: datetime
     last_trial_at: datetime
     equipment: Equipment
-    setting: object  # results with the same one have the same machines, programs and cores
+    setting: object  # This is equal for results that have the same machines, programs and cores.
     unit: str
     figure_text: str
     median: float
@@ -34,7 +34,7 @@ class Outline:
     interval: tuple[float, float] | None
     clean_speeds: tuple[float, ...]
     is_lower_bound: bool
-    is_emulated: bool  # by the wall clock
+    is_emulated: bool  # This is True if an emulated CPU was timed by the wall clock.
     is_throughput: bool
     drifts: bool
     is_incomplete: bool
@@ -42,19 +42,23 @@ class Outline:
     bottleneck: Bottleneck
     cause: Cause | None
     crypto_shares: tuple[float | None, ...]
-    server_packet_ns: float | None  # with many clients
+    server_packet_ns: float | None  # This is known only for a result with many clients.
     login_ms: float | None
     caution_kinds: tuple[object, ...]
 
 
 @lru_cache(maxsize=1024)
-def _shared(value: object) -> object:
+def _interned(value: object) -> object:
+    """Returns an equal value that was seen before, so that many results share one copy of it."""
     return value
 
 
 def kind_of(caution: Caution) -> object:
-    """Cautions of one kind differ only in their figures. Format 1 stored nothing but the text."""
-    return _shared((caution.code, caution.role, str(caution.values.get("text"))))
+    """Returns a value that is equal for cautions that differ only in their figures.
+
+    Format 1 stored nothing but the text, so there the text decides.
+    """
+    return _interned((caution.code, caution.role, str(caution.values.get("text"))))
 
 
 def _setting(result: Result, equipment: Equipment) -> object:
@@ -64,7 +68,7 @@ def _setting(result: Result, equipment: Equipment) -> object:
     )
     path = result.observed and (result.observed.data_path, result.observed.packet_format)
     cpus = tuple(result.scenario.end(role).cpu for role in ROLES)
-    return _shared((equipment, ends, cpus, result.scenario.clock, path))
+    return _interned((equipment, ends, cpus, result.scenario.clock, path))
 
 
 def outline_of(result: Result) -> Outline | None:
@@ -80,8 +84,9 @@ def outline_of(result: Result) -> Outline | None:
     if figure.low is not None and figure.high is not None and not result.is_lower_bound:
         interval = figure.low, figure.high
     clean = tuple(trial.slice.speed for trial in result.trials if not trial.slice.is_disturbed)
-    # The lab may have held it back, or asked no more of it.
-    tells_its_speed = result.bottleneck != "lab" and result.cause != "offered"
+    # The figure is not the tunnel's speed if the lab was the limit, or the clients had a fixed
+    # rate.
+    shows_tunnel_speed = result.bottleneck != "lab" and result.cause != "offered"
     is_doubted = result.is_lower_bound or result.emulated_wall_clock or result.doubt_about("ratio")
     return Outline(
         started_at=result.started_at,
@@ -100,7 +105,7 @@ def outline_of(result: Result) -> Outline | None:
         is_throughput=result.is_throughput,
         drifts=result.drifts,
         is_incomplete=result.incomplete and not any(contradictions(result)),
-        has_ratio=result.status == "ok" and bool(clean) and tells_its_speed and not is_doubted,
+        has_ratio=result.status == "ok" and bool(clean) and shows_tunnel_speed and not is_doubted,
         bottleneck=result.bottleneck,
         cause=result.cause,
         crypto_shares=tuple(shares[r].crypto_share if r in shares else None for r in ROLES),
@@ -112,6 +117,8 @@ def outline_of(result: Result) -> Outline | None:
 
 @dataclass(slots=True)
 class CollectedResult:
+    """A result that was found, or a planned cell that has none."""
+
     scenario: Scenario
     status: CellStatus
     reason: str | None
@@ -126,7 +133,7 @@ class CollectedResult:
 
     @property
     def measured(self) -> Outline | None:
-        """Its outline, if its figure can be shown."""
+        """Returns the outline if the result's figure can be shown, and otherwise None."""
         shown = self.outline and (self.status == "ok" or self.outline.is_incomplete)
         return self.outline if shown else None
 
@@ -144,5 +151,5 @@ class CollectedResult:
 @dataclass
 class Collection:
     entries: list[CollectedResult] = field(default_factory=list)
-    plans: list[Plan] = field(default_factory=list)  # without their cells
+    plans: list[Plan] = field(default_factory=list)  # The plans are kept without their cells.
     damaged: list[str] = field(default_factory=list)

@@ -1,6 +1,6 @@
-"""The machines and the software that measured a result.
+"""Describes a result's equipment: the machines and the software that measured it.
 
-A ratio between two cells is the effect of a key only if both were measured with the same.
+A ratio between two cells shows the effect of a key only if both had the same equipment.
 """
 
 from collections import defaultdict
@@ -13,7 +13,8 @@ from typing import NamedTuple
 from analysis.formats.result import End
 from scenarios.scenario import Role, Scenario, peer_of
 
-# By the name that a cell's label gives it. The earlier ones usually explain the later ones.
+# This maps each fact's name in a cell's label to its name in a sentence. A difference in an earlier
+# fact usually explains those in the later ones.
 _FACTS = {
     "machine": "machine",
     "processor": "CPU",
@@ -27,7 +28,11 @@ _FACTS = {
 
 
 class _Subject(NamedTuple):
-    """What a fact is about. A matrix may name several hosts and programs, and those do differ."""
+    """Identifies a fact about one host or program.
+
+    A matrix may ask for several hosts and programs on purpose, so facts are compared only if
+    `named`, which is what the scenario asked for, is the same.
+    """
 
     fact: str
     role: Role
@@ -56,9 +61,11 @@ def _asked_for(scenario: Scenario, role: Role) -> tuple[object, ...]:
 
 
 def _facts(scenario: Scenario, role: Role, end: End) -> Iterator[tuple[str, object, str | None]]:
+    """Yields each fact about an end: its name, the host or program that it is about, and its
+    value."""
     program = _asked_for(scenario, role)
     host, machine = program[0], end.guest.host if end.guest else end.machine
-    # A board's cores may be of several kinds.
+    # A board's cores may be of several kinds, so the CPU model and governor are facts of the cores.
     cores = host, tuple(end.guest.host_cores if end.guest else end.tunnel_cores), bool(end.guest)
     yield "machine", host, f"{machine.hostname} ({machine.id})"
     yield "processor", cores, machine.cpu_model
@@ -72,14 +79,18 @@ def _facts(scenario: Scenario, role: Role, end: End) -> Iterator[tuple[str, obje
 
 
 @lru_cache(maxsize=1024)
-def _shared(equipment: Equipment) -> Equipment:
-    """Thousands of results then hold one copy."""
+def _interned(equipment: Equipment) -> Equipment:
+    """Returns an equal value that was seen before, so that thousands of results share one copy."""
     return equipment
 
 
 def equipment_of(scenario: Scenario, ends: Mapping[Role, End]) -> Equipment:
-    """What a result does not record, as the first release did not its builds, differs from none."""
-    return _shared(
+    """Returns the facts about both ends.
+
+    A fact that a result does not record is left out, and so never counts as a difference. For
+    example, the first release did not record its builds.
+    """
+    return _interned(
         frozenset(
             (_Subject(fact, role, named), value)
             for role, end in ends.items()
@@ -91,7 +102,7 @@ def equipment_of(scenario: Scenario, ends: Mapping[Role, End]) -> Equipment:
 
 @lru_cache(maxsize=4096)
 def difference(before: Equipment, now: Equipment) -> Difference | None:
-    """Returns the most telling one, if there is any."""
+    """Returns the difference that comes first in `_FACTS`, or None if there is none."""
     earlier = dict(before)
     found = [
         Difference(subject.fact, earlier[subject], value)
@@ -109,8 +120,10 @@ def first_difference(all_equipment: Iterable[Equipment]) -> Difference | None:
 def places_by_equipment(
     scenario: Scenario, trials: Iterable[Mapping[Role, End]]
 ) -> list[list[int]]:
-    """Sorts one scenario's trials into groups that may be summarised together. The group of the
-    latest trial comes last."""
+    """Groups the indexes of one scenario's trials, so that each group can be summarised together.
+
+    The group of the latest trial comes last.
+    """
     groups: list[tuple[set[Equipment], list[int]]] = []
     for place, ends in enumerate(trials):
         own = equipment_of(scenario, ends)
@@ -123,7 +136,7 @@ def places_by_equipment(
 
 
 def labels(all_equipment: Sequence[Equipment]) -> dict[Equipment, dict[str, str]]:
-    """Returns for each the fewest facts that tell it from those that it differs from."""
+    """Returns a label for each equipment, with the fewest facts that tell it from the others."""
     found: dict[Equipment, dict[str, str]] = {each: {} for each in all_equipment}
     for fact in _FACTS:
         seen = defaultdict(set)
@@ -132,7 +145,7 @@ def labels(all_equipment: Sequence[Equipment]) -> dict[Equipment, dict[str, str]
                 if subject.fact == fact:
                     seen[subject, *label.items()].add(value)
         for equipment, label in found.items():
-            telling = {v for s, v in equipment if len(seen.get((s, *label.items()), ())) > 1}
-            if telling:
-                label[fact] = " and ".join(sorted(telling))
+            distinguishing = {v for s, v in equipment if len(seen.get((s, *label.items()), ())) > 1}
+            if distinguishing:
+                label[fact] = " and ".join(sorted(distinguishing))
     return found

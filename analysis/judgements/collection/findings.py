@@ -1,4 +1,4 @@
-"""What a set of results shows, in sentences. It claims only what the intervals bear out."""
+"""Describes in sentences what a set of results shows, claiming only what the intervals support."""
 
 import math
 from collections import Counter
@@ -29,18 +29,20 @@ class _Sentence:
 
 
 def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
-    """Returns for each scenario the keys that tell it from the others, and that bear on it."""
+    """Returns, for each scenario, the keys that vary among the scenarios and that affect it."""
     given = [differences(scenario) for scenario in scenarios]
-    idle = [keys_without_effect(scenario) for scenario in scenarios]
+    without_effect = [keys_without_effect(scenario) for scenario in scenarios]
     later = sorted({key for scenario in scenarios for key in scenario.later_keys()})
     varied: list[Keys] = [{} for _ in scenarios]
     for name in (key for key in (*KEYS, *later) if is_setting(key)):
         values = {
             place: getattr(scenario, name) if name in KEYS else given[place].get(name)
             for place, scenario in enumerate(scenarios)
-            if name not in idle[place] and (name in given[place] or scenario.tunnel_uses(name))
+            if name not in without_effect[place]
+            and (name in given[place] or scenario.tunnel_uses(name))
         }
-        # A value that only follows from another key, as `auth` from `cipher`, was not given.
+        # A key does not count as varied if its values only follow from another key, as `auth`
+        # follows from `cipher`.
         if len({*values.values()}) > 1 and len({given[place].get(name) for place in values}) > 1:
             for place, value in values.items():
                 varied[place][name] = value
@@ -60,10 +62,15 @@ def _sentence(contrast: Contrast, cases: Sequence[Case]) -> _Sentence:
         where = f", with {wording.keys_text(cases[0].under)}" if cases[0].under else ""
         return _Sentence(f"{contrast}{where}: {_claim(cases[0])}.", claims)
     names = dict.fromkeys(name for case in cases for name in case.under)
-    telling = " and ".join(n for n in names if len({case.under.get(n) for case in cases}) > 1)
-    # Cases are also kept apart where noise may be all that differs. That shows no dependence.
+    differing_keys = " and ".join(
+        n for n in names if len({case.under.get(n) for case in cases}) > 1
+    )
+    # Cases are also kept apart when only noise may separate them. So the sentence claims a
+    # dependence only if two of their intervals do not overlap.
     differ = max(ratio.low or 0 for ratio in claims) > min(r.high or math.inf for r in claims)
-    start = f"{contrast} depends on {telling}" if differ else f"{contrast}, by {telling}"
+    start = (
+        f"{contrast} depends on {differing_keys}" if differ else f"{contrast}, by {differing_keys}"
+    )
     if len(cases) > _MOST_LISTED:
         start += f", from least to most of {len(cases)} cases"
         cases = [choose(cases, key=lambda case: case.ratio.estimate) for choose in (min, max)]
@@ -71,11 +78,15 @@ def _sentence(contrast: Contrast, cases: Sequence[Case]) -> _Sentence:
     return _Sentence(f"{start}: {each}.", claims)
 
 
-def _most_telling(told: list[_Sentence]) -> list[str]:
-    if len(told) <= _MOST_SENTENCES:
-        return [sentence.text for sentence in told]
-    ranked = sorted(told, key=lambda sentence: not sentence.shows_a_difference)
-    more = f"{len(told) - _MOST_SENTENCES} more values are among the `effects` of report.json."
+def _most_important(sentences: list[_Sentence]) -> list[str]:
+    """Returns the sentences' texts.
+
+    If there are too many, those with a clear difference are preferred.
+    """
+    if len(sentences) <= _MOST_SENTENCES:
+        return [sentence.text for sentence in sentences]
+    ranked = sorted(sentences, key=lambda sentence: not sentence.shows_a_difference)
+    more = f"{len(sentences) - _MOST_SENTENCES} more values are among the `effects` of report.json."
     return [*(sentence.text for sentence in ranked[:_MOST_SENTENCES]), more]
 
 
@@ -83,15 +94,17 @@ def _median_mbps(outline: Outline) -> float | None:
     return outline.median if outline.is_throughput and not outline.is_lower_bound else None
 
 
-_SPANS: tuple[tuple[str, str, Callable[[Outline], float | None]], ...] = (
+# Each row has the start of a sentence, a unit, and a function that returns a cell's figure.
+_RANGES: tuple[tuple[str, str, Callable[[Outline], float | None]], ...] = (
     ("Medians run", "Mbit/s", _median_mbps),
     ("A packet costs the server", "ns", lambda outline: outline.server_packet_ns),
     ("A login costs the server's CPU", "ms", lambda outline: outline.login_ms),
 )
 
 
-def _spans(cells: Sequence[tuple[Outline, Keys]]) -> Iterator[str]:
-    for start, unit, figure_of in _SPANS:
+def _range_sentences(cells: Sequence[tuple[Outline, Keys]]) -> Iterator[str]:
+    """Yields a sentence with the lowest and the highest cell, for each figure in `_RANGES`."""
+    for start, unit, figure_of in _RANGES:
         known = [
             (figure, wording.keys_text(own))
             for outline, own in cells
@@ -105,7 +118,7 @@ def _spans(cells: Sequence[tuple[Outline, Keys]]) -> Iterator[str]:
             yield f"{start} from {low} to {high}."
 
 
-def _limits(outlines: Sequence[Outline]) -> Iterator[str]:
+def _bottleneck_sentences(outlines: Sequence[Outline]) -> Iterator[str]:
     limits = Counter(
         "offered" if outline.cause == "offered" else outline.bottleneck
         for outline in outlines
@@ -121,7 +134,7 @@ def _limits(outlines: Sequence[Outline]) -> Iterator[str]:
             yield f"{wording.sentence(wording.BOTTLENECKS[limit])} was the limit {cells}."
 
 
-def _counts(entries: Sequence[CollectedResult]) -> Iterator[str]:
+def _count_sentences(entries: Sequence[CollectedResult]) -> Iterator[str]:
     counts = Counter("cut short" if e.status != "ok" and e.measured else e.status for e in entries)
     measured = f"{counts['ok']} of {len(entries)} cells were measured"
     rest = ", ".join(f"{n} {status}" for status, n in counts.items() if status != "ok")
@@ -142,7 +155,9 @@ def findings(
     cases: Mapping[Contrast, Sequence[Case]],
     is_one_setup: bool,
 ) -> list[str]:
-    found = list(_counts(entries))
+    """Returns a report's findings: the counts of cells, the ranges of their figures, the effects of
+    the keys, and the bottlenecks."""
+    found = list(_count_sentences(entries))
     if shared := wording.shared_text([entry.scenario for entry in entries]):
         found.append(f"Every cell has {shared}.")
     usable = [
@@ -150,6 +165,10 @@ def findings(
         for entry, own in zip(entries, keys, strict=True)
         if entry.outline and entry.status == "ok" and not entry.outline.is_emulated
     ]
-    found += _spans(usable) if is_one_setup else []
-    told = [_sentence(contrast, own) for contrast, own in cases.items()]
-    return [*found, *_most_telling(told), *_limits([outline for outline, _ in usable])]
+    found += _range_sentences(usable) if is_one_setup else []
+    sentences = [_sentence(contrast, own) for contrast, own in cases.items()]
+    return [
+        *found,
+        *_most_important(sentences),
+        *_bottleneck_sentences([outline for outline, _ in usable]),
+    ]

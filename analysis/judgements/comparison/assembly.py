@@ -1,4 +1,4 @@
-"""How a comparison is put together and explained."""
+"""Builds a comparison from its variants' results, and explains their differences."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,14 +18,18 @@ from analysis.statistics import ratios
 from analysis.wording import category_names, number, value_text
 from scenarios.scenario import ROLES, Role
 
-_NOTABLE_CHANGE = 0.03
+# A category is named only if its cost changed by more than this share of a packet's whole cost.
+_MIN_COST_CHANGE_SHARE = 0.03
 _ERROR_RATE = 0.05
-_FUNCTIONS_ERROR_RATE = 0.03  # under 5%, since counts of samples are not quite normal
+# This is under 5%, since counts of samples are not quite normally distributed.
+_FUNCTIONS_ERROR_RATE = 0.03
 
 
 def explain(result: Result, baseline: Result, metric: Metric = "throughput") -> str | None:
-    """What changed in the packet budget, at the end that limits the slower of the two. Where
-    the link limits both, only CPU time can have changed, and the server's matters most."""
+    """Describes how the cost per packet changed, at the end that limits the slower result.
+
+    If the link limits both, only the CPU time can have changed, and the server's matters most.
+    """
     if not (result.trials and baseline.trials) or ratios.why_no_ratio(result, baseline, "cpu"):
         return None
     by_link = result.bottleneck == baseline.bottleneck == "link"
@@ -49,7 +53,7 @@ def explain(result: Result, baseline: Result, metric: Metric = "throughput") -> 
         if abs(change := cost - before.per_packet[name])
         > max(
             after.per_packet_error[name] + before.per_packet_error[name],
-            _NOTABLE_CHANGE * totals[0],
+            _MIN_COST_CHANGE_SHARE * totals[0],
         )
     }
     largest = sorted(changes, key=lambda name: -abs(changes[name]))[:3]
@@ -63,7 +67,10 @@ def explain(result: Result, baseline: Result, metric: Metric = "throughput") -> 
 
 
 def _figures(trials: Sequence[Trial], metric: Metric) -> list[float] | None:
-    """More is better. None unless each trial has one."""
+    """Returns each trial's figure for the metric, in a form in which more is better.
+
+    Returns None if any trial lacks one.
+    """
     if metric == "throughput":
         return [trial.slice.speed for trial in trials]
     if metric == "cpu":
@@ -75,7 +82,10 @@ def _figures(trials: Sequence[Trial], metric: Metric) -> list[float] | None:
 def pairs_of(
     baseline: Sequence[Trial], trials: Sequence[Trial], metric: Metric
 ) -> list[list[float]]:
-    """Both arms' figures in each start, or none if one of them is unknown."""
+    """Returns the baseline's and the variant's figure for each start.
+
+    The list is empty if any of the figures is unknown.
+    """
     starts = list(zip(baseline, trials, strict=False))
     pairs = [found for start in starts if (found := _figures(start, metric))]
     return pairs if len(pairs) == len(starts) else []
@@ -83,10 +93,13 @@ def pairs_of(
 
 @dataclass(frozen=True)
 class _Judge:
+    """Compares each variant with the baseline."""
+
     baseline: Summary
-    later_arms: int  # they share the error rates
+    # The error rates are divided among this many variants, which is all but the baseline.
+    later_arms: int
     margin: float
-    paired: bool  # whether the arms took turns in the same starts
+    paired: bool  # This is True if the variants took turns in the same starts.
     error_rate: float
 
     def _ratio(self, result: Result, metric: Metric) -> Ratio | None:
@@ -132,19 +145,20 @@ class _Judge:
         return arm
 
 
-def _of_ends(fact: str) -> Callable[[Result], list[str]]:
+def _end_field_reader(fact: str) -> Callable[[Result], list[str]]:
     return lambda result: list(filter(None, (getattr(e, fact) for e in result.known_ends.values())))
 
 
+# If one of these facts differs between the variants, the comparison gets a caution.
 _SHOULD_MATCH: dict[str, Callable[[Result], list[str]]] = {
     "machines": lambda r: [
         f"{e.machine.hostname} ({e.machine.cpu_model}, {identity})"
         for e, identity in zip(r.known_ends.values(), r.machine_ids, strict=True)
     ],
     "kernels": lambda r: [end.machine.kernel for end in r.known_ends.values()],
-    "OpenVPN versions": _of_ends("openvpn_version"),
-    "crypto library versions": _of_ends("crypto_library"),
-    "iperf3 versions": _of_ends("iperf3_version"),
+    "OpenVPN versions": _end_field_reader("openvpn_version"),
+    "crypto library versions": _end_field_reader("crypto_library"),
+    "iperf3 versions": _end_field_reader("iperf3_version"),
     "packet formats": lambda r: (
         [r.observed.packet_format] if r.observed and r.observed.packet_format else []
     ),
@@ -156,6 +170,7 @@ _SHOULD_MATCH: dict[str, Callable[[Result], list[str]]] = {
 
 
 def mismatches(results: Sequence[Result]) -> Iterator[Caution]:
+    """Yields a caution for each difference in machines, software or cores between the results."""
     measured = [result for result in results if len(result.known_ends) == 2]
     for name, fact in _SHOULD_MATCH.items():
         seen = dict.fromkeys(value_text(list(dict.fromkeys(fact(r)))) for r in measured if fact(r))
@@ -164,8 +179,8 @@ def mismatches(results: Sequence[Result]) -> Iterator[Caution]:
     allowed = {tuple(len(r.known_ends[role].tunnel_cores) for role in ROLES) for r in measured}
     if len(allowed) > 1:
         yield caution("core-counts", counts=[list(pair) for pair in sorted(allowed)])
-    whys = (ratios.why_incomparable(each.scenario, measured[0].scenario) for each in measured)
-    yield from dict.fromkeys(filter(None, whys))
+    reasons = (ratios.why_incomparable(each.scenario, measured[0].scenario) for each in measured)
+    yield from dict.fromkeys(filter(None, reasons))
 
 
 def of_interleaved(
@@ -174,7 +189,11 @@ def of_interleaved(
     early_error_rate: float | None,
     seconds: float | None,
 ) -> Comparison:
-    """`early_error_rate` is that of the early look that was clear, if one was."""
+    """Builds the comparison of variants that took turns.
+
+    If the comparison stopped early because its answer was clear, `early_error_rate` is the error
+    rate of that check.
+    """
     results, error_rate = [s.result for s in summaries], early_error_rate or ratios.LAST_LOOK
     judge = _Judge(summaries[0], len(summaries) - 1, underway.margin, True, error_rate)
     worst = next((result for result in results if result.status != "ok"), results[0])
@@ -182,7 +201,7 @@ def of_interleaved(
     folders = [str(path) for path in underway.folders(Path())]
     arms = [judge.arm(*each) for each in zip(values, summaries, folders, strict=True)]
     cautions = [*underway.cautions, *mismatches(results), *about_builds(values, results)]
-    cautions += [*_about_cpu(arms), *_of_the_variants(values, results)]
+    cautions += [*_about_missing_cpu_ratio(arms), *_variant_cautions(values, results)]
     return Comparison(
         started_at=underway.started_at,
         status=worst.status,
@@ -208,13 +227,14 @@ def _state_note(results: Sequence[Result]) -> str | None:
     return next((result.state_note for result in results if result.state_note), None)
 
 
-def _about_cpu(arms: Sequence[ComparedArm]) -> Iterator[Caution]:
+def _about_missing_cpu_ratio(arms: Sequence[ComparedArm]) -> Iterator[Caution]:
     tunnelled = [arm for arm in arms if arm.scenario.tunnel_row.counted_whole]
     if arms[0] in tunnelled and any(arm.ratio and not arm.cpu_ratio for arm in tunnelled):
         yield caution("unsampled-kernel-work")
 
 
-def _of_the_variants(values: Sequence[str], results: Sequence[Result]) -> Iterator[Caution]:
+def _variant_cautions(values: Sequence[str], results: Sequence[Result]) -> Iterator[Caution]:
+    """Yields the variants' own cautions, each with its variant's name unless all have it."""
     for value, result in zip(values, results, strict=True):
         for each in result.cautions:
             is_shared = all(each in other.cautions for other in results)
@@ -230,11 +250,12 @@ def of_stored(
     metric: Metric,
     command: str,
 ) -> Comparison:
+    """Builds a comparison of results that were measured separately. The first is the baseline."""
     results = [summary.result for summary in summaries]
     judge = _Judge(summaries[0], len(summaries) - 1, margin, False, _ERROR_RATE)
     means = [ratios.between(result, results[0]) for result in results[1:]]
     cautions = [*mismatches(results), *about_builds(names, results)]
-    cautions += [each for each in _of_the_variants(names, results) if each.invalidates]
+    cautions += [each for each in _variant_cautions(names, results) if each.invalidates]
     if any(result.emulated_wall_clock for result in results):
         cautions.append(caution("emulated"))
     cautions += [

@@ -1,4 +1,4 @@
-"""Payload per CPU second of both ends: a comparison's second metric."""
+"""Works out the payload per CPU second of both ends, which is a comparison's second metric."""
 
 from collections.abc import Sequence
 
@@ -17,10 +17,10 @@ def _efficiency(trial: Trial, in_processes: bool) -> float | None:
 
 
 def efficiencies(trials: Sequence[Trial]) -> list[float] | None:
-    """In Mbit per CPU second, all counted in one way; None unless each is known.
+    """Returns each trial's payload in Mbit per CPU second, or None if any is unknown.
 
-    The kernel counts a process's time exactly. A data path in the kernel works in other tasks'
-    time, which only samples can tell.
+    CPU time is counted in the same way for all trials. The kernel counts a process's time exactly.
+    But a data path in the kernel runs in other tasks' time, which only samples can attribute to it.
     """
     in_processes = all(trial.observed.data_path == "userspace" for trial in trials)
     found = [value for trial in trials if (value := _efficiency(trial, in_processes))]

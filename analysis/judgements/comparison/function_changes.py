@@ -1,4 +1,4 @@
-"""Which functions cost more or less per packet in one arm than in another."""
+"""Finds the functions that cost more or less per packet in a variant than in the baseline."""
 
 import math
 import statistics
@@ -16,25 +16,29 @@ from scenarios.scenario import ROLES, Role
 from tracing import matching, stacks
 from tracing.matching import FunctionKey
 
-_LEAST_SHARE = 0.002  # of both arms together, to be tested
-_LEAST_SAMPLES = 10
-_MOST_UNCLEAR = 10
+# A function is tested only if it has this share of the samples of both variants together.
+_MIN_SAMPLE_SHARE = 0.002
+_MIN_SAMPLES = 10
+_MAX_UNCLEAR_LISTED = 10
 
 
 @dataclass(frozen=True)
 class _TrialSamples:
     samples: Counter[FunctionKey]
-    sample_worth: float  # per packet
+    cost_per_sample: float  # One sample adds this much to the cost per packet.
 
     @property
     def cost(self) -> float:
-        return self.samples.total() * self.sample_worth
+        return self.samples.total() * self.cost_per_sample
 
 
 def _trials(
     summary: Summary, role: Role, frames: dict[FunctionKey, str]
 ) -> list[_TrialSamples | None]:
-    """None for one that was not sampled. `frames` learns how each function is spelt."""
+    """Returns each trial's samples by function, or None for a trial that was not sampled.
+
+    It also records in `frames` the full frame text of each function.
+    """
     profile, steps = summary.result.profiles.get(role), iter(summary.steps.get(role, ()))
     if not (profile and profile.total_per_packet and profile.packets):
         return []
@@ -53,12 +57,14 @@ def _trials(
 
 
 def _costs(trials: Sequence[_TrialSamples], key: FunctionKey) -> Costs:
-    worth = statistics.fmean(trial.sample_worth for trial in trials)
-    return Costs([trial.samples[key] * trial.sample_worth for trial in trials], worth)
+    mean_cost_per_sample = statistics.fmean(trial.cost_per_sample for trial in trials)
+    return Costs(
+        [trial.samples[key] * trial.cost_per_sample for trial in trials], mean_cost_per_sample
+    )
 
 
-class _End:
-    """One role's trials in the two arms."""
+class _EndComparison:
+    """Compares one end's functions between the trials of the baseline and those of a variant."""
 
     def __init__(self, role: Role, summaries: Sequence[Summary], paired: bool) -> None:
         self._role, self._paired = role, paired
@@ -74,16 +80,21 @@ class _End:
         self._before, self._after = list(filter(None, before)), list(filter(None, after))
 
     def tested(self) -> list[FunctionKey]:
-        """They are chosen by both arms together, so the choice says nothing of a change."""
+        """Returns the functions that have enough samples to be tested.
+
+        They are chosen from the samples of both variants together, so the choice does not favour
+        those that changed.
+        """
         if min(len(self._before), len(self._after)) < ratios.FEWEST_STARTS:
             return []
         pooled: Counter[FunctionKey] = Counter()
         for trial in (*self._before, *self._after):
             pooled.update(trial.samples)
-        least = max(_LEAST_SHARE * pooled.total(), _LEAST_SAMPLES)
+        least = max(_MIN_SAMPLE_SHARE * pooled.total(), _MIN_SAMPLES)
         return [key for key, samples in pooled.items() if samples >= least]
 
-    def _pace(self) -> float:
+    def _total_cost_variance(self) -> float:
+        """Returns the variance, for one start, of the log ratio of the whole costs per packet."""
         before, after = ([math.log(t.cost) for t in arm] for arm in (self._before, self._after))
         if self._paired:
             return statistics.variance([b - a for a, b in zip(before, after, strict=True)])
@@ -91,13 +102,15 @@ class _End:
 
     def changes(self, error_rate: float) -> Iterator[FunctionChange]:
         keys = self.tested()
-        pace = self._pace() if keys else 0
+        total_variance = self._total_cost_variance() if keys else 0
         for key in keys:
             before, after = _costs(self._before, key), _costs(self._after, key)
             if self._paired:
-                reach = costs.paired_reach(before, after, pace, error_rate)
+                half_width = costs.paired_half_width(before, after, total_variance, error_rate)
             else:
-                reach = costs.unpaired_reach(before, after, pace, error_rate, self._drifts)
+                half_width = costs.unpaired_half_width(
+                    before, after, total_variance, error_rate, self._drifts
+                )
             function, file = stacks.split_frame(self._frames[key])
             yield FunctionChange(
                 name=key[0],
@@ -106,26 +119,27 @@ class _End:
                 role=self._role,
                 before=before.mean,
                 after=after.mean,
-                low=after.mean - before.mean - reach,
-                high=after.mean - before.mean + reach,
+                low=after.mean - before.mean - half_width,
+                high=after.mean - before.mean + half_width,
             )
 
 
 def function_changes(
     baseline: Summary, summary: Summary, paired: bool, error_rate: float
 ) -> tuple[list[FunctionChange], int]:
-    """Those worth listing, and how many were tested. `error_rate` is for all of them together.
+    """Returns the changes that are worth listing, and how many functions were tested.
 
-    A clear change ranks by the least that it can be, so a noisy one does not come first.
+    `error_rate` is for all the tests together. A clear change is ranked by the end of its interval
+    that is nearest to zero, so that a noisy one does not come first.
     """
     if ratios.why_no_ratio(summary.result, baseline.result, "cpu") or not (
         summary.steps and baseline.steps
     ):
         return [], 0
-    ends = [_End(role, (baseline, summary), paired) for role in ROLES]
+    ends = [_EndComparison(role, (baseline, summary), paired) for role in ROLES]
     if not (tested := sum(len(end.tested()) for end in ends)):
         return [], 0
     found = [change for end in ends for change in end.changes(error_rate / tested)]
     clear = sorted((c for c in found if c.is_clear), key=lambda c: -max(c.low, -c.high))
     rest = sorted((c for c in found if not c.is_clear), key=lambda c: -abs(c.after - c.before))
-    return clear + rest[:_MOST_UNCLEAR], tested
+    return clear + rest[:_MAX_UNCLEAR_LISTED], tested

@@ -1,4 +1,4 @@
-"""Reads a folder of nights: the results that form series, and the nights that gave no figure."""
+"""Reads a folder of nightly results into series, and finds the nights that gave no figure."""
 
 import os
 from contextlib import suppress
@@ -27,6 +27,8 @@ from scenarios.identity import identity
 
 @dataclass
 class Archive:
+    """Everything that `history` read from a folder."""
+
     series: list[Series]
     results: int
     failing: list[Failing]
@@ -34,11 +36,13 @@ class Archive:
     damaged: list[str]
 
 
-def _miss_of(result: Result, place: Place) -> Miss:
+def _miss_from_result(result: Result, place: Place) -> Miss:
+    """Describes why a stored result has no usable figure."""
     doubt = result.doubt_about("throughput")
     cause: FailingCause = "disturbed" if result.status == "ok" else result.status
     reason = result.error or (str(doubt) if doubt else "Every trial was disturbed.")
-    # A cell that the lab itself always holds back, or that the machine cannot run, is no alarm.
+    # Two cases are expected, and raise no alarm by themselves: a cell that the machine cannot run,
+    # and one in which the lab itself is always the limit.
     is_expected = cause == "unsupported" or (cause == "disturbed" and not result.is_disturbed)
     scenario = as_series(result.scenario, result.asked_duration)
     reason = reason.partition("\n")[0]
@@ -46,6 +50,8 @@ def _miss_of(result: Result, place: Place) -> Miss:
 
 
 def _start_of(plan: Plan, place: Place) -> datetime:
+    """Returns when a matrix started: by its plan, or by its night's folder name if that is
+    later."""
     times = [plan.started_at]
     for found in filter(None, map(NIGHT_NAME.fullmatch, place[-2:-1])):
         with suppress(ValueError):
@@ -59,12 +65,14 @@ class _Reader:
         self._series: dict[object, Series] = {}
         self._results = 0
         self._damaged: list[str] = []
-        self._gaps: dict[str, str] = {}  # by machine
+        # For each machine, this says why a result of it was not usable.
+        self._why_unusable: dict[str, str] = {}
         self._seen: set[str] = set()
         self._misses: list[Miss] = []
-        # For each study on each runner: its latest night, and that night's misses.
+        # For each study on each runner, this has the latest night's start, folder and misses.
         self._latest: dict[object, tuple[datetime, Place, list[Miss]]] = {}
-        self._nights: dict[Place, list[tuple[datetime, Place]]] = {}  # by runner
+        # For each runner, this has the start and the folder of every night.
+        self._nights: dict[Place, list[tuple[datetime, Place]]] = {}
 
     def _place(self, folder: Path) -> Place:
         return folder.relative_to(self._root).parts
@@ -98,6 +106,10 @@ class _Reader:
         return self._archive()
 
     def _read_result(self, folder: Path) -> Miss | None:
+        """Adds a stored result to its series, or returns the miss if it has no usable figure.
+
+        A result from an emulated CPU on the wall clock is neither added nor a miss.
+        """
         try:
             result = store.load(folder / store.RESULT, Result)
         except store.Damaged as error:
@@ -108,12 +120,13 @@ class _Reader:
             machine_of(result.scenario, result.known_ends.values()),
         )
         if result.emulated_wall_clock and result.status == "ok":
-            self._gaps[machine] = "emulated, on the wall clock"
+            self._why_unusable[machine] = "emulated, on the wall clock"
             return None
         if not (night := night_of(result, place)):
-            self._gaps[machine] = (miss := _miss_of(result, place)).reason
+            self._why_unusable[machine] = (miss := _miss_from_result(result, place)).reason
             return miss
-        # The first release stored nothing in an arm's result that tells it from a run's.
+        # The first release did not record that a result belongs to a comparison, so only its folder
+        # tells.
         in_arms = folder.parent.name == "arms" and folder.name.isdecimal()
         scenario = as_series(result.scenario, result.asked_duration)
         new = Series(
@@ -125,6 +138,7 @@ class _Reader:
         return None
 
     def _read_cut_short(self, folder: Path) -> None:
+        """Records a miss for each scenario of a command that was interrupted."""
         try:
             if is_running(folder):
                 return
@@ -138,8 +152,11 @@ class _Reader:
             self._misses.append(miss)
 
     def _read_matrix(self, folder: Path) -> None:
-        """A plan says what its night should have measured. A later night of the same study takes
-        its place, so a series that the study no longer has is not missed."""
+        """Reads a matrix's results, and notes the planned cells that have none.
+
+        A later night of the same study replaces these misses, so a series that was removed from the
+        study is not reported as missing.
+        """
         damaged: list[str] = []
         if not (plan := load_plan(folder, damaged)):
             self._misses += [self._unreadable(folder, why) for why in damaged][:1]
@@ -159,6 +176,7 @@ class _Reader:
             self._latest[key] = max(self._latest.get(key, own), own, key=lambda each: each[:2])
 
     def _read_cell(self, cell: Cell, attempts: list[Path], matrix: Place) -> Miss | None:
+        """Reads every attempt at a cell, and returns a miss unless the last result is usable."""
         scenario = as_series(cell.scenario)
         cause: FailingCause = "missing" if is_due(cell) else "unsupported"
         why = "It has no result." if is_due(cell) else (cell.reason or "").partition("\n")[0]
@@ -179,7 +197,7 @@ class _Reader:
             usable.add("this machine")
         unusable = [
             f"{name} has no usable night: {why}"
-            for name, why in self._gaps.items()
+            for name, why in self._why_unusable.items()
             if name not in usable
         ]
         misses = self._misses + [miss for _, _, own in self._latest.values() for miss in own]

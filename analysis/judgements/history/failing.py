@@ -1,5 +1,8 @@
-"""Which series gave no figure in their latest night. A night that missed often does not say whose
-it is: a failed result may name no machine, and an unreadable one says nothing at all."""
+"""Finds the series that gave no figure in their latest night.
+
+Such a night, called a miss, often does not say which series it belongs to. A failed result may name
+no machine, and an unreadable one says nothing at all.
+"""
 
 import re
 from collections import defaultdict
@@ -14,11 +17,13 @@ from analysis.judgements.history.series import Series, machine_of, short_digest
 from scenarios.identity import identity
 from scenarios.scenario import Scenario
 
-Place = tuple[str, ...]  # a folder, from the history's
+# A place is a folder's path from the history's folder, split into its parts.
+Place = tuple[str, ...]
 
-_NUMBER = re.compile(r"\d+(?:[-_:.T]\d+)*")  # also a date or a time
+_NUMBER = re.compile(r"\d+(?:[-_:.T]\d+)*")  # This also matches a whole date or time.
+# A runner counts as stopped only if it is at least this far behind the newest night.
 _OVERDUE = timedelta(hours=36)
-_USUAL = 5  # nights, whose gaps say how often a runner measures
+_RECENT_GAPS = 5  # This many of the latest gaps between nights tell how often a runner measures.
 
 
 @dataclass
@@ -31,19 +36,27 @@ class Miss:
     scenario: Scenario | None = None
     started_at: datetime | None = None
     machine_ids: tuple[str, ...] = ()
-    is_expected: bool = False  # it counts only against a series that has had figures
+    # An expected miss is reported only for a series that has had figures before.
+    is_expected: bool = False
 
 
-def _asked(scenario: Scenario) -> str:
-    """A host's architecture is known only once it has answered, so it is left out."""
+def _requested_identity(scenario: Scenario) -> str:
+    """Returns a scenario's identity without the architectures of remote hosts.
+
+    Those are known only once a host has answered, so a miss may lack them.
+    """
     if scenario.runner_row.reaches_hosts:
         scenario = replace(scenario, arch=None, client_arch=None, server_arch=None)
     return identity(scenario)
 
 
 def _without_a_later_night(nights: Mapping[int, Sequence[Any]], missed: Any) -> list[int]:
-    """Returns the series that the miss may belong to, and that have had no figure since. One that
-    had paused while another had two nights had ended before the miss."""
+    """Returns the series that the miss may belong to, and that have had no figure since.
+
+    `nights` has each series' nights as times or numbers that compare with `missed`. A series is
+    taken to have ended before the miss if another series has had two nights between its last one
+    and the miss.
+    """
     before = (sorted({n for n in own if n < missed}) for own in nights.values())
     ended = max((own[-2] for own in before if own[1:]), default=None)
     lasts = {number: max(own) for number, own in nights.items()}
@@ -54,9 +67,12 @@ def _numbers(name: str) -> list[int]:
     return list(map(int, re.findall(r"\d+", name)))
 
 
-def _by_folder(series: Sequence[Series], place: Place) -> list[int] | None:
-    """Nights are told by folders whose names differ only in a number or a date. Returns None if
-    no series has such folders."""
+def _owners_by_folder(series: Sequence[Series], place: Place) -> list[int] | None:
+    """Returns the indexes of the series that a miss belongs to, judged by its folder.
+
+    Folders whose names differ only in a number or a date are taken to be different nights of the
+    same series. Returns None if no series has such folders.
+    """
     for depth, name in enumerate(place):
         above, below, shape = place[:depth], place[depth + 1 :], _NUMBER.sub("#", name)
         nights = defaultdict(list)
@@ -66,14 +82,21 @@ def _by_folder(series: Sequence[Series], place: Place) -> list[int] | None:
                 if is_alike and other[depth:] and _NUMBER.sub("#", other[depth]) == shape:
                     nights[number].append(tuple(_numbers(other[depth])))
         if nights:
-            # A series that has a figure in this very night missed nothing.
+            # A series that has a figure in this same night has missed nothing.
             missed = tuple(_numbers(name))
             found = _without_a_later_night(nights, missed)
             return [number for number in found if missed not in nights[number]]
     return None
 
 
-def _by_time(series: Sequence[Series], numbers: Sequence[int], miss: Miss) -> list[int] | None:
+def _owners_by_time(
+    series: Sequence[Series], numbers: Sequence[int], miss: Miss
+) -> list[int] | None:
+    """Returns the index of the series among `numbers` that a miss belongs to, judged by its time.
+
+    The list is empty if they have had figures since. Returns None if none of them is on the miss's
+    machines.
+    """
     nights = {
         number: [night.started_at for night in series[number].nights]
         for number in numbers
@@ -81,7 +104,7 @@ def _by_time(series: Sequence[Series], numbers: Sequence[int], miss: Miss) -> li
     }
     if not nights:
         return None
-    # Of several machines, it was the turn of the one that had waited longest.
+    # If several machines are possible, the miss is given to the one whose last figure is oldest.
     found = _without_a_later_night(nights, miss.started_at)
     return sorted(found, key=lambda number: nights[number][-1])[:1]
 
@@ -94,7 +117,7 @@ def of_silent_runners(
     for own in map(sorted, nights.values()):
         gaps = [late - early for (early, _), (late, _) in pairwise(own)]
         last, place = own[-1]
-        if not (newest and gaps and newest - last > max(_OVERDUE, 1.5 * max(gaps[-_USUAL:]))):
+        if not (newest and gaps and newest - last > max(_OVERDUE, 1.5 * max(gaps[-_RECENT_GAPS:]))):
             continue
         why = "Its runner has had no night since that one, and the others have."
         for each in series:
@@ -117,10 +140,10 @@ def _failing(miss: Miss, series: Series | None) -> Failing:
 
 
 def failing_series(series: Sequence[Series], misses: Sequence[Miss]) -> list[Failing]:
-    """Each series is given once, with the latest of its misses."""
+    """Returns each failing series once, with the latest of its misses."""
     by_scenario = defaultdict(list)
     for number, own in enumerate(series):
-        by_scenario[_asked(own.scenario)].append(number)
+        by_scenario[_requested_identity(own.scenario)].append(number)
     found: dict[object, Failing] = {}
 
     def order(miss: Miss) -> tuple[float, list[int]]:
@@ -129,11 +152,15 @@ def failing_series(series: Sequence[Series], misses: Sequence[Miss]) -> list[Fai
 
     for miss in sorted(misses, key=order):
         if miss.scenario and miss.started_at:
-            owners = _by_time(series, by_scenario[_asked(miss.scenario)], miss)
+            owners = _owners_by_time(series, by_scenario[_requested_identity(miss.scenario)], miss)
         else:
-            owners = _by_folder(series, miss.place)
+            owners = _owners_by_folder(series, miss.place)
         if owners is None and not miss.is_expected:
-            key = (_asked(miss.scenario), miss.machine_ids) if miss.scenario else miss.place
+            key = (
+                (_requested_identity(miss.scenario), miss.machine_ids)
+                if miss.scenario
+                else miss.place
+            )
             found[key] = _failing(miss, None)
         for number in owners or ():
             found[number] = _failing(miss, series[number])

@@ -1,4 +1,8 @@
-"""What changed in each series, and whether it still stands."""
+"""Finds the changes in each series, and whether later nights have undone them.
+
+The control is a small fixed job that is timed beside each nightly trial. It tells a slower machine
+from a slower tunnel.
+"""
 
 import math
 import statistics
@@ -20,16 +24,19 @@ from analysis.statistics.change_points import (
     ChangePoint,
     StepLimits,
     find_steps,
-    moderated,
     noise_of,
+    pool_noises,
 )
 from analysis.statistics.ratios import ratio_from_logs
 from scenarios.errors import InvalidInput
 
 _ACCEPTED = "accepted"
-_NEARBY_NIGHTS = 3
-_FEWEST_TO_FIT = 30
-_HEAVIEST = 1.5  # a tunnel can suffer more from a busy neighbour than the control does
+# An accepted change is still recognised if it has moved by up to this many nights.
+_MAX_ACCEPTED_SHIFT_NIGHTS = 3
+# With fewer night-to-night changes of the control than this, its weight is taken to be 1.
+_MIN_MOVES_TO_FIT = 30
+# This is above 1 because other load on the machine can slow a tunnel more than the control.
+_MAX_CONTROL_WEIGHT = 1.5
 
 
 @dataclass
@@ -40,8 +47,11 @@ class Trend:
 
 
 def _drift(series: Series) -> list[float]:
-    """How fast the machine itself was each night. The control runs through the kernel and on the
-    tunnel's cores, so a change of either starts it afresh; or it would hide that change."""
+    """Returns how much faster than usual the machine was each night, as a logarithm.
+
+    The control runs through the kernel and on the tunnel's cores. So each kernel and each choice of
+    cores has its own usual speed, or the correction would hide the effect of changing them.
+    """
     if 2 * series.link_bound >= len(series.nights):
         return [0] * len(series.nights)
     controls: dict[tuple[str, str | None], list[float]] = defaultdict(list)
@@ -60,8 +70,11 @@ def _drift(series: Series) -> list[float]:
     return list(map(drift, series.nights))
 
 
-def _weight(group: Sequence[Series], drifts: Sequence[list[float]]) -> float:
-    """How much of the control's movement from night to night the tunnels share."""
+def _control_weight(group: Sequence[Series], drifts: Sequence[list[float]]) -> float:
+    """Returns how strongly the tunnels' speed follows the control's from night to night.
+
+    This is the slope of a least-squares fit through the origin.
+    """
     moves = [
         (late - early, after.speed - before.speed)
         for series, drift in zip(group, drifts, strict=True)
@@ -70,12 +83,15 @@ def _weight(group: Sequence[Series], drifts: Sequence[list[float]]) -> float:
         )
         if late != early
     ]
-    if len(moves) < _FEWEST_TO_FIT:
+    if len(moves) < _MIN_MOVES_TO_FIT:
         return 1
-    return min(max(sum(x * y for x, y in moves) / sum(x * x for x, _ in moves), 0), _HEAVIEST)
+    return min(
+        max(sum(x * y for x, y in moves) / sum(x * x for x, _ in moves), 0), _MAX_CONTROL_WEIGHT
+    )
 
 
-def _changed(before: Night, after: Night) -> list[str]:
+def _changed_facts(before: Night, after: Night) -> list[str]:
+    """Describes each version or hardware fact that differs between two nights."""
     return [
         f"{name} {was} to {after.facts[name]}"
         for name, was in before.facts.items()
@@ -83,40 +99,51 @@ def _changed(before: Night, after: Night) -> list[str]:
     ]
 
 
-def _changed_near(nights: Sequence[Night], step: ChangePoint) -> list[str]:
-    """Noise can place a step a night away from its cause."""
+def _changed_facts_near(nights: Sequence[Night], step: ChangePoint) -> list[str]:
+    """Describes the facts that changed at a step or, failing that, one night from it.
+
+    Noise can place a step one night away from its cause.
+    """
     for place, when in (
         (step.at, ""),
         (step.at + 1, ", a night later"),
         (step.at - 1, ", a night before"),
     ):
-        if step.start < place < step.end and (found := _changed(*nights[place - 1 : place + 1])):
+        if step.start < place < step.end and (
+            found := _changed_facts(*nights[place - 1 : place + 1])
+        ):
             return [text + when for text in found]
     return []
 
 
-def _is_of_cores(nights: Sequence[Night], values: Sequence[float], step: ChangePoint) -> bool:
-    """Whether the choice of cores explains a step."""
+def _is_caused_by_cores(
+    nights: Sequence[Night], values: Sequence[float], step: ChangePoint
+) -> bool:
+    """Tells whether a step is explained by the lab having measured on other cores."""
     before: defaultdict[str, list[float]] = defaultdict(list)
     after: defaultdict[str, list[float]] = defaultdict(list)
     for place in range(step.start, step.end):
         (before if place < step.at else after)[nights[place].facts[CORES]].append(values[place])
     if len(before.keys() | after.keys()) == 1:
         return False
-    # Where the same cores measured on both sides, those nights tell.
+    # If the same cores were used both before and after the step, those nights decide.
     if common := before.keys() & after.keys():
         moves = [statistics.fmean(after[c]) - statistics.fmean(before[c]) for c in common]
         weights = [min(len(after[c]), len(before[c])) for c in common]
         return statistics.fmean(moves, weights) / step.size < 1 / 2
-    # Cores that came and went before, with no effect, explain nothing. Nor can their part be told
-    # from that of a version which changed with them.
+    # The cores explain nothing if they already varied before the step without any effect. Nor can
+    # their effect be separated from that of a version which changed at the same time.
     steady = 2 * max(map(len, before.values())) > step.at - step.start
-    changed = _changed(nights[step.at - 1], nights[min(step.at + 1, step.end - 1)])
+    changed = _changed_facts(nights[step.at - 1], nights[min(step.at + 1, step.end - 1)])
     return steady and all(text.startswith(CORES) for text in changed)
 
 
 def _cores_changed(nights: Sequence[Night], step: ChangePoint) -> str:
-    """A step may be placed a night away from its cause."""
+    """Describes the change from the most used cores before a step to those after it.
+
+    The two nights next to the step are not enough, since it may be placed one night away from its
+    cause.
+    """
     before, after = (
         Counter(night.facts[CORES] for night in part).most_common(1)[0][0]
         for part in (nights[step.start : step.at], nights[step.at : step.end])
@@ -124,7 +151,8 @@ def _cores_changed(nights: Sequence[Night], step: ChangePoint) -> str:
     return f"{CORES} {before} to {after}"
 
 
-def _category(nights: Sequence[Night], step: ChangePoint) -> str | None:
+def _most_changed_category(nights: Sequence[Night], step: ChangePoint) -> str | None:
+    """Returns the category whose cost changed most in the direction that explains a step."""
     before, after = (
         [night.budget for night in part if night.budget]
         for part in (nights[step.start : step.at][-10:], nights[step.at : step.end][:10])
@@ -150,21 +178,22 @@ def figure_of(series: Series, log_speed: float) -> float:
 
 
 def level(series: Series, start: int, end: int) -> float:
-    """The geometric mean of these nights as they were measured, with the machine's drift."""
+    """Returns the geometric mean of these nights as measured, not corrected for drift."""
     return figure_of(series, statistics.fmean(night.speed for night in series.nights[start:end]))
 
 
 def _changes(series: Series, values: list[float], steps: list[ChangePoint]) -> Iterator[Change]:
-    of_cores = [_is_of_cores(series.nights, values, step) for step in steps]
+    caused_by_cores = [_is_caused_by_cores(series.nights, values, step) for step in steps]
     for place, step in enumerate(steps):
         night, before = series.nights[step.at], statistics.fmean(values[step.start : step.at])
-        # Faster cores undo no regression, and slower ones keep none standing.
+        # Steps that other cores caused are subtracted from the later levels. So faster cores do not
+        # undo a regression, and slower ones do not keep it standing.
         later, by_cores = [], 0.0
-        for each, is_of_cores in zip(steps[place:], of_cores[place:], strict=True):
-            by_cores += each.size if is_of_cores else 0
+        for each, is_caused_by_cores in zip(steps[place:], caused_by_cores[place:], strict=True):
+            by_cores += each.size if is_caused_by_cores else 0
             later.append(statistics.fmean(values[each.at : each.end]) - by_cores)
-        changed = _changed_near(series.nights, step)
-        if of_cores[place] and not any(text.startswith(CORES) for text in changed):
+        changed = _changed_facts_near(series.nights, step)
+        if caused_by_cores[place] and not any(text.startswith(CORES) for text in changed):
             changed.append(_cores_changed(series.nights, step))
         yield Change(
             id=_change_id(series.id, night.started_at),
@@ -172,25 +201,28 @@ def _changes(series: Series, values: list[float], steps: list[ChangePoint]) -> I
             series=series.id,
             scenario=series.scenario,
             started_at=night.started_at,
-            ratio=ratio_from_logs(step.size, step.reach),
+            ratio=ratio_from_logs(step.size, step.half_width),
             before=level(series, step.start, step.at),
             after=level(series, step.at, step.end),
             changed=changed,
-            cause="cores" if of_cores[place] else None,
-            category=_category(series.nights, step),
-            standing=step.size < 0 and not of_cores[place] and max(later) - before < step.size / 3,
+            cause="cores" if caused_by_cores[place] else None,
+            category=_most_changed_category(series.nights, step),
+            standing=step.size < 0
+            and not caused_by_cores[place]
+            and max(later) - before < step.size / 3,
             accepted=False,
         )
 
 
-def _trends(group: list[Series], limits: StepLimits, looks: int) -> Iterator[Trend]:
+def _trends(group: list[Series], limits: StepLimits, nights_searched: int) -> Iterator[Trend]:
+    """Finds the changes in a group of series that share their machines and their clock."""
     drifts = [_drift(series) for series in group]
-    weight = _weight(group, drifts)
+    weight = _control_weight(group, drifts)
     adjusted = [
         [night.speed - weight * moved for night, moved in zip(series.nights, drift, strict=True)]
         for series, drift in zip(group, drifts, strict=True)
     ]
-    noises = moderated(
+    noises = pool_noises(
         [
             noise_of(values, [(night.variance, night.trials) for night in series.nights])
             for series, values in zip(group, adjusted, strict=True)
@@ -198,27 +230,36 @@ def _trends(group: list[Series], limits: StepLimits, looks: int) -> Iterator[Tre
     )
     for series, drift, values, noise in zip(group, drifts, adjusted, noises, strict=True):
         steps = []
-        for step in find_steps(values, noise, limits, looks):
-            # The control may explain a step whole, though it explains only a part of the noise.
+        for step in find_steps(values, noise, limits, nights_searched):
+            # The control may explain all of a step, even if it explains only part of the noise. So
+            # a step is kept only if enough of it remains after the control's full change is
+            # subtracted.
             moved = statistics.fmean(drift[step.at : step.end]) - statistics.fmean(
                 drift[step.start : step.at]
             )
             if (step.size - (1 - weight) * moved) / step.size * abs(step.size) >= max(
-                limits.smallest, abs(step.size) / 3
+                limits.min_size, abs(step.size) / 3
             ):
                 steps.append(step)
         yield Trend(series, steps, list(_changes(series, values, steps)))
 
 
 def _is_worse(change: Change, accepted: Change, limits: StepLimits) -> bool:
-    """Whether more has been lost since, as when a later regression merges into the same step."""
+    """Tells whether a change has become clearly worse since it was accepted.
+
+    That happens when a later regression merges into the same step.
+    """
     known = accepted.ratio
-    bound = min(known.low or known.estimate, known.estimate * math.exp(-limits.smallest))
+    bound = min(known.low or known.estimate, known.estimate * math.exp(-limits.min_size))
     return change.ratio.estimate < bound
 
 
 def _mark_accepted(trend: Trend, accepted: Sequence[Change]) -> None:
-    """More nights can move a change by one or two. It keeps the id by which it was accepted."""
+    """Marks the changes that the user has accepted.
+
+    Further nights can move a change by a night or two, so a nearby change matches too. It keeps the
+    id by which it was accepted.
+    """
     if not trend.changes:
         return
     names = trend.series.stored_ids
@@ -228,7 +269,9 @@ def _mark_accepted(trend: Trend, accepted: Sequence[Change]) -> None:
             zip(trend.steps, trend.changes, strict=True), key=lambda pair: abs(pair[0].at - place)
         )
         limits = _limits(trend.series)
-        if abs(step.at - place) <= _NEARBY_NIGHTS and not _is_worse(change, earlier, limits):
+        if abs(step.at - place) <= _MAX_ACCEPTED_SHIFT_NIGHTS and not _is_worse(
+            change, earlier, limits
+        ):
             change.accepted, change.id = True, earlier.id
 
 
@@ -236,17 +279,23 @@ def _limits(series: Series) -> StepLimits:
     return DRIFTING if series.scenario.clock_row.drifts else STEADY
 
 
-def _acceptance(root: Path, failing: Failing) -> Path:
+def _acceptance_path(root: Path, failing: Failing) -> Path:
     return root / _ACCEPTED / "failing" / f"{failing.id}.json"
 
 
 def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
+    """Returns the history document, and each series with its steps.
+
+    The user's acceptances are read from under `root`.
+    """
     groups = defaultdict(list)
     for series in archive.series:
         groups[series.machine_ids, series.scenario.clock_row].append(series)
-    looks = sum(len(series.nights) for series in archive.series)
+    nights_searched = sum(len(series.nights) for series in archive.series)
     trends = [
-        trend for group in groups.values() for trend in _trends(group, _limits(group[0]), looks)
+        trend
+        for group in groups.values()
+        for trend in _trends(group, _limits(group[0]), nights_searched)
     ]
     accepted, damaged = [], list(archive.damaged)
     for path in sorted((root / _ACCEPTED).glob("*.json")):
@@ -262,7 +311,7 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
         series=len(trends),
         too_short=sum(len(s.nights) < _limits(s).fewest for s in archive.series),
         changes=sorted((c for trend in trends for c in trend.changes), key=lambda c: c.started_at),
-        failing=[each for each in archive.failing if not _acceptance(root, each).exists()],
+        failing=[each for each in archive.failing if not _acceptance_path(root, each).exists()],
         unusable=archive.unusable,
         damaged=damaged,
     )
@@ -278,7 +327,7 @@ def accept(history: History, root: Path, ids: Sequence[str]) -> None:
         standing = ", ".join(change.id for change in history.regressions) or "none"
         raise InvalidInput(f"No change has the id {unknown[0]!r}. The regressions are: {standing}.")
     for each in (each for each in failing.values() if each.id in wanted):
-        store.save(_acceptance(root, each), each)
+        store.save(_acceptance_path(root, each), each)
     history.failing = [each for each in history.failing if each.id not in wanted]
     for change in (known[text] for text in wanted if text in known):
         if not change.accepted:

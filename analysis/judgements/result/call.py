@@ -1,4 +1,4 @@
-"""What a call's round trips come to."""
+"""Summarises the round-trip times of the simulated voice call."""
 
 import math
 import statistics
@@ -40,6 +40,7 @@ def call_of(trials: Sequence[CallTimes]) -> Call | None:
 
 
 def add_to_timeline(timeline: Sequence[TimeStep], times: Times) -> None:
+    """Adds the call's round-trip times and losses to the steps in which its packets were sent."""
     for place, step in enumerate(timeline):
         first, end = (math.ceil(len(times) * n / len(timeline)) for n in (place, place + 1))
         answered = _answered(times[first:end])

@@ -1,4 +1,7 @@
-"""Finds what a reader should know before quoting a result. The table of cautions words it."""
+"""Finds the cautions that a reader should see before quoting a result.
+
+Their wording is in `analysis/formats/cautions/table.py`.
+"""
 
 import math
 import re
@@ -11,11 +14,12 @@ from scenarios.cpus import EVERYWHERE
 from scenarios.scenario import Role
 from tracing.profile import Profile
 
-FEWEST_ROUND_TRIPS = 4  # in a window
+FEWEST_ROUND_TRIPS = 4  # A window must last at least this many round trips.
 
-_NOTABLE_LOST = 0.01
-_NOTABLE_CONTROL = 0.03
-_FEW_WHOLE_STACKS = 0.8
+_MAX_LOST_SAMPLE_SHARE = 0.01
+# An end is polling TLS if this share of its samples is in the control channel.
+_MIN_POLLING_SHARE = 0.03
+_MIN_WHOLE_STACK_SHARE = 0.8
 
 
 def cautions(result: Result) -> Iterator[Caution]:
@@ -31,7 +35,7 @@ def cautions(result: Result) -> Iterator[Caution]:
         )
     if result.cause in ("relay", "clients"):
         yield caution(f"{result.cause}-limit")
-    yield from _about_the_crowd(result)
+    yield from _about_many_clients(result)
     if not result.is_throughput:
         yield caution("instructions")
         if not scenario.tunnel_row.counted_whole:
@@ -40,13 +44,13 @@ def cautions(result: Result) -> Iterator[Caution]:
     yield from about_cores(result)
     yield from _about_the_traffic(result)
     yield from _about_round_trips(result)
-    stand_ins = {
+    emulated_models = {
         end.guest.cpu_model
         for role, end in ends.items()
         if end.guest and end.emulated and scenario.end(role).cpu in EVERYWHERE
     }
-    if stand_ins and result.emulated_wall_clock:
-        yield caution("emulated-cpu", models=sorted(stand_ins))
+    if emulated_models and result.emulated_wall_clock:
+        yield caution("emulated-cpu", models=sorted(emulated_models))
     for role, end in ends.items():
         yield from _about_end(role, end, scenario.state == "busy" or bool(result.logins))
     if limits := [mb for end in ends.values() if (mb := end.renegotiates_every_mb)]:
@@ -58,7 +62,7 @@ def cautions(result: Result) -> Iterator[Caution]:
         yield caution("mssfix", mss_bytes=mss, tun_mtu=scenario.tun_mtu)
 
 
-def _about_the_crowd(result: Result) -> Iterator[Caution]:
+def _about_many_clients(result: Result) -> Iterator[Caution]:
     server = result.known_ends["server"]
     if server.processes > (cores := len(server.tunnel_cores)):
         yield caution("servers-share-cores", servers=server.processes, cores=cores)
@@ -76,7 +80,10 @@ def _about_shared_kernel(result: Result) -> Iterator[Caution]:
 
 
 def _about_the_traffic(result: Result) -> Iterator[Caution]:
-    """Gives the longest event of each kind that is the tunnel's own, and so part of its figure."""
+    """Yields a caution for the longest stall, and one for the longest silence of streams.
+
+    The tunnel itself causes these events, so they are part of its figure.
+    """
     found = [(n, each) for n, t in enumerate(result.trials, 1) for each in t.slice.disturbances]
     for kind in dict.fromkeys(each.kind for _, each in found if not each.is_from_outside):
         alike = [pair for pair in found if pair[1].kind == kind]
@@ -86,7 +93,11 @@ def _about_the_traffic(result: Result) -> Iterator[Caution]:
 
 
 def _about_round_trips(result: Result) -> Iterator[Caution]:
-    """A trial lengthens its windows by the round trips that it finds, but only once."""
+    """Yields a caution if the windows were too short for the round-trip time under load.
+
+    A trial lengthens its windows to suit the round trips that it measures, but only once, so they
+    can still be too short.
+    """
     loaded_ms = result.round_trip_ms.loaded if result.round_trip_ms else None
     if not loaded_ms or result.emulated_wall_clock or result.scenario.traffic != "tcp":
         return
@@ -112,24 +123,27 @@ def about_profile(role: str, profile: Profile) -> Iterator[Caution]:
     if profile.overstates_time:
         seconds = {"sampled": profile.cpu_seconds, "counted": profile.kernel_cpu_seconds}
         yield caution("overstated-time", role, **seconds)
-    if profile.lost_samples > _NOTABLE_LOST * profile.samples:
+    if profile.lost_samples > _MAX_LOST_SAMPLE_SHARE * profile.samples:
         yield caution("lost-samples", role, count=profile.lost_samples)
-    if profile.whole_stack_share is not None and profile.whole_stack_share < _FEW_WHOLE_STACKS:
+    if profile.whole_stack_share is not None and profile.whole_stack_share < _MIN_WHOLE_STACK_SHARE:
         yield caution("broken-stacks", role, whole_share=profile.whole_stack_share)
 
 
 def _polling_share(profile: Profile) -> float | None:
+    """Returns the control channel's share of the samples, if it is large enough to mean polling."""
     share = (profile.shares or {}).get("control-channel", 0)
-    return share if share >= _NOTABLE_CONTROL else None
+    return share if share >= _MIN_POLLING_SHARE else None
 
 
 def about_live_polling(profile: Profile) -> Iterator[Caution]:
+    """Yields a caution if an OpenVPN that the lab did not start was polling TLS."""
     if polling := _polling_share(profile):
         yield caution("tls-polling", share=polling)
 
 
 def state_note(result: Result) -> str | None:
-    """docs/method.md has what differs, and in which versions."""
+    """Returns a note on whether the tunnel was busy or fresh, if that makes a difference.
+    docs/method.md says what differs, and in which versions."""
     scenario, ends = result.scenario, result.known_ends.values()
     versions = [[int(n) for n in re.findall(r"\d+", e.openvpn_version or "")[:2]] for e in ends]
     if scenario.keying != "tls" or scenario.dco == "on" or max(versions) < [2, 6]:

@@ -1,6 +1,6 @@
-"""Which trials count, and how often a disturbed one is measured again.
+"""Decides which trials count, and how often a disturbed one is measured again.
 
-docs/method.md gives the reasons.
+A trial is clean if nothing disturbed it. docs/method.md gives the reasons.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from analysis.formats.cautions import Caution, caution
 from analysis.formats.cautions.table import DISTURBED
 from analysis.formats.result import Trial
 
-_FEWEST_CLEAN = 3  # they give an interval
+_FEWEST_CLEAN = 3  # A confidence interval needs this many trials.
 _FEWEST_FURTHER_ATTEMPTS = 2
 
 
@@ -25,17 +25,23 @@ def still_wanted(trials: Sequence[Trial], repeats: int, attempts: int | None = N
 
 
 def is_clean(start: Sequence[Trial]) -> bool:
-    """Trials that took turns are compared in pairs, so they count together or not at all."""
+    """Tells whether none of a start's trials was disturbed.
+
+    Trials that took turns are compared in pairs, so they count together or not at all.
+    """
     return not any(trial.slice.is_disturbed for trial in start)
 
 
 def are_enough(clean: int, measured: int, repeats: int) -> bool:
+    """Tells whether enough trials are clean for the disturbed ones to be left out."""
     return clean >= min(_FEWEST_CLEAN, repeats, measured)
 
 
 def doubt_about(starts: Sequence[Sequence[Trial]], repeats: int) -> Caution | None:
-    """Returns `disturbed` if too few of these starts are clean, and otherwise says how many are
-    left out. It is None if all are clean."""
+    """Returns the caution about disturbed starts, or None if all are clean.
+
+    It is `disturbed` if too few are clean. Otherwise it says how many are left out.
+    """
     found = [each for start in starts for trial in start for each in trial.slice.interference]
     if not found:
         return None

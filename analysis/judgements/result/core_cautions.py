@@ -1,4 +1,4 @@
-"""Where the cores that measured, or the warm-up, fall short of what the lab looks for."""
+"""Finds the cautions about the cores that a measurement ran on, and about its warm-up."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,13 @@ from analysis.formats.cautions import Caution, caution
 from analysis.formats.result import End, Result
 from scenarios.scenario import Role
 
-# Of a cgroup's quota. The counters miss some of the lab's own work, which counts against it too.
-_NEARLY_ALL = 0.7
+# A cgroup's CPU quota counts as reached from this share of it. The share is well under 1 because
+# the counters miss some of the lab's own work, which also counts against the quota.
+_QUOTA_REACHED_SHARE = 0.7
 
 
 def _about_a_pair(client: End, server: End) -> Iterator[Caution]:
-    """Both ends are on one machine."""
+    """Yields cautions about how the two ends' cores relate, for ends on the same machine."""
     one, other = client.core_choice, server.core_choice
     if not (one and other) or client.openvpn_core == server.openvpn_core:
         return
@@ -25,6 +26,7 @@ def _about_a_pair(client: End, server: End) -> Iterator[Caution]:
 
 
 def _about_quota(role: Role | None, ends: list[End]) -> Iterator[Caution]:
+    """Yields a caution if the ends, which share a machine, used up their cgroup's CPU quota."""
     quota = ends[0].core_choice and ends[0].core_choice.quota_cores
     cores = {core for end in ends for core in (*end.tunnel_cores, end.iperf3_core)}
     busy = {
@@ -33,9 +35,9 @@ def _about_quota(role: Role | None, ends: list[End]) -> Iterator[Caution]:
         if end.load
         for core, seconds in end.load.core_busy_seconds.items()
     }
-    # iperf3's own core is not counted, so it is taken to be as busy as the busiest other.
+    # iperf3's own core has no counter, so it is assumed to be as busy as the busiest other core.
     used = sum(busy.get(core, max(busy.values(), default=1)) for core in cores)
-    if quota and quota < len(cores) and used >= _NEARLY_ALL * quota:
+    if quota and quota < len(cores) and used >= _QUOTA_REACHED_SHARE * quota:
         yield caution("cpu-quota", role, quota_cores=quota, cores=len(cores))
 
 

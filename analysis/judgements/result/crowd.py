@@ -1,4 +1,4 @@
-"""What many clients, and their logins, come to over a result's trials."""
+"""Summarises the figures of many clients, and of their logins, over a result's trials."""
 
 import math
 import statistics
@@ -18,7 +18,10 @@ def mbps_by_client(flows: Sequence[Flow]) -> dict[str, float]:
 
 
 def fairness(flows: Sequence[Flow]) -> float | None:
-    """Jain's index: 1 where all clients get the same, and 1/n where one gets everything."""
+    """Returns Jain's fairness index of the clients' rates.
+
+    It is 1 if all clients get the same, and 1/n if one of n gets everything.
+    """
     rates = mbps_by_client(flows).values()
     if len(rates) < 2 or not (squares := sum(rate * rate for rate in rates)):
         return None
@@ -26,7 +29,7 @@ def fairness(flows: Sequence[Flow]) -> float | None:
 
 
 def crowd_of(trials: Sequence[Trial], flows: Sequence[Flow]) -> Crowd | None:
-    """`flows` are those of the median trial."""
+    """Summarises the clients over all trials. `flows` must be those of the median trial."""
     records, rates = [trial.crowd for trial in trials if trial.crowd], mbps_by_client(flows)
     if not records or not rates:
         return None
@@ -63,7 +66,7 @@ def logins_of(trials: Sequence[Trial]) -> Logins | None:
 
 
 def storm_of(trials: Sequence[Trial]) -> Storm | None:
-    """The median trial's; of two, the longer."""
+    """Returns the login storm of median duration, or the longer of the two in the middle."""
     storms = [trial.storm for trial in trials if trial.storm]
     storms.sort(key=lambda storm: math.inf if storm.seconds is None else storm.seconds)
     return storms[len(storms) // 2] if storms else None

@@ -35,7 +35,10 @@ def summarise(
     status: Status = "ok",
     error: str | None = None,
 ) -> Summary:
-    """Disturbed trials are left out. If too few would remain, all are kept as a lower bound."""
+    """Builds one scenario's result, leaving out disturbed trials.
+
+    If too few would remain, all are kept, and the throughput is marked as a lower bound.
+    """
     return summarise_together([scenario], started_at, [records], status, error)[0]
 
 
@@ -46,8 +49,11 @@ def summarise_together(
     status: Status = "ok",
     error: str | None = None,
 ) -> list[Summary]:
-    """As `summarise`, for variants that took turns. Each has a trial in every start, and a start
-    in which one of them was disturbed counts for none."""
+    """Does what `summarise` does, for variants that took turns.
+
+    Each variant has a trial in every start. If one of those was disturbed, the start counts for
+    none of them.
+    """
     starts = [[record.trial for record in start] for start in zip(*records, strict=True)]
     doubt = clean_trials.doubt_about(starts, min(scenario.repeats for scenario in scenarios))
     counts = [clean_trials.is_clean(start) or bool(doubt and doubt.invalidates) for start in starts]
@@ -77,7 +83,7 @@ def _summary(
         return Summary(result, {})
     ends, folded = {}, {}
     for role in ROLES:
-        ends[role], found = _end(scenario, records, role)
+        ends[role], found = _summarise_end(scenario, records, role)
         if found:
             folded[role] = found
         if (
@@ -88,22 +94,22 @@ def _summary(
             for trial in result.trials:
                 withhold_shares(trial.timeline, trial.changes, role)
     result.ends = dict(ends)
-    result.scenario = _as_done(scenario, ends, result.trials)
+    result.scenario = _scenario_as_measured(scenario, ends, result.trials)
     if result.scenario.duration > scenario.duration:
         result.asked_duration = scenario.duration
     result.observed = records[-1].trial.observed
 
     slices = [trial.slice for trial in result.trials]
     if not result.is_throughput:
-        result.instructions_per_byte = estimate([1 / cut.speed for cut in slices])
+        result.instructions_per_byte = estimate([1 / window.speed for window in slices])
     else:
-        result.throughput_mbps = estimate([cut.mbps for cut in slices])
+        result.throughput_mbps = estimate([window.mbps for window in slices])
         result.flows = _median_flows(slices)
         result.fairness = crowd.fairness(result.flows)
         result.crowd = crowd.crowd_of(result.trials, result.flows)
         result.logins, result.storm = crowd.logins_of(result.trials), crowd.storm_of(result.trials)
         result.call = call.call_of([record.call for record in records if record.call])
-        loaded = [cut.round_trip_ms for cut in slices if cut.round_trip_ms]
+        loaded = [window.round_trip_ms for window in slices if window.round_trip_ms]
         result.round_trip_ms = RoundTrip(
             idle=statistics.median(trial.idle_round_trip_ms for trial in result.trials),
             loaded=statistics.median(loaded) if loaded else None,
@@ -125,14 +131,16 @@ def _summary(
     _withhold_invalid_figures(result)
     if wrong:
         result.status = "failed"
-        said = f"Its figures contradict one another, so none can be trusted: {'; '.join(wrong)}."
-        result.error = f"{error} {said}" if error else said
-    steps = {role: kept for role in folded if (kept := _steps(records, role))}
+        explanation = (
+            f"Its figures contradict one another, so none can be trusted: {'; '.join(wrong)}."
+        )
+        result.error = f"{error} {explanation}" if error else explanation
+    steps = {role: kept for role in folded if (kept := _stacks_by_step(records, role))}
     return Summary(result, folded, steps)
 
 
 def _withhold_invalid_figures(result: Result) -> None:
-    """The trials keep what was measured."""
+    """Removes the summary figures that a caution invalidates. The trials keep what was measured."""
     if result.is_lower_bound and result.throughput_mbps:
         result.throughput_mbps.low = result.throughput_mbps.high = None
         result.free_cipher_gain = None
@@ -143,28 +151,37 @@ def _withhold_invalid_figures(result: Result) -> None:
 
 
 def _with_timeline(record: TrialRecord) -> Trial:
-    cut, tallies = record.trial.slice, {str(role): t for role, t in record.tallies.items()}
-    timeline, changes = over_time(cut.series_mbps, cut.seconds / len(cut.series_mbps), tallies)
+    window, tallies = record.trial.slice, {str(role): t for role, t in record.tallies.items()}
+    timeline, changes = over_time(
+        window.series_mbps, window.seconds / len(window.series_mbps), tallies
+    )
     trial = record.trial.model_copy(update={"timeline": timeline, "changes": changes})
-    if record.call and cut.is_throughput:
+    if record.call and window.is_throughput:
         call.add_to_timeline(timeline, record.call.loaded)
     return trial
 
 
-def _congestion(cut: Slice) -> Congestion | None:
-    """Each end's machine may have its own default."""
+def _congestion(window: Slice) -> Congestion | None:
+    """Returns the congestion control of the inner and the outer TCP.
+
+    Each end's machine may have its own default, so there can be two names for each.
+    """
 
     def names(sockets: Iterable[SocketState | None]) -> str | None:
         return ", ".join(dict.fromkeys(s.congestion for s in sockets if s and s.congestion)) or None
 
-    ends = [cut.sockets[role] for role in ROLES if role in cut.sockets]
+    ends = [window.sockets[role] for role in ROLES if role in window.sockets]
     if not ends:
         return None
     return Congestion(inner=names(e.sending for e in ends), outer=names(e.outer for e in ends))
 
 
-def _steps(records: Sequence[TrialRecord], role: Role) -> list[Stacks]:
-    """Empty if some samples have no time, as when a later release resumed a matrix."""
+def _stacks_by_step(records: Sequence[TrialRecord], role: Role) -> list[Stacks]:
+    """Returns an end's samples for each timeline step of all the trials.
+
+    The list is empty if some trial's samples were stored without their times, as when a later
+    release resumed a matrix.
+    """
     steps: list[Stacks] = []
     for record in records:
         if role not in record.tallies:
@@ -176,9 +193,14 @@ def _steps(records: Sequence[TrialRecord], role: Role) -> list[Stacks]:
     return steps
 
 
-def _as_done(asked: Scenario, ends: dict[Role, End], trials: Sequence[Trial]) -> Scenario:
-    """A remote machine's architecture is known only once it has answered, and the windows are
-    sized by the link and by the command."""
+def _scenario_as_measured(
+    asked: Scenario, ends: dict[Role, End], trials: Sequence[Trial]
+) -> Scenario:
+    """Returns the scenario with the architectures, duration and repeats that were really used.
+
+    A remote machine's architecture is known only once it has answered, and the length of the
+    windows depends on the link and on the command.
+    """
     changes: dict[str, Any] = {f"{role}_arch": end.arch for role, end in ends.items()}
     changes["arch"] = asked.arch or ends["client"].arch
     if windows := trials[-1].windows:
@@ -189,7 +211,8 @@ def _as_done(asked: Scenario, ends: dict[Role, End], trials: Sequence[Trial]) ->
 
 
 def _median_flows(slices: Sequence[Slice]) -> list[Flow]:
-    ordered = sorted(slices, key=lambda cut: cut.mbps)
+    """Returns the flows of the median trial, or the mean of the two trials in the middle."""
+    ordered = sorted(slices, key=lambda window: window.mbps)
     middle = ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1]
     return mean_flows(middle, [1] * len(middle))
 
@@ -197,7 +220,10 @@ def _median_flows(slices: Sequence[Slice]) -> list[Flow]:
 def _about_missing_profiles(
     records: Sequence[TrialRecord], ends: dict[Role, End]
 ) -> Iterator[Caution]:
-    """Where no trial has a profile, the end itself says why."""
+    """Yields cautions about the trials that an end's profile leaves out.
+
+    If no trial has a profile, there is no caution, since the end's `no_profile` says why.
+    """
     lacking: dict[str, list[int]] = {}
     for number, record in enumerate(records, 1):
         reasons = {record.ends[role].no_profile for role in ROLES if ends[role].profile}
@@ -214,13 +240,14 @@ def _changed_builds(records: Sequence[TrialRecord]) -> Iterator[str]:
             yield f"the {role}'s OpenVPN or its crypto library was replaced between trials"
 
 
-def _end(
+def _summarise_end(
     scenario: Scenario, records: Sequence[TrialRecord], role: Role
 ) -> tuple[End, Stacks | None]:
+    """Returns an end with its counters and its profile summed over the trials, and its stacks."""
     end = records[-1].ends[role].model_copy()
     end.load = add_counters([record.trial.slice.ends[role] for record in records])
-    behind = (record.ends[role].replay_window_passed_by for record in records)
-    end.replay_window_passed_by = max(filter(None, behind), default=None)
+    replay_distances = (record.ends[role].replay_window_passed_by for record in records)
+    end.replay_window_passed_by = max(filter(None, replay_distances), default=None)
     slices = [record.trial.slice for record in records]
     powers = [(c.health[role].watts, c.mbps) for c in slices if role in c.health]
     if costs := [watts * 8000 / mbps for watts, mbps in powers if watts and mbps]:
@@ -235,5 +262,6 @@ def _end(
     end.profile = build_profile(tally, rate, encrypts)
     end.no_profile = None
     if scenario.clients > 1 and not tally.counts.own_link_packets:
-        end.profile.peer_receive_share = None  # what a send receives there is the sender's own
+        # Here the receive work that runs during a send is the sender's own, and not its peer's.
+        end.profile.peer_receive_share = None
     return end, tally.stacks

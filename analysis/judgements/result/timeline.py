@@ -1,4 +1,4 @@
-"""How throughput and the packet budget moved within a window."""
+"""Works out how the throughput and the split of CPU time changed within a window."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ from tracing.tally import Tally
 
 
 def _by_category(tally: Tally) -> list[Counter[str]]:
+    """Returns the number of samples in each category, for each step."""
     steps = [Counter[str]() for _ in tally.steps]
     for counted, stacks in zip(steps, tally.steps, strict=True):
         for (_, frames), samples in stacks.items():
@@ -21,7 +22,10 @@ def _by_category(tally: Tally) -> list[Counter[str]]:
 def over_time(
     rates_mbps: Sequence[float | None], step_seconds: float, tallies: Mapping[str, Tally]
 ) -> tuple[list[TimeStep], list[BudgetChange]]:
-    """There is a rate for each step. `tallies` are by role."""
+    """Returns a window's timeline, and the lasting changes in how each end's CPU time is split.
+
+    `rates_mbps` has one rate for each step, and `tallies` has the samples of each role.
+    """
     counted = {
         role: _by_category(tally)
         for role, tally in tallies.items()
@@ -57,7 +61,7 @@ def over_time(
 
 
 def withhold_shares(timeline: list[TimeStep], changes: list[BudgetChange], role: str) -> None:
-    """For an end whose categories turned out to be wrong."""
+    """Removes an end's shares and changes, when its samples turn out to be wrongly categorised."""
     for step in timeline:
         step.shares.pop(role, None)
         step.samples.pop(role, None)
