@@ -4,7 +4,7 @@ from typing import Literal
 
 from scenarios.advice import crypto, logins, offloading, server, transport
 from scenarios.advice.setup import Candidate, Setup
-from scenarios.advice.suitability import suited
+from scenarios.advice.suitability import keep_suitable
 
 ChangedEnd = Literal["client", "server", "both"]
 
@@ -15,4 +15,4 @@ def candidates_for(setup: Setup) -> list[Candidate]:
     settled = {change.topic for change in setup.made}
     kinds = crypto, offloading, transport, logins, server
     found = (candidate for kind in kinds for candidate in kind.changes(setup))
-    return list(suited(setup, (each for each in found if each.topic not in settled)))
+    return list(keep_suitable(setup, (each for each in found if each.topic not in settled)))

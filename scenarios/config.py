@@ -111,7 +111,9 @@ def _versions_of(
     for side in untold:
         version = shared or files.likeliest_version([side]) or DEFAULT_VERSION
         versions[side.role] = version
-        if version != DEFAULT_VERSION and (sign := files.too_old_or_new(side, DEFAULT_VERSION)):
+        if version != DEFAULT_VERSION and (
+            sign := files.first_unsupported_directive(side, DEFAULT_VERSION)
+        ):
             both = len(untold) == 2 and shared
             notes.append(
                 at(

@@ -11,7 +11,7 @@ from analysis.judgements.advice.weighing import weigh
 from bench.rig import DATA
 from scenarios.advice.old_clients import locked_out
 from scenarios.advice.security import security_flags
-from scenarios.advice.setup import Seen
+from scenarios.advice.setup import FirstTrialFacts
 from scenarios.candidates import candidates_for
 from scenarios.configs.offload import blockers
 from scenarios.configs.scenario_keys import scenario_keys
@@ -183,7 +183,9 @@ def test_only_what_a_version_obeys_is_tried(pair):
 
 
 def test_buffers_are_tried_at_the_size_that_the_kernel_allows(pair):
-    capped = replace(pair(client="rcvbuf 32768"), seen=Seen(largest_buffer_bytes=212_992))
+    capped = replace(
+        pair(client="rcvbuf 32768"), seen=FirstTrialFacts(largest_buffer_bytes=212_992)
+    )
     change = by_title(capped)["Larger socket buffers"]
     assert "rcvbuf 212992" in change.adds["client"] and "rmem_max" in change.by_hand[0]
 

@@ -9,7 +9,7 @@ from scenarios.advice.logins import WRAPPER
 from scenarios.advice.old_clients import locked_out
 from scenarios.advice.one_end import for_one_end
 from scenarios.advice.setup import Candidate, Edit
-from scenarios.advice.suitability import suited
+from scenarios.advice.suitability import keep_suitable
 from scenarios.configs.negotiation import cipher_options
 from tests.test_recipes import CLIENT, DCO, DEFER, FIT, SERVER, offered
 
@@ -39,7 +39,7 @@ def test_a_new_cipher_gets_past_the_clients_filter(tmp_path, action):
 
 def test_no_change_is_offered_after_which_the_files_would_not_connect(tmp_path):
     change = Candidate("", "", "", edits={"client": Edit(("fragment 1300",))})
-    assert not list(suited(offered(tmp_path, SERVER, CLIENT).setup, [change]))
+    assert not list(keep_suitable(offered(tmp_path, SERVER, CLIENT).setup, [change]))
 
 
 @pytest.mark.parametrize("lines", [CBC, f"{CBC}ncp-disable"])

@@ -59,7 +59,7 @@ class Gain(Ratios):
         return [self, self.upload] if self.upload else [self]
 
 
-class Duel(Gain):
+class GainOverAlternative(Gain):
     """A change's gain over an alternative change, in the starts that both took part in."""
 
     title: str
@@ -109,7 +109,7 @@ class Advice(Gain):
     locks_out: str | None = Field(default=None, description="Null for nobody")
     security: str | None = None
     mends_weakness: bool = Field(default=False, description="So it is advised whatever it gains")
-    against: list[Duel] = []
+    against: list[GainOverAlternative] = []
 
     @property
     def label(self) -> str:
@@ -129,7 +129,7 @@ class OutOfReach(Model):
     security: str | None = Field(description="Null unless it mends a weakness")
 
 
-class Proof(Model):
+class ConnectionTest(Model):
     """A test in which a real client connects to a real server.
 
     Each uses the lines of its config that affect the data path.
@@ -143,7 +143,7 @@ class Proof(Model):
     error: str | None
 
 
-class Rebuilt(Document):
+class RebuiltSetup(Document):
     """The set-up as the lab rebuilt it from the configs. This is all that --dry-run gives."""
 
     scenario: StoredScenario
@@ -158,7 +158,7 @@ class Rebuilt(Document):
     needs_other_end: list[OutOfReach] = []
 
 
-class Advised(Rebuilt):
+class Advised(RebuiltSetup):
     """The whole document of an `advise` that measured."""
 
     status: Status
@@ -179,7 +179,7 @@ class Advised(Rebuilt):
     planned_mbps: Estimate | None = None
     planned_upload_mbps: Estimate | None = None
     security_after: list[str] = Field(default=[], description="What the plan leaves unmended")
-    proofs: list[Proof] = []
+    proofs: list[ConnectionTest] = []
     seconds: Amount | None = None
 
     @property
@@ -191,5 +191,5 @@ class _StatusOnly(Model):
     status: Status | None = None  # A dry run has no status.
 
 
-def load_advice(path: Path) -> Rebuilt:
-    return store.load(path, Advised if store.load(path, _StatusOnly).status else Rebuilt)
+def load_advice(path: Path) -> RebuiltSetup:
+    return store.load(path, Advised if store.load(path, _StatusOnly).status else RebuiltSetup)

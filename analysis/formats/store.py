@@ -113,7 +113,7 @@ def _existing(folder: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
 
 
 @contextmanager
-def sparing() -> Iterator[list[str]]:
+def skipping_users_files() -> Iterator[list[str]]:
     """Makes `write` skip a user's file instead of raising an error, inside this block.
 
     Such a file can appear while a command measures, and the rest should still be saved. The yielded

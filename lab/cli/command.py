@@ -137,7 +137,7 @@ def _protecting_users_files(out: Path | None, command: str) -> Iterator[None]:
 
     if out is not None:
         store.check_outputs(Path(out), command)
-    with store.sparing() as spared:
+    with store.skipping_users_files() as spared:
         try:
             yield
         finally:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from analysis.formats import drafts, store
-from analysis.formats.advice import ADVISE, Advised, Proof, Rebuilt
+from analysis.formats.advice import ADVISE, Advised, ConnectionTest, RebuiltSetup
 from analysis.formats.base import Status
 from analysis.formats.cautions import caution
 from analysis.judgements.advice.scope import Scope
@@ -38,7 +38,7 @@ class AdviseSettings:
     own_duration: bool
 
 
-def prove(session: Session, pairing: Pairing, measured: Scenario, folder: Path) -> Proof:
+def prove(session: Session, pairing: Pairing, measured: Scenario, folder: Path) -> ConnectionTest:
     """Starts a real client and server with the pair's configs, and reports whether they connect.
 
     Their configs and logs are saved in `folder`.
@@ -62,7 +62,7 @@ def prove(session: Session, pairing: Pairing, measured: Scenario, folder: Path) 
         raise
     except (MeasurementFailed, Unsupported, InvalidInput) as failure:
         error = str(failure)
-    return Proof(
+    return ConnectionTest(
         client=pairing.client_name,
         server=pairing.server_name,
         connected=error is None,
@@ -83,7 +83,7 @@ def _pairings(search: Search) -> list[Pairing]:
     return [replace(each, server_name=name) for each in found if each.client is new]
 
 
-def _proofs(session: Session, search: Search, folder: Path) -> list[Proof]:
+def _proofs(session: Session, search: Search, folder: Path) -> list[ConnectionTest]:
     proofs = []
     for number, pairing in enumerate(_pairings(search), 1):
         with session.progress.step(f"{pairing.client_name}, against {pairing.server_name}"):
@@ -93,16 +93,18 @@ def _proofs(session: Session, search: Search, folder: Path) -> list[Proof]:
 
 
 def advise(
-    session: Session, setup: Setup, rebuilt: Rebuilt, folder: Path, settings: AdviseSettings
+    session: Session, setup: Setup, rebuilt: RebuiltSetup, folder: Path, settings: AdviseSettings
 ) -> tuple[Advised, DeferredFailure]:
     """Runs the search and the proofs, and saves the advice.
 
     The trials that finished before a failure are kept, but not judged.
     """
     track = LiveTrack(session, folder, settings.budget_seconds, settings.own_duration)
-    search, proofs = Search(setup, track, settings.scope), list[Proof]()
+    search, proofs = Search(setup, track, settings.scope), list[ConnectionTest]()
 
-    def document(status: Status, error: str | None, proofs: Sequence[Proof] = ()) -> Advised:
+    def document(
+        status: Status, error: str | None, proofs: Sequence[ConnectionTest] = ()
+    ) -> Advised:
         found = Verdict(search, track.result).fields(status, proofs)
         found["cautions"] = [*rebuilt.cautions, *found["cautions"]]
         if rebuilt.doubt_about("config") and found["throughput_mbps"]:

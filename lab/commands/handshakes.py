@@ -71,7 +71,7 @@ class HandshakeRig(ExitStack):
             self.software[server] = f"{server}: {', '.join(versions)}"
         with machine.spawn(self._nginx_command(program, policy), self._netns) as process:
             if not ports.await_listening(process, _PORT, _TIMEOUT_SECONDS):
-                raise MeasurementFailed(f"nginx {process.fate()}:{quote(process.stderr)}")
+                raise MeasurementFailed(f"nginx {process.how_it_ended()}:{quote(process.stderr)}")
             for protocol in get_args(Protocol):
                 version = protocol.replace("TLSv", "tls")
                 command = ["bssl-tool", "client", "-connect", f"127.0.0.1:{_PORT}"]

@@ -29,10 +29,10 @@ def started(where: str, command: Iterable[object]) -> None:
 
 def ended(where: str, name: object, code: int | None) -> None:
     if _log.isEnabledFor(logging.DEBUG):
-        _write_line(f"{where}: {name} {fate(code)}")
+        _write_line(f"{where}: {name} {how_it_ended(code)}")
 
 
-def fate(code: int | None) -> str:
+def how_it_ended(code: int | None) -> str:
     """Returns a phrase that says how a program ended, such as "exited with status 1".
 
     `code` is negative for a signal, and None if the program is still running.

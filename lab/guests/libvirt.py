@@ -72,7 +72,7 @@ def start(network: GuestNetwork) -> None:
         and virsh(network, "uri").strip()
     ):
         if daemon.wait(0.1) or awake_seconds() > deadline:
-            raise Unsupported(f"The lab's libvirtd {daemon.fate()}:{quote(daemon.stderr)}")
+            raise Unsupported(f"The lab's libvirtd {daemon.how_it_ended()}:{quote(daemon.stderr)}")
 
 
 def virsh(network: GuestNetwork, *words: str) -> str:

@@ -70,9 +70,11 @@ def await_boot(process: Process, name: str, seconds: float = BOOT_SECONDS) -> No
     )
     process.machine.check()
     if process.ended or _READY not in process.stdout:
-        fate = f": QEMU {process.fate()}" if process.ended else f" within {seconds:.0f} s"
+        how_it_ended = (
+            f": QEMU {process.how_it_ended()}" if process.ended else f" within {seconds:.0f} s"
+        )
         raise MachineLost(
-            f"{name[0].upper()}{name[1:]} did not boot{fate}. Its console ends:"
+            f"{name[0].upper()}{name[1:]} did not boot{how_it_ended}. Its console ends:"
             f"{quote(console(process), 15) or ' (it is empty)'}\n"
             "`ovpnlab image --rebuild` builds the image again."
         )

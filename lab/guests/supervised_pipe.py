@@ -32,7 +32,7 @@ class SupervisedPipe(Pipe):
             self.read_line(time.monotonic() + 20)
         os.set_blocking(replies.fileno(), True)
 
-    def complaints(self) -> str:
+    def error_output(self) -> str:
         time.sleep(0.3)
         return f"{self._process.stderr}\n{self._context()}"
 

@@ -156,7 +156,7 @@ class Channel:
                 f"{SILENCE_LIMIT_SECONDS} s without a word from it, a machine ends all that it "
                 "runs for the lab. Run the command again"
             )
-        said = "" if self.lost or self._closing.is_set() else quote(self._pipe.complaints(), 12)
+        said = "" if self.lost or self._closing.is_set() else quote(self._pipe.error_output(), 12)
         with _message_arrived:
             self.lost = self.lost or f"Lost {self.name}: {why}.{said}"
             _message_arrived.notify_all()

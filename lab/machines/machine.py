@@ -52,9 +52,9 @@ class Process:
     def stderr(self) -> str:
         return self.output.stderr.decode(errors="replace")
 
-    def fate(self) -> str:
+    def how_it_ended(self) -> str:
         """Returns how the process ended, in words for an error message."""
-        return debug.fate(self.output.code)
+        return debug.how_it_ended(self.output.code)
 
     def signal(self, number: int) -> None:
         self.machine.request("signal", self._handle, int(number))

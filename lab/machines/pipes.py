@@ -21,7 +21,7 @@ class Pipe(ABC):
         os.set_blocking(requests.fileno(), False)
 
     @abstractmethod
-    def complaints(self) -> str:
+    def error_output(self) -> str:
         """Returns the program's recent error output, which may explain a failed connection."""
 
     @abstractmethod
@@ -73,7 +73,7 @@ class LocalPipe(Pipe):
             while data := os.read(stream.fileno(), 4096):
                 self._stderr_tail = (self._stderr_tail + data)[-8192:]
 
-    def complaints(self) -> str:
+    def error_output(self) -> str:
         self._listener.join(0.3)
         return self._stderr_tail.decode(errors="replace")
 

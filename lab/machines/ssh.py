@@ -90,7 +90,7 @@ def _push_supervisor(name: str, pipe: Pipe, seconds: float) -> str:
         if found := re.search(rb"ovpnlab-at \S+ \d+ ([0-9a-f.:]+) ", line):
             address = found[1].decode()
         if not line:
-            raise _refusal(name, pipe.complaints())
+            raise _refusal(name, pipe.error_output())
     try:
         architecture = of_elf_header(bytes.fromhex(line.partition(_ELF_HEADER_PREFIX)[2].decode()))
     except ValueError:
@@ -103,7 +103,7 @@ def _push_supervisor(name: str, pipe: Pipe, seconds: float) -> str:
         while rest:
             rest = pipe.write(rest, seconds)
     except OSError:
-        raise MachineLost(f"Lost {name} at the start:{quote(pipe.complaints())}") from None
+        raise MachineLost(f"Lost {name} at the start:{quote(pipe.error_output())}") from None
     return address
 
 

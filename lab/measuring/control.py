@@ -21,5 +21,5 @@ def control_ns(topology: Topology) -> float:
     try:
         return statistics.geometric_mean(float(done.stdout[:20]) for done in said)
     except ValueError:
-        complaints = "".join(done.stderr for done in said)
-        raise MeasurementFailed(f"The control failed:{quote(complaints)}") from None
+        error_output = "".join(done.stderr for done in said)
+        raise MeasurementFailed(f"The control failed:{quote(error_output)}") from None

@@ -129,7 +129,7 @@ class Epochs:
                     *(self._snapshots[each.node.machine][n] for n in (0, -1))
                 )
                 for each in reversed(self._watched)  # The first node of a role is kept.
-                if each.node in topology.leaders
+                if each.node in topology.first_nodes
             },
             disturbances=self._all_disturbances(),
         )

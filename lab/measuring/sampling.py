@@ -132,7 +132,7 @@ class Capture(ExitStack):
     def finish(self) -> dict[str, Tally]:
         """Waits for the sampler, and returns each end's tally by its name."""
         if not self.process.wait(_END_SECONDS) or self.process.output.code:
-            text = f"The sampler {self.process.fate()} on {self._machine.name}"
+            text = f"The sampler {self.process.how_it_ended()} on {self._machine.name}"
             if said := quote(self.process.stderr.strip().rpartition("\n")[2].partition(": ")[2]):
                 text += f": {said.strip()}"
             if self.process.output.code == _REFUSED_EXIT_CODE:

@@ -57,7 +57,7 @@ def launched(session: Session, scenario: Scenario, files: dict[str, str]) -> Ite
     with ExitStack() as stack:
         given = stack.enter_context(session.runner(scenario).topology(scenario))
         if scenario.dco == "on":
-            given = offload.off_slower_cores(given)
+            given = offload.move_traffic_off_slower_cores(given)
         topology = stack.enter_context(spread(given, scenario))
         tunnel = stack.enter_context(kind(scenario, topology))
         tunnel.progress = session.progress
@@ -71,10 +71,10 @@ def prepare_sampling(testbed: Testbed, downloads: SymbolDownloads | None = None)
     if testbed.scenario.trace == "on" or meter_for(testbed.scenario).always_samples:
         if downloads:
             testbed.tunnel.await_connected()  # Only then is a wrapper script's child known.
-            for node in testbed.topology.leaders:
+            for node in testbed.topology.first_nodes:
                 for pid in testbed.tunnel.work_at(node).pids:
                     downloads.fetch(node.machine, pid)
-        for node in testbed.topology.leaders:
+        for node in testbed.topology.first_nodes:
             sampling.prepare(node.machine, testbed.tunnel.work_at(node).pids)
 
 

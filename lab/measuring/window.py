@@ -47,7 +47,7 @@ def watchlist(traffic: Traffic) -> list[WatchedNode]:
             received=tuple(received[node]),
             in_a_crowd=len(topology.clients) > 1,
             anchor_pid=traffic.anchors.get(node),
-            counts_the_link=not node.outside or node in topology.leaders,
+            counts_the_link=not node.outside or node in topology.first_nodes,
             link_cores=cpus.layout_of(node.machine).interrupt_cores if has_real_link else (),
         )
         for node in topology.nodes

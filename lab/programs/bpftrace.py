@@ -97,7 +97,7 @@ def attached(
 def _refusal(process: Process) -> Unsupported:
     said = [line for line in process.stderr.splitlines() if "RLIMIT_MEMLOCK" not in line]
     return Unsupported(
-        f"bpftrace {process.fate()} on {process.machine.name}:{quote(chr(10).join(said))}\n"
+        f"bpftrace {process.how_it_ended()} on {process.machine.name}:{quote(chr(10).join(said))}\n"
         "`ovpnlab profile` needs less of the kernel."
     )
 

@@ -129,7 +129,7 @@ class Bench:
             self._output += process.stdout
             if len(rates := parse(process.stdout)) < wanted or not all(rates.values()):
                 kind = Unsupported if process.output.code in (3, 127) else MeasurementFailed
-                raise kind(f"{process.name} {process.fate()}:{quote(process.stderr, 4)}")
+                raise kind(f"{process.name} {process.how_it_ended()}:{quote(process.stderr, 4)}")
         return rates
 
     def _openssl(self, cipher: str, sizes: Sequence[int]) -> Rates:

@@ -91,7 +91,7 @@ class Topology:
         return {n: place for own in (self.clients, self.servers) for place, n in enumerate(own)}
 
     @cached_property
-    def leaders(self) -> list[Node]:
+    def first_nodes(self) -> list[Node]:
         """Returns the first node of each role on each machine. The others run the same programs."""
         return list({(n.role, n.machine): n for n in reversed(self.nodes)}.values())[::-1]
 

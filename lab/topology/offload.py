@@ -14,7 +14,7 @@ def _placed(node: Node) -> Node:
     return replace(node, cores=without_traffic_core(node.cores))
 
 
-def off_slower_cores(topology: Topology) -> Topology:
+def move_traffic_off_slower_cores(topology: Topology) -> Topology:
     """Moves each iperf3 to the core of the idle OpenVPN, if its own core is of a slower kind."""
     clients, servers = (tuple(map(_placed, n)) for n in (topology.clients, topology.servers))
     return replace(topology, clients=clients, servers=servers)

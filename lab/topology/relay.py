@@ -79,6 +79,8 @@ class RelayLine(ExitStack, Line):
             for role in ROLES:
                 found.sent_by(role).dropped_by_relay += self._overflowed(role)
         except (ValueError, TypeError, LookupError):
-            fate = process.fate() if process.ended else "hangs"
-            raise MeasurementFailed(f"The lab's relay {fate}.{quote(process.stderr)}") from None
+            how_it_ended = process.how_it_ended() if process.ended else "hangs"
+            raise MeasurementFailed(
+                f"The lab's relay {how_it_ended}.{quote(process.stderr)}"
+            ) from None
         return found

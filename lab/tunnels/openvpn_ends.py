@@ -27,7 +27,7 @@ class OpenVpnEnds:
     ) -> None:
         self._scenario, self._surveys, self._files = scenario, surveys, files
         self.topology, self.processes = topology, processes
-        self.running_builds: dict[Node, builds.RunningBuilds] = {}  # only for topology.leaders
+        self.running_builds: dict[Node, builds.RunningBuilds] = {}  # only for topology.first_nodes
         self._device_prefix = f"ovpnlab{secrets.token_hex(2)}"
 
     def start_servers(self) -> None:
@@ -101,7 +101,7 @@ class OpenVpnEnds:
         if not (pid := node.machine.text(self._files.pid_files[node])).isdecimal():
             raise self.processes.failure(f"The {name} wrote no PID")
         self.processes.real_pids[node] = int(pid)
-        if node in self.topology.leaders:
+        if node in self.topology.first_nodes:
             self.running_builds[node] = builds.of_process(node.machine, int(pid))
         if node.outside and (algorithm := self.topology.link.congestion):
             congestion.choose_for_process(node.machine, int(pid), algorithm)

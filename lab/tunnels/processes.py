@@ -68,7 +68,7 @@ class TunnelProcesses(ExitStack):
     def dropouts(self) -> dict[Node, str]:
         """Returns the clients of a crowd that ended after the tunnel was ready, with the reason."""
         return {
-            node: f"its {self._scenario.tunnel_row.title} {process.fate()}"
+            node: f"its {self._scenario.tunnel_row.title} {process.how_it_ended()}"
             for node, process in self.by_node.items()
             if process.ended and self._may_drop_out(node)
         }
@@ -94,12 +94,12 @@ class TunnelProcesses(ExitStack):
             machine.check()
         for relay in self._relays():
             if relay.ended:
-                raise MeasurementFailed(f"The lab's relay {relay.fate()}.")
+                raise MeasurementFailed(f"The lab's relay {relay.how_it_ended()}.")
         # A process that was killed has a negative code and sorts first. Its peer only noticed.
         for node, process in sorted(self._essential().items(), key=lambda p: p[1].output.code or 0):
             if process.ended:
                 raise MeasurementFailed(
-                    f"The {self.name(node)} {process.fate()}. Its log says:"
+                    f"The {self.name(node)} {process.how_it_ended()}. Its log says:"
                     f"{self.log_excerpt(node) or ' nothing.'}"
                 )
         for further_check in self.further_checks:

@@ -122,7 +122,9 @@ class TlsPolling(ExitStack, TunnelState):
         """Raises MeasurementFailed if a trickle has ended."""
         for process in self._trickles.values():
             if process.ended:
-                raise MeasurementFailed(f"The traffic that keeps the tunnel busy {process.fate()}.")
+                raise MeasurementFailed(
+                    f"The traffic that keeps the tunnel busy {process.how_it_ended()}."
+                )
 
     def note_handshake(self, node: Node, log: str) -> None:
         """Takes the time of the last control packet from the node's log, at the first call."""

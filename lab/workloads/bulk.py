@@ -233,7 +233,7 @@ class BulkWorkload(Workload):
 
     def dropouts(self) -> dict[Node, str]:
         return {
-            self._clients[name]: f"its iperf3 {process.fate()}"
+            self._clients[name]: f"its iperf3 {process.how_it_ended()}"
             for name, process in self._processes.items()
             if process.ended and self._crowd
         }
@@ -248,8 +248,10 @@ class BulkWorkload(Workload):
 
     def check(self) -> None:
         if ended := [(name, p) for name, p in self._essential().items() if p.ended]:
-            fates = "".join(f"\nThe {n} {p.fate()}:{iperf3_pair.quote_error(p)}" for n, p in ended)
-            raise MeasurementFailed(f"iperf3 ended before the measurement did.{fates}")
+            endings = "".join(
+                f"\nThe {n} {p.how_it_ended()}:{iperf3_pair.quote_error(p)}" for n, p in ended
+            )
+            raise MeasurementFailed(f"iperf3 ended before the measurement did.{endings}")
 
     def stopped(self) -> list[str]:
         return [

@@ -92,7 +92,7 @@ def accepting(client: Side, cipher: str) -> tuple[str, ...]:
     return (_ACCEPT_CIPHER,) if push.by_filter and client.pulls else ()
 
 
-def on_filters(edit: Edit | None) -> tuple[str, ...]:
+def filter_order_reminder(edit: Edit | None) -> tuple[str, ...]:
     """Returns a reminder about the order of filters, if the edit adds the filter for `cipher`."""
     if not edit or _ACCEPT_CIPHER not in edit.add:
         return ()
@@ -229,13 +229,13 @@ def _cipher_changes(setup: Setup) -> Iterator[Candidate]:
             by_hand=(
                 *for_tls(setup),
                 *library_check(cipher),
-                *on_filters(edits.get("client")),
+                *filter_order_reminder(edits.get("client")),
                 *on_other_clients(setup, cipher),
             ),
             security=" ".join(
                 [cipher_security(setup, cipher), *_newly_accepted(setup, cipher, edits["server"])]
             ),
-            safer=bool(mended),
+            fixes_weakness=bool(mended),
             saves=("crypto",),
         )
 
@@ -282,7 +282,7 @@ def _compression_changes(setup: Setup) -> Iterator[Candidate]:
             edits=edits,
             by_hand=tuple(by_hand),
             security="It ends the VORACLE attack." if real else "No change.",
-            safer=real,
+            fixes_weakness=real,
             saves=("openvpn",),
         )
 

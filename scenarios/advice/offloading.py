@@ -111,7 +111,7 @@ def _consequences(setup: Setup, edits: dict[Role, Edit]) -> Iterator[str]:
             yield f"On Linux 6.16 or later, the {side.role} offloads already, without being asked."
         if side.last("disable-dco"):
             yield f"Someone turned DCO off in the {side.role}'s file. Find out why first."
-    yield from crypto.on_filters(edits["client"])
+    yield from crypto.filter_order_reminder(edits["client"])
     if "compress migrate" in edits["server"].add and server.value("compress") != "migrate":
         yield crypto.MIGRATION
     if server.serves_many:

@@ -63,7 +63,7 @@ class Candidate:
     by_hand: tuple[str, ...] = ()
     security: str = "No change."
     # The change fixes a security weakness, so it is recommended whatever it gains.
-    safer: bool = False
+    fixes_weakness: bool = False
 
     # The remaining fields guide the search.
 
@@ -81,7 +81,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Seen:
+class FirstTrialFacts:
     """Holds the facts that a first trial showed, and that no config can tell."""
 
     without_aes: tuple[Role, ...] = ()
@@ -106,7 +106,7 @@ class Setup:
     scenario: Scenario
     sides: Mapping[Role, Side]
     users: int | None = None
-    seen: Seen = field(default_factory=Seen)
+    seen: FirstTrialFacts = field(default_factory=FirstTrialFacts)
     # These changes have been applied so far, in this order.
     made: tuple[Candidate, ...] = ()
 

@@ -168,7 +168,7 @@ def _breaks_the_tunnel(setup: Setup, candidate: Candidate) -> bool:
     return not connect(server, client).connects and setup.connection.connects
 
 
-def suited(setup: Setup, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+def keep_suitable(setup: Setup, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
     """Yields each change that keeps the tunnel working, adapted to the ends and with remarks."""
     for candidate in filter(None, (_without_ignored_lines(setup, each) for each in candidates)):
         if not _breaks_the_tunnel(setup, candidate):

@@ -173,7 +173,7 @@ def _transport_faults(socket: ConnectionProfile, remote: ConnectionProfile) -> I
 def _push_faults(pushes: tuple[Push, ...], client: ConnectedEnd) -> Iterator[Fault]:
     for push in pushes:
         is_needed = push.directive.name == "protocol-flags"
-        if push.by_filter and (push.fate == "rejected" or is_needed):
+        if push.by_filter and (push.how_it_ended == "rejected" or is_needed):
             place = push.by_filter.place
             yield Fault("push", f"the client's pull-filter ({place}) bars what the server pushes")
     if client.compressor.is_forbidden:
@@ -212,7 +212,7 @@ def _connect_started(started: dict[Role, Started], proto: str | None) -> Connect
     socket, remote = transport.meeting(server.entries, client.entries, proto)
     chosen = negotiation.servers_cipher(server.ciphers, client.ciphers)
     pushes = tuple(pushing.received(_pushed_by_server(server, client, socket, chosen), client.side))
-    taken = [push.directive for push in pushes if push.fate == "taken"]
+    taken = [push.directive for push in pushes if push.how_it_ended == "taken"]
     pushed_cipher = next((f.first.upper() for f in reversed(taken) if f.name == "cipher"), None)
     accepted = negotiation.clients_cipher(server.ciphers, client.ciphers, pushed_cipher)
     if server.side.keying == "none":

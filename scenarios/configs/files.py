@@ -125,7 +125,7 @@ def by_role(sides: Sequence[Side]) -> dict[Role, Side]:
     return {side.role: side for side in sides}
 
 
-def too_old_or_new(side: Side, version: Version) -> Directive | None:
+def first_unsupported_directive(side: Side, version: Version) -> Directive | None:
     """Returns the first directive that shows that the file is not for this version, or None."""
     for found in side.at(version).own:
         if is_known(found.name) and (why_unknown(found, version) or why_too_new(found, version)):
@@ -136,4 +136,6 @@ def too_old_or_new(side: Side, version: Version) -> Directive | None:
 
 def likeliest_version(sides: Sequence[Side]) -> Version | None:
     """Returns the likeliest version that knows every directive of all the sides, or None."""
-    return next((v for v in KNOWN if not any(too_old_or_new(side, v) for side in sides)), None)
+    return next(
+        (v for v in KNOWN if not any(first_unsupported_directive(side, v) for side in sides)), None
+    )

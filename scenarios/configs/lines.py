@@ -153,7 +153,7 @@ def _normalised(found: Directive) -> Directive:
     """Returns the directive with its arguments in standard spelling, or raises InvalidInput."""
     found = _without_stray_text(found)
     if found.name in shapes.SHAPES:
-        if (arguments := shapes.respelt(found.name, found.arguments)) is None:
+        if (arguments := shapes.standard_arguments(found.name, found.arguments)) is None:
             raise _argument_error(found, shapes.SHAPES[found.name][1])
         return replace(found, arguments=arguments)
     if found.name in ("remote", "local") and found.arguments[2:]:

@@ -66,7 +66,9 @@ def _push_notes(sides: Sides, found: Connection) -> Iterator[str]:
     if misplaced := sides["client"].pushes:
         yield at(misplaced[0], "push has no effect here; it belongs in the server's file.")
     configured = set(sides["server"].pushes)
-    last_taken = {push.directive.name: push for push in found.pushes if push.fate == "taken"}
+    last_taken = {
+        push.directive.name: push for push in found.pushes if push.how_it_ended == "taken"
+    }
     for push in found.pushes:
         line = push.directive
         if not line.is_of_data_path or line not in configured:
@@ -75,7 +77,7 @@ def _push_notes(sides: Sides, found: Connection) -> Iterator[str]:
             yield at(
                 line, f"the client's pull-filter ({push.by_filter.place}) drops `{line.text}`."
             )
-        elif push.fate == "not pushable":
+        elif push.how_it_ended == "not pushable":
             series = sides["client"].version.series
             yield at(line, f"`{line.text}` has no effect: a {series} client takes no such push.")
         elif (later := last_taken[line.name].directive) not in configured:

@@ -28,7 +28,7 @@ class Push:
 
     # Its line number is 0 if no directive in the server's file causes it.
     directive: Directive
-    fate: Fate
+    how_it_ended: Fate
     # This `pull-filter` ignored or rejected it.
     by_filter: Directive | None = None
 

@@ -71,7 +71,7 @@ SHAPES: dict[str, tuple[Respell, str]] = {
 }
 
 
-def respelt(name: str, arguments: Sequence[str]) -> tuple[str, ...] | None:
+def standard_arguments(name: str, arguments: Sequence[str]) -> tuple[str, ...] | None:
     """Returns the arguments in standard spelling, or None if the directive does not take them."""
     plain = SHAPES[name][0](" ".join(arguments))
     return None if plain is None else tuple(plain.split())

@@ -65,7 +65,7 @@ def out_of_reach(setup: Setup, scope: Scope) -> list[OutOfReach]:
             fault=candidate.fault,
             diff=file_diffs(setup, [candidate]),
             by_hand=list(candidate.by_hand),
-            security=candidate.security if candidate.safer else None,
+            security=candidate.security if candidate.fixes_weakness else None,
         )
-        for candidate in sorted(scope.out_of_reach(setup), key=lambda each: not each.safer)
+        for candidate in sorted(scope.out_of_reach(setup), key=lambda each: not each.fixes_weakness)
     ]

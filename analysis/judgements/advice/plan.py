@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from analysis.formats.advice import Advice, Duel, Gain
+from analysis.formats.advice import Advice, Gain, GainOverAlternative
 from analysis.judgements.advice.contender import Contender
 from analysis.judgements.advice.deployment import deployment
 from analysis.judgements.advice.gains import gain_of
@@ -18,7 +18,9 @@ def _is_advised_with_condition(contender: Contender) -> bool:
     # An unmeasured change that only saves CPU time is listed but not advised, since the saving may
     # turn out to be nothing.
     needs_no_measurement = bool(candidate.unmeasured) and not candidate.saves
-    return bool(candidate.only_if) and (needs_no_measurement or candidate.safer or contender.wins)
+    return bool(candidate.only_if) and (
+        needs_no_measurement or candidate.fixes_weakness or contender.wins
+    )
 
 
 class ChangePlan:
@@ -80,7 +82,7 @@ class ChangePlan:
         for earlier in search.steps[: step - 1 if step else len(contender.on_top_of)]:
             before = before.changed(earlier.candidate)
         duels = [
-            Duel(title=other.candidate.title, **dict(gain_of(duel)))
+            GainOverAlternative(title=other.candidate.title, **dict(gain_of(duel)))
             for other in (race.contenders if race else ())
             if contender.rivals(other) and (duel := contender.against(other)).was_measured
         ]
@@ -107,7 +109,7 @@ class ChangePlan:
             only_if=candidate.only_if,
             remark=self._remark(contender),
             security=candidate.security,
-            mends_weakness=candidate.safer,
+            mends_weakness=candidate.fixes_weakness,
             against=duels,
         )
 
@@ -132,7 +134,7 @@ class ChangePlan:
                 together=True,
                 why=self._explain_gain(search.promise, search.as_it_is),
                 result=search.promise.entry.folder,
-                mends_weakness=any(change.safer for change in search.planned.made),
+                mends_weakness=any(change.fixes_weakness for change in search.planned.made),
             )
 
     def not_tried(self) -> list[str]:

@@ -6,7 +6,7 @@ In every function, `results` has one result for each direction of the traffic th
 from collections.abc import Sequence
 
 from analysis.formats.result import Result
-from scenarios.advice.setup import Candidate, Seen
+from scenarios.advice.setup import Candidate, FirstTrialFacts
 
 _BUFFER_LIMITS = ("net.core.rmem_max", "net.core.wmem_max")
 # A change that can save less than this share of the CPU time is not tried.
@@ -23,13 +23,13 @@ def _has_many_fragments(result: Result) -> bool:
     return result.ip_fragments > _MIN_FRAGMENT_SHARE * packets
 
 
-def seen_in(results: Sequence[Result]) -> Seen:
+def seen_in(results: Sequence[Result]) -> FirstTrialFacts:
     """Returns the facts about the machines and the traffic that only a trial can show."""
     ends = results[0].known_ends
     limits = [end.machine.buffer_limits.get(n) for end in ends.values() for n in _BUFFER_LIMITS]
     server, speed = ends["server"].load, results[0].throughput_mbps
     cores = server and (server.openvpn_cpu_seconds or 0) / server.seconds
-    return Seen(
+    return FirstTrialFacts(
         core_count=ends["server"].machine.core_count,
         process_mbps=speed.median / cores if speed and cores else None,
         without_aes=tuple(role for role, end in ends.items() if not end.aes_hardware),
@@ -91,7 +91,7 @@ def why_futile(candidate: Candidate, results: Sequence[Result]) -> str | None:
 
     `results` must come from exactly the set-up that the candidate would change.
     """
-    if not results or candidate.safer or _cures(candidate, results):
+    if not results or candidate.fixes_weakness or _cures(candidate, results):
         return None
     share = _possible_saving(candidate, results)
     if share is not None and share < _MIN_SAVING_SHARE and not candidate.cures:

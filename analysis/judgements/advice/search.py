@@ -357,7 +357,7 @@ class Search:
 
     def _security_fixes(self) -> list[Candidate]:
         found = self.scope.candidates(self.planned)
-        return [each for each in found if each.safer and each.title not in self.not_tried]
+        return [each for each in found if each.fixes_weakness and each.title not in self.not_tried]
 
     def _add_changes_needing_no_gain(self) -> None:
         """Advises the changes that fix a security weakness, whatever they gain, and those that the
@@ -417,7 +417,9 @@ class Search:
         Security fixes and unmeasured changes stay.
         """
         steps = self.steps
-        self.withdrawn = [s for s in steps if not (s.candidate.safer or s.candidate.unmeasured)]
+        self.withdrawn = [
+            s for s in steps if not (s.candidate.fixes_weakness or s.candidate.unmeasured)
+        ]
         if self.withdrawn:
             self.planned, self.steps, self.promise = self.today, [], None
             for step in steps:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from analysis import wording
-from analysis.formats.advice import Proof, Rebuilt
+from analysis.formats.advice import ConnectionTest, RebuiltSetup
 from analysis.formats.base import Status, now
 from analysis.formats.cautions import Caution, caution
 from analysis.formats.cautions.table import DISTURBED
@@ -30,11 +30,11 @@ _COPIED_CAUTION_CODES = ("instructions",)
 Results = Callable[[Variant], Result | None]
 
 
-def before_measuring(setup: Setup, scope: Scope, reading: ConfigReading) -> Rebuilt:
+def before_measuring(setup: Setup, scope: Scope, reading: ConfigReading) -> RebuiltSetup:
     """Returns the part of the document that is known without measuring, as --dry-run gives it."""
     direction = setup.scenario.direction
     both: list[Direction] = ["down", "up"]
-    return Rebuilt(
+    return RebuiltSetup(
         started_at=now(),
         scenario=setup.scenario,
         notes=reading.notes,
@@ -124,7 +124,9 @@ class Verdict:
             return "No advice is drawn from emulated time; use --clock instructions."
         return None
 
-    def fields(self, status: Status = "ok", proofs: Sequence[Proof] = ()) -> dict[str, Any]:
+    def fields(
+        self, status: Status = "ok", proofs: Sequence[ConnectionTest] = ()
+    ) -> dict[str, Any]:
         """Returns the fields of `Advised` that depend on the search."""
         baselines = self._baselines()
         security = list(security_flags(self._search.today))
@@ -143,7 +145,7 @@ class Verdict:
             "security_after": security,
         }
 
-    def _with_advice(self, proofs: Sequence[Proof]) -> dict[str, Any]:
+    def _with_advice(self, proofs: Sequence[ConnectionTest]) -> dict[str, Any]:
         search, plan, baselines = self._search, ChangePlan(self._search), self._baselines()
         advice, promise, left_open = plan.advice(), plan.promise(), search.left_open
         planned = self._clean_results(search.promise.entry) if search.promise else []

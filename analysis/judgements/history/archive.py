@@ -19,7 +19,12 @@ from analysis.formats.matrix_folder import (
 from analysis.formats.nightly import NIGHT_NAME, NIGHT_STAMP
 from analysis.formats.result import Result
 from analysis.formats.underway import UNDERWAY, Underway, is_running
-from analysis.judgements.history.failing import Miss, Place, failing_series, of_silent_runners
+from analysis.judgements.history.failing import (
+    FailedNight,
+    Place,
+    failing_series,
+    of_silent_runners,
+)
 from analysis.judgements.history.series import Series, as_series, machine_of, night_of
 from analysis.judgements.recovery import was_cut_short
 from scenarios.identity import identity
@@ -36,7 +41,7 @@ class Archive:
     damaged: list[str]
 
 
-def _miss_from_result(result: Result, place: Place) -> Miss:
+def _miss_from_result(result: Result, place: Place) -> FailedNight:
     """Describes why a stored result has no usable figure."""
     doubt = result.doubt_about("throughput")
     cause: FailingCause = "disturbed" if result.status == "ok" else result.status
@@ -46,7 +51,9 @@ def _miss_from_result(result: Result, place: Place) -> Miss:
     is_expected = cause == "unsupported" or (cause == "disturbed" and not result.is_disturbed)
     scenario = as_series(result.scenario, result.asked_duration)
     reason = reason.partition("\n")[0]
-    return Miss(place, cause, reason, scenario, result.started_at, result.machine_ids, is_expected)
+    return FailedNight(
+        place, cause, reason, scenario, result.started_at, result.machine_ids, is_expected
+    )
 
 
 def _start_of(plan: Plan, place: Place) -> datetime:
@@ -68,9 +75,9 @@ class _Reader:
         # For each machine, this says why a result of it was not usable.
         self._why_unusable: dict[str, str] = {}
         self._seen: set[str] = set()
-        self._misses: list[Miss] = []
+        self._misses: list[FailedNight] = []
         # For each study on each runner, this has the latest night's start, folder and misses.
-        self._latest: dict[object, tuple[datetime, Place, list[Miss]]] = {}
+        self._latest: dict[object, tuple[datetime, Place, list[FailedNight]]] = {}
         # For each runner, this has the start and the folder of every night.
         self._nights: dict[Place, list[tuple[datetime, Place]]] = {}
 
@@ -82,9 +89,9 @@ class _Reader:
         self._seen.add(place)
         return is_new
 
-    def _unreadable(self, folder: Path, why: str) -> Miss:
+    def _unreadable(self, folder: Path, why: str) -> FailedNight:
         self._damaged.append(why)
-        return Miss(self._place(folder), "unreadable", f"{why}.")
+        return FailedNight(self._place(folder), "unreadable", f"{why}.")
 
     def read(self) -> Archive:
         unreadable: dict[Path, OSError] = {}
@@ -99,13 +106,15 @@ class _Reader:
                 self._read_cut_short(folder)
             elif not below:
                 place = self._place(folder)
-                self._misses.append(Miss(place, "missing", "It has no result.", is_expected=True))
+                self._misses.append(
+                    FailedNight(place, "missing", "It has no result.", is_expected=True)
+                )
         for folder, error in unreadable.items():
             miss = self._unreadable(folder, f"{folder} cannot be read: {error.strerror}")
             self._misses += [miss] if self._is_new(folder) else []
         return self._archive()
 
-    def _read_result(self, folder: Path) -> Miss | None:
+    def _read_result(self, folder: Path) -> FailedNight | None:
         """Adds a stored result to its series, or returns the miss if it has no usable figure.
 
         A result from an emulated CPU on the wall clock is neither added nor a miss.
@@ -148,7 +157,7 @@ class _Reader:
             return
         for arm in underway.arms:
             scenario, why = as_series(arm.scenario), "Its command did not end."
-            miss = Miss(self._place(folder), "missing", why, scenario, underway.started_at)
+            miss = FailedNight(self._place(folder), "missing", why, scenario, underway.started_at)
             self._misses.append(miss)
 
     def _read_matrix(self, folder: Path) -> None:
@@ -175,12 +184,14 @@ class _Reader:
             key, own = (plan.name, plan.shard, runner), (started_at, place, misses)
             self._latest[key] = max(self._latest.get(key, own), own, key=lambda each: each[:2])
 
-    def _read_cell(self, cell: Cell, attempts: list[Path], matrix: Place) -> Miss | None:
+    def _read_cell(self, cell: Cell, attempts: list[Path], matrix: Place) -> FailedNight | None:
         """Reads every attempt at a cell, and returns a miss unless the last result is usable."""
         scenario = as_series(cell.scenario)
         cause: FailingCause = "missing" if is_due(cell) else "unsupported"
         why = "It has no result." if is_due(cell) else (cell.reason or "").partition("\n")[0]
-        miss: Miss | None = Miss(matrix, cause, why, scenario, is_expected=not is_due(cell))
+        miss: FailedNight | None = FailedNight(
+            matrix, cause, why, scenario, is_expected=not is_due(cell)
+        )
         for folder in filter(self._is_new, attempts):
             if os.path.lexists(folder / store.RESULT) and (miss := self._read_result(folder)):
                 miss.scenario = miss.scenario or scenario

@@ -27,7 +27,7 @@ _RECENT_GAPS = 5  # This many of the latest gaps between nights tell how often a
 
 
 @dataclass
-class Miss:
+class FailedNight:
     """A night that gave no figure."""
 
     place: Place
@@ -90,7 +90,7 @@ def _owners_by_folder(series: Sequence[Series], place: Place) -> list[int] | Non
 
 
 def _owners_by_time(
-    series: Sequence[Series], numbers: Sequence[int], miss: Miss
+    series: Sequence[Series], numbers: Sequence[int], miss: FailedNight
 ) -> list[int] | None:
     """Returns the index of the series among `numbers` that a miss belongs to, judged by its time.
 
@@ -111,7 +111,7 @@ def _owners_by_time(
 
 def of_silent_runners(
     series: Sequence[Series], nights: Mapping[Place, Sequence[tuple[datetime, Place]]]
-) -> Iterator[Miss]:
+) -> Iterator[FailedNight]:
     """Yields a miss for each series of a runner that has stopped while the others go on."""
     newest = max((time for own in nights.values() for time, _ in own), default=None)
     for own in map(sorted, nights.values()):
@@ -122,10 +122,12 @@ def of_silent_runners(
         why = "Its runner has had no night since that one, and the others have."
         for each in series:
             if (night := each.nights[-1]).place[: len(place)] == place:
-                yield Miss(place, "missing", why, each.scenario, night.started_at, each.machine_ids)
+                yield FailedNight(
+                    place, "missing", why, each.scenario, night.started_at, each.machine_ids
+                )
 
 
-def _failing(miss: Miss, series: Series | None) -> Failing:
+def _failing(miss: FailedNight, series: Series | None) -> Failing:
     scenario = series.scenario if series else miss.scenario
     owner = series.id if series else scenario and identity(scenario)
     return Failing(
@@ -139,14 +141,14 @@ def _failing(miss: Miss, series: Series | None) -> Failing:
     )
 
 
-def failing_series(series: Sequence[Series], misses: Sequence[Miss]) -> list[Failing]:
+def failing_series(series: Sequence[Series], misses: Sequence[FailedNight]) -> list[Failing]:
     """Returns each failing series once, with the latest of its misses."""
     by_scenario = defaultdict(list)
     for number, own in enumerate(series):
         by_scenario[_requested_identity(own.scenario)].append(number)
     found: dict[object, Failing] = {}
 
-    def order(miss: Miss) -> tuple[float, list[int]]:
+    def order(miss: FailedNight) -> tuple[float, list[int]]:
         time = miss.started_at.timestamp() if miss.started_at else float("inf")
         return time, _numbers("/".join(miss.place))
 

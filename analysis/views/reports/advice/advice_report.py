@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from analysis import wording
-from analysis.formats.advice import Advised, Rebuilt
+from analysis.formats.advice import Advised, RebuiltSetup
 from analysis.views.model import (
     Block,
     Caption,
@@ -66,7 +66,7 @@ def _measured(advised: Advised, pages: Pages) -> Iterator[Section]:
         yield Section("The trials that finished", [Caption(*page) for page in pages.items()])
 
 
-def _other_end(rebuilt: Rebuilt) -> Iterator[Section]:
+def _other_end(rebuilt: RebuiltSetup) -> Iterator[Section]:
     """Yields the sections about changes that would need the other end's config to change."""
     if not (found := parts.other_end(rebuilt)):
         return
@@ -78,14 +78,14 @@ def _other_end(rebuilt: Rebuilt) -> Iterator[Section]:
         yield _change(change, {}, "Not in the plan: ", Medium.FILES, "other-end")
 
 
-def _as_it_is(rebuilt: Rebuilt, pages: Pages) -> Section:
+def _as_it_is(rebuilt: RebuiltSetup, pages: Pages) -> Section:
     facts: list[Fact] = [("Set-up", wording.describe(rebuilt.scenario)), *parts.reading(rebuilt)]
     links = *_link(pages, "as-it-is"), *_link(pages, "as-it-is-upload", "The same for uploads")
     command = Code([wording.command(rebuilt.scenario)])
     return Section("The set-up as it is", [Facts(facts), command, *links])
 
 
-def advice_report(rebuilt: Rebuilt, folder: Path | None = None) -> Report:
+def advice_report(rebuilt: RebuiltSetup, folder: Path | None = None) -> Report:
     """Builds the report. `folder` holds the measured results, if there are any."""
     found = (p for name in _RESULT_FOLDERS if folder for p in sorted(folder.glob(f"{name}/{PAGE}")))
     places = [path.relative_to(folder or "") for path in found]
@@ -109,5 +109,5 @@ def advice_report(rebuilt: Rebuilt, folder: Path | None = None) -> Report:
     return report
 
 
-def write_advice(folder: Path, rebuilt: Rebuilt) -> Report:
+def write_advice(folder: Path, rebuilt: RebuiltSetup) -> Report:
     return save_report(folder, advice_report(rebuilt, folder))

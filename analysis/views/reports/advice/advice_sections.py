@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from analysis import wording
-from analysis.formats.advice import Advice, Advised, Duel, OutOfReach, Proof, Rebuilt
+from analysis.formats.advice import (
+    Advice,
+    Advised,
+    ConnectionTest,
+    GainOverAlternative,
+    OutOfReach,
+    RebuiltSetup,
+)
 from analysis.formats.result import Estimate
 from analysis.judgements.advice import shown
 from analysis.judgements.advice.gains import METRICS, gain_text, named_ways, ratio_text
@@ -37,7 +44,7 @@ def _place(advice: Advice, change: ChangedEnd) -> str:
     return "at both ends" if advice.end == "both" else f"at the {advice.end}"
 
 
-def _duel(duel: Duel) -> str:
+def _duel(duel: GainOverAlternative) -> str:
     """Says how a change did when it was measured directly against another."""
     found = {"better": "better", "worse": "worse"}.get(duel.outcome or "", "not clearly better")
     return f"{wording.sentence(found)} than “{duel.title}”: {gain_text(duel)}."
@@ -100,7 +107,7 @@ def in_one_sentence(change: OutOfReach) -> str:
     return " ".join(filter(None, [f"{change.title}: {change.fault}.", change.security]))
 
 
-def other_end(rebuilt: Rebuilt) -> tuple[str, str, list[ChangeText]] | None:
+def other_end(rebuilt: RebuiltSetup) -> tuple[str, str, list[ChangeText]] | None:
     """Returns a heading, a sentence, and the changes that need the other end."""
     if not rebuilt.needs_other_end:
         return None
@@ -119,7 +126,7 @@ def whole_diff(advised: Advised) -> list[str]:
     return [line for each in advised.diff for line in each.lines]
 
 
-def _proof(proof: Proof) -> str:
+def _proof(proof: ConnectionTest) -> str:
     who = f"{proof.client}, against {proof.server}"
     if proof.connected:
         return f"{who}: connects with {proof.cipher}, and passes packets ({proof.software})."
@@ -180,7 +187,7 @@ def reasons(advised: Advised) -> list[str]:
     return [f"{a.label}: {a.remark}" for a in _others(advised) if a.remark]
 
 
-def weaknesses(rebuilt: Rebuilt) -> list[str]:
+def weaknesses(rebuilt: RebuiltSetup) -> list[str]:
     """Returns the set-up's security weaknesses, and marks those that the plan fixes."""
     if not (isinstance(rebuilt, Advised) and rebuilt.planned_scenario):
         return rebuilt.security
@@ -189,7 +196,7 @@ def weaknesses(rebuilt: Rebuilt) -> list[str]:
     return [*mended, *after]
 
 
-def reading(rebuilt: Rebuilt) -> Iterator[Fact]:
+def reading(rebuilt: RebuiltSetup) -> Iterator[Fact]:
     """Yields facts about how the lab understood the configs, and what it left out."""
     if isinstance(rebuilt, Advised):
         if rebuilt.bottleneck_evidence and not any(each.why for each in rebuilt.recommended):

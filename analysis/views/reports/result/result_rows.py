@@ -109,14 +109,14 @@ def _call(call: Call) -> str:
 
 
 def _line_counts(counts: LineCounts) -> str:
-    fates = {
+    endings = {
         "delayed": counts.delayed,
         "reordered": counts.reordered,
         "dropped by the queue": counts.dropped_by_queue,
         "dropped by chance": counts.dropped_by_chance,
         "dropped as fragments": counts.dropped_fragments,
     }
-    told = [f"{count:,} {fate}" for fate, count in fates.items() if count]
+    told = [f"{count:,} {how_it_ended}" for how_it_ended, count in endings.items() if count]
     return ", ".join([counted(counts.offered, "packet"), *told])
 
 
