@@ -97,6 +97,14 @@ def test_a_window_of_any_length_looks_four_times_a_second_at_least(seconds):
     assert steps <= 240 and epochs % steps == 0 and seconds / epochs <= 0.25
 
 
+def test_a_receiver_that_stays_stopped_fails_the_window_though_its_socket_takes_payload():
+    shots = parse_watch(RECORDED)
+    shots[-1].times[RECEIVER] = replace(shots[-1].times[RECEIVER], stopped=True)
+    epochs = epochs_of(shots)
+    with pytest.raises(Stalled, match="was not read"):
+        epochs.check_flows(epochs.to_slice(12), lambda: True)
+
+
 def test_a_stall_in_a_long_window_is_flagged_and_does_not_fail_it():
     shots = without_payload(lengthened(20), 240, 256)
     assert kinds(shots) == [("stall", 30, 2)]

@@ -65,11 +65,11 @@ def in_second_window(run, out):
         ("iperf3 -c", signal.SIGSTOP, "sender up hangs"),
     ],
 )
-def test_a_fault_fails_the_run_and_keeps_finished_trials(tmp_path, victim, how_it_ended, said):
+def test_a_fault_fails_the_run_and_keeps_finished_trials(tmp_path, victim, fate, said):
     with running(*TWO_TRIALS, "--out", tmp_path) as run:
         in_second_window(run, tmp_path)
         (pid,) = descendants(run.pid, victim)
-        os.kill(pid, how_it_ended)
+        os.kill(pid, fate)
         assert ended(run)[0] == 1
     result = load(tmp_path / "result.json")
     assert result["status"] == "failed" and said in result["error"]

@@ -135,15 +135,15 @@ def test_a_short_freeze_is_flagged_with_its_time_and_cause(root, tmp_path):
 
 @pytest.mark.parametrize("fate", ["kill", "interrupt", "stop"])
 def test_a_sampler_that_misses_part_of_the_window_gives_no_profile(
-    root, sampler, tmp_path, how_it_ended
+    root, sampler, tmp_path, fate
 ):
     def disturb(run):
         (pid,) = descendants(run.pid, "-sampler 499")
-        if how_it_ended == "stop":
+        if fate == "stop":
             with stopped(pid):
                 time.sleep(1.2)
         else:
-            os.kill(pid, signal.SIGKILL if how_it_ended == "kill" else signal.SIGINT)
+            os.kill(pid, signal.SIGKILL if fate == "kill" else signal.SIGINT)
 
     disturbed(tmp_path, disturb, "--duration", 2.5)
     first = load(tmp_path / "raw/trial-01/trial.json")

@@ -256,6 +256,9 @@ class Epochs:
                     raise Stalled(
                         f"The traffic {flow.direction} stalled for {seconds:.1f} s{cause}"
                     )
+            # A stopped receiver's socket may go on taking payload until the window is over.
+            if not self._crowd and shots[-1].times[flow.receiver_pid].stopped and hangs():
+                raise Stalled(f"The traffic {flow.direction} was not read")
         for role, load in measured.ends.items():
             # TCP counts a stretch as received only when its last gap fills, up to a window later.
             if load.tun_bytes_in < load.payload_bytes - min(8 << 20, load.payload_bytes * 0.9):

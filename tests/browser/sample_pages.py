@@ -97,6 +97,7 @@ def _save_cells(folder, run):
     """One with a timeline, one with no crypto, one with no profile, and one that failed."""
     shutil.copytree(run, folder / "1")
     no_crypto = result_like([90] * 3, client_openvpn="/b")
+    no_crypto["observed"]["cipher"] = "NONE"
     profile = no_crypto["ends"]["client"]["profile"]
     profile["crypto_share"] = profile["shares"]["crypto"] = 0
     save(folder / "2", no_crypto, with_stacks=True)

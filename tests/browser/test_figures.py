@@ -105,7 +105,7 @@ def check_result(root, result):
 
 def test_run(page, show):
     check_result(page.locator("main"), show("run"))
-    assert "~ marks a name that was inferred" in page.locator("main").inner_text()
+    assert "~ marks a name that the lab inferred" in page.locator("main").inner_text()
 
 
 def test_an_older_run_shows_all_that_it_has(page, show):
