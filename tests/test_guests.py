@@ -236,5 +236,7 @@ def test_profile_finds_the_kernels_crypto_for_a_running_offloaded_openvpn():
     with quiet_session() as session, flowing(session, **keys) as traffic:
         machine = traffic.testbed.topology.clients[0].machine
         profile = profile_process(find(machine, tunnel_pids(traffic)["client"]), 1)[0]
-    assert (profile.data_path, profile.devices) == ("dco", ["tun0"])
+    # Both ends share this guest's kernel, whose work for them cannot be told apart.
+    assert (profile.data_path, profile.devices) == ("dco", ["tun0", "tun0"])
+    assert "several-dco-tunnels" in [each.code for each in profile.cautions]
     assert profile.crypto_share > 0.05 and profile.other_task_share > 0.9
