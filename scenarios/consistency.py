@@ -10,6 +10,7 @@ from scenarios.cpus import BOARDS, EVERYWHERE, LIKE_KVM64, host_arch, lacks_aes
 from scenarios.defaults import keys_without_effect
 from scenarios.errors import ImpossibleScenario
 from scenarios.scenario import KEYS, ROLES, EndKeys, Scenario
+from scenarios.traffic import TRAFFIC
 
 _UDP_HEADER_BYTES = {4: 28, 6: 48}
 _IPV6_SMALLEST_MTU = 1280
@@ -68,8 +69,6 @@ def _user_conflicts(s: Scenario) -> Iterator[str]:
         yield "client_host and client_hosts both say where the clients run. Keep one."
     if len(s.client_host_names) > 1 and s.server_host in s.client_host_names:
         yield f"{s.server_host} is the server, so leave it out of client_hosts."
-    if s.clients > 1 and s.traffic == "udp":
-        yield "The lab cannot tell several clients' datagrams apart. Use --traffic tcp."
     if 0 < s.logins_per_second < _FEWEST_LOGINS_PER_SECOND:
         yield f"logins_per_second should be 0, or {_FEWEST_LOGINS_PER_SECOND} or more."
     if s.clock_row.gives_cost and (s.needs_server_mode or s.client_mbps):
@@ -131,6 +130,9 @@ def _masks_only_openssl(s: Scenario, end: EndKeys) -> bool:
 
 
 def _traffic_conflicts(s: Scenario) -> Iterator[str]:
+    for key, reason in TRAFFIC[s.traffic].refuses.items():
+        if getattr(s, key) != KEYS[key].default:
+            yield f"{reason} Use --traffic tcp."
     if s.packet_bytes and s.traffic != "udp":
         yield "packet_bytes applies to UDP traffic. Add --traffic udp, or size TCP with --tun-mtu."
     # With no tunnel, the datagrams themselves travel over IPv6.
@@ -178,7 +180,7 @@ def _link_conflicts(s: Scenario) -> Iterator[str]:
     if s.link_engine == "netem" and s.relay_keys:
         yield f"netem cannot do {s.relay_keys[0]} as a wire would. Use --link-engine relay or auto."
     unset = keys_without_effect(s)
-    if s.traffic != "tcp" and "congestion" not in unset:
+    if not s.sends_tcp and "congestion" not in unset:
         yield "congestion applies to TCP traffic. Leave it out, or use --traffic tcp."
     if s.proto != "tcp" and "outer_congestion" not in unset:
         yield "outer_congestion applies to a tunnel over TCP. Leave it out, or add --proto tcp."

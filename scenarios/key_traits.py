@@ -49,6 +49,7 @@ class Key:
     needs: TunnelFeature | None = None
     # This function takes a Scenario. Where it returns False, the key's old and new defaults are
     # left out of the scenario's identity and of its reports.
+    # It refuses no value: consistency.py does that.
     applies_if: Callable[[Any], bool] | None = None
     # The key shapes the lab's own link, so it is refused between two real machines.
     shapes_link: bool = False

@@ -19,6 +19,7 @@ from scenarios.clocks import CLOCKS, ClockChoice, ClockRow
 from scenarios.key_traits import Key, Switch, TextPattern
 from scenarios.lines import LINES, LineName
 from scenarios.runners import RUNNERS, RunnerName, RunnerRow
+from scenarios.traffic import TRAFFIC, TrafficName
 from scenarios.tunnels import TUNNELS, TunnelName, TunnelRow
 
 Role = Literal["client", "server"]
@@ -310,7 +311,7 @@ class Scenario:
     streams: Annotated[int, Interval(ge=1, le=64)] = _key(
         1, "Traffic", "Number of parallel streams in each direction"
     )
-    traffic: Literal["tcp", "udp"] = _key(
+    traffic: TrafficName = _key(
         "tcp", "Traffic", "What iperf3 sends through the tunnel", not_for=("capacity",)
     )
     packet_bytes: Annotated[int, Interval(ge=16, le=64972)] | None = _key(
@@ -324,7 +325,7 @@ class Scenario:
         "Traffic",
         "TCP congestion control inside the tunnel; the value default takes the machine's own",
         pattern=_CONGESTION,
-        applies_if=lambda scenario: scenario.traffic == "tcp",
+        applies_if=lambda scenario: scenario.sends_tcp,
         format_1_default="default",
     )
 
@@ -461,6 +462,11 @@ class Scenario:
         if self.direction == "both":
             return ROLES
         return ("client",) if self.direction == "up" else ("server",)
+
+    @property
+    def sends_tcp(self) -> bool:
+        """Returns whether the payload is TCP, whichever workload sends it."""
+        return TRAFFIC[self.traffic].is_tcp
 
     @property
     def needs_server_mode(self) -> bool:

@@ -253,20 +253,22 @@ class Attribution:
             tally.counts.cipher_code[work.cipher_code] += ticks
 
     def finish(self) -> dict[str, Tally]:
-        """Returns each end's tally by the end's name. Raises DamagedCapture if the capture was cut
-        short."""
+        """Completes each end's tally with the sampler's totals, and with the samples on its cores
+        that were not the tunnel's. Returns the tallies by the ends' names. Raises DamagedCapture if
+        the capture was cut short."""
         if not (totals := self._totals):
             raise DamagedCapture("the capture ends before its totals")
         for end, tally in self._tallies.items():
             counts = tally.counts
             counts.period_ns, counts.window_ns = totals.period_ns, totals.window_ns
             if self._kernel.hidden:
+                # Without the kernel's symbols, the categories cannot be told apart.
                 counts.blind = _HIDDEN_SYMBOLS
             counts.lost = sum(totals.lost.values())
             counts.by_counter, counts.busy_ticks = totals.by_counter, self._busy_ticks
             counts.sampler_cpu_ns = totals.sampler_cpu_ns
             counts.sampler_peak_bytes = totals.sampler_peak_bytes
-            for core in totals.lost:
+            for core in totals.lost:  # This has an entry for every core that was sampled.
                 rest = counts.bystanders[core] = Counter()
                 for (owner, what), ticks in self._ticks[core].items():
                     if owner not in (end, None):

@@ -45,7 +45,7 @@ class ComparedArm(Model):
     call_verdict: Verdict = "undecided"
     explanation: str | None
     functions: list[FunctionChange] = Field(default=[], description="Clear changes first")
-    functions_tested: int = Field(default=0, description="Their intervals hold together, at 95%")
+    functions_tested: int = Field(default=0, description="Their 95% intervals are simultaneous")
     scenario: StoredScenario
     throughput_mbps: Estimate | None
     instructions_per_byte: Estimate | None

@@ -323,7 +323,7 @@ def _end_that_slows_tcp(result: Result, demand: Mapping[Role, float], facts: str
     """Returns the receiver as the limit if it is nearly saturated, is clearly the busier end, and
     dropped most of the packets that TCP had to send again."""
     scenario, ends = result.scenario, result.known_ends
-    if scenario.traffic != "tcp" or scenario.direction == "both" or scenario.clients > 1:
+    if not scenario.sends_tcp or scenario.direction == "both" or scenario.clients > 1:
         return None
     if _share_cores(*ends.values()) or any(end.not_steered for end in ends.values()):
         return None

@@ -255,5 +255,5 @@ def stall_by_fragments(scenario: Scenario, line: LineRecord, connected: bool) ->
         return f"{text} Lower --tun-mtu."
     if not connected:
         return f"{text} The handshake needs a larger MTU, or --proto tcp."
-    option = "mssfix" if scenario.traffic == "tcp" else "fragment"
+    option = "mssfix" if scenario.sends_tcp else "fragment"
     return f"{text} To mend it, add --openvpn-option '{option} {largest_payload(scenario)}'."

@@ -189,8 +189,8 @@ class Epochs:
         yield from disturbances.without_repeats(freezes)
 
     def _other_tasks_beside_many_clients(self) -> Iterator[Disturbance]:
-        """Looks for other tasks on the clients' cores, unless further clients log in. Their CPU
-        time is not read, so it would look like that of other tasks."""
+        """Looks for other tasks on the clients' cores. It is skipped with `logins_per_second`: the
+        CPU time of the clients that log in is not read, and would look like that of other tasks."""
         if not self._crowd or self._testbed.scenario.logins_per_second:
             return
         for machine, shots in self._snapshots.items():

@@ -52,8 +52,8 @@ def _warm_up_seconds(link: Link, directions: int) -> float:
 
 
 def _window_seconds(link: Link, directions: int) -> float:
-    """Returns the shortest window for a link. TCP delivers in bursts that are a round trip or a
-    queue long, and a window must hold many of those."""
+    """Returns the shortest interval over which a link can be measured. TCP delivers in bursts that
+    last a round trip, or as long as a full queue takes to drain. The interval must hold many."""
     needed = 20 * link.round_trip_seconds + 10 * link.queue_seconds * directions
     if link.loses_packets:
         needed = max(needed, _LOSSY_WINDOW_SECONDS)

@@ -116,7 +116,7 @@ class _RunningTrial(ExitStack):
         Windows are planned for the link that the lab knows of. Any other queue shows only now.
         """
         measured, scenario = window.slice, self._order.scenario
-        if scenario.traffic != "tcp" or measured.is_disturbed or self._testbed.topology.is_emulated:
+        if not scenario.sends_tcp or measured.is_disturbed or self._testbed.topology.is_emulated:
             return None
         needed = FEWEST_ROUND_TRIPS * (measured.round_trip_ms or 0) / 1000
         if needed <= self._timing.slice_seconds or needed > _LONGEST_RETRY_SECONDS:

@@ -56,7 +56,7 @@ def may_be_slow(testbed: Testbed, lead_seconds: float) -> bool:
     scenario, topology = testbed.scenario, testbed.topology
     link = topology.link
     # BBR finds its rate within the usual warm-up.
-    unpaced = scenario.traffic == "tcp" and not scenario.has_users and scenario.congestion != "bbr"
+    unpaced = scenario.sends_tcp and not scenario.has_users and scenario.congestion != "bbr"
     is_long = bool(link.delay_ms or topology.measured_mbps) and not link.loses_packets
     shortest = max(_SHORTEST_LEAD_SECONDS, _FEWEST_LEAD_ROUND_TRIPS * link.round_trip_seconds)
     return unpaced and is_long and lead_seconds >= shortest and not topology.is_emulated

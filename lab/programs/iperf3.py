@@ -52,7 +52,7 @@ def sender(scenario: Scenario, role: Role, address: str, port: int, lifetime: fl
     command += ["-i", _interval(max(lifetime, 300))]
     command += ["-t", min(math.ceil(lifetime), 86400), "-P", scenario.streams]
     command += ["--connect-timeout", 60_000]
-    if scenario.traffic == "tcp" and scenario.congestion != "default":
+    if scenario.sends_tcp and scenario.congestion != "default":
         command += ["-C", scenario.congestion]
     small_window = not (scenario.link_delay_ms or scenario.packet_bytes)
     if scenario.clock_row.avoids_retransmits and small_window:

@@ -69,8 +69,8 @@ Poll = Callable[[Callable[[], object], str], None]
 class Workload(ExitStack, ABC):
     """A subclass must implement `is_wanted` and `start`. The other methods are optional.
 
-    The lab finds it as `WORKLOAD` in a module of this folder. Every scenario needs one workload
-    with `carries_payload`, whose `flows` give the throughput.
+    The lab finds it as `WORKLOAD` in a module of this folder. Every scenario has one
+    `PayloadWorkload`, whose `flows` give the throughput. Other workloads run beside it.
     """
 
     carries_payload = False

@@ -55,7 +55,7 @@ def largest_packet(scenario: Scenario) -> int:
         inner = min(inner, scenario.packet_bytes + _INNER_UDP_HEADER_BYTES)
     lines = [x for role in ROLES for x in scenario.end(role).directives if "fragment " in x]
     # Each end lowers the MSS in both directions, but Linux's DCO does not.
-    if scenario.traffic == "tcp" and scenario.dco == "off":
+    if scenario.sends_tcp and scenario.dco == "off":
         lines += [_mssfix(scenario, role) for role in ROLES]
     limits = filter(None, (_outer_limit_bytes(scenario, line) for line in lines))
     return min([_outer_packet_bytes(scenario, inner), *limits])

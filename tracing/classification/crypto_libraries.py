@@ -32,12 +32,14 @@ class CryptoLibrary:
     hmac_inside_library: str = ""
     setup_inside_library: str = ""
     # These functions both encrypt and decrypt. The OpenVPN function that calls them tells which.
+    # A block cipher's own routines belong here, because GCM and CTR encrypt blocks to decrypt.
     encrypt_or_decrypt: str = ""
     # These functions count as crypto, and a function that they call may still tell which part.
     other_crypto: str = ""
     # A function that matches this, and none of the fields above, counts as `control-channel`.
     other_tls: str = ""
     # These shared libraries hold the ciphers. A call into them that matches no field is crypto.
+    # A result records the first of them that the process has mapped as its crypto library.
     crypto_files: str = ""
 
 

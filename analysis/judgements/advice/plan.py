@@ -47,7 +47,7 @@ class ChangePlan:
         if candidate.unmeasured:
             return f"Not measured: {candidate.unmeasured}."
         if contender in search.withdrawn:
-            return "It won its race, but the gain did not come again when measured afresh."
+            return "It was faster at first, but the gain did not come again when measured afresh."
         if search.stall and contender is search.steps[0]:
             return "Without it no large packet passes, so there is no ratio."
         is_advised = contender in search.steps or _is_advised_with_condition(contender)
@@ -65,7 +65,7 @@ class ChangePlan:
         if contender.awaits_check:
             return "It is better in one direction, and may still hurt the other."
         if contender.wins:
-            otherwise = "It won its race, but not on top of the later steps."
+            otherwise = "It gains alone, but not on top of the plan's later steps."
             why = contender.failure or search.not_tried.get(candidate.title)
             return why or search.passed_over.get(candidate.title, otherwise)
         if contender.is_unconfirmed:

@@ -133,7 +133,7 @@ class _Collector:
                 self.found.damaged.append(str(error))
                 continue
             entry = CollectedResult.of(result, folder)
-            if stored and stored[0].outline == entry.outline:
+            if stored and stored[0].summary == entry.summary:
                 entry = stored[0]
             else:
                 entry.rebuild = rebuild

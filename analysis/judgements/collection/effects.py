@@ -15,7 +15,7 @@ from typing import Any
 from analysis import wording
 from analysis.formats.collection import Effect
 from analysis.formats.ratio import Ratio
-from analysis.judgements.collection.entries import Outline
+from analysis.judgements.collection.entries import ResultSummary
 from analysis.judgements.collection.equipment import difference
 from analysis.statistics import ratios
 from analysis.statistics.ratios import Mean
@@ -37,7 +37,7 @@ class RankedCell:
     """A measured cell that can be compared with others."""
 
     scenario: Scenario
-    outline: Outline
+    summary: ResultSummary
     keys: Keys  # These are its values of the keys that vary among the cells.
     label: dict[str, str]  # These facts tell its machines and software from those of other cells.
 
@@ -71,7 +71,7 @@ class Case:
 
 def _log_ratio(cell: RankedCell, baseline: RankedCell) -> Mean:
     """Returns the log ratio of two cells, allowing for drift unless they overlapped in time."""
-    one, two = cell.outline, baseline.outline
+    one, two = cell.summary, baseline.summary
     mean = Mean.of(one.clean_speeds) - Mean.of(two.clean_speeds)
     alternated = one.first_trial_at < two.last_trial_at and two.first_trial_at < one.last_trial_at
     if alternated or not one.drifts:
@@ -81,10 +81,10 @@ def _log_ratio(cell: RankedCell, baseline: RankedCell) -> Mean:
 
 def _nearest(cell: RankedCell, by_time: Sequence[RankedCell]) -> RankedCell:
     """Returns the measurement of the baseline that is nearest in time to the cell."""
-    time = cell.outline.started_at
-    place = bisect_left(by_time, time, key=lambda each: each.outline.started_at)
+    time = cell.summary.started_at
+    place = bisect_left(by_time, time, key=lambda each: each.summary.started_at)
     around = by_time[max(place - 1, 0) : place + 1]
-    return min(around, key=lambda each: abs(each.outline.started_at - time))
+    return min(around, key=lambda each: abs(each.summary.started_at - time))
 
 
 def _pairs_in(group: list[RankedCell], key: str) -> Iterator[tuple[RankedCell, RankedCell]]:
@@ -95,8 +95,8 @@ def _pairs_in(group: list[RankedCell], key: str) -> Iterator[tuple[RankedCell, R
     """
     alike: defaultdict[Any, defaultdict[object, list[RankedCell]]]
     alike = defaultdict(lambda: defaultdict(list))
-    for cell in sorted(group, key=lambda cell: cell.outline.started_at):
-        alike[cell.keys[key]][cell.outline.equipment, *cell.keys.items()].append(cell)
+    for cell in sorted(group, key=lambda cell: cell.summary.started_at):
+        alike[cell.keys[key]][cell.summary.equipment, *cell.keys.items()].append(cell)
     values = list(dict.fromkeys(cell.keys[key] for cell in group))
     for cell in group:
         for value in values:
@@ -112,7 +112,7 @@ def _pairs_in(group: list[RankedCell], key: str) -> Iterator[tuple[RankedCell, R
 def _is_comparable(cell: RankedCell, baseline: RankedCell, key: str) -> bool:
     return (
         all(name == key or baseline.keys.get(name, own) == own for name, own in cell.keys.items())
-        and not difference(baseline.outline.equipment, cell.outline.equipment)
+        and not difference(baseline.summary.equipment, cell.summary.equipment)
         and not ratios.why_incomparable(cell.scenario, baseline.scenario)
     )
 
@@ -130,7 +130,7 @@ def _pairs(cells: Sequence[RankedCell]) -> dict[Contrast, list[tuple[RankedCell,
         for group in groups.values():
             for cell, baseline in _pairs_in(group, key):
                 contrast = Contrast(
-                    key, cell.keys[key], baseline.keys[key], not cell.outline.is_throughput
+                    key, cell.keys[key], baseline.keys[key], not cell.summary.is_throughput
                 )
                 pairs[contrast].append((cell, baseline))
     return pairs
@@ -208,7 +208,7 @@ def _cases(key: str, pairs: list[tuple[RankedCell, RankedCell]], error_rate: flo
     equipment = dict.fromkeys(name for pair in pairs for cell in pair for name in cell.label)
     # If no key explains why the pairs disagree, the same cells were measured at several times.
     return _fewest_cases(cases, list(equipment)) or [
-        Case(case.under | {_TIME_KEY: cell.outline.started_at.isoformat()}, case.ratio)
+        Case(case.under | {_TIME_KEY: cell.summary.started_at.isoformat()}, case.ratio)
         for case, (cell, _) in zip(cases, pairs, strict=True)
     ]
 
@@ -216,7 +216,7 @@ def _cases(key: str, pairs: list[tuple[RankedCell, RankedCell]], error_rate: flo
 def cases_of(cells: Sequence[RankedCell]) -> dict[Contrast, list[Case]]:
     """Returns the cases of every contrast.
 
-    All their intervals hold together with 95% confidence.
+    Their 95% intervals are simultaneous.
     """
     pairs = _pairs(cells)
     return {

@@ -19,7 +19,7 @@ from scenarios.scenario import ROLES, Scenario
 
 
 @dataclass(frozen=True, slots=True)
-class Outline:
+class ResultSummary:
     """The parts of a measured result that tables and findings need."""
 
     started_at: datetime
@@ -71,7 +71,7 @@ def _setting(result: Result, equipment: Equipment) -> object:
     return _interned((equipment, ends, cpus, result.scenario.clock, path))
 
 
-def outline_of(result: Result) -> Outline | None:
+def summary_of(result: Result) -> ResultSummary | None:
     if not (figure := result.figure):
         return None
     equipment = equipment_of(result.scenario, result.known_ends)
@@ -88,7 +88,7 @@ def outline_of(result: Result) -> Outline | None:
     # rate.
     shows_tunnel_speed = result.bottleneck != "lab" and result.cause != "offered"
     is_doubted = result.is_lower_bound or result.emulated_wall_clock or result.doubt_about("ratio")
-    return Outline(
+    return ResultSummary(
         started_at=result.started_at,
         first_trial_at=min(times),
         last_trial_at=max(times),
@@ -123,19 +123,19 @@ class CollectedResult:
     status: CellStatus
     reason: str | None
     folder: Path | None = None
-    outline: Outline | None = None
+    summary: ResultSummary | None = None
     # Set if the result is stored nowhere, and is built from its trials whenever it is needed.
     rebuild: Callable[[], Summary] | None = None
 
     @classmethod
     def of(cls, result: Result, folder: Path) -> "CollectedResult":
-        return cls(result.scenario, result.status, result.error, folder, outline_of(result))
+        return cls(result.scenario, result.status, result.error, folder, summary_of(result))
 
     @property
-    def measured(self) -> Outline | None:
-        """Returns the outline if the result's figure can be shown, and otherwise None."""
-        shown = self.outline and (self.status == "ok" or self.outline.is_incomplete)
-        return self.outline if shown else None
+    def measured(self) -> ResultSummary | None:
+        """Returns the summary if the result's figure can be shown, and otherwise None."""
+        shown = self.summary and (self.status == "ok" or self.summary.is_incomplete)
+        return self.summary if shown else None
 
     def load(self) -> Result:
         assert self.folder

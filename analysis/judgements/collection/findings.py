@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from analysis import wording
 from analysis.formats.ratio import Ratio
 from analysis.judgements.collection.effects import Case, Contrast, Keys
-from analysis.judgements.collection.entries import CollectedResult, Outline
+from analysis.judgements.collection.entries import CollectedResult, ResultSummary
 from analysis.statistics import ratios
 from scenarios.defaults import keys_without_effect
 from scenarios.parse import differences
@@ -90,25 +90,25 @@ def _most_important(sentences: list[_Sentence]) -> list[str]:
     return [*(sentence.text for sentence in ranked[:_MOST_SENTENCES]), more]
 
 
-def _median_mbps(outline: Outline) -> float | None:
-    return outline.median if outline.is_throughput and not outline.is_lower_bound else None
+def _median_mbps(summary: ResultSummary) -> float | None:
+    return summary.median if summary.is_throughput and not summary.is_lower_bound else None
 
 
 # Each row has the start of a sentence, a unit, and a function that returns a cell's figure.
-_RANGES: tuple[tuple[str, str, Callable[[Outline], float | None]], ...] = (
+_RANGES: tuple[tuple[str, str, Callable[[ResultSummary], float | None]], ...] = (
     ("Medians run", "Mbit/s", _median_mbps),
-    ("A packet costs the server", "ns", lambda outline: outline.server_packet_ns),
-    ("A login costs the server's CPU", "ms", lambda outline: outline.login_ms),
+    ("A packet costs the server", "ns", lambda summary: summary.server_packet_ns),
+    ("A login costs the server's CPU", "ms", lambda summary: summary.login_ms),
 )
 
 
-def _range_sentences(cells: Sequence[tuple[Outline, Keys]]) -> Iterator[str]:
+def _range_sentences(cells: Sequence[tuple[ResultSummary, Keys]]) -> Iterator[str]:
     """Yields a sentence with the lowest and the highest cell, for each figure in `_RANGES`."""
     for start, unit, figure_of in _RANGES:
         known = [
             (figure, wording.keys_text(own))
-            for outline, own in cells
-            if (figure := figure_of(outline)) is not None
+            for summary, own in cells
+            if (figure := figure_of(summary)) is not None
         ]
         if len(known) > 1:
             low, high = (
@@ -118,11 +118,11 @@ def _range_sentences(cells: Sequence[tuple[Outline, Keys]]) -> Iterator[str]:
             yield f"{start} from {low} to {high}."
 
 
-def _bottleneck_sentences(outlines: Sequence[Outline]) -> Iterator[str]:
+def _bottleneck_sentences(summaries: Sequence[ResultSummary]) -> Iterator[str]:
     limits = Counter(
-        "offered" if outline.cause == "offered" else outline.bottleneck
-        for outline in outlines
-        if outline.is_throughput
+        "offered" if summary.cause == "offered" else summary.bottleneck
+        for summary in summaries
+        if summary.is_throughput
     )
     for limit, count in limits.most_common():
         cells = f"in {count} of {wording.counted(limits.total(), 'cell')}"
@@ -139,13 +139,13 @@ def _count_sentences(entries: Sequence[CollectedResult]) -> Iterator[str]:
     measured = f"{counts['ok']} of {len(entries)} cells were measured"
     rest = ", ".join(f"{n} {status}" for status, n in counts.items() if status != "ok")
     yield f"{measured}; {rest}." if rest else f"{measured}."
-    outlines = [entry.measured for entry in entries if entry.measured]
-    if count := sum(outline.is_incomplete for outline in outlines):
+    summaries = [entry.measured for entry in entries if entry.measured]
+    if count := sum(summary.is_incomplete for summary in summaries):
         yield f"Some trials are missing in {wording.counted(count, 'cell')}."
-    if count := sum(outline.is_lower_bound for outline in outlines):
+    if count := sum(summary.is_lower_bound for summary in summaries):
         cells = wording.counted(count, "cell")
         yield f"The throughput is only a lower bound in {cells}, and gets no ratio there."
-    if count := sum(outline.is_emulated for outline in outlines):
+    if count := sum(summary.is_emulated for summary in summaries):
         yield f"{count} ran on an emulated CPU by the wall clock, and are not ranked."
 
 
@@ -161,14 +161,14 @@ def findings(
     if shared := wording.shared_text([entry.scenario for entry in entries]):
         found.append(f"Every cell has {shared}.")
     usable = [
-        (entry.outline, own)
+        (entry.summary, own)
         for entry, own in zip(entries, keys, strict=True)
-        if entry.outline and entry.status == "ok" and not entry.outline.is_emulated
+        if entry.summary and entry.status == "ok" and not entry.summary.is_emulated
     ]
     found += _range_sentences(usable) if is_one_setup else []
     sentences = [_sentence(contrast, own) for contrast, own in cases.items()]
     return [
         *found,
         *_most_important(sentences),
-        *_bottleneck_sentences([outline for outline, _ in usable]),
+        *_bottleneck_sentences([summary for summary, _ in usable]),
     ]

@@ -99,7 +99,7 @@ def _about_round_trips(result: Result) -> Iterator[Caution]:
     can still be too short.
     """
     loaded_ms = result.round_trip_ms.loaded if result.round_trip_ms else None
-    if not loaded_ms or result.emulated_wall_clock or result.scenario.traffic != "tcp":
+    if not loaded_ms or result.emulated_wall_clock or not result.scenario.sends_tcp:
         return
     if result.scenario.duration < (needed := FEWEST_ROUND_TRIPS * loaded_ms / 1000):
         yield caution(

@@ -27,22 +27,22 @@ class CellRow:
 
     @property
     def status(self) -> str:
-        outline = self.entry.measured
-        return "incomplete" if outline and outline.is_incomplete else self.entry.status
+        summary = self.entry.measured
+        return "incomplete" if summary and summary.is_incomplete else self.entry.status
 
     def texts(self) -> Sequence[str]:
-        if not (outline := self.entry.measured):
+        if not (summary := self.entry.measured):
             return self.name, self.entry.status, "", "", ""
-        span = " to ".join(map(wording.number, outline.interval or ()))
-        shares = ", ".join(map(wording.percent, outline.crypto_shares))
-        limit = "none" if outline.cause == "offered" else outline.bottleneck
-        figure = outline.figure_text
-        if outline.is_incomplete:
-            figure += f", from {wording.counted(outline.trials, 'trial')}"
+        span = " to ".join(map(wording.number, summary.interval or ()))
+        shares = ", ".join(map(wording.percent, summary.crypto_shares))
+        limit = "none" if summary.cause == "offered" else summary.bottleneck
+        figure = summary.figure_text
+        if summary.is_incomplete:
+            figure += f", from {wording.counted(summary.trials, 'trial')}"
         return self.name, figure, span, limit, shares
 
     def cell(self, report_folder: Path) -> Cell:
-        entry, outline, folder = self.entry, self.entry.measured, self.entry.folder
+        entry, summary, folder = self.entry, self.entry.measured, self.entry.folder
         if folder and entry.rebuild and os.path.lexists(folder / store.RESULT):
             folder = None  # the result that is stored there is not this one
         return Cell(
@@ -50,9 +50,9 @@ class CellRow:
             status=entry.status,
             result=os.path.relpath(folder, report_folder) if folder else None,
             reason=entry.reason,
-            trials=outline.trials if outline else None,
-            is_lower_bound=bool(outline and outline.is_lower_bound),
-            incomplete=bool(outline and outline.is_incomplete),
+            trials=summary.trials if summary else None,
+            is_lower_bound=bool(summary and summary.is_lower_bound),
+            incomplete=bool(summary and summary.is_incomplete),
         )
 
 

@@ -1,6 +1,6 @@
 """Builds the report of many results, for the terminal, CSV, Markdown, JSON and their page.
 
-Only an outline of each result stays in memory. Code that needs more loads one result at a time.
+Only an summary of each result stays in memory. Code that needs more loads one result at a time.
 """
 
 from collections import defaultdict
@@ -45,14 +45,14 @@ class Overview:
         self.collection = collection
         entries = collection.entries
         keys = varied_keys([entry.scenario for entry in entries])
-        labels = equipment.labels([entry.outline.equipment for entry in entries if entry.outline])
+        labels = equipment.labels([entry.summary.equipment for entry in entries if entry.summary])
         self.rows, ranked = [], []
         for number, (entry, own) in enumerate(zip(entries, keys, strict=True), 1):
             name = wording.keys_text(own) or wording.describe(entry.scenario)
-            label = labels[entry.outline.equipment] if entry.outline else {}
+            label = labels[entry.summary.equipment] if entry.summary else {}
             self.rows.append(CellRow(number, name, wording.keys_text(label), entry))
-            if entry.outline and entry.outline.has_ratio:
-                ranked.append(RankedCell(entry.scenario, entry.outline, own, label))
+            if entry.summary and entry.summary.has_ratio:
+                ranked.append(RankedCell(entry.scenario, entry.summary, own, label))
         self.tables = cell_rows.tables_of(self.rows)
         self._cases = cases_of(ranked)
         self.findings = findings(entries, keys, self._cases, len(self.tables) < 2)
@@ -73,7 +73,7 @@ class Overview:
 
     def load(self, row: CellRow) -> Result | None:
         try:
-            return row.entry.load() if row.entry.outline else None
+            return row.entry.load() if row.entry.summary else None
         except store.Damaged as error:  # it has changed since it was collected
             self.leave_out(str(error))
             return None
@@ -86,8 +86,8 @@ class Overview:
         """
         alike = defaultdict(list)
         for row in self.rows:
-            if row.entry.outline:
-                alike[row.entry.outline.setting].append(row)
+            if row.entry.summary:
+                alike[row.entry.summary.setting].append(row)
         first = list(alike.values())[:_MOST_EXAMPLES]
         return {_named(rows): result for rows in first if (result := self.load(rows[0]))}
 
@@ -95,7 +95,7 @@ class Overview:
         """Adds one caution of each of the commonest kinds, with the figures of its first cell."""
         having = defaultdict(list)
         for row in self.rows:
-            for kind in row.entry.outline.caution_kinds if row.entry.outline else ():
+            for kind in row.entry.summary.caution_kinds if row.entry.summary else ():
                 having[kind].append(row)
         for kind, rows in sorted(having.items(), key=lambda item: -len(item[1]))[:_MOST_CAUTIONS]:
             result = self.load(rows[0])
@@ -157,13 +157,13 @@ class Overview:
     def report(self) -> Report:
         """Builds the report. The page adds charts to it, and uses interactive tables instead."""
         scenarios = [row.entry.scenario for row in self.rows]
-        outlines = [row.entry.measured for row in self.rows if row.entry.measured]
+        summaries = [row.entry.measured for row in self.rows if row.entry.measured]
         gaps = dict.fromkeys(
             row.entry.reason for row in self.rows if row.entry.reason and not row.entry.measured
         )
         about_ratios = Caption(
-            "A ratio is of geometric means, and above 1 is better. The 95% intervals of these "
-            "sentences hold together."
+            "A ratio is of geometric means, and above 1 is better. These sentences have "
+            "simultaneous 95% intervals."
         )
         about_effects = Caption(
             "Each row compares cells that differ in one key alone. Where the other keys change "
@@ -172,7 +172,7 @@ class Overview:
         effects = Table(_EFFECT_HEADINGS, self._effect_rows(), key_columns=2)
         return Report(
             self.title,
-            min((outline.started_at for outline in outlines), default=None),
+            min((summary.started_at for summary in summaries), default=None),
             facts=[
                 *(("Found", sentence) for sentence in self.findings),
                 *(("Not measured", reason) for reason in list(gaps)[:_MOST_GAPS]),

@@ -75,7 +75,7 @@ def _function_sections(comparison: Comparison, names: Sequence[str]) -> Iterator
     for name, arm in zip(names, comparison.arms, strict=True):
         if rows := said.function_rows(arm.functions):
             caption = (
-                f"Of {arm.functions_tested} that were tested; their intervals hold together. Clear "
+                f"Of {arm.functions_tested} that were tested, with simultaneous intervals. Clear "
                 "changes come first. A function's cost includes the C library and the unnamed "
                 "code that it calls."
             )

@@ -117,11 +117,11 @@ def findings(comparison: Comparison) -> Iterator[tuple[str, str]]:
 
 def method(comparison: Comparison) -> str:
     if not comparison.interleaved:
-        return "From stored results. The intervals of a metric hold together, at 95%."
+        return "From stored results. A metric's intervals are simultaneous, at 95%."
     text = f"{wording.counted(comparison.starts, 'start')} of each variant"
     if comparison.seconds is not None:
         text += f" in {comparison.seconds:.0f} s"
-    text += ", in alternating slices. The intervals of a metric hold together, at 95% or more."
+    text += ", in alternating slices. A metric's intervals are simultaneous, at 95% or more."
     if any(
         each.ratio and each.verdict == "undecided" for each in judged(comparison, comparison.metric)
     ):

@@ -41,6 +41,8 @@ def _of_history(history: History) -> Iterator[_Case]:
 
 
 def to_junit(nightly: Nightly) -> str:
+    """Returns a test suite for each runner, with a test case for each scenario of the study. A
+    further suite reports the regressions, and the scenarios whose latest night gave no figure."""
     suites = {
         f"{nightly.study} on {runner.name}": list(map(_of_cell, runner.cells))
         for runner in nightly.runners
