@@ -47,7 +47,9 @@ test-fast: dev ## Run the tests of all that decides, on recorded output; needs n
 
 test: dev ## Run those, and the tests on real tunnels
 	@sh .ci/tools.sh
-	@sh .ci/pytest.sh
+	@sh .ci/pytest.sh -m 'not guests and not sweep and not systems and not whole_machine' \
+		-n "$$(($$(nproc) > 1 ? 2 : 0))" --dist loadfile
+	@sh .ci/pytest.sh -m whole_machine
 
 test-guests: dev ## Run the tests that boot QEMU and Vagrant guests
 	@sh .ci/tools.sh guests

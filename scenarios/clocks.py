@@ -12,7 +12,7 @@ class ClockRow:
     name: ClockName
     unit: str  # A result's figure has this unit.
     # The figure is a cost, so less is better. It holds only for the CPU that it was counted on.
-    gives_cost: bool = False
+    counts_instructions: bool = False
     # The machine's speed varies over time, so variants must take turns to be compared fairly.
     drifts: bool = True
     # Two guests would not share this clock, so both ends run in one, on one core.
@@ -25,7 +25,7 @@ REAL = ClockRow("real", "Mbit/s")
 INSTRUCTIONS = ClockRow(
     "instructions",
     "instructions per byte",
-    gives_cost=True,
+    counts_instructions=True,
     drifts=False,
     needs_one_guest=True,
     avoids_retransmits=True,

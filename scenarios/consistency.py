@@ -71,7 +71,7 @@ def _user_conflicts(s: Scenario) -> Iterator[str]:
         yield f"{s.server_host} is the server, so leave it out of client_hosts."
     if 0 < s.logins_per_second < _FEWEST_LOGINS_PER_SECOND:
         yield f"logins_per_second should be 0, or {_FEWEST_LOGINS_PER_SECOND} or more."
-    if s.clock_row.gives_cost and (s.needs_server_mode or s.client_mbps):
+    if s.clock_row.counts_instructions and (s.needs_server_mode or s.client_mbps):
         yield (
             "The instruction clock counts the cost of one client that sends all it can. For many "
             "clients, a rate or logins, use --clock real or a real machine."

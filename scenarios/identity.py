@@ -28,7 +28,7 @@ def settings(scenario: Scenario) -> dict[str, Any]:
 def identity(scenario: Scenario) -> str:
     """Returns a digest of the scenario's settings. No new key or new default changes it."""
     keys = {name: float(v) if isinstance(v, int) else v for name, v in settings(scenario).items()}
-    text = json.dumps([_VERSION, keys, scenario.later_keys()], sort_keys=True)
+    text = json.dumps([_VERSION, keys, scenario.keys_of_later_releases()], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

@@ -161,4 +161,4 @@ def differences(scenario: Scenario) -> Mapping[str, Any]:
         given = {
             key: value for key, value in given.items() if "arch" not in (key, KEYS[key].common_key)
         }
-    return {**given, **scenario.later_keys()}
+    return {**given, **scenario.keys_of_later_releases()}

@@ -536,7 +536,7 @@ class Scenario:
             return max(min(fitting, Scenario.tun_mtu), _SMALLEST_MTU)
         return LINES[self.line].get(key, self.tunnel_row.defaults.get(key, KEYS[key].default))
 
-    def later_keys(self) -> Mapping[str, str]:
+    def keys_of_later_releases(self) -> Mapping[str, str]:
         """Returns the stored keys that this release does not know, with their values as JSON."""
         return {}
 
@@ -550,7 +550,7 @@ class LaterScenario(Scenario):
 
     further: tuple[tuple[str, str], ...] = ()
 
-    def later_keys(self) -> Mapping[str, str]:
+    def keys_of_later_releases(self) -> Mapping[str, str]:
         return dict(self.further)
 
 

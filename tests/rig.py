@@ -19,8 +19,8 @@ from lab.setup.cache import cached
 from lab.setup.platforms import PLATFORMS
 from scenarios.cpus import host_arch
 
-# Emulated guests keep one core busy, and no test of them asks how fast they are. So `make
-# test-guests` has several workers, each on cores of its own, and none takes the machine's lock.
+# Most tests need only one core. So `make test` and `make test-guests` have two workers, each on
+# its own cores, and neither takes the machine's lock. The mark `whole_machine` runs a test alone.
 WORKER = os.environ.get("PYTEST_XDIST_WORKER")
 _WITHOUT_THE_LOCK = (
     *(sys.executable, "-P", "-c"),

@@ -76,6 +76,7 @@ def test_the_clients_limit_is_never_the_servers(sampler, tmp_path):
     assert "too-few-steps" in [each["code"] for each in found["cautions"]]
 
 
+@pytest.mark.whole_machine
 def test_a_server_that_fills_is_measured_and_nothing_in_its_config_runs(sampler, tmp_path):
     """No more than 5,000 packets a second get past the planted cost: 45 Mbit/s or less."""
     config = tmp_path / "server.conf"
@@ -94,6 +95,7 @@ def test_a_server_that_fills_is_measured_and_nothing_in_its_config_runs(sampler,
     assert found["scenario"]["cipher"] == "CHACHA20-POLY1305" and not (tmp_path / "ran").exists()
 
 
+@pytest.mark.whole_machine
 def test_the_server_pays_nothing_for_its_clients_receiving(sampler, tmp_path):
     """A client's kernel hands a packet to TCP or to its socket. On a veth pair the second would
     happen within the server's send."""

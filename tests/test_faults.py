@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from bench.rig import PROGRAM
 from tests.rig import (
     BRIEFLY,
     IMPATIENT,
@@ -118,7 +119,7 @@ def test_a_killed_comparison_is_rebuilt_from_the_starts_that_all_arms_finished(t
 def test_a_run_that_filled_its_disk_is_rebuilt_elsewhere(tmp_path):
     (disk := tmp_path / "disk").mkdir()
     steps = f'mount -t tmpfs -o size=160k t {disk}; "$@" && exit 9; '
-    steps += f'"$1" report {disk} --out {tmp_path}/out'
+    steps += f"{PROGRAM} report {disk} --out {tmp_path}/out"
     flags = *STATIC, "--duration", 0.2, "--repeats", 9, "--out", disk
     done = ovpnlab("run", *flags, before=["unshare", "-m", "sh", "-ec", steps, "sh"])
     assert "No space left" in done.stderr and "ovpnlab report DIR" in done.stderr
@@ -145,6 +146,7 @@ def test_a_suspended_run_goes_on_or_names_the_suspension(tmp_path, seconds, code
     assert status == code and ("ovpnlab was suspended for" in said) is bool(code)
 
 
+@pytest.mark.whole_machine
 def test_a_night_waits_for_another_run_names_it_and_keeps_its_budget(tmp_path):
     (study := tmp_path / "study.toml").write_text("[base]\nduration = 0.2\nrepeats = 2")
     with running("run", "--duration", 60, "--out", tmp_path / "first") as first:

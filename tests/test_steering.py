@@ -12,6 +12,8 @@ from tests.rig import document, document_in_process
 FLOOD = "--duration=0.7", "--repeats=1", "--traffic=udp"
 STATIC = "--keying=static", "--cipher=AES-128-CBC"
 
+pytestmark = pytest.mark.whole_machine
+
 
 @pytest.fixture(scope="module", autouse=True)
 def two_cores(sampler):

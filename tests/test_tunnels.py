@@ -158,6 +158,7 @@ def test_the_results_belong_to_the_user_and_not_to_root(needs):
     assert owners == {os.geteuid() or 61000}
 
 
+@pytest.mark.whole_machine
 def test_the_answer_fits_one_plain_screen(sampler, tmp_path):
     said = ovpnlab("run", *FOR_SHARES, "--out", tmp_path).stdout
     assert re.search(r"Throughput +[\d,.]+ Mbit/s", said) and "A free cipher" in re.sub(

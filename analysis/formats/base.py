@@ -90,7 +90,9 @@ def _write_scenario(scenario: Scenario, serialize: SerializerFunctionWrapHandler
     # This function has no return type, because the published schema would then describe that type
     # instead of the keys.
     known = serialize(Scenario(**{key: getattr(scenario, key) for key in KEYS}))
-    return known | {key: json.loads(value) for key, value in scenario.later_keys().items()}
+    return known | {
+        key: json.loads(value) for key, value in scenario.keys_of_later_releases().items()
+    }
 
 
 # A field of this type keeps the scenario keys that this release does not know.

@@ -20,7 +20,7 @@ class Clocked:
 
     @property
     def more_is_better(self) -> bool:
-        return not self.clock_row.gives_cost
+        return not self.clock_row.counts_instructions
 
     @property
     def is_throughput(self) -> bool:
@@ -28,7 +28,7 @@ class Clocked:
 
         If it is not, the record's rates and latencies mean nothing.
         """
-        return not self.clock_row.gives_cost
+        return not self.clock_row.counts_instructions
 
     @property
     def drifts(self) -> bool:

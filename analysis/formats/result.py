@@ -322,7 +322,7 @@ class End(Model):
 
 
 def is_emulated_wall_clock(clock: ClockRow, ends: Iterable[End]) -> bool:
-    return not clock.gives_cost and any(end.emulated for end in ends)
+    return not clock.counts_instructions and any(end.emulated for end in ends)
 
 
 class RoundTrip(Model):

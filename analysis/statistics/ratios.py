@@ -140,9 +140,12 @@ def why_incomparable(one: Scenario, other: Scenario) -> Caution | None:
     """Returns why the two scenarios' figures can have no ratio, or None if they can."""
     if one.clock_row != other.clock_row:
         return caution("different-clocks")
-    if one.clock_row.gives_cost and not same_cpus(one, other):
+    if one.clock_row.counts_instructions and not same_cpus(one, other):
         return caution("different-cpus")
-    if one.clock_row.gives_cost and one.tunnel_row.counted_whole != other.tunnel_row.counted_whole:
+    if (
+        one.clock_row.counts_instructions
+        and one.tunnel_row.counted_whole != other.tunnel_row.counted_whole
+    ):
         return caution("count-without-tunnel")
     return None
 

@@ -96,7 +96,7 @@ def _save_profile(folder):
 def _save_cells(folder, run):
     """One with a timeline, one with no crypto, one with no profile, and one that failed."""
     shutil.copytree(run, folder / "1")
-    no_crypto = result_like([90] * 3, client_openvpn="/b")
+    no_crypto = result_like([90] * 3, client_openvpn="/b", cipher="NONE")
     no_crypto["observed"]["cipher"] = "NONE"
     profile = no_crypto["ends"]["client"]["profile"]
     profile["crypto_share"] = profile["shares"]["crypto"] = 0

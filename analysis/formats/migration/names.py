@@ -88,7 +88,7 @@ def _resolved(given: dict[str, Any]) -> dict[str, Any]:
 def first_command_line(scenario: Scenario) -> str | None:
     """Returns the shortest command line for the scenario, as the first release wrote it, or None if
     that release could not express the scenario."""
-    if scenario.later_keys() or settings(scenario).keys() - FIRST_DEFAULTS.keys():
+    if scenario.keys_of_later_releases() or settings(scenario).keys() - FIRST_DEFAULTS.keys():
         return None
     given = {
         k: value for k in FIRST_DEFAULTS if (value := getattr(scenario, k)) != FIRST_DEFAULTS[k]

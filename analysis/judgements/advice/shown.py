@@ -33,7 +33,7 @@ def is_informative(ratio: Ratio) -> bool:
 
 def link_mbps(scenario: Scenario) -> float:
     """Returns the most payload that the link can carry."""
-    if compresses(scenario) or scenario.clock_row.gives_cost:
+    if compresses(scenario) or scenario.clock_row.counts_instructions:
         return math.inf
     return sum(scenario.link_rate(sender) or math.inf for sender in scenario.senders())
 

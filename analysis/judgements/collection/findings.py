@@ -32,7 +32,7 @@ def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
     """Returns, for each scenario, the keys that vary among the scenarios and that affect it."""
     given = [differences(scenario) for scenario in scenarios]
     without_effect = [keys_without_effect(scenario) for scenario in scenarios]
-    later = sorted({key for scenario in scenarios for key in scenario.later_keys()})
+    later = sorted({key for scenario in scenarios for key in scenario.keys_of_later_releases()})
     varied: list[Keys] = [{} for _ in scenarios]
     for name in (key for key in (*KEYS, *later) if is_setting(key)):
         values = {

@@ -174,7 +174,7 @@ def _change_id(series_id: str, started_at: datetime) -> str:
 
 def figure_of(series: Series, log_speed: float) -> float:
     """Turns the logarithm of a speed, as a night holds it, into a figure in the series' unit."""
-    return math.exp(-log_speed if series.scenario.clock_row.gives_cost else log_speed)
+    return math.exp(-log_speed if series.scenario.clock_row.counts_instructions else log_speed)
 
 
 def level(series: Series, start: int, end: int) -> float:
