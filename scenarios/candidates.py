@@ -1,4 +1,8 @@
-"""Lists the changes that `advise` can try on a set-up. None of them weakens its security."""
+"""Lists the changes that `advise` can try on a set-up. None of them weakens its security.
+
+A set-up is the user's two configs, with the changes `made` to them so far. Changes with the same
+`topic` are alternatives.
+"""
 
 from typing import Literal
 

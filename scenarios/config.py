@@ -1,4 +1,12 @@
-"""Turns a user's client config, server config or both into the keys of a scenario."""
+"""Turns a user's client config, server config or both into the keys of a scenario.
+
+A side is one end's config, with the OpenVPN version that reads it. Its `own` directives are those
+that it obeys itself, as opposed to those that it pushes. `side.at(version)` is the same config as
+another version reads it. A side is `given` if it is the user's file, and not a stand-in that the
+lab made up for a missing one. A series is a version such as 2.6, and `KNOWN` has a release of each,
+the likeliest first and 2.3 last. `told` holds the versions that the user named. A blocker is a
+setting that makes OpenVPN turn DCO off.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +18,7 @@ from scenarios.builds import INSTALLED, WantedBuild
 from scenarios.ciphers import OFFLOADED
 from scenarios.configs import files, offload, openvpn3
 from scenarios.configs.connection import Fault, connect
-from scenarios.configs.notes import MOST_NOTES, at, left_out, notes_on
+from scenarios.configs.notes import MOST_NOTES, left_out, notes_on, with_place
 from scenarios.configs.offload import Blocker
 from scenarios.configs.omissions import Omission, omissions
 from scenarios.configs.scenario_keys import scenario_keys
@@ -93,7 +101,9 @@ def _openvpn3_if_needed(sides: Sides, notes: list[str]) -> dict[Role, Version]:
     lines = sides["client"].own if "client" in sides else []
     for found in lines:
         if found.name in openvpn3.OWN and not found.optional:
-            notes.append(at(found, f"only OpenVPN 3 takes {found.name}, so the client runs that."))
+            notes.append(
+                with_place(found, f"only OpenVPN 3 takes {found.name}, so the client runs that.")
+            )
             return {"client": OPENVPN3}
     return {}
 
@@ -116,7 +126,7 @@ def _versions_of(
         ):
             both = len(untold) == 2 and shared
             notes.append(
-                at(
+                with_place(
                     sign,
                     f"OpenVPN {DEFAULT_VERSION.series} does not take this {sign.name} line, so "
                     f"{'both ends are' if both else f'the {side.role} is'} taken to run "
@@ -130,7 +140,10 @@ def _without_refused_lines(side: Side, notes: list[str]) -> Side:
     """Removes the lines that the end's assumed version refuses, and notes each one. The version
     that the user really runs may accept them."""
     refused = {found: why for found in side.own if (why := why_out_of_bounds(found, side.version))}
-    notes += [at(found, f"{why}, so `{found.text}` is left out.") for found, why in refused.items()]
+    notes += [
+        with_place(found, f"{why}, so `{found.text}` is left out.")
+        for found, why in refused.items()
+    ]
     return side.edited(remove=refused) if refused else side
 
 
@@ -178,7 +191,11 @@ def _hints_about_other_versions(sides: Sides, told: Mapping[Role, Version]) -> I
 
 
 def _connection_error(sides: Sides, told: Mapping[Role, Version], fault: Fault) -> InvalidInput:
-    """Returns the error for configs that would not connect, with the likeliest fix."""
+    """Returns the error for configs that would not connect, with the likeliest fix.
+
+    `fault` is the reason. Its `topic` is the scenario key on which the ends disagree, or `start` if
+    an end would not start at all.
+    """
     paths = " and ".join(str(side.path) for side in sides.values() if side.given)
     series = " and ".join(dict.fromkeys(sides[role].version.series for role in reversed(ROLES)))
     fix = "Correct the config."
@@ -203,7 +220,7 @@ def _offload_notes(blockers: Sequence[Blocker]) -> Iterator[str]:
     set-up depends on, or that turns DCO off on purpose."""
     for blocker in blockers:
         name = blocker.directive.name if blocker.directive else None
-        if blocker.is_needed or name in ("disable-dco", "windows-driver"):
+        if blocker.is_essential or name in ("disable-dco", "windows-driver"):
             raise ImpossibleScenario(
                 f"This set-up cannot run on DCO, because of the {blocker}. Leave --dco on out."
             )
@@ -222,7 +239,7 @@ def _offloads_by_default(sides: Sides, keys: Mapping[str, Any]) -> bool:
         return False
     if keys["keying"] != "tls" or keys.get("tunnel", "openvpn") != "openvpn":
         return False
-    return all(map(offload.offloads_unasked, sides.values()))
+    return all(map(offload.uses_dco_by_default, sides.values()))
 
 
 def read_configs(
@@ -257,6 +274,8 @@ def read_configs(
     sides = {role: replace(sides[role], is_version_told=role in told) for role in reversed(ROLES)}
 
     found = connect(sides["server"], sides["client"], given.get("proto"))
+    # A fault is a reason why the ends would not connect. It is an error if an end would not start,
+    # or if the user's two files disagree and no key on the command line settles it.
     for fault in found.faults:
         if not found.ends or (is_pair and fault.topic not in given):
             raise _connection_error(sides, told, fault)

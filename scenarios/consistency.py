@@ -1,6 +1,10 @@
 """Refuses scenarios whose values are each valid, but cannot go together.
 
 Each function here checks one subject, and yields a message for each conflict that it finds.
+
+`s` is the scenario. Its `runner_row` and `clock_row` say what its runner and its clock can do, and
+`s.end(role)` gives the values that hold for one end. The `cpu` values `noaes` and `like-kvm64`
+stand for a CPU with some of its flags hidden, and a board is a named device such as `pi4`.
 """
 
 from collections.abc import Iterator
@@ -57,6 +61,8 @@ def _unused_key_conflicts(s: Scenario) -> Iterator[str]:
 
 
 def _user_conflicts(s: Scenario) -> Iterator[str]:
+    """Yields the conflicts among the keys for many users: clients, servers, logins and the clients'
+    machines."""
     if s.keying == "static" and (s.needs_server_mode or s.certificate != Scenario.certificate):
         yield "Many clients, logins and certificates need TLS keying. Use --keying tls."
     if s.servers > s.clients:
@@ -79,6 +85,11 @@ def _user_conflicts(s: Scenario) -> Iterator[str]:
 
 
 def _tunnel_conflicts(s: Scenario) -> Iterator[str]:
+    """Yields the conflicts in keying, in the link's MTU, and in directives that both ends must
+    share.
+
+    A server with `compress migrate` suits clients with or without compression.
+    """
     if s.keying == "static" and not ciphers.works_with_static_key(s.cipher):
         yield (
             f"{s.cipher} needs TLS keying; a static key allows only CBC ciphers or none. "
@@ -106,6 +117,7 @@ def _tunnel_conflicts(s: Scenario) -> Iterator[str]:
 
 
 def _offload_conflicts(s: Scenario) -> Iterator[str]:
+    """Yields what would keep DCO from running, or from being measured as the keys ask."""
     if s.dco == "off":
         return
     if s.cipher not in ciphers.OFFLOADED:
@@ -130,6 +142,8 @@ def _masks_only_openssl(s: Scenario, end: EndKeys) -> bool:
 
 
 def _traffic_conflicts(s: Scenario) -> Iterator[str]:
+    """Yields the keys that this kind of traffic cannot honour, and a datagram too large for the
+    MTU."""
     for key, reason in TRAFFIC[s.traffic].refuses.items():
         if getattr(s, key) != KEYS[key].default:
             yield f"{reason} Use --traffic tcp."
@@ -146,6 +160,8 @@ def _traffic_conflicts(s: Scenario) -> Iterator[str]:
 
 
 def _host_conflicts(s: Scenario) -> Iterator[str]:
+    """Yields the conflicts between the runner and the named machines, and what the lab cannot do on
+    the real link between two machines."""
     hosts = {s.client_host, s.server_host} - {None}
     if not s.runner_row.reaches_hosts:
         if hosts or s.ssh_config:
@@ -168,6 +184,11 @@ def _host_conflicts(s: Scenario) -> Iterator[str]:
 
 
 def _link_conflicts(s: Scenario) -> Iterator[str]:
+    """Yields the keys of the link, and of congestion control, that lack something to act on.
+
+    The relay is the lab's own link shaper, and `relay_keys` are the keys set here that only it can
+    carry out. `unset` holds the keys that do not apply and are at a default.
+    """
     if s.link_jitter_ms > s.link_delay_ms:
         yield (
             f"A delay of {s.link_delay_ms:g} ms cannot vary by {s.link_jitter_ms:g} ms either way. "
@@ -187,6 +208,8 @@ def _link_conflicts(s: Scenario) -> Iterator[str]:
 
 
 def _cpu_conflicts(s: Scenario) -> Iterator[str]:
+    """Yields each CPU or architecture that the runner cannot provide, or that do not fit each
+    other."""
     for end in map(s.end, ROLES):
         if end.cpu == LIKE_KVM64 and end.arch not in ("x86_64", None):
             yield f"{LIKE_KVM64} is an x86_64 CPU, not {end.arch}. Use noaes."
@@ -203,6 +226,8 @@ def _cpu_conflicts(s: Scenario) -> Iterator[str]:
 
 
 def _clock_conflicts(s: Scenario) -> Iterator[str]:
+    """Yields the conflicts of the instruction clock, which runs both ends in one guest, on one
+    CPU."""
     if not s.clock_row.needs_one_guest:
         return
     if not s.runner_row.boots_guests:

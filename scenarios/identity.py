@@ -1,4 +1,9 @@
-"""Decides when two scenarios are the same. Matrix folders and history series are named by it."""
+"""Decides when two scenarios are the same. Matrix folders and history series are named by it.
+
+A key's original default is the one that it had when it was first stored; it never changes. A key
+for one end, such as `client_cpu`, has a `common_key` for both, such as `cpu`. `EVERYWHERE` holds
+`host` and `noaes`, the values of `cpu` that name no model.
+"""
 
 import hashlib
 import json
@@ -27,6 +32,7 @@ def settings(scenario: Scenario) -> dict[str, Any]:
 
 def identity(scenario: Scenario) -> str:
     """Returns a digest of the scenario's settings. No new key or new default changes it."""
+    # 3 and 3.0 must give the same digest. Keys that only a later release knows count too.
     keys = {name: float(v) if isinstance(v, int) else v for name, v in settings(scenario).items()}
     text = json.dumps([_VERSION, keys, scenario.keys_of_later_releases()], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -89,6 +89,10 @@ _HOST_PARSERS: dict[str, Any] = {
 
 
 def load_inventory(path: Path) -> Inventory:
+    """Reads and checks an inventory file. Each error names its line, through `file.at`.
+
+    A host's `ssh` destination defaults to its name. `ssh_config` is relative to the file's folder.
+    """
     file = TomlFile(path)
     parts = file.named(file.root, ("ssh_config", "hosts"))
     tables = parts.get("hosts")

@@ -1,4 +1,9 @@
-"""Reads matrix files and the shipped studies, and expands them into cells."""
+"""Reads matrix files and the shipped studies, and expands them into cells.
+
+The cells are all combinations of the values in `axes`, less those that an `exclude` table matches,
+plus one for each `include` table. `base` holds the keys that all cells share. `file.at` adds a
+key's line number to any error raised inside it.
+"""
 
 import itertools
 import math
@@ -83,6 +88,7 @@ class Matrix:
 
 
 def _checked_cell(scenario: Scenario, spellings: int) -> Planned:
+    """Returns the cell, with the reason if its keys cannot go together."""
     try:
         consistency.check(scenario)
     except ImpossibleScenario as error:

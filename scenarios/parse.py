@@ -1,4 +1,9 @@
-"""Turns the keys that a user typed into a complete and consistent Scenario."""
+"""Turns the keys that a user typed into a complete and consistent Scenario.
+
+`KEYS` describes each key. A list key holds OpenVPN directives. A scenario's `runner_row` says
+whether its runner boots virtual machines or reaches real ones over SSH. A board is a named device,
+such as `pi4`, that a guest imitates.
+"""
 
 import math
 import re
@@ -69,6 +74,7 @@ def parse_value(key: str, value: object) -> Any:
 
 
 def parse_values(pairs: Iterable[tuple[str, object]]) -> dict[str, Any]:
+    """Parses pairs of a key and its value, and refuses a key that is given twice."""
     values: dict[str, Any] = {}
     for text, value in pairs:
         if (key := key_name(text)) in values:
@@ -95,6 +101,8 @@ def resolve(values: Mapping[str, Any], earlier: Mapping[str, Any] | None = None)
     When a matrix is resumed, `earlier` holds the defaults of the release that began it.
     """
     defaults: Mapping[str, Any] = TUNNELS[values.get("tunnel", Scenario.tunnel)].defaults
+    # Later ones win: the tunnel's defaults, the rates and delay of the named `line`, the user's
+    # keys.
     keys = {**(earlier or {}), **defaults, **lines.preset(values), **values}
     keys.setdefault("tun_mtu", Scenario(**keys).default_of("tun_mtu"))
     return with_defaults(Scenario(**keys))
@@ -127,6 +135,8 @@ def with_defaults(given: Scenario) -> Scenario:
 
 
 def _default_arch(given: Scenario, cpu: str) -> str | None:
+    """Returns the architecture for an end that names none: in a guest the one that its CPU implies,
+    and otherwise this machine's."""
     if given.runner_row.reaches_hosts:
         return None  # It is known only once the machine answers.
     if given.runner_row.boots_guests and cpu in BOARDS:
@@ -147,7 +157,11 @@ def _absolute_program(given: Scenario, program: str) -> str:
 
 @lru_cache(maxsize=1 << 14)  # A report asks several times for each of its cells.
 def differences(scenario: Scenario) -> Mapping[str, Any]:
-    """Returns the fewest keys that give this scenario again, on the same kind of machine."""
+    """Returns the fewest keys that give this scenario again, on the same kind of machine.
+
+    It starts from the keys that are not at their defaults, and drops each one that the others
+    imply. Without guests the architecture is the machine's own, so it is left out.
+    """
     stored = {key: getattr(scenario, key) for key in KEYS}
     given = {key: value for key, value in stored.items() if value != scenario.default_of(key)}
     whole, guests = resolve(stored), scenario.runner_row.boots_guests

@@ -451,6 +451,9 @@ class Scenario:
     )
 
     def end(self, role: Role) -> EndKeys:
+        """Returns the values for one end. Its own keys, such as `client_cpu`, override the common
+        ones, and its directives are added to the common ones."""
+
         def own(key: str) -> Any:
             return getattr(self, f"{role}_{key}") or getattr(self, key, None)
 

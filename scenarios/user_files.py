@@ -67,6 +67,8 @@ class TomlFile:
     """A parsed TOML file that can add the line number to an error about one of its keys."""
 
     def __init__(self, path: Path) -> None:
+        """Parses the file, and refuses one that nests too deeply or holds a number of over 64
+        bits."""
         self.path = path
         text = read_text(path)
         self._lines = text.split("\n")

@@ -1,4 +1,18 @@
-"""Proposes changes to the cipher, to compression and to a virtual machine's CPU flags."""
+"""Proposes changes to the cipher, to compression and to a virtual machine's CPU flags.
+
+A set-up is the user's two configs (`sides`), with the scenario that reproduces them in the lab. A
+side is `given` if it is the user's file, and not a stand-in that the lab made up for a missing one.
+`side.last` finds the last directive that it obeys with one of the given names. `setup.without_aes`
+lists the ends whose CPU shows no AES instructions.
+
+A `Candidate` is one change. Its `edits` alter the user's files, and `by_hand` holds the steps and
+warnings that no diff shows. Its `keys` alter the scenario that the lab measures. So do `adds` and
+`removes`, which name tuning directives such as `sndbuf`. Its third argument is its topic; changes
+with the same topic are alternatives. `saves` names the categories of CPU time that it can reduce.
+
+Framing is the marker that a compression directive adds to packets, even to uncompressed ones. A
+stub is a directive that keeps the framing and compresses nothing.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +22,7 @@ from scenarios.advice.security import compresses
 from scenarios.advice.setup import Candidate, Edit, Setup, hides_aes
 from scenarios.configs import compression
 from scenarios.configs.negotiation import cipher_options
-from scenarios.configs.pushing import automatic, received
+from scenarios.configs.pushing import automatic_push, received
 from scenarios.configs.side import Side
 from scenarios.configs.start import why_not_started
 from scenarios.scenario import ROLES, Role
@@ -42,7 +56,7 @@ _TO_TLS: dict[Role, tuple[str, ...]] = {
 }
 
 
-def worth_trying(setup: Setup) -> list[str]:
+def ciphers_worth_trying(setup: Setup) -> list[str]:
     """Returns the AEAD ciphers that are worth trying with both ends' versions.
 
     AES in software may leak its key through timing. So if an end lacks AES instructions, AES is
@@ -57,7 +71,7 @@ def worth_trying(setup: Setup) -> list[str]:
     return [_CHACHA] if setup.without_aes else [_GCM, _CHACHA]
 
 
-def for_tls(setup: Setup) -> tuple[str, ...]:
+def manual_steps_for_tls(setup: Setup) -> tuple[str, ...]:
     """Returns the manual steps that a tunnel with a static key needs to get an AEAD cipher."""
     return (_CERTIFICATES_STEP,) if setup.scenario.keying == "static" else ()
 
@@ -86,9 +100,9 @@ def _cipher_list_edit(setup: Setup, role: Role, names: list[str]) -> Edit:
     return Edit((f"{directive} {':'.join(dict.fromkeys(names))}",), _CIPHER_LIST_DIRECTIVES)
 
 
-def accepting(client: Side, cipher: str) -> tuple[str, ...]:
+def pull_filter_to_accept(client: Side, cipher: str) -> tuple[str, ...]:
     """Returns the line that the client needs if its own `pull-filter` blocks this cipher."""
-    (push,) = received([automatic(f"cipher {cipher}")], client)
+    (push,) = received([automatic_push(f"cipher {cipher}")], client)
     return (_ACCEPT_CIPHER,) if push.by_filter and client.pulls else ()
 
 
@@ -99,13 +113,13 @@ def filter_order_reminder(edit: Edit | None) -> tuple[str, ...]:
     return (f"Put `{_ACCEPT_CIPHER}` above the client's other filters; the first match decides.",)
 
 
-def on_other_clients(setup: Setup, cipher: str) -> Iterator[str]:
+def other_clients_warning(setup: Setup, cipher: str) -> Iterator[str]:
     """Yields a warning about clients that announce a cipher and then do not use it.
 
     The server's file does not show whether there are such clients.
     """
     server = setup.sides["server"]
-    if server.given and server.serves_many and cipher != setup.scenario.cipher:
+    if server.given and server.in_server_mode and cipher != setup.scenario.cipher:
         text = 'Another client is locked out if a `pull-filter` of its own bars "cipher"'
         if cipher == _GCM:
             text += f", or if it runs 2.4 and its `ncp-ciphers` lacks {_GCM}"
@@ -120,7 +134,9 @@ def _kept_fallback(server: Side, edit: Edit) -> tuple[str, ...]:
     """
     if server.version < (2, 5) or not server.given or why_not_started(server):
         return ()
-    before, after = cipher_options(server), server.edited(edit.add, edit.gone())
+    # In these options, `own` is the end's `cipher`, and `may_fall_back` says that the end uses it
+    # when negotiation gives no cipher.
+    before, after = cipher_options(server), server.edited(edit.add, edit.dropped_names())
     if why_not_started(after) or cipher_options(after).may_fall_back:
         return ()
     had_one = before.may_fall_back or not before.negotiates
@@ -133,6 +149,8 @@ def cipher_edits(setup: Setup, cipher: str, offloaded: bool) -> dict[Role, Edit]
     If `offloaded` is set, the cipher lists keep only the ciphers that DCO supports.
     """
     scenario = setup.scenario
+    # Point-to-point ends negotiate a cipher only from 2.6 on. Where there is no negotiation, or a
+    # static key must give way to TLS, both files name the cipher alone.
     negotiates = min(side.version for side in setup.sides.values()) >= (2, 6)
     if scenario.keying == "static" or (scenario.mode == "p2p" and not negotiates):
         line = f"data-ciphers {cipher}" if negotiates else f"cipher {cipher}"
@@ -163,7 +181,7 @@ def cipher_edits(setup: Setup, cipher: str, offloaded: bool) -> dict[Role, Edit]
     }
     further: dict[Role, tuple[str, ...]] = {
         "server": () if offloaded else _kept_fallback(setup.sides["server"], edits["server"]),
-        "client": accepting(setup.sides["client"], cipher),
+        "client": pull_filter_to_accept(setup.sides["client"], cipher),
     }
     for role, side in setup.sides.items():
         incompatible = tuple(name for name in NOT_WITH_AEAD if side.last(name))
@@ -175,7 +193,7 @@ def cipher_edits(setup: Setup, cipher: str, offloaded: bool) -> dict[Role, Edit]
     return edits
 
 
-def _cipher_fault(setup: Setup) -> str:
+def _why_cipher_is_slow(setup: Setup) -> str:
     """Returns a clause that says why the present cipher is slow."""
     cipher, lacking = setup.scenario.cipher, setup.without_aes
     if cipher.startswith("AES") and lacking:
@@ -215,22 +233,26 @@ def _newly_accepted(setup: Setup, cipher: str, edit: Edit) -> Iterator[str]:
 
 
 def _cipher_changes(setup: Setup) -> Iterator[Candidate]:
+    """Yields a change for each AEAD cipher that is worth trying in place of the present one.
+
+    For a tunnel with a static key, the change also moves it to TLS, which AEAD ciphers need.
+    """
     scenario = setup.scenario
     static = scenario.keying == "static"
-    for cipher in (name for name in worth_trying(setup) if name != scenario.cipher):
+    for cipher in (name for name in ciphers_worth_trying(setup) if name != scenario.cipher):
         mended = weaknesses_mended(setup, cipher)
         edits = cipher_edits(setup, cipher, scenario.dco == "on")
         yield Candidate(
             f"TLS with {cipher}" if static else cipher,
-            _cipher_fault(setup),
+            _why_cipher_is_slow(setup),
             "cipher",
             keys={"cipher": cipher, "keying": "tls"},
             edits=edits,
             by_hand=(
-                *for_tls(setup),
+                *manual_steps_for_tls(setup),
                 *library_check(cipher),
                 *filter_order_reminder(edits.get("client")),
-                *on_other_clients(setup, cipher),
+                *other_clients_warning(setup, cipher),
             ),
             security=" ".join(
                 [cipher_security(setup, cipher), *_newly_accepted(setup, cipher, edits["server"])]
@@ -256,6 +278,7 @@ def _no_compression(setup: Setup) -> dict[Role, Edit]:
         is_lzo = setup.lines("comp-lzo") or "compress lzo" in setup.lines("compress")
         stub = "comp-lzo no" if is_lzo else "compress stub-v2"
         added = stub, f'push "{stub}"'
+    # The server's edit is enough, unless it would lock out a client that connects today.
     alone = Edit(added, next(iter(edits.values())).remove)
     if setup.connection_after(alone).connects or not setup.connection.connects:
         return {"server": alone}
@@ -263,6 +286,10 @@ def _no_compression(setup: Setup) -> dict[Role, Edit]:
 
 
 def _compression_changes(setup: Setup) -> Iterator[Candidate]:
+    """Yields the change that turns compression off, if an end has a compression directive.
+
+    There is none if the tunnel only frames its packets and the change would keep a stub anyway.
+    """
     if not [line for line in setup.lines("compress", "comp-lzo") if line != "compress migrate"]:
         return
     edits, real = _no_compression(setup), compresses(setup.scenario)
@@ -288,7 +315,11 @@ def _compression_changes(setup: Setup) -> Iterator[Candidate]:
 
 
 def _cpu_passthrough(setup: Setup) -> Iterator[Candidate]:
-    """Yields the change that shows the host's AES instructions to a virtual machine."""
+    """Yields the change that shows the host's AES instructions to a virtual machine.
+
+    No config shows whether the real chip has them, so `only_if` gives the user that condition to
+    check.
+    """
     if masked := [role for role in ROLES if hides_aes(setup.scenario.end(role).cpu)]:
         yield Candidate(
             "Pass the CPU's flags through",

@@ -1,4 +1,10 @@
-"""Proposes deferred login scripts, which let a server forward packets while a script runs."""
+"""Proposes deferred login scripts, which let a server forward packets while a script runs.
+
+The wrapper is the lab's shell script that runs the user's script in the background. A side is one
+end's config, with the OpenVPN version that reads it. `side.last` finds the last directive that it
+obeys with one of the given names. `first` is a directive's first argument, here the script's
+command.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -74,11 +80,14 @@ def changes(setup: Setup) -> Iterator[Candidate]:
     """
     scenario, server = setup.scenario, setup.sides["server"]
     scripts = _blocking_scripts(server)
+    # If no file names a script but the scenario simulates one, it is taken to check passwords.
     if not server.last(_PASSWORDS, _CONNECT) and scenario.login_delay_ms:
         scripts = [_PASSWORDS]
     names = [name for name in scripts if can_defer(name, server.version)]
     if not names or scenario.login_hook == "deferred" or platform_of(server) == "Windows":
         return
+    # The change shows a gain only while clients log in. `under` holds the assumed values with which
+    # it is measured, where the user gave none. `only_if` tells the user what was assumed.
     needed = {"login_delay_ms": _LOGIN_DELAY_MS, "logins_per_second": _LOGINS_PER_SECOND}
     under = {key: value for key, value in needed.items() if not getattr(scenario, key)}
     delay_ms, rate = (getattr(scenario, key) or value for key, value in needed.items())

@@ -1,4 +1,15 @@
-"""Proposes data channel offload (DCO), and explains what it changes apart from the speed."""
+"""Proposes data channel offload (DCO), and explains what it changes apart from the speed.
+
+A set-up is the user's two configs (`sides`), with the scenario that reproduces them in the lab. A
+side is `given` if it is the user's file, and not a stand-in that the lab made up for a missing one.
+`side.last` finds the last directive that it obeys with one of the given names. A blocker is a
+setting that makes OpenVPN turn DCO off. Its `fix` holds the lines that replace it.
+
+A `Candidate` is one change. Its `edits` alter the user's files, and `by_hand` holds the steps and
+warnings that no diff shows. Its `keys` alter the scenario that the lab measures. `removes` names
+the tuning directives that the measured tunnel loses, and `saves` the categories of CPU time that
+the change can reduce.
+"""
 
 from collections.abc import Iterator
 
@@ -9,10 +20,10 @@ from scenarios.advice.suitability import NEEDS_OF_AN_OFFLOADED_CLIENT
 from scenarios.configs import compression
 from scenarios.configs.offload import (
     blockers,
-    module_for,
-    offloads_unasked,
+    dco_module_for,
     sends_peer_ids,
     side_effects,
+    uses_dco_by_default,
 )
 from scenarios.configs.platforms import platform_of
 from scenarios.configs.side import Side
@@ -38,7 +49,7 @@ def fitting_mtu(scenario: Scenario) -> int:
 def _driver_requirements(setup: Setup) -> Iterator[str]:
     """Yields a sentence on the driver or version that each end needs for DCO."""
     for side in setup.sides.values():
-        platform, module = platform_of(side), module_for(side.version)
+        platform, module = platform_of(side), dco_module_for(side.version)
         if side.is_openvpn3:
             yield "An OpenVPN 3 client has DCO among its settings, on Windows and Linux only."
         elif not module:
@@ -83,12 +94,13 @@ def _edit(setup: Setup, role: Role, cipher_edit: Edit) -> Edit:
     side, scenario = setup.sides[role], setup.scenario
     add, remove = list(cipher_edit.add), [*cipher_edit.remove]
     remove += setup.removing(*compression.NAMES, "fragment").get(role, Edit()).remove
+    # `compress migrate` lets a server without compression serve clients that still ask for it.
     framed = any(each.all("compress", "comp-lzo") for each in setup.sides.values())
-    if side.serves_many and framed:
+    if side.in_server_mode and framed:
         add.append("compress migrate")
     # An end before 2.6 cannot use DCO, so it keeps its blockers. One directive can hide another, as
     # data-ciphers-fallback hides `cipher`, so the search for blockers is repeated.
-    for _ in range(_BLOCKER_SEARCH_PASSES if module_for(side.version) else 0):
+    for _ in range(_BLOCKER_SEARCH_PASSES if dco_module_for(side.version) else 0):
         for blocker in blockers(side.edited(add, remove)):
             add += blocker.fix
             remove += [blocker.directive.name] if blocker.directive else []
@@ -107,14 +119,14 @@ def _consequences(setup: Setup, edits: dict[Role, Edit]) -> Iterator[str]:
         yield from _new_topology(server)
     for side in setup.sides.values():
         yield from side_effects(side)
-        if offloads_unasked(side):
+        if uses_dco_by_default(side):
             yield f"On Linux 6.16 or later, the {side.role} offloads already, without being asked."
         if side.last("disable-dco"):
             yield f"Someone turned DCO off in the {side.role}'s file. Find out why first."
     yield from crypto.filter_order_reminder(edits["client"])
     if "compress migrate" in edits["server"].add and server.value("compress") != "migrate":
         yield crypto.MIGRATION
-    if server.serves_many:
+    if server.in_server_mode:
         yield "A server on DCO refuses OpenVPN 2.3, and any client that offers no AEAD cipher."
     if not server.given:
         yield NEEDS_OF_AN_OFFLOADED_CLIENT
@@ -126,24 +138,29 @@ def changes(setup: Setup) -> Iterator[Candidate]:
     A set-up with `shaper` gets none. DCO ignores `shaper`, so the gain would come only from losing
     the rate limit.
     """
-    scenario, choices = setup.scenario, crypto.worth_trying(setup)
+    scenario, choices = setup.scenario, crypto.ciphers_worth_trying(setup)
     if scenario.dco == "on" or scenario.cipher == ciphers.NONE or setup.lines("shaper"):
         return
-    if not choices or not module_for(setup.sides["server"].version):
+    if not choices or not dco_module_for(setup.sides["server"].version):
         return
+    # DCO supports only the packet format with a peer id, which old versions do not send.
     if not sends_peer_ids(setup.sides["server"], setup.sides["client"]):
         return
     # Some blockers, such as a tap device or a proxy, are essential to the tunnel's job.
-    if any(each.is_needed for side in setup.sides.values() for each in blockers(side)):
+    if any(each.is_essential for side in setup.sides.values() for each in blockers(side)):
         return
     cipher = scenario.cipher
     if cipher not in ciphers.OFFLOADED or setup.without_aes:
         cipher = choices[0]
     listed = crypto.cipher_edits(setup, cipher, offloaded=True)
     edits = {role: _edit(setup, role, listed.get(role, Edit())) for role in ROLES}
-    by_hand = [*_driver_requirements(setup), *crypto.for_tls(setup), *_consequences(setup, edits)]
+    by_hand = [
+        *_driver_requirements(setup),
+        *crypto.manual_steps_for_tls(setup),
+        *_consequences(setup, edits),
+    ]
     by_hand += crypto.library_check(cipher) if cipher != scenario.cipher else ()
-    by_hand += crypto.on_other_clients(setup, cipher)
+    by_hand += crypto.other_clients_warning(setup, cipher)
     security = crypto.weaknesses_mended(setup, cipher)
     yield Candidate(
         "Data channel offload",

@@ -1,4 +1,11 @@
-"""Predicts which existing clients a change would lock out, using `scenarios.configs`."""
+"""Predicts which existing clients a change would lock out, using `scenarios.configs`.
+
+A side is one end's config, with the OpenVPN version that reads it. Its `own` directives are those
+that it obeys itself and does not push, and `last` finds the last of them with one of the given
+names. A side is `given` if it is the user's file, and not a stand-in that the lab made up for a
+missing one. `today` holds both sides before any change. `before` and `after` are the server without
+and with the changes. A series is a version such as 2.6.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -33,6 +40,8 @@ def _accepted_ciphers(server: Side) -> list[str]:
         options = cipher_options(server)
     except WouldNotStart:
         return []
+    # `own` is the server's `cipher`, and `listed` its `data-ciphers`. The former counts if the
+    # server can fall back to it or does not negotiate, and always before 2.5.
     keeps_own = options.may_fall_back or not options.negotiates or server.version < (2, 5)
     return [*(options.listed if options.negotiates else ()), *[options.own] * keeps_own]
 
@@ -70,12 +79,13 @@ def locked_out(today: Setup, changes: Sequence[Candidate]) -> str | None:
     before, after = today.sides["server"], edited(today.sides["server"], changes)
     clients = [c for c in on_each_version(today.sides["client"]) if connect(before, c).connects]
     lost = sorted(c.version.series for c in clients if not connect(after, c).connects)
+    # If the model predicts that no client connects today, it cannot tell who would be lost.
     if not clients and not server_alone(today, changes):
         return "Perhaps every client, until it has its new file"
     if lost and len(lost) == len(clients):
         return "Every client, until it has its new file"
     groups = [f"clients on OpenVPN {' and '.join(lost)}"] if lost else []
-    if before.given and before.serves_many:
+    if before.given and before.in_server_mode:
         groups += [
             *_locked_out_by_cipher(before, after),
             *_locked_out_by_other_lines(before, after),

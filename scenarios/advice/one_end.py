@@ -1,14 +1,25 @@
-"""Adapts a change so that it can be made at one end, while the other end stays as it is."""
+"""Adapts a change so that it can be made at one end, while the other end stays as it is.
+
+A set-up is the user's two configs (`sides`), with the scenario that reproduces them in the lab. A
+side is `given` if it is the user's file, and not a stand-in that the lab made up for a missing one.
+
+A `Candidate` is one change. Its `edits` alter the user's files, and `by_hand` holds the steps and
+warnings that no diff shows. Its `keys` alter the scenario that the lab measures. So do `adds` and
+`removes`, which name tuning directives such as `sndbuf`. `only_if` is a condition that the lab
+cannot check, so the user must. `unmeasured` says why the lab cannot measure the change. A change's
+`topic` says what it is about, and chooses the function that adapts it. Remarks are the warnings
+about side effects in `by_hand`.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from scenarios.advice.crypto import NOT_WITH_AEAD, accepting, cipher_security
+from scenarios.advice.crypto import NOT_WITH_AEAD, cipher_security, pull_filter_to_accept
 from scenarios.advice.setup import Candidate, Edit, Setup, edited
 from scenarios.advice.suitability import may_be_openvpn3, remarks_on, with_remarks
 from scenarios.configs import compression
 from scenarios.configs.connection import Connection, connect
-from scenarios.configs.own_defaults import BUFFERS, fixes_buffers
+from scenarios.configs.own_defaults import BUFFERS, sets_buffers_by_default
 from scenarios.configs.side import Side
 from scenarios.configs.transport import all_entries
 from scenarios.directives import name_of
@@ -44,6 +55,11 @@ def _peers_lines(setup: Setup, role: Role, names: tuple[str, ...]) -> tuple[str,
 
 
 def _adapt_cipher(setup: Setup, candidate: Candidate, role: Role) -> _Adapted:
+    """Adapts a change of cipher. One end can make it alone only if TLS negotiates the cipher.
+
+    The change is kept if the ends would then agree on the new cipher. Without the server's file
+    that cannot be predicted, so it becomes a condition for the user to check.
+    """
     cipher, side = candidate.keys["cipher"], setup.sides[role]
     if setup.scenario.keying != "tls":
         return
@@ -54,7 +70,7 @@ def _adapt_cipher(setup: Setup, candidate: Candidate, role: Role) -> _Adapted:
         # no other.
         gone = ("ncp-ciphers", "ncp-disable", "cipher", "data-ciphers-fallback", "compat-mode")
         undo = "If the server refuses it, the log says AUTH_FAILED. Then put the old lines back."
-        lines = f"data-ciphers {cipher}", *accepting(side, cipher)
+        lines = f"data-ciphers {cipher}", *pull_filter_to_accept(side, cipher)
         adapted = _with_only_edit(candidate, role, Edit(lines, gone), undo)
         # The server's list stays as it is, so the notes on that do not apply.
         adapted = replace(adapted, security=cipher_security(setup, cipher))
@@ -67,6 +83,11 @@ def _adapt_cipher(setup: Setup, candidate: Candidate, role: Role) -> _Adapted:
 
 
 def _adapt_offload(setup: Setup, candidate: Candidate, role: Role) -> _Adapted:
+    """Adapts the change that turns DCO on, so that only this end offloads.
+
+    That works only if the ends still connect, and the other end needs neither compression nor
+    `fragment`, which DCO lacks.
+    """
     if role not in candidate.edits or setup.scenario.keying != "tls":
         return
     adapted = _with_only_edit(candidate, role, candidate.edits[role])
@@ -82,6 +103,10 @@ def _adapt_offload(setup: Setup, candidate: Candidate, role: Role) -> _Adapted:
 
 
 def _adapt_protocol(setup: Setup, candidate: Candidate, role: Role) -> _Adapted:
+    """Adapts the move from TCP to UDP, which needs a client whose file already has a UDP remote.
+
+    Either the server starts to listen on UDP, or the client is made to skip its TCP remotes.
+    """
     if not any(entry.proto == "udp" for entry in all_entries(setup.sides["client"])):
         return
     if role == "server":
@@ -117,7 +142,11 @@ def _filters_against_pushes(server: Side, names: tuple[str, ...]) -> tuple[str, 
 
 
 def _adapt_tuning(setup: Setup, candidate: Candidate, role: Role) -> _Adapted:
-    """Adapts a change to tuning directives, which each end obeys without regard to the other."""
+    """Adapts a change to tuning directives, which each end obeys without regard to the other.
+
+    The other end keeps its own lines. A client also gets filters against the server's pushes of
+    these directives, and the change is dropped if a push would still override it.
+    """
     side, lines = setup.sides[role], candidate.adds.get(role, ())
     names = (*candidate.removes, *map(name_of, lines))
     if set(names) & set(_SHARED) or candidate.keys:
@@ -129,6 +158,7 @@ def _adapt_tuning(setup: Setup, candidate: Candidate, role: Role) -> _Adapted:
     if role == "server" and set(candidate.edits) == {"server"}:
         yield candidate
         return
+    # Go on only if this end has something to add, to remove or to edit.
     own = [x for x in setup.scenario.end(role).directives if name_of(x) in candidate.removes]
     if not (lines or own or (not names and role in candidate.edits)):
         return
@@ -137,7 +167,12 @@ def _adapt_tuning(setup: Setup, candidate: Candidate, role: Role) -> _Adapted:
         return
     can_filter = role == "client" and side.pulls and side.version >= (2, 4)
     filters = _filters_against_pushes(setup.sides["server"], names) if can_filter else ()
-    zeros = [f"{name} 0" for name in BUFFERS if name in candidate.removes and fixes_buffers(side)]
+    # An old release sets small buffers even without a directive, and only a size of 0 stops that.
+    zeros = [
+        f"{name} 0"
+        for name in BUFFERS
+        if name in candidate.removes and sets_buffers_by_default(side)
+    ]
     adapted = replace(
         _with_only_edit(candidate, role, Edit((*lines, *zeros, *filters), candidate.removes)),
         adds={role: lines, peer_of(role): _peers_lines(setup, role, candidate.removes)},
@@ -154,6 +189,8 @@ def _adapt_size(setup: Setup, candidate: Candidate, role: Role) -> _Adapted:
         return
     adapted = replace(_with_only_edit(candidate, role, Edit(lines)), adds={role: lines})
     # Each end lowers the MSS in both directions, so the smaller of the two limits holds.
+    # A change that cures IP fragmentation lowers the limit, which either end can do. Raising it
+    # helps only at an end that has a limit now.
     if "fragments" in candidate.cures:
         yield adapted
     elif setup.number(role, "mssfix"):

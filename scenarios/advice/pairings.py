@@ -1,4 +1,11 @@
-"""Lists the pairs of client and server configs that must work while a plan is rolled out."""
+"""Lists the pairs of client and server configs that must work while a plan is rolled out.
+
+A plan is the list of changes that `advise` recommends, and its steps are those changes. `today`
+holds the configs (`sides`) before it, and `planned` those after it, with the changes in `made`. The
+model is `scenarios.configs`, which predicts what OpenVPN does with a pair of configs. A directive
+is of the data path if it affects how the tunnel's data packets are handled. A series is a version
+such as 2.6.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -60,7 +67,7 @@ class Pairing:
             server_host=measured.server_host or measured.client_host,
             proto=expected.proto,
             keying="static" if self.server.keying == "static" else "tls",
-            mode="server" if self.server.serves_many else "p2p",
+            mode="server" if self.server.in_server_mode else "p2p",
             cipher=expected.cipher or measured.cipher,
             dco="on" if self.offloaded else "off",
         )

@@ -1,4 +1,8 @@
-"""Finds the security weaknesses of a set-up."""
+"""Finds the security weaknesses of a set-up.
+
+A set-up is the user's two configs (`sides`), with the scenario that reproduces them in the lab.
+`setup.without_aes` lists the ends whose CPU shows no AES instructions.
+"""
 
 from collections.abc import Iterator
 

@@ -2,6 +2,9 @@
 
 A change edits the user's configs and the scenario together, so that the lab measures exactly what
 the diff shows.
+
+A side is one end's config, with the OpenVPN version that reads it. Tuning directives are those that
+the lab passes on to its own OpenVPN, such as `sndbuf` and `mssfix`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,12 +34,12 @@ class Edit:
     # no diff may show them.
     to_udp: bool = False
 
-    def gone(self) -> set[str]:
+    def dropped_names(self) -> set[str]:
         """Returns the names of the directives that the edit removes or replaces."""
-        return {*self.remove, *map(_key_of, self.add)}
+        return {*self.remove, *map(_replaced_name, self.add)}
 
 
-def _key_of(line: str) -> str:
+def _replaced_name(line: str) -> str:
     """Returns the name by which an added line replaces existing ones, such as `push sndbuf`."""
     name, _, rest = line.removeprefix("setenv opt ").partition(" ")
     if name == "pull-filter":
@@ -159,7 +162,7 @@ class Setup:
 
     def connection_after(self, server: Edit) -> Connection:
         """Returns the connection that the ends would have if only the server were edited."""
-        side = self.sides["server"].edited(server.add, server.gone())
+        side = self.sides["server"].edited(server.add, server.dropped_names())
         return connect(side, self.sides["client"])
 
     def under(self, keys: Mapping[str, Any]) -> "Setup":
@@ -178,9 +181,13 @@ def diff(side: Side, changes: Iterable[Candidate]) -> Diff:
     gone: set[str] = set()
     added: list[str] = []
     for edit in filter(None, (change.edits.get(side.role) for change in changes)):
-        gone |= edit.gone()
-        added = [*(line for line in added if _key_of(line) not in edit.gone()), *edit.add]
+        gone |= edit.dropped_names()
+        added = [
+            *(line for line in added if _replaced_name(line) not in edit.dropped_names()),
+            *edit.add,
+        ]
     removed = [d for d in side.directives if (f"push {d.name}" if d.pushed else d.name) in gone]
+    # A line that would be removed and then added again is no change.
     kept = {d.text for d in removed} & set(added)
     return Diff([d for d in removed if d.text not in kept], [x for x in added if x not in kept])
 

@@ -1,4 +1,13 @@
-"""Adapts a change to each end's OpenVPN and operating system, and notes its side effects."""
+"""Adapts a change to each end's OpenVPN and operating system, and notes its side effects.
+
+A set-up is the user's two configs (`sides`), with the scenario that reproduces them in the lab. A
+side is `given` if it is the user's file, and not a stand-in that the lab made up for a missing one.
+A blocker is a setting that makes OpenVPN turn DCO off. A profile is a client's config.
+
+A `Candidate` is one change. Its `edits` alter the user's files, and `by_hand` holds the steps and
+warnings that no diff shows. Its `keys` alter the scenario that the lab measures. `adds` holds the
+tuning directives, such as `sndbuf`, that it adds to that scenario.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -8,10 +17,10 @@ from scenarios.configs import openvpn3
 from scenarios.configs.connection import connect
 from scenarios.configs.offload import (
     blockers,
-    module_for,
-    offloads_unasked,
+    dco_module_for,
     sends_peer_ids,
     side_effects,
+    uses_dco_by_default,
 )
 from scenarios.configs.platforms import platform_of
 from scenarios.configs.side import Side
@@ -28,13 +37,18 @@ _IPV6_INSIDE = ("ifconfig-ipv6", "ifconfig-ipv6-pool", "route-ipv6", "server-ipv
 
 
 def may_be_openvpn3(side: Side) -> bool:
-    """Returns whether this end is OpenVPN 3, or nothing that the user gave rules that out."""
+    """Returns whether this end is OpenVPN 3, or nothing that the user gave rules that out.
+
+    It is ruled out by a version that the user named, a file from OpenWrt or NetworkManager, an end
+    that is no pulling client, or a directive that OpenVPN 3 refuses.
+    """
     if side.is_version_told or side.form != "openvpn" or not side.pulls:
         return side.is_openvpn3
     return not any(openvpn3.why_refused(found.name) for found in side.own)
 
 
 def _is_obeyed(line: str, side: Side) -> bool:
+    """Returns whether this end's OpenVPN and operating system act on the line."""
     name = name_of(line)
     if side.is_openvpn3:
         return name not in openvpn3.IGNORED and not refusal(line, side.version)
@@ -80,13 +94,15 @@ def _offload_remarks(setup: Setup, side: Side, candidate: Candidate) -> Iterator
 
     From 2.6 on, OpenVPN uses DCO whenever it can, so removing the last blocker turns it on.
     """
-    if side.is_openvpn3 or not module_for(side.version) or side.role not in candidate.edits:
+    if side.is_openvpn3 or not dco_module_for(side.version) or side.role not in candidate.edits:
         return
     after = edited(side, [candidate])
     if blockers(after):
         return
     if blockers(side):
-        where = "on Linux 6.16 or later" if offloads_unasked(after) else "where it has the driver"
+        where = (
+            "on Linux 6.16 or later" if uses_dco_by_default(after) else "where it has the driver"
+        )
         yield (
             f"After this, nothing keeps the {side.role} from using DCO, which OpenVPN "
             f"{side.version.series} does unasked {where}. Linux's DCO ignores `mssfix`. To run "
@@ -100,7 +116,7 @@ def _offload_remarks(setup: Setup, side: Side, candidate: Candidate) -> Iterator
             )
         elif not setup.sides["server"].given and side.role == "client":
             yield NEEDS_OF_AN_OFFLOADED_CLIENT
-    elif offloads_unasked(after) and any("mssfix" in x for x in candidate.edits[side.role].add):
+    elif uses_dco_by_default(after) and any("mssfix" in x for x in candidate.edits[side.role].add):
         yield (
             "On Linux 6.16 or later, OpenVPN 2.7 uses DCO unasked, which ignores `mssfix`. For "
             "such a machine, run again with `--dco on`."
@@ -131,6 +147,10 @@ def _is_too_small_for_ipv6(setup: Setup, candidate: Candidate) -> bool:
 
 
 def _mtu_remarks(setup: Setup, candidate: Candidate) -> Iterator[str]:
+    """Yields remarks if the change lowers the tunnel's MTU.
+
+    Before 2.6 a server cannot push its MTU, so a client keeps the larger one until it is edited.
+    """
     if _is_too_small_for_ipv6(setup, candidate):
         yield (
             f"IPv6 needs an MTU of {_SMALLEST_IPV6_MTU}. With less, a client that is given an "

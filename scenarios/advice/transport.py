@@ -1,4 +1,18 @@
-"""Proposes changes to how packets travel: the protocol, buffers, queues and packet sizes."""
+"""Proposes changes to how packets travel: the protocol, buffers, queues and packet sizes.
+
+A set-up is the user's two configs (`sides`), with the scenario that reproduces them in the lab. A
+side is `given` if it is the user's file, and not a stand-in that the lab made up for a missing one.
+`setup.lines` and `setup.number` look up the tuning directives, such as `sndbuf`, that the
+scenario's ends run with. `setup.seen` holds what a first trial showed, and `setup.made` the changes
+made so far. A wrapper is a local program, such as stunnel, that carries the tunnel's packets.
+
+A `Candidate` is one change. Its `edits` alter the user's files, and `by_hand` holds the steps and
+warnings that no diff shows. Its `keys` alter the scenario that the lab measures. So do `adds` and
+`removes`, which name tuning directives such as `sndbuf`. Its first three arguments are its title,
+the problem that it fixes, and its topic; changes with the same topic are alternatives. `saves`
+names the categories of CPU time that it can reduce, and `cures` the causes of a bottleneck that it
+can remove.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,12 +20,12 @@ from dataclasses import replace
 from scenarios.advice.offloading import fitting_mtu
 from scenarios.advice.setup import Candidate, Edit, Setup
 from scenarios.advice.suitability import may_be_openvpn3
-from scenarios.configs.own_defaults import BUFFERS, fixes_buffers
+from scenarios.configs.own_defaults import BUFFERS, sets_buffers_by_default
 from scenarios.configs.packet_sizes import largest_packet
 from scenarios.configs.platforms import platform_of
 from scenarios.configs.sizes import largest_payload
 from scenarios.configs.versions import OLD_BUFFER_LIMIT_BYTES, SYSTEM_BUFFERS_SINCE, has_no_effect
-from scenarios.configs.wrappers import wrapper_of
+from scenarios.configs.wrappers import wrapper_directive
 from scenarios.directives import name_of
 from scenarios.scenario import ROLES, Role
 
@@ -52,7 +66,9 @@ def _edits_preferring_push(setup: Setup, *lines: str) -> dict[Role, Edit]:
 def _is_wrapped(setup: Setup) -> bool:
     """Returns whether a proxy or a wrapper carries the packets, at either end."""
     ends = setup.connection.ends.values()
-    return bool(setup.sides["client"].all("http-proxy")) or any(wrapper_of(x.entry) for x in ends)
+    return bool(setup.sides["client"].all("http-proxy")) or any(
+        wrapper_directive(x.entry) for x in ends
+    )
 
 
 def _move_to_udp(setup: Setup) -> Candidate:
@@ -166,7 +182,9 @@ def _buffers(setup: Setup) -> Iterator[Candidate]:
         # Any fixed size turns off TCP's automatic tuning of its buffers.
         if fixed:
             edits = setup.removing(*BUFFERS)
-            for role in (role for role, side in setup.sides.items() if fixes_buffers(side)):
+            for role in (
+                role for role, side in setup.sides.items() if sets_buffers_by_default(side)
+            ):
                 # A pushed 0 comes too late, since the client has sized its socket by then.
                 zeros = tuple(f"{name} 0" for name in BUFFERS)
                 edits[role] = replace(edits.get(role, Edit()), add=zeros)
@@ -180,6 +198,7 @@ def _buffers(setup: Setup) -> Iterator[Candidate]:
     is_capped = size < _BUFFER_BYTES
     if _has_old_buffers(setup):
         size = min(size, OLD_BUFFER_LIMIT_BYTES - 1)
+    # The change is worth measuring only if it at least doubles a buffer.
     if min(sizes) > size / 2:
         return
     lines = [f"{name} {size}" for name in BUFFERS]
@@ -199,6 +218,7 @@ def _buffers(setup: Setup) -> Iterator[Candidate]:
 
 
 def _queue(setup: Setup) -> Iterator[Candidate]:
+    """Yields a longer tun queue, if an end sets none or one of less than half that length."""
     # Only OpenVPN 2 on Linux obeys `txqueuelen`.
     sides = [side for side in setup.sides.values() if not side.is_openvpn3]
     roles = [side.role for side in sides if platform_of(side) == "Linux"]

@@ -1,4 +1,9 @@
-"""Finds the directives that block OpenVPN's only thread, and so stall every client's traffic."""
+"""Finds the directives that block OpenVPN's only thread, and so stall every client's traffic.
+
+A side is one end's config, with the OpenVPN version that reads it. Its `own` directives are those
+that it obeys itself and does not push, and `last` finds the last of them with one of the given
+names. A directive's `first` is its first argument.
+"""
 
 from collections.abc import Iterator
 
@@ -26,8 +31,10 @@ def can_defer(script: str, version: Version) -> bool:
 
 
 def _describe_script_stall(name: str, side: Side) -> str:
+    """Returns a sentence on when the script stalls traffic, and whether this version can avoid that
+    by deferring it."""
     since, when = _SCRIPTS[name]
-    whose = "every client's" if side.serves_many else "the tunnel's"
+    whose = "every client's" if side.in_server_mode else "the tunnel's"
     text = f"while the {name} script runs, {whose} traffic stalls"
     if can_defer(name, side.version):
         return f"{text}, unless it defers its answer. It runs {when}."
@@ -86,5 +93,5 @@ def stalls(side: Side) -> Iterator[tuple[Directive, str]]:
         return  # OpenVPN 3 runs no scripts.
     for found in filter(None, map(side.last, _SCRIPTS)):
         yield found, _describe_script_stall(found.name, side)
-    if side.serves_many:
+    if side.in_server_mode:
         yield from _server_stalls(side)

@@ -1,4 +1,14 @@
-"""Models OpenVPN's compression state: one algorithm and some flags, changed by each directive."""
+"""Models OpenVPN's compression state: one algorithm and some flags, changed by each directive.
+
+The flags mirror OpenVPN's own. `sends` lets the end compress what it sends, and `asym` lets it only
+decompress. `stub-only` forbids real compression; a stub frames the packets and compresses nothing.
+`swap` chooses the framing, `adaptive` pauses compression when it does not pay, `stubs-advertised`
+announces only stubs to the peer, and `migrate` stands for `compress migrate`.
+
+A side is one end's config, with the OpenVPN version that reads it. Its `own` directives are those
+that it obeys itself, as opposed to those that it pushes. A directive's `first` is its first
+argument.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -77,7 +87,7 @@ class Compression:
             return replace(self, flags=self.flags - {"adaptive"})
         if found.first == "migrate":
             return Compression(self.version, "none", frozenset({"migrate"}), found)
-        algorithm, sets, clears = _EFFECTS[found.bare_text]
+        algorithm, sets, clears = _EFFECTS[found.text_without_push]
         flags = (self.flags - clears) | sets
         if self.version >= (2, 7):
             flags -= {"adaptive"}
@@ -90,6 +100,8 @@ class Compression:
         return changed
 
     def _after_allow_compression(self, found: Directive) -> "Compression":
+        """Returns the state after `allow-compression no`, `asym` or `yes`. From 2.7 on, `yes` acts
+        like `asym`."""
         if found.first == "no":
             if self.is_real:
                 raise WouldNotStart(found, "`allow-compression no` forbids compression")
@@ -109,7 +121,9 @@ def compression_of(side: Side) -> Compression:
             state = state.after(found)
     if state.is_forbidden:
         raise WouldNotStart(state.line, "`allow-compression no` forbids compression")
-    is_strict = side.version >= (2, 6) and not side.acts_older_than(2, 6, 0)
+    # From 2.6 on, a config that does not ask for compression forbids it, unless `compat-mode` names
+    # an older release.
+    is_strict = side.version >= (2, 6) and not side.compat_mode_is_before(2, 6, 0)
     if is_strict and not side.is_openvpn3 and not state.flags and not state.is_real:
         return replace(state, flags=_STUBS_ONLY)
     return state

@@ -2,6 +2,11 @@
 
 A missing directive is never an error here, because people remove keys and addresses before they
 share a config, and a file included with `config` may supply the rest.
+
+A side is one end's config, with the OpenVPN version that reads it. Its `own` directives are those
+that it obeys itself and does not push, and `last` finds the last of them with one of the given
+names. A directive is `optional` if an OpenVPN that does not know it skips it, as after
+`setenv opt`. A directive's `connection` is the number of its <connection> block, or 0 outside any.
 """
 
 from collections.abc import Iterator
@@ -9,8 +14,8 @@ from collections.abc import Iterator
 from scenarios.configs import openvpn3
 from scenarios.configs.directive_table import ARGUMENT_COUNTS
 from scenarios.configs.lines import Directive
-from scenarios.configs.names import may_be_cut_out
-from scenarios.configs.platforms import required_by, sign_of
+from scenarios.configs.names import arguments_may_be_redacted
+from scenarios.configs.platforms import platform_evidence, required_platform
 from scenarios.configs.side import Side, WouldNotStart
 from scenarios.configs.transport import ConnectionProfile
 
@@ -49,13 +54,18 @@ _NEEDS = {
 
 
 def _argument_count_errors(side: Side) -> Iterator[WouldNotStart]:
+    """Yields an error for each directive with too many or too few arguments.
+
+    Directives of the data path, which affect how data packets are handled, are skipped: their
+    arguments were checked when the file was read.
+    """
     for found in side.own:
         if found.optional or found.is_of_data_path or found.name not in ARGUMENT_COUNTS:
             continue
         fewest, most = ARGUMENT_COUNTS[found.name]
         if len(found.arguments) > most and side.version >= (2, 4):
             yield WouldNotStart(found, f"{found.name} has too many arguments")
-        if len(found.arguments) < fewest and not may_be_cut_out(found.name):
+        if len(found.arguments) < fewest and not arguments_may_be_redacted(found.name):
             yield WouldNotStart(found, f"{found.name} lacks an argument")
 
 
@@ -75,18 +85,19 @@ def _role_conflicts(side: Side) -> Iterator[WouldNotStart]:
         side = side.edited(remove=ineffective)
     if found := side.last(*_ONLY_IN_CLIENT_CONFIG_DIR):
         yield WouldNotStart(found, f"{found.name} belongs in a client's file of client-config-dir")
-    if side.serves_many:
+    if side.in_server_mode:
         if found := side.last(*_NEVER_IN_A_SERVER):
             yield WouldNotStart(found, f"a server cannot use {found.name}")
         if found := side.last("shaper"):
             yield WouldNotStart(found, "a server cannot use shaper, though it can push it")
         if (found := side.last("explicit-exit-notify")) and side.version < (2, 4):
             yield WouldNotStart(found, "a server cannot use explicit-exit-notify before 2.4")
+    # The included file is never read, and may supply the role or the companion.
     if side.last("config"):
         return
     if side.is_openvpn3:
         side = side.edited(remove=openvpn3.OWN)
-    if not side.serves_many and (found := side.last(*_ONLY_IN_A_SERVER)):
+    if not side.in_server_mode and (found := side.last(*_ONLY_IN_A_SERVER)):
         yield WouldNotStart(found, f"only a server of many clients can use {found.name}")
     for name, needed in _NEEDS.items():
         if (found := side.last(name)) and not side.last(*needed):
@@ -102,9 +113,9 @@ def _pair_conflicts(side: Side) -> Iterator[WouldNotStart]:
         if first in shared and second in shared:
             yield WouldNotStart(shared[first], f"{first} and {second} cannot both be given")
     # A device name or a path only hints at an operating system, so neither causes an error.
-    if (sign := sign_of(side)) and required_by(sign[1]):
+    if (sign := platform_evidence(side)) and required_platform(sign[1]):
         for found in side.own:
-            if (needed := required_by(found)) not in (None, sign[0]):
+            if (needed := required_platform(found)) not in (None, sign[0]):
                 why = f"{found.name} works only on {needed}, and {sign[1].place} is for {sign[0]}"
                 yield WouldNotStart(found, why)
 

@@ -1,4 +1,15 @@
-"""Predicts whether a client connects to a server, and which data path the two then have."""
+"""Predicts whether a client connects to a server, and which data path the two then have.
+
+A side is one end's config, with the OpenVPN version that reads it. Its `own` directives are those
+that it obeys itself, as opposed to those that it pushes. It `pulls` if it has `client` or `pull`,
+and so accepts pushes. A side is `given` if it is the user's file, and not a stand-in that the lab
+made up for a missing one. `Started` is a side that has accepted its config, with its cipher
+settings and compression state. In the cipher settings, `own` is the `cipher` directive and `listed`
+is `data-ciphers`.
+
+An entry is one remote or listening socket, with the directives that apply to it (`options`). A
+directive is of the data path if it affects how the tunnel's data packets are handled.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,8 +19,8 @@ from scenarios import ciphers
 from scenarios.configs import compression, negotiation, pushing, sizes, transport
 from scenarios.configs.compression import Algorithm, Compression
 from scenarios.configs.lines import Directive
-from scenarios.configs.own_defaults import implied_lines
-from scenarios.configs.pushing import Push, automatic
+from scenarios.configs.own_defaults import old_default_lines
+from scenarios.configs.pushing import Push, automatic_push
 from scenarios.configs.side import Side, WouldNotStart
 from scenarios.configs.start import Started, start
 from scenarios.configs.transport import ConnectionProfile
@@ -79,17 +90,19 @@ def _pushed_by_server(
     if not client.side.pulls:
         return []
     sent = list(pushing.configured_pushes(server.side))
-    if server.side.serves_many:
-        sent += filter(None, [pushing.migration_push(server.compression, client.compression)])
-        sent += [automatic("ifconfig"), automatic("peer-id")]
+    if server.side.in_server_mode:
+        sent += filter(
+            None, [pushing.compress_migrate_push(server.compression, client.compression)]
+        )
+        sent += [automatic_push("ifconfig"), automatic_push("peer-id")]
     if cipher and negotiation.pushes_cipher(server.ciphers, client.ciphers):
-        sent.append(automatic(f"cipher {cipher.replace(ciphers.NONE, 'none')}"))
+        sent.append(automatic_push(f"cipher {cipher.replace(ciphers.NONE, 'none')}"))
     if min(server.side.version, client.side.version) >= (2, 6):
-        if server.side.serves_many:
-            sent.append(automatic("protocol-flags"))
+        if server.side.in_server_mode:
+            sent.append(automatic_push("protocol-flags"))
         # A server with link-mtu also pushes the default, and not the MTU of its own device.
         mtu = entry.size("tun-mtu") or sizes.DEFAULT_MTU
-        sent.append(automatic(f"tun-mtu {mtu}", entry.options.get("tun-mtu")))
+        sent.append(automatic_push(f"tun-mtu {mtu}", entry.options.get("tun-mtu")))
     return sent
 
 
@@ -102,7 +115,7 @@ def _effective_options(
     """
     options = {
         found.name: found
-        for found in (*implied_lines(side), *side.own)
+        for found in (*old_default_lines(side), *side.own)
         if found.is_of_data_path
         and found.name not in (*transport.PER_CONNECTION, "udp-mtu", "pull-filter")
         and not why_unknown(found, side.version)
@@ -147,17 +160,20 @@ def _connected_end(
 
 
 def _keying_faults(server: Side, client: Side) -> Iterator[Fault]:
+    """Yields a fault if the ends differ in how they get their keys, in their mode, or in tun and
+    tap."""
     words = {"tls": "TLS", "static": "a static key", "none": "no key"}
     if server.keying != client.keying:
         text = f"the server uses {words[server.keying]} and the client {words[client.keying]}"
         yield Fault("keying", text)
-    elif server.serves_many and not client.pulls and client.version >= (2, 6):
+    elif server.in_server_mode and not client.pulls and client.version >= (2, 6):
         yield Fault("mode", "the client lacks `client` or `pull`, which a server needs")
     if server.device != client.device:
         yield Fault("device", f"the server has a {server.device} and the client a {client.device}")
 
 
 def _transport_faults(socket: ConnectionProfile, remote: ConnectionProfile) -> Iterator[Fault]:
+    """Yields the faults that keep the client's remote from working with the server's socket."""
     if socket.proto != remote.proto:
         yield Fault("proto", f"the server uses {socket.proto} and the client {remote.proto}")
     elif (socket.ip, remote.ip) == (4, 6):
@@ -171,9 +187,14 @@ def _transport_faults(socket: ConnectionProfile, remote: ConnectionProfile) -> I
 
 
 def _push_faults(pushes: tuple[Push, ...], client: ConnectedEnd) -> Iterator[Fault]:
+    """Yields a fault for each push that ends the connection.
+
+    That is a push that a `pull-filter` rejects, a filtered `protocol-flags`, without which the ends
+    cannot read each other's packets, or compression that the client forbids.
+    """
     for push in pushes:
-        is_needed = push.directive.name == "protocol-flags"
-        if push.by_filter and (push.how_it_ended == "rejected" or is_needed):
+        is_essential = push.directive.name == "protocol-flags"
+        if push.by_filter and (push.outcome == "rejected" or is_essential):
             place = push.by_filter.place
             yield Fault("push", f"the client's pull-filter ({place}) bars what the server pushes")
     if client.compressor.is_forbidden:
@@ -198,7 +219,9 @@ def _data_faults(started: dict[Role, Started], ends: dict[Role, ConnectedEnd]) -
         yield Fault("auth", f"the server's auth is {digests}")
     if not all(ends[r].compressor.is_understood_by(ends[peer_of(r)].compressor) for r in ROLES):
         lines = {role: ends[role].compressor.line for role in ROLES}
-        said = {role: f"`{line.bare_text}`" if line else "none" for role, line in lines.items()}
+        said = {
+            role: f"`{line.text_without_push}`" if line else "none" for role, line in lines.items()
+        }
         text = f"the server's compression is {said['server']} and the client's {said['client']}"
         yield Fault("compression", text)
     for role in ROLES:
@@ -209,16 +232,16 @@ def _data_faults(started: dict[Role, Started], ends: dict[Role, ConnectedEnd]) -
 def _connect_started(started: dict[Role, Started], proto: str | None) -> Connection:
     """Works out the connection between two ends that have both started."""
     server, client = started["server"], started["client"]
-    socket, remote = transport.meeting(server.entries, client.entries, proto)
+    socket, remote = transport.choose_socket_and_remote(server.entries, client.entries, proto)
     chosen = negotiation.servers_cipher(server.ciphers, client.ciphers)
     pushes = tuple(pushing.received(_pushed_by_server(server, client, socket, chosen), client.side))
-    taken = [push.directive for push in pushes if push.how_it_ended == "taken"]
+    taken = [push.directive for push in pushes if push.outcome == "taken"]
     pushed_cipher = next((f.first.upper() for f in reversed(taken) if f.name == "cipher"), None)
     accepted = negotiation.clients_cipher(server.ciphers, client.ciphers, pushed_cipher)
     if server.side.keying == "none":
         chosen = accepted = ciphers.NONE
     # For an OpenVPN 2.3 client, `compress migrate` changes the server's framing too.
-    migration = pushing.migration_push(server.compression, client.compression)
+    migration = pushing.compress_migrate_push(server.compression, client.compression)
     for_server = [migration] if migration and migration.name == "comp-lzo" else []
     ends: dict[Role, ConnectedEnd] = {
         "server": _connected_end(server, socket, chosen, for_server),

@@ -1,4 +1,11 @@
-"""Reads the user's config files, and works out each file's format, role and OpenVPN version."""
+"""Reads the user's config files, and works out each file's format, role and OpenVPN version.
+
+A side is one end's config, with the OpenVPN version that reads it. Its `own` directives are those
+that it obeys itself and does not push, and `last` finds the last of them with one of the given
+names. Its `form` is the file's format, and its `keying` is `tls`, `static` or `none`. A directive
+is `optional` if an OpenVPN that does not know it skips it. A directive's `connection` is the number
+of its <connection> block, or 0 outside any.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +15,13 @@ from scenarios.configs import network_manager, openwrt, other_forms
 from scenarios.configs.lines import Directive, checked, marked_optional, split_directives
 from scenarios.configs.names import SIGNS_OF_A_CONFIG, is_known
 from scenarios.configs.side import Form, Side
-from scenarios.configs.versions import DEFAULT_VERSION, KNOWN, Version, why_too_new, why_unknown
+from scenarios.configs.versions import (
+    DEFAULT_VERSION,
+    KNOWN,
+    Version,
+    why_unknown,
+    why_value_refused,
+)
 from scenarios.errors import InvalidInput
 from scenarios.scenario import Role, peer_of
 from scenarios.user_files import read_text
@@ -64,7 +77,9 @@ def _plain_directives(path: Path, text: str) -> list[Directive]:
 
 
 def _role(side: Side) -> Role:
-    if side.serves_many or side.last("tls-server"):
+    """Returns the role that the directives show. Without TLS, the end that dials a `remote` is the
+    client, unless it has `proto tcp-server`."""
+    if side.in_server_mode or side.last("tls-server"):
         return "server"
     if side.last("client", "tls-client"):
         return "client"
@@ -128,10 +143,13 @@ def by_role(sides: Sequence[Side]) -> dict[Role, Side]:
 def first_unsupported_directive(side: Side, version: Version) -> Directive | None:
     """Returns the first directive that shows that the file is not for this version, or None."""
     for found in side.at(version).own:
-        if is_known(found.name) and (why_unknown(found, version) or why_too_new(found, version)):
+        if is_known(found.name) and (
+            why_unknown(found, version) or why_value_refused(found, version)
+        ):
             return found
+    # Only from 2.7 on can a server listen on several sockets, each with a `local` line.
     sockets = [found for found in side.all("local") if not found.connection]
-    return sockets[1] if side.serves_many and sockets[1:] and version < (2, 7) else None
+    return sockets[1] if side.in_server_mode and sockets[1:] and version < (2, 7) else None
 
 
 def likeliest_version(sides: Sequence[Side]) -> Version | None:

@@ -2,6 +2,9 @@
 
 A config holds keys and passwords, so inline blocks are skipped without being read, and no message
 here quotes a line.
+
+The data path's directives are those that affect how the tunnel's data packets are handled.
+`shapes.SHAPES` lists them, each with a check of its arguments and a description of valid ones.
 """
 
 import re
@@ -62,7 +65,7 @@ class Directive:
         return self.name in shapes.SHAPES
 
     @property
-    def bare_text(self) -> str:
+    def text_without_push(self) -> str:
         """Returns the directive as text that is safe to show, without `push` around it.
 
         Only the data path's directives keep their arguments, because others may hold secrets.
@@ -75,7 +78,7 @@ class Directive:
 
     @property
     def text(self) -> str:
-        return f'push "{self.bare_text}"' if self.pushed else self.bare_text
+        return f'push "{self.text_without_push}"' if self.pushed else self.text_without_push
 
 
 def _where(path: Path | None, line: int) -> str:

@@ -1,6 +1,8 @@
 """Gives the reason why the lab leaves out each directive that is not part of the data path.
 
 Only known names are ever shown to the user. Any other first word could be a stray password.
+
+The data path's directives are those that affect how the tunnel's data packets are handled.
 """
 
 from scenarios.configs.directive_table import ARGUMENT_COUNTS
@@ -42,6 +44,6 @@ def is_known(name: str) -> bool:
     return name in ARGUMENT_COUNTS
 
 
-def may_be_cut_out(name: str) -> bool:
+def arguments_may_be_redacted(name: str) -> bool:
     """Returns whether people remove the directive's arguments before they share a config."""
     return name in SIGNS_OF_A_CONFIG or _REASON_BY_NAME.get(name, "").startswith("never")

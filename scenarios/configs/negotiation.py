@@ -1,4 +1,9 @@
-"""Models cipher negotiation. Each end picks its cipher by itself, so the two may disagree."""
+"""Models cipher negotiation. Each end picks its cipher by itself, so the two may disagree.
+
+A side is one end's config, with the OpenVPN version that reads it. It `pulls` if it has `client` or
+`pull`, and so accepts pushes. `side.last` finds the last directive that it obeys with one of the
+given names.
+"""
 
 from dataclasses import dataclass
 
@@ -18,7 +23,7 @@ class CipherOptions:
     """Holds the settings of one end that decide which cipher it uses."""
 
     version: Version
-    serves_many: bool
+    in_server_mode: bool
     pulls: bool
     negotiates: bool
     own: str  # `cipher` and `data-ciphers-fallback` both set this one option.
@@ -29,7 +34,7 @@ class CipherOptions:
     @property
     def is_peer(self) -> bool:
         """Returns whether the end is point to point: neither a server nor a client that pulls."""
-        return not self.serves_many and not self.pulls
+        return not self.in_server_mode and not self.pulls
 
     @property
     def announced_cipher(self) -> str | None:
@@ -40,7 +45,7 @@ class CipherOptions:
     @property
     def announced_list(self) -> tuple[str, ...]:
         """Returns the ciphers that this end announces in IV_CIPHERS."""
-        if not self.negotiates or self.serves_many or self.version < (2, 4, 10):
+        if not self.negotiates or self.in_server_mode or self.version < (2, 4, 10):
             return ()
         return (*self.listed, self.own) if self.version < (2, 5) else self.listed
 
@@ -61,6 +66,10 @@ def default_list(version: Version) -> tuple[str, ...]:
 
 
 def _listed(side: Side) -> list[str]:
+    """Returns the end's cipher list, with `DEFAULT` expanded.
+
+    A `?` marks a cipher as optional, and one of those that OpenVPN lacks is dropped.
+    """
     found = side.last("data-ciphers", "ncp-ciphers")
     text = (found.first if found else "DEFAULT").upper()
     items = text.replace("DEFAULT", ":".join(default_list(side.version))).split(":")
@@ -68,7 +77,12 @@ def _listed(side: Side) -> list[str]:
 
 
 def cipher_options(side: Side) -> CipherOptions:
-    """Returns the end's cipher settings. Raises WouldNotStart if OpenVPN would refuse them."""
+    """Returns the end's cipher settings. Raises WouldNotStart if OpenVPN would refuse them.
+
+    The versions differ in what `cipher` does. In 2.5 it is added to the list and serves as the
+    fallback. From 2.6 on it joins the list only under `compat-mode`, and is the fallback only for a
+    point-to-point end or under `compat-mode`. Before 2.6, a point-to-point end does not negotiate.
+    """
     version, found = side.version, side.last("cipher", "data-ciphers-fallback")
     own, listed = found.first.upper() if found else OLD_DEFAULT, _listed(side)
     if side.is_openvpn3:
@@ -76,13 +90,13 @@ def cipher_options(side: Side) -> CipherOptions:
         # accepts an AES cipher that its profile names.
         named = (own,) if own.startswith("AES-") and own not in openvpn3.CIPHERS else ()
         return CipherOptions(version, False, True, True, own, bool(named), openvpn3.CIPHERS + named)
-    is_peer = not side.serves_many and not side.pulls
+    is_peer = not side.in_server_mode and not side.pulls
     may_fall_back = bool(side.last("data-ciphers-fallback"))
     negotiates = side.keying == "tls" and version >= (2, 4)
     if version >= (2, 6):
-        may_fall_back |= side.acts_older_than(2, 4, 0) or (is_peer and bool(found))
-        is_named = bool(found) or side.acts_older_than(2, 4, 0)
-        if is_named and side.acts_older_than(2, 5, 0) and own not in listed:
+        may_fall_back |= side.compat_mode_is_before(2, 4, 0) or (is_peer and bool(found))
+        is_named = bool(found) or side.compat_mode_is_before(2, 4, 0)
+        if is_named and side.compat_mode_is_before(2, 5, 0) and own not in listed:
             listed.append(own)
     elif is_peer or (disabled := side.last("ncp-disable")):
         negotiates = False
@@ -100,7 +114,7 @@ def cipher_options(side: Side) -> CipherOptions:
     if side.keying == "static" and not ciphers.works_with_static_key(own):
         raise WouldNotStart(found, f"a static key cannot be used with {own}")
     return CipherOptions(
-        version, side.serves_many, side.pulls, negotiates, own, may_fall_back, tuple(listed)
+        version, side.in_server_mode, side.pulls, negotiates, own, may_fall_back, tuple(listed)
     )
 
 
@@ -127,6 +141,8 @@ def servers_cipher(server: CipherOptions, client: CipherOptions) -> str | None:
 
 
 def pushes_cipher(server: CipherOptions, client: CipherOptions) -> bool:
+    """Returns whether the server pushes its choice, which it does only to a client that announces
+    that it can negotiate."""
     if server.version < (2, 5):
         return server.negotiates and client.announces_gcm
     return client.announces_gcm or bool(client.announced_list)

@@ -78,6 +78,8 @@ def _remotes(values: dict[str, str]) -> _KeysWithDirectives:
 
 
 def _compression(values: dict[str, str]) -> _KeysWithDirectives:
+    """Yields the compression directives. The key `compress` wins over `comp-lzo`, and
+    `allow-compression=no` drops both."""
     if allowed := values.get("allow-compression"):
         yield "allow-compression", f"allow-compression {allowed}"
     if allowed == "no":

@@ -1,4 +1,10 @@
-"""Finds what makes OpenVPN turn data channel offload (DCO) off, and what changes once it is on."""
+"""Finds what makes OpenVPN turn data channel offload (DCO) off, and what changes once it is on.
+
+A side is one end's config, with the OpenVPN version that reads it. `side.last` finds the last
+directive that it obeys with one of the given names. `Started` is a side that has accepted its
+config, with its cipher settings and compression state. An entry is one remote or listening socket,
+with the directives that apply to it (`options`).
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,14 +32,14 @@ class Blocker:
     directive: Directive | None = None
     fix: tuple[str, ...] = ()  # These lines must be added in place of the directive.
     # The tunnel cannot do its job without the thing that blocks DCO.
-    is_needed: bool = False
+    is_essential: bool = False
 
     def __str__(self) -> str:
         place = f" ({self.directive.place})" if self.directive and self.directive.path else ""
         return f"{self.role}: {self.text}{place}"
 
 
-def module_for(version: Version) -> str | None:
+def dco_module_for(version: Version) -> str | None:
     """Returns the Linux kernel module that this version needs for DCO, or None before 2.6."""
     if version >= (2, 7):
         return "ovpn"
@@ -41,6 +47,11 @@ def module_for(version: Version) -> str | None:
 
 
 def _cipher_blockers(started: Started) -> Iterator[_BlockerFields]:
+    """Yields the ciphers that the end accepts and DCO lacks, each with the line that brings it in.
+
+    `options.own` is the end's `cipher`, which matters only as a fallback. `options.listed` is its
+    `data-ciphers`, to which some versions add `cipher`.
+    """
     side, options = started.side, started.ciphers
     own_line = side.last("cipher", "data-ciphers-fallback") or side.last("compat-mode")
     if options.may_fall_back and options.own not in OFFLOADED:
@@ -57,9 +68,11 @@ def _cipher_blockers(started: Started) -> Iterator[_BlockerFields]:
 
 
 def _compression_blockers(started: Started) -> Iterator[_BlockerFields]:
+    """Yields a blocker for compression, even if it only frames packets, and for
+    `allow-compression asym` or `yes`. A server can use `compress migrate` instead."""
     side, state = started.side, started.compression
     if state.algorithm != "none":
-        fix = ("compress migrate",) if side.serves_many and side.version >= (2, 6) else ()
+        fix = ("compress migrate",) if side.in_server_mode and side.version >= (2, 6) else ()
         yield "compression" if state.is_real else "compression framing", state.line, fix
     if state.flags & {"asym", "sends"}:
         yield "allow-compression other than no", side.last("allow-compression"), ()
@@ -90,12 +103,14 @@ def _removable_blockers(started: Started) -> Iterator[_BlockerFields]:
         if entry.size("fragment"):
             yield "fragment", entry.options["fragment"], ()
     topology = side.value("topology") or ("subnet" if side.version >= (2, 7) else "net30")
-    if side.serves_many and side.device == "tun" and topology != "subnet":
+    if side.in_server_mode and side.device == "tun" and topology != "subnet":
         text = f"topology {topology}" + ("" if side.last("topology") else ", the default")
         yield text, side.last("topology"), ("topology subnet",)
 
 
 def _platform_blockers(side: Side, entries: list[transport.ConnectionProfile]) -> Iterator[str]:
+    """Yields what DCO cannot do on the end's operating system. An end without `remote` listens, and
+    so counts as a server."""
     platform, has_tcp = platform_of(side), any(entry.proto == "tcp" for entry in entries)
     if platform == "macOS":
         yield "macOS, which has no DCO"
@@ -134,11 +149,11 @@ def blockers(side: Side) -> list[Blocker]:
         found = [Blocker(side.role, *each) for each in _removable_blockers(start(side))]
     except WouldNotStart:
         return []
-    found += [Blocker(side.role, *each, is_needed=True) for each in _essential_blockers(side)]
+    found += [Blocker(side.role, *each, is_essential=True) for each in _essential_blockers(side)]
     return list(dict.fromkeys(found))
 
 
-def offloads_unasked(side: Side) -> bool:
+def uses_dco_by_default(side: Side) -> bool:
     """Returns whether this end uses DCO on Linux 6.16 or later, with nothing installed for it."""
     is_current = side.version >= (2, 7) and not side.is_openvpn3
     return is_current and platform_of(side) == "Linux" and not blockers(side)
@@ -146,7 +161,7 @@ def offloads_unasked(side: Side) -> bool:
 
 def sends_peer_ids(server: Side, client: Side) -> bool:
     """Returns whether the ends use the packet format with a peer id. DCO supports no other."""
-    if server.serves_many:
+    if server.in_server_mode:
         return server.version >= (2, 4, 5)
     return min(server.version, client.version) >= (2, 6) and not client.pulls
 

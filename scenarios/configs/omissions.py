@@ -1,12 +1,18 @@
-"""Finds per-packet work that the user's set-up does, and the lab's tunnel does not reproduce."""
+"""Finds per-packet work that the user's set-up does, and the lab's tunnel does not reproduce.
+
+A side is one end's config, with the OpenVPN version that reads it. A side is `given` if it is the
+user's file, and not a stand-in that the lab made up for a missing one. A wrapper is a proxy or a
+program such as stunnel that carries the packets. `scramble` is an unofficial patch that obfuscates
+them.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from scenarios.configs.connection import Connection
-from scenarios.configs.offload import offloads_unasked
+from scenarios.configs.offload import uses_dco_by_default
 from scenarios.configs.side import Side
-from scenarios.configs.wrappers import wrapper_of
+from scenarios.configs.wrappers import wrapper_directive
 from scenarios.scenario import Role
 
 
@@ -26,9 +32,9 @@ def omissions(
     yield from [Omission("tap", side.role) for side in given if side.device == "tap"][:1]
     yield from [Omission("scramble", side.role) for side in given if side.last("scramble")][:1]
     for side in given:
-        if wrapper_of(found.ends[side.role].entry):
+        if wrapper_directive(found.ends[side.role].entry):
             yield Omission("wrapper", side.role)
         if side.logs_each_packet and not side.is_openvpn3:
             yield Omission("log", side.role)
-        if not is_dco_settled and offloads_unasked(side):
+        if not is_dco_settled and uses_dco_by_default(side):
             yield Omission("offload", side.role)

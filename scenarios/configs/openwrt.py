@@ -120,6 +120,11 @@ def _why_dropped(section: _Section, name: str, value: _Value) -> str | None:
 def _directives(
     section: _Section, name: str, values: list[_Value], path: Path
 ) -> Iterator[Directive]:
+    """Yields the directives that one UCI option becomes.
+
+    The init script joins the items of a cipher list with colons. A switch is a directive without
+    arguments, which is written only if its value is true.
+    """
     if name in _CIPHER_LISTS and not section.is_interface:
         values = [_Value(values[0].line, ":".join(value.text for value in values), True)]
     for value in values:

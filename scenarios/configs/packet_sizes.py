@@ -31,7 +31,11 @@ def _outer_packet_bytes(scenario: Scenario, inner_bytes: int) -> int:
 
 
 def _outer_limit_bytes(scenario: Scenario, line: str) -> int | None:
-    """Returns the largest outer packet that a line of `mssfix` or `fragment` allows."""
+    """Returns the largest outer packet that a line of `mssfix` or `fragment` allows.
+
+    The line's number is the size of the UDP payload. With `mtu` after it, it is that of the outer
+    packet, and with `fixed` that of the inner one. 0 sets no limit.
+    """
     _, size, *mode = line.split()
     if not int(size):
         return None

@@ -1,4 +1,9 @@
-"""Infers from a config's directives which operating system it was written for."""
+"""Infers from a config's directives which operating system it was written for.
+
+A side is one end's config, with the OpenVPN version that reads it. Its `own` directives are those
+that it obeys itself, as opposed to those that it pushes. A directive is `optional` if an OpenVPN
+that does not know it skips it.
+"""
 
 import re
 from typing import Literal
@@ -20,7 +25,7 @@ _DRIVE_LETTER = re.compile(r"[A-Za-z]:[\\/]")
 _PFSENSE_DEVICE = re.compile(r"ovpn[sc]\d+")
 
 
-def required_by(found: Directive) -> Platform | None:
+def required_platform(found: Directive) -> Platform | None:
     """Returns the only system on which OpenVPN starts with this line, if there is one."""
     return None if found.optional else _ONLY_ON.get(found.name)
 
@@ -32,20 +37,20 @@ def _suggested_by(found: Directive) -> Platform | None:
         return "Windows"
     if _PFSENSE_DEVICE.fullmatch(device):
         return "FreeBSD"
-    return "macOS" if device.startswith("utun") else required_by(found)
+    return "macOS" if device.startswith("utun") else required_platform(found)
 
 
-def sign_of(side: Side) -> tuple[Platform, Directive] | None:
+def platform_evidence(side: Side) -> tuple[Platform, Directive] | None:
     """Returns the end's operating system and the directive that shows it best, or None.
 
     OpenVPN 3 accepts such directives on any system, so for it they show nothing.
     """
-    lines = sorted(side.own, key=lambda found: not required_by(found))
+    lines = sorted(side.own, key=lambda found: not required_platform(found))
     signs = ((_suggested_by(found), found) for found in lines if not side.is_openvpn3)
     return next(((platform, found) for platform, found in signs if platform), None)
 
 
 def platform_of(side: Side) -> Platform:
     """Returns the end's operating system, which is taken to be Linux if the file shows none."""
-    sign = sign_of(side)
+    sign = platform_evidence(side)
     return sign[0] if sign else "Linux"

@@ -1,4 +1,9 @@
-"""Models which directives a server pushes, and what the client does with each."""
+"""Models which directives a server pushes, and what the client does with each.
+
+A side is one end's config, with the OpenVPN version that reads it. Its `own` directives are those
+that it obeys itself, as opposed to those that it pushes. A directive is of the data path if it
+affects how the tunnel's data packets are handled. A directive's `first` is its first argument.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +13,7 @@ from scenarios.configs import openvpn3
 from scenarios.configs.compression import Compression
 from scenarios.configs.lines import Directive
 from scenarios.configs.side import Side
-from scenarios.configs.versions import why_out_of_bounds, why_too_new, why_unknown
+from scenarios.configs.versions import why_out_of_bounds, why_unknown, why_value_refused
 
 # These directives of the data path can be pushed. Each has the first version whose client accepts
 # it.
@@ -28,12 +33,12 @@ class Push:
 
     # Its line number is 0 if no directive in the server's file causes it.
     directive: Directive
-    how_it_ended: Fate
+    outcome: Fate
     # This `pull-filter` ignored or rejected it.
     by_filter: Directive | None = None
 
 
-def automatic(text: str, cause: Directive | None = None) -> Directive:
+def automatic_push(text: str, cause: Directive | None = None) -> Directive:
     """Returns a directive that the server pushes without a `push` line for it.
 
     It takes the file and line number of `cause`, the directive that makes the server push it.
@@ -45,18 +50,20 @@ def automatic(text: str, cause: Directive | None = None) -> Directive:
 def configured_pushes(server: Side) -> Iterator[Directive]:
     """Yields the server's `push` lines, and the push that its `tcp-nodelay` stands for."""
     yield from server.pushes
-    if server.serves_many and (nodelay := server.last("tcp-nodelay")):
-        yield automatic("socket-flags TCP_NODELAY", nodelay)
+    if server.in_server_mode and (nodelay := server.last("tcp-nodelay")):
+        yield automatic_push("socket-flags TCP_NODELAY", nodelay)
 
 
-def migration_push(server: Compression, client: Compression) -> Directive | None:
+def compress_migrate_push(server: Compression, client: Compression) -> Directive | None:
     """Returns what a server with `compress migrate` pushes to this client, or None.
 
     That push turns the client's compression off, and keeps only the framing.
     """
     if "migrate" not in server.flags or client.algorithm == "none":
         return None
-    return automatic("compress stub-v2" if client.version >= (2, 4) else "comp-lzo no", server.line)
+    return automatic_push(
+        "compress stub-v2" if client.version >= (2, 4) else "comp-lzo no", server.line
+    )
 
 
 def _sent_text(found: Directive) -> str:
@@ -64,6 +71,10 @@ def _sent_text(found: Directive) -> str:
 
 
 def _is_pushable(found: Directive, client: Side) -> bool:
+    """Returns whether this client's version accepts the directive as a push.
+
+    Directives outside the data path do not affect a measurement, so all count as accepted.
+    """
     version = client.version
     if not found.is_of_data_path:
         return True
@@ -71,7 +82,9 @@ def _is_pushable(found: Directive, client: Side) -> bool:
         return False
     if found.name not in _PUSHABLE or version < _PUSHABLE[found.name]:
         return False
-    return not any(why(found, version) for why in (why_unknown, why_too_new, why_out_of_bounds))
+    return not any(
+        why(found, version) for why in (why_unknown, why_value_refused, why_out_of_bounds)
+    )
 
 
 def received(sent: list[Directive], client: Side) -> Iterator[Push]:

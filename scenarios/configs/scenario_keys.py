@@ -1,4 +1,15 @@
-"""Derives the scenario keys that give the lab's tunnel the same data path as the user's configs."""
+"""Derives the scenario keys that give the lab's tunnel the same data path as the user's configs.
+
+The data path is how the tunnel's data packets are handled. Tuning directives are those that the lab
+passes on to its own OpenVPN, such as `sndbuf`.
+
+A side is one end's config, with the OpenVPN version that reads it. A side is `given` if it is the
+user's file, and not a stand-in that the lab made up for a missing one. `found` is the predicted
+connection, and its `ends` hold each end's settings after the server's pushes. There, `options` are
+the directives in effect, `entry` is the remote or socket in use, and `compressor` is the
+compression state with the `line` that set it. Framing is the marker that compression adds to
+packets; `bare` framing, as with `stub-v2`, leaves them unchanged.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +31,7 @@ _DERIVED = (*compression.NAMES, "mssfix", "socket-flags", "tcp-nodelay")
 def _compression_lines(side: Side, end: ConnectedEnd, peer: ConnectedEnd) -> list[str]:
     """Returns the directives that make the lab's OpenVPN compress and frame as this end does."""
     own, allowed = end.compressor, side.last("allow-compression")
-    lines = [allowed.bare_text] if allowed and side.given else []
+    lines = [allowed.text_without_push] if allowed and side.given else []
     if own.sends_compressed:
         # Before 2.5, OpenVPN compressed what it sent without this directive.
         lines = ["allow-compression yes"]
@@ -30,12 +41,14 @@ def _compression_lines(side: Side, end: ConnectedEnd, peer: ConnectedEnd) -> lis
         makes_no_difference = "none" in (end.compression, peer.compression)
         return lines if makes_no_difference else [*lines, "compress stub-v2"]
     if own.line and own.algorithm != "none":
-        lines.append(own.line.bare_text)
+        lines.append(own.line.text_without_push)
     else:
         # The lab needs a compression directive at both ends, and stub-v2 changes no packet.
         theirs = peer.compressor
         is_bare = theirs.framing == "bare" and not theirs.sends_compressed
-        lines.append("compress stub-v2" if is_bare or not theirs.line else theirs.line.bare_text)
+        lines.append(
+            "compress stub-v2" if is_bare or not theirs.line else theirs.line.text_without_push
+        )
     if "comp-noadapt" in end.options and own.algorithm == "lzo":
         lines.append("comp-noadapt")
     return lines
@@ -48,7 +61,7 @@ def _mssfix_lines(side: Side, end: ConnectedEnd, tun_mtu: int) -> list[str]:
     user's does.
     """
     written = end.options.get("mssfix")
-    if written and written.bare_text == end.mssfix:
+    if written and written.text_without_push == end.mssfix:
         return [end.mssfix]
     size = int(end.mssfix.split()[1])
     is_unlimited = size == 0 or (end.mssfix.endswith("fixed") and size >= tun_mtu)
@@ -67,16 +80,16 @@ def _directives(role: Role, side: Side, found: Connection, tun_mtu: int) -> tupl
     """Returns the tuning directives for one end of the lab's tunnel."""
     end, peer = found.ends[role], found.ends[peer_of(role)]
     lines = [
-        line.bare_text
+        line.text_without_push
         for name, line in end.options.items()
         if name in TUNING
         and name not in _DERIVED
         and not has_no_effect(line, side.version)
-        and line.bare_text != "fragment 0"
+        and line.text_without_push != "fragment 0"
         and not (name == "fast-io" and platform_of(side) == "Windows")
     ]
     if not end.entry.size("fragment") and peer.entry.size("fragment"):
-        lines.append(peer.entry.options["fragment"].bare_text)
+        lines.append(peer.entry.options["fragment"].text_without_push)
     is_set = end.options.keys() & {"socket-flags", "tcp-nodelay"}
     if found.proto == "tcp" and (is_set or always_sets_nodelay(side.version)):
         lines.append("socket-flags TCP_NODELAY")
@@ -90,10 +103,10 @@ def scenario_keys(
 
     `given` holds the keys with which the caller will override these.
     """
-    is_server_mode = sides["server"].serves_many and found.keying == "tls"
+    is_server_mode = sides["server"].in_server_mode and found.keying == "tls"
     tun_mtu = min(end.tun_mtu for end in found.ends.values())
     values: dict[str, Any] = {
-        # The lab runs no tunnel without a key. A static key that is not used comes closest.
+        # The lab runs no tunnel without a secret key. An unused static one comes closest.
         "keying": "tls" if found.keying == "tls" else "static",
         "mode": "server" if is_server_mode else "p2p",
         "proto": found.proto,

@@ -1,6 +1,8 @@
 """Lists the directives of the data path, and validates and normalises their arguments.
 
 Arguments that pass these checks hold no secret, so they may be shown and given to an OpenVPN.
+
+The data path's directives are those that affect how the tunnel's data packets are handled.
 """
 
 import re
@@ -18,6 +20,9 @@ Respell = Callable[[str], str | None]
 
 
 def _matching(pattern: str) -> Respell:
+    """Returns a function that gives text in its standard case if it matches `pattern`, or else
+    None."""
+
     def respell(text: str) -> str | None:
         plain = text.lower().replace("tcp_nodelay", "TCP_NODELAY")
         return plain if re.fullmatch(pattern, plain, re.ASCII) else None
@@ -37,6 +42,7 @@ def _listed_cipher(text: str) -> str | None:
 
 
 def _cipher_list(text: str) -> str | None:
+    """Returns a list of up to 32 ciphers in standard spelling, or None if a name is not valid."""
     names = [_listed_cipher(item) for item in text.split(":") if item]
     if " " in text or not 0 < len(names) <= 32 or None in names:
         return None

@@ -1,4 +1,9 @@
-"""Describes one end of a tunnel: its directives, and the OpenVPN version that reads them."""
+"""Describes one end of a tunnel: its directives, and the OpenVPN version that reads them.
+
+A directive is of the data path if it affects how the tunnel's data packets are handled. It is
+`optional` if an OpenVPN that does not know it skips it. A directive's `connection` is the number of
+its <connection> block, or 0 outside any.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -65,7 +70,7 @@ class Side:
         return [found for found in self.directives if found.name in names]
 
     @property
-    def serves_many(self) -> bool:
+    def in_server_mode(self) -> bool:
         """Returns whether the end runs in server mode, for many clients."""
         helper = self.last("server", "server-bridge", "server-ipv6")
         return bool(helper) or self.value("mode").lower() == "server"
@@ -76,7 +81,7 @@ class Side:
 
     @property
     def keying(self) -> Literal["tls", "static", "none"]:
-        if self.serves_many or self.last("client", "tls-client", "tls-server"):
+        if self.in_server_mode or self.last("client", "tls-client", "tls-server"):
             return "tls"
         return "static" if self.last("secret") else "none"
 
@@ -98,7 +103,7 @@ class Side:
     def logs_each_packet(self) -> bool:
         return self.verb >= 5
 
-    def acts_older_than(self, *version: int) -> bool:
+    def compat_mode_is_before(self, *version: int) -> bool:
         """Returns whether `compat-mode` names a release before this one."""
         told = self.value("compat-mode")
         return bool(told) and (0, 0, 0) < tuple(map(int, told.split("."))) < version

@@ -1,4 +1,13 @@
-"""Computes the MTU of an end's device, and its limit on the size of TCP segments (`mssfix`)."""
+"""Computes the MTU of an end's device, and its limit on the size of TCP segments (`mssfix`).
+
+A side is one end's config, with the OpenVPN version that reads it. Its `own` directives are those
+that it obeys itself, as opposed to those that it pushes. It `pulls` if it has `client` or `pull`,
+and so accepts pushes. An entry is one remote or listening socket, with the directives that apply to
+it (`options`). `entry.size` gives such a directive's number, or 0. A directive's `connection` is
+the number of its <connection> block, or 0 outside any. In `CipherOptions`, `own` is the end's
+`cipher` directive, `listed` is its `data-ciphers`, and `may_fall_back` says that it uses `own` when
+negotiation fails.
+"""
 
 from scenarios import ciphers
 from scenarios.configs.algorithms import is_cbc, reserved_bytes
@@ -50,6 +59,7 @@ def _overhead(side: Side, entry: ConnectionProfile, options: CipherOptions) -> i
     They depend on the `cipher` directive, whichever cipher is negotiated later.
     """
     cipher, digest = options.own, side.digest
+    # BF-CBC is only the nominal default if the end can never use it, and then counts as no cipher.
     is_unused = cipher == OLD_DEFAULT and cipher not in options.listed and not options.may_fall_back
     if side.keying == "none":
         cipher, digest = ciphers.NONE, "none"
@@ -72,7 +82,7 @@ def _old_overhead(
         crypto = 0
     # A server opens its device before it knows any client's cipher.
     keeps_worst_case = side.pulls and side.version >= (2, 5) and cipher == options.own
-    if side.version >= (2, 4) and (side.serves_many or keeps_worst_case):
+    if side.version >= (2, 4) and (side.in_server_mode or keeps_worst_case):
         crypto = _MOST_CRYPTO_BYTES
     extra = entry.size("tun-mtu-extra")
     if side.device == "tap" and "tun-mtu-extra" not in entry.options:
@@ -81,7 +91,7 @@ def _old_overhead(
         (
             _transport_bytes(side, entry) + crypto + extra,
             0 if compression.algorithm == "none" else 1,
-            4 if entry.size("fragment") and not side.serves_many else 0,
+            4 if entry.size("fragment") and not side.in_server_mode else 0,
         )
     )
 
@@ -117,6 +127,8 @@ def mssfix_of(side: Side, entry: ConnectionProfile) -> str:
     A pushed MTU does not change it.
     """
     shared = {found.name: found for found in side.own if not found.connection}
+    # `is_default` says that OpenVPN derives the size itself: after a bare `mssfix`, and from 2.6 on
+    # also without the directive.
     is_default = side.version >= (2, 6)
     # The directives outside the <connection> blocks decide whether the default applies. If it does,
     # it overrides the blocks.
@@ -134,5 +146,5 @@ def mssfix_of(side: Side, entry: ConnectionProfile) -> str:
         return DEFAULT_MSSFIX
     found = entry.options.get("mssfix")
     if found and found.arguments:
-        return found.bare_text
+        return found.text_without_push
     return OLD_DEFAULT_MSSFIX if side.version < (2, 6) else "mssfix 0"

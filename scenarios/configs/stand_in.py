@@ -1,6 +1,10 @@
 """Makes up a config for the end whose file the user did not give.
 
 This stand-in has OpenVPN's defaults, except for the settings that both ends must share.
+
+A side is one end's config, with the OpenVPN version that reads it. It `pulls` if it has `client` or
+`pull`, and so accepts pushes. `Started` is a side that has accepted its config. An entry is one
+remote or listening socket, with the directives that apply to it (`options`).
 """
 
 from collections.abc import Iterator
@@ -18,7 +22,7 @@ def _role_lines(side: Side) -> list[str]:
         consent = "setenv opt allow-deprecated-insecure-static-crypto"
         return [consent, "secret"] if side.keying == "static" else [consent]
     if side.role == "server":
-        return ["client"] if side.serves_many or side.pushes else ["tls-client"]
+        return ["client"] if side.in_server_mode or side.pushes else ["tls-client"]
     return ["mode server", "tls-server", "topology subnet"] if side.pulls else ["tls-server"]
 
 
@@ -33,10 +37,10 @@ def _shared_lines(started: Started, version: Version, proto: str | None) -> Iter
         yield f"auth {side.digest}"
     for name in ("tun-mtu", "link-mtu", "fragment"):
         if entry.size(name):
-            whole = entry.options[name].bare_text
+            whole = entry.options[name].text_without_push
             yield f"{name} {entry.size(name)}" if refusal(whole, version) else whole
     if compression.line and compression.algorithm != "none":
-        yield compression.line.bare_text
+        yield compression.line.text_without_push
     if any(found.name in ("compress", "comp-lzo") for found in side.pushes):
         yield "setenv opt allow-compression asym"
 
@@ -54,6 +58,8 @@ def stand_in_for(side: Side, version: Version, proto: str | None = None) -> Side
     peer = bare.edited(_shared_lines(started, version, proto))
     ciphers = started.ciphers
     name = "data-ciphers" if version >= (2, 5) else "ncp-ciphers"
+    # Try the default ciphers, then the other end's list, then its `cipher`, and keep the first with
+    # which the ends agree on a cipher.
     attempts = [[], [f"{name} {ciphers.offer}"], [f"cipher {ciphers.own}"]]
     for lines in attempts if side.keying == "tls" else attempts[-1:]:
         fitted = peer.edited(lines)

@@ -1,4 +1,9 @@
-"""Models OpenVPN's start-up: it reads and checks its config before it contacts the other end."""
+"""Models OpenVPN's start-up: it reads and checks its config before it contacts the other end.
+
+A side is one end's config, with the OpenVPN version that reads it. Its `own` directives are those
+that it obeys itself and does not push, and `last` finds the last of them with one of the given
+names. Its `keying` is `tls`, `static` or `none`. An entry is one remote or listening socket.
+"""
 
 from dataclasses import dataclass
 
@@ -30,6 +35,10 @@ class Started:
 
 
 def _check_keying(side: Side) -> None:
+    """Raises WouldNotStart if the config mixes TLS directives with a static key or with no key.
+
+    From 2.7 on, a tunnel without TLS also needs a directive that explicitly allows it.
+    """
     if side.keying == "tls":
         if secret := side.last("secret"):
             raise WouldNotStart(secret, "a static key cannot go with TLS")

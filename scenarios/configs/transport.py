@@ -1,4 +1,10 @@
-"""Models how an end reaches its peer: the remotes that it tries in turn, or its own sockets."""
+"""Models how an end reaches its peer: the remotes that it tries in turn, or its own sockets.
+
+OpenVPN calls each of those a connection profile, or an entry. A side is one end's config, with the
+OpenVPN version that reads it. Its `own` directives are those that it obeys itself and does not
+push, and `last` finds the last of them with one of the given names. A directive's `connection` is
+the number of its <connection> block, or 0 outside any.
+"""
 
 import re
 from collections.abc import Iterator
@@ -51,20 +57,25 @@ def _profiles(side: Side) -> list[Options]:
             into |= dict.fromkeys(("port", "lport", "rport") if name == "port" else (name,), found)
     if "tun-mtu" in shared and "link-mtu" in shared:
         raise WouldNotStart(shared["link-mtu"], "tun-mtu and link-mtu cannot both be given")
-    name = "local" if side.serves_many and side.version >= (2, 7) else "remote"
+    name = "local" if side.in_server_mode and side.version >= (2, 7) else "remote"
     each = [{**shared, name: found} for found in side.own if found.name == name]
     return (list(blocks.values()) or each or [shared])[:_MOST_ENTRIES]
 
 
 def _entry(side: Side, number: int, options: Options) -> ConnectionProfile:
-    address = options.get("local" if side.serves_many else "remote")
+    """Builds one profile: it works out the protocol, the TCP role, the IP version and the port.
+
+    The arguments of the `remote` or `local` line win over `proto` and `port`. Where the protocol
+    names no IP version, a literal address does.
+    """
+    address = options.get("local" if side.in_server_mode else "remote")
     host, port, protocol, *_ = *(address.arguments if address else ()), "", "", ""
     spelt = PROTOCOL.fullmatch(
         protocol or (options["proto"].first if "proto" in options else "udp")
     )
     assert spelt
     tcp_role = spelt[3] or ""
-    if not tcp_role and side.serves_many:
+    if not tcp_role and side.in_server_mode:
         tcp_role = "-server"
     elif not tcp_role and (side.last("client") or side.version >= (2, 7)):
         tcp_role = "-client"
@@ -79,15 +90,16 @@ def _entry(side: Side, number: int, options: Options) -> ConnectionProfile:
     is_bound = host.count(":") > 1 and bool(host.strip(":0"))
     only = ip == 6 and (is_bound or side.value("bind").lower() == "ipv6only")
     return ConnectionProfile(
-        0 if side.serves_many else number, proto, tcp_role, ip, port, options, only
+        0 if side.in_server_mode else number, proto, tcp_role, ip, port, options, only
     )
 
 
 def _refusals(side: Side, entry: ConnectionProfile) -> Iterator[WouldNotStart]:
+    """Yields an error for each setting that does not suit the profile's protocol."""
     options = entry.options
     if entry.proto == "tcp" and not entry.tcp_role:
         yield WouldNotStart(options.get("proto"), "here tcp must be tcp-client or tcp-server")
-    if entry.proto == "tcp" and side.serves_many and entry.tcp_role == "-client":
+    if entry.proto == "tcp" and side.in_server_mode and entry.tcp_role == "-client":
         yield WouldNotStart(options.get("proto"), "a server cannot use tcp-client")
     if entry.proto == "tcp" and entry.size("fragment"):
         yield WouldNotStart(options["fragment"], "fragment works only over UDP")
@@ -125,7 +137,7 @@ def fit(socket: ConnectionProfile, remote: ConnectionProfile) -> bool:
     return socket.proto == "udp" or socket.tcp_role != remote.tcp_role
 
 
-def meeting(
+def choose_socket_and_remote(
     sockets: list[ConnectionProfile], remotes: list[ConnectionProfile], proto: str | None = None
 ) -> tuple[ConnectionProfile, ConnectionProfile]:
     """Returns the first remote that the server answers, after the socket that answers it.

@@ -1,4 +1,9 @@
-"""Says which directives each version of OpenVPN knows, refuses or ignores."""
+"""Says which directives each version of OpenVPN knows, refuses or ignores.
+
+A series is a version such as 2.6. A directive's `first` is its first argument. It `has_stray_text`
+if text follows its number, as in `mssfix 1300;`, and is `optional` if an OpenVPN that does not know
+it skips it.
+"""
 
 import difflib
 import re
@@ -94,7 +99,7 @@ def why_unknown(found: Directive, version: Version) -> str | None:
     return None
 
 
-def why_too_new(found: Directive, version: Version) -> str | None:
+def why_value_refused(found: Directive, version: Version) -> str | None:
     """Returns why this version does not accept the directive's value, or None if it does."""
     if found.has_stray_text and version >= (2, 7):
         return f"OpenVPN {version.series} takes only a plain number for {found.name}"
@@ -109,7 +114,9 @@ def why_too_new(found: Directive, version: Version) -> str | None:
 
 
 def why_out_of_bounds(found: Directive, version: Version) -> str | None:
-    if found.name not in _BOUNDS or not found.first or found.bare_text == "mssfix 0":
+    """Returns why this version refuses the directive's number as too small or too large, or
+    None."""
+    if found.name not in _BOUNDS or not found.first or found.text_without_push == "mssfix 0":
         return None
     since, least, most = _BOUNDS[found.name]
     if version < since or least <= int(found.first) <= most:
@@ -144,7 +151,7 @@ def refusal(line: str | Directive, version: Version) -> str | None:
         return refused
     if unknown := why_unknown(found, version):
         return None if found.optional else unknown + _suggestion(found.name)
-    return why_too_new(found, version) or why_out_of_bounds(found, version)
+    return why_value_refused(found, version) or why_out_of_bounds(found, version)
 
 
 def always_sets_nodelay(version: Version) -> bool:

@@ -15,7 +15,7 @@ def _is_loopback(host: str) -> bool:
         return host.lower().partition(".")[0] in ("localhost", "localhost6", "ip6-localhost")
 
 
-def wrapper_of(entry: ConnectionProfile) -> Directive | None:
+def wrapper_directive(entry: ConnectionProfile) -> Directive | None:
     """Returns the directive that makes this end talk to another program instead of its peer."""
     options = entry.options
     if proxy := next(filter(None, map(options.get, _PROXIES)), None):
