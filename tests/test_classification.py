@@ -9,7 +9,7 @@ from bench.synthetic import STORED
 from tracing import stacks
 from tracing.capture.reader import CaptureReader, DamagedCapture
 from tracing.classification import classify, implementation
-from tracing.classification.late_samples import charged_to_caller
+from tracing.classification.late_samples import without_irq_enable_frames
 from tracing.profile import build_profile
 from tracing.tally import Counts, Tally
 
@@ -139,7 +139,7 @@ def test_polling_in_a_thread_is_the_receivers_work_as_it_is_in_a_softirq():
 )
 def test_a_late_sample_goes_to_the_caller_that_held_interrupts_off(held, late):
     whole = frames(f"{held} {late}")
-    assert charged_to_caller(whole) == frames(held)
+    assert without_irq_enable_frames(whole) == frames(held)
     assert classify.label_of(whole) == classify.label_of(frames(held))
 
 

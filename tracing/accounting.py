@@ -2,6 +2,12 @@
 
 The two never agree exactly. The scheduler charges a thread from the moment at which it is woken,
 while samples see whatever runs until the switch: the softirq that woke it, or another task.
+
+A tally's `stacks` count the tunnel's ticks by core and frames. In its `counts`, `period_ns` is the
+length of a tick, and `kernel_ns` is the kernel's count. `bystanders` are the ticks on each core
+that were not the tunnel's. `handed_to_peer` are the ticks in which this end's processes received
+packets for the other end, on a core that both share. Borrowed ticks are those that the kernel spent
+on the tunnel while another task was on the core.
 """
 
 import math
@@ -73,6 +79,7 @@ def why_too_little_was_seen(tally: Tally) -> str | None:
     seen = samples + sum(rest.total() for core, rest in counts.bystanders.items() if core in cores)
     coverage = min(seen * counts.period_ns / counts.window_ns / len(cores), 1)
     expected = _kernel_counted_ticks(tally) * coverage
+    # This is the binomial standard error of the expected number of samples.
     error = math.sqrt(expected * max(1 - expected / seen, 0))
     if samples >= _MIN_RATIO * expected - _STANDARD_ERRORS * error:
         return None

@@ -1,4 +1,16 @@
-"""Turns one machine's capture into a tally for each end of a tunnel on it."""
+"""Turns one machine's capture into a tally for each end of a tunnel on it.
+
+A capture is the sampler's output. Each `Sample` in it is one distinct state of a core, with its
+number of `ticks` in each time step. Its `task` is an index into `targets`, or stands for the idle
+task or any other. `kernel` holds its kernel stack, leaf first, and `user` its user registers and
+stack. The sampler sends each distinct state once and then refers to it by number; `PiecesDiscarded`
+says that it starts to reuse the numbers.
+
+A stack is the name of the running task, and then its frames from the root to the leaf. A label is a
+category of CPU time, such as `tun-io`, or a part of one, such as `crypto/encrypt`. In a tally's
+`counts`, `blind` says why the categories cannot be told apart, and `bystanders` are the ticks that
+were not the tunnel's.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -75,6 +87,8 @@ class Attribution:
         self._kernel_callers = lru_cache(4096)(self._caller_frames)
         self._load = load
         self._tasks = [(e, pid) for e in ends for pid in (*e.pids, *e.traffic_pids, *e.lab_pids)]
+        # The sampler copies the user stack of a `stack:` process, and only identifies a `task:`
+        # one.
         self.targets = [
             f"{'stack' if pid in end.pids else 'task'}:{pid}" for end, pid in self._tasks
         ]
@@ -113,6 +127,8 @@ class Attribution:
             yield
 
     def _add_address_space(self, process: ProcessMappings) -> None:
+        """Records where a process has mapped its code, and whether its crypto can be recognised
+        there."""
         if process.task >= len(self._tasks):
             raise DamagedCapture("the layout of a process that was not asked for")
         end, pid = self._tasks[process.task]
@@ -139,11 +155,16 @@ class Attribution:
         return tuple(self._kernel.frame(address - 1) for address in reversed(addresses))
 
     def _kernel_frames(self, sample: Sample) -> Frames:
+        """Returns the sample's kernel frames, root first.
+
+        A sample that was delayed by disabled interrupts lands in the function that enables them
+        again. That function is dropped, so that its caller is charged.
+        """
         if not sample.kernel:
             return ()
         leaf, *callers = sample.kernel
         frames = (*self._kernel_callers(tuple(callers)), self._kernel.frame(leaf))
-        return late_samples.charged_to_caller(frames)
+        return late_samples.without_irq_enable_frames(frames)
 
     def _count_sample(self, sample: Sample) -> None:
         """Adds a sample's ticks to the end that it worked for, or to the rest of its core's
@@ -158,6 +179,8 @@ class Attribution:
                 if end is not owner:
                     self._tallies[owner].counts.handed_to_peer += ticks
             return
+        # The sample is in another task. Only the kernel's network work in it can be the tunnel's,
+        # and not even that where one of the lab's own processes just wakes another core (RPS).
         in_lab_process = bool(owner and self._tasks[sample.task][1] in owner.lab_pids)
         if in_lab_process:
             owner = None
@@ -171,17 +194,15 @@ class Attribution:
         work = self._make_work(sample.core, (stacks.other_task_root(task), *frames))
         # Softirqs count for the end that owns the core, whichever task they interrupt. If nothing
         # tells whose work it was, the ends share the ticks and take turns at the remainder.
-        candidates = ends_on_core or list(self._ends)
-        if owner in candidates:
-            candidates = [owner]
+        owners = ends_on_core or list(self._ends)
+        if owner in owners:
+            owners = [owner]
         if len({end.sends for end in ends_on_core}) > 1:
-            candidates = [
-                end for end in ends_on_core if end.sends == classify.is_senders_work(kernel)
-            ]
+            owners = [end for end in ends_on_core if end.sends == classify.is_senders_work(kernel)]
         for step, ticks in sample.ticks.items():
-            for place, end in enumerate(candidates):
-                extra = (place + self._remainder_offset) % len(candidates)
-                self._add_ticks(end, work, step, (ticks + extra) // len(candidates))
+            for place, end in enumerate(owners):
+                extra = (place + self._remainder_offset) % len(owners)
+                self._add_ticks(end, work, step, (ticks + extra) // len(owners))
             self._remainder_offset += 1
 
     def _reassign_peer_receive(
@@ -216,6 +237,8 @@ class Attribution:
             *(location.frame for location in reversed(locations)),
             *self._kernel_frames(sample),
         )
+        # The kernel leaves a system call with interrupts off, so a sample at the very next
+        # instruction is really the kernel's time.
         leaf = locations[0] if locations and not sample.kernel else None
         if leaf and leaf.binary and late_samples.follows_system_call(leaf.binary, leaf.address):
             frames, leaf = (*frames, late_samples.SYSTEM_CALL_RETURN), None
@@ -239,6 +262,8 @@ class Attribution:
         return _TunnelWork(self._stacks.setdefault((core, frames), (core, frames)), kind, unwinding)
 
     def _add_ticks(self, end: SampledEnd, work: _TunnelWork, step: int, ticks: int) -> None:
+        """Adds ticks of the tunnel's work to the end's stacks, to their time step and to its
+        counts."""
         tally = self._tallies[end]
         if step >= len(tally.steps):
             raise DamagedCapture("a tick past the end of the window")

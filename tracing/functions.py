@@ -1,4 +1,9 @@
-"""Works out the cost of each function from stacks."""
+"""Works out the cost of each function from stacks.
+
+A stack is the name of the running task, and then its frames from the root to the leaf. A frame is
+the text `function [origin]`, where the origin is a file or the kernel. `Stacks` counts the samples
+by core and stack. A name starts with `INFERRED` if it was guessed from the code, without a symbol.
+"""
 
 import re
 from collections import Counter
@@ -66,6 +71,8 @@ def list_functions(found: Stacks, cost_per_packet: float | None) -> list[Functio
     code first."""
     own: Counter[str] = Counter()
     total: Counter[str] = Counter()
+    # A sample that was delayed by disabled interrupts is charged to the code that disabled them,
+    # and not to the function that enabled them again.
     for (_, frames), count in charged_to_callers(found).items():
         own[frames[-1]] += count
         for frame in set(charged(frames)):

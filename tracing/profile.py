@@ -1,5 +1,13 @@
 """Builds a profile, which says where one end's CPU time went: in shares, per packet and per
-core."""
+core.
+
+A stack is the name of the running task, and then its frames from the root to the leaf. It is
+`BROKEN` if unwinding did not reach the root. A label is a category of CPU time, such as `tun-io`,
+or a part of one, such as `crypto/encrypt`. `BYSTANDERS` are the categories of a core's time that
+are not the tunnel's: iperf3, other tasks and idle. In a tally's `counts`, `blind` says why missing
+symbols hide the categories, `unwinding` counts the ticks by how unwinding ended, and `cipher_code`
+counts those in the cipher by kind of instruction.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -98,6 +106,11 @@ class Profile(BaseModel):
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
+        """Refuses a stored profile whose tables contradict each other, so that reports can rely on
+        them.
+
+        The shares are all present or all absent, and so are the costs per packet.
+        """
         if not self.cores or any(
             not BYSTANDERS.keys() <= core.keys() for core in self.cores.values()
         ):
@@ -187,6 +200,7 @@ def build_profile(tally: Tally, packets_per_second: float | None, encrypts: bool
             f"{unclassified / samples:.0%} of the stacks break before they show their category"
         )
     unknown = unknown or accounting.why_too_little_was_seen(tally)
+    # The categories are not to be trusted, so each core shows all the tunnel's time under one.
     if counts.blind or unseen:
         by_core.update({core: Counter(openvpn=ticks.total()) for core, ticks in by_core.items()})
     for core, rest in counts.bystanders.items():

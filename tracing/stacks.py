@@ -68,6 +68,7 @@ def to_folded(stacks: Stacks) -> str:
 
 
 def from_folded(text: str) -> Stacks:
+    """Parses the folded format. Raises ValueError for a line that is not a stack."""
     stacks = Stacks()
     for number, line in enumerate(text.removeprefix("\ufeff").split("\n"), 1):
         if not line.strip():

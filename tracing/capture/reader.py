@@ -1,4 +1,8 @@
-"""Reads the sampler's output, whose format is in sampler/output.h."""
+"""Reads the sampler's output, whose format is in sampler/output.h.
+
+That output is the capture. It is a series of records, each with a 32-bit kind and length before its
+body. A piece is a list of 64-bit words that the sampler sends once, and then refers to by index.
+"""
 
 import struct
 from array import array
@@ -116,6 +120,8 @@ class CaptureReader:
                 raise DamagedCapture(f"a malformed record of kind {kind}") from error
 
     def _read(self, kind: int, body: bytes) -> Iterator[Item]:
+        """Yields the items in one record. A record of pieces yields none; they are kept for later
+        ticks."""
         if kind == _MAPS:
             yield _parse_process_mappings(body)
         elif kind == _PIECES:
@@ -154,6 +160,7 @@ class _Pieces:
         self._chunks: dict[int, dict[int, int]] = {}
 
     def add(self, body: bytes) -> None:
+        """Stores a record of pieces. Each piece is its length in words, and then the words."""
         at = len(self._words)
         self._words.frombytes(body)
         if len(self._words) > _MAX_WORDS:
@@ -186,12 +193,15 @@ class _Pieces:
         return self._words[start : start + self._words[start - 1]]
 
     def _chunk(self, index: int) -> dict[int, int]:
+        """Returns a chunk of the stack as words by address. Its piece holds pairs of the two."""
         if index not in self._chunks:
             pairs = self._piece(index)
             self._chunks[index] = dict(zip(pairs[::2], pairs[1::2], strict=True))
         return self._chunks[index]
 
     def _user_state(self, words: Sequence[int]) -> UserState:
+        """Decodes the user part of a sample: the index of its registers' piece, the program
+        counter, the address at which the copy was cut, and the index of each chunk of its stack."""
         try:
             registers, pc, cut_at, *chunks = words
             return UserState(pc, self._piece(registers), cut_at, list(map(self._chunk, chunks)))

@@ -1,4 +1,13 @@
-"""Labels stacks by applying the rules in rules.py."""
+"""Labels stacks by applying the rules in rules.py.
+
+A stack is the name of the running task, and then its frames from the root to the leaf. A frame is
+the text `function [origin]`, where the origin is a file or the kernel. A label is a category of CPU
+time, such as `tun-io`, or a part of one, such as `crypto/encrypt`. A stack is read from its root.
+At each frame, the first rule that matches the function, the origin and the label so far (`under`)
+sets a new label. `INFERRED` is the prefix of a name that was guessed without a symbol.
+`PEER_RECEIVE` is the kernel function that receives from a veth or a tap device, and `ovpn_net_xmit`
+is where DCO sends.
+"""
 
 import re
 from functools import lru_cache, reduce
@@ -36,6 +45,8 @@ def category_of(label: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def _starts_tunnel_work(frame: str, on_own_core: bool, kernel_work: str) -> bool:
+    """Returns whether the frame is one of the tunnel's own kernel functions, or a network softirq
+    on a core that carries only its traffic."""
     function, _ = split_frame(frame)
     return bool(
         (kernel_work and re.fullmatch(kernel_work, function))

@@ -1,4 +1,7 @@
-"""Tells which cipher implementation ran, from the instructions at the sampled addresses."""
+"""Tells which cipher implementation ran, from the instructions at the sampled addresses.
+
+A frame is the text `function [origin]`, where the origin is a file or the kernel.
+"""
 
 import re
 from collections.abc import Mapping
@@ -61,6 +64,8 @@ def kind_of_kernel_function(frame: str) -> str:
 
 
 def _describe_function(frame: str) -> str:
+    """Returns the frame as words for a report. A function without a name is known by its
+    address."""
     function, origin = split_frame(frame)
     place = "the kernel" if origin.startswith(KERNEL) else origin
     if function == UNKNOWN:

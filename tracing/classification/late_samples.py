@@ -4,6 +4,9 @@ A timer cannot interrupt the kernel while interrupts are off, and on Arm neither
 counter. The sample then lands in the function that turns them on again, which does almost no work
 itself. Removing that function leaves a stack that ends in its caller, which ran with interrupts
 off.
+
+A stack is the name of the running task, and then its frames from the root to the leaf. A frame is
+the text `function [origin]`, where the origin is a file or the kernel.
 """
 
 import re
@@ -37,13 +40,15 @@ _TURNS_INTERRUPTS_ON = (
 
 @lru_cache(maxsize=1 << 16)
 def _is_kernel_function(frame: str, pattern: str) -> bool:
+    """Returns whether the frame is in the kernel and its name, less any compiler suffix,
+    matches."""
     function, origin = stacks.split_frame(frame)
     return origin.startswith(stacks.KERNEL) and bool(
         re.fullmatch(pattern, stacks.source_name(function))
     )
 
 
-def charged_to_caller(frames: Frames) -> Frames:
+def without_irq_enable_frames(frames: Frames) -> Frames:
     """Returns the stack without the frames at its leaf that only turned interrupts on. The stack's
     category stays the same."""
     end = len(frames)
@@ -63,10 +68,11 @@ def charged_to_caller(frames: Frames) -> Frames:
 
 
 def charged_to_callers(found: Stacks) -> Stacks:
-    """Applies `charged_to_caller` to every stack. Earlier releases stored stacks without it."""
+    """Applies `without_irq_enable_frames` to every stack, which earlier releases did not do before
+    they stored them."""
     charged = Stacks()
     for (core, frames), count in found.items():
-        charged[core, charged_to_caller(frames)] += count
+        charged[core, without_irq_enable_frames(frames)] += count
     return charged
 
 

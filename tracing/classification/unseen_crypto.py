@@ -2,6 +2,8 @@
 
 If it has almost none, the rules did not recognise the cipher's code and counted it as the tunnel's
 own. Then none of the shares by category is right.
+
+Shares are fractions of an end's samples. The category `openvpn` is the tunnel's own code.
 """
 
 from collections.abc import Mapping

@@ -2,6 +2,10 @@
 
 Constants and jump tables lie among the instructions, so reading straight through would take them
 for code. The few instructions that matter are decoded here, which is far quicker than Capstone.
+
+A pool is a group of such constants, which the code loads relative to the pc. Position-independent
+code computes an address by adding the pc to one, so `constants` tracks what each register was
+loaded with.
 """
 
 import heapq
@@ -141,6 +145,13 @@ class ThumbFlow(ControlFlow):
             self._add_branch(target, constants)
 
     def _follow(self, at: int) -> None:
+        """Reads Thumb instructions from `at` until the path ends or reaches code that was already
+        read.
+
+        A first halfword from 0xE800 up begins a 32-bit instruction. `conditional` counts the
+        instructions left in an `it` block, none of which can end the path. A pop into lr releases
+        the stack frame, so a jump after it is a tail call.
+        """
         constants, conditional, frame_released = self._constants[at], 0, False
         while at < self._limit and at not in self._seen:
             if not conditional and self._defer_for_earlier_code(at, constants):
@@ -243,6 +254,12 @@ class ArmStateFlow(ControlFlow):
     _PADDING = (b"\x00\xf0\x20\xe3", b"\x00\x00\xa0\xe1", b"\0\0\0\0", b"\xd4\xd4\xd4\xd4")
 
     def _follow(self, at: int) -> None:
+        """Reads Arm-state instructions from `at` until the path ends or reaches code that was
+        already read.
+
+        The top four bits are the condition, and only a branch that is always taken ends the path.
+        The value 15 there marks instructions such as NEON's, which are skipped.
+        """
         constants, frame_released = self._constants[at], False
         while (
             at < self._limit
@@ -263,7 +280,10 @@ class ArmStateFlow(ControlFlow):
         self, at: int, word: int, constants: _Constants, frame_released: bool
     ) -> bool:
         """Reads an instruction, and returns whether execution can go on to the next one when this
-        one's condition holds."""
+        one's condition holds.
+
+        `frame_released` says that the function has popped its frame, so that a jump is a tail call.
+        """
         pc, target, sign = at + 8, word >> 12 & 15, 1 if word & 0x800000 else -1
         if word & 0x0E000000 == 0x0A000000:  # b, bl
             calls = bool(word & 0x01000000)

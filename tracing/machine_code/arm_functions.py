@@ -22,6 +22,7 @@ class ArmFunctions:
         self._edges = [*sorted(edge for edge in starts if start <= edge < end), end]
 
     def bounds(self, address: int) -> tuple[int, int] | None:
+        """Returns the start and the end of the function at `address`, or None outside the code."""
         place = bisect_right(self._edges, address)
         return (
             (self._edges[place - 1], self._edges[place]) if 0 < place < len(self._edges) else None

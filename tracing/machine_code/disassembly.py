@@ -29,6 +29,8 @@ _NEWER_OPCODES = {
 
 @cache
 def _decoders(architecture: str) -> list[Any]:
+    """Returns Capstone's decoder for the architecture. armv7 has two: Thumb first, then Arm
+    state."""
     modes = {
         "x86_64": [(capstone.CS_ARCH_X86, capstone.CS_MODE_64)],
         "aarch64": [(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM)],
@@ -64,6 +66,8 @@ def decode(code: bytes, address: int, architecture: str) -> Iterator[Instruction
 
 
 def _x86_64(code: bytes, start: int) -> Iterator[Instruction]:
+    """Yields x86_64 instructions. Where Capstone stops at a vector instruction that it lacks, this
+    decodes that one itself and goes on."""
     at = start
     while True:
         for instruction in _decoders("x86_64")[0].disasm_lite(code[at - start :], at):

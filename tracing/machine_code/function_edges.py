@@ -40,7 +40,11 @@ def _table_targets(elf: Elf, table: int, entry_bytes: int) -> list[int]:
 
 
 def _function_starts(elf: Elf, architecture: str, start: int, end: int) -> list[int]:
-    """Returns the addresses between `start` and `end` at which a function begins."""
+    """Returns the addresses between `start` and `end` at which a function begins.
+
+    While it reads, `ended` says that the previous instruction does not fall through, and `saved`
+    that the current function has already saved its registers.
+    """
     code = list(
         disassembly.sweep(elf.read(start, end - start), start, architecture, elf.without_thumb)
     )
@@ -107,6 +111,8 @@ class FunctionEdges:
         known = self._known
         if (index := bisect_right(known, address, key=lambda bounds: bounds[0]) - 1) < 0:
             return None
+        # An entry of `.eh_frame` is exact, but armv7's rough ranges must be split. On aarch64,
+        # assembly without unwind data lies in the gaps between the entries.
         if address < known[index][1]:
             if self._architecture != "armv7":
                 return known[index]

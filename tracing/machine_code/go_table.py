@@ -30,6 +30,12 @@ class GoTable:
     """The function table of one program. It is empty, and false, if the program is not in Go."""
 
     def __init__(self, elf: Elf) -> None:
+        """Reads the table's header and index.
+
+        The header gives the unit of code lengths (`_quantum`), and the offsets of the names, of the
+        frame sizes (`_values`) and of the index. The index pairs each function's start with its
+        record.
+        """
         self._data = elf.section(".gopclntab") or elf.section(".data.rel.ro.gopclntab")
         self._starts: tuple[int, ...] = ()
         try:
@@ -49,6 +55,8 @@ class GoTable:
         return bool(self._starts)
 
     def function(self, address: int) -> GoFunction | None:
+        """Returns the function at `address`, or None. It is `outermost` if unwinding must stop
+        there."""
         if not self or not 0 <= (
             place := bisect_right(self._starts, address - self._text) - 1
         ) < len(self._records):

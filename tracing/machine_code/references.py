@@ -30,6 +30,8 @@ class References:
 
 
 def _x86_64_uses(code: bytes, start: int) -> Iterator[Use]:
+    """Yields the addresses that x86_64 code uses: the targets of its branches, what it computes
+    with a RIP-relative `lea`, and large immediates."""
     for instruction in disassembly.decode(code, start, "x86_64"):
         _, _, mnemonic, operands = instruction
         is_branch = mnemonic[0] == "j" or mnemonic.endswith(("call", "jmp"))
@@ -92,6 +94,8 @@ def _aarch64_jump(word: int) -> int | None:
 
 
 def _armv7_uses(flow_class: type[ControlFlow], code: bytes, start: int) -> Iterator[Use]:
+    """Yields the addresses that armv7 code uses. `flow_class` reads the function along its
+    branches, so that the constants among its instructions are not taken for code."""
     flow = flow_class(code, start)
     yield from ((target, True) for target in flow.targets)
     yield from ((address, False) for address in flow.addresses)

@@ -29,6 +29,8 @@ class BuildMemo:
         self._stem = folder / build_id if folder and build_id else None
 
     def read(self, part: str) -> bytes | None:
+        """Returns the stored part, or None if it is missing, damaged or from other analysis
+        code."""
         with suppress(OSError):
             data = self._stem.with_suffix(f".{part}").read_bytes() if self._stem else b""
             if data[:4] == _checksum(data[4:]):
@@ -36,6 +38,8 @@ class BuildMemo:
         return None
 
     def write(self, part: str, data: bytes) -> None:
+        """Stores the part after its checksum. It renames a temporary file, so that no other run
+        reads half of it."""
         if not self._stem:
             return
         partial = self._stem.with_suffix(f".{part}.{os.getpid()}")

@@ -22,6 +22,7 @@ def _x86_64(code: bytes, start: int) -> Iterator[tuple[int, int]]:
 
 
 def _aarch64(code: bytes, start: int) -> Iterator[tuple[int, int]]:
+    """Yields the target and the address of each `b` and `bl`, which it finds by their top byte."""
     for match in _AARCH64_TOP_BYTE.finditer(code[3::4]):
         at = 4 * match.start()
         (word,) = struct.unpack_from("<I", code, at)

@@ -1,8 +1,13 @@
 """Lists the source functions that each function of a stripped program could be.
 
 A function's marks are digests of the strings and library functions that it uses (see
-source_graph.py). A compiler may inline, or merge, any callee into a function. So a compiled
+source_graph.py). A compiler may inline any callee into a function. So a compiled
 function can be any source function that has its marks, or whose callees have them.
+
+The graph describes each function of OpenVPN's source, in source order: its marks, its calls, the
+functions whose address it takes (`pointers`), and the `files` that hold it, numbered in link order.
+Only a function from a header has several files. `program` gives what each compiled function refers
+to, by its address. `layout` infers from the functions' order which files each may come from.
 """
 
 from collections import Counter, defaultdict
@@ -65,7 +70,7 @@ class Candidates:
         self.layout = FunctionOrder(graph, [function.marks for function in self.functions])
         # With link-time optimisation any function can be inlined anywhere, so fewer are accepted as
         # inlined without marks that show it.
-        self._few_marks = 1 if self.layout.merges_across_files else FEW_MARKS
+        self._few_marks = 1 if self.layout.has_link_time_optimisation else FEW_MARKS
         bodies = cache(self._bodies)
         for function, files in zip(self.functions, self.layout.files, strict=True):
             function.files = files
@@ -73,14 +78,18 @@ class Candidates:
                 function.bodies = dict(bodies(function.marks, files))
         self._add_heads()
 
-    def can_merge(self, callee: str, caller: str, files: frozenset[int]) -> bool:
+    def can_inline(self, callee: str, caller: str, files: frozenset[int]) -> bool:
         """Tells whether `callee` can be inlined into `caller`, in a function from `files`."""
-        if self.layout.merges_across_files:
+        if self.layout.has_link_time_optimisation:
             return True
         return not self._graph[callee].files.isdisjoint(files & self._graph[caller].files)
 
     def _may_hold(self, marks: frozenset[str], name: str) -> bool:
-        """Tells whether the source function's code could be inside a function with these marks."""
+        """Tells whether the source function's code could be inside a function with these marks.
+
+        It could if it has so few marks that the optimiser may have removed them all, or if at least
+        a quarter of them are present.
+        """
         own = self._graph[name].marks
         return len(own) <= self._few_marks or 4 * len(own & marks) >= len(own)
 
@@ -96,20 +105,25 @@ class Candidates:
         while pending:
             callee = pending.pop()
             for caller in self._callers[callee] - found:
-                if self._may_hold(marks, caller) and self.can_merge(callee, caller, files):
+                if self._may_hold(marks, caller) and self.can_inline(callee, caller, files):
                     found.add(caller)
                     pending.append(caller)
         return found
 
     def _bodies(self, marks: frozenset[str], files: frozenset[int]) -> dict[str, Body]:
-        """Returns a Body for each source function that a function with these marks could be."""
+        """Returns a Body for each source function that a function with these marks could be.
+
+        A source function qualifies if it, with what it may have inlined, explains at least half of
+        the marks. For a function without marks, any source function with few marks in one of
+        `files` does.
+        """
         names: list[str] = []
         if marks:
             explained: Counter[str] = Counter()
             for mark in marks:
                 explained.update(self._holders(self._owners[mark], marks, files))
             names = [name for name, count in explained.items() if 2 * count >= len(marks)]
-        elif not self.layout.merges_across_files:
+        elif not self.layout.has_link_time_optimisation:
             names = [
                 name
                 for name, source in self._graph.items()
@@ -128,7 +142,7 @@ class Candidates:
             # A call through a constant pointer can become a direct one.
             callees = source.calls | source.pointers
             for callee in callees - calls - held:
-                if self._may_hold(marks, callee) and self.can_merge(callee, name, files):
+                if self._may_hold(marks, callee) and self.can_inline(callee, name, files):
                     held.add(callee)
                     pending.append(callee)
             calls |= callees

@@ -38,6 +38,8 @@ def _numbers(operands: str) -> list[int]:
 
 
 def _note_x86_64(traits: Traits, code: list[Instruction]) -> None:
+    """Records the RIP-relative addresses, the branch targets and the constants of x86_64 code in
+    `traits`."""
     for instruction in code:
         _, _, mnemonic, operands = instruction
         if "0x" not in operands:
@@ -58,6 +60,7 @@ def _note_arm(traits: Traits, code: list[Instruction], elf: Elf, architecture: s
     hold.
     """
     thumb = any(size == 2 for _, size, _, _ in code)
+    # By register, `values` holds constants, and `places` holds addresses computed from the pc.
     values: dict[str, int] = {}
     places: dict[str, int] = {}
     for instruction in code:
@@ -102,6 +105,8 @@ def _note_arm(traits: Traits, code: list[Instruction], elf: Elf, architecture: s
 
 
 def read_traits(elf: Elf, architecture: str, bounds: tuple[int, int]) -> Traits:
+    """Disassembles the function between `bounds` and summarises it. Jumps that stay inside it do
+    not count as calls."""
     start, end = bounds
     data = elf.read(start, min(max(end - start, 0), _LONGEST_FUNCTION))
     code = list(disassembly.sweep(data, start, architecture, elf.without_thumb))

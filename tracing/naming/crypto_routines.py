@@ -7,6 +7,10 @@
 | `GCM glue` | It calls that algorithm's routines, or only that algorithm's functions call it |
 | `evp_mac_final` | The name in its error reports, where an exported caller's name agrees |
 | `code in evp_fetch.c` | The file in its error reports and allocations |
+
+Bounds are a function's start and the address after its end. Its traits summarise its code: its
+instructions, constants, `addresses` and `callees`. Glue is code that serves an algorithm and leaves
+the computing to other routines. `_memo` keeps the results for one build on disk.
 """
 
 import json
@@ -26,7 +30,7 @@ from tracing.naming.call_sites import CallSites, index_calls
 from tracing.naming.code_traits import Traits, read_traits
 from tracing.naming.provider_tables import in_common, provider_functions
 
-_OPENSSL_MARKS = (b"provider=default", b"provider=legacy", b"provider=fips", b"crypto/evp/")
+_OPENSSL_STRINGS = (b"provider=default", b"provider=legacy", b"provider=fips", b"crypto/evp/")
 _SOURCE_FILE = re.compile(rb"(?:[\w./-]*/)?(?:crypto|providers)/(?:[\w-]+/)*(\w+\.c)\0")
 _IDENTIFIER = re.compile(rb"([a-z][a-z0-9]*(?:_[a-z0-9]+){2,})\0")
 _MODE_FUNCTION = re.compile(r"CRYPTO_(gcm|ccm|ocb|xts|cbc|cfb|ofb|ctr)128_.*")
@@ -45,7 +49,7 @@ _DEEPEST_WRAPPERS = 2
 def is_openssl(elf: Elf) -> bool:
     """Tells whether the file is OpenSSL, a provider module of it, or has it linked in."""
     constants = elf.section(".rodata")
-    return any(mark in constants for mark in _OPENSSL_MARKS)
+    return any(text in constants for text in _OPENSSL_STRINGS)
 
 
 def _only(choices: Set[str | None]) -> str | None:
@@ -71,9 +75,11 @@ class CryptoRoutines:
         """Does the slow first steps now, so that later look-ups are quick."""
         with suppress(*PARSE_ERRORS):
             if self._is_openssl:
-                _ = self._names, self._provided, self._call_sites
+                _ = self._names, self._provider_functions, self._call_sites
 
     def name(self, bounds: Bounds) -> str | None:
+        """Returns the function's inferred name or None, from the cache if an earlier run worked it
+        out."""
         key = f"{bounds[0]:x}-{bounds[1]:x}"
         if key not in self._names:
             try:
@@ -92,7 +98,7 @@ class CryptoRoutines:
         return is_openssl(self._elf)
 
     @cached_property
-    def _provided(self) -> dict[int, tuple[str, str]]:
+    def _provider_functions(self) -> dict[int, tuple[str, str]]:
         """Returns the algorithm and the role of each function in the provider's tables."""
 
         def work_out() -> bytes:
@@ -137,22 +143,30 @@ class CryptoRoutines:
     def _work_out(self, bounds: Bounds) -> str | None:
         """Returns a function's name from the strongest evidence that there is for it, or None."""
         traits, algorithm = self._examine(bounds)
-        if algorithm == "GHASH" and self._is_openssl and self._by_callees(bounds) == "AES-GCM":
+        if (
+            algorithm == "GHASH"
+            and self._is_openssl
+            and self._algorithm_of_callees(bounds) == "AES-GCM"
+        ):
             return "AES-GCM glue"  # it only finishes the last blocks' GHASH
         if algorithm and (name := self._with_instructions(algorithm, traits)):
             return name
         if not self._is_openssl:
             return None
-        if bounds[0] in self._provided:
-            return " ".join(self._provided[bounds[0]])
+        if bounds[0] in self._provider_functions:
+            return " ".join(self._provider_functions[bounds[0]])
         if own := self._reported_name(bounds):
             return own
-        if primitives.has_rounds(traits) and not traits.callees:
+        if primitives.has_cipher_rounds(traits) and not traits.callees:
             # Assembly's inner routines get their tables in a register, from their callers.
             shown = _only({self._examine(caller)[1] for caller in self._callers(bounds)})
-            if (inherited := shown or self._by_callers(bounds)) in primitives.ALGORITHMS:
+            if (inherited := shown or self._algorithm_of_callers(bounds)) in primitives.ALGORITHMS:
                 return self._with_instructions(inherited, traits)
-        if subject := algorithm or self._by_callees(bounds) or self._by_callers(bounds):
+        if (
+            subject := algorithm
+            or self._algorithm_of_callees(bounds)
+            or self._algorithm_of_callers(bounds)
+        ):
             return f"{subject} glue"
         files = self._strings(traits, _SOURCE_FILE)
         return f"code in {files.pop()}" if len(files) == 1 else None
@@ -171,7 +185,7 @@ class CryptoRoutines:
                 return set()
         return {caller for caller in callers if bounds[0] in self._examine(caller)[0].callees}
 
-    def _by_callees(self, bounds: Bounds) -> str | None:
+    def _algorithm_of_callees(self, bounds: Bounds) -> str | None:
         """Returns the algorithm that a function's callees point to, or None.
 
         A call to a mode's function, such as GCM's, outweighs the block cipher that is passed to it.
@@ -193,6 +207,8 @@ class CryptoRoutines:
     def _routines_used(self, bounds: Bounds, depth: int) -> set[str]:
         """Returns the algorithms of the routines that a function calls or takes the address of."""
         traits, found = self._examine(bounds)[0], set()
+        # Exported functions are judged by their names instead. An address that is not called counts
+        # only if it is a function's start, apart from the Thumb bit.
         for address in {*traits.callees, *(at for at in traits.addresses if at in self._code)}:
             if address in self._exported or not (callee := self._function_at(address)):
                 continue
@@ -204,19 +220,23 @@ class CryptoRoutines:
                 found |= self._routines_used(callee, depth - 1)
         return found
 
-    def _by_callers(self, bounds: Bounds, depth: int = _DEEPEST_CALLERS) -> str | None:
-        """Returns the algorithm that all callers of a function serve, or None."""
+    def _algorithm_of_callers(self, bounds: Bounds, depth: int = _DEEPEST_CALLERS) -> str | None:
+        """Returns the algorithm that all callers of a function serve, or None.
+
+        It looks up to `depth` callers up. An exported caller that is in no provider's table is
+        general code, so then there is no answer.
+        """
         subjects = set()
         for caller in sorted(self._callers(bounds)) if depth else ():
-            if caller[0] in self._provided:
-                subject: str | None = self._provided[caller[0]][0]
+            if caller[0] in self._provider_functions:
+                subject: str | None = self._provider_functions[caller[0]][0]
             elif caller[0] in self._exported:
                 return None
             else:
                 subject = (
                     self._examine(caller)[1]
-                    or self._by_callees(caller)
-                    or self._by_callers(caller, depth - 1)
+                    or self._algorithm_of_callees(caller)
+                    or self._algorithm_of_callers(caller, depth - 1)
                 )
             if not subject:
                 return None

@@ -1,4 +1,8 @@
-"""Infers names for the functions that have no symbol."""
+"""Infers names for the functions that have no symbol.
+
+OpenVPN's functions are matched against a table of its source. Crypto routines are recognised by
+their code.
+"""
 
 from collections.abc import Callable
 from pathlib import Path

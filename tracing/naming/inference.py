@@ -4,7 +4,17 @@ Each candidate name gets a cost for what it would leave unexplained: marks, call
 position in the file. Over a few rounds, the candidates of callers and callees narrow each other
 down. A function is named only if one candidate fits well and every other fits clearly worse.
 
-candidates.py explains marks, and the head and the rest of a split function. "Merged" means inlined.
+A function's marks are digests of the strings and library functions that it uses. The graph
+describes each function of OpenVPN's source, in source order: its marks, its calls, the functions
+whose address it takes (`pointers`), and the `files` that hold it, numbered in link order. Only a
+function from a header has several files. An `exported` function is one that is not static.
+
+A `Compiled` is a function of the stripped program. Its `new_marks` counts the marks that no source
+function has, and its `evidence` counts its marks, its callees and whether anything uses it. For
+each name that it could have, `bodies` gives the source `functions` that could then be inlined into
+it, all their `calls` and `pointers`, and how many of its marks none of them has.
+
+gcc may split a function in two parts that share its name: a short head, which calls the rest.
 """
 
 from collections import defaultdict
@@ -16,7 +26,7 @@ from tracing.naming.layout import emitted_in_source_order, neighbours_in_order
 from tracing.naming.source_graph import SourceGraph, callers_in
 
 _ROUNDS = 6
-# _CALLED_AND_MERGED is not charged in the first rounds. In those, callees have so many candidates
+# _CALLED_AND_INLINED is not charged in the first rounds. In those, callees have so many candidates
 # that nearly every function seems to be called.
 _WARM_UP_ROUNDS = 2
 
@@ -28,7 +38,7 @@ _UNEXPECTED_CALLERS = 4.0  # in full if none of its callers could call that name
 _MISSING_MARK = 1.0
 _MISSING_CALL = 1.5
 _MISSING_CALLERS = 3.0  # in full if none of the functions that must call that name does
-_CALLED_AND_MERGED = 0.5  # for each mark of a function that it would both inline and call
+_CALLED_AND_INLINED = 0.5  # for each mark of a function that it would both inline and call
 _OUT_OF_ORDER = 2.0  # its position does not fit the order of the source
 _NAME_TAKEN = 3.0  # another function already has that name
 _SPLIT = 1.0  # it calls a function of the same name, so gcc would have split it
@@ -61,15 +71,15 @@ class _Inference:
         self._places = {name: place for place, name in enumerate(graph)}
         self._possible = Candidates(graph, program)
         self._functions = self._possible.functions
-        # Link-time optimisation moves, merges and drops even exported functions.
-        self._files_kept = not self._possible.layout.merges_across_files
+        # Link-time optimisation moves, inlines and drops even exported functions.
+        self._files_kept = not self._possible.layout.has_link_time_optimisation
         self._in_order = emitted_in_source_order(graph) if self._files_kept else set()
         self._candidates = {function: set(function.bodies) for function in self._functions}
         self._costs = {
             function: dict.fromkeys(function.bodies, 0.0) for function in self._functions
         }
         self._discounted: dict[Compiled, dict[str, float]] = {}
-        self._merged_charge = 0.0
+        self._inlined_charge = 0.0
         # `_survey` computes these from the current candidates at the start of each round.
         self._called: dict[Compiled, set[str]] = {}  # the names that its callees may have
         self._reach: dict[Compiled, set[str]] = {}  # the names that it may have or call
@@ -79,8 +89,9 @@ class _Inference:
         self._between: dict[Compiled, tuple[int, int]] = {}  # its possible positions in the source
 
     def names(self) -> dict[int, str]:
+        """Runs the rounds, and returns the names that are certain enough, by start address."""
         for round_number in range(_ROUNDS):
-            self._merged_charge = _CALLED_AND_MERGED if round_number >= _WARM_UP_ROUNDS else 0
+            self._inlined_charge = _CALLED_AND_INLINED if round_number >= _WARM_UP_ROUNDS else 0
             self._survey()
             for function in self._functions:
                 self._score(function)
@@ -110,7 +121,7 @@ class _Inference:
             if name:
                 self._functions_named[name].add(function)
                 for callee in self._graph[name].calls:
-                    if not self._possible.can_merge(callee, name, function.files):
+                    if not self._possible.can_inline(callee, name, function.files):
                         self._must_call[callee].add(function)
         limits = neighbours_in_order(places, len(self._graph))
         self._between = dict(zip(self._functions, limits, strict=True))
@@ -146,7 +157,13 @@ class _Inference:
         return cost
 
     def _missing(self, name: str, parts: Sequence[Compiled]) -> float:
-        """Returns the cost of the marks and calls that this name implies and no part has."""
+        """Returns the cost of the marks and calls that this name implies and no part has.
+
+        `parts` are the compiled function and its split-off rests. A source callee that no part
+        calls must have been inlined, so its marks and calls are expected too. If it cannot have
+        been inlined, it is a missing call. What is expected only from a header's functions costs
+        less.
+        """
         present, held = parts[0].marks, parts[0].bodies[name].functions
         called = self._called[parts[0]]
         for part in parts[1:]:
@@ -157,10 +174,10 @@ class _Inference:
         own_marks: set[str] = set()
         own_calls: set[str] = set()
         while pending:
-            source = self._graph[merged := pending.pop()]
+            source = self._graph[inlined := pending.pop()]
             callees = source.calls - called
             marks |= source.marks
-            if merged == name or len(source.files) == 1:
+            if inlined == name or len(source.files) == 1:
                 own_marks |= source.marks
                 own_calls |= callees
             pending += (callees - seen) & held
@@ -168,7 +185,7 @@ class _Inference:
         cost = _MISSING_MARK * len(marks - present) + _MISSING_CALL * len(seen - held)
         own_cost = _MISSING_MARK * len(own_marks - present) + _MISSING_CALL * len(own_calls - held)
         cost = own_cost + _HEADER_SHARE * (cost - own_cost)
-        return cost + self._merged_charge * len(parts[0].marks - marks)
+        return cost + self._inlined_charge * len(parts[0].marks - marks)
 
     def _misplaced(
         self, function: Compiled, name: str, heads: Sequence[Compiled], rests: Sequence[Compiled]
@@ -190,7 +207,12 @@ class _Inference:
         return cost
 
     def _choose(self) -> None:
-        """Keeps as each function's candidates the names that cost little more than its best."""
+        """Keeps as each function's candidates the names that cost little more than its best.
+
+        An exported function must be somewhere in the program, so its name gets a discount where it
+        fits better than anywhere else. `homes` lists for each such name where it could be, and how
+        much more it costs there than that function's best name.
+        """
         homes: dict[str, list[tuple[float, int]]] = defaultdict(list)
         for function, costs in self._costs.items():
             least = min(costs.values(), default=0)
@@ -211,6 +233,8 @@ class _Inference:
             self._candidates[function] = names if known else set()
 
     def _fits(self, function: Compiled, name: str, tolerance: float) -> bool:
+        """Tells whether the name's cost is small enough for the amount of evidence that the
+        function has."""
         cost = self._costs[function][name] + function.new_marks
         return cost <= tolerance * (function.evidence + 1)
 
@@ -250,12 +274,12 @@ class _Inference:
             and self._costs[function][name]
         ):
             return False  # without a known source file, so few marks need a perfect fit
-        if not (self._files_kept and source.exported) and self._may_be_merged(function, name):
+        if not (self._files_kept and source.exported) and self._may_be_inlined(function, name):
             return False
         bare = not function.marks and not source.exported
         return self._fits(function, name, _BARE_TOLERANCE if bare else _FINAL_TOLERANCE)
 
-    def _may_be_merged(self, function: Compiled, name: str) -> bool:
+    def _may_be_inlined(self, function: Compiled, name: str) -> bool:
         """Tells whether the function could equally be a caller into which `name` was inlined."""
         if not function.pointed_from and not self._graph[name].exported:
             if self._callers[name] and not function.callers:

@@ -29,6 +29,10 @@ class KernelSymbols:
         return known
 
     def _name(self, address: int) -> str:
+        """Returns the frame, as `function [kernel]` or `function [kernel:MODULE]`, of the last
+        symbol at or before `address`."""
+        # `~` sorts after the space that follows an address, so a symbol at this very address is
+        # found.
         place = bisect_right(self._lines, b"%0*x~" % (self._width, address)) - 1
         if place < 0 or self.hidden:
             return stacks.frame(stacks.UNKNOWN, stacks.KERNEL)

@@ -1,6 +1,11 @@
 """Infers from a function's position in a program which source files it may come from.
 
 The linker keeps each source file's functions together, and the files in a fixed order.
+
+A function's marks are digests of the strings and library functions that it uses. The graph
+describes each function of OpenVPN's source, in source order: its marks, its calls, the functions
+whose address it takes (`pointers`), and the `files` that hold it, numbered in link order. Only a
+function from a header has several files.
 """
 
 from bisect import bisect_right
@@ -16,6 +21,8 @@ _LEAST_ORDERED_SHARE = 0.8
 
 def _longest_non_decreasing(values: Sequence[int | None]) -> set[int]:
     """Returns the indexes of a longest non-decreasing subsequence, ignoring None."""
+    # For each length, `tails` has the smallest value that ends such a subsequence, and `ends` its
+    # index.
     tails: list[int] = []
     ends: list[int] = []
     previous: dict[int, int | None] = {}
@@ -76,6 +83,8 @@ class FunctionOrder:
     """
 
     def __init__(self, graph: SourceGraph, marks: Sequence[frozenset[str]]) -> None:
+        """Finds the functions whose marks show their file, and whose files are in link order. Any
+        function may then come from the files between those of its two nearest such neighbours."""
         homes: dict[str, set[int]] = defaultdict(set)
         for source in graph.values():
             for mark in source.marks:
@@ -86,7 +95,7 @@ class FunctionOrder:
         voters = sum(bool(vote) for vote in votes)
         chain = _longest_non_decreasing(shown)
         # True under link-time optimisation. A function's position then says nothing about its file.
-        self.merges_across_files = (
+        self.has_link_time_optimisation = (
             sum(len(vote) > 1 for vote in votes) > _MOST_MIXED_SHARE * voters
             or len(chain) < _LEAST_ORDERED_SHARE * voters
         )
@@ -94,7 +103,7 @@ class FunctionOrder:
         everywhere = frozenset(range(last + 1))
         # The files that each function may come from. gcc puts `main` and cold code before the rest.
         self.files = [everywhere] * len(marks)
-        if not self.merges_across_files:
+        if not self.has_link_time_optimisation:
             for place, (before, after) in enumerate(neighbours_in_order(shown, last)):
                 if place >= min(chain, default=len(marks)):
                     self.files[place] = frozenset(range(before, after + 1)).union(votes[place])

@@ -1,4 +1,10 @@
-"""Infers the function names of one stripped OpenVPN, and caches them."""
+"""Infers the function names of one stripped OpenVPN, and caches them.
+
+A table, shipped for each OpenVPN series, says which strings and functions each source function
+uses. The program's functions are named by matching what they use against it. Bounds are a
+function's start and the address after its end. `all_bounds` gives rough ones, from the unwind
+tables or, on armv7, from the targets of calls.
+"""
 
 import hashlib
 import json
@@ -50,12 +56,17 @@ class OpenVpnNames:
         return [(start, end, name) for start, end, name in json.loads(stored)]
 
     def at(self, address: int) -> str | None:
+        """Returns the name of the function that holds `address`, or None if it has none."""
         place = bisect_right(self.functions, address, key=lambda function: function[0])
         if place and address < self.functions[place - 1][1]:
             return self.functions[place - 1][2]
         return None
 
     def _infer(self, table: str) -> list[Named]:
+        """Matches the program's functions against the table. Returns none if too few of them match.
+
+        The entry point is not in OpenVPN's source, so it is named separately, and it shows `main`.
+        """
         entry = self._elf.file["e_entry"] & ~1
         try:
             ends = dict(self._bounds(entry))

@@ -1,4 +1,9 @@
-"""Recognises a cipher or a digest by its instructions, its published constants and its tables."""
+"""Recognises a cipher or a digest by its instructions, its published constants and its tables.
+
+`Traits` summarises one function's code. `count` counts the instructions whose mnemonic starts with
+a pattern, and `count_lines` those whose whole text matches one. `constants` holds its immediates,
+and `addresses` those that it reads or computes.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -25,14 +30,14 @@ def _long_words(*words: int) -> bytes:
 
 @dataclass(frozen=True)
 class _Table:
-    """Describes a lookup table by `mark`, a run of bytes in it.
+    """Describes a lookup table by `signature`, a run of bytes in it.
 
-    Code counts as using the table if it refers to an address from `before` bytes before the mark to
-    `after` bytes after it.
+    Code counts as using the table if it refers to an address from `before` bytes before the
+    signature to `after` bytes after it.
     """
 
     algorithm: str
-    mark: bytes
+    signature: bytes
     after: int = 0
     before: int = 0
 
@@ -103,10 +108,12 @@ ALGORITHMS = {*(table.algorithm for table in _TABLES), *_CONSTANTS, *_INSTRUCTIO
 
 
 def _refers_to(table: _Table, traits: Traits, elf: Elf) -> bool:
-    size = table.after + table.before + len(table.mark)
+    """Tells whether the code uses an address near the table's signature, and so uses the table."""
+    size = table.after + table.before + len(table.signature)
     # The first read fails for a table at the very start of a segment.
     return any(
-        table.mark in elf.read(at - table.after, size) or elf.read(at, size).startswith(table.mark)
+        table.signature in elf.read(at - table.after, size)
+        or elf.read(at, size).startswith(table.signature)
         for at in traits.addresses
     )
 
@@ -171,6 +178,7 @@ def _is_carryless_ghash(traits: Traits, elf: Elf) -> bool:
 
 
 def _algorithms(traits: Traits, elf: Elf) -> Iterator[str]:
+    """Yields each algorithm that the code shows a sign of. The same one may come several times."""
     yield from (name for name, mnemonic in _INSTRUCTIONS.items() if traits.count(mnemonic))
     yield from (name for name, words in _CONSTANTS.items() if _holds(words, traits))
     yield from (table.algorithm for table in _TABLES if _refers_to(table, traits, elf))
@@ -178,7 +186,7 @@ def _algorithms(traits: Traits, elf: Elf) -> Iterator[str]:
         yield "Poly1305"
     if _is_carryless_ghash(traits, elf):
         yield "GHASH"
-    if not has_rounds(traits):
+    if not has_cipher_rounds(traits):
         return
     if _is_chacha20(traits):
         yield "ChaCha20"
@@ -190,7 +198,7 @@ def _algorithms(traits: Traits, elf: Elf) -> Iterator[str]:
             yield "BLAKE2s"
 
 
-def has_rounds(traits: Traits) -> bool:
+def has_cipher_rounds(traits: Traits) -> bool:
     """Tells whether the function has enough XORs to be running a cipher's rounds itself.
 
     An `xor` that only clears an x86 register is not counted.
@@ -210,6 +218,8 @@ def algorithm_of(traits: Traits, elf: Elf) -> str | None:
 
 
 def _vector_extension(traits: Traits, architecture: str) -> str | None:
+    """Names the newest vector extension that the code uses, or returns None if fewer than one
+    instruction in twelve does vector work."""
     if traits.count_lines(_VECTOR_WORK) < traits.mnemonics.total() / 12:
         return None
     if architecture != "x86_64":
@@ -244,4 +254,4 @@ def instructions_of(traits: Traits, architecture: str) -> str | None:
         return ", ".join(kinds)
     if extension := _vector_extension(traits, architecture):
         return extension
-    return "scalar" if has_rounds(traits) or _is_poly1305(traits) else None
+    return "scalar" if has_cipher_rounds(traits) or _is_poly1305(traits) else None

@@ -73,7 +73,12 @@ def _relocated_words(elf: Elf, word_bytes: int) -> list[int]:
 
 
 def _algorithms(elf: Elf, words: list[int]) -> Iterator[tuple[_Operation, str, int]]:
-    """Yields each algorithm's operation, its first name, and its dispatch table's address."""
+    """Yields each algorithm's operation, its first name, and its dispatch table's address.
+
+    `words` are those of .data.rel.ro. An entry is found by its second word, which points to
+    properties that start with `provider=`. From an entry with a landmark's name, it walks back to
+    the start of that array and then through all of it.
+    """
     properties = {word for word in set(words) if word and elf.read(word, 9) == b"provider="}
     names = {
         place - 1: found[1].decode()
@@ -82,13 +87,13 @@ def _algorithms(elf: Elf, words: list[int]) -> Iterator[tuple[_Operation, str, i
     }
     for operation in _OPERATIONS:
         for landmark in (place for place, name in names.items() if name in operation.landmarks):
-            for step in operation.entry_words:
+            for entry_words in operation.entry_words:
                 place = landmark
-                while place - step in names:
-                    place -= step
+                while place - entry_words in names:
+                    place -= entry_words
                 while place in names:
                     yield operation, names[place], words[place + 2]
-                    place += step
+                    place += entry_words
 
 
 def in_common(names: set[str]) -> str:

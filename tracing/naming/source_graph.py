@@ -44,6 +44,7 @@ SourceGraph = Mapping[str, SourceFunction]
 
 
 def callers_in(graph: SourceGraph) -> dict[str, set[str]]:
+    """Returns the names of each function's callers, by its name."""
     callers: dict[str, set[str]] = {name: set() for name in graph}
     for name, source in graph.items():
         for callee in source.calls:
@@ -82,6 +83,7 @@ def to_json(graph: SourceGraph) -> str:
 
 
 def from_json(text: str) -> SourceGraph:
+    """Reads a table that `to_json` wrote, and turns the indexes back into names."""
     rows = json.loads(text)
     return {
         name: SourceFunction(

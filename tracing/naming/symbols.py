@@ -40,6 +40,8 @@ class Symbols:
         return SymbolTable(symbols)
 
     def at(self, address: int) -> Symbol | None:
+        """Returns the symbol at `address`, from Go's function table or else from the ELF symbols.
+        Compiler suffixes such as `.cold` are removed."""
         if function := self._go.function(address):
             return Symbol(function.start, function.end - function.start, function.name)
         symbol = self._table.covering(address)

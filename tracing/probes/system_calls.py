@@ -1,4 +1,9 @@
-"""Turns the raw counts of `syscalls.bt` into named calls, packets and the tun device's bytes."""
+"""Turns the raw counts of `syscalls.bt` into named calls, packets and the tun device's bytes.
+
+`Findings` holds what that bpftrace script printed: lines of text, and counts, tables and histograms
+by name. Its table `calls` counts the system calls by number, and a histogram such as
+`read_bytes[5]` gives the sizes on one file descriptor.
+"""
 
 import ctypes
 from collections import Counter

@@ -1,4 +1,9 @@
-"""Looks up the file, the function name and the unwinding rule for an address in a process."""
+"""Looks up the file, the function name and the unwinding rule for an address in a process.
+
+An unwinding rule says how to get from the registers at one address to the caller's registers. A
+frame is the text `function [origin]`, where the origin is a file or the kernel. A `Binary` is a
+parsed program or library.
+"""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -50,6 +55,8 @@ class AddressSpace:
         return known
 
     def _look_up(self, address: int) -> CodeLocation:
+        """Finds the mapping that holds `address`, turns the address into the ELF file's own
+        numbering, and asks that file for the frame and the rule."""
         index = bisect_right(self._starts, address) - 1
         if index < 0 or address >= (mapping := self.mappings[index]).end:
             return CodeLocation(stacks.frame(stacks.UNKNOWN, "unmapped"))

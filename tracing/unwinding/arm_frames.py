@@ -2,6 +2,9 @@
 
 The tables follow Arm's "Exception Handling ABI for the Arm Architecture". They describe a
 function's body only, so a sample in a prologue or an epilogue unwinds wrongly.
+
+`registers` maps DWARF register numbers to values, and `read` returns the sampled stack word at an
+address.
 """
 
 import struct
@@ -31,7 +34,11 @@ class ArmRule:
 
     def step(self, registers: Registers, read: ReadWord, pc: int) -> int:
         """Changes `registers` to the caller's, and returns the return address, or 0 if it is
-        unknown."""
+        unknown.
+
+        Each opcode either moves the stack pointer or pops registers. `popped` has a bit for each
+        register to pop. The return address is the popped pc, or else lr.
+        """
         code, start = iter(self.code), registers[_SP]
         registers.pop(_PC, None)
         for op in code:
@@ -83,7 +90,12 @@ class ArmFrames:
         self._entries = words[1::2]
 
     def rule(self, address: int) -> ArmRule | None:
-        """Returns the rule of the function at `address`, or None if the table has none."""
+        """Returns the rule of the function at `address`, or None if the table has none.
+
+        A short bytecode is in the index entry itself. Otherwise the entry points into `.ARM.extab`,
+        where the first byte tells the layout: 0x80 has three opcodes, and the others give a count
+        of further words.
+        """
         position = bisect_right(self._starts, address) - 1
         if position < 0 or (entry := self._entries[position]) == _CANNOT_UNWIND:
             return None

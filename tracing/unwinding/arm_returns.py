@@ -2,6 +2,11 @@
 
 It follows the instructions from an address to the function's return, and notes on the way what
 becomes of the stack pointer and where the return address is fetched from.
+
+The result is an unwinding rule, which says how to get from the registers at that address to the
+caller's. A `FrameRule` gives the caller's stack pointer as a register plus an offset, or as a DWARF
+expression, and the offsets from it at which registers are saved. An `ArmRule` is one from the
+`.ARM.exidx` table.
 """
 
 import heapq
@@ -291,6 +296,8 @@ class SimulatedReturnRule:
     outermost: bool = False
 
     def _candidates(self, pc: int) -> Iterator[FrameRule | ArmRule]:
+        """Yields the rules to try, the most likely first. `pc` is the address in the process: the
+        sampled one for the leaf, and the return address for a caller."""
         tables = [self.table] if self.table else []
         # This tells a caller from the leaf: a caller's address is looked up 2 bytes before its
         # return address, and files are mapped at whole pages.

@@ -1,5 +1,10 @@
 """Gives the function name, the function bounds and the unwinding rule for an address in one program
-or library."""
+or library.
+
+An unwinding rule says how to get from the registers at one address to the caller's registers. A
+rule is `outermost` at the root of a stack. Bounds are a function's start and the address after its
+end. A frame is the text `function [origin]`, where the origin is a file or the kernel.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -64,6 +69,8 @@ class Binary:
         return is_openssl(self.elf)
 
     def _all_bounds(self) -> list[tuple[int, int]]:
+        """Returns rough bounds of all functions: from `.eh_frame`, or on armv7 from likely
+        starts."""
         if self.architecture.name == "armv7":
             return self._arm_functions.all_bounds()
         return self._call_frames.all_bounds()
@@ -93,6 +100,11 @@ class Binary:
         return f"{stacks.INFERRED}{inferred}" if inferred else f"{bounds[0]:#x}"
 
     def _rule(self, address: int) -> UnwindRule | None:
+        """Returns the unwinding rule from Go's function table, or else from `.eh_frame`.
+
+        armv7 code often has neither. Its rule then comes from simulating the code up to a return,
+        and from `.ARM.exidx`.
+        """
         if in_go := go_rule(self._go, self.architecture, address):
             return in_go
         if (rule := self._call_frames.rule(address)) or self.architecture.name != "armv7":

@@ -1,4 +1,8 @@
-"""Unwinds with the DWARF tables in `.eh_frame`, which a stripped file still has."""
+"""Unwinds with the DWARF tables in `.eh_frame`, which a stripped file still has.
+
+`registers` maps DWARF register numbers to values, and `read` returns the sampled stack word at an
+address.
+"""
 
 import io
 import operator
@@ -103,8 +107,8 @@ def _evaluate(expression: list[DWARFExprOp], registers: Registers, read: ReadWor
     """Evaluates a DWARF expression. It knows the operations that PLT stubs and OpenSSL's assembly
     use, and returns 0 if it meets any other."""
     stack = [0, 0]
-    for step in expression:
-        name, arguments = step.op_name, step.args
+    for operation in expression:
+        name, arguments = operation.op_name, operation.args
         if name.startswith("DW_OP_breg") and name != "DW_OP_bregx":
             stack.append(registers.get(int(name.removeprefix("DW_OP_breg")), 0) + arguments[0])
         elif name.startswith("DW_OP_lit"):
@@ -128,6 +132,10 @@ class CallFrames:
     entries that samples hit, because decoding all of libcrypto's would take seconds."""
 
     def __init__(self, elf: Elf, architecture: Architecture) -> None:
+        """Reads the index in `.eh_frame_hdr`, which pairs each function's start with its entry.
+
+        Without a usable index, no address has a rule.
+        """
         self._architecture = architecture
         self._structs = DWARFStructs(
             little_endian=True, dwarf_format=32, address_size=architecture.word_bytes
@@ -147,6 +155,8 @@ class CallFrames:
         self._info = CallFrameInfo(io.BytesIO(data), len(data), address, self._structs, True)
 
     def _entry(self, address: int) -> FDE | None:
+        """Returns the entry (FDE) that covers `address`, or None if there is none or it is
+        damaged."""
         if (place := bisect_right(self._starts, address) - 1) < 0:
             return None
         try:
@@ -171,6 +181,7 @@ class CallFrames:
         ]
 
     def rule(self, address: int) -> FrameRule | None:
+        """Returns the unwinding rule in force at `address`, or None if the file gives none."""
         if not (entry := self._entry(address)) or not entry.cie:
             return None
         try:
@@ -181,6 +192,8 @@ class CallFrames:
             return None
 
     def _rule_from_row(self, row: dict[Any, Any], return_register: int) -> FrameRule:
+        """Converts one row of pyelftools' decoded table. An undefined return address marks the
+        entry point."""
         architecture, frame = self._architecture, row["cfa"]
         rules = {number: rule for number, rule in row.items() if isinstance(number, int)}
         return FrameRule(

@@ -1,5 +1,10 @@
 """Unwinds Go programs with Go's own function table. Frame pointers do not work there, because the
-ChaCha20 assembly uses that register for data."""
+ChaCha20 assembly uses that register for data.
+
+`registers` maps DWARF register numbers to values, and `read` returns the sampled stack word at an
+address. `frame_bytes` is how far the stack pointer is below its value on entry. An `outermost`
+function is one at which unwinding stops.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,9 @@
-"""Walks a sampled user stack from its leaf to the program's entry point."""
+"""Walks a sampled user stack from its leaf to the program's entry point.
+
+A location is one code address, with its file (`binary`) and its unwinding `rule`. The rule's `step`
+turns the registers into the caller's and gives the return address, and `outermost` marks the entry
+point. `read` returns the sampled stack word at an address.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +23,11 @@ class Unwound:
 
 
 def unwind(state: UserState, space: AddressSpace, architecture: Architecture) -> Unwound:
-    """Returns the sampled function and as many of its callers as can be found."""
+    """Returns the sampled function and as many of its callers as can be found.
+
+    If the unwinding rules fail on aarch64, it tries the frame pointers. `state.cut_at` is set if
+    the sampler copied only part of the stack, which then explains a failure.
+    """
     registers = dict(zip(architecture.sampled_registers, state.registers, strict=False))
     sp = registers.setdefault(architecture.stack_pointer, 0)
     read = partial(state.word, sp)
