@@ -85,7 +85,7 @@ def office() -> Iterator[Figure]:
             Arm(title, complete(read_configs(files).values | keys))
             for title, files in (("before", paths), ("after", edited))
         ]
-        settings = CompareSettings(90, own_duration=True, stops_early=False)
+        settings = CompareSettings(90, uses_given_duration=True, stops_early=False)
         after = compare(session, arms, Path(name, "out"), settings).comparison.arms[1]
     for key in ("ratio", "cpu_ratio"):
         real, promised = getattr(after, key), advised["promise"][key]

@@ -365,7 +365,7 @@ def test_a_tunnel_that_is_slow_to_start_gets_a_long_warm_up_as_a_baseline_or_a_p
     steady.slice.series_mbps, rising.slice.series_mbps = [90, 91, 90], [10, 16, 23]
     for end in rising.slice.ends.values():
         end.retransmits = 0
-    timings = Timings(own_duration=False)
+    timings = Timings(uses_given_duration=False)
     usual = timings.for_start([base, change])
     assert timings.learn(list(zip([base, change], usual, [steady, rising], strict=True)), 8)
     assert timings.for_start([base, change])[1].warm_up_seconds == usual[1].warm_up_seconds

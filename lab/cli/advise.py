@@ -1,4 +1,9 @@
-"""ovpnlab advise"""
+"""Parses the flags of `ovpnlab advise`, and rebuilds the user's set-up from the configs.
+
+A set-up is a scenario together with the client's and the server's config. The scope says which end
+may be changed, and whether uploads are measured too. `store.claim` reserves the output folder: the
+one given, or else a new one under results/.
+"""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,7 +12,7 @@ import typer
 
 from lab.cli.command import given_keys
 from lab.cli.config_options import ClientVersion, Instance, ServerVersion, cautions_of, choices_of
-from lab.cli.options import DryRun, Json, Out, check_budget, command_line
+from lab.cli.options import DryRun, Json, Out, check_time_limit, command_line
 from scenarios.errors import InvalidInput
 
 _MOST_USERS = 1_000_000
@@ -52,10 +57,11 @@ def advise(
     from scenarios.parse import complete, parse_values
 
     keys = given_keys(context)
-    check_budget(budget)
+    check_time_limit(budget)
     if users is not None and not 1 <= users <= _MOST_USERS:
         raise InvalidInput(f"users should be 1 to {_MOST_USERS:,}, not {users}.")
     given = parse_values(keys.items())
+    # `reading.values` has the scenario keys that the configs imply. Typed keys override them.
     reading = read_configs(config, choices_of(server_version, client_version, instance), given)
     setup = Setup(complete({**reading.values, **given}), reading.sides, users)
     setup, scope = Scope.choose(setup, change, given)
@@ -65,15 +71,16 @@ def advise(
     from analysis.formats.advice import ADVISE
     from analysis.judgements.advice.verdict import before_measuring
     from analysis.views.reports.advice.advice_report import advice_report, write_advice
-    from lab.cli.answer import answer
+    from lab.cli.answer import print_answer
 
+    # This is the part of the answer that needs no measuring, and all that --dry-run gives.
     unmeasured = before_measuring(setup, scope, reading)
     unmeasured.cautions += cautions_of(reading)
     if dry_run:
         if out:
             write_advice(store.claim(out, "advise"), unmeasured)
             store.finish(out / ADVISE, unmeasured)
-        return answer(unmeasured, advice_report(unmeasured), json, out)
+        return print_answer(unmeasured, advice_report(unmeasured), json, out)
 
     from lab.commands import advise as advising
     from lab.commands.assumed_offload import check_assumed_offload
@@ -93,10 +100,12 @@ def advise(
     )
     settings = advising.AdviseSettings(scope, command, budget, "duration" in given)
     with Session(Progress()) as session:
+        # DCO was not asked for, but these versions would use it, so check that it works here.
         if reading.assumes_dco:
             check_assumed_offload(session, setup.scenario)
         session.refuse_bad_input([setup.scenario])
         folder = store.claim(out, "advise")
         document, deferred = advising.advise(session, setup, unmeasured, folder, settings)
-    answer(document, advice_report(document), json, folder)
+    print_answer(document, advice_report(document), json, folder)
+    # A failure of the measurement is raised only now, after the answer has been shown.
     return deferred.raise_failure()

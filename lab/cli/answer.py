@@ -1,4 +1,7 @@
-"""Prints a command's answer: its report and the saved files, or with `--json` its document."""
+"""Prints a command's answer: its report and the saved files, or with `--json` its document.
+
+A command's document is the JSON file that it saves; its report is the same for people to read.
+"""
 
 import io
 import os
@@ -18,7 +21,10 @@ from scenarios.text import printable
 
 
 def show(shown: RenderableType, stderr: bool = False) -> None:
-    """Prints text or tables from Rich, without control characters or trailing spaces."""
+    """Prints text or tables from Rich, without control characters or trailing spaces.
+
+    Rich draws into a buffer first, so that the text can be cleaned before it is written.
+    """
     stream = sys.stderr if stderr else sys.stdout
     screen = Console(
         file=io.StringIO(),
@@ -37,7 +43,9 @@ def show(shown: RenderableType, stderr: bool = False) -> None:
     write(text, stream)
 
 
-def answer(document: BaseModel, report: Report, as_json: bool, folder: Path | None = None) -> None:
+def print_answer(
+    document: BaseModel, report: Report, as_json: bool, folder: Path | None = None
+) -> None:
     """Prints the report and lists the folder's files. With `as_json` both go to standard error, so
     that standard output holds only the document."""
     show(Group("", terminal.draw(report)), stderr=as_json)

@@ -1,4 +1,9 @@
-"""ovpnlab capacity"""
+"""Parses the flags of `ovpnlab capacity`, and builds the scenario with which it begins.
+
+`store.claim` reserves the output folder: the one given, or else a new one under results/.
+`deferred` holds any failure of the measurement. It is raised last, after what was measured has been
+saved and shown.
+"""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +12,7 @@ import typer
 
 from lab.cli.command import given_keys
 from lab.cli.config_options import ClientVersion, Instance, ServerVersion, cautions_of, choices_of
-from lab.cli.options import Json, Out, check_budget, command_line
+from lab.cli.options import Json, Out, check_time_limit, command_line
 from scenarios.errors import InvalidInput
 
 # A server's users mostly download.
@@ -46,7 +51,7 @@ def capacity(
     from scenarios.parse import complete, parse_value, parse_values
 
     keys, config = given_keys(context), config or []
-    check_budget(budget)
+    check_time_limit(budget)
     if users is not None and not 1 <= users <= _MOST_USERS:
         raise InvalidInput(f"users should be 1 to {_MOST_USERS:,}, not {users}.")
     try:
@@ -61,13 +66,14 @@ def capacity(
     values = {**_DEFAULTS, **reading.values, **given}
     directions = 2 if values["direction"] == "both" else 1
     machines = str(values.get("client_hosts")).count(",") + 1
+    # The search begins with a number that suits the rate, and at least one client per machine.
     clients = max(first_clients(rate * directions), machines)
     scenario = complete({**values, "clients": clients, "client_mbps": rate, "storm": "on"})
     if out:
         store.check_free(out)
 
     from analysis.formats.capacity import Capacity
-    from lab.cli.answer import answer
+    from lab.cli.answer import print_answer
     from lab.commands.assumed_offload import check_assumed_offload
     from lab.commands.capacity import measure_capacity
     from lab.controller.progress import Progress
@@ -97,10 +103,11 @@ def capacity(
         left_out=reading.left_out,
     )
     with Session(Progress(), budget) as session:
+        # DCO was not asked for, but the configs' versions would use it, so check that it works.
         if reading.assumes_dco:
             check_assumed_offload(session, scenario)
         session.refuse_bad_input([scenario])
         folder = store.claim(out, "capacity")
         report, deferred = measure_capacity(session, document, folder)
-    answer(document, report, json, folder)
+    print_answer(document, report, json, folder)
     deferred.raise_failure()

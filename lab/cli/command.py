@@ -1,4 +1,8 @@
-"""Adds to every command `--debug`, a flag for each of its scenario keys, and a check of `--out`."""
+"""Adds to every command `--debug`, a flag for each of its scenario keys, and a check of `--out`.
+
+A scenario key is one setting of a scenario, such as `cipher`. `KEYS` describes each: its flag,
+default, subject (`group`) and the commands that take it.
+"""
 
 import sys
 from collections import Counter, defaultdict
@@ -43,6 +47,7 @@ def default_text(key: Key) -> str | None:
 
 
 def _key_option(key: Key, show_default: bool) -> TyperOption:
+    """Returns the command-line option for one scenario key."""
     description, choices = f"{key.description}.", key.choices
     if show_default and (default := default_text(key)):
         description += f"  [default: {default}]"
@@ -97,7 +102,10 @@ class Command(TyperCommand):
             return super().invoke(ctx)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        """Writes the help for the options as plain text, with the scenario keys by subject."""
+        """Writes the help for the options as plain text, with the scenario keys by subject.
+
+        Of many keys, `--help` shows only the commonest, and names the subjects of the rest.
+        """
         brief = self._has_many_keys and not ctx.meta.get(ALL_KEYS_WANTED)
         sections, left_out = defaultdict(list), Counter[str]()
         for parameter in self.get_params(ctx):
@@ -137,6 +145,7 @@ def _protecting_users_files(out: Path | None, command: str) -> Iterator[None]:
 
     if out is not None:
         store.check_outputs(Path(out), command)
+    # `spared` collects a message for each file that was not written because it is a user's.
     with store.skipping_users_files() as spared:
         try:
             yield

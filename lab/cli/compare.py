@@ -1,4 +1,9 @@
-"""ovpnlab compare"""
+"""Parses the flags of `ovpnlab compare`, which measures variants or compares stored results.
+
+An arm is a variant, and the first is the baseline. `store.claim` reserves the output folder: the
+one given, or else a new one under results/. `deferred` holds any failure of the measurement. It is
+raised last, after what was measured has been saved and shown.
+"""
 
 import os
 from pathlib import Path
@@ -8,7 +13,7 @@ import typer
 
 from lab.cli.command import given_keys
 from lab.cli.gates import check_verdicts
-from lab.cli.options import Json, Out, check_budget, command_line, one_of
+from lab.cli.options import Json, Out, check_time_limit, command_line, one_of
 from lab.errors import MeasurementFailed
 from scenarios.errors import BrokenBuild, InvalidInput
 
@@ -70,8 +75,8 @@ def compare(
     from scenarios.parse import key_name, parse_values
 
     keys = given_keys(context)
-    check_budget(budget)
-    gate = one_of("metric", metric, _METRICS)
+    check_time_limit(budget)
+    judged_metric = one_of("metric", metric, _METRICS)
     if not 0 < margin <= 100:
         raise InvalidInput(f"margin should be a percentage above 0, up to 100, not {margin:g}.")
     if results and (vary or arm or keys or len(results) < 2):
@@ -79,34 +84,37 @@ def compare(
     if out:
         store.check_free(out)
     if results:
-        stored = _compare_stored(results, margin / 100, gate, out, json)
+        stored = _compare_stored(results, margin / 100, judged_metric, out, json)
         if fail_if_slower or bisect:
             check_verdicts(stored, must_decide=bisect)
         return
     arms = parse_arms(vary or [], arm or [], parse_values(keys.items()))
 
-    from lab.cli.answer import answer
+    from lab.cli.answer import print_answer
     from lab.commands import compare as measuring
     from lab.controller.progress import Progress
     from lab.runners.session import Session
 
+    # This is the scenario key whose values are compared.
     key = key_name(vary[0].partition("=")[0]) if vary else None
-    own_duration = "duration" in keys or len({each.scenario.duration for each in arms}) > 1
-    settings = measuring.CompareSettings(budget, margin / 100, own_duration, metric=gate)
+    uses_given_duration = "duration" in keys or len({each.scenario.duration for each in arms}) > 1
+    settings = measuring.CompareSettings(
+        budget, margin / 100, uses_given_duration, metric=judged_metric
+    )
     command = command_line(
-        "compare", keys, vary=vary, arm=arm, budget=budget, margin=margin, metric=gate
+        "compare", keys, vary=vary, arm=arm, budget=budget, margin=margin, metric=judged_metric
     )
     with Session(Progress()) as session:
         session.refuse_bad_input([arms[0].scenario])
         try:
             session.refuse_bad_input(each.scenario for each in arms[1:])
-        except BrokenBuild as error:
+        except BrokenBuild as error:  # A variant's OpenVPN program does not run.
             if bisect:  # The commit is at fault, so git should skip it.
                 raise MeasurementFailed(str(error)) from None
             raise
         folder = store.claim(out, "compare")
         outcome = measuring.compare(session, arms, folder, settings, key, command)
-    answer(outcome.comparison, outcome.report, json, folder)
+    print_answer(outcome.comparison, outcome.report, json, folder)
     outcome.deferred.raise_failure()
     if fail_if_slower or bisect:
         check_verdicts(outcome.comparison, must_decide=bisect)
@@ -115,14 +123,18 @@ def compare(
 def _compare_stored(
     paths: list[Path], margin: float, metric: "Metric", out: Path | None, json: bool
 ) -> "Comparison":
-    """Compares stored results with the first of them, and saves and prints the comparison."""
+    """Compares stored results with the first of them, and saves and prints the comparison.
+
+    A summary is a stored result with its CPU samples. Differences below `margin`, a fraction, count
+    as none.
+    """
     from analysis.formats import store
     from analysis.formats.base import now
     from analysis.formats.comparison import COMPARE
     from analysis.formats.result_folder import load_summary
     from analysis.judgements.comparison.assembly import of_stored
     from analysis.views.reports.comparison.comparison_report import write_comparison
-    from lab.cli.answer import answer
+    from lab.cli.answer import print_answer
 
     folders = [path.parent if path.name == store.RESULT else path for path in paths]
     summaries = [load_summary(folder) for folder in folders]
@@ -138,5 +150,5 @@ def _compare_stored(
     )
     report = write_comparison(folder, comparison, summaries)
     store.finish(folder / COMPARE, comparison)
-    answer(comparison, report, json, folder)
+    print_answer(comparison, report, json, folder)
     return comparison

@@ -46,7 +46,8 @@ def choices_of(
 
 
 def cautions_of(reading: "ConfigReading") -> "list[Caution]":
-    """Returns a caution for each part of the configs that the measurement leaves out."""
+    """Returns a caution for each feature of the configs that the lab cannot reproduce, such as a
+    tap device. It says that the figures are those of a similar set-up, a stand-in."""
     from analysis.formats.cautions import caution
 
     return [caution("stand-in", each.role, kind=each.kind) for each in reading.omissions]

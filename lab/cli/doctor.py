@@ -1,4 +1,8 @@
-"""ovpnlab doctor"""
+"""Parses the flags of `ovpnlab doctor`, and prints its checks as a table.
+
+The only scenario keys that it takes say which hosts to check. A check is essential if nothing can
+be measured without it.
+"""
 
 import sys
 

@@ -1,4 +1,9 @@
-"""Turns a comparison's verdicts into exit codes for CI and for `git bisect run`."""
+"""Turns a comparison's verdicts into exit codes for CI and for `git bisect run`.
+
+A variant's ratio is its figure over the baseline's, with a confidence interval whose lower end is
+`low`. Its verdict is undecided if that interval shows neither a difference nor that the two are
+within the margin, the difference that counts as none.
+"""
 
 import sys
 import traceback

@@ -1,4 +1,9 @@
-"""ovpnlab history"""
+"""Implements `ovpnlab history`, and the exit codes that it shares with `ovpnlab nightly`.
+
+The archive is all the results under a folder, grouped into series. A series is failing if its
+latest night failed, is missing or cannot be read. The user accepts a regression or a failure by its
+ID, and it then no longer sets the exit code.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -46,7 +51,7 @@ def history(
     from analysis.judgements.history import trends as judging
     from analysis.judgements.history.archive import read_archive
     from analysis.views.reports.history import history_report
-    from lab.cli.answer import answer
+    from lab.cli.answer import print_answer
 
     archive = read_archive(folder)
     if not (archive.results or archive.failing):
@@ -58,7 +63,7 @@ def history(
     judging.accept(found, folder, accept or [])
     place = store.claim_for_view(out, "history")
     report = history_report.write_history(place, found, trends, folder)
-    answer(found, report, json, place)
+    print_answer(found, report, json, place)
     check_regressions(found)
     check_failing(found)
     if not found.series:

@@ -116,6 +116,8 @@ def _reopen_closed_streams() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Runs the command line. SIGTERM and SIGHUP act as Ctrl-C does, so that finished trials are
+    saved."""
     _reopen_closed_streams()
     words = sys.argv[1:] if arguments is None else arguments
     if text := bare_help(app, words):
@@ -140,6 +142,8 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _run(arguments: list[str] | None) -> None:
+    """Runs the command. An expected failure becomes a message and an exit code; a bug keeps its
+    traceback."""
     try:
         app(arguments, prog_name="ovpnlab")
     except KeyboardInterrupt:

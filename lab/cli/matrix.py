@@ -1,4 +1,8 @@
-"""ovpnlab matrix"""
+"""Parses the flags of `ovpnlab matrix`, runs it, and writes the overview of its results.
+
+A study is a matrix that ships with the lab. The plan lists the cells to measure, and a shard is one
+of several equal parts of them.
+"""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -41,15 +45,16 @@ def matrix(
     from analysis.views.reports.collection.collection_page import write_overview
     from analysis.views.reports.collection.collection_report import Overview
     from analysis.views.reports.collection.plan_report import plan_report
-    from lab.cli.answer import answer, show
+    from lab.cli.answer import print_answer, show
     from lab.commands.matrix import MatrixRun, claimed, plan_for
     from lab.controller.progress import Progress
     from lab.runners.session import Session
 
     plan = plan_for(out, loaded, values, shard, command_line("matrix", keys, study, shard=shard))
     if dry_run:
-        return answer(plan, plan_report(plan), json)
+        return print_answer(plan, plan_report(plan), json)
     show(terminal.draw(plan_report(plan)), stderr=True)
+    # This locks a new folder, or the one in which the same matrix was stopped.
     with claimed(out, plan) as folder:
         with Session(Progress()) as session:
             run = MatrixRun(session, plan, folder)
@@ -64,12 +69,15 @@ def matrix(
                 document = run.save()
         overview = Overview(collect([folder]))
         write_overview(overview, folder)
-    answer(document, overview.report(), json, folder)
+    print_answer(document, overview.report(), json, folder)
     return check_cells(document.cells)
 
 
 def check_cells(cells: "Sequence[Cell]") -> None:
-    """Raises the error that sets the exit code, if a cell failed or none was measured."""
+    """Raises the error that sets the exit code, if a cell failed or none was measured.
+
+    A cell is unsupported if this machine lacks something for it, and skipped if it was not tried.
+    """
     from lab.errors import MeasurementFailed, Unsupported
     from scenarios.errors import InvalidInput
 

@@ -1,4 +1,9 @@
-"""ovpnlab negotiate"""
+"""Parses the flags of `ovpnlab negotiate`.
+
+A policy is a way to configure a server's choice of cipher. `store.claim` reserves the output
+folder: the one given, or else a new one under results/. `deferred` holds any failure of the
+measurement. It is raised last, after what was measured has been saved and shown.
+"""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +13,7 @@ import typer
 from lab.cli.options import (
     Json,
     Out,
-    check_budget,
+    check_time_limit,
     command_line,
     repeatable_option,
     split_values,
@@ -43,7 +48,7 @@ def negotiate(
     Example: ovpnlab negotiate --server openvpn
     """
     from analysis.formats import store
-    from lab.cli.answer import answer
+    from lab.cli.answer import print_answer
     from lab.commands.negotiate import Negotiator, check_cipher_string
     from lab.controller.progress import Progress
     from lab.runners.session import Session
@@ -51,7 +56,7 @@ def negotiate(
     servers = split_values("server", server, _SERVERS)
     own = None if ciphers is None else check_cipher_string(ciphers)
     if budget:
-        check_budget(budget)
+        check_time_limit(budget)
     if out:
         store.check_free(out)
     command = command_line("negotiate", {}, server=server, ciphers=own, nginx=nginx, budget=budget)
@@ -59,5 +64,5 @@ def negotiate(
         negotiator = Negotiator(session, servers, nginx and nginx.absolute(), own)
         folder = store.claim(out, "negotiate")
         document, report, deferred = negotiator.run(folder, budget, command)
-    answer(document, report, json, folder)
+    print_answer(document, report, json, folder)
     deferred.raise_failure()

@@ -1,4 +1,8 @@
-"""ovpnlab nightly"""
+"""Parses the flags of `ovpnlab nightly`, runs one night, and judges it against the earlier ones.
+
+A study is a matrix that ships with the lab. A job is the study's cells on one host, and an outcome
+is what became of a job. The overview is the report on the night's results.
+"""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +11,7 @@ import typer
 
 from lab.cli.command import given_keys
 from lab.cli.history import check_failing, check_regressions
-from lab.cli.options import Json, Study, check_budget, command_line
+from lab.cli.options import Json, Study, check_time_limit, command_line
 from lab.errors import MeasurementFailed
 
 
@@ -35,7 +39,7 @@ def nightly(
     from scenarios.parse import parse_values
 
     keys = given_keys(context)
-    check_budget(budget)
+    check_time_limit(budget)
     matrix = load_matrix(study)
 
     from analysis.formats import store
@@ -49,7 +53,7 @@ def nightly(
     from analysis.views.reports.collection.collection_report import Overview
     from analysis.views.reports.history import history_report
     from analysis.views.reports.history.junit import to_junit, unfinished_junit
-    from lab.cli.answer import answer
+    from lab.cli.answer import print_answer
     from lab.cli.matrix import check_cells
     from lab.commands.nightly import DOCUMENT, NightlyRun, jobs_of, prune_raw_files
     from lab.controller.interrupts import uninterrupted
@@ -62,6 +66,7 @@ def nightly(
     store.write(out / "junit.xml", unfinished_junit(matrix.name), replace=True)
     night.run(jobs, budget)
 
+    # This looks for changes in all the nights under `out`, including the new one.
     found, trends = judge(read_archive(out), out)
     outcomes = sorted(night.outcomes, key=lambda outcome: outcome.name)
     document = Nightly(
@@ -88,7 +93,7 @@ def nightly(
             write_overview(overview, folder)
         history_report.write_history(out / "history", found, trends, out)
     prune_raw_files(out, keep_raw)
-    answer(document, overview.report(), json, out)
+    print_answer(document, overview.report(), json, out)
     check_regressions(found)
     cells = [cell for outcome in outcomes for cell in outcome.cells]
     if idle := [o.name for o in outcomes if all(cell.status == "skipped" for cell in o.cells)]:

@@ -58,18 +58,22 @@ Study = Annotated[
 
 Keys = dict[str, Any]
 
-_LONGEST_BUDGET_SECONDS = 7 * 86400
+_LONGEST_LIMIT_SECONDS = 7 * 86400
 
 
-def check_budget(seconds: float) -> None:
-    if not 1 <= seconds <= _LONGEST_BUDGET_SECONDS:
+def check_time_limit(seconds: float) -> None:
+    if not 1 <= seconds <= _LONGEST_LIMIT_SECONDS:
         raise InvalidInput(
-            f"The time limit --budget should be 1 to {_LONGEST_BUDGET_SECONDS} s, not {seconds:g}."
+            f"The time limit --budget should be 1 to {_LONGEST_LIMIT_SECONDS} s, not {seconds:g}."
         )
 
 
 def command_line(name: str, keys: Keys, *words: Path | str, **flags: Any) -> str:
-    """Returns the shell command that repeats a run with these arguments, flags and keys."""
+    """Returns the shell command that repeats a run with these arguments, flags and keys.
+
+    `keys` has the scenario keys as they were typed. A list repeats its flag, and None leaves it
+    out.
+    """
     line = ["ovpnlab", name, *words]
     for flag, given in {**flags, **keys}.items():
         for value in given if isinstance(given, list) else [given]:

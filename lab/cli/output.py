@@ -13,6 +13,7 @@ def write(text: str, stream: TextIO) -> None:
         stream.write(text.encode(stream.encoding, "replace").decode(stream.encoding))
         stream.flush()
     except OSError as error:
+        # Further output goes to /dev/null, so that Python's exit does not fail on it again.
         abandon(stream)
         if not isinstance(error, BrokenPipeError):
             raise OSError(f"Cannot print the answer: {error.strerror}. It is saved.") from None

@@ -1,4 +1,8 @@
-"""ovpnlab probe"""
+"""Parses the flags of `ovpnlab probe`, runs it and saves its result.
+
+A probe is one of the bpftrace scripts that ship with the lab. `store.claim` reserves the output
+folder: the one given, or else a new one under results/.
+"""
 
 from typing import Annotated
 
@@ -37,7 +41,7 @@ def probe(
     """
     from analysis.formats import store
     from analysis.views.reports.probe_report import write_probe
-    from lab.cli.answer import answer
+    from lab.cli.answer import print_answer
     from lab.commands.probe import probe_process
     from lab.controller.interrupts import uninterrupted
     from lab.controller.progress import Progress
@@ -54,6 +58,7 @@ def probe(
     if out:
         store.check_free(out)
     with packages.installing_nothing(), Session(Progress()) as session:
+        # These are groups of system packages. Here a missing one is reported, not installed.
         packages.ensure("build", *(["probe"] if host is None else []))
         openvpn = running_openvpn.find(session.observed_machine(host, keys), pid)
         document, output = probe_process(openvpn, name, duration, session.progress)
@@ -62,7 +67,7 @@ def probe(
         store.write(folder / store.RAW / "bpftrace.jsonl", output)
         report = write_probe(folder, document)
         store.finish(folder / "probe.json", document)
-    answer(document, report, json, folder)
+    print_answer(document, report, json, folder)
     if document.process_ended:
         raise running_openvpn.ProcessEnded(
             f"OpenVPN (PID {pid}) ended. The counts until then are saved."

@@ -1,4 +1,7 @@
-"""ovpnlab profile"""
+"""Parses the flags of `ovpnlab profile`, runs it and saves its result.
+
+`store.claim` reserves the output folder: the one given, or else a new one under results/.
+"""
 
 import typer
 
@@ -31,7 +34,7 @@ def profile(
     from analysis.formats import store
     from analysis.formats.stack_files import save_stacks
     from analysis.views.reports.profile.profile_report import write_profile
-    from lab.cli.answer import answer
+    from lab.cli.answer import print_answer
     from lab.commands.profile import profile_process
     from lab.controller.interrupts import uninterrupted
     from lab.controller.progress import Progress
@@ -46,6 +49,7 @@ def profile(
     if out:
         store.check_free(out)
     with packages.installing_nothing(), Session(Progress()) as session:
+        # This is a group of system packages. Here a missing one is reported, not installed.
         packages.ensure("build")
         openvpn = running_openvpn.find(session.observed_machine(host, keys), pid)
         downloads = SymbolDownloads(session.progress)
@@ -59,7 +63,7 @@ def profile(
         save_stacks(folder / "profile.folded", tally.stacks, tally.steps)
         report = write_profile(folder, document, tally.stacks, tally.steps)
         store.finish(folder / "profile.json", document)
-    answer(document, report, json, folder)
+    print_answer(document, report, json, folder)
     if interrupted:
         raise KeyboardInterrupt
     if document.process_ended:

@@ -26,7 +26,9 @@ def provision(
     keys = given_keys(context)
     packages.ensure("build")
     with Session(Progress()) as session:
+        # This connects without taking the machine's lock or making a PID namespace.
         machine = session.observed_machine(host, keys, "observe")
         with session.progress.step(f"Installing what {machine.name} lacks"):
+            # These are groups of system packages, from lab/setup/packages.txt.
             said = hosts.provision(machine, ["run", "probe"] if probes else ["run"])
     print(said)

@@ -43,6 +43,7 @@ def _values(key: Key) -> str:
 
 
 def _key_sections() -> Iterator[str]:
+    """Yields the Markdown lines of a table of scenario keys for each subject."""
     subjects = defaultdict[str, list[tuple[str, ...]]](list)
     for key in KEYS.values():
         default = f"`{text}`" if (text := default_text(key)) else ""
@@ -54,6 +55,7 @@ def _key_sections() -> Iterator[str]:
 
 
 def _flag_row(parameter: Any) -> tuple[str, ...]:
+    """Returns the columns Flag, Default and Meaning for a command's flag or argument."""
     is_argument = parameter.param_type_name == "argument"
     words = [] if is_argument else [parameter.opts[0]]
     words += [parameter.metavar] if parameter.metavar else []
@@ -73,6 +75,7 @@ def _keys_taken(command: Any) -> Iterator[str]:
 
 
 def _command_sections() -> Iterator[str]:
+    """Yields each command's Markdown lines: its help, its example, its flags and its keys."""
     group: Any = typer.main.get_command(app)
     for name, command in group.commands.items():
         text, _, example = inspect.cleandoc(command.help).partition("Example: ")

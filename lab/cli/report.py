@@ -1,4 +1,10 @@
-"""ovpnlab report"""
+"""Implements `ovpnlab report`, which draws stored results again or merges several.
+
+A command's document is the JSON file from which its page is drawn. A draft is an unfinished
+document, which a long command saves as it goes. A folder was cut short if its command was killed
+before it wrote a result; recovering it makes one from the saved trials. The overview is the report
+on all the results that were found.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,7 +44,7 @@ def report(
     from analysis.views.reports.collection.collection_page import write_overview
     from analysis.views.reports.collection.collection_report import Overview
     from analysis.views.reports.result.result_report import write_result
-    from lab.cli.answer import answer
+    from lab.cli.answer import print_answer
 
     dirs = [path.parent if path.suffix == ".json" and path.is_file() else path for path in dirs]
     one_folder = dirs[0] if len(dirs) == 1 else None
@@ -49,8 +55,9 @@ def report(
         dirs = [one_folder if in_place else store.claim(out, "report")]
         rebuild.save_recovered(dirs[0], recovered)
         damaged += recovered.damaged
-    page, draw = _own_page(dirs[0]) if one_folder else (None, None)
-    is_draft = page and page.name not in rebuild.PAGES
+    document_path, draw = _find_document(dirs[0]) if one_folder else (None, None)
+    is_draft = document_path and document_path.name not in rebuild.PAGES
+    # The killed command may have left unfinished results in subfolders too.
     if is_draft and in_place:
         for part in filter(was_cut_short, (part for part, _, _ in walk(dirs[0]))):
             with suppress(store.Damaged):  # `collect` reports the damage below.
@@ -60,12 +67,13 @@ def report(
                     write_result(part, recovered.summaries[0])
     found = collect(dirs)
     found.damaged += damaged
-    if not found.entries and (found.damaged or not page):
+    if not found.entries and (found.damaged or not document_path):
         raise InvalidInput(
             "".join(f"{why}.\n" for why in found.damaged)
             + f"There is no readable result under {', '.join(map(str, dirs))}. Give a run's folder."
         )
-    one_run = one_folder and (page or holds_a_matrix(dirs[0]))
+    # The folder of a single command is updated in place, unless --out names another.
+    one_run = one_folder and (document_path or holds_a_matrix(dirs[0]))
     if one_run and (out is None or out.resolve() == dirs[0].resolve()):
         folder = dirs[0]
     else:
@@ -73,22 +81,24 @@ def report(
     overview = Overview(found)
     if is_draft:
         overview.cautions.insert(0, caution("cut-short"))
-    if page and found.entries:
+    if document_path and found.entries:
         overview.write_csv(folder)  # A comparison's own CSV then replaces this one.
     try:
-        if page and draw:
-            draw(page, folder)
+        if document_path and draw:
+            draw(document_path, folder)
     except store.Damaged as error:
         if not found.entries:
             raise
         overview.leave_out(str(error))
-        page = None
-    document = overview.write_document(folder) if page else write_overview(overview, folder)
+        document_path = None
+    document = (
+        overview.write_document(folder) if document_path else write_overview(overview, folder)
+    )
     rebuilt = Report("The report was rebuilt.", cautions=[drafts.CUT_SHORT] if is_draft else [])
-    answer(document, overview.report() if found.entries else rebuilt, json, folder)
+    print_answer(document, overview.report() if found.entries else rebuilt, json, folder)
 
 
-def _own_page(folder: Path) -> tuple[Path | None, Callable[[Path, Path], object] | None]:
+def _find_document(folder: Path) -> tuple[Path | None, Callable[[Path, Path], object] | None]:
     """Returns the folder's document, or else its draft, and the function that draws it."""
     from analysis.formats.drafts import draft_of
     from analysis.views import rebuild

@@ -1,4 +1,9 @@
-"""ovpnlab run"""
+"""Parses the flags of `ovpnlab run`.
+
+`store.claim` reserves the output folder: the one given, or else a new one under results/.
+`deferred` holds any failure of the measurement. It is raised last, after what was measured has been
+saved and shown.
+"""
 
 import typer
 
@@ -22,7 +27,7 @@ def run(
         store.check_free(out)
 
     from analysis.views.reports.result.result_report import result_report
-    from lab.cli.answer import answer
+    from lab.cli.answer import print_answer
     from lab.commands.run import run_scenario
     from lab.controller.progress import Progress
     from lab.runners.session import Session
@@ -31,5 +36,5 @@ def run(
         session.refuse_bad_input([scenario])
         folder = store.claim(out, scenario.cipher.lower())
         result, deferred = run_scenario(session, scenario, folder, download)
-    answer(result, result_report(result), json, folder)
+    print_answer(result, result_report(result), json, folder)
     deferred.raise_failure()

@@ -1,4 +1,9 @@
-"""ovpnlab speed"""
+"""Parses the flags of `ovpnlab speed`.
+
+The tools are the benchmarks of OpenSSL and BoringSSL, and per-packet, the lab's own. `store.claim`
+reserves the output folder: the one given, or else a new one under results/. `deferred` holds any
+failure of the measurement. It is raised last, after what was measured has been saved and shown.
+"""
 
 import re
 from typing import Annotated
@@ -68,7 +73,7 @@ def speed(
     if out:
         store.check_free(out)
 
-    from lab.cli.answer import answer
+    from lab.cli.answer import print_answer
     from lab.commands.speed import Request, SpeedRun
     from lab.controller.progress import Progress
     from lab.runners.session import Session
@@ -89,5 +94,5 @@ def speed(
         folder = store.claim(out, "speed")
         with SpeedRun(session, request, folder) as run:
             document, report, deferred = run.measure(command)
-    answer(document, report, json, folder)
+    print_answer(document, report, json, folder)
     deferred.raise_failure()

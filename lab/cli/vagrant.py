@@ -24,6 +24,7 @@ def vagrant(context: typer.Context) -> None:
     with Session(Progress()) as session:
         runner = VagrantRunner(session)
         runner.check(scenario)
+        # A spec describes one guest. Both ends may share one, so duplicates are dropped.
         specs = list(dict.fromkeys(guests_for(scenario, runner.has_kvm).values()))
         project = runner.project(specs)
         session.progress.note(

@@ -1,6 +1,9 @@
 """Plans how long the trials of `advise` warm up and measure, and estimates how long they take.
 
 The outcome of each start corrects these figures for the next.
+
+A `Timing` holds one trial's warm-up, and the length (`slice_seconds`) and number (`slices`) of its
+windows.
 """
 
 import math
@@ -39,11 +42,11 @@ def _planned_seconds(scenario: Scenario, own: Timing) -> float:
 class Timings:
     """Keeps the warm-up and the window length of each variant, and adapts them to its trials.
 
-    If `own_duration` is set, each scenario's `duration` is used as the length of its windows.
+    With `uses_given_duration`, each scenario's `duration` is the length of its windows.
     """
 
-    def __init__(self, own_duration: bool) -> None:
-        self._own_duration = own_duration
+    def __init__(self, uses_given_duration: bool) -> None:
+        self._uses_given_duration = uses_given_duration
         # For each of the last starts, this holds the time it took divided by the planned time.
         self._time_ratios = deque[float](maxlen=3)
         # A tunnel with a long queue of its own needs longer windows than its link does.
@@ -55,36 +58,42 @@ class Timings:
         self._warms_up_long: dict[Variant, bool] = {}
         self._all_warm_up_long = False
 
-    def sliced(self, scenario: Scenario) -> Scenario:
-        """Returns the scenario with the length of a window as its duration."""
-        if self._own_duration:
+    def with_window_length(self, scenario: Scenario) -> Scenario:
+        """Returns the scenario with the length of a window as its duration.
+
+        Unless the user gave the duration, that is the clock's usual length, or more if the link or
+        the logins need it.
+        """
+        if self._uses_given_duration:
             return scenario
         seconds = meter_for(scenario).slice_seconds
         if (shortest := timing.shortest_window_seconds(scenario)) or scenario.logins_per_second:
             seconds = max(seconds, shortest, _LONG_WINDOW_SECONDS)
         return replace(scenario, duration=seconds)
 
-    def _needs_long_warm_up(self, entry: Variant) -> bool:
-        is_slow = entry.scenario in self._slow_starters
-        return self._all_warm_up_long or self._warms_up_long.get(entry, is_slow)
+    def _needs_long_warm_up(self, variant: Variant) -> bool:
+        is_slow = variant.scenario in self._slow_starters
+        return self._all_warm_up_long or self._warms_up_long.get(variant, is_slow)
 
-    def _timing_of(self, entry: Variant) -> Timing:
-        scenario = entry.scenario
-        seconds = self._longer_windows.get(scenario) or self.sliced(scenario).duration
+    def _timing_of(self, variant: Variant) -> Timing:
+        """Returns the timing that `compare` would use without a time limit, corrected by what
+        earlier trials showed: a longer window or a longer warm-up."""
+        scenario = variant.scenario
+        seconds = self._longer_windows.get(scenario) or self.with_window_length(scenario).duration
         own = timing.for_turns([replace(scenario, duration=seconds)], math.inf)[0]
-        factor = _LONG_WARM_UP_FACTOR if self._needs_long_warm_up(entry) else 1
+        factor = _LONG_WARM_UP_FACTOR if self._needs_long_warm_up(variant) else 1
         return replace(own, warm_up_seconds=factor * own.warm_up_seconds)
 
-    def trial_seconds(self, entry: Variant) -> float:
+    def trial_seconds(self, variant: Variant) -> float:
         """Returns how long a trial is likely to take, including the launch of its tunnel."""
         time_ratio = statistics.median_high(self._time_ratios or [1])
-        return time_ratio * _planned_seconds(entry.scenario, self._timing_of(entry))
+        return time_ratio * _planned_seconds(variant.scenario, self._timing_of(variant))
 
-    def for_start(self, entries: Sequence[Variant]) -> list[Timing]:
+    def for_start(self, variants: Sequence[Variant]) -> list[Timing]:
         """Returns the timing of each variant in one start. The first variant is the baseline."""
-        self._all_warm_up_long = self._needs_long_warm_up(entries[0])
-        self._warms_up_long |= {entry: self._needs_long_warm_up(entry) for entry in entries}
-        timings = list(map(self._timing_of, entries))
+        self._all_warm_up_long = self._needs_long_warm_up(variants[0])
+        self._warms_up_long |= {variant: self._needs_long_warm_up(variant) for variant in variants}
+        timings = list(map(self._timing_of, variants))
         # All get the same number of slices, so that none is paused during another's long window.
         slices = min(own.slices for own in timings)
         return [replace(own, slices=slices) for own in timings]
@@ -95,14 +104,18 @@ class Timings:
         Returns False if the start must be measured again with a long warm-up.
         """
         planned = 0.0
-        for entry, own, trial in start:
-            planned += _planned_seconds(entry.scenario, own)
+        for variant, own, trial in start:
+            planned += _planned_seconds(variant.scenario, own)
+            # The trial found its window too short and measured again, which took extra time.
             if (windows := trial.windows) and windows.seconds > own.slice_seconds:
-                self._longer_windows[entry.scenario] = windows.seconds
+                self._longer_windows[variant.scenario] = windows.seconds
                 planned += windows.warm_up_seconds + windows.count * windows.seconds
-            if is_speeding_up(trial.slice) and Link.of(entry.scenario).round_trip_seconds:
-                self._slow_starters.add(entry.scenario)
+            # On a link with a delay, a rate that rose throughout the window shows that TCP had not
+            # warmed up.
+            if is_speeding_up(trial.slice) and Link.of(variant.scenario).round_trip_seconds:
+                self._slow_starters.add(variant.scenario)
         self._time_ratios.append(seconds / planned)
+        # Only a baseline that has just turned out to start slowly makes the start unusable.
         if self._all_warm_up_long or start[0][0].scenario not in self._slow_starters:
             return True
         self._all_warm_up_long = True

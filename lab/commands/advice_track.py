@@ -1,4 +1,10 @@
-"""Measures the variants that `advise` asks for, one start at a time, and keeps their trials."""
+"""Measures the variants that `advise` asks for, one start at a time, and keeps their trials.
+
+A proof starts a client and a server with the advised configs, to show that they connect. An `Order`
+asks for one trial, a `TrialRecord` is a finished trial with its tallies, and a `Summary` is a
+result with the stacks for its flame graphs. A failure is blamed on a variant only if it is not
+`MachineLost`, the loss of the connection to a machine.
+"""
 
 import time
 from collections import defaultdict
@@ -53,18 +59,19 @@ class _OneStart(Schedule):
 
 
 class LiveTrack(ExitStack):
-    """Implements the search's `Track` with real tunnels.
+    """Measures real tunnels for the search of `advise`, and keeps its time limit. `Track` is the
+    interface that it implements.
 
     Until it is closed, each result's folder records what is being measured there. So if the command
     is killed, `report` can still make results from the finished trials.
     """
 
     def __init__(
-        self, session: Session, folder: Path, budget_seconds: float, own_duration: bool
+        self, session: Session, folder: Path, time_limit_seconds: float, uses_given_duration: bool
     ) -> None:
         super().__init__()
-        self._session, self._folder, self._timings = session, folder, Timings(own_duration)
-        self._budget_seconds = budget_seconds
+        self._session, self._folder, self._timings = session, folder, Timings(uses_given_duration)
+        self._budget_seconds = time_limit_seconds
         # The time limit counts from this moment. Waiting for the lock and booting come before it.
         self._began: float | None = None
         self._started_at = now()
@@ -84,8 +91,8 @@ class LiveTrack(ExitStack):
         reserved = _USUAL_PROOFS * max(overheads, default=0) + _SAVING_SECONDS * len(overheads)
         return self._budget_seconds - self.seconds - reserved
 
-    def trial_seconds(self, entry: Variant) -> float:
-        return self._timings.trial_seconds(entry)
+    def trial_seconds(self, variant: Variant) -> float:
+        return self._timings.trial_seconds(variant)
 
     def note(self, text: str) -> None:
         self._session.progress.note(text)
@@ -102,110 +109,124 @@ class LiveTrack(ExitStack):
             return str(error)
         return None
 
-    def _announce(self, entry: Variant, order: Order) -> None:
+    def _announce(self, variant: Variant, order: Order) -> None:
         """Records in the variant's folder what is being measured there, at the first call."""
-        if entry not in self._announced:
-            self._announced.add(entry)
-            arm = PlannedArm(value=entry.title, scenario=order.scenario)
+        if variant not in self._announced:
+            self._announced.add(variant)
+            arm = PlannedArm(value=variant.title, scenario=order.scenario)
             underway = Underway(started_at=self._started_at, arms=[arm])
             self.enter_context(announced(order.folder, underway))
 
-    def _measure(self, entries: Sequence[Variant]) -> Sequence[TrialRecord]:
+    def _measure(self, variants: Sequence[Variant]) -> Sequence[TrialRecord]:
         """Measures one start, and returns its trials, or none if it needs a longer warm-up."""
-        scenarios = [self._timings.sliced(entry.scenario) for entry in entries]
-        timings = self._timings.for_start(entries)
-        folders = [self._folder / entry.folder for entry in entries]
+        scenarios = [self._timings.with_window_length(variant.scenario) for variant in variants]
+        timings = self._timings.for_start(variants)
+        folders = [self._folder / variant.folder for variant in variants]
         orders = [Order(*parts) for parts in zip(scenarios, timings, folders, strict=True)]
-        for entry, order in zip(entries, orders, strict=True):
-            self._announce(entry, order)
+        for variant, order in zip(variants, orders, strict=True):
+            self._announce(variant, order)
         schedule, began = _OneStart(Start("Measuring", orders)), time.monotonic()
         try:
             run_batches(self._session, schedule)
         finally:
+            # The time limit begins with the launch of the first tunnel, and is charged for
+            # ovpnlab's loading too.
             if not self._began:
                 began = max(began, schedule.ready_at - launch_seconds(scenarios[0]))
                 self._began = began - _LOADING_SECONDS
         trials = (record.trial for record in schedule.records)
-        start = list(zip(entries, timings, trials, strict=True))
+        start = list(zip(variants, timings, trials, strict=True))
         return schedule.records if self._timings.learn(start, time.monotonic() - began) else []
 
-    def _measure_alone(self, entry: Variant) -> Sequence[TrialRecord]:
-        """Measures one variant by itself. Raises CannotRun if that fails."""
+    def _measure_alone(self, variant: Variant) -> Sequence[TrialRecord]:
+        """Measures one variant by itself. Raises CannotRun if that fails.
+
+        The error also says whether the cause was a link that drops IP fragments.
+        """
         try:
-            return self._measure([entry])
+            return self._measure([variant])
         except MachineLost:
             raise
         except MeasurementFailed as error:
-            raise CannotRun(entry, str(error), isinstance(error, FragmentsDropped)) from None
+            raise CannotRun(variant, str(error), isinstance(error, FragmentsDropped)) from None
 
-    def _has_time_for(self, entries: Sequence[Variant]) -> bool:
-        return sum(self.trial_seconds(entry) for entry in entries) <= self.seconds_left()
+    def _has_time_for(self, variants: Sequence[Variant]) -> bool:
+        return sum(self.trial_seconds(variant) for variant in variants) <= self.seconds_left()
 
-    def _measure_together(self, entries: Sequence[Variant]) -> Sequence[TrialRecord]:
+    def _measure_together(self, variants: Sequence[Variant]) -> Sequence[TrialRecord]:
         """Measures one start of several variants. Returns no trials if it must be repeated.
 
         One variant that cannot run must not end the search for all. So after a failure each is
         tried alone, if there is time, and CannotRun names the one that fails.
         """
         try:
-            return self._measure(entries)
+            return self._measure(variants)
         except MachineLost:
             raise
         except MeasurementFailed:
-            for entry in reversed(entries):
-                if not self._has_time_for([entry]):
+            for variant in reversed(variants):
+                if not self._has_time_for([variant]):
                     return []
-                self._measure_alone(entry)
-        return self._measure(entries) if self._has_time_for(entries) else []
+                self._measure_alone(variant)
+        return self._measure(variants) if self._has_time_for(variants) else []
 
-    def take_turns(self, entries: Sequence[Variant]) -> list[Figures]:
-        if len(entries) == 1:
-            self._session.runner(entries[0].scenario).check(entries[0].scenario)
+    def take_turns(self, variants: Sequence[Variant]) -> list[Figures]:
+        """Measures one start, keeps its trials, and returns the figures by which the search ranks
+        each variant. The list is empty if the start must be measured again."""
+        if len(variants) == 1:
+            self._session.runner(variants[0].scenario).check(variants[0].scenario)
         records = (
-            self._measure_together(entries) if entries[1:] else self._measure_alone(entries[0])
+            self._measure_together(variants) if variants[1:] else self._measure_alone(variants[0])
         )
         results = []
-        for entry, record in zip(entries, records, strict=False):
-            self._records[entry].append(record)
-            self._summaries.pop(entry, None)
-            self._evidence.pop(entry, None)
+        for variant, record in zip(variants, records, strict=False):
+            self._records[variant].append(record)
+            self._summaries.pop(variant, None)
+            self._evidence.pop(variant, None)
             # Only the result's cautions are needed here, and building a profile would take time.
-            results.append(self._summarise(entry, [replace(record, tallies={})]).result)
+            results.append(self._summarise(variant, [replace(record, tallies={})]).result)
         return figures_of(results) if results else []
 
-    def _summarise(self, entry: Variant, records: Sequence[TrialRecord]) -> Summary:
-        summary = summarise(self._timings.sliced(entry.scenario), self._started_at, records)
+    def _summarise(self, variant: Variant, records: Sequence[TrialRecord]) -> Summary:
+        """Makes a result from the trials, and claims no more for its throughput than they show.
+
+        It is a lower bound if TCP was still speeding up in half of them. It loses its confidence
+        interval if that is too wide, or if the figure exceeds the link's rate.
+        """
+        summary = summarise(
+            self._timings.with_window_length(variant.scenario), self._started_at, records
+        )
         speeding_up.add_doubt(summary.result)
         if figure := (result := summary.result).throughput_mbps:
             result.throughput_mbps = shown.throughput(result) or shown.without_interval(figure)
         return summary
 
-    def result(self, entry: Variant) -> Result | None:
+    def result(self, variant: Variant) -> Result | None:
         """Returns the result of all of the variant's trials, or None if it has none."""
-        if not (records := self._records.get(entry)):
+        if not (records := self._records.get(variant)):
             return None
-        if entry not in self._summaries:
-            self._summaries[entry] = self._summarise(entry, records)
-        return self._summaries[entry].result
+        if variant not in self._summaries:
+            self._summaries[variant] = self._summarise(variant, records)
+        return self._summaries[variant].result
 
-    def evidence(self, entry: Variant) -> Result | None:
+    def evidence(self, variant: Variant) -> Result | None:
         """Returns the variant's result, unless that counts as disturbed.
 
         In that case it returns the result of the undisturbed trials alone, or None without any.
         """
-        if not ((result := self.result(entry)) and result.is_disturbed):
+        if not ((result := self.result(variant)) and result.is_disturbed):
             return result
-        clean = [record for record in self._records[entry] if not record.trial.slice.is_disturbed]
-        if clean and entry not in self._evidence:
-            self._evidence[entry] = self._summarise(entry, clean).result
-        return self._evidence.get(entry)
+        clean = [record for record in self._records[variant] if not record.trial.slice.is_disturbed]
+        if clean and variant not in self._evidence:
+            self._evidence[variant] = self._summarise(variant, clean).result
+        return self._evidence.get(variant)
 
     def save(self) -> list[Result]:
         """Saves each variant's result and its page, and returns the results."""
         results = []
-        for entry in self._records:
-            if result := self.result(entry):
-                save_summary(self._folder / entry.folder, self._summaries[entry])
-                write_result(self._folder / entry.folder, self._summaries[entry])
+        for variant in self._records:
+            if result := self.result(variant):
+                save_summary(self._folder / variant.folder, self._summaries[variant])
+                write_result(self._folder / variant.folder, self._summaries[variant])
                 results.append(result)
         return results

@@ -1,4 +1,10 @@
-"""Implements `ovpnlab advise`: finds changes to make, proves that they connect, and saves them."""
+"""Implements `ovpnlab advise`: finds changes to make, proves that they connect, and saves them.
+
+The search tries changes to the user's set-up: `search.today` is that set-up unchanged,
+`search.steps` has the changes that it advises, and `search.planned` is the set-up with all of them.
+A pairing is one client config and one server config, and a proof starts the two to show that they
+connect. `Verdict` turns the search into the fields of the saved document.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -31,11 +37,11 @@ _TOLERATED_OVERRUN = 1.1
 
 @dataclass(frozen=True)
 class AdviseSettings:
-    scope: Scope
+    scope: Scope  # This says which end may be changed, and whether uploads are measured too.
     command: str
-    budget_seconds: float
+    time_limit_seconds: float
     # If this is set, the scenario's `duration` is used as the length of its windows.
-    own_duration: bool
+    uses_given_duration: bool
 
 
 def prove(session: Session, pairing: Pairing, measured: Scenario, folder: Path) -> ConnectionTest:
@@ -73,7 +79,11 @@ def prove(session: Session, pairing: Pairing, measured: Scenario, folder: Path) 
 
 
 def _pairings(search: Search) -> list[Pairing]:
-    """Returns the pairs to prove. If only the client may change, those are the new client's."""
+    """Returns the pairs to prove. If only the client may change, those are the new client's.
+
+    The server is then named after whether the user gave its config or the lab inferred it from the
+    client's.
+    """
     found = list(pairings(search.today, search.planned))
     if search.scope.change != "client":
         return found
@@ -98,23 +108,28 @@ def advise(
     """Runs the search and the proofs, and saves the advice.
 
     The trials that finished before a failure are kept, but not judged.
+
+    `rebuilt` is the part of the document that was known before measuring.
     """
-    track = LiveTrack(session, folder, settings.budget_seconds, settings.own_duration)
+    track = LiveTrack(session, folder, settings.time_limit_seconds, settings.uses_given_duration)
     search, proofs = Search(setup, track, settings.scope), list[ConnectionTest]()
 
     def document(
         status: Status, error: str | None, proofs: Sequence[ConnectionTest] = ()
     ) -> Advised:
+        """Returns the document as the search stands now."""
         found = Verdict(search, track.result).fields(status, proofs)
         found["cautions"] = [*rebuilt.cautions, *found["cautions"]]
+        # The configs have a feature that the lab cannot reproduce, such as a tap device.
         if rebuilt.doubt_about("config") and found["throughput_mbps"]:
             found["summary"] = f"These figures are of a stand-in, not of yours. {found['summary']}"
-        if (seconds := track.seconds) > _TOLERATED_OVERRUN * settings.budget_seconds + 1:
-            times = {"limit_seconds": settings.budget_seconds, "seconds": seconds}
+        if (seconds := track.seconds) > _TOLERATED_OVERRUN * settings.time_limit_seconds + 1:
+            times = {"limit_seconds": settings.time_limit_seconds, "seconds": seconds}
             found["cautions"].append(caution("over-time", None, **times))
         ending = {"status": status, "error": error, "command": settings.command}
         return Advised(**{**dict(rebuilt), **found, **ending}, seconds=seconds)
 
+    # If the command is killed, `report` finds this unfinished document.
     drafts.save_draft(folder / ADVISE, document("failed", None))
     with track:
         with DeferredFailure() as deferred:
@@ -122,11 +137,12 @@ def advise(
                 search.run()
             except CannotRun as error:
                 raise MeasurementFailed(str(error)) from None
+            # Proofs are needed only if there is a change to advise, from an undisturbed search.
             if search.steps and not Verdict(search, track.result).is_disturbed:
                 proofs = _proofs(session, search, folder)
         with uninterrupted():
             for result in track.save():
-                deferred.adopt(result)
+                deferred.reconcile_with(result)
             track.close()
             advised = document(deferred.status, deferred.error, proofs)
             write_advice(folder, advised)

@@ -19,6 +19,7 @@ def _obstacle(session: Session, scenario: Scenario) -> LabError | ImpossibleScen
         if not scenario.runner_row.boots_guests:
             with runner.topology(scenario) as topology:
                 for node in topology.nodes:
+                    # This raises if the node's OpenVPN or kernel lacks something, such as DCO.
                     survey.for_openvpn(node, scenario)
     except (LabError, ImpossibleScenario) as error:
         return error

@@ -1,6 +1,7 @@
 """Implements `ovpnlab capacity`, which loads one server with more and more clients.
 
-Each number of clients is a step, and is saved as a result of its own.
+In this module a step is one number of clients, and is saved as a result of its own. The document
+lists the steps. A `DeferredFailure` holds back a failure until the finished steps are saved.
 """
 
 import time
@@ -47,6 +48,8 @@ class _CapacitySearch:
         self.results: list[Result] = []
 
     def run(self) -> None:
+        """Measures steps until no other number of clients would tell more, or until time or memory
+        runs out. A caution says so in the last two cases."""
         steps, machines = self._document.steps, len(self._document.scenario.client_host_names)
         clients: int | None = self._document.scenario.clients
         while clients:
@@ -77,6 +80,11 @@ class _CapacitySearch:
         return bisect_right(counts, seconds, key=lambda n: _planned_seconds(self._scenario(n)))
 
     def _measure_step(self, clients: int) -> None:
+        """Measures one number of clients, and adds it to the document and its saved draft.
+
+        It also notes how much longer than planned each trial took, not counting waits for another
+        run's lock.
+        """
         scenario, name = self._scenario(clients), f"steps/{clients:04}-clients"
         began = time.monotonic() - self._session.lock_wait_seconds
         self._session.progress.note(f"{clients:,} clients")

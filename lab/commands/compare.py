@@ -1,4 +1,10 @@
-"""Measures several scenarios against one another, in short slices that alternate."""
+"""Measures several scenarios against one another, in short slices that alternate.
+
+An arm is a variant, and the first is the baseline. An `Order` asks for one trial. The answer is
+clear when each variant either is within the margin of the baseline or differs by at least twice its
+uncertainty. `Underway` is a file that says what is being measured, so that `report` can make
+results if the command is killed; `announced` keeps it there during a block.
+"""
 
 import math
 import time
@@ -38,18 +44,18 @@ _TOLERATED_OVERRUN = 1.2
 
 @dataclass(frozen=True)
 class CompareSettings:
-    budget_seconds: float = 60
+    time_limit_seconds: float = 60
     margin: float = ratios.MARGIN
     # If this is set, each scenario's `duration` is used as the length of its slices.
-    own_duration: bool = False
+    uses_given_duration: bool = False
     # Measuring stops once the answer is clear. Going on would narrow the intervals.
     stops_early: bool = True
     metric: Metric = "throughput"  # The answer must be clear for this metric.
 
 
-def _sliced(scenario: Scenario, settings: CompareSettings) -> Scenario:
+def _with_window_length(scenario: Scenario, settings: CompareSettings) -> Scenario:
     """Returns the scenario with the length of one slice as its duration."""
-    if settings.own_duration:
+    if settings.uses_given_duration:
         return scenario
     seconds = max(meter_for(scenario).slice_seconds, timing.shortest_window_seconds(scenario))
     return replace(scenario, duration=seconds)
@@ -72,8 +78,8 @@ class _ComparisonSchedule(Schedule):
         self._start_seconds = sum(timing.wall_seconds(o.scenario, o.timing) for o in orders)
         # These are the indexes of the variants that can be compared with the baseline.
         self._ranked = [
-            place
-            for place, order in enumerate(orders)
+            index
+            for index, order in enumerate(orders)
             if not ratios.why_incomparable(order.scenario, orders[0].scenario)
         ]
 
@@ -83,10 +89,14 @@ class _ComparisonSchedule(Schedule):
         return ratios.FEWEST_STARTS * self._start_seconds
 
     def _starts_left(self, spare_seconds: float) -> int:
-        """Returns how many more starts to measure, keeping `spare_seconds` in reserve."""
+        """Returns how many more starts to measure, keeping `spare_seconds` in reserve.
+
+        That is as many as fit into the time limit. But the fewest starts that the statistics need
+        are measured even past it. It is 0 once the answer is clear.
+        """
         if self.early_error_rate:
             return 0
-        seconds = self._settings.budget_seconds - self.seconds - spare_seconds
+        seconds = self._settings.time_limit_seconds - self.seconds - spare_seconds
         fitting = math.floor(seconds / self._start_seconds)
         if len(self._ranked) < 2:  # With nothing to rank, more starts would decide nothing.
             fitting = min(fitting, ratios.FEWEST_STARTS - len(self._clean[0]))
@@ -106,12 +116,15 @@ class _ComparisonSchedule(Schedule):
         self.seconds = time.monotonic() - self._began
 
     def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
+        """Keeps a start's trials, shows each variant's ratio to the baseline so far, and tests
+        whether the answer is clear. A start with a disturbed trial is kept but does not count."""
         assert self._began
         before, self.seconds = self.seconds, time.monotonic() - self._began
         self._start_seconds = self.seconds - before
         for own, record in zip(self.records, records, strict=True):
             own.append(record)
         ends = [end for record in records for end in record.ends.values()]
+        # Real time on an emulated CPU measures the emulator, so it ranks no variants.
         if is_emulated_wall_clock(start.scenarios[0].clock_row, ends):
             self._ranked = []
         if not clean_trials.is_clean([record.trial for record in records]):
@@ -120,6 +133,8 @@ class _ComparisonSchedule(Schedule):
         trials = self._clean
         for clean, record in zip(trials, records, strict=True):
             clean.append(record.trial)
+        # A pair is the baseline's and the variant's figure in one start. A variant gets no pairs if
+        # it lacks a figure.
         arms = [pairs_of(trials[0], trials[n], self._settings.metric) for n in self._ranked[1:]]
         if not (arms := list(filter(None, arms))):
             self._ranked = []
@@ -151,7 +166,7 @@ def compare(
 
     The trials that finished before a failure are kept and judged.
     """
-    scenarios = [_sliced(arm.scenario, settings) for arm in arms]
+    scenarios = [_with_window_length(arm.scenario, settings) for arm in arms]
     underway = Underway(
         started_at=now(),
         arms=[PlannedArm(value=a.value, scenario=s) for a, s in zip(arms, scenarios, strict=True)],
@@ -159,14 +174,15 @@ def compare(
         key=key,
         margin=settings.margin,
         metric=settings.metric,
+        # Twins are two variants that were typed differently but start the same tunnel.
         cautions=[_same_tunnel_caution(*pair) for pair in twins(arms)],
     )
-    timings = timing.for_turns(scenarios, settings.budget_seconds)
+    timings = timing.for_turns(scenarios, settings.time_limit_seconds)
     orders = [
         Order(*parts) for parts in zip(scenarios, timings, underway.folders(folder), strict=True)
     ]
     schedule, overrun = _ComparisonSchedule(orders, settings, session.progress), None
-    if schedule.least_seconds > settings.budget_seconds:
+    if schedule.least_seconds > settings.time_limit_seconds:
         overrun = _time_limit_caution(settings, schedule.least_seconds)
         underway.cautions.append(overrun)
     for warning in underway.warnings:
@@ -177,7 +193,7 @@ def compare(
             for scenario in scenarios:
                 session.runner(scenario).check(scenario)
             run_batches(session, schedule)
-        if not overrun and schedule.seconds > _TOLERATED_OVERRUN * settings.budget_seconds:
+        if not overrun and schedule.seconds > _TOLERATED_OVERRUN * settings.time_limit_seconds:
             underway.cautions.append(_time_limit_caution(settings, schedule.seconds))
         with uninterrupted():
             summaries = summarise_together(
@@ -185,7 +201,7 @@ def compare(
             )
             for summary in summaries:
                 summary.result.lock_wait_seconds = session.lock_wait_seconds
-                deferred.adopt(summary.result)
+                deferred.reconcile_with(summary.result)
             comparison = of_interleaved(
                 underway, summaries, schedule.early_error_rate, schedule.seconds
             )
@@ -196,14 +212,17 @@ def compare(
 def _time_limit_caution(settings: CompareSettings, seconds: float) -> Caution:
     return caution(
         "time-limit-too-short",
-        limit_seconds=settings.budget_seconds,
+        limit_seconds=settings.time_limit_seconds,
         starts=ratios.FEWEST_STARTS,
         seconds=seconds,
     )
 
 
 def _same_tunnel_caution(one: Arm, other: Arm) -> Caution:
-    """Returns the warning that two variants were typed differently but start the same tunnel."""
+    """Returns the warning that two variants were typed differently but start the same tunnel.
+
+    If `auth` was typed for a cipher that takes no separate digest, the warning names that cipher.
+    """
     ignores_auth = not one.scenario.auth and "auth" in one.typed + other.typed
     cipher = one.scenario.cipher if ignores_auth else None
     return caution("same-tunnel", one=one.value, other=other.value, ignores_auth=cipher)

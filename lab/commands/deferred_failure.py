@@ -34,12 +34,12 @@ class DeferredFailure:
     def error(self) -> str | None:
         return None if self.failure is None else str(self.failure) or "Interrupted."
 
-    def adopt(self, result: Result) -> None:
+    def reconcile_with(self, result: Result) -> None:
         """Brings the failure and the result into agreement, in both directions.
 
         A result can fail while it is put together, if its figures contradict one another. That then
-        becomes the failure. And a stall on dropped IP fragments is a finding, which is written into
-        the result as its bottleneck.
+        becomes the failure. And if no trial finished because the line drops IP fragments, the
+        result names the link as its bottleneck, and gets the line's packet counts as evidence.
         """
         stalled = result.scenario.link_fragments == "drop" and not result.trials
         if stalled and isinstance(self.failure, FragmentsDropped):

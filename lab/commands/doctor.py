@@ -1,4 +1,8 @@
-"""Implements `ovpnlab doctor`, which tests what a machine can do. It installs nothing."""
+"""Implements `ovpnlab doctor`, which tests what a machine can do. It installs nothing.
+
+Each test returns a detail to show, or raises an error that names the cause and the fix. `attempt`
+turns either into a `Check`.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -92,6 +96,8 @@ def _sampler(testbed: Testbed) -> str:
                 tally = capture.finish()[client.role]
         if sampling.kernel_symbols(machine).hidden:
             raise Unsupported("The kernel hides its symbols. Set kernel.kptr_restrict to 1 or 0.")
+        # Borrowed ticks are the kernel's work for the tunnel while another task ran. They do not
+        # show that OpenVPN itself can be sampled.
         if samples := tally.stacks.total() - tally.borrowed_ticks:
             return f"{samples} of OpenVPN's stacks taken: crypto share, budget and flame graphs"
     raise Unsupported(
@@ -129,6 +135,7 @@ def _aes_masking(machine: Machine) -> str:
             "This CPU shows no AES instructions, so cpu=noaes changes nothing. "
             "In a virtual machine, choose the CPU type `host`."
         )
+    # This raises if OpenSSL still sees AES when its environment hides it.
     survey.checked_mask(machine, False)
     return "and cpu=noaes hides them from OpenSSL"
 
@@ -152,6 +159,8 @@ def _governor(machine: Machine) -> str:
 
 
 def _probe(machine: Machine, name: str) -> str:
+    """Checks that the bpftrace script called `name` can run: the kernel has what it attaches to,
+    and PIDs are not a container's."""
     if missing := bpftrace.lacking(machine, SCRIPTS[name]):
         raise Unsupported(f"The kernel has no {missing}. `ovpnlab profile` works without.")
     bpftrace.check_pids_are_global(machine)
@@ -203,6 +212,8 @@ def check_this_machine(session: Session) -> Iterator[Check]:
 
 
 def _kvm(machine: Machine | None) -> tuple[Status, str]:
+    """Returns whether guests can use KVM, from what an earlier run found. It boots no guest.
+    `machine` is None if the lab could not become root."""
     fix = "so guests are emulated. Use --clock instructions."
     if not Path("/dev/kvm").exists():
         return "no", f"There is no /dev/kvm, {fix}"
@@ -215,6 +226,8 @@ def _kvm(machine: Machine | None) -> tuple[Status, str]:
 
 
 def _tunnel_between(session: Session, scenario: Scenario) -> str:
+    """Passes a packet through a tunnel between two hosts, and says where it led and what the link
+    carries without it."""
     with launched(session, scenario, {}) as testbed:
         testbed.tunnel.await_ready()
         server, rate = testbed.topology.servers[0], testbed.topology.clients[0].bare_link_mbps

@@ -1,4 +1,9 @@
-"""Makes real handshakes with nginx and OpenVPN, over the loopback of a private namespace."""
+"""Makes real handshakes with nginx and OpenVPN, over the loopback of a private namespace.
+
+A policy is the config lines by which a server chooses a cipher. A mask is the environment variables
+that hide AES instructions from a crypto library; the client CPU `noaes` has one, and `host` has
+none.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,6 +48,8 @@ class HandshakeRig(ExitStack):
         return self.enter_context(self._machine.scratch_file(name, data, mode))
 
     def _nginx_command(self, program: Path, policy: Sequence[str]) -> list[str]:
+        """Writes a config with the policy and a new certificate, and returns the command that runs
+        nginx on it. The certificate is RSA only if the policy asks for RSA and not for ECDSA."""
         wanted = re.sub(r"!\w+", "", " ".join(policy))
         certificate, key = keys.self_signed("localhost", "RSA" in wanted and "ECDSA" not in wanted)
         files = self._file("pid"), self._file("cert", certificate), self._file("key", key)
@@ -97,7 +104,7 @@ class HandshakeRig(ExitStack):
         client-connect.sh, which follows that order.
         """
         machine, policy = self._machine, "client-choice" if client_choice else "fixed"
-        material = keys.for_tunnel("tls")
+        secret_files = keys.for_tunnel("tls")
         hook, best = (
             self._file(name, (SCRIPTS / name).read_bytes(), 0o700)
             for name in ("client-connect.sh", "best-ciphers.sh")
@@ -114,7 +121,7 @@ class HandshakeRig(ExitStack):
                 return stack.enter_context(confinement.openvpn_file(machine, name, data))
 
             def start(role: str, lines: list[str], env: Mapping[str, str]) -> Process:
-                own = material["server" if role == "server" else "client"]
+                own = secret_files["server" if role == "server" else "client"]
                 lines += [f"{name} {file(name, data)}" for name, data in own.items()]
                 config = file("conf", "\n".join([*shared, *lines]).encode())
                 return stack.enter_context(
@@ -133,6 +140,7 @@ class HandshakeRig(ExitStack):
                 for cpu, env in self._masks.items()
             }
             wait_until(
+                # `observe` finds something once a client's log shows its cipher.
                 lambda: all(p.ended or openvpn_log.observe(p.stdout) for p in clients.values()),
                 _TIMEOUT_SECONDS,
             )

@@ -1,4 +1,10 @@
-"""Measures a matrix's cells in passes of one trial each, and resumes from a folder's results."""
+"""Measures a matrix's cells in passes of one trial each, and resumes from a folder's results.
+
+The plan lists the cells, and is saved in the matrix's folder. A shard is one of several parts of
+it. A planned cell with a `reason` is impossible, and is skipped. A cell is open until its result is
+saved. A trial's equipment is the machines and the OpenVPN build that it ran on; trials on different
+equipment are never put into one result.
+"""
 
 import fcntl
 import json
@@ -53,6 +59,7 @@ def _trial_seconds(scenario: Scenario) -> float:
 
 def _notes(cells: Sequence[Planned]) -> Iterator[str]:
     """Yields notes on the cells that were merged because they describe the same tunnel."""
+    # `spellings` is the number of the file's cells that gave this scenario.
     merged = [cell for cell in cells if cell.spellings > 1]
     for cell in merged[:_MOST_NOTES]:
         yield (
@@ -64,6 +71,8 @@ def _notes(cells: Sequence[Planned]) -> Iterator[str]:
 
 
 def plan_of(matrix: Matrix, cells: Sequence[Planned], shard: str | None, command: str) -> Plan:
+    """Returns the plan for these cells, with an estimate of its time. Each counts as skipped until
+    it has been measured."""
     possible = [cell.scenario for cell in cells if not cell.impossible]
     return Plan(
         started_at=now(),
@@ -91,6 +100,8 @@ def plan_for(
     """Returns the plan for the matrix, or for one shard of it.
 
     If an earlier release began this matrix in `out`, the plan keeps that release's defaults.
+
+    Such a plan is stored in format 1, and FORMAT_1 has the defaults of that time.
     """
 
     def planned(defaults: Mapping[str, Any] | None) -> Plan:
@@ -190,7 +201,7 @@ class MatrixRun(Schedule):
         self._open: list[_OpenCell] = []
         self._queue: deque[Start] = deque()
         # This holds the cell of each start that has not been measured yet.
-        self._entries: dict[Start, _OpenCell] = {}
+        self._cell_of_start: dict[Start, _OpenCell] = {}
         # This is an ordered set of the equipment of all trials, the earliest first.
         self._equipment: dict[Equipment, None] = {}
         names = varied_keys([cell.scenario for cell in self._cells])
@@ -203,14 +214,15 @@ class MatrixRun(Schedule):
     def _resume(self, cell: Cell, name: str, folders: CellFolders) -> None:
         """Loads what earlier runs measured of the cell, and lists it as open if it needs more.
 
-        An attempt that failed or was disturbed keeps its folder, and the next gets a new one.
+        Each attempt at a cell has a folder. One without a result is continued. One whose result
+        failed or was disturbed is kept, and the next attempt gets a new folder.
         """
-        place = folders.next_attempt(cell.scenario)
+        next_folder = folders.next_attempt(cell.scenario)
         for folder in folders.attempts(cell.scenario):
-            place = folder
+            next_folder = folder
             if not os.path.lexists(folder / store.RESULT):
                 continue
-            place = folders.next_attempt(cell.scenario)
+            next_folder = folders.next_attempt(cell.scenario)
             try:
                 self._update_cell(cell, folder, result := store.load(folder / store.RESULT, Result))
             except store.Damaged as error:
@@ -221,11 +233,11 @@ class MatrixRun(Schedule):
                 return
         if not cell.result:
             cell.reason = NOT_RUN
-        self._open.append(entry := _OpenCell(cell, name, place))
+        self._open.append(open_cell := _OpenCell(cell, name, next_folder))
         damaged: list[str] = []
-        for record in trials.readable_trials(place, damaged).values():
-            entry.count(record)
-            self._equipment[entry.equipment] = None
+        for record in trials.readable_trials(next_folder, damaged).values():
+            open_cell.count(record)
+            self._equipment[open_cell.equipment] = None
         for why in damaged:
             self._session.progress.note(f"{why}; that trial is measured again.")
 
@@ -235,46 +247,65 @@ class MatrixRun(Schedule):
         cell.result = str(folder.relative_to(self._folder))
         cell.trials, cell.is_lower_bound = len(result.trials), result.is_lower_bound
 
-    def _close(self, entry: _OpenCell, failure: Exception | None = None) -> None:
+    def _close(self, open_cell: _OpenCell, failure: Exception | None = None) -> None:
         """Saves the cell's result, from the trials that ran on its latest equipment."""
-        records = list(trials.readable_trials(entry.folder, []).values())
-        if groups := places_by_equipment(entry.cell.scenario, (each.ends for each in records)):
-            records = [records[place] for place in groups[-1]]
+        records = list(trials.readable_trials(open_cell.folder, []).values())
+        # Each group has the indexes of the trials on one equipment, and the latest is last.
+        if groups := places_by_equipment(open_cell.cell.scenario, (each.ends for each in records)):
+            records = [records[index] for index in groups[-1]]
         elif not failure:
-            failure = MeasurementFailed(f"No trial in {entry.folder} can be read.")
+            failure = MeasurementFailed(f"No trial in {open_cell.folder} can be read.")
         deferred = DeferredFailure(failure)
         started_at = records[0].trial.started_at if records else now()
         summary = summarise(
-            entry.cell.scenario, started_at, records, deferred.status, deferred.error
+            open_cell.cell.scenario, started_at, records, deferred.status, deferred.error
         )
-        deferred.adopt(summary.result)
-        save_summary(entry.folder, summary)
-        self._update_cell(entry.cell, entry.folder, summary.result)
-        entry.closed = True
+        deferred.reconcile_with(summary.result)
+        save_summary(open_cell.folder, summary)
+        self._update_cell(open_cell.cell, open_cell.folder, summary.result)
+        open_cell.closed = True
         if (result := summary.result).status != "ok":
-            self._session.progress.note(f"{entry.name}: {result.status}. {result.error}")
+            self._session.progress.note(f"{open_cell.name}: {result.status}. {result.error}")
 
-    def _fail(self, entry: _OpenCell, error: LabError | InvalidInput) -> None:
-        """Marks the cell as skipped or failed, so that the other cells can go on."""
+    def _fail(self, open_cell: _OpenCell, error: LabError | InvalidInput) -> None:
+        """Marks the cell as skipped or failed, so that the other cells can go on.
+
+        It is skipped if its keys cannot go together. If another thread has asked the run to stop,
+        this raises KeyboardInterrupt instead.
+        """
         if self._session.stopping:
             raise KeyboardInterrupt
         if isinstance(error, ImpossibleScenario):
-            entry.cell.status, entry.cell.result, entry.cell.reason = "skipped", None, str(error)
-            entry.closed = True
+            open_cell.cell.status, open_cell.cell.result, open_cell.cell.reason = (
+                "skipped",
+                None,
+                str(error),
+            )
+            open_cell.closed = True
         else:
-            self._close(entry, error)
+            self._close(open_cell, error)
 
     def _order(self) -> list[_OpenCell]:
         """Returns the cells in the order of measurement, once for each trial.
 
         Each pass takes the cells in a new random order, so that drift favours none. The trials of a
         cell whose clock does not drift stay together, so its guest boots only once.
+
+        Real time drifts with the machine's speed, and a count of instructions does not.
         """
-        waiting = [entry for entry in self._open if not entry.closed]
-        steady = [entry for entry in waiting if not entry.cell.scenario.clock_row.drifts]
+        waiting = [open_cell for open_cell in self._open if not open_cell.closed]
+        steady = [
+            open_cell for open_cell in waiting if not open_cell.cell.scenario.clock_row.drifts
+        ]
         timed, order = [e for e in waiting if e.cell.scenario.clock_row.drifts], []
-        for trial in range(max((entry.cell.scenario.repeats for entry in timed), default=0)):
-            due = [entry for entry in timed if entry.clean <= trial < entry.cell.scenario.repeats]
+        for trial in range(
+            max((open_cell.cell.scenario.repeats for open_cell in timed), default=0)
+        ):
+            due = [
+                open_cell
+                for open_cell in timed
+                if open_cell.clean <= trial < open_cell.cell.scenario.repeats
+            ]
             order += random.sample(due, len(due))
         return order + [e for e in steady for _ in range(e.wanted)]
 
@@ -283,28 +314,29 @@ class MatrixRun(Schedule):
         possible = sum(not cell.reason for cell in self._plan.cells)
         if finished := possible - len(self._open):
             self._session.progress.note(f"Resuming: {finished} of {possible} cells are finished.")
-        for entry in self._open:
+        for open_cell in self._open:
             try:
-                if entry.wanted:
-                    self._session.runner(entry.cell.scenario).check(entry.cell.scenario)
+                if open_cell.wanted:
+                    self._session.runner(open_cell.cell.scenario).check(open_cell.cell.scenario)
             except (LabError, InvalidInput) as error:
-                self._fail(entry, error)
+                self._fail(open_cell, error)
         order = self._order()
-        for number, entry in enumerate(order, 1):
-            self._enqueue(entry, f"{number}/{len(order)}")
+        for number, open_cell in enumerate(order, 1):
+            self._enqueue(open_cell, f"{number}/{len(order)}")
         run_batches(self._session, self)
         if self._session.stopping:
             raise KeyboardInterrupt
-        for entry in self._open:
-            if entry.done and not entry.closed:
-                self._close(entry)
+        for open_cell in self._open:
+            if open_cell.done and not open_cell.closed:
+                self._close(open_cell)
 
-    def _enqueue(self, entry: _OpenCell, label: str) -> None:
-        scenario = entry.cell.scenario
-        trial = Order(scenario, timing.for_trial(scenario), entry.folder, self._control)
-        self._queue.append(start := Start(f"{label}  {entry.name}", [trial]))
-        self._entries[start] = entry
-        entry.queued += 1
+    def _enqueue(self, open_cell: _OpenCell, label: str) -> None:
+        """Adds one trial of the cell to the end of the queue. `label` begins its progress line."""
+        scenario = open_cell.cell.scenario
+        trial = Order(scenario, timing.for_trial(scenario), open_cell.folder, self._control)
+        self._queue.append(start := Start(f"{label}  {open_cell.name}", [trial]))
+        self._cell_of_start[start] = open_cell
+        open_cell.queued += 1
 
     def upcoming(self) -> Iterator[Start]:
         while self._queue and not self.still_wants(self._queue[0]):
@@ -312,26 +344,30 @@ class MatrixRun(Schedule):
         return filter(self.still_wants, self._queue)
 
     def still_wants(self, start: Start) -> bool:
-        entry = self._entries.get(start)
-        if not entry or entry.closed or self._session.stopping:
+        """Returns whether the start is yet to be measured, its cell is open, and it fits into the
+        time left."""
+        open_cell = self._cell_of_start.get(start)
+        if not open_cell or open_cell.closed or self._session.stopping:
             return False
-        return _trial_seconds(entry.cell.scenario) < self._session.seconds_left()
+        return _trial_seconds(open_cell.cell.scenario) < self._session.seconds_left()
 
     def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
-        entry = self._entries.pop(start)
-        entry.count(records[0])
-        entry.attempts += 1
-        entry.queued -= 1
+        """Counts a trial, queues another if it was disturbed, and saves the cell's result once it
+        has enough. It warns the first time that the matrix's trials differ in equipment."""
+        open_cell = self._cell_of_start.pop(start)
+        open_cell.count(records[0])
+        open_cell.attempts += 1
+        open_cell.queued -= 1
         # Repeats go to the end of the queue, so that every cell gets its first trials before the
         # time runs out.
-        for _ in range(entry.wanted - entry.queued):
-            self._enqueue(entry, "again")
-        if not entry.wanted:
-            self._close(entry)
+        for _ in range(open_cell.wanted - open_cell.queued):
+            self._enqueue(open_cell, "again")
+        if not open_cell.wanted:
+            self._close(open_cell)
         self._session.progress.note(f"{start.name}: {wording.slice_text(records[0])}")
-        if entry.equipment not in self._equipment:
+        if open_cell.equipment not in self._equipment:
             was_one_setup = not first_difference(self._equipment)
-            self._equipment[entry.equipment] = None
+            self._equipment[open_cell.equipment] = None
             if was_one_setup:
                 for each in self._cautions():
                     self._session.progress.note(str(each))
@@ -341,11 +377,11 @@ class MatrixRun(Schedule):
         return [caution("several-setups", difference=str(differing))] if differing else []
 
     def failed(self, start: Start, error: LabError | InvalidInput) -> None:
-        self._fail(self._entries.pop(start), error)
+        self._fail(self._cell_of_start.pop(start), error)
 
     def save(self) -> MatrixResult:
         """Saves and returns the index of the cells' results. A resumed run overwrites it."""
-        complete = all(entry.closed for entry in self._open)
+        complete = all(open_cell.closed for open_cell in self._open)
         fields = {**dict(self._plan), "cells": self._cells, "cautions": self._cautions()}
         document = MatrixResult(**fields, complete=complete)
         with uninterrupted():

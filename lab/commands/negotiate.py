@@ -1,6 +1,10 @@
 """Implements `ovpnlab negotiate`, which shows the cipher that each server policy gives a client.
 
 It also measures what OpenVPN gains when the client chooses the cipher.
+
+A policy is the config lines by which a server chooses a cipher. Each is tried with two clients, one
+with AES instructions and one without. The rig makes those handshakes, and each gives a row of the
+report. OpenVPN has two policies: a fixed order, and following the client's order.
 """
 
 import re
@@ -123,9 +127,12 @@ class Negotiator:
             raise InvalidInput("\n".join([*map(str, self._cautions), fix]))
 
     def run(
-        self, folder: Path, budget: float, command: str
+        self, folder: Path, time_limit_seconds: float, command: str
     ) -> tuple[Negotiation, Report, DeferredFailure]:
-        """Makes the handshakes, measures OpenVPN if `budget` is not 0, and saves the report."""
+        """Makes the handshakes, measures OpenVPN unless the time limit is 0, and saves the report.
+
+        A failure is returned and not raised, so that the caller can first show what was found.
+        """
         started_at, rows = now(), list[Handshake]()
         with DeferredFailure() as deferred:
             for server in self._servers:
@@ -134,9 +141,9 @@ class Negotiator:
                         rows += self._rig.with_nginx(server, self._programs[server], name, lines)
                     for client_choice in (False, True) if server == "openvpn" else ():
                         rows += self._rig.with_openvpn(_ALLOWED, client_choice)
-            if budget and "openvpn" in self._servers:
+            if time_limit_seconds and "openvpn" in self._servers:
                 self._measure_gains(
-                    [row for row in rows if row.server == "openvpn"], folder, budget
+                    [row for row in rows if row.server == "openvpn"], folder, time_limit_seconds
                 )
         document = Negotiation(
             started_at=started_at,
@@ -163,9 +170,15 @@ class Negotiator:
             store.finish(folder / "negotiate.json", document)
         return document, report, deferred
 
-    def _measure_gains(self, rows: list[Handshake], folder: Path, budget: float) -> None:
-        """Compares the old and the new cipher's throughput, for each client whose cipher
-        changed."""
+    def _measure_gains(
+        self, rows: list[Handshake], folder: Path, time_limit_seconds: float
+    ) -> None:
+        """Compares the old and the new cipher's throughput, for each client whose cipher changed.
+
+        `rows` has the two clients' handshakes under the fixed order, and then under their own. The
+        rows get the figures and verdicts. The throughputs are left out if a caution invalidates any
+        of the comparison's figures.
+        """
         for fixed, chosen in zip(rows[:2], rows[2:], strict=True):
             fixed.verdict = "baseline"
             chosen.verdict = "same" if fixed.cipher == chosen.cipher else "undecided"
@@ -174,7 +187,9 @@ class Negotiator:
             base = {"mode": "server", "client_cpu": fixed.client_cpu}
             arms = parse_arms([f"cipher={fixed.cipher},{chosen.cipher}"], [], base)
             place = folder / f"client-{fixed.client_cpu}"
-            outcome = compare(self._session, arms, place, CompareSettings(budget), "cipher")
+            outcome = compare(
+                self._session, arms, place, CompareSettings(time_limit_seconds), "cipher"
+            )
             for row, arm in zip((fixed, chosen), outcome.comparison.arms, strict=True):
                 row.ratio, row.verdict = arm.ratio, arm.verdict
                 row.throughput_mbps = arm.throughput_mbps.median if arm.throughput_mbps else None

@@ -1,4 +1,9 @@
-"""Implements `ovpnlab nightly`, which runs a study on every host, in parallel where it can."""
+"""Implements `ovpnlab nightly`, which runs a study on every host, in parallel where it can.
+
+A study is a matrix that ships with the lab. The inventory is the user's file of hosts, in which a
+host may name a peer to be its server. A job is the study on one host, and a lane is the jobs that
+share a machine, and so must run one after another.
+"""
 
 import re
 import threading
@@ -68,6 +73,8 @@ def lanes_of(jobs: Sequence[Job]) -> list[list[Job]]:
 
 class NightlyRun:
     def __init__(self, root: Path, matrix: Matrix, command: str) -> None:
+        """Chooses the night's folder under `root`: the time in UTC, with a number if that is
+        taken."""
         self._root, self._matrix, self._command = root, matrix, command
         self._sessions: list[Session] = []
         self._stopping = threading.Event()
@@ -79,16 +86,24 @@ class NightlyRun:
         self.folder = next(root / name for name in names if not (root / name).exists())
 
     def run(self, jobs: Sequence[Job], seconds: float) -> None:
-        """Runs the jobs, and divides the time limit of `seconds` among them."""
+        """Runs the jobs, and divides the time limit of `seconds` among them.
+
+        The remote lanes run in parallel, and then this machine's. The time is split by the number
+        of jobs in the longest remote lane and on this machine, which also gets what the others
+        left.
+        """
         lanes = lanes_of(jobs)
         # The controller analyses the other machines' samples, so it is measured last, when they
         # have finished.
         local_lanes = [lane for lane in lanes if any(LOCAL in job.machines for job in lane)]
         remote_lanes = [lane for lane in lanes if lane not in local_lanes]
-        longest, own = max(map(len, remote_lanes), default=0), sum(map(len, local_lanes))
+        longest_remote_lane, local_jobs = (
+            max(map(len, remote_lanes), default=0),
+            sum(map(len, local_lanes)),
+        )
         with ThreadPoolExecutor(max(len(remote_lanes), 1)) as pool:
             try:
-                share = seconds * longest / (own + longest)
+                share = seconds * longest_remote_lane / (local_jobs + longest_remote_lane)
                 spent = [
                     lane.result()
                     for lane in [pool.submit(self._run_lane, lane, share) for lane in remote_lanes]
@@ -107,10 +122,10 @@ class NightlyRun:
         Returns the seconds that they took, not counting waits for other runs' locks.
         """
         spent = 0.0
-        for place, job in enumerate(lane):
+        for index, job in enumerate(lane):
             if not self._stopping.is_set():
                 began = time.monotonic()
-                waited = self._run_job(job, (seconds - spent) / (len(lane) - place))
+                waited = self._run_job(job, (seconds - spent) / (len(lane) - index))
                 spent += time.monotonic() - began - waited
         return spent
 
@@ -130,6 +145,7 @@ class NightlyRun:
                 reasons = [
                     cell.reason for cell in sorted(cells, key=lambda c: c.status != "failed")
                 ]
+                # Only a job without any good cell has an error, preferably that of a failed cell.
                 error = None if any(cell.status == "ok" for cell in cells) else reasons[0]
                 place = str(folder.relative_to(self._root))
                 self.outcomes.append(

@@ -25,7 +25,7 @@ def probe_process(
     """Runs the script, and returns its result and bpftrace's own output. If OpenVPN ends, what was
     counted until then is kept."""
     machine, pid, script = openvpn.machine, openvpn.pid, SCRIPTS[name]
-    if script.uses_uprobes and openvpn.offloaded:
+    if script.uses_uprobes and openvpn.uses_dco:
         raise Unsupported(
             "This OpenVPN uses DCO, so the kernel encrypts its packets, which this probe cannot "
             "see. `ovpnlab profile` shows what they cost."
@@ -37,6 +37,7 @@ def probe_process(
     build, packets = builds.of_process(machine, pid).program, None
     try:
         with bpftrace.attached(machine, script, pid, seconds, library) as process:
+            # `first` has the packets and bytes that OpenVPN's devices have carried so far.
             first, started_at, began = openvpn.carried_now(), now(), time.monotonic()
             with progress.step(f"Watching PID {pid} for {seconds} s"):
                 bpftrace.await_window(process, seconds)
@@ -47,6 +48,7 @@ def probe_process(
     except Unsupported:
         openvpn.check()  # bpftrace also refuses a process that has just ended
         raise
+    # The script stops early when OpenVPN exits. Any other early end is a failure.
     ended = not bpftrace.ran_to_its_end(process)
     if ended and not poll_until(openvpn.has_ended, _EXIT_SECONDS * machine.timeout_scale, 0.05):
         raise MeasurementFailed(
@@ -56,10 +58,13 @@ def probe_process(
         # A device that was made anew may have another descriptor.
         is_new_device = first is not None and packets is None and not ended
         descriptors = [] if is_new_device else openvpn.tun_descriptors
-        own_packets = None if ended or openvpn.has_devices_of_others else packets
+        # The devices' count is of no use if OpenVPN ended, or if it may include other tunnels'
+        # packets.
+        own_packets = None if ended or openvpn.may_count_other_tunnels else packets
+        # This names the calls, and adds how many there were for each packet.
         system_calls.explain(found, openvpn.architecture, descriptors, own_packets)
     if found.is_empty:
-        found.lines.append(script.if_empty)
+        found.lines.append(script.if_empty)  # This explains why nothing was counted.
     cut_short = caution("process-ended", seconds=watched, asked_seconds=seconds)
     document = ProbeResult(
         **dict(found),

@@ -1,4 +1,9 @@
-"""`ovpnlab profile`: observes an OpenVPN that is already running."""
+"""`ovpnlab profile`: observes an OpenVPN that is already running.
+
+A snapshot is one reading of the kernel's counters, and an epoch is the time between two. A step of
+the timeline holds a whole number of epochs. `openvpn.carried(snapshot)` gives the packets and bytes
+that OpenVPN's devices had carried by then, or None if a device was missing.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -91,11 +96,13 @@ def _packets_per_second(
     if last < 1 or (packets := packets_between(readings[0], readings[last])) is None:
         return None
     times_ns = [snapshot.at_ns - snapshots[0].at_ns for snapshot in snapshots[last : last + 2]]
+    # If the device was closed, that is taken to be halfway between two snapshots.
     open_ns = sum(times_ns) / 2 if len(times_ns) == 2 else window_ns
     return packets * 1e9 / times_ns[0] * min(open_ns / window_ns, 1)
 
 
 def _mbps(openvpn: RunningOpenVPN, early: Snapshot, late: Snapshot) -> float | None:
+    """Returns the devices' rate between two snapshots, or None if one was missing or made anew."""
     before, after = openvpn.carried(early), openvpn.carried(late)
     if not before or not after or after.bytes < before.bytes or late.at_ns <= early.at_ns:
         return None
@@ -115,7 +122,7 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
     machine, pid = openvpn.machine, openvpn.pid
     sampling.prepare(machine, [pid])
     built = builds.of_process(machine, pid)
-    end = SampledEnd(_NAME, (pid,), kernel_work=DCO_WORK if openvpn.offloaded else None)
+    end = SampledEnd(_NAME, (pid,), kernel_work=DCO_WORK if openvpn.uses_dco else None)
     load = _preload_binaries(machine, pid)
     subject = Subject(machine, openvpn.counter_names, [end], load_binary=load)
     started_at, (steps, epochs) = now(), steps_and_epochs(seconds)
@@ -126,6 +133,8 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
         lived_ns = observed.ended_at_ns - snapshots[0].at_ns
         tally.counts.window_ns = min(tally.counts.window_ns, lived_ns)
     window_ns, first, last = tally.counts.window_ns, snapshots[0], snapshots[-1]
+    # The counters cover a slightly different time than the samples, so they are scaled to the
+    # samples' window.
     scale = window_ns / (last.at_ns - first.at_ns)
     ran = (last.times[pid].seconds - first.times[pid].seconds) * scale
     waited = last.times[pid].waited_seconds
@@ -133,24 +142,30 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
     try:
         check_samples(tally, machine, window_ns / 1e9, ran * 1e9 / window_ns)
     except sampling.NoProfile as error:
+        # Too many samples are missing. `blind` is the reason why the profile gives no shares of CPU
+        # time.
         tally.counts.blind = tally.counts.blind or str(error).rstrip(".")
 
     rates = _mbps_in_each_step(openvpn, snapshots, epochs // steps)
-    sampled_steps = max((place for place, step in enumerate(tally.steps, 1) if step), default=0)
+    # If the observation ended early, the steps with neither samples nor a rate are dropped.
+    sampled_steps = max((number for number, step in enumerate(tally.steps, 1) if step), default=0)
     del tally.steps[max(sampled_steps, len(rates)) :]
     rates = (rates + [None] * steps)[: len(tally.steps)]
+    # `changes` has the lasting changes in how the CPU time is split among categories.
     timeline, changes = over_time(rates, seconds / steps, {_NAME: tally})
     profile = build_profile(tally, _packets_per_second(openvpn, snapshots, window_ns))
+    # The profile has enough samples but does not trust their categories, so the timeline must not
+    # show them either.
     if profile.unknown and profile.samples >= FEWEST_SAMPLES:
         withhold_shares(timeline, changes, _NAME)
-    bottleneck, evidence = judge(profile, openvpn.offloaded, ran, waited)
+    bottleneck, evidence = judge(profile, openvpn.uses_dco, ran, waited)
     share = profile.crypto_share
 
     cautions = [*about_profile(_NAME, profile), *about_live_polling(profile)]
     if profile.packets is None:
         code = "device-replaced" if openvpn.carried(first) else "device-elsewhere"
         cautions.append(caution(code))
-    if openvpn.has_devices_of_others:
+    if openvpn.may_count_other_tunnels:
         cautions.append(caution("several-dco-tunnels", count=len(openvpn.devices)))
     if observed.ended_at_ns:
         lived = profile.window_seconds
@@ -162,13 +177,14 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
         openvpn_version=openvpn.version,
         build=built.program,
         crypto_build=built.crypto_library,
-        data_path="dco" if openvpn.offloaded else "userspace",
+        data_path="dco" if openvpn.uses_dco else "userspace",
         devices=openvpn.devices,
         machine=machine_facts(machine, tuple(sorted({core for core, _ in tally.stacks}))),
         openvpn_cpu_seconds=ran,
         openvpn_wait_seconds=waited,
         bottleneck=bottleneck,
         bottleneck_evidence=evidence,
+        # Throughput would rise by at most this factor if encryption took no time.
         free_cipher_gain=1 / (1 - share) if share is not None and share < 1 else None,
         cautions=cautions,
         process_ended=bool(observed.ended_at_ns),

@@ -1,4 +1,8 @@
-"""Implements `ovpnlab run`, which measures one scenario and saves each trial as it ends."""
+"""Implements `ovpnlab run`, which measures one scenario and saves each trial as it ends.
+
+An `Order` asks for one trial. `Underway` is a file that says what is being measured, so that
+`report` can make a result if the command is killed; `announced` keeps it there during a block.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,6 +34,8 @@ class _Repeats(Schedule):
         self.records: list[TrialRecord] = []
 
     def upcoming(self) -> Iterator[Start]:
+        """Yields a start for each undisturbed trial that is still lacking, as far as the allowed
+        attempts go."""
         repeats, trials = self._order.scenario.repeats, [record.trial for record in self.records]
         first = 1 + sum(not trial.slice.is_disturbed for trial in trials)
         wanted = clean_trials.still_wanted(trials, repeats, self._attempts)
@@ -63,11 +69,14 @@ def run_scenario(
     """Measures the scenario and saves its result. Trials that end before a failure are kept.
 
     `attempts` is the most trials to measure, including disturbed ones.
+
+    A failure is returned and not raised, so that the caller can first show the result.
     """
     underway = Underway(started_at=now(), arms=[PlannedArm(value="", scenario=scenario)])
     downloads = SymbolDownloads(session.progress) if download_symbols else None
     order = Order(scenario, timing.for_trial(scenario), folder, downloads=downloads)
     if order.timing.slice_seconds > scenario.duration:
+        # Several clients, logins or a fixed rate can need longer windows, as a slow link does.
         what = "load" if scenario.has_users else "link"
         session.progress.note(f"This {what} needs windows of {order.timing.slice_seconds:g} s.")
     repeats = _Repeats(order, session, attempts)
@@ -81,7 +90,7 @@ def run_scenario(
             )
             summary.result.lock_wait_seconds = session.lock_wait_seconds
             summary.result.cautions += downloads.cautions if downloads else []
-            deferred.adopt(summary.result)
+            deferred.reconcile_with(summary.result)
             save_summary(folder, summary)
             write_result(folder, summary)
     return summary.result, deferred

@@ -1,4 +1,10 @@
-"""Implements `ovpnlab speed`: runs cipher benchmarks, and predicts tunnel throughput from them."""
+"""Implements `ovpnlab speed`: runs cipher benchmarks, and predicts tunnel throughput from them.
+
+The tools are the benchmarks of OpenSSL and BoringSSL, and per-packet, the lab's own. A bench runs
+them on one core, for one value of `cpu`. A job is one run of a tool, and gives a rate for several
+cases. A case is a tuple of tool, cpu, cipher, operation and block size, and `Rounds` holds its
+rates from the clean and the disturbed runs.
+"""
 
 import random
 from collections import defaultdict
@@ -79,6 +85,12 @@ class SpeedRun(ExitStack):
         return speed, report, deferred
 
     def _document(self, ending: DeferredFailure, predictions: list[Prediction]) -> Speed:
+        """Returns the document to save, with a row for each case that has been measured so far.
+
+        The rows are sorted by tool, CPU and block size, and then with encryption first. Each also
+        gets its speed relative to AES-256-GCM, unless that would mislead: when an emulated CPU was
+        timed in real time, or for an `openssl speed` that gives GCM more work than other ciphers.
+        """
         cpus, repeats = list(self._benches), self._request.repeats
         cases = sorted(
             self._rates, key=lambda c: (c[0], cpus.index(c[1]), c[4], c[3] != "encrypt", c[2])
@@ -148,6 +160,8 @@ class SpeedRun(ExitStack):
             runner = self._session.runner(scenario)
             runner.check(scenario)
             node = self.enter_context(runner.topology(scenario)).clients[0]
+            # This describes the machine, and gives the environment that hides AES if `cpu` asks for
+            # that.
             found = survey.for_openvpn(node, scenario)
             self._ends[cpu] = found.end
             self._benches[cpu] = bench = Bench(
@@ -163,6 +177,11 @@ class SpeedRun(ExitStack):
                 self._cautions.append(caution("unfair-openssl-speed", version=version))
 
     def _run_benchmarks(self) -> None:
+        """Runs every tool with each of its ciphers on every CPU, and saves the tools' output.
+
+        A job that its machine does not support gets a caution and is not tried again. If that holds
+        for all jobs, the last error is raised.
+        """
         request, jobs = self._request, list[Job]()
         for tool in request.tools:
             wanted = request.ciphers or _DEFAULTS[tool][0]
@@ -204,7 +223,13 @@ class SpeedRun(ExitStack):
         return [row for cpus in groups.values() for row in self._predict_on(cpus)]
 
     def _predict_on(self, cpus: list[str]) -> list[Prediction]:
-        """Measures one tunnel, and predicts the others on its machine from the ciphers' costs."""
+        """Measures one tunnel, and predicts the others on its machine from the ciphers' costs.
+
+        The tunnel has the first CPU and the first cipher. The per-packet tool then times each CPU
+        and cipher on packets of the tunnel's two sizes, data and ACKs. Nothing is predicted if a
+        caution invalidates any of the tunnel's figures, if an end's CPU time is not split into
+        categories, or if the benchmarks were disturbed.
+        """
         request, name = self._request, f"tunnel-{cpus[0]}"
         ciphers = request.ciphers or _DEFAULTS["per-packet"][0]
         auth = default_auth(ciphers[0]) and (request.auth or default_auth(ciphers[0]))
@@ -215,6 +240,7 @@ class SpeedRun(ExitStack):
         if doubts or len([p for p in result.profiles.values() if p.shares]) < 2:
             self._cautions += [*doubts, caution("no-prediction")]
             return []
+        # The benchmarks run only on the client's machine, and the server's is another real one.
         if (
             len({end.machine.id for end in result.known_ends.values()}) > 1
             and scenario.runner_row.reaches_hosts
@@ -225,6 +251,7 @@ class SpeedRun(ExitStack):
         pairs = [(cpu, cipher) for cpu in cpus for cipher in ciphers]
         rates = defaultdict[Case, Rounds](Rounds)
         jobs: list[Job] = [("per-packet", *pair) for pair in pairs]
+        # Real time varies from run to run, and a count of instructions does not.
         repeats = _PREDICTION_REPEATS if scenario.clock_row.drifts else 1
         self._run_in_rounds(jobs, repeats, lambda job, _: self._run_benchmark(job, sizes, rates))
         if doubts := self._disturbance_cautions(rates.values(), repeats):

@@ -18,7 +18,7 @@ def enable() -> None:
 
 
 def _write_line(text: str) -> None:
-    # Keys are passed in files, which are never logged. But a mirror's URL may hold a password.
+    # Secret keys are passed in files, which are never logged. But a URL may hold a password.
     _log.debug("%s", " ".join(printable(without_credentials(text)).split()))
 
 

@@ -32,6 +32,8 @@ class _PipeTolerantConsole(Console):
 
 class Progress:
     def __init__(self, quiet: bool = False, prefix: str = "") -> None:
+        """`prefix` begins every note, to tell parallel runs apart. The updating line is shown only
+        by the main thread, on a terminal, and without a prefix."""
         self._console = _PipeTolerantConsole(
             stderr=True, quiet=quiet, highlight=False, soft_wrap=True
         )

@@ -41,7 +41,10 @@ class Image:
         return dict(sorted(versions.items()))
 
     def check_offer(self, version: str | None, offload: bool) -> None:
-        """Refuses a scenario that needs OpenVPN 2.7 if this image has only 2.6."""
+        """Refuses a scenario that needs OpenVPN 2.7 if this image has only 2.6.
+
+        `version` is the OpenVPN that was asked for, and `offload` says whether DCO was.
+        """
         if (offload or version == "2.7") and self.packages["openvpn"].startswith("2.6"):
             raise Unsupported(
                 f"The {self.arch} image has no OpenVPN 2.7, which DCO needs too: the mirror lacked "
@@ -50,7 +53,11 @@ class Image:
 
 
 def image_for(arch: Arch, progress: Progress, rebuild: bool = False) -> Image:
-    """Returns the image for an architecture, and builds it first if it is not in the cache."""
+    """Returns the image for an architecture, and builds it first if it is not in the cache.
+
+    Beside the usual packages it has the programs and kernel modules that each kind of tunnel needs.
+    A change in those, in the mirror or in this folder's scripts gives a new image.
+    """
     for_tunnels = {package for row in TUNNELS.values() for package in row.packages.values()}
     wanted = (*_PACKAGES, *_PACKAGES_MEASURED, *sorted(for_tunnels))
     modules = [module for row in TUNNELS.values() for module in row.modules]
@@ -90,5 +97,5 @@ def box_for(image: Image) -> Path:
                 box.add(part, part.name)
                 part.unlink()
 
-    key = digest([image.folder.name, image.folder / "packages.txt"])
-    return cached("images", f"box-{image.arch}-{key}", make) / "ovpnlab.box"
+    inputs_digest = digest([image.folder.name, image.folder / "packages.txt"])
+    return cached("images", f"box-{image.arch}-{inputs_digest}", make) / "ovpnlab.box"

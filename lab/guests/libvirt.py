@@ -1,4 +1,7 @@
-"""Runs a private libvirtd, and gives the Vagrantfile the settings that it needs to use it."""
+"""Runs a private libvirtd, and gives the Vagrantfile the settings that it needs to use it.
+
+A guest's trunk is the interface that carries the tunnels between two guests.
+"""
 
 import json
 import uuid
@@ -84,6 +87,8 @@ class Project:
     """A Vagrant project with one or more guests."""
 
     def __init__(self, network: GuestNetwork, images: dict[GuestSpec, Image]) -> None:
+        """Prepares the environment in which `vagrant` finds these guests. A prefix keeps their
+        names apart from other projects'."""
         self._network = network
         self.prefix = f"ovpnlab-{next(network.numbers)}-"
         self.env = {
@@ -118,7 +123,7 @@ class Project:
             "cores": network.cores_of(spec),
             "model": spec.model,
             "cpu_option": spec.cpu_option,
-            "icount_shift": ICOUNT_SHIFT if spec.counted else None,
+            "icount_shift": ICOUNT_SHIFT if spec.counts_instructions else None,
             "kernel": str(image.folder / "kernel"),
             "initrd": str(image.folder / "initrd"),
             "kernel_arguments": spec.kernel_arguments(network.public_key),

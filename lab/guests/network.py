@@ -32,10 +32,14 @@ class GuestNetwork(ExitStack):
         run_ip(host, self.netns, "prepare the guests' network", "link set lo up")
 
     def cores_of(self, spec: GuestSpec) -> list[int]:
-        """Returns the host cores that a guest runs on. The guest gets one virtual core for each."""
-        place = cores.for_both_ends(cpus.usable_cores(self.host))
-        own = place["server" if spec.name == "server" else "client"]
-        return [own.tunnel] if spec.counted else sorted({own.tunnel, own.traffic})
+        """Returns the host cores that a guest runs on. The guest gets one virtual core for each.
+
+        Those are the cores that its end would have for the tunnel and for the traffic. A guest that
+        counts instructions has only the first.
+        """
+        by_role = cores.for_both_ends(cpus.usable_cores(self.host))
+        own = by_role["server" if spec.name == "server" else "client"]
+        return [own.tunnel] if spec.counts_instructions else sorted({own.tunnel, own.traffic})
 
     def ssh_command(self, address: str, port: int, known_hosts: str) -> list[str]:
         # A guest makes its host key as it boots, so ssh accepts the first key that it sees.
@@ -59,14 +63,16 @@ class GuestNetwork(ExitStack):
                     self.host, self.netns, command, lambda: f"Its console ends:\n{console()}"
                 )
 
+            # The supervisor gets its own PID namespace, and needs no heartbeat in a guest.
             with ssh.supervised(name_of(spec), connect, "own", 0, spec.timeout_scale) as machine:
                 machine.is_emulated = spec.is_emulated
-                machine.ns_per_instruction = 2**ICOUNT_SHIFT if spec.counted else None
+                machine.ns_per_instruction = 2**ICOUNT_SHIFT if spec.counts_instructions else None
                 seconds = _MODULE_SECONDS * spec.timeout_scale
                 if not poll_until(
                     lambda: machine.get("/run/modules-loaded") is not None, seconds, 0.1
                 ):
                     raise MachineLost(f"{machine.name} hangs as it starts:{quote(console())}")
+                # The guest must not see the CPU flags that QEMU was told to hide.
                 if shown := set(spec.hidden_flags) & set(machine_facts(machine).cpu_flags):
                     raise MeasurementFailed(
                         f"The CPU of {machine.name} still shows {', '.join(sorted(shown))}."
@@ -75,7 +81,11 @@ class GuestNetwork(ExitStack):
 
 
 def name_of(spec: GuestSpec) -> str:
-    return f"the {spec.arch} guest" if spec.counted else f"the {spec.name}'s {spec.arch} guest"
+    return (
+        f"the {spec.arch} guest"
+        if spec.counts_instructions
+        else f"the {spec.name}'s {spec.arch} guest"
+    )
 
 
 def trunk_mac(number: int) -> str:

@@ -25,12 +25,14 @@ def _escaped_path(path: Path) -> str:
 
 
 def command(spec: GuestSpec, image: Image, public_key: str, cores: int, ssh_port: int) -> list[str]:
+    """Returns the QEMU command that boots the image. The guest's writes to its disk are discarded,
+    and its only network is a port on loopback that leads to its sshd."""
     platform = PLATFORMS[spec.arch]
     words = [platform.qemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]
     words += ["-machine", platform.machine, "-accel", "kvm" if spec.kvm else "tcg"]
     words += ["-cpu", spec.cpu_option, "-smp", str(cores)]
     words += ["-m", str(MEMORY_MIB), "-serial", "stdio"]
-    if spec.counted:
+    if spec.counts_instructions:
         words += ["-icount", f"shift={ICOUNT_SHIFT}"]
     words += ["-kernel", str(image.folder / "kernel"), "-initrd", str(image.folder / "initrd")]
     words += ["-append", spec.kernel_arguments(public_key), "-device", "virtio-rng-pci"]
@@ -68,7 +70,7 @@ def await_boot(process: Process, name: str, seconds: float = BOOT_SECONDS) -> No
     wait_until(
         lambda: _READY in process.stdout or process.ended or _FATAL in process.stderr, seconds
     )
-    process.machine.check()
+    process.machine.check_connected()
     if process.ended or _READY not in process.stdout:
         how_it_ended = (
             f": QEMU {process.how_it_ended()}" if process.ended else f" within {seconds:.0f} s"
@@ -103,7 +105,7 @@ def kvm_works(host: Machine, netns: Netns, image: Image) -> bool:
         with host.spawn(command(spec, image, "", 1, 22), netns) as process, suppress(MachineLost):
             await_boot(process, "the probe", _KVM_SECONDS)
             (folder / "works").touch()
-        host.check()
+        host.check_connected()
 
     if not Path("/dev/kvm").exists():
         return False

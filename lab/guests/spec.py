@@ -1,4 +1,9 @@
-"""Works out which guests a scenario needs, and the CPU and kernel arguments of each."""
+"""Works out which guests a scenario needs, and the CPU and kernel arguments of each.
+
+A value of `cpu` is `host`, `noaes`, `like-kvm64`, the name of a board (BOARDS has each one's QEMU
+model), or a QEMU model. The instruction clock is QEMU's -icount, under which a guest's time
+advances with each instruction.
+"""
 
 import re
 from collections.abc import Callable
@@ -12,7 +17,7 @@ from scenarios.errors import InvalidInput, nearest
 from scenarios.scenario import ROLES, Arch, Role, Scenario
 
 MEMORY_MIB = 640
-TRUNK_MTU = 65000
+TRUNK_MTU = 65000  # The trunk is the interface that carries the tunnels between two guests.
 ICOUNT_SHIFT = 2  # Each instruction advances the guest's clock by 2**2 ns.
 
 _AES_FLAGS = ("aes", "pclmulqdq", "vaes", "vpclmulqdq")
@@ -25,7 +30,7 @@ class GuestSpec:
     model: str
     hidden_flags: tuple[str, ...] = ()
     kvm: bool = False
-    counted: bool = False  # The guest's clock counts instructions.
+    counts_instructions: bool = False
 
     @property
     def is_emulated(self) -> bool:
@@ -34,7 +39,7 @@ class GuestSpec:
     @property
     def timeout_scale(self) -> float:
         """Returns the factor by which timeouts grow, because an emulated guest is slower."""
-        return 1 if self.kvm else 12 if self.counted else 6
+        return 1 if self.kvm else 12 if self.counts_instructions else 6
 
     @property
     def cpu_option(self) -> str:
@@ -63,10 +68,12 @@ def _models(arch: str) -> dict[str, str]:
     return {model.lower(): model for model in models if model not in ("host", "base")}
 
 
-def _spec(name: str, arch: Arch, cpu: str, counted: bool, has_kvm: Callable[[], bool]) -> GuestSpec:
+def _spec(
+    name: str, arch: Arch, cpu: str, counts_instructions: bool, has_kvm: Callable[[], bool]
+) -> GuestSpec:
     """Chooses the QEMU model for a value of `cpu`, the flags to hide, and whether to use KVM."""
     cpu = "kvm64" if cpu == LIKE_KVM64 else cpu
-    if cpu in EVERYWHERE:
+    if cpu in EVERYWHERE:  # `host` and `noaes` name no model.
         model = None
     elif not (model := _models(arch).get(BOARDS[cpu].models[arch] if cpu in BOARDS else cpu)):
         raise InvalidInput(
@@ -74,23 +81,30 @@ def _spec(name: str, arch: Arch, cpu: str, counted: bool, has_kvm: Callable[[], 
             f"`{PLATFORMS[arch].qemu} -cpu help` lists its models."
         )
     # KVM on Arm offers only the host's own CPU.
-    kvm = not counted and arch == host_arch() and (arch == "x86_64" or not model) and has_kvm()
+    kvm = (
+        not counts_instructions
+        and arch == host_arch()
+        and (arch == "x86_64" or not model)
+        and has_kvm()
+    )
     hidden = _AES_FLAGS if (cpu, arch) == ("noaes", "x86_64") else ()
     model = model or ("host" if kvm else PLATFORMS[arch].emulated_host)
-    return GuestSpec(name, arch, model, hidden, kvm, counted)
+    return GuestSpec(name, arch, model, hidden, kvm, counts_instructions)
 
 
 def guests_for(scenario: Scenario, has_kvm: Callable[[], bool]) -> dict[Role, GuestSpec]:
     """Returns each end's guest. Under the instruction clock both ends get the same one, because two
     guests would not share that clock."""
     specs = {}
-    counted = scenario.clock_row.needs_one_guest
+    counts_instructions = scenario.clock_row.needs_one_guest
+    # If only one end is `noaes`, a shared guest gets the other end's CPU. AES is then hidden from
+    # that end's OpenSSL alone.
     shared_cpu = min((scenario.end(role).cpu for role in ROLES), key="noaes".__eq__)
     for role in ROLES:
         end = scenario.end(role)
         assert end.arch
-        name, cpu = ("both", shared_cpu) if counted else (role, end.cpu)
-        specs[role] = _spec(name, end.arch, cpu, counted, has_kvm)
+        name, cpu = ("both", shared_cpu) if counts_instructions else (role, end.cpu)
+        specs[role] = _spec(name, end.arch, cpu, counts_instructions, has_kvm)
     return specs
 
 

@@ -18,6 +18,8 @@ class SupervisedPipe(Pipe):
     def __init__(
         self, machine: Machine, netns: Netns, command: Sequence[str], context: Callable[[], str]
     ) -> None:
+        """Connects to the program through two FIFOs. A shell opens them and prints an empty line,
+        after which their names can be removed."""
         self._context = context
         with tempfile.TemporaryDirectory(prefix="ovpnlab-") as folder:
             paths = [Path(folder, "requests"), Path(folder, "replies")]

@@ -25,16 +25,17 @@ def _build(machine: Machine, pid: int, mapping: Mapping | None) -> BuildFile | N
     if not mapping or not (head := machine.get(mapped_file(pid, mapping), limit=HEAD_BYTES)):
         return None
     # A rebuilt file may get the same inode, so the file's first bytes are part of the key.
-    key = machine.boot_id, mapping.identity, head
-    if key not in _digests:
+    cache_key = machine.boot_id, mapping.identity, head
+    if cache_key not in _digests:
         said = machine.attempt(["sha256sum", mapped_file(pid, mapping)], seconds=60).stdout
         if not (digest := re.match(r"[0-9a-f]{64}", said)):
             return None
-        _digests[key] = digest[0]
-    return BuildFile(path=mapping.path, sha256=_digests[key], build_id=build_id(head))
+        _digests[cache_key] = digest[0]
+    return BuildFile(path=mapping.path, sha256=_digests[cache_key], build_id=build_id(head))
 
 
 def of_process(machine: Machine, pid: int) -> RunningBuilds:
+    """Identifies the process's program and the first crypto library that it has mapped."""
     code = code_mappings(machine, pid)
     # An OpenSSL provider, such as legacy.so, is not the library, so the name must start with "lib".
     crypto = (

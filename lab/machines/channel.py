@@ -117,6 +117,8 @@ class Channel:
         return int(body)
 
     def _await_reply(self, message_id: str, seconds: float) -> bytes:
+        """Waits for the reply with this ID, and returns its body. Raises Refused for an error
+        reply, and MachineLost if none comes."""
         if not wait_until(lambda: message_id in self._replies or self.lost, seconds):
             raise self._mark_lost(f"it gave no answer for {seconds:g} s")
         if message_id not in self._replies:
@@ -127,6 +129,9 @@ class Channel:
         return body
 
     def send(self, *fields: object, seconds: float = SILENCE_LIMIT_SECONDS) -> None:
+        """Sends one message: the number of fields, and then each with its length. If it cannot be
+        sent whole, the connection counts as lost, since the supervisor would misread what
+        follows."""
         parts = [f if isinstance(f, bytes) else os.fsencode(str(f)) for f in fields]
         message = struct.pack("<I", len(parts)) + b"".join(
             struct.pack("<I", len(part)) + part for part in parts
@@ -148,7 +153,11 @@ class Channel:
                 raise
 
     def _mark_lost(self, why: str) -> MachineLost:
-        """Marks the connection as lost, wakes all waiting threads, and returns the error."""
+        """Marks the connection as lost, wakes all waiting threads, and returns the error.
+
+        If the controller has just been suspended for about as long as a supervisor waits, that is
+        given as the cause.
+        """
         suspended = just_suspended_seconds(within_seconds=SILENCE_LIMIT_SECONDS)
         if suspended >= SILENCE_LIMIT_SECONDS - _HEARTBEAT_SECONDS:
             why = (
@@ -168,7 +177,10 @@ class Channel:
                 self.send("beat", "")
 
     def _receive(self, stream: IO[bytes]) -> None:
-        """Reads messages, in a thread of its own, until the pipe closes or one is malformed."""
+        """Reads messages, in a thread of its own, until the pipe closes or one is malformed.
+
+        Each message has three fields: its kind, an ID and a body.
+        """
 
         def take(limit: int) -> bytes:
             (length,) = struct.unpack("<I", stream.read(4))
@@ -186,7 +198,10 @@ class Channel:
         self._mark_lost("it sent what no supervisor would" if garbled else "the connection closed")
 
     def _deliver(self, kind: bytes, message_id: str, body: bytes) -> None:
-        """Stores a reply for its waiting request, or adds to the output of a process."""
+        """Stores a reply for its waiting request, or adds to the output of a process.
+
+        Too many replies that nobody waits for raise ValueError. Output beyond the limit is dropped.
+        """
         with _message_arrived:
             if kind in (b"ok", b"error"):
                 if len(self._replies) > 64:

@@ -3,6 +3,8 @@
 Ubuntu's profiles let OpenVPN and `wg` open files in a few folders only. The lab mounts a tmpfs on
 each of those, which only its supervisor's children see. The programs stay confined, and no policy
 changes.
+
+The workspace is the supervisor's own tmpfs, where the lab's files go otherwise.
 """
 
 import re

@@ -1,4 +1,9 @@
-"""Ranks a machine's cores for measuring, and explains the choice of a core. It does no I/O."""
+"""Ranks a machine's cores for measuring, and explains the choice of a core. It does no I/O.
+
+Cores are of one kind if they have the same model and about the same speed. A core's `capacity` is
+the scheduler's measure of its speed, `little` marks a power-saving design, and `threads` has its
+SMT siblings and itself. A core is allowed if it is in the lab's affinity mask.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -61,6 +66,8 @@ def in_order(layout: CpuLayout, ends: int = 2) -> list[int]:
     kind = min(counts, key=lambda each: (counts[each] < ends, each))
     own = [core for core in physical if kinds[core.number] == kind]
     on_node = Counter(core.node for core in own)
+    # Then choose the NUMA node and the package with enough of those cores, a node with a network
+    # card first.
     node = min(
         on_node, key=lambda n: (-min(on_node[n], _WANTED_CORES), n not in layout.card_nodes, n)
     )
@@ -68,6 +75,7 @@ def in_order(layout: CpuLayout, ends: int = 2) -> list[int]:
     package = min(in_package, key=lambda each: (-min(in_package[each], _WANTED_CORES), each))
 
     def drawbacks(core: Core) -> tuple[int, ...]:
+        """Returns a key that sorts the best core first. Earlier entries weigh more."""
         return (
             core.node != node,
             kinds[core.number] != kind,
@@ -104,8 +112,8 @@ def _reasons(layout: CpuLayout, core: Core) -> Iterator[str]:
     """Yields the facts about a core that bear on its rank, as phrases for a report."""
     kinds = kinds_of(layout)
     if (count := len(set(kinds.values()))) > 1:
-        place = kinds[core.number]
-        rank = f"number {place + 1} by speed" if place else "the fastest"
+        kind = kinds[core.number]
+        rank = f"number {kind + 1} by speed" if kind else "the fastest"
         yield f"its kind is {rank} of the machine's {count}"
     if cards := _interrupting_cards(layout, core):
         yield f"it takes interrupts of {', '.join(cards)}"

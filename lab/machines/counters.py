@@ -1,4 +1,9 @@
-"""Parses the kernel's counters, as the supervisor prints them (lab/supervisor/counters.c)."""
+"""Parses the kernel's counters, as the supervisor prints them (lab/supervisor/counters.c).
+
+The supervisor's `watch` command reads the counters at intervals, and each reading is a snapshot. A
+line of its output begins with a word for its kind, and `at` begins a new snapshot. The lines of a
+file follow a `file` line, each after a `|`.
+"""
 
 import re
 from collections import defaultdict

@@ -124,6 +124,7 @@ def parse_list(text: str) -> tuple[int, ...]:
 
 
 def _models(cpuinfo: str) -> dict[int, str]:
+    """Returns each core's model name from /proc/cpuinfo, by core number."""
     models = {}
     for number, block in re.findall(
         r"(?ms)^processor\s*: (\d{1,4})$(.*?)(?=^processor|\Z)", cpuinfo

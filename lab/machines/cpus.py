@@ -37,5 +37,5 @@ def can_use(machine: Machine, core: int) -> bool:
         with machine.spawn(["true"], cores=[core]) as process:
             return process.result(10).code == 0
     except MeasurementFailed:
-        machine.check()
+        machine.check_connected()
         return False

@@ -47,6 +47,7 @@ class SensorReading:
 
 
 def parse_sensors(text: str) -> dict[str, list[int]]:
+    """Parses the output of READ_SENSORS into each name's values, one for each sensor."""
     values: dict[str, list[int]] = {}
     for name, number in re.findall(
         r"(?m)^(\w+)(?:\(\d+\))?[ =]((?:0x)?[0-9a-f]{1,16}|-\d{1,6})$", text
@@ -79,22 +80,25 @@ def between(before: SensorReading, after: SensorReading) -> Health:
     def both(name: str) -> list[tuple[int, int]]:
         return list(zip(before.values.get(name, []), after.values.get(name, []), strict=False))
 
-    def hottest(name: str) -> tuple[float, float] | None:
+    def highest(name: str) -> tuple[float, float] | None:
+        """Returns both readings of the highest sensor, from millidegrees or kHz to °C or MHz."""
         first, last = max(both(name), key=sum, default=(0, 0))
         return (first / 1000, last / 1000) if last else None
 
-    health = Health(temperature_celsius=hottest("temperature"), frequency_mhz=hottest("frequency"))
+    health = Health(temperature_celsius=highest("temperature"), frequency_mhz=highest("frequency"))
     # Each sensor that exists adds one answer to the question whether the CPU was throttled.
     signs = [last > first for first, last in both("throttlings")]
     signs += [bool(first or last) for first, last in both("cooling_state")]
     signs += [first != last for first, last in both("frequency_limit")]
     low_voltage = [bool(first or last) for first, last in both("low_voltage")]
     for first, last in both("throttled"):
+        # A Pi's limit counts if it held at either reading, or if its sticky bit was set in between.
         limits = first | last | (last & ~first) >> 16
         signs.append(bool(limits & _ANY_LIMIT))
         low_voltage.append(bool(limits & _UNDER_VOLTAGE))
     health.under_voltage = any(low_voltage) if low_voltage else None
     health.throttled = any(signs + low_voltage) if signs or low_voltage else None
+    # An energy counter wraps round at its range.
     wraps = zip(both("energy"), after.values.get("energy_range", []), strict=False)
     if microjoules := sum((last - first) % (wrap + 1) for (first, last), wrap in wraps if wrap > 0):
         health.watts = microjoules * 1e3 / max(after.at_ns - before.at_ns, 1)

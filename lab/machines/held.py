@@ -24,6 +24,8 @@ class HeldMachines(ExitStack):
         self._lock_holders: dict[str, Machine] = {}
 
     def this_machine(self, locked: bool = True) -> Machine:
+        """Returns the controller's own machine, and starts its supervisor if none is running. With
+        `locked`, it first waits until no other run uses the machine."""
         if self._this_machine is None or self._this_machine.channel.lost:
             self._this_machine = self.enter_context(local_machine("own"))
         if locked:
@@ -36,6 +38,9 @@ class HeldMachines(ExitStack):
         """Connects to a machine in order to watch the processes that already run there.
 
         The supervisor shares the machine's PID namespace, and does not take the lock.
+
+        `host` is an SSH destination, a name from the inventory (the user's file of hosts), or None
+        for this machine. In the mode "look" the supervisor does not even leave a folder in /run.
         """
         hosts = Hosts.given(keys.get("inventory"), keys.get("ssh_config"))
         named = hosts.inventory.host(parse_value("client_host", LOCAL if host is None else host))

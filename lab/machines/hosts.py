@@ -1,4 +1,7 @@
-"""Connects to real machines, by SSH destination or inventory name, with the user's OpenSSH."""
+"""Connects to real machines, by SSH destination or inventory name, with the user's OpenSSH.
+
+The inventory is the user's file that names hosts and says how to reach them.
+"""
 
 import os
 import re
@@ -36,12 +39,16 @@ class Hosts:
 
     @classmethod
     def given(cls, inventory: str | None, ssh_config: str | None) -> "Hosts":
+        """Loads the inventory at this path, if any. An `ssh_config` that is given wins over the
+        inventory's."""
         listed = load_inventory(Path(inventory)) if inventory else Inventory()
         if (config := ssh_config or listed.ssh_config) and not os.path.exists(config):  # noqa: PTH110
             raise InvalidInput(f"The ssh_config {config} does not exist. Check the path.")
         return cls(listed, config)
 
     def connect(self, host: Host, mode: Mode) -> AbstractContextManager[Machine]:
+        """Starts a supervisor on the host, over SSH unless it is this machine. `mode` says whether
+        the supervisor gets a PID namespace of its own."""
         if host.ssh == LOCAL:
             return local_machine(mode)
         packages.ensure("ssh")
@@ -56,7 +63,10 @@ class Hosts:
 
 
 def provision(machine: Machine, groups: list[str]) -> str:
-    """Installs the packages that the machine lacks, and returns a line that names them."""
+    """Installs the packages that the machine lacks, and returns a line that names them.
+
+    Each of `groups` is a group in packages.txt, or +NAME for a single package.
+    """
     script = f"{WORKSPACE}/{packages.SCRIPT.name}"
     for path in (packages.SCRIPT, packages.SCRIPT.with_name("packages.txt")):
         machine.put(f"{WORKSPACE}/{path.name}", path.read_bytes())

@@ -30,6 +30,7 @@ def _holder(machine: Machine) -> str:
     """Describes the run that holds the lock, from /proc/locks and that process's command line."""
     inode = machine.channel.number(machine.request("lock-inode"))
     pattern = rf"(?m)^\d+: FLOCK +\w+ +WRITE +([1-9]\d*) \w+:\w+:{inode} "
+    # OUTER_PROC is /proc as it is outside the supervisor's PID namespace.
     if held := re.search(pattern, machine.text(f"{OUTER_PROC}/locks")):
         owner = machine.text(f"{OUTER_PROC}/{held[1]}/cmdline").rpartition("\0")[2]
         return _plain(owner) if owner.startswith("ovpnlab ") else f"PID {held[1]} there"

@@ -62,7 +62,7 @@ class Process:
     def wait(self, seconds: float) -> bool:
         """Waits for the process to end, and tells whether it did. A slow machine gets more time."""
         ended = wait_until(lambda: self.ended, seconds * self.machine.timeout_scale)
-        self.machine.check()
+        self.machine.check_connected()
         return ended
 
     def result(self, seconds: float) -> Completed:
@@ -113,10 +113,12 @@ class Machine:
         self._file_numbers = itertools.count()
 
     def request(self, verb: str, *fields: object, handle: str | None = None) -> bytes:
+        """Sends the supervisor a command, such as "get" or "spawn", and returns its reply. Raises
+        Refused if its system call failed. `handle` sets the message's ID."""
         seconds = _REPLY_SECONDS * self.timeout_scale + (120 if verb in ("get", "put") else 0)
         return self.channel.request(verb, *fields, seconds=seconds, message_id=handle)
 
-    def check(self) -> None:
+    def check_connected(self) -> None:
         """Raises MachineLost if the connection to the supervisor has failed."""
         if self.channel.lost:
             raise MachineLost(self.channel.lost)
@@ -152,6 +154,7 @@ class Machine:
     def scratch_file(
         self, name: str, data: bytes = b"", mode: int = 0o600, folder: str = WORKSPACE
     ) -> Iterator[str]:
+        """Writes a file under a unique name, yields its path, and removes it afterwards."""
         path = f"{folder}/{next(self._file_numbers)}-{name}"
         self.put(path, data, mode)
         try:
@@ -204,6 +207,8 @@ class Machine:
         env: Mapping[str, str] | None = None,
         nice: int = 0,
     ) -> Process:
+        """Starts a program, and returns at once. It runs in `netns` and is pinned to `cores`, if
+        they are given. The handle is the ID under which its output and exit code arrive."""
         handle = self.channel.new_id()
         name = Path(str(command[0])).name
         self.channel.outputs[handle] = Output(f"{name} [{handle}]")

@@ -35,6 +35,8 @@ class TooLittleMemory(Unsupported):
 
 
 def require(machine: Machine, needed_bytes: int, for_what: str) -> None:
+    """Raises TooLittleMemory unless that much is available. `for_what` begins the message, as in
+    "500 clients"."""
     if (spare := available_bytes(machine)) < needed_bytes:
         raise TooLittleMemory(
             f"{for_what} need about {needed_bytes >> 20:,} MiB of memory, and {machine.name} has "

@@ -52,6 +52,8 @@ class Pipe(ABC):
 
 class LocalPipe(Pipe):
     def __init__(self, command: Sequence[str], own_session: bool = True) -> None:
+        """Starts the program on the controller. In a session of its own, Ctrl-C on the terminal
+        does not reach it."""
         debug.started(CONTROLLER, command)
         self._name = command[0]
         self._child = subprocess.Popen(

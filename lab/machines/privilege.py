@@ -47,6 +47,8 @@ def _raise_to_root() -> tuple[list[str], bool]:
 
 @contextmanager
 def local_machine(mode: Mode) -> Iterator[Machine]:
+    """Builds the supervisor, starts it as root, and yields its Machine. Leaving the block ends it,
+    and all that it started."""
     if not (arch := host_arch()):
         raise Unsupported("ovpnlab runs on x86_64, aarch64 and armv7, and this machine is none.")
     supervisor = built_program("supervisor", arch)

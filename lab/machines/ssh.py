@@ -82,7 +82,11 @@ def supervised(
 
 
 def _push_supervisor(name: str, pipe: Pipe, seconds: float) -> str:
-    """Sends the supervisor's program, and returns the address at which SSH reached the machine."""
+    """Sends the supervisor's program, and returns the address at which SSH reached the machine.
+
+    It answers _BOOTSTRAP: it reads the ELF header that the script prints, and sends the size and
+    the bytes of a build for that architecture.
+    """
     deadline, address = time.monotonic() + seconds, "unknown"
     while _ELF_HEADER_PREFIX not in (
         line := pipe.read_line(deadline)

@@ -24,6 +24,8 @@ def hot_mappings(machine: Machine, pid: int, libraries: str = _HOT_LIBRARIES) ->
 
 
 def debug_file(machine: Machine, pid: int, wanted: str) -> bytes | None:
+    """Returns the debug file with the build id `wanted`, or None. It may be in the process's root,
+    on its machine or in the lab's cache."""
     return debug_files.find(
         wanted,
         lambda file: machine.get(f"/proc/{pid}/root{file}") or machine.get(file),
@@ -43,6 +45,12 @@ def _fetch(machine: Machine, path: str, identity: str | None) -> bytes:
 
 
 def load_binary(machine: Machine, pid: int, mapping: Mapping) -> Binary | None:
+    """Returns the parsed ELF file behind a mapping, for unwinding and naming, or None if it is
+    unreadable.
+
+    It is kept by its build id, or without one by the machine's boot and the mapped file's identity.
+    The vDSO has no file, so it is read from the process's memory.
+    """
     path = mapped_file(pid, mapping)
     if mapping.path == "[vdso]":
         data = head = machine.get(f"/proc/{pid}/mem", mapping.start, mapping.end - mapping.start)
@@ -52,22 +60,22 @@ def load_binary(machine: Machine, pid: int, mapping: Mapping) -> Binary | None:
         return None
     # A stripped file and its original share a build id, but not an ELF header.
     identity = build_id(head)
-    key = (
+    cache_key = (
         file_name(mapping),
         f"{identity}-{head[32:64].hex()}" if identity else f"{machine.boot_id} {mapping.identity}",
     )
-    if key not in _binaries:
+    if cache_key not in _binaries:
         try:
-            _binaries[key] = Binary(
+            _binaries[cache_key] = Binary(
                 file_name(mapping),
-                Elf(data or _fetch(machine, path, key[1] if identity else None)),
+                Elf(data or _fetch(machine, path, cache_key[1] if identity else None)),
                 machine.architecture,
                 partial(debug_file, machine, pid),
                 cache_root() / "names",
             )
         except PARSE_ERRORS:
             return None
-    return _binaries[key]
+    return _binaries[cache_key]
 
 
 def forget_binaries() -> None:

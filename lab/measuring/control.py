@@ -11,6 +11,8 @@ _CONTROL_NS = 100_000_000
 
 
 def control_ns(topology: Topology) -> float:
+    """Returns the geometric mean, over the two ends, of the time that one packet takes over
+    loopback. This work is called the control, and runs on both tunnel cores at once."""
     command = [SUPERVISOR, "control", str(_CONTROL_NS)]
     with ExitStack() as stack:
         running = [

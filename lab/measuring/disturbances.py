@@ -1,4 +1,13 @@
-"""Finds what disturbed a window, in the kernel's counters. It needs no sampler."""
+"""Finds what disturbed a window, in the kernel's counters. It needs no sampler.
+
+A snapshot is one reading of the kernel's counters, and an epoch is the time between two. A
+`WatchedNode` is one client or server: its `work` has the PIDs of the tunnel's processes, and its
+`traffic_pids` are those of the traffic generators. A flow is the payload from one sending process,
+at its source, to one receiving process, at its sink.
+
+In a freeze, a process or a whole machine did not run. In a stall, no payload arrived. Ticks here
+are the kernel's own accounting of CPU time, not the sampler's.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
@@ -25,12 +34,12 @@ def _seconds(early: Snapshot, late: Snapshot) -> float:
 
 def _runs(flags: Sequence[bool]) -> Iterator[tuple[int, int]]:
     """Yields the index of the first and last snapshot of each run of epochs whose flag is set."""
-    place = 0
+    index = 0
     for flag, run in groupby(flags):
         length = len(list(run))
         if flag:
-            yield place, place + length
-        place += length
+            yield index, index + length
+        index += length
 
 
 def silences(received: Sequence[int]) -> list[tuple[int, int]]:
@@ -56,6 +65,8 @@ def _freeze(
 def frozen_processes(
     watched: WatchedNode, snapshots: Sequence[Snapshot], name: str, shortest_seconds: float
 ) -> Iterator[Disturbance]:
+    """Finds stretches in which the tunnel's processes used no CPU time. A short one counts only if
+    a signal had stopped them. `name` is the tunnel's, for the message."""
     for first, last in _stood_still(watched, snapshots):
         seconds = _seconds(snapshots[first], snapshots[last])
         stopped = any(snapshots[first].times[pid].stopped for pid in watched.work.pids)
@@ -71,6 +82,8 @@ def stalled_flow(
     received: Sequence[int],
     shortest_seconds: float,
 ) -> Iterator[Disturbance]:
+    """Finds stretches of `shortest_seconds` or more in which no payload arrived. `received` has the
+    flow's count of bytes at each snapshot."""
     for first, last in silences(received):
         if (seconds := _seconds(snapshots[first], snapshots[last])) >= shortest_seconds:
             yield Disturbance(
@@ -134,6 +147,8 @@ def without_repeats(freezes: Sequence[Disturbance]) -> list[Disturbance]:
 
 
 def silent_streams(flow: RunningFlow, first: Snapshot, last: Snapshot) -> Iterator[Disturbance]:
+    """Finds TCP connections of the flow that received no payload during the window. A connection's
+    first bytes are the generator's greeting, and do not count."""
     before, after = (shot.sockets[flow.receiver_pid].streams for shot in (first, last))
     moved = sum(
         late > max(early, flow.greeting_bytes) for early, late in zip(before, after, strict=False)
@@ -174,7 +189,11 @@ def _others_seconds(group: Sequence[WatchedNode], early: Snapshot, late: Snapsho
 def other_tasks(
     watched: WatchedNode, on_machine: Sequence[WatchedNode], snapshots: Sequence[Snapshot]
 ) -> Iterator[Disturbance]:
-    """Finds other tasks on a node's cores, over the whole window or in its worst stretch."""
+    """Finds other tasks on a node's cores, over the whole window or in its worst stretch.
+
+    Nodes that share a core with it are judged together, since each one's work would otherwise look
+    like another task's.
+    """
     group = [each for each in on_machine if each.cores & watched.cores]
     cores = sorted({core for each in group for core in each.cores})
 
@@ -203,6 +222,8 @@ def _other_tasks(
     last: Snapshot,
     share: float,
 ) -> Disturbance:
+    """Returns the disturbance for other tasks that took `share` of the cores from `first` to
+    `last`."""
     where = f"core {cores[0]}" if len(cores) == 1 else f"cores {', '.join(map(str, cores))}"
     return Disturbance(
         kind="other-tasks",

@@ -1,4 +1,10 @@
-"""Turns the counters that a window read, epoch by epoch, into a slice."""
+"""Turns the counters that a window read, epoch by epoch, into a slice.
+
+A snapshot is one reading of the kernel's counters, and an epoch is the time between two. A flow is
+the payload from one sending process, at its source, to one receiving process, at its sink. A
+`WatchedNode` is one client or server, with the tunnel's processes (`work`) and the flows there. In
+a freeze, a process or a whole machine did not run. In a stall, no payload arrived.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -42,6 +48,8 @@ class Epochs:
         snapshots: Mapping[Machine, Sequence[Snapshot]],
         epoch_seconds: float,
     ) -> None:
+        """Works out each flow's count of received bytes at every snapshot. In a crowd a client may
+        end early, so its last counts are repeated in the later snapshots."""
         self._testbed, self._watched, self._snapshots = testbed, watched, snapshots
         self._epoch_seconds = epoch_seconds
         self._emulated = testbed.topology.is_emulated
@@ -56,8 +64,8 @@ class Epochs:
             for flow in each.received
         }
         # The flows are kept in the order in which they started: by client, and up before down.
-        places = testbed.topology.places
-        order = sorted(received, key=lambda f: (places[f.client], f.direction == "down"))
+        indexes = testbed.topology.index_in_role
+        order = sorted(received, key=lambda f: (indexes[f.client], f.direction == "down"))
         self._received = {flow: received[flow] for flow in order}
 
     def _summed_flows(self) -> dict[RunningFlow, list[int]]:
@@ -72,8 +80,8 @@ class Epochs:
             return {}
         groups: dict[object, list[RunningFlow]] = {}
         for flow in self._received:
-            key = flow.direction, topology.server_of(flow.client), flow.client.machine
-            groups.setdefault(key, []).append(flow)
+            group = flow.direction, topology.server_of(flow.client), flow.client.machine
+            groups.setdefault(group, []).append(flow)
         return {
             flows[0]: [sum(shot) for shot in zip(*(self._received[f] for f in flows), strict=True)]
             for flows in groups.values()
@@ -92,6 +100,7 @@ class Epochs:
         return gained
 
     def spans(self) -> Spans:
+        """Returns each flow's count of received bytes at the window's start and end."""
         return {flow: (counts[0], counts[-1]) for flow, counts in self._received.items()}
 
     def _mbps(self, flow: RunningFlow, first: int, last: int) -> float:
@@ -99,6 +108,8 @@ class Epochs:
         return max(counts[last] - counts[first], 0) * 8e3 / (shots[last].at_ns - shots[first].at_ns)
 
     def to_slice(self, steps: int) -> Slice:
+        """Returns the window's figures: the throughput in all, for each flow and in each of `steps`
+        equal parts; each end's counters and sockets; and the disturbances."""
         gained, topology = self._gained(), self._testbed.topology
         flows = [
             Flow(
@@ -141,12 +152,18 @@ class Epochs:
         count of instructions, and an emulator's speed is uneven anyway.
         """
         found = [] if self._emulated else list(self._disturbances())
+        # A rest is an idle time that made a busy tunnel fresh again. It is left out if an outside
+        # cause, which may explain it, is already listed.
         rest = self._testbed.tunnel.state.unplanned_rest()
         return [*found, rest] if rest and not any(each.is_from_outside for each in found) else found
 
     def _longest_silence_seconds(self, least_seconds: float) -> float:
-        """Returns how long a healthy flow may deliver nothing. TCP needs some round trips to
-        repair a loss."""
+        """Returns how long a healthy flow may deliver nothing. TCP needs some round trips to repair
+        a loss.
+
+        A paced flow also leaves gaps between its packets. A lossy link and a slow machine get more
+        time.
+        """
         topology = self._testbed.topology
         seconds = least_seconds + 5 * topology.link.loaded_round_trip_seconds
         seconds += 2 * max(flow.gap_seconds for flow in self._received)
@@ -155,25 +172,30 @@ class Epochs:
         return float(seconds * topology.timeout_scale**0.5)
 
     def _disturbances(self) -> Iterator[Disturbance]:
+        """Yields the time that a hypervisor or other tasks took, the TCP connections that carried
+        nothing, and the freezes and stalls. Of those that overlap, only the first is given."""
         freezes: list[Disturbance] = []
         for machine, shots in self._snapshots.items():
-            late = _FREEZE_SECONDS + _READING_SECONDS * len(self._watched)
-            freezes += disturbances.frozen_machine(machine.name, shots, self._epoch_seconds, late)
-        title, silence = (
+            lateness_seconds = _FREEZE_SECONDS + _READING_SECONDS * len(self._watched)
+            freezes += disturbances.frozen_machine(
+                machine.name, shots, self._epoch_seconds, lateness_seconds
+            )
+        title, stall_seconds = (
             self._testbed.scenario.tunnel_row.title,
             self._longest_silence_seconds(_FREEZE_SECONDS),
         )
         # A link that loses packets can leave an end with nothing to do.
         summed_flows = self._summed_flows()
         may_idle = self._testbed.topology.link.loses_packets or not summed_flows
-        idle = math.inf if may_idle else 2 * _FREEZE_SECONDS
+        freeze_seconds = math.inf if may_idle else 2 * _FREEZE_SECONDS
         # Of a crowd, only the servers' times are read in every epoch.
         timed = [each for each in self._watched if each.node.role == "server" or not self._crowd]
         # The peer of a stopped end has nothing to do either, so the stopped one comes first.
         for each in sorted(timed, key=self._was_stopped, reverse=True):
             shots = self._snapshots[each.node.machine]
+            # If the kernel does the tunnel's work, its process is idle anyway.
             if not each.work.kernel_work:
-                freezes += disturbances.frozen_processes(each, shots, title, idle)
+                freezes += disturbances.frozen_processes(each, shots, title, freeze_seconds)
             if not self._crowd:
                 freezes += disturbances.stopped_traffic(each, shots)
             yield from disturbances.stolen_time(each, shots)
@@ -183,7 +205,7 @@ class Epochs:
         yield from self._other_tasks_beside_many_clients()
         for flow, counts in summed_flows.items():
             shots = self._snapshots[flow.sink.machine]
-            freezes += disturbances.stalled_flow(flow, shots, counts, silence)
+            freezes += disturbances.stalled_flow(flow, shots, counts, stall_seconds)
             if not self._crowd:
                 yield from disturbances.silent_streams(flow, shots[0], shots[-1])
         yield from disturbances.without_repeats(freezes)
@@ -198,7 +220,11 @@ class Epochs:
             yield from disturbances.other_tasks_beside_a_crowd(own, shots)
 
     def _has_own_cores(self, watched: WatchedNode) -> bool:
-        """Returns whether the lab reads the CPU time of all that it runs on the node's cores."""
+        """Returns whether the lab reads the CPU time of all that it runs on the node's cores.
+
+        It does not for the clients that only log in, nor for a server that shares its core with the
+        traffic generators of a crowd.
+        """
         node = watched.node
         if node.role == "client":
             return not self._testbed.scenario.logins_per_second
@@ -209,7 +235,10 @@ class Epochs:
         return any(shot.times[pid].stopped for shot in shots for pid in watched.work.pids)
 
     def check_congestion(self, measured: Slice) -> None:
-        """Raises MeasurementFailed if a socket uses another congestion control than was asked."""
+        """Raises MeasurementFailed if a socket uses another congestion control than was asked.
+
+        It checks the traffic's sending socket, and the outer socket of a tunnel over TCP.
+        """
         scenario, program = self._testbed.scenario, next(iter(self._received)).program
         for role, own in measured.sockets.items():
             for what, asked, socket in (
@@ -259,10 +288,10 @@ class Epochs:
             # A stopped receiver's socket may go on taking payload until the window is over.
             if not self._crowd and shots[-1].times[flow.receiver_pid].stopped and hangs():
                 raise Stalled(f"The traffic {flow.direction} was not read")
-        for role, load in measured.ends.items():
+        for role, end in measured.ends.items():
             # TCP counts a stretch as received only when its last gap fills, up to a window later.
-            if load.tun_bytes_in < load.payload_bytes - min(8 << 20, load.payload_bytes * 0.9):
+            if end.tun_bytes_in < end.payload_bytes - min(8 << 20, end.payload_bytes * 0.9):
                 raise MeasurementFailed(
                     f"The traffic did not cross the {role}'s end of the tunnel: its receiver got "
-                    f"{load.payload_bytes} bytes, but the device carried {load.tun_bytes_in}."
+                    f"{end.payload_bytes} bytes, but the device carried {end.tun_bytes_in}."
                 )

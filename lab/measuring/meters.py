@@ -1,4 +1,8 @@
-"""A meter measures running traffic by one clock: real time, or instructions executed."""
+"""A meter measures running traffic by one clock: real time, or instructions executed.
+
+The lead is the time for which traffic runs before a window. `trace` says whether to take CPU
+samples.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -28,6 +32,8 @@ class Meter(ABC):
 
 class RealClock(Meter):
     def measure(self, traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Window:
+        """Measures one window in real time. On a link with a long round trip, it first waits until
+        TCP has reached its full rate, and notes in the slice each end that has not."""
         if not warm_up.may_be_slow(traffic.testbed, lead_seconds):
             return window.measure(traffic, lead_seconds, seconds, trace)
         still_rising = warm_up.await_full_speed(traffic, lead_seconds)
@@ -45,6 +51,13 @@ class InstructionClock(Meter):
     pace = 4
 
     def measure(self, traffic: Traffic, lead_seconds: float, seconds: float, trace: bool) -> Window:
+        """Measures two half windows: one without the sampler for the amount of work, and one with
+        it to tell which part is the tunnel's.
+
+        The guest's clock advances by a fixed time for each instruction, so CPU time gives
+        instructions. If a tunnel that should be fresh has become busy, it is left idle until it is
+        fresh again, and both halves are repeated. Returns the second half, with the count.
+        """
         topology, tunnel = traffic.testbed.topology, traffic.testbed.tunnel
         slowest_pace, half = topology.timeout_scale, seconds / 2
         # Once a tunnel has become busy, it stays so while traffic flows. So the samples of the
@@ -61,9 +74,11 @@ class InstructionClock(Meter):
         if traced.no_profile or not untraced.mbps:
             why = next(iter(traced.no_profile.values()), "No traffic came through.")
             raise MeasurementFailed(f"The instructions could not be counted. {why}")
-        step_ns = topology.machines[0].ns_per_instruction
-        assert step_ns
-        costs = {role: ns / step_ns for role, ns in ns_per_byte(untraced, traced.tallies).items()}
+        instruction_ns = topology.machines[0].ns_per_instruction
+        assert instruction_ns
+        costs = {
+            role: ns / instruction_ns for role, ns in ns_per_byte(untraced, traced.tallies).items()
+        }
         traced.slice.instructions_per_byte = sum(costs.values())
         for role, tally in traced.tallies.items():
             payload = traced.slice.mbps * 1e6 / 8 * tally.counts.window_ns / 1e9
@@ -80,22 +95,30 @@ def ns_per_byte(untraced: Slice, tallies: Mapping[Role, Tally]) -> dict[Role, fl
     The kernel's accounting gives the time of the tunnel's processes exactly; samples from another
     window tell only what part of the remaining time is the tunnel's, in softirqs and workers.
     """
-    load = untraced.ends["client"]
+    client = untraced.ends["client"]
     own = {role: untraced.ends[role].openvpn_cpu_seconds or 0 for role in ROLES}
     for role, tally in tallies.items():
+        # These ticks of the end's processes went into receiving its peer's packets.
         if handed := tally.counts.handed_to_peer:
             own[role] *= 1 - handed / (tally.stacks.total() - tally.borrowed_ticks + handed)
-    remaining = max(load.seconds - load.core_idle_seconds - sum(own.values()), 0)
+    remaining = max(client.seconds - client.core_idle_seconds - sum(own.values()), 0)
+    # Borrowed ticks are the kernel's work for the tunnel while another task was on the core.
+    # Bystanders are the ticks that were not the tunnel's at all.
     borrowed = {role: tallies[role].borrowed_ticks for role in ROLES}
     counts, everything = tallies["client"].counts, tallies["client"].stacks.total()
     everything += sum(ticks.total() - ticks["idle"] for ticks in counts.bystanders.values())
     in_processes = sum(tallies[role].stacks.total() - borrowed[role] for role in ROLES)
+    # These are the busy ticks outside the tunnel's processes and the sampler. They stand for the
+    # `remaining` time.
     outside = max(everything - in_processes - counts.sampler_cpu_ns / counts.period_ns, 1)
     # Queues fill and empty, so each end is charged for what it moved itself in the window.
-    sinks = [load for load in untraced.ends.values() if load.payload_bytes]
+    sinks = [end for end in untraced.ends.values() if end.payload_bytes]
     carried = sum(sink.tun_bytes_in + sink.tun_bytes_out for sink in sinks)
-    useful = sum(sink.payload_bytes for sink in sinks) / carried
-    moved = {role: useful * (e.tun_bytes_in + e.tun_bytes_out) for role, e in untraced.ends.items()}
+    payload_share = sum(sink.payload_bytes for sink in sinks) / carried
+    moved = {
+        role: payload_share * (e.tun_bytes_in + e.tun_bytes_out)
+        for role, e in untraced.ends.items()
+    }
     return {
         role: (own[role] + remaining * borrowed[role] / outside) * 1e9 / moved[role]
         for role in ROLES

@@ -2,6 +2,10 @@
 
 An observation sends no traffic, and knows nothing of what the processes do. A trial's window and
 `ovpnlab profile` are both made from one.
+
+On each machine a reader, the supervisor's `watch` command, reads the kernel's counters. Each
+reading is a snapshot, and an epoch is the time between two. A capture is one run of the sampler.
+`timeout_scale` is the factor by which timeouts grow on a slow machine, such as an emulated one.
 """
 
 import math
@@ -79,8 +83,12 @@ class Observation(ExitStack):
     def begin(
         self, not_before_ns: Mapping[Machine, int] | None = None, extra_lead_seconds: float = 0
     ) -> dict[Machine, int]:
-        """Schedules the observation for the same moment on all machines, and returns that moment
-        by each machine's own clock."""
+        """Schedules the observation for the same moment on all machines, and returns that moment by
+        each machine's own clock.
+
+        The moment is no earlier than `not_before_ns`, and far enough ahead for the readers to
+        start. `extra_lead_seconds` gives them longer.
+        """
         machines = [subject.machine for subject in self._subjects]
         is_remote = any(machine.remote for machine in machines)
         least_seconds = _LEAST_REMOTE_LEAD_SECONDS if is_remote else _LEAST_LEAD_SECONDS
@@ -125,7 +133,7 @@ class Observation(ExitStack):
             if awake_seconds() >= deadline:
                 return False
             for capture in self._captures.values():
-                capture.keep_up()
+                capture.keep_up()  # This processes some samples, so that they do not fill memory.
             if poll():
                 break
         return True

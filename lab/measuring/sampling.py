@@ -1,4 +1,8 @@
-"""Runs the sampler on a machine, and fetches what attribution needs from there."""
+"""Runs the sampler on a machine, and fetches what attribution needs from there.
+
+Attribution unwinds and names each sample, and counts it in the tally of the end that it worked for.
+`timeout_scale` is the factor by which timeouts grow on a slow machine, such as an emulated one.
+"""
 
 import math
 import re
@@ -78,6 +82,7 @@ class Capture(ExitStack):
         self._damage: DamagedCapture | None = None
         program = sampler(machine)
         self._window_file = self.enter_context(machine.scratch_file("window"))
+        # This is the hardware event that takes a busy core's samples, where it works.
         counter = str(cycle_counter.counter_for(machine, SAMPLE_HZ) or "none")
         command = [program, str(SAMPLE_HZ), counter, self._window_file, *self._attribution.targets]
         self.process = self.enter_context(machine.spawn(command))
@@ -93,7 +98,11 @@ class Capture(ExitStack):
         return "ready" in self.process.stderr.splitlines()
 
     def schedule(self, start_ns: int, seconds: float) -> None:
-        """Tells a sampler that is ready when to sample, by the machine's own clock."""
+        """Tells a sampler that is ready when to sample, by the machine's own clock.
+
+        The start, the end and the number of the timeline's steps go into a file, which SIGUSR1
+        makes the sampler read.
+        """
         if self._ready:
             self._attribution.set_steps(steps := step_count(seconds))
             window = b"%d %d %d" % (start_ns, start_ns + int(seconds * 1e9), steps)
@@ -107,7 +116,10 @@ class Capture(ExitStack):
         self.schedule(start_ns, seconds)
 
     def keep_up(self) -> None:
-        """Attributes some samples. Call it every PACE_SECONDS, so that they do not fill memory."""
+        """Attributes some samples. Call it every PACE_SECONDS, so that they do not fill memory.
+
+        It works only briefly, so as not to disturb the window, unless too much output is waiting.
+        """
         waiting = len(self.process.output.stdout)
         if waiting > _MOST_WAITING_BYTES:
             self._attribute(math.inf)
@@ -115,7 +127,11 @@ class Capture(ExitStack):
             self._attribute(_BURST_SECONDS)
 
     def _attribute(self, seconds: float) -> None:
-        """Attributes the samples that have arrived, but works for only about `seconds`."""
+        """Attributes the samples that have arrived, but works for only about `seconds`.
+
+        The work is a generator, so the next call goes on where this one stopped. Damaged output is
+        remembered for `finish` to report.
+        """
         deadline = time.monotonic() + seconds
         try:
             with _unwinding:
@@ -163,6 +179,7 @@ def check_whole(
             f"The sampler ran for {sampled:.2f} s, in a window of {seconds:.2f} s. Something "
             "stopped it, or held it up."
         )
+    # `bystanders` has each core's ticks that were not the tunnel's, by category.
     # Idle cores do not count, or on a large machine all of the tunnel's samples could be lost.
     busy = sum(rest.total() - rest["idle"] for rest in counts.bystanders.values())
     busy += tally.stacks.total() + counts.lost
@@ -172,6 +189,8 @@ def check_whole(
             f"The sampler lost {counts.lost / ticks:.0%} of its samples. Something stopped it, or "
             "held it up."
         )
+    # Borrowed ticks are the kernel's work for the tunnel in other tasks, which it does not charge
+    # to the tunnel's processes.
     own = (tally.stacks.total() - tally.borrowed_ticks) * period * seconds / sampled
     # The kernel also charges a task for the time that its core takes to wake, which is long in an
     # emulator. tracing/accounting.py judges a smaller gap.
@@ -197,7 +216,11 @@ def sampler(machine: Machine) -> str:
 
 
 def prepare(machine: Machine, pids: Sequence[int] = ()) -> None:
-    """Builds the sampler and reads the symbols in advance, so that no window waits for that."""
+    """Builds the sampler and reads the symbols in advance, so that no window waits for that.
+
+    It loads each process's program, libc and libcrypto. A first look-up reads a file's symbols, and
+    `guesses` infers the names that a stripped file lacks.
+    """
     _sampler_or_why_not(machine)
     kernel_symbols(machine)
     for pid in pids:

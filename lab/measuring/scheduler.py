@@ -3,6 +3,8 @@
 The tunnels of a batch start together, so that the lab waits for their handshakes only once. With
 `state=fresh`, a tunnel that would have to wait too long for its turn starts later, between two
 windows. No window opens until all started tunnels are connected, so that none holds a handshake.
+
+An `Order` asks for one trial. A tunnel is ready once a ping has come back through it.
 """
 
 import random
@@ -75,12 +77,13 @@ class _Launched(ExitStack):
         self.failed = False
 
     def launch(self, session: Session) -> None:
+        """Starts a tunnel for each of the start's trials, without waiting for the handshakes."""
         count, testbeds = len(self.start.orders), {}
         # The order is random, so that no variant is always the first.
-        for place in random.sample(range(count), count):
-            scenario = self.start.orders[place].scenario
-            testbeds[place] = self.enter_context(launched(session, scenario, self.files[place]))
-        self.testbeds = [testbeds[place] for place in range(count)]
+        for index in random.sample(range(count), count):
+            scenario = self.start.orders[index].scenario
+            testbeds[index] = self.enter_context(launched(session, scenario, self.files[index]))
+        self.testbeds = [testbeds[index] for index in range(count)]
 
     def await_ready(self) -> None:
         for testbed in self.testbeds:
@@ -127,15 +130,20 @@ def _next_batch(session: Session, schedule: Schedule) -> list[Start]:
 
 def how_many_stay_fresh(starts: Sequence[Start]) -> int:
     """Returns how many of the starts can come up now and still be in the wanted state in their
-    turn. That is at least one. The instruction clock needs no limit: its meter measures again."""
+    turn. That is at least one. The instruction clock needs no limit: its meter measures again.
+
+    A fresh OpenVPN can become busy some seconds after it is ready, so a start is left out if its
+    trials would end later than that.
+    """
     seconds = 0.0
-    for place, start in enumerate(starts):
+    for index, start in enumerate(starts):
         seconds += sum(timing.wall_seconds(order.scenario, order.timing) for order in start.orders)
+        # These are the scenarios that are measured in real time.
         drifting = [scenario for scenario in start.scenarios if scenario.clock_row.drifts]
-        if place and any(
+        if index and any(
             seconds > tls_polling.seconds_until_polling_may_restart(s) for s in drifting
         ):
-            return place
+            return index
     return len(starts)
 
 
@@ -144,20 +152,21 @@ def run_batches(session: Session, schedule: Schedule) -> None:
     while batch := _next_batch(session, schedule):
         with ExitStack() as stack:
             waiting = [stack.enter_context(_Launched(start)) for start in batch]
-            begun = how_many_stay_fresh(batch)
-            _bring_up(session, schedule, waiting[:begun], settling=1)
+            launched_count = how_many_stay_fresh(batch)
+            _bring_up(session, schedule, waiting[:launched_count], ready_count=1)
             schedule.batch_is_ready()
-            for place, tunnels in enumerate(waiting):
-                if begun <= place + 1:
-                    due = waiting[begun : place + how_many_stay_fresh(batch[place:])]
+            for index, tunnels in enumerate(waiting):
+                # When at most this start is left running, bring up as many more as will stay fresh.
+                if launched_count <= index + 1:
+                    due = waiting[launched_count : index + how_many_stay_fresh(batch[index:])]
                     _bring_up(session, schedule, due)
-                    begun += len(due)
+                    launched_count += len(due)
                 if not tunnels.failed and schedule.still_wants(tunnels.start):
                     _measure(session, schedule, tunnels)
 
 
 def _bring_up(
-    session: Session, schedule: Schedule, batch: Sequence[_Launched], settling: int = 0
+    session: Session, schedule: Schedule, batch: Sequence[_Launched], ready_count: int = 0
 ) -> None:
     """Starts the tunnels. Returns when all are connected and the first `settling` are ready."""
 
@@ -183,13 +192,16 @@ def _bring_up(
         for tunnels in alive():
             with _keeping_evidence(schedule, tunnels):
                 for testbed in tunnels.testbeds:
+                    # This waits until its handshake can no longer disturb another tunnel's window.
                     testbed.tunnel.await_quiet()
-        for tunnels in islice(alive(), settling):
+        for tunnels in islice(alive(), ready_count):
             with _keeping_evidence(schedule, tunnels):
                 tunnels.await_ready()
 
 
 def _measure(session: Session, schedule: Schedule, tunnels: _Launched) -> None:
+    """Measures one start, saves its trials and hands them to the schedule. After a failure the
+    schedule gets the error instead."""
     with _keeping_evidence(schedule, tunnels), session.progress.step(tunnels.start.name, log=False):
         tunnels.await_ready()
         records = measure_trials(tunnels.start.orders, tunnels.testbeds, tunnels.files)

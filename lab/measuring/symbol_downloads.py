@@ -26,6 +26,8 @@ class SymbolDownloads:
         self.cautions: list[Caution] = []
 
     def fetch(self, machine: Machine, pid: int) -> None:
+        """Downloads the symbols that the process's program and main libraries lack. Those that
+        cannot be had are listed in `cautions`, with one caution for each reason."""
         if not (files := self._missing(machine, pid)):
             return
         urls = debuginfod.servers(machine.text(f"/proc/{pid}/root/etc/os-release"))
@@ -37,6 +39,8 @@ class SymbolDownloads:
             self.cautions.append(caution("no-symbols", files=names, why=why))
 
     def _download(self, files: dict[str, str], urls: list[str]) -> dict[str, str]:
+        """Downloads the symbols of `files`, whose keys are build ids. Returns the reason for each
+        failure, by build id."""
         try:
             packages.ensure("symbols")
         except Unsupported as error:

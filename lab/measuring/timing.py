@@ -1,4 +1,9 @@
-"""Works out how long to warm up and to measure on a given link. docs/method.md has the reasons."""
+"""Works out how long to warm up and to measure on a given link. docs/method.md has the reasons.
+
+A link is shaped if it has a rate limit, delay or loss. Its `queue_seconds` is how long its full
+queue takes to drain. A flow is paced if the scenario gives each client a fixed rate. In a
+comparison a trial may have several windows, called turns, and its traffic is paused between them.
+"""
 
 import math
 from collections.abc import Sequence
@@ -101,6 +106,8 @@ def on_real_link(planned: Timing, measured: Link, directions: int) -> Timing:
 
 
 def _resume_seconds(scenario: Scenario) -> float:
+    """Returns how long paused traffic must run before its next window, to refill the link and its
+    queue."""
     link = Link.of(scenario)
     return (
         _RESUME_SECONDS
@@ -110,7 +117,7 @@ def _resume_seconds(scenario: Scenario) -> float:
     )
 
 
-def for_turns(scenarios: Sequence[Scenario], budget_seconds: float) -> list[Timing]:
+def for_turns(scenarios: Sequence[Scenario], time_limit_seconds: float) -> list[Timing]:
     """Returns a timing for each variant of a comparison, whose `duration` is one window's length.
 
     Only short windows take several turns. So no variant's traffic is paused for long, which would
@@ -118,8 +125,9 @@ def for_turns(scenarios: Sequence[Scenario], budget_seconds: float) -> list[Timi
     """
     timings = [for_trial(scenario) for scenario in scenarios]
     cycle_seconds = sum(timing.slice_seconds + 0.1 for timing in timings)
-    per_start = min(budget_seconds / _STARTS_WANTED, len(scenarios) * _SECONDS_PER_START)
+    per_start = min(time_limit_seconds / _STARTS_WANTED, len(scenarios) * _SECONDS_PER_START)
     slices = min(round(per_start / cycle_seconds), _MOST_SLICES)
+    # Turns even out a drift in the machine's speed, which a count of instructions does not have.
     if slices <= 1 or not scenarios[0].clock_row.drifts:
         return timings
     # Where only some arms are traced, all wait for as long as the sampler needs to start.
@@ -132,6 +140,7 @@ def for_turns(scenarios: Sequence[Scenario], budget_seconds: float) -> list[Timi
 
 def wall_seconds(scenario: Scenario, timing: Timing) -> float:
     """Estimates how long a trial takes by the controller's clock, for plans and time limits."""
+    # `pace` is how many real seconds one second of the scenario's clock takes.
     traffic = timing.traffic_seconds * meter_for(scenario).pace
     # The traffic must connect, and the idle call is timed before that.
     link = Link.of(scenario)

@@ -1,4 +1,10 @@
-"""Measures trials. A trial is one new tunnel, measured in one window or in several."""
+"""Measures trials. A trial is one new tunnel, measured in one window or in several.
+
+A node is the place where one client or server runs: a machine, a network namespace and cores. A
+flow is the payload from one sending process, at its source, to one receiving process, at its sink.
+A dropout is a client of a crowd that ended or carried nothing. The control is a fixed piece of
+work, whose time shows the machine's own speed.
+"""
 
 import math
 import random
@@ -56,8 +62,10 @@ def launched(session: Session, scenario: Scenario, files: dict[str, str]) -> Ite
     kind: type[Tunnel] = import_module(f"lab.tunnels.{scenario.tunnel.replace('-', '_')}").TUNNEL
     with ExitStack() as stack:
         given = stack.enter_context(session.runner(scenario).topology(scenario))
+        # With DCO the kernel encrypts on the core that sends, so that must be a fast one.
         if scenario.dco == "on":
             given = offload.move_traffic_off_slower_cores(given)
+        # This adds the nodes of a crowd, and makes each end receive on its own cores.
         topology = stack.enter_context(spread(given, scenario))
         tunnel = stack.enter_context(kind(scenario, topology))
         tunnel.progress = session.progress
@@ -67,7 +75,10 @@ def launched(session: Session, scenario: Scenario, files: dict[str, str]) -> Ite
 
 
 def prepare_sampling(testbed: Testbed, downloads: SymbolDownloads | None = None) -> None:
-    """Fetches and reads the symbols of the tunnel's programs, if they will be sampled."""
+    """Fetches and reads the symbols of the tunnel's programs, if they will be sampled.
+
+    All nodes of a role on one machine run the same programs, so the first stands for them.
+    """
     if testbed.scenario.trace == "on" or meter_for(testbed.scenario).always_samples:
         if downloads:
             testbed.tunnel.await_connected()  # Only then is a wrapper script's child known.
@@ -98,6 +109,7 @@ class _RunningTrial(ExitStack):
         """Starts the traffic and measures the first window. If that is the only one, it ends."""
         scenario = self._order.scenario
         self._started_at, self._idle_ms = now(), self._traffic.call.time_idle()
+        # Only a real link has a measured rate. Its timing could not be planned beforehand.
         if mbps := self._testbed.topology.measured_mbps:
             link = Link(mbps, mbps, delay_ms=self._idle_ms / 2)
             self._timing = on_real_link(self._timing, link, len(scenario.senders()))
@@ -114,6 +126,8 @@ class _RunningTrial(ExitStack):
         """Returns a longer length if the window held too few round trips, or else None.
 
         Windows are planned for the link that the lab knows of. Any other queue shows only now.
+
+        The new length is twice what is needed, rounded up to a tenth of a second.
         """
         measured, scenario = window.slice, self._order.scenario
         if not scenario.sends_tcp or measured.is_disturbed or self._testbed.topology.is_emulated:
@@ -150,6 +164,7 @@ class _RunningTrial(ExitStack):
     def _end(self) -> None:
         """Ends the traffic. A client that carried nothing has dropped out, unless all did."""
         flows, self._dropouts = self._traffic.flows, self._traffic.dropouts()
+        # A window's `spans` has each flow's count of bytes at its start and its end.
         silent = [
             flow
             for flow in flows
@@ -172,6 +187,7 @@ class _RunningTrial(ExitStack):
         """Joins the windows into a trial, and checks that the tunnel ran as was asked."""
         tunnel, timing = self._testbed.tunnel, self._timing
         measured = join_slices([window.slice for window in self._counted])
+        # iperf3's own figure is stored as a cross-check, if every flow has one.
         theirs = [flow.iperf3_mbps for flow in measured.flows if flow.iperf3_mbps is not None]
         trial = Trial(
             started_at=self._started_at,
@@ -198,11 +214,13 @@ class _RunningTrial(ExitStack):
                     counts = tallies[role].counts
                     counts.own_link_packets, counts.peers_link_packets = packets
                 tunnel.check_samples(node, tallies[role])
+            # If a window has no samples of this end, the result says why.
             reasons = (window.no_profile.get(role) for window in self._counted)
             no_profile = next(filter(None, reasons), None)
             ends[role] = self._describe(role).model_copy(update={"no_profile": no_profile})
         loaded = [time for window in self._counted for time in window.call_ms]
         call = CallTimes(idle=self._traffic.call.idle_ms, loaded=loaded)
+        # A latency means nothing under the instruction clock.
         if not measured.instructions_per_byte:
             trial.call = call_of([call])
         self._traffic.add_to_trial(trial)

@@ -2,6 +2,9 @@
 
 CUBIC leaves slow start at the first sign of a queue, which one burst in a tunnel can give. On a
 long line it then takes many seconds to reach its rate, and a window would measure that rise.
+
+The lead is the time for which traffic runs before it is measured. A flow is the payload from one
+sending process, at its source, to one receiving process, at its sink.
 """
 
 import time
@@ -36,7 +39,10 @@ class Reading:
 
 def is_speeding_up(readings: Sequence[Reading], link: Link, sender: Role) -> bool:
     """Returns whether the flow is still getting faster, from three readings or more. A flow that
-    has lost a packet has found its limit."""
+    has lost a packet has found its limit.
+
+    So has one that fills the link, or whose congestion window (`window_bytes`) has stopped growing.
+    """
     middle, last = readings[-2:]
     *earlier, later = (
         (b.received_bytes - a.received_bytes) / (b.at_seconds - a.at_seconds)
@@ -52,7 +58,11 @@ def is_speeding_up(readings: Sequence[Reading], link: Link, sender: Role) -> boo
 
 
 def may_be_slow(testbed: Testbed, lead_seconds: float) -> bool:
-    """Returns whether this is a warm-up after which TCP may not have reached its rate."""
+    """Returns whether this is a warm-up after which TCP may not have reached its rate.
+
+    That needs one client that sends TCP as fast as it can, on a lossless link that has a delay or
+    is a real one. An emulated machine is never waited for.
+    """
     scenario, topology = testbed.scenario, testbed.topology
     link = topology.link
     # BBR finds its rate within the usual warm-up.
@@ -78,7 +88,11 @@ def _read(flow: RunningFlow) -> Reading | None:
 
 def await_full_speed(traffic: Traffic, lead_seconds: float) -> list[Role]:
     """Lets the traffic run for `lead_seconds` or more. Returns the ends whose TCP was still
-    speeding up when the time ran out."""
+    speeding up when the time ran out.
+
+    It reads each flow three times in each lead, until none is speeding up. On a real link, the rate
+    to reach is the one that was measured without a tunnel.
+    """
     topology = traffic.testbed.topology
     link = Link(mbps, mbps) if (mbps := topology.measured_mbps) else topology.link
     deadline = time.monotonic() + lead_seconds + _MOST_ADDED_SECONDS

@@ -1,4 +1,11 @@
-"""Chooses the counters that a window reads at each node, and works out how much they rose."""
+"""Chooses the counters that a window reads at each node, and works out how much they rose.
+
+A node is the place where one client or server runs: a machine, a network namespace and cores. A
+snapshot is one reading of the kernel's counters, and an epoch is the time between two. A flow is
+the payload from one sending process to one receiving process. The relay is the lab's process that
+emulates a line. A node is on a real link if it uses its machine's own interface, and not one that
+the lab made.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,8 +32,8 @@ class WatchedNode:
     """One node, with the tunnel's work and the flows there."""
 
     node: Node
-    work: TunnelWork
-    entrance: Entrance
+    work: TunnelWork  # This has the tunnel's processes and cores.
+    entrance: Entrance  # This names the tunnel's device.
     sent: tuple[RunningFlow, ...]
     received: tuple[RunningFlow, ...]
     # There are many clients, so reading all of their counters in each epoch would take too long.
@@ -50,6 +57,8 @@ class WatchedNode:
 
     @property
     def cores(self) -> set[int]:
+        """Returns the cores of the tunnel, the traffic generator and any relay. A crowd's server
+        has its generators on other cores, `traffic_cores`, which are left out."""
         cores = set(self.work.cores)
         if not self.node.traffic_cores:
             cores.add(self.node.cores.traffic)
@@ -62,13 +71,16 @@ class WatchedNode:
 
     @property
     def _link_net(self) -> str:
+        """Returns the folder with the counters of the namespace that has the link's device."""
         return (
             f"/proc/{self.node.machine.supervisor_pid}/net"
-            if self.node.outside
+            if self.node.on_real_link
             else self._tunnel_net
         )
 
     def names_for_each_epoch(self) -> list[str]:
+        """Returns the counters that every snapshot has: CPU times, and the payload received. In a
+        crowd, only the servers' tunnel processes have their times read so often."""
         names = [name for flow in self.received for name in flow.counter_names()]
         own = self.work.pids if self.node.role == "server" else ()
         return [f"time:{pid}" for pid in (own if self.in_a_crowd else self.all_pids)] + names
@@ -81,6 +93,8 @@ class WatchedNode:
         return [f"{self._tunnel_net}/dev", *files, *times, *(f"sockets:{pid}" for pid in pids)]
 
     def _totals(self, snapshot: Snapshot) -> dict[str, float | None]:
+        """Returns the counters' values at one snapshot, by the names of the fields of EndCounters.
+        "Outer" means the tunnel's own sockets."""
         files, pids, relay = snapshot.files, self.work.pids, self.node.relay
         tun = counters.parse_devices(files[f"{self._tunnel_net}/dev"])[self.entrance.device]
         link = counters.parse_devices(files[f"{self._link_net}/dev"])[self.node.device]
@@ -114,7 +128,11 @@ class WatchedNode:
         }
 
     def gained(self, first: Snapshot, last: Snapshot) -> EndCounters:
-        """Returns how much each counter rose between the two snapshots."""
+        """Returns how much each counter rose between the two snapshots.
+
+        It adds how long each of the tunnel's cores was busy, and each core that was mostly handling
+        the link's interrupts.
+        """
         before, after = self._totals(first), self._totals(last)
         gained = EndCounters.model_validate(
             {
@@ -133,6 +151,9 @@ class WatchedNode:
         return gained
 
     def sockets(self, first: Snapshot, last: Snapshot) -> EndSockets:
+        """Returns the state of the tunnel's own (outer) socket, and of the traffic's sending and
+        receiving TCP sockets. Each is that of the first such process, or None without one."""
+
         def state(pids: Sequence[int]) -> SocketState | None:
             if not pids or not all(pids[0] in shot.transports for shot in (first, last)):
                 return None
@@ -157,7 +178,10 @@ def _socket_state(before: Transport, after: Transport) -> SocketState:
 
 
 def counter_names(on_machine: Sequence[WatchedNode]) -> list[str]:
-    """Returns the counters of one machine's nodes, as the supervisor's `watch` takes them."""
+    """Returns the counters of one machine's nodes, as the supervisor's `watch` takes them.
+
+    Those after `--` are read only at the start and the end of a window.
+    """
     cores = sorted(
         {core for watched in on_machine for core in (*watched.cores, *watched.link_cores)}
     )

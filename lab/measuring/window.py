@@ -1,4 +1,9 @@
-"""Measures one window: it observes a tunnel while the workloads run, and returns a slice."""
+"""Measures one window: it observes a tunnel while the workloads run, and returns a slice.
+
+A node is the place where one client or server runs: a machine, a network namespace and cores. A
+flow is the payload from a process at one node, its source, to one at another, its sink. An epoch is
+the time between two readings of the counters. `trace` says whether to take CPU samples.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,7 +29,8 @@ _LEAD_SECONDS_PER_NODE = 0.0002  # The reader of the counters starts later with 
 @dataclass
 class Window:
     slice: Slice
-    spans: Spans
+    spans: Spans  # This has each flow's count of received bytes at the start and at the end.
+    # These are the round trips of the call's packets, with None for a lost one.
     call_ms: list[float | None] = field(default_factory=list)
     tallies: dict[Role, Tally] = field(default_factory=dict)
     no_profile: dict[Role, str] = field(default_factory=dict)  # This says why an end has no tally.
@@ -46,8 +52,10 @@ def watchlist(traffic: Traffic) -> list[WatchedNode]:
             sent=tuple(sent[node]),
             received=tuple(received[node]),
             in_a_crowd=len(topology.clients) > 1,
+            # An anchor is an idle process through which a namespace's counters are read.
             anchor_pid=traffic.anchors.get(node),
-            counts_the_link=not node.outside or node in topology.first_nodes,
+            # Nodes on one real interface share its counters, so only the first counts them.
+            counts_the_link=not node.on_real_link or node in topology.first_nodes,
             link_cores=cpus.layout_of(node.machine).interrupt_cores if has_real_link else (),
         )
         for node in topology.nodes
@@ -81,7 +89,10 @@ def sampled_ends(watched: Sequence[WatchedNode], program: str) -> list[SampledEn
 
 
 def _subject(traffic: Traffic, own: Sequence[WatchedNode], trace: bool) -> Subject:
-    """Returns what to observe on the machine that has the nodes `own`."""
+    """Returns what to observe on the machine that has the nodes `own`.
+
+    Clients are not sampled if they are spread over several machines, nor if they have dropped out.
+    """
     scenario, ends = traffic.testbed.scenario, list[SampledEnd]()
     if trace and not (len(scenario.client_host_names) > 1 and own[0].node.role == "client"):
         dropouts = traffic.dropouts()
@@ -103,6 +114,9 @@ def measure(
     """Lets the traffic run for `lead_seconds`, measures it for `seconds`, and pauses it.
 
     One second on the machines may take `pace` seconds on the controller.
+
+    The window also gets the sensors' readings of heat and throttling, the call's round trips, and
+    with `trace` the tallies. It ends early, with an error, if a process that it needs has ended.
     """
     machines, watched = traffic.testbed.topology.machines, watchlist(traffic)
     on_machine = {m: [each for each in watched if each.node.machine is m] for m in machines}
@@ -163,8 +177,11 @@ def _add_samples(
     try:
         tallies = observation.tallies(machine)
         for role in roles:
-            load = window.slice.ends[role]
-            cpu_share = load.openvpn_cpu_seconds and load.openvpn_cpu_seconds / load.seconds
+            end_counters = window.slice.ends[role]
+            cpu_share = (
+                end_counters.openvpn_cpu_seconds
+                and end_counters.openvpn_cpu_seconds / end_counters.seconds
+            )
             check_samples(tallies[role], machine, seconds, cpu_share)
     except NoProfile as error:
         window.no_profile.update(dict.fromkeys(roles, str(error)))
@@ -174,12 +191,17 @@ def _add_samples(
         _combine(tallies[role], window.slice.ends[role])
 
 
-def _combine(tally: Tally, load: EndCounters) -> None:
+def _combine(tally: Tally, end_counters: EndCounters) -> None:
     """Gives the tally its number of packets, and gives the counters the times that were sampled."""
-    scale = load.seconds / (tally.counts.window_ns / 1e9)
-    tally.counts.packets = load.tun_packets / scale
+    scale = end_counters.seconds / (tally.counts.window_ns / 1e9)
+    tally.counts.packets = end_counters.tun_packets / scale
+    # The sampled time is not used if it far exceeds the kernel's count, as when a hypervisor took
+    # the core away.
     if not accounting.overstates_time(tally):
-        load.tunnel_cpu_seconds = accounting.tunnel_ns(tally) / 1e9 * scale
+        end_counters.tunnel_cpu_seconds = accounting.tunnel_ns(tally) / 1e9 * scale
     # A kernel that counts idle time by its own tick can be far out, so the samples are preferred.
-    for core in load.core_busy_seconds.keys() & tally.counts.bystanders.keys():
-        load.core_busy_seconds[core] = min(tally.busy_seconds(core) * scale, load.seconds)
+    # `bystanders` has an entry for every core that was sampled.
+    for core in end_counters.core_busy_seconds.keys() & tally.counts.bystanders.keys():
+        end_counters.core_busy_seconds[core] = min(
+            tally.busy_seconds(core) * scale, end_counters.seconds
+        )

@@ -1,4 +1,8 @@
-"""Runs a shipped bpftrace script, after checking that the kernel has what it attaches to."""
+"""Runs a shipped bpftrace script, after checking that the kernel has what it attaches to.
+
+A script prints READY once its probes are attached. It prints DONE when its time is up, or EXITED if
+OpenVPN ends first.
+"""
 
 import re
 from collections.abc import Iterator
@@ -22,6 +26,8 @@ _START_SECONDS = 30
 
 
 def version(machine: Machine) -> str:
+    """Returns bpftrace's version. Raises Unsupported, with the command that installs it, if it does
+    not run."""
     said = machine.attempt(["bpftrace", "--version"])
     if found := re.match(r"bpftrace v([\w.-]+)", said.stdout):
         return found[1]
@@ -119,7 +125,11 @@ def ran_to_its_end(process: Process) -> bool:
 
 
 def finish(process: Process) -> Findings:
-    """Waits for bpftrace to exit, and returns its parsed output."""
+    """Waits for bpftrace to exit, and returns its parsed output.
+
+    The kernel's numbers for why it dropped a packet become names. Events that a full BPF map lost
+    are noted, and times too short to tell from the probe's own overhead are merged.
+    """
     if not process.wait(_START_SECONDS) or process.output.code:
         raise _refusal(process)
     try:

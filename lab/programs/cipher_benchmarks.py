@@ -1,4 +1,7 @@
-"""Runs the three cipher benchmarks (OpenSSL's, BoringSSL's and the lab's), and parses them."""
+"""Runs the three cipher benchmarks (OpenSSL's, BoringSSL's and the lab's), and parses them.
+
+The lab's own is called per-packet. It encrypts and decrypts one packet at a time.
+"""
 
 import re
 import time
@@ -62,6 +65,7 @@ def measures_gcm_differently(openssl_version: str) -> bool:
     as one stream.
     """
     version = tuple(map(int, re.findall(r"\d+", openssl_version)[:3]))
+    # This is the first patch release of each series that does so.
     first: dict[tuple[int, ...], int] = {(3, 0): 16, (3, 1): 8, (3, 2): 4, (3, 3): 3, (3, 4): 1}
     return version >= (3, 5) or version >= (*version[:2], first.get(version[:2], 1000))
 
@@ -125,14 +129,17 @@ class Bench:
             self._await(
                 process, lambda: process.ended or len(parse(process.stdout)) >= wanted, seconds
             )
-            machine.check()
+            machine.check_connected()
             self._output += process.stdout
             if len(rates := parse(process.stdout)) < wanted or not all(rates.values()):
+                # These exit codes mean that libcrypto (3) or the program itself (127) is missing.
                 kind = Unsupported if process.output.code in (3, 127) else MeasurementFailed
                 raise kind(f"{process.name} {process.how_it_ended()}:{quote(process.stderr, 4)}")
         return rates
 
     def _openssl(self, cipher: str, sizes: Sequence[int]) -> Rates:
+        """Runs `openssl speed` for a second at each size. Since OpenSSL 3, old ciphers need its
+        legacy provider."""
         command = ["openssl", "speed", "-mr", "-elapsed", "-seconds", "1", "-evp", cipher.lower()]
         if ciphers.needs_legacy_provider(cipher) and " 1." not in self.version("openssl"):
             command += ["-provider", "legacy", "-provider", "default"]
@@ -142,6 +149,8 @@ class Bench:
         return rates
 
     def _boringssl(self, cipher: str, sizes: Sequence[int]) -> Rates:
+        """Runs BoringSSL's `speed` once for all sizes, with the same CPU features hidden as from
+        OpenSSL."""
         name, chunks = BORINGSSL_NAMES[cipher], ",".join(map(str, sizes))
         # With line-buffered output, the lab can stop it before it goes on to GCM-SIV.
         script = 'stdbuf -oL true 2>/dev/null >&2 && set -- stdbuf -oL "$@"; exec "$@"'

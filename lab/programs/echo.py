@@ -32,6 +32,8 @@ def start(
     cores: Sequence[int] = (),
     nice: int = 0,
 ) -> Process:
+    """Starts the sender. It prints each reply's sequence number with the times of sending and
+    arrival, and at the end how many it sent."""
     end_ns = echoes.start_ns + int(echoes.seconds * 1e9)
     timing = echoes.start_ns, end_ns, int(echoes.every_seconds * 1e9), echoes.replies
     waits = int(echoes.linger_seconds * 1e9), int(echoes.give_up_seconds * 1e9)

@@ -1,4 +1,8 @@
-"""Builds iperf3's command lines, and parses its JSON report."""
+"""Builds iperf3's command lines, and parses its JSON report.
+
+A lifetime is the number of seconds after which a sender ends by itself. A stream is one connection,
+and it is paced if the scenario gives each client a fixed rate, `client_mbps`.
+"""
 
 import json
 import math
@@ -25,6 +29,7 @@ _ENDED_BY_US = re.compile(r"interrupt - the (server|client) has terminated")
 
 @cache
 def version(machine: Machine) -> str:
+    """Returns iperf3's version. Raises Unsupported if it does not run, or is older than 3.9."""
     said = machine.attempt(["iperf3", "--version"])
     if not (found := re.match(r"iperf (3\.(\d+)\S*)", said.stdout)):
         raise Unsupported(
@@ -48,6 +53,12 @@ def receiver(address: str, port: int, lifetime: float, one_of_many: bool = False
 
 
 def sender(scenario: Scenario, role: Role, address: str, port: int, lifetime: float) -> Command:
+    """Returns the command for the iperf3 client, which sends from the end `role`.
+
+    With `packet_bytes` it sends UDP, at the client's rate or else the link's. Otherwise it sends
+    TCP. Under the instruction clock it avoids retransmissions, which would add to the count at
+    random.
+    """
     command: list[str | int] = ["iperf3", "-c", address, "-p", port, "-J"]
     command += ["-i", _interval(max(lifetime, 300))]
     command += ["-t", min(math.ceil(lifetime), 86400), "-P", scenario.streams]
@@ -98,6 +109,8 @@ class Transfer:
         return (last_byte - first_byte) * 8 / (end - start) / 1e6
 
     def _time_of(self, byte: int) -> float | None:
+        """Returns when this many bytes had been moved, by interpolating within an interval. It is
+        None if the transfer never got so far."""
         time, total = 0.0, 0
         for next_time, next_total in zip(self.times, self.totals, strict=True):
             if next_total >= byte and next_total > total:
@@ -107,6 +120,8 @@ class Transfer:
 
 
 def parse_report(text: str) -> Transfer:
+    """Parses the output of `iperf3 -J`. An unreadable one gives a Transfer with an error. The error
+    that iperf3 reports when the lab interrupts it is ignored."""
     try:
         document, _ = json.JSONDecoder().raw_decode(text[text.index("{") :])
         sums = [interval["sum"] for interval in document.get("intervals", [])]

@@ -1,4 +1,4 @@
-"""Generates throwaway keys. They exist only in memory and on the supervisors' tmpfs."""
+"""Generates throwaway secret keys. They exist only in memory and on the supervisors' tmpfs."""
 
 import base64
 import secrets
@@ -35,7 +35,10 @@ def self_signed(name: str, with_rsa: bool = False) -> tuple[bytes, bytes]:
 
 
 def for_tunnel(keying: str) -> dict[Role, dict[str, bytes]]:
-    """Returns each end's key files, by the OpenVPN directive that names each file."""
+    """Returns each end's key files, by the OpenVPN directive that names each file.
+
+    `keying` is "static" for one shared secret, or "tls" for certificates.
+    """
     if keying == "static":
         rows = textwrap.wrap(secrets.token_hex(256), 32)
         begin, end = (f"-----{edge} OpenVPN Static key V1-----" for edge in ("BEGIN", "END"))

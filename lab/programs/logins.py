@@ -47,6 +47,8 @@ def first_port(proto: str) -> int:
 
 
 def start(visitors: Visitors, visits: Visits) -> Process:
+    """Starts the program that launches one OpenVPN client for each login, at a steady rate, and
+    prints when each login began and ended."""
     give_up_ns = int(visits.give_up_seconds * 1e9)
     timing = visits.start_ns, int(visits.every_seconds * 1e9), visits.count, give_up_ns
     numbers = *timing, visits.first, visitors.first_port

@@ -73,8 +73,8 @@ def on_boringssl(progress: Progress) -> Path:
         for spent in (source, folder / "root"):
             shutil.rmtree(spent)
 
-    key = digest([*configure, libraries / "libssl.so.0"])
-    return cached("programs", f"nginx-boringssl-{key}", make) / "nginx"
+    inputs_digest = digest([*configure, libraries / "libssl.so.0"])
+    return cached("programs", f"nginx-boringssl-{inputs_digest}", make) / "nginx"
 
 
 def library_of(program: Path) -> str:
@@ -86,6 +86,8 @@ def library_of(program: Path) -> str:
 
 
 def config(port: int, pid_file: str, certificate: str, key: str, policy: Sequence[str]) -> str:
+    """Returns a config for one nginx process in the foreground, with TLS on loopback. `policy` has
+    the lines that choose the ciphers."""
     lines = ["daemon off;", "master_process off;", "user root;", f"pid {pid_file};"]
     lines += [
         "error_log stderr;",

@@ -1,4 +1,7 @@
-"""Hides AES instructions from OpenSSL, and checks that they are hidden."""
+"""Hides AES instructions from OpenSSL, and checks that they are hidden.
+
+A mask is the environment variable that tells OpenSSL to ignore some of the CPU's features.
+"""
 
 import re
 from collections.abc import Mapping

@@ -61,7 +61,10 @@ def parse_digests(text: str) -> tuple[str, ...]:
 
 
 def inspect(attempt: Callable[[Command], Completed], program: str) -> Build:
-    """Asks an OpenVPN program for its version, ciphers and digests. `attempt` runs a command."""
+    """Asks an OpenVPN program for its version, ciphers and digests. `attempt` runs a command.
+
+    With OpenSSL 3 it first tries the legacy provider, which adds the old ciphers.
+    """
     said = attempt([program, "--version"])
     if not (found := parse_version(said.stdout)):
         problem = f"`{shell_word(program)} --version` does not answer as OpenVPN does:"
@@ -160,8 +163,9 @@ def config(
         lines += ["dh none"] if role == "server" else []
         if scenario.cipher == ciphers.NONE and scenario.rekey_without_cipher == "off":
             lines.append("reneg-bytes 0")  # OpenVPN treats "none" as a weak cipher
+        # Under the instruction clock, random extra work must be avoided.
         if scenario.clock_row.avoids_retransmits and not scenario.link_loss_percent:
-            # The link loses nothing, and a needless retransmission would restart the TLS polling.
+            # The link loses nothing, and a needless retransmission would make a fresh tunnel busy.
             lines.append("tls-timeout 120")
     elif build.series >= (2, 7):
         lines.append(STATIC_KEY_CONSENT)

@@ -1,4 +1,7 @@
-"""Finds an OpenVPN that the lab did not start. The lab never signals, traces or stops it."""
+"""Finds an OpenVPN that the lab did not start. The lab never signals, traces or stops it.
+
+A snapshot is one reading of the kernel's counters, by the supervisor's `watch` command.
+"""
 
 import re
 from contextlib import suppress
@@ -47,15 +50,15 @@ class RunningOpenVPN:
     # The devices of each network namespace are listed under the PID of a process in it. The
     # kernel's work for DCO devices cannot be told apart, so with DCO all of them are listed.
     devices_by_pid: dict[int, list[str]]
-    offloaded: bool
+    uses_dco: bool
 
     @property
     def devices(self) -> list[str]:
         return [name for names in self.devices_by_pid.values() for name in names]
 
     @property
-    def has_devices_of_others(self) -> bool:
-        return self.offloaded and len(self.devices) > 1
+    def may_count_other_tunnels(self) -> bool:
+        return self.uses_dco and len(self.devices) > 1
 
     def has_ended(self) -> bool:
         return _start_time(self.machine, self.pid) != self.start_time
@@ -114,15 +117,18 @@ def _version(machine: Machine, pid: int) -> str | None:
     return found[1].decode() if found else None
 
 
-def _offloaded_devices(machine: Machine, pid: int) -> list[str]:
+def _dco_devices(machine: Machine, pid: int) -> list[str]:
     with machine.netns(of_pid=pid) as netns:
         kinds = ip.device_kinds(machine, netns)
     return [name for name, kind in kinds.items() if kind in ("ovpn", "ovpn-dco")]
 
 
-def _all_offloaded_devices(machine: Machine, pid: int) -> dict[int, list[str]]:
-    """Returns the DCO devices of every network namespace, if the process's own has any."""
-    if not (own := _offloaded_devices(machine, pid)):
+def _all_dco_devices(machine: Machine, pid: int) -> dict[int, list[str]]:
+    """Returns the DCO devices of every network namespace, if the process's own has any.
+
+    Each namespace is listed under its lowest PID, and the process's own under `pid`.
+    """
+    if not (own := _dco_devices(machine, pid)):
         return {}
     listing = machine.attempt(["sh", "-c", "stat -L -c '%i %n' /proc/[0-9]*/ns/net"]).stdout
     spaces = {int(each): space for space, each in re.findall(r"(?m)^(\d+) /proc/(\d+)/", listing)}
@@ -131,11 +137,16 @@ def _all_offloaded_devices(machine: Machine, pid: int) -> dict[int, list[str]]:
     found = {pid: own}
     for other in oldest.values():
         with suppress(Unsupported):  # it has ended since
-            found[other] = _offloaded_devices(machine, other)
+            found[other] = _dco_devices(machine, other)
     return {each: names for each, names in found.items() if names}
 
 
 def find(machine: Machine, pid: int) -> RunningOpenVPN:
+    """Describes the OpenVPN with this PID. Raises InvalidInput if there is none.
+
+    Its tun devices show in /proc/PID/fdinfo. If it has none, but its namespace has a DCO device, it
+    counts as using DCO.
+    """
     status = machine.text(f"/proc/{pid}/status")
     if not (start_time := _start_time(machine, pid)) or f"\nTgid:\t{pid}\n" not in status:
         raise InvalidInput(f"{machine.name} has no process {pid}. Give an OpenVPN's; {_FIND_IT}")
@@ -144,7 +155,7 @@ def find(machine: Machine, pid: int) -> RunningOpenVPN:
         raise InvalidInput(f"Process {pid} is {name}, not OpenVPN. Give an OpenVPN's; {_FIND_IT}")
     listing = machine.attempt(["sh", "-c", f"grep -rs ^iff: /proc/{pid}/fdinfo"]).stdout
     tun = {int(fd): name for fd, name in re.findall(r"(?m)/(\d+):iff:\t([\w.-]+)$", listing)}
-    devices = {pid: sorted(set(tun.values()))} if tun else _all_offloaded_devices(machine, pid)
+    devices = {pid: sorted(set(tun.values()))} if tun else _all_dco_devices(machine, pid)
     architecture = of_elf_header(machine.get(f"/proc/{pid}/exe", limit=20) or b"")
     return RunningOpenVPN(
         machine,
@@ -154,5 +165,5 @@ def find(machine: Machine, pid: int) -> RunningOpenVPN:
         architecture.name if architecture else None,
         tun_descriptors=list(tun),
         devices_by_pid=devices,
-        offloaded=bool(devices and not tun),
+        uses_dco=bool(devices and not tun),
     )

@@ -1,4 +1,9 @@
-"""Implements what the QEMU and Vagrant runners share: a pool of guests, and links between them."""
+"""Implements what the QEMU and Vagrant runners share: a pool of guests, and links between them.
+
+A `GuestSpec` describes one guest, and scenarios with the same spec reuse it. Each guest has one
+interface towards the others, the trunk. The relay is the lab's process that emulates a line, by
+copying frames between two tap devices.
+"""
 
 import itertools
 from abc import abstractmethod
@@ -40,7 +45,7 @@ _MOST_GUESTS = 6
 class _Booted:
     machine: Machine
     stack: ExitStack
-    users: int = 0
+    users: int = 0  # This many ends of running tunnels are in it.
 
 
 class GuestRunner(Runner):
@@ -59,6 +64,8 @@ class GuestRunner(Runner):
 
     @property
     def network(self) -> GuestNetwork:
+        """Returns the guests' network namespace on this machine. It is made on first use, and again
+        if this machine's supervisor had to be restarted."""
         host = self.machines.this_machine()
         if self._network is None or self._network.host is not host:
             network = self.machines.enter_context(GuestNetwork(host))
@@ -76,8 +83,11 @@ class GuestRunner(Runner):
         return qemu.kvm_works(self.network.host, self.network.netns, self.image(arch))
 
     def check(self, scenario: Scenario) -> None:
+        """Installs QEMU, builds the images, and refuses what the guests cannot run. It boots
+        none."""
         ends = [scenario.end(role) for role in ROLES]
         packages.ensure("run", "build", "ssh", *(f"qemu-{end.arch}" for end in ends))
+        # This refuses a CPU that QEMU does not have.
         guests_for(scenario, lambda: False)
         for end in ends:
             _check_build(end.build, end.arch)
@@ -105,7 +115,11 @@ class GuestRunner(Runner):
 
     @contextmanager
     def _guests(self, specs: dict[Role, GuestSpec]) -> Iterator[dict[Role, Machine]]:
-        """Yields each role's guest, and boots those that are not in the pool."""
+        """Yields each role's guest, and boots those that are not in the pool.
+
+        A guest that is in use is never shut down. It stays in the pool afterwards, for later
+        trials.
+        """
         wanted = list(dict.fromkeys(specs.values()))
         for spec in wanted:
             if spec in self._pool:
@@ -138,11 +152,11 @@ class GuestRunner(Runner):
 
     def _in_guest(self, node: Node, spec: GuestSpec, scenario: Scenario) -> Node:
         """Returns the node with its guest's OpenVPN program, CPU mask and description added."""
-        keys, flags = scenario.end(node.role), machine_facts(node.machine).cpu_flags
+        wanted, flags = scenario.end(node.role), machine_facts(node.machine).cpu_flags
         return replace(
             node,
-            openvpn_program=_program_in_guest(keys.build, node.machine),
-            mask_openssl=needs_openssl_mask(spec, keys.cpu, flags),
+            openvpn_program=_program_in_guest(wanted.build, node.machine),
+            hides_aes_from_openssl=needs_openssl_mask(spec, wanted.cpu, flags),
             guest=Guest(
                 accelerator="kvm" if spec.kvm else "tcg",
                 cpu_model=spec.model,
@@ -171,6 +185,8 @@ class GuestRunner(Runner):
                 if role != relay_role:
                     _add_vlan(machine, netns, DEVICE, vlan)
                     continue
+                # The relay joins this end's namespace to a second one in the same guest, which is
+                # bridged to the VLAN.
                 between = stack.enter_context(machine.netns())
                 spaces = {role: netns, peer_of(role): between}
                 relay = RelayLine(machine, spaces, link, placements[role].spare, scenario.link_seed)
@@ -178,6 +194,7 @@ class GuestRunner(Runner):
                 relay.await_ready()
                 _bridge_to_vlan(machine, between, link, vlan)
             namespaces.configure_pair(places, link, vlan)
+            # Without a relay, the kernel's qdiscs make the line, if the link needs one.
             line = line or namespaces.shaped(places, link)
             nodes = [
                 Node(
@@ -225,7 +242,10 @@ def _program_in_guest(build: WantedBuild, guest: Machine) -> str:
 
 
 def _check_build(build: WantedBuild, arch: str | None) -> None:
-    """Refuses an OpenVPN build that the guests neither have nor can run."""
+    """Refuses an OpenVPN build that the guests neither have nor can run.
+
+    A build is the installed OpenVPN, a version number, or a program whose path is `build.text`.
+    """
     if build.kind == "installed" or build.version in PROGRAM_OF_VERSION:
         return
     program = build.text

@@ -16,6 +16,9 @@ from scenarios.scenario import ROLES, Scenario
 
 class NetnsRunner(Runner):
     def check(self, scenario: Scenario) -> None:
+        """Installs the packages to run and build with, and the tunnel's own programs. For OpenVPN
+        it then checks that each end's program runs, and has the scenario's cipher, digest and
+        DCO."""
         try:
             packages.ensure("run", "build")
         except Unsupported:

@@ -31,7 +31,9 @@ class QemuRunner(GuestRunner):
         command = qemu.command(
             spec, self.image(spec.arch), network.public_key, len(own_cores), port
         )
-        if not spec.counted:
+        # A guest that counts instructions holds both ends. Any other gets a trunk, an interface on
+        # the bridge that carries the tunnels.
+        if not spec.counts_instructions:
             tap = f"tap{number}"
             joining = f"link set {tap} mtu {TRUNK_MTU} master bridge up"
             run_ip(network.host, network.netns, "make a tap", f"tuntap add {tap} mode tap", joining)
@@ -40,6 +42,8 @@ class QemuRunner(GuestRunner):
         return network.host.spawn(command, network.netns, own_cores, {"TMPDIR": WORKSPACE}), port
 
     def boot(self, guests: dict[GuestSpec, ExitStack]) -> Sequence[Machine]:
+        """Starts all the guests, and then waits for each and connects to it. Each guest's ExitStack
+        gets what ends that guest."""
         started = {}
         for spec, stack in guests.items():
             started[spec] = self.start(spec)

@@ -14,9 +14,9 @@ from scenarios.scenario import Scenario
 
 
 class Session(HeldMachines):
-    def __init__(self, progress: Progress, budget_seconds: float = math.inf) -> None:
+    def __init__(self, progress: Progress, time_limit_seconds: float = math.inf) -> None:
         super().__init__(progress)
-        self._deadline = time.monotonic() + budget_seconds
+        self._deadline = time.monotonic() + time_limit_seconds
         self._runners: dict[str, Runner] = {}
 
     def seconds_left(self) -> float:

@@ -1,4 +1,9 @@
-"""Runs the ends on real machines: on two that share a link, or in two namespaces on one."""
+"""Runs the ends on real machines: on two that share a link, or in two namespaces on one.
+
+The inventory is the user's file of hosts, which may give each one's address, cores and ports. A
+node is the place where one client or server runs: a machine, a network namespace and cores. The
+bare link is the link without a tunnel.
+"""
 
 import ipaddress
 import random
@@ -30,7 +35,7 @@ _FREE_PORTS = range(20000, 32000)  # below Linux's range of ephemeral ports
 class SshRunner(Runner):
     def __init__(self, machines: HeldMachines) -> None:
         super().__init__(machines)
-        self._directory = cache(Hosts.given)
+        self._load_hosts = cache(Hosts.given)
         # A machine that could not be reached is not tried again for every cell.
         self._reached: dict[Host, Machine | LabError] = {}
         self._ports: set[tuple[Machine, int]] = set()
@@ -38,13 +43,13 @@ class SshRunner(Runner):
 
     def _hosts(self, scenario: Scenario) -> dict[Role, Host]:
         """Returns each role's host. If the scenario names only one, it runs both ends."""
-        listed = self._directory(scenario.inventory, scenario.ssh_config).inventory
+        listed = self._load_hosts(scenario.inventory, scenario.ssh_config).inventory
         names = {role: scenario.end(role).host for role in ROLES}
         return {role: listed.host(names[role] or names[peer_of(role)] or "") for role in ROLES}
 
     def _every_host(self, scenario: Scenario) -> list[tuple[Role, Host]]:
         """Returns every host with its role: the first client, the server, then other clients."""
-        listed = self._directory(scenario.inventory, scenario.ssh_config).inventory
+        listed = self._load_hosts(scenario.inventory, scenario.ssh_config).inventory
         further = [listed.host(name) for name in scenario.client_host_names[1:]]
         return [*self._hosts(scenario).items(), *(("client", host) for host in further)]
 
@@ -58,7 +63,7 @@ class SshRunner(Runner):
         """
         known = self._reached.get(host)
         if known is None or (isinstance(known, Machine) and known.channel.lost):
-            connection = self._directory(scenario.inventory, scenario.ssh_config).connect(
+            connection = self._load_hosts(scenario.inventory, scenario.ssh_config).connect(
                 host, "own"
             )
             try:
@@ -72,11 +77,15 @@ class SshRunner(Runner):
         return known
 
     def tunnels_at_once(self, scenario: Scenario) -> int:
+        """Between two hosts, each tunnel needs one of the server's ports, if the inventory lists
+        any."""
         hosts, most = self._hosts(scenario), super().tunnels_at_once(scenario)
         fixed = hosts["client"] != hosts["server"] and len(hosts["server"].ports)
         return min(fixed or most, most)
 
     def check(self, scenario: Scenario) -> None:
+        """Connects to every host, installs the tunnel's programs there, and checks its architecture
+        and its OpenVPN against the scenario."""
         packages.ensure("build")
         if any(host.ssh == LOCAL for _, host in self._every_host(scenario)):
             packages.ensure("run")
@@ -99,6 +108,11 @@ class SshRunner(Runner):
 
     @contextmanager
     def topology(self, scenario: Scenario) -> Iterator[Topology]:
+        """Locks the hosts, and yields a topology on them. A single host gets two namespaces.
+
+        Otherwise there is a node for each client host and each server process, on the real link.
+        Each sending node gets the bare link's rate, and a server that of its fastest client.
+        """
         self.lock(scenario)
         hosts, machines = self._hosts(scenario), {r: self.machine(scenario, r) for r in ROLES}
         for machine in machines.values():
@@ -131,17 +145,19 @@ class SshRunner(Runner):
             yield Topology.of([*clients, server, *further], Link.of(scenario))
 
     def _node(self, stack: ExitStack, scenario: Scenario, role: Role, host: Host) -> Node:
+        """Returns a node on the host, with its address, cores, a free port and a new namespace for
+        the tunnel's device. Two hosts that turn out to share a kernel divide its cores."""
         hosts = self._hosts(scenario) | {role: host}
         machines = {each: self._reach(scenario, hosts[each]) for each in ROLES}
         one_kernel = machines["client"].boot_id == machines["server"].boot_id
         usable = {r: _cores(hosts[r], machines[r], ends=2 if one_kernel else 1) for r in ROLES}
-        machine, keys = machines[role], scenario.end(role)
-        place, address = (
+        machine, wanted = machines[role], scenario.end(role)
+        own_cores, address = (
             cores.for_one_end(usable[role]),
             _addresses(scenario, hosts, machines)[role],
         )
         if one_kernel and usable["client"] == usable["server"]:
-            place = cores.for_both_ends(usable[role])[role]
+            own_cores = cores.for_both_ends(usable[role])[role]
         netns = stack.enter_context(machine.netns())
         run_ip(machine, netns, "prepare a namespace", "link set lo up")
         return Node(
@@ -150,12 +166,12 @@ class SshRunner(Runner):
             machine=machine,
             netns=netns,
             address=address,
-            cores=place,
-            openvpn_program=keys.build.text,
-            mask_openssl=keys.cpu != "host",
+            cores=own_cores,
+            openvpn_program=wanted.build.text,
+            hides_aes_from_openssl=wanted.cpu != "host",
             device=real_link.device_of(machine, address),
             port=stack.enter_context(self._port(host, machine, role)),
-            outside=True,
+            on_real_link=True,
         )
 
     def _bare_link_mbps(self, source: Node, sink: Node) -> float:
@@ -198,7 +214,10 @@ def _cores(host: Host, machine: Machine, ends: int) -> list[int]:
 def _addresses(
     scenario: Scenario, hosts: dict[Role, Host], machines: dict[Role, Machine]
 ) -> dict[Role, str]:
-    """Returns each end's address on the link. Raises InvalidInput if one has no usable address."""
+    """Returns each end's address on the link. Raises InvalidInput if one has no usable address.
+
+    It asks twice, because this machine's address is found from its route to the peer's.
+    """
     known = {role: real_link.address_of(hosts[role], machines[role], None) for role in ROLES}
     one_kernel, addresses = machines["client"].boot_id == machines["server"].boot_id, {}
     for role in ROLES:

@@ -37,6 +37,8 @@ class VagrantRunner(GuestRunner):
         return libvirt.Project(self.network, {spec: self.image(spec.arch) for spec in specs})
 
     def boot(self, guests: dict[GuestSpec, ExitStack]) -> Sequence[Machine]:
+        """Boots the guests with one `vagrant up`, and connects to each at the address that libvirt
+        leased to it. Closing a guest's ExitStack destroys that guest."""
         project = self.project(list(guests))
 
         def destroy(spec: GuestSpec, failure: type[BaseException] | None, *_: object) -> None:

@@ -66,7 +66,11 @@ def _linker_flags(program: Program, compiler: list[str]) -> list[str]:
 
 
 def built_program(name: str, arch: str) -> Path:
-    """Returns the path of one of the PROGRAMS, and builds it first if it is not in the cache."""
+    """Returns the path of one of the PROGRAMS, and builds it first if it is not in the cache.
+
+    For another architecture it cross-compiles with clang. Files named *.bpf.c are compiled first,
+    for BPF. A change in the sources or flags gives a new build.
+    """
     program, triplet = PROGRAMS[name], PLATFORMS[arch].triplet
     flags = [*_FLAGS, *os.environ.get("OVPNLAB_CFLAGS", "").split()]
     sources = sorted(program.folder.glob("*.c"))
@@ -89,5 +93,7 @@ def built_program(name: str, arch: str) -> Path:
             cwd=folder,
         )
 
-    key = digest([*flags, *program.linking, *sources, *sorted(program.folder.glob("*.h"))])
-    return cached("programs", f"{name}-{arch}-{key}", make) / name
+    inputs_digest = digest(
+        [*flags, *program.linking, *sources, *sorted(program.folder.glob("*.h"))]
+    )
+    return cached("programs", f"{name}-{arch}-{inputs_digest}", make) / name

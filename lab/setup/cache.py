@@ -1,4 +1,7 @@
-"""The user's cache of things that the lab builds or fetches."""
+"""The user's cache of things that the lab builds or fetches.
+
+An entry is one cached thing, usually a folder, under the folder of its kind.
+"""
 
 import fcntl
 import hashlib

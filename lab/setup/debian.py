@@ -73,6 +73,8 @@ def unpack(
 
     The command `then` runs in the root's parent folder, at a moment when apt-get can still fetch
     from the suite, its backports and its sources.
+
+    `variant` is mmdebstrap's. With "extract", the packages are only unpacked and not installed.
     """
     packages.ensure("debian")
     command = ["mmdebstrap", f"--variant={variant}", f"--arch={PLATFORMS[arch].debian}"]

@@ -68,7 +68,8 @@ def _find(server: str, wanted: str, scratch: str, seconds: float) -> Path:
 
 
 def download(build_ids: Sequence[str], urls: Sequence[str], cache: Path) -> dict[str, str]:
-    """Returns why, for each that is not in the cache afterwards."""
+    """Downloads the symbols of each build id into `cache`, all at once, trying the servers in
+    order. Returns the reasons for each that failed, by build id."""
     deadline = time.monotonic() + SECONDS
 
     def fetch(wanted: str) -> str | None:

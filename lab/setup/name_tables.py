@@ -1,4 +1,9 @@
-"""Writes the tables from which a stripped OpenVPN's functions are named, for `make names`."""
+"""Writes the tables from which a stripped OpenVPN's functions are named, for `make names`.
+
+A table lists each function of one release series, with what it calls and its marks. Marks are
+digests of the strings and library functions that a function uses, by which it can be recognised
+without symbols.
+"""
 
 import sys
 from collections import defaultdict
@@ -30,6 +35,7 @@ def graph_of(program: Path) -> SourceGraph:
     ranges = elf.file.get_dwarf_info().get_aranges()
     assert architecture and ranges
     units = list(dict.fromkeys(entry.info_offset for entry in ranges.entries))
+    # Each symbol gets the number of its source file, from the DWARF address ranges.
     files = {
         symbol: units.index(entry.info_offset)
         for symbol in sorted(elf.functions(".symtab", ".strtab"), key=lambda each: each.start)
@@ -54,6 +60,7 @@ def graph_of(program: Path) -> SourceGraph:
 
 
 def main() -> int:
+    """Builds each series from Debian's source, writes its table, and returns the exit code."""
     try:
         for series, suite in SUITES.items():
             source = openvpn_builds.debian_source(suite)

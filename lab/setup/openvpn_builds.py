@@ -101,5 +101,5 @@ def built(source: Path, compiler: str, flags: str, arch: str) -> Path:
         shutil.rmtree(build)
 
     code = sorted(source.glob("src/openvpn/*.[ch]"))
-    key = digest([compiler, flags, *_CONFIGURE, *code])
-    return cached("programs", f"openvpn-{arch}-{key}", make) / "openvpn"
+    inputs_digest = digest([compiler, flags, *_CONFIGURE, *code])
+    return cached("programs", f"openvpn-{arch}-{inputs_digest}", make) / "openvpn"

@@ -1,4 +1,7 @@
-"""Assigns cores to each end, from a list of a machine's cores that has the best first."""
+"""Assigns cores to each end, from a list of a machine's cores that has the best first.
+
+The relay is the lab's process that emulates a line. It runs on an end's spare core.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

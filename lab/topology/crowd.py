@@ -3,6 +3,11 @@
 On a link that the lab made, each node gets a namespace with a macvlan device on its side of that
 link, so all share the line. On a real link they share their machine's address, as they would behind
 a NAT router.
+
+A node is the place where one client or server runs: a machine, a network namespace and cores.
+`given` is the runner's topology, whose nodes hold the link's devices. Of a node's cores, `tunnel`
+runs its tunnel process, `traffic` runs its traffic generator, and `every` lists all that it may
+use.
 """
 
 import ipaddress
@@ -44,6 +49,9 @@ def spread(given: Topology, scenario: Scenario) -> Iterator[Topology]:
     """Yields a topology with a node for every end, each receiving packets on its own core.
 
     `given` has one node for each machine, which is all that a scenario with one client needs.
+
+    Steering moves the kernel's receive work to those cores. The topology also gets its packet
+    counts, and the reason if it could not be set up.
     """
     with (
         _crowd(given, scenario) if scenario.clients > 1 else nullcontext(given) as topology,
@@ -66,7 +74,7 @@ def _crowd(given: Topology, scenario: Scenario) -> Iterator[Topology]:
             replace(node, netns=stack.enter_context(node.machine.netns()))
             for node in _placed(given, scenario)
         ]
-        if given.servers[0].outside:
+        if given.servers[0].on_real_link:
             for node in nodes:
                 run_ip(node.machine, node.netns, "prepare a namespace", "link set lo up")
             yield Topology.of(nodes, given.link, given.line)
@@ -84,6 +92,9 @@ def _placed(given: Topology, scenario: Scenario) -> list[Node]:
 
     Each server gets a core to itself, as far as there are enough. The clients and the traffic run
     on the cores that the servers leave.
+
+    The clients are dealt out in turn to the client machines, and on each to its cores. Only the
+    first keeps the relay, the process that emulates the line, so that it is counted once.
     """
     server = given.servers[0]
     taken = server.cores.every[: scenario.servers]
@@ -98,19 +109,19 @@ def _placed(given: Topology, scenario: Scenario) -> list[Node]:
     traffic = beside[0] if beside else left or taken
 
     nodes = []
-    for place in range(scenario.clients):
-        turn, host = divmod(place, len(given.clients))
+    for index in range(scenario.clients):
+        turn, host = divmod(index, len(given.clients))
         node = given.clients[host]
         core = pools[node][turn % len(pools[node])]
         cores = replace(node.cores, tunnel=core, traffic=core)
-        relay = None if place else node.relay
-        nodes.append(replace(node, id=f"client-{place + 1}", cores=cores, relay=relay))
-    for place in range(scenario.servers):
+        relay = None if index else node.relay
+        nodes.append(replace(node, id=f"client-{index + 1}", cores=cores, relay=relay))
+    for index in range(scenario.servers):
         nodes.append(
             replace(
-                given.servers[place % len(given.servers)],
-                id="server" if scenario.servers == 1 else f"server-{place + 1}",
-                cores=replace(server.cores, tunnel=taken[place % len(taken)], traffic=traffic[0]),
+                given.servers[index % len(given.servers)],
+                id="server" if scenario.servers == 1 else f"server-{index + 1}",
+                cores=replace(server.cores, tunnel=taken[index % len(taken)], traffic=traffic[0]),
                 traffic_cores=traffic,
             )
         )
@@ -148,6 +159,7 @@ def _attach_to_link(given: Topology, topology: Topology) -> None:
         peers = {*topology.peers_of(node), *(topology.servers if node is first else ())}
         peers |= {first} if node.role == "server" else set()
         commands = ["link set lo up"]
+        # An emulated line may need the kernel's GSO packets to be small.
         if segments := most_segments(link, node.role):
             commands.append(f"link set {_DEVICE} gso_max_segs {segments}")
         prefix = f"{network.prefixlen}{' nodad' if link.ip == 6 else ''}"

@@ -48,11 +48,11 @@ def _disciplines(link: Link, sender: Role) -> list[str]:
     if link.reorder_percent:
         settings += f" reorder {link.reorder_percent:f}%"
     # netem's limit also counts the delayed packets, so its default of 1000 would cap the rate.
-    steps = [f"root handle 1: netem {settings} limit 1000000"]
+    qdiscs = [f"root handle 1: netem {settings} limit 1000000"]
     if rate := link.bytes_per_second(sender):
         burst, limit = max(3 * link.frame_bytes, rate / 250), rate * link.queue_seconds_of(sender)
-        steps.append(f"parent 1:1 tbf rate {rate * 8:.0f}bit burst {burst:.0f} limit {limit:.0f}")
-    return steps
+        qdiscs.append(f"parent 1:1 tbf rate {rate * 8:.0f}bit burst {burst:.0f} limit {limit:.0f}")
+    return qdiscs
 
 
 def most_segments(link: Link, sender: Role) -> int | None:
@@ -102,6 +102,7 @@ def parse_counts(listing: str, link: Link) -> LineCounts:
 
 class KernelLine(Line):
     def __init__(self, link: Link, places: Mapping[Role, Place]) -> None:
+        """Adds the qdiscs at both ends. `places` has each end's machine and namespace."""
         self._link, self._places = link, places
         for role, (machine, netns) in places.items():
             shape(machine, netns, link, role)

@@ -59,7 +59,10 @@ class Link:
         return mbps and mbps * 1e6 / 8
 
     def queue_seconds_of(self, sender: Role) -> float:
-        """Returns how long the sender's full queue takes to drain, or 0 without a rate limit."""
+        """Returns how long the sender's full queue takes to drain, or 0 without a rate limit.
+
+        The queue is never shorter than a few frames, however slow the link is.
+        """
         if not (rate := self.bytes_per_second(sender)):
             return 0
         frames = _FEWEST_FRAMES if self.queue_ms else _FEWEST_FRAMES_BY_DEFAULT

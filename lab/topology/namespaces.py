@@ -1,4 +1,8 @@
-"""Builds links between network namespaces. It configures only interfaces that the lab made."""
+"""Builds links between network namespaces. It configures only interfaces that the lab made.
+
+The relay is the lab's process that emulates a line, by copying frames between two tap devices. A
+place is a machine and a network namespace on it.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -62,7 +66,11 @@ def configure_pair(places: Mapping[Role, Place], link: Link, number: int = 0) ->
 
 
 def needs_relay(scenario: Scenario, machines: Iterable[Machine]) -> bool:
-    """Tells whether the line must be the lab's relay instead of the kernel's qdiscs."""
+    """Tells whether the line must be the lab's relay instead of the kernel's qdiscs.
+
+    Unless the scenario chooses, it must if a key asks for what only the relay can do, or if a
+    kernel lacks a qdisc.
+    """
     if scenario.link_engine != "auto":
         return scenario.link_engine == "relay"
     kinds = kernel_line.kinds_for(Link.of(scenario))
@@ -133,7 +141,7 @@ def on_one_machine(
                 address=address_of(role, link),
                 cores=placements[role],
                 openvpn_program=scenario.end(role).build.text,
-                mask_openssl=scenario.end(role).cpu != "host",
+                hides_aes_from_openssl=scenario.end(role).cpu != "host",
                 relay=line.relay if line and role == relay_role else None,
             )
             for role in ROLES

@@ -26,12 +26,12 @@ class Node:
     cores: Cores
     openvpn_program: str = INSTALLED  # the program on this machine that is the scenario's build
     # The CPU shows AES instructions, so OpenSSL must be told to ignore them.
-    mask_openssl: bool = False
+    hides_aes_from_openssl: bool = False
     device: str = DEVICE  # the link's interface
     port: int = 1194  # a port on the link that is free for both TCP and UDP
     # The link is a real interface in the machine's own namespace, not in `netns`.
-    outside: bool = False
-    bare_link_mbps: float | None = None
+    on_real_link: bool = False
+    bare_link_mbps: float | None = None  # the rate at which it sent on a real link, with no tunnel
     guest: Guest | None = None
     relay: Process | None = None  # the line's relay, if it runs on this end's spare core
     # The cores on which a server of many clients runs its flows. They may be the clients' cores.
@@ -39,7 +39,7 @@ class Node:
 
     @property
     def link_netns(self) -> Netns | None:
-        return None if self.outside else self.netns
+        return None if self.on_real_link else self.netns
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,9 @@ class Topology:
         return self.clients if role == "client" else self.servers
 
     @cached_property
-    def places(self) -> dict[Node, int]:
+    def index_in_role(self) -> dict[Node, int]:
         """Returns each node's index among the nodes of its role."""
-        return {n: place for own in (self.clients, self.servers) for place, n in enumerate(own)}
+        return {n: index for own in (self.clients, self.servers) for index, n in enumerate(own)}
 
     @cached_property
     def first_nodes(self) -> list[Node]:
@@ -104,12 +104,12 @@ class Topology:
 
         All servers have the same one, since each has a namespace of its own.
         """
-        return str(INNER_NETWORK[2 + self.places[node] if node.role == "client" else 1])
+        return str(INNER_NETWORK[2 + self.index_in_role[node] if node.role == "client" else 1])
 
     def server_of(self, client: Node) -> Node:
-        return self.servers[self.places[client] % len(self.servers)]
+        return self.servers[self.index_in_role[client] % len(self.servers)]
 
     def peers_of(self, node: Node) -> list[Node]:
         if node.role == "client":
             return [self.server_of(node)]
-        return list(self.clients[self.places[node] :: len(self.servers)])
+        return list(self.clients[self.index_in_role[node] :: len(self.servers)])

@@ -1,4 +1,7 @@
-"""Finds two machines' addresses on the real link between them, and measures the link's rate."""
+"""Finds two machines' addresses on the real link between them, and measures the link's rate.
+
+The inventory is the user's file of hosts, which may give each one's address.
+"""
 
 import ipaddress
 
@@ -38,6 +41,9 @@ def measure(source: Node, sink: Node, towards_server: bool) -> float:
     """Returns TCP's rate in Mbit/s from `source` to `sink`, without a tunnel.
 
     The server listens in both directions, so one open port is enough.
+
+    The rate is the receiver's, over the last three quarters of the bytes, which leaves out slow
+    start.
     """
     client, server = (source, sink) if towards_server else (sink, source)
     listen = iperf3.receiver(server.address, server.port, _SECONDS)

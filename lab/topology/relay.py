@@ -21,6 +21,9 @@ _TAP_QUEUE_PACKETS = 10_000  # must hold all that is sent while the relay waits 
 
 
 def _arguments(link: Link) -> list[str | int]:
+    """Returns the link's settings as the relay takes them: delay and jitter in ns, the chances of
+    loss and reordering, whether to drop fragments, and each direction's bytes per second and queue
+    in ns."""
     words: list[str | int] = [round(link.delay_ms * 1e6), round(link.jitter_ms * 1e6)]
     words += [repr(link.loss_percent / 100), repr(link.reorder_percent / 100)]
     words.append(int(link.drops_fragments))
@@ -50,6 +53,7 @@ class RelayLine(ExitStack, Line):
         self.callback(self._process.abandon)
 
     def await_ready(self) -> None:
+        """Waits until the relay has made its tap devices, and sets up their queues."""
         process, seconds = self._process, _SECONDS * self._machine.timeout_scale
         wait_until(lambda: process.ended or "ready" in process.stderr, seconds)
         if "ready" not in process.stderr:
@@ -69,6 +73,8 @@ class RelayLine(ExitStack, Line):
         return counters.parse_devices(listing)[DEVICE].tx_drops
 
     def record(self) -> LineRecord:
+        """Returns the relay's packet counts, which it prints as JSON on SIGUSR1. The frames that
+        its tap devices dropped are added."""
         process = self._process
         process.output.take_stdout()
         process.signal(signal.SIGUSR1)

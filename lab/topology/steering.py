@@ -3,6 +3,10 @@
 A veth or a tap device processes a received packet inside the system call that sent it. So the
 sender, or the relay, would do the work that a network card's interrupts give to the receiver.
 Receive packet steering (RPS) moves that work to the receiver's cores.
+
+A node is the place where one client or server runs: a machine, a network namespace and cores. A hub
+is the node that holds one side's device of the link, which a crowd shares. The relay is the lab's
+process that emulates a line.
 """
 
 import signal
@@ -36,6 +40,7 @@ def _receiving_cores(nodes: Sequence[Node], scenario: Scenario) -> list[int]:
     Each end gets one core, so that its packets stay in order. Among the cores of many clients the
     kernel chooses by flow, which keeps the order too.
     """
+    # Without a tunnel there is no tunnel device, and the traffic generator's core receives.
     has_a_device = scenario.tunnel_uses("tun_mtu")
     return [node.cores.tunnel if has_a_device else node.cores.traffic for node in nodes]
 
@@ -58,7 +63,9 @@ class Steering(ExitStack):
         self.refusal: str | None = None  # why the ends are not steered, though they should be
 
     def start(self) -> None:
-        if self._hubs["server"].outside:
+        """Sets up RPS where the sender's or the relay's core would otherwise receive, and starts
+        counting if the ends share a kernel and are sampled. A real interface is never changed."""
+        if self._hubs["server"].on_real_link:
             if self._is_on and self._one_kernel:
                 self.refusal = "the two hosts share a kernel, and the lab leaves their link alone"
             return
@@ -69,6 +76,8 @@ class Steering(ExitStack):
             self._start_counting()
 
     def _steer(self, hub: Node, cores: Sequence[int]) -> None:
+        """Makes the hub's device receive on these cores. A failure is fatal with many clients, and
+        is otherwise only noted in `refusal`."""
         command = [SUPERVISOR, "steer", hub.device, core_mask(cores)]
         if not (done := hub.machine.attempt(command, netns=hub.netns)).code:
             return
@@ -97,6 +106,8 @@ class Steering(ExitStack):
             self._await(process, lambda said: "ready" in said.stderr)
 
     def _cores(self, role: Role) -> set[int]:
+        """Returns the cores that belong to a role. With many clients, those are the cores of its
+        tunnel processes."""
         nodes = self._topology.of_role(role)
         if self._scenario.clients > 1:
             return {node.cores.tunnel for node in nodes}
@@ -108,7 +119,10 @@ class Steering(ExitStack):
         wait_until(lambda: process.ended or has_answered(process), seconds)
 
     def _missteered_packets(self, role: Role) -> int | None:
-        """Returns how many of this end's packets were received on its peer's cores."""
+        """Returns how many of this end's packets were received on its peer's cores.
+
+        The counting process prints that on SIGUSR1. The result is None if none is running.
+        """
         if not (process := self._counters.get(role)) or process.ended:
             return None
         process.output.take_stdout()

@@ -17,7 +17,7 @@ class BareLink(Tunnel):
 
     def entrance(self, node: Node) -> Entrance:
         return Entrance(
-            node.link_netns, node.device, node.address, node.port if node.outside else None
+            node.link_netns, node.device, node.address, node.port if node.on_real_link else None
         )
 
     def work_at(self, node: Node) -> TunnelWork:

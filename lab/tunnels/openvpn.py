@@ -1,4 +1,13 @@
-"""The OpenVPN tunnel. The files named openvpn_*.py and tls_polling.py hold its parts."""
+"""The OpenVPN tunnel. The files named openvpn_*.py and tls_polling.py hold its parts.
+
+A node is the place where one client or server runs: a machine, a network namespace and cores. A
+node's survey has its OpenVPN build, its description for a result, and its CPU mask, the environment
+that hides AES instructions from OpenSSL.
+
+Polling is OpenVPN's checking of its TLS session on every packet, which makes a busy tunnel slower
+than a fresh one. `keep_busy` starts a trickle of packets that keeps the polling going, if the
+scenario wants a busy tunnel.
+"""
 
 import re
 from collections.abc import Mapping
@@ -40,12 +49,17 @@ class OpenVpnTunnel(Tunnel):
         self._storm = LoginStorm(self.ends, over_tcp=scenario.proto == "tcp")
 
     def start(self) -> None:
+        """Starts the servers and then the clients. Only a crowd is waited for.
+
+        On a real link, OpenVPN runs in the machine's own namespace, and its tun device is then
+        moved into the node's.
+        """
         self.ends.start_servers()
         if self._crowd:
             self._crowd.connect(self.progress)
             return
         (client,) = self._topology.clients
-        if client.outside:
+        if client.on_real_link:
             self._keep_busy()  # the handshake may end long before the device has been moved
         self.ends.spawn(client)
         self.ends.move_device_into_namespace(client)
@@ -56,6 +70,8 @@ class OpenVpnTunnel(Tunnel):
             self._polling.keep_busy(node)
 
     def await_connected(self) -> None:
+        """Waits until every log shows the cipher, and notes when each handshake ended, since the
+        polling lasts from then."""
         if self._scenario.keying == "static":
             self.await_ready()  # there is no handshake, so only a packet proves the connection
             return
@@ -64,6 +80,7 @@ class OpenVpnTunnel(Tunnel):
             self._polling.note_handshake(node, self.processes.log(node))
 
     def await_quiet(self) -> None:
+        """Waits until the handshake can no longer disturb another tunnel's measurement."""
         if self._scenario.mode != "p2p" or self._scenario.keying != "tls":
             self.await_connected()
             return
@@ -76,18 +93,25 @@ class OpenVpnTunnel(Tunnel):
         )
 
     def await_ready(self) -> None:
+        """Waits until a ping has come back. A fresh tunnel first waits for the polling to end,
+        which a ping would prolong."""
         if not self.processes.is_ready and self._scenario.keying != "static":
             self.await_connected()
             self._polling.await_first_packet()
         super().await_ready()
 
     def verify(self) -> Observed:
+        """Waits until every node's log shows its cipher, and checks the logs against the scenario.
+        Returns what the last server runs.
+
+        It also finds each real OpenVPN process, which a wrapper script may have started.
+        """
         processes = self.processes
         processes.wait_for_each(
             processes.by_node, lambda node: openvpn_log.observe(processes.log(node)), _NOT_CONNECTED
         )
         for node in processes.by_node.keys() - processes.real_pids.keys():
-            self.ends.adopt_process(node)
+            self.ends.identify_process(node)
         seen = [self._verify_log(node) for node in self._topology.nodes]
         return seen[-1].model_copy(update={"auth": self._scenario.auth})
 
@@ -119,6 +143,9 @@ class OpenVpnTunnel(Tunnel):
         return TunnelWork((self.processes.pid(node),), cores, kernel_work)
 
     def describe(self, node: Node) -> End:
+        """Returns the node's description for a result, with the files that its process really runs
+        and two facts from its log: any rekeying limit that OpenVPN set itself, and how far packets
+        were reordered if it refused some as too old."""
         log, running = self.processes.log(node), self.ends.running_builds[node]
         return self._surveys[node].end.model_copy(
             update={
@@ -133,6 +160,7 @@ class OpenVpnTunnel(Tunnel):
         """Fails if the samples caught AES instructions that a CPU mask should have hidden."""
         if self._scenario.dco == "on":
             return  # only a guest's CPU can be masked then, and it cannot run what it lacks
+        # These are the samples in the cipher whose code has AES instructions.
         caught = tally.counts.cipher_code["aes"]
         if self._surveys[node].end.cpu_mask and caught >= _AES_SAMPLES_THAT_DISPROVE_A_MASK:
             raise MeasurementFailed(
@@ -141,16 +169,21 @@ class OpenVpnTunnel(Tunnel):
             )
 
     def add_to_trial(self, trial: Trial, dropouts: Mapping[Node, str]) -> None:
+        """Adds a crowd's figures. If the scenario asks for a storm, it restarts the servers now and
+        measures that."""
         if self._crowd:
             trial.crowd = self._crowd.record(dropouts)
         if self._scenario.storm == "on":
             trial.storm = self._storm.measure()
 
     def files(self) -> dict[str, str]:
+        """Returns the logs and configs to save, by file name. Of a crowd's clients, it has only the
+        first and those that ended. A storm restarts the servers, so their logs from before it are
+        added."""
         files, configs = super().files(), self.config_files.configs
         files |= {f"{node.id}.conf": configs[node] for node in self.processes.nodes_worth_logging()}
-        earlier_logs = self._storm.earlier_logs.items()
-        return files | {f"{node.id}-before-the-storm.log": log for node, log in earlier_logs}
+        logs_before_restart = self._storm.logs_before_restart.items()
+        return files | {f"{node.id}-before-the-storm.log": log for node, log in logs_before_restart}
 
 
 TUNNEL = OpenVpnTunnel

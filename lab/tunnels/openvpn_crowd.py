@@ -27,10 +27,14 @@ class OpenVpnCrowd:
         self._added_server_bytes = 0
 
     def connect(self, progress: Progress) -> None:
-        """Starts the clients a few at a time, until all have logged in. The servers must run."""
+        """Starts the clients a few at a time, until all have logged in. The servers must run.
+
+        `keep_busy` starts the trickle of packets that a busy tunnel needs at each end. The time
+        taken and the servers' growth in memory are kept for `record`.
+        """
         ends, processes, clients = self._ends, self._processes, self._topology.clients
         for server in self._topology.servers:
-            ends.adopt_process(server)
+            ends.identify_process(server)
             self._polling.keep_busy(server)
         processes.callback(self._await_exits)
         bytes_without_clients = self._server_bytes()
@@ -63,6 +67,8 @@ class OpenVpnCrowd:
         return sum(memory.own_bytes(node.machine, self._processes.pid(node)) for node in servers)
 
     def record(self, dropouts: Mapping[Node, str]) -> CrowdRecord:
+        """Returns the crowd's figures for a trial. `dropouts` has the clients that ended or carried
+        nothing, each with the reason."""
         clients = self._topology.clients
         return CrowdRecord(
             connect_seconds=self._connect_seconds,

@@ -1,4 +1,10 @@
-"""Starts the OpenVPN process at each node, and checks that it runs as the lab set it up."""
+"""Starts the OpenVPN process at each node, and checks that it runs as the lab set it up.
+
+A node is the place where one client or server runs: a machine, a network namespace and cores. A
+node is on a real link if it uses its machine's own interface, and not one that the lab made. Its
+OpenVPN then runs outside the node's namespace. A node's survey has its OpenVPN build and its CPU
+mask, the environment that hides AES instructions from OpenSSL.
+"""
 
 import secrets
 from collections.abc import Mapping
@@ -47,18 +53,19 @@ class OpenVpnEnds:
                 process, server.port, seconds
             ):
                 raise processes.failure("The server did not listen")
-            if server.outside and self.topology.link.congestion:
-                self.adopt_process(server)  # its connections inherit the congestion control
+            if server.on_real_link and self.topology.link.congestion:
+                self.identify_process(server)  # its connections inherit the congestion control
             self.move_device_into_namespace(server)
 
     def _device(self, node: Node) -> str:
         """Returns the tun device's first name, which must be unique in a machine's namespace."""
-        if not node.outside:
+        if not node.on_real_link:
             return DEVICE
-        return f"{self._device_prefix}{node.role[0]}{self.topology.places[node]:03}"
+        return f"{self._device_prefix}{node.role[0]}{self.topology.index_in_role[node]:03}"
 
     def spawn(self, node: Node) -> None:
-        # The new device would announce itself in IPv6, with packets that prolong the TLS polling.
+        """Writes the node's config and starts its OpenVPN, pinned to the node's tunnel core."""
+        # The new device would announce itself in IPv6, with packets that keep the tunnel busy.
         with suppress(Unsupported):  # the kernel may have no IPv6
             node.machine.put("/proc/sys/net/ipv6/conf/default/disable_ipv6", b"1", netns=node.netns)
         survey, config = self._surveys[node], self._files.write_config(node, self._device(node))
@@ -74,7 +81,7 @@ class OpenVpnEnds:
 
         The device gets its address only there, so the machine's own routes never change.
         """
-        if not node.outside:
+        if not node.on_real_link:
             return
         name, log = self._device(node), self.processes.by_node[node].output.stdout
         address = f"{self.topology.inner_address(node)}/{openvpn.INNER_NETWORK.prefixlen}"
@@ -91,7 +98,7 @@ class OpenVpnEnds:
             f"link set {DEVICE} up",
         )
 
-    def adopt_process(self, node: Node) -> None:
+    def identify_process(self, node: Node) -> None:
         """Finds the real OpenVPN by its PID file, since a wrapper script may have started it.
 
         It records which files that process runs, sets its congestion control on a real link, and
@@ -103,7 +110,7 @@ class OpenVpnEnds:
         self.processes.real_pids[node] = int(pid)
         if node in self.topology.first_nodes:
             self.running_builds[node] = builds.of_process(node.machine, int(pid))
-        if node.outside and (algorithm := self.topology.link.congestion):
+        if node.on_real_link and (algorithm := self.topology.link.congestion):
             congestion.choose_for_process(node.machine, int(pid), algorithm)
         environment = node.machine.text(f"/proc/{pid}/environ").split("\0")
         for variable, value in survey.env.items():

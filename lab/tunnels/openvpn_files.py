@@ -1,4 +1,10 @@
-"""Writes the configs and keys of one OpenVPN tunnel to its machines' tmpfs."""
+"""Writes the configs and secret keys of one OpenVPN tunnel to its machines' tmpfs.
+
+A node is the place where one client or server runs: a machine, a network namespace and cores. A
+node's survey has its OpenVPN build and the environment to run it in. A visitor is a client that
+only logs in. The auth hook is the lab's stand-in for a server's auth script: it admits everyone,
+after the delay that a file holds.
+"""
 
 import math
 from collections.abc import Mapping
@@ -39,15 +45,15 @@ class OpenVpnFiles(ExitStack):
 
     def _shared_file(self, node: Node, name: str, data: bytes) -> str:
         """Returns the path of a file with these contents, written once for each machine."""
-        if (key := (node.machine, name, data)) not in self._shared:
-            self._shared[key] = self._file(node, name, data)
-        return self._shared[key]
+        if (identity := (node.machine, name, data)) not in self._shared:
+            self._shared[identity] = self._file(node, name, data)
+        return self._shared[identity]
 
     def _lines(self, node: Node, name: str, server: Node, device: str) -> list[str]:
         """Returns the base config of the peer called `name`, and writes the keys that it needs."""
         topology = self._topology
         client = node if node.role == "client" else topology.clients[0]
-        material = self._static or self._authority.files_for(name, node.role)
+        secret_files = self._static or self._authority.files_for(name, node.role)
         return openvpn.config(
             self._scenario,
             node.role,
@@ -56,17 +62,20 @@ class OpenVpnFiles(ExitStack):
             inner_addresses={each.role: topology.inner_address(each) for each in (client, server)},
             port=server.port,
             device=device,
-            keys={kind: self._shared_file(node, kind, data) for kind, data in material.items()},
+            keys={kind: self._shared_file(node, kind, data) for kind, data in secret_files.items()},
         )
 
     def write_config(self, node: Node, device: str) -> str:
         """Writes the node's config and keys to its machine, and returns the config's path."""
         server = node if node.role == "server" else self._topology.server_of(node)
         lines = self._lines(node, node.id, server, device)
-        if node.outside:
+        # OpenVPN runs in the machine's own namespace there, whose addresses and routes must not
+        # change.
+        if node.on_real_link:
             lines += ["ifconfig-noexec", "route-noexec"]
         if node is server and self._scenario.mode == "server":
             lines += self._server_mode_lines(node)
+        # In a storm the clients must outlive their server's restart, and come back at once.
         if node is not server and self._scenario.storm == "on":
             lines += ["persist-tun", "connect-retry 1"]
         else:
@@ -104,6 +113,8 @@ class OpenVpnFiles(ExitStack):
 
         The configs are reused. A login ends the earlier session with the same name, as a real
         user's next login does.
+
+        There are as many as can be logging in at once, if each takes as long as is allowed.
         """
         if not (rate := self._scenario.logins_per_second):
             return None

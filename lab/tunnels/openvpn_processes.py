@@ -14,7 +14,11 @@ class OpenVpnProcesses(TunnelProcesses):
         return openvpn_log.explain(self.log(node)) + confinement.refusals(node.machine, "openvpn")
 
     def failure(self, problem: str) -> MeasurementFailed:
-        """Returns the error, noting if OpenVPN rekeys every few megabytes, which can stall it."""
+        """Returns the error, noting if OpenVPN rekeys every few megabytes, which can stall it.
+
+        The note is left out if the tunnel never carried a packet, or if dropped IP fragments
+        already explain the stall.
+        """
         limits = (openvpn_log.renegotiates_every_mb(self.log(node)) for node in self.by_node)
         failure, limit = super().failure(problem), next(filter(None, limits), None)
         if self.is_ready and limit and not isinstance(failure, FragmentsDropped):

@@ -19,9 +19,14 @@ class LoginStorm:
     def __init__(self, ends: OpenVpnEnds, over_tcp: bool) -> None:
         self._ends, self._over_tcp = ends, over_tcp
         self._topology, self._processes = ends.topology, ends.processes
-        self.earlier_logs: dict[Node, str] = {}  # what each server logged before its restart
+        self.logs_before_restart: dict[Node, str] = {}  # what each server logged before its restart
 
     def measure(self) -> Storm:
+        """Restarts the servers, waits for the clients to log in again, and returns the figures.
+
+        Each login's span, from its first try to its end, is read from what the client logged after
+        the restart. The storm's length is None unless all came back.
+        """
         running = self._processes.by_node
         clients = {
             node: running[node] for node in self._topology.clients if not running[node].ended
@@ -58,15 +63,16 @@ class LoginStorm:
         )
 
     def _restart_servers(self) -> None:
+        """Kills the servers, keeps their logs, starts new ones and finds their PIDs."""
         servers = self._topology.servers
         for server in servers:
             self._processes.by_node[server].signal(signal.SIGKILL)
         for server in servers:
             self._processes.by_node[server].result(_EXIT_SECONDS)
-            self.earlier_logs[server] = self._processes.log(server)
+            self.logs_before_restart[server] = self._processes.log(server)
         self._ends.start_servers()
         for server in servers:
-            self._ends.adopt_process(server)
+            self._ends.identify_process(server)
 
 
 def _await_logins(clients: Mapping[Node, Process], offsets: Mapping[Node, int]) -> None:

@@ -1,6 +1,10 @@
 """Runs two real OpenVPNs with the data-path directives of the user's configs.
 
 This shows whether they connect. The device, the addresses and the keys are the lab's own.
+
+A pairing is one client config and one server config. Their data-path directives are those that
+affect how packets are carried, such as ciphers and compression. A node's survey has its OpenVPN
+build.
 """
 
 from analysis.formats.result import End, Observed
@@ -32,6 +36,8 @@ class PairedTunnel(Tunnel):
         self._configs: dict[Node, str] = {}
 
     def _lines(self, node: Node) -> list[str]:
+        """Returns one end's config: the lab's lines for the device and the addresses, and then the
+        user's, as this version of OpenVPN takes them."""
         scenario, build = self._scenario, self._surveys[node].build
         own = self._pairing.lines(node.role, build.release)
         proto = f"tcp-{node.role}" if scenario.proto == "tcp" else "udp"
@@ -53,6 +59,7 @@ class PairedTunnel(Tunnel):
             lines += [f"tls-{node.role}", *(["dh none"] if node is self._server else [])]
         elif build.series >= (2, 7):
             lines.append(openvpn.STATIC_KEY_CONSENT)
+        # Any cipher in the user's lists may be an old one that needs OpenSSL's legacy provider.
         named = [name for line in own for name in line.split()[-1].split(":")]
         if build.has_legacy_provider and any(
             map(ciphers.needs_legacy_provider, [scenario.cipher, *named])
@@ -62,11 +69,14 @@ class PairedTunnel(Tunnel):
             lines.append("disable-dco")
         return [*lines, *own]
 
-    def _spawn(self, node: Node, material: dict[str, bytes]) -> None:
+    def _spawn(self, node: Node, secret_files: dict[str, bytes]) -> None:
+        """Writes the node's config and its secret files, which are given by directive, and starts
+        its OpenVPN."""
+
         def file(name: str, data: bytes) -> str:
             return self.enter_context(confinement.openvpn_file(node.machine, name, data))
 
-        named = [f"{name} {file(name, data)}" for name, data in material.items()]
+        named = [f"{name} {file(name, data)}" for name, data in secret_files.items()]
         self._configs[node] = "\n".join([*self._lines(node), *named, ""])
         config = file(f"{node.id}.conf", self._configs[node].encode())
         self.processes.add(
@@ -74,13 +84,13 @@ class PairedTunnel(Tunnel):
         )
 
     def start(self) -> None:
-        material = keys.for_tunnel(self._scenario.keying)
-        self._spawn(self._server, material["server"])
+        secret_files = keys.for_tunnel(self._scenario.keying)
+        self._spawn(self._server, secret_files["server"])
         log = self.processes.by_node[self._server].output.stdout
         self.processes.wait_for(
             lambda: openvpn_log.LISTENING.search(log), "The server did not start"
         )
-        self._spawn(self._client, material["client"])
+        self._spawn(self._client, secret_files["client"])
 
     def verify(self) -> Observed:
         """Waits until a ping has come back through the tunnel, and returns what the client runs."""

@@ -1,4 +1,9 @@
-"""Keeps a tunnel's processes, waits for them, and builds the error when one of them fails."""
+"""Keeps a tunnel's processes, waits for them, and builds the error when one of them fails.
+
+A node is the place where one client or server runs. The relay is the lab's process that emulates a
+line. Every process is essential, except that a crowd's client may drop out once the tunnel is
+ready.
+"""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -91,7 +96,7 @@ class TunnelProcesses(ExitStack):
     def check(self) -> None:
         """Raises MeasurementFailed if a machine is lost or an essential process has ended."""
         for machine in self._topology.machines:
-            machine.check()
+            machine.check_connected()
         for relay in self._relays():
             if relay.ended:
                 raise MeasurementFailed(f"The lab's relay {relay.how_it_ended()}.")

@@ -1,4 +1,9 @@
-"""Describes a node, and checks what its kernel supports, before anything is measured on it."""
+"""Describes a node, and checks what its kernel supports, before anything is measured on it.
+
+A node is the place where one client or server runs: a machine, a network namespace and cores. A CPU
+mask hides AES instructions: either a guest's CPU lacks them, or an environment variable tells
+OpenSSL to ignore them. Offload means DCO.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +20,8 @@ from scenarios.scenario import Scenario
 
 
 def describe(node: Node, software: str, cores: Sequence[int]) -> End:
+    """Returns what a result stores about the node, for any kind of tunnel. `cores` do the tunnel's
+    work. The OpenVPN versions are left for the caller to fill in."""
     facts = machine_facts(node.machine, tuple(cores))
     return End(
         arch=node.machine.architecture.name,
@@ -38,7 +45,10 @@ def describe(node: Node, software: str, cores: Sequence[int]) -> End:
 
 @cache
 def checked_mask(machine: Machine, bare: bool) -> dict[str, str]:
-    """Returns the environment that hides AES from OpenSSL, after checking that it works."""
+    """Returns the environment that hides AES from OpenSSL, after checking that it works.
+
+    With `bare`, it also hides the other features that QEMU's kvm64 or a Pi 4 lacks.
+    """
     flags = machine_facts(machine).cpu_flags
     env = openssl.mask(machine.architecture.name, flags, bare, openssl.cpu_settings(machine, {}))
     openssl.check_mask(machine, env, "aes" in flags)
@@ -90,7 +100,7 @@ def for_openvpn(node: Node, scenario: Scenario) -> OpenVpnSurvey:
         check_offload(node.machine, build)
     end = describe(node, f"OpenVPN {build.version}", cores_of_openvpn(node, scenario))
     end.openvpn_version, end.crypto_library = build.version, build.crypto_library
-    if not node.mask_openssl:
+    if not node.hides_aes_from_openssl:
         return OpenVpnSurvey(end, build, {})
     cpu = scenario.end(node.role).cpu
     if not build.crypto_library.startswith("OpenSSL"):

@@ -6,8 +6,11 @@ control packet (TLS_MULTI_HORIZON). But a data packet that is waiting during a c
 control packet too, so under steady traffic the polling never ends. docs/method.md has the details.
 
 For `state=fresh` the lab waits until the polling has ended before it sends any traffic. For
-`state=busy` it gives each end a trickle of packets to send from the start, so that the polling
-goes on. Each end has its own trickle, so no delay or loss on the link can interrupt it.
+`state=busy` it gives each end a trickle of packets to send from the start, so that the polling goes
+on. Each end has its own trickle, so no delay or loss on the link can interrupt it.
+
+A rest is a pause in an end's packets that is long enough to end the polling. A node is the place
+where one client or server runs, and its calendar clock is its machine's time of day.
 """
 
 import math
@@ -63,6 +66,9 @@ def longest_rest_seconds(report: str, last_control: float) -> int | None:
     """Returns the longest pause in a trickle's report that was long enough to end the polling.
 
     The polling began at `last_control`, so a pause counts only from then on.
+
+    Each line of the report has the calendar seconds at which a pause began and at which it was
+    noticed.
     """
     pauses = (
         int(seen) - max(int(began), math.floor(last_control))
@@ -72,7 +78,10 @@ def longest_rest_seconds(report: str, last_control: float) -> int | None:
 
 
 def await_end(topology: Topology, last_control: Mapping[Node, float]) -> None:
-    """Waits until the polling has ended. The times are on each node's calendar clock."""
+    """Waits until the polling has ended. The times are on each node's calendar clock.
+
+    `last_control` has the time of each node's last control packet.
+    """
     last_acks = _LAST_ACKS_SECONDS * topology.timeout_scale + 2 * topology.link.round_trip_seconds
     for machine in topology.machines:
         last = max(moment for node, moment in last_control.items() if node.machine is machine)
@@ -110,6 +119,7 @@ class TlsPolling(ExitStack, TunnelState):
         command: list[str | int] = [SUPERVISOR, "trickle", round(_TRICKLE_SECONDS * 1e9)]
         # Nagle's algorithm would hold a call's next packet behind one that nobody answers.
         command.append("request" if scenario.proto == "tcp" and node.role == "client" else "reply")
+        # A crowd's clients do not watch their devices.
         command.append("-" if topology.is_one_of_many(node) else self._watched_device)
         command += map(topology.inner_address, topology.peers_of(node))
         # Unless they are pinned, the trickles of many clients take a part of the server's core.
@@ -143,6 +153,8 @@ class TlsPolling(ExitStack, TunnelState):
             await_end(self._topology, self._last_control)
 
     def unplanned_rest(self) -> Disturbance | None:
+        """Returns a disturbance if an end's trickle has paused for long enough to end the polling,
+        so that the tunnel is no longer busy."""
         for node, last_control in self._last_control.items():
             # Many clients only load the server, so a rest of theirs changes no figure that counts.
             if node not in self._trickles or self._topology.is_one_of_many(node):
@@ -157,6 +169,8 @@ class TlsPolling(ExitStack, TunnelState):
         return None
 
     def needs_rest(self, tally: Tally) -> bool:
+        """Tells whether a tunnel that should be fresh is polling, by the share of its samples in
+        OpenVPN's control channel."""
         if self._scenario.state == "busy":
             return False
         ticks = (

@@ -1,4 +1,7 @@
-"""The interface that every kind of tunnel implements."""
+"""The interface that every kind of tunnel implements.
+
+A node is the place where one client or server runs: a machine, a network namespace and cores.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -106,7 +109,10 @@ class Tunnel(ExitStack, ABC):
         self.await_connected()
 
     def await_ready(self) -> None:
-        """Waits until a ping from every client has come back through the tunnel."""
+        """Waits until a ping from every client has come back through the tunnel.
+
+        It then checks that the ends run what the scenario asked for. Later calls return at once.
+        """
         if self.processes.is_ready:
             return
         with ExitStack() as stack:
@@ -143,6 +149,6 @@ class Tunnel(ExitStack, ABC):
         """Adds the figures that only this kind of tunnel has. It is a trial's last step."""
 
     def files(self) -> dict[str, str]:
-        """Returns the texts to save with a trial, by file name. None of them may hold a key."""
+        """Returns the texts to save with a trial, by file name. None may hold a secret key."""
         processes = self.processes
         return {f"{node.id}.log": processes.log(node) for node in processes.nodes_worth_logging()}

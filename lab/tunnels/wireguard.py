@@ -1,4 +1,8 @@
-"""Implements the kernel's WireGuard, and the base class for all WireGuard implementations."""
+"""Implements the kernel's WireGuard, and the base class for all WireGuard implementations.
+
+A node is the place where one client or server runs: a machine, a network namespace and cores. Its
+inner address is the one inside the tunnel.
+"""
 
 import re
 import secrets
@@ -28,6 +32,7 @@ class WireGuardTunnel(Tunnel):
     def __init__(self, scenario: Scenario, topology: Topology) -> None:
         super().__init__(scenario, topology)
         self._devices = {node: f"ovpnlab{secrets.token_hex(4)}" for node in topology.nodes}
+        # Each node has a public key and a private key, in that order.
         self._keys = {node: keys.for_wireguard() for node in topology.nodes}
         self._shown: dict[Node, str] = {}
 
@@ -39,6 +44,8 @@ class WireGuardTunnel(Tunnel):
         return ["wg", *words]
 
     def _wg(self, node: Node, purpose: str, *words: str) -> str:
+        """Runs `wg` in the node's namespace, and returns its output. `purpose` completes "could not
+        ..." in the error, which also quotes any denial by AppArmor or SELinux."""
         done = node.machine.attempt(self._wg_command(*words), netns=node.netns)
         if done.code:
             said = quote(done.stderr) + confinement.refusals(node.machine, "wg")
@@ -46,6 +53,8 @@ class WireGuardTunnel(Tunnel):
         return done.stdout
 
     def start(self) -> None:
+        """Makes and configures each node's device, the servers' first. The config goes into a
+        folder where AppArmor lets `wg` read it."""
         for node in self._topology.servers + self._topology.clients:
             name = self._devices[node]
             self._make_device(node, name)
@@ -64,6 +73,8 @@ class WireGuardTunnel(Tunnel):
             )
 
     def _config(self, node: Node) -> str:
+        """Returns the node's config for `wg setconf`. Only a server has a fixed port, so only
+        clients get an endpoint."""
         lines = ["[Interface]", f"PrivateKey = {self._keys[node][1]}"]
         if node.role == "server":
             lines.append(f"ListenPort = {node.port}")

@@ -1,4 +1,7 @@
-"""Runs wireguard-go, which is WireGuard in userspace, over a tun device and on several threads."""
+"""Runs wireguard-go, which is WireGuard in userspace, over a tun device and on several threads.
+
+The workspace is the supervisor's private tmpfs.
+"""
 
 import re
 from dataclasses import replace
@@ -50,6 +53,11 @@ class WireGuardGo(WireGuardTunnel):
         return _with_private_var_run("wg", *words)
 
     def _make_device(self, node: Node, name: str) -> None:
+        """Starts wireguard-go on all of the node's cores, and waits until `wg` can reach it.
+
+        On a real link it runs in the machine's own namespace, so its device is then moved into the
+        node's.
+        """
         survey.check_tun(node.machine)
         _version(node.machine)
         _place_sockets(node.machine)
@@ -60,7 +68,7 @@ class WireGuardGo(WireGuardTunnel):
         self.processes.wait_for(
             lambda: "UAPI listener started" in self.processes.log(node), "It did not start"
         )
-        if node.outside:
+        if node.on_real_link:
             move_tun_device(node.machine, name, node.netns)
 
     def entrance(self, node: Node) -> Entrance:

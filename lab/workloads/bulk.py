@@ -1,4 +1,10 @@
-"""Sends bulk transfers with iperf3, as fast as the tunnel takes them or at each client's rate."""
+"""Sends bulk transfers with iperf3, as fast as the tunnel takes them or at each client's rate.
+
+A flow is the payload from one node, its source, to another, its sink. It has one or more streams,
+which are its connections. It is UDP if the scenario sets `packet_bytes`, and otherwise TCP.
+`poll(happened, problem)` waits until `happened()` is true, and fails with the text `problem` if
+that takes too long.
+"""
 
 import signal
 from collections.abc import Callable, Collection, Sequence
@@ -60,6 +66,8 @@ class BulkWorkload(PayloadWorkload):
         return scenario.traffic in ("tcp", "udp")
 
     def start(self, poll: Poll) -> None:
+        """Starts the flows a few at a time, with the earlier ones paused, and then lets all send.
+        From then on, a crowd's client may drop out without failing the trial."""
         plans, at_once = self._plan_flows(), _FLOWS_AT_ONCE if self._has_many_clients else 1
         self._paused = True
         for first in range(0, len(plans), at_once):
@@ -71,6 +79,8 @@ class BulkWorkload(PayloadWorkload):
         self._allows_dropouts = self._has_many_clients
 
     def _plan_flows(self) -> list[_PlannedFlow]:
+        """Returns a flow for each client and direction. Each gets a port of its own, unless the
+        tunnel prescribes one at the sink."""
         topology, plans = self._testbed.topology, list[_PlannedFlow]()
         for client in topology.clients:
             ends = {"client": client, "server": topology.server_of(client)}
@@ -81,6 +91,8 @@ class BulkWorkload(PayloadWorkload):
         return plans
 
     def _start_flows(self, plans: Sequence[_PlannedFlow], poll: Poll) -> None:
+        """Starts the receivers and, once they listen, the senders. Returns when every stream is
+        connected, and with UDP when the last flow's first datagrams have arrived."""
         scenario, lifetime = self._testbed.scenario, self._lifetime_seconds
         where = {
             plan: (self._testbed.tunnel.entrance(plan.sink).address, plan.port) for plan in plans
@@ -117,6 +129,8 @@ class BulkWorkload(PayloadWorkload):
             poll(lambda: self.received_bytes(flow) >= enough, problem)
 
     def _flow_between(self, plan: _PlannedFlow, sender: Process, receiver: Process) -> RunningFlow:
+        """Returns the object that counts the flow's payload: at the sockets for TCP, and at the
+        sink's tunnel device for UDP."""
         scenario = self._testbed.scenario
         ends = self.program, plan.source, plan.sink, sender.pid, receiver.pid, scenario.streams
         gap_seconds = iperf3.paced_gap_seconds(scenario)
@@ -146,10 +160,16 @@ class BulkWorkload(PayloadWorkload):
         return len(carrying) > flow.streams
 
     def finish(self, windows: list[tuple[Slice, Spans]], dropouts: Collection[Node]) -> None:
+        """Ends each flow's iperf3s, and checks the lab's count against the receiver's report.
+
+        Each of `windows` has its slice, and each flow's count of bytes at its start and end. If
+        there is only one, iperf3's own rate over those bytes is stored in the slice. The clients
+        that dropped out are skipped.
+        """
         # A stopped sender cannot race the receiver to end the test.
         self.pause()
         self._dropouts = dropouts
-        for place, (flow, pair) in enumerate(self._pairs.items()):
+        for index, (flow, pair) in enumerate(self._pairs.items()):
             if flow.client in dropouts:
                 continue
             report = iperf3_pair.end(pair)
@@ -157,7 +177,7 @@ class BulkWorkload(PayloadWorkload):
             iperf3_pair.check_report(flow, report, last)
             # Pauses between windows blur iperf3's own intervals.
             if len(windows) == 1:
-                counted = windows[0][0].flows[place]
+                counted = windows[0][0].flows[index]
                 counted.iperf3_mbps = report.mbps_between(first, min(last, max(report.totals)))
                 iperf3_pair.check_rate(flow, counted)
 

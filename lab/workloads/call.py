@@ -1,6 +1,8 @@
 """Sends packets like a voice call's, and times their round trips on the idle and the loaded tunnel.
 
 They are ICMP echo requests, so the server needs no program. Only the first client sends them.
+
+`timeout_scale` is the factor by which timeouts grow on a slow machine, such as an emulated one.
 """
 
 import statistics
@@ -52,6 +54,8 @@ class CallWorkload(Workload):
         return True
 
     def _send(self, start_ns: int, seconds: float, every_seconds: float) -> Process:
+        """Starts sending. After the last packet it waits some round trips for late replies, and at
+        least one if the link reorders packets."""
         topology = self._testbed.topology
         trip = topology.link.loaded_round_trip_seconds
         echoes = Echoes(
@@ -83,6 +87,8 @@ class CallWorkload(Workload):
         """Starts nothing, because the call sends only within windows."""
 
     def open_window(self, starts_ns: Mapping[Machine, int], seconds: float) -> None:
+        """Schedules the call's packets for the window. They are sent less often on an emulated
+        machine or a slow link, so that they take little from the throughput."""
         topology = self._testbed.topology
         rates = [topology.link.bytes_per_second(role) for role in ROLES]
         rates.append(topology.measured_mbps and topology.measured_mbps * 1e6 / 8)
@@ -94,6 +100,7 @@ class CallWorkload(Workload):
         self._echoes = self._send(starts_ns[self._client.machine], seconds, every_seconds)
 
     def close_window(self, window_slice: Slice) -> None:
+        """Waits for the last replies, keeps the round trips, and gives the slice their median."""
         with self._echoes:
             self._echoes.wait(
                 2 * _GIVE_UP_SECONDS + 5 * self._testbed.topology.link.loaded_round_trip_seconds

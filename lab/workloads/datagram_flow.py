@@ -1,4 +1,7 @@
-"""Counts the payload of a UDP flow. A UDP socket does not count what it receives."""
+"""Counts the payload of a UDP flow. A UDP socket does not count what it receives.
+
+The sink is the end that receives, and its entrance names the tunnel's device and address there.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -35,6 +38,9 @@ class DatagramFlow(RunningFlow):
         return [*super().counter_names(), self._devices_file, self._snmp_file]
 
     def payload_bytes(self, snapshot: Snapshot) -> int:
+        """Returns how much payload had reached the receiver at this reading of the counters. It
+        counts bytes if the device may merge several datagrams into one packet, and otherwise
+        packets."""
         device = counters.parse_devices(snapshot.files[self._devices_file])[self.entrance.device]
         snmp = counters.parse_snmp(snapshot.files[self._snmp_file])
         echoes = snmp["IcmpInMsgs"] + snmp["Icmp6InMsgs"]

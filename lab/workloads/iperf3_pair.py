@@ -1,4 +1,8 @@
-"""Ends one flow's two iperf3s, and checks the lab's count against the receiver's report."""
+"""Ends one flow's two iperf3s, and checks the lab's count against the receiver's report.
+
+A flow is the payload from one iperf3 to another, and its sink is the end that receives. The lab
+counts it from the kernel's counters.
+"""
 
 import signal
 import time

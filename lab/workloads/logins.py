@@ -1,4 +1,7 @@
-"""Lets further clients log in at a steady rate during each window. They send no traffic."""
+"""Lets further clients log in at a steady rate during each window. They send no traffic.
+
+Such clients are called visitors. A login's span is the times, in ns, at which it began and ended.
+"""
 
 from collections.abc import Mapping
 
@@ -20,6 +23,8 @@ class LoginWorkload(Workload):
     _running: Process
 
     def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:
+        """Writes the visitors' configs. A login may take longer on a slow machine, with a slow auth
+        script or on a long link, before it counts as failed."""
         super().__init__(testbed, lifetime_seconds)
         assert isinstance(testbed.tunnel, OpenVpnTunnel)  # Other tunnels refuse the login keys.
         self._tunnel = testbed.tunnel
@@ -53,6 +58,8 @@ class LoginWorkload(Workload):
         return logins.spans_ns(done.stdout)
 
     def start(self, poll: Poll) -> None:
+        """Measures the server's CPU time for a login, on the idle tunnel. It then turns on the
+        delay of the server's simulated auth script."""
         tunnel = self._tunnel
         if visitors := self._visitors:
             every_seconds = _IDLE_EVERY_SECONDS * self._testbed.topology.timeout_scale
@@ -65,6 +72,7 @@ class LoginWorkload(Workload):
         tunnel.config_files.delay_logins()
 
     def open_window(self, starts_ns: Mapping[Machine, int], seconds: float) -> None:
+        """Schedules logins at the scenario's rate, evenly spread over the window."""
         if visitors := self._visitors:
             rate = self._testbed.scenario.logins_per_second
             start_ns, count = starts_ns[visitors.machine], max(round(rate * seconds), 1)
@@ -72,6 +80,8 @@ class LoginWorkload(Workload):
             self._running = self._send(visitors, start_ns, seconds / count, count)
 
     def close_window(self, window_slice: Slice) -> None:
+        """Keeps each login's time, and adds up the time over which they completed. That is the
+        window's length, or more if the server fell behind."""
         if self._visitors:
             spans, (start_ns, end_ns) = self._collect(self._running, 0), self._window_ns
             self._times_ms += [span and (span[1] - span[0]) / 1e6 for span in spans]

@@ -1,4 +1,9 @@
-"""The base class of the workloads whose payload gives a result's throughput."""
+"""The base class of the workloads whose payload gives a result's throughput.
+
+A flow is the payload from one node, its source, to another, its sink. A node is the place where one
+client or server runs: a machine, a network namespace and cores. `tunnel.entrance(node)` gives the
+namespace, device and address at which traffic enters the tunnel there.
+"""
 
 import signal
 import time
@@ -46,14 +51,18 @@ class PayloadWorkload(Workload):
         command: Command,
         nice: int = 0,
     ) -> Process:
-        """Starts one side of the flow from `source` to `sink`, in its namespace and on its core."""
+        """Starts one side of the flow from `source` to `sink`, in its namespace and on its core.
+
+        A crowd's server spreads its flows over its `traffic_cores`. All of a crowd's flows get the
+        lowest priority.
+        """
         node = source if part == "sender" else sink
         client, name = (source, "up") if source.role == "client" else (sink, "down")
         if node not in self._prepared:
             self._prepare_namespace(node)
             self._prepared.add(node)
         cores = node.traffic_cores or (node.cores.traffic,)
-        core = cores[self._testbed.topology.places[client] % len(cores)]
+        core = cores[self._testbed.topology.index_in_role[client] % len(cores)]
         netns = self._testbed.tunnel.entrance(node).netns
         nice = CROWD_NICENESS if self._has_many_clients else nice
         process = self.enter_context(node.machine.spawn(command, netns, [core], nice=nice))
@@ -68,6 +77,8 @@ class PayloadWorkload(Workload):
         return {"tcp_slow_start_after_idle": 0}  # Otherwise every pause would restart slow start.
 
     def _prepare_namespace(self, node: Node) -> None:
+        """Sets the TCP sysctls and the scenario's congestion control, in the namespace where the
+        node's traffic runs."""
         scenario, tunnel = self._testbed.scenario, self._testbed.tunnel
         entrance = tunnel.entrance(node)
         chooses_congestion = scenario.sends_tcp and scenario.congestion != "default"
@@ -104,6 +115,9 @@ class PayloadWorkload(Workload):
             sender.signal(signal.SIGCONT)
 
     def drain(self, poll: Poll) -> None:
+        """Waits until no more payload arrives for somewhat over a round trip with a full queue,
+        plus the gap between a paced flow's packets. The trickle of small packets that keeps a
+        tunnel busy is allowed for."""
         topology, seen = self._testbed.topology, [sum(map(self.received_bytes, self.flows))]
         quiet_seconds = 0.008 * topology.timeout_scale**0.5
         quiet_seconds += 1.25 * topology.link.loaded_round_trip_seconds
@@ -118,6 +132,8 @@ class PayloadWorkload(Workload):
         poll(drained, "The tunnel did not drain")
 
     def dropouts(self) -> dict[Node, str]:
+        """Returns the clients of a crowd whose sender or receiver has ended, each with the
+        reason."""
         return {
             self._clients[name]: f"its {self.program} {process.how_it_ended()}"
             for name, process in self._processes.items()
@@ -144,6 +160,8 @@ class PayloadWorkload(Workload):
             raise MeasurementFailed(f"{self.program} ended before the measurement did.{endings}")
 
     def stopped(self) -> list[str]:
+        """Returns the names of the needed processes that are stopped by a signal, except senders
+        that the lab has paused itself."""
         return [
             f"{self.program}'s {name}"
             for name, process in self._essential().items()

@@ -1,4 +1,7 @@
-"""Finds the workloads that a scenario wants, and drives them together."""
+"""Finds the workloads that a scenario wants, and drives them together.
+
+`timeout_scale` is the factor by which timeouts grow on a slow machine, such as an emulated one.
+"""
 
 import math
 import pkgutil
@@ -38,6 +41,8 @@ class Traffic(ExitStack):
     """
 
     def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:
+        """Creates the workloads, but does not start them. Their lifetime gets a reserve, which is
+        longer with many clients and on a delayed or real link."""
         super().__init__()
         self.testbed = testbed
         spare_seconds = _SPARE_SECONDS + _SPARE_SECONDS_PER_CLIENT * len(testbed.topology.clients)
@@ -130,6 +135,8 @@ class Traffic(ExitStack):
         return self.testbed.tunnel.processes.failure(problem)
 
     def _poll(self, happened: Callable[[], object], problem: str) -> None:
+        """Waits until `happened()` is true. It raises the cause if a needed process ends meanwhile,
+        and an error about `problem` if it takes too long."""
         topology = self.testbed.topology
         seconds = self.testbed.tunnel.processes.startup_timeout_seconds
         if topology.link.drops_fragments and not topology.link.loss_percent:
