@@ -187,7 +187,7 @@ def test_it_ends_on_time_and_no_figure_is_empty_or_beyond_the_link(lone, limit, 
     for figure in filter(None, (*speeds, document.planned_mbps, document.planned_upload_mbps)):
         assert figure.high <= min(100, 4 * figure.low)
     gains = [*document.advice, *filter(None, [document.promise])]
-    for way in (way for gain in gains for way in gain.ways):
+    for way in (way for gain in gains for way in gain.directions):
         for ratio in filter(None, (way.ratio, way.cpu_ratio, way.call_p99_ratio)):
             assert ratio.high <= 10 * ratio.low
     assert "for security" not in document.summary

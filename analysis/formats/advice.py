@@ -54,7 +54,7 @@ class Gain(Ratios):
     upload: Ratios | None = None
 
     @property
-    def ways(self) -> list[Ratios]:
+    def directions(self) -> list[Ratios]:
         """Returns the ratios of each direction, the main one first."""
         return [self, self.upload] if self.upload else [self]
 
@@ -192,4 +192,5 @@ class _StatusOnly(Model):
 
 
 def load_advice(path: Path) -> RebuiltSetup:
+    """Loads the file as `Advised` if the command measured, or as `RebuiltSetup` after a dry run."""
     return store.load(path, Advised if store.load(path, _StatusOnly).status else RebuiltSetup)

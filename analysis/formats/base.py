@@ -69,11 +69,15 @@ class Document(Model):
 
 
 def _read_scenario(stored: Any, validate: ValidatorFunctionWrapHandler) -> Scenario:
-    """Validates a stored scenario. It fills in the keys that an earlier release lacked, and keeps
-    those that a later release added."""
+    """Validates a stored scenario.
+
+    It fills in the keys that an earlier release lacked. Keys that a later release added are kept as
+    JSON text, in a `LaterScenario`, so that they can be written back.
+    """
     scenario: Scenario = validate(
         migration.scenario(stored) if isinstance(stored, dict) else stored
     )
+    # The default clock is `auto`, which is always resolved before a scenario is stored.
     if scenario.clock == Scenario.clock:
         raise ValueError("it does not say which clock ran")
     if not isinstance(stored, dict):
@@ -87,6 +91,7 @@ def _read_scenario(stored: Any, validate: ValidatorFunctionWrapHandler) -> Scena
 
 
 def _write_scenario(scenario: Scenario, serialize: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+    """Serialises a scenario's keys, together with any that a later release had added."""
     # This function has no return type, because the published schema would then describe that type
     # instead of the keys.
     known = serialize(Scenario(**{key: getattr(scenario, key) for key in KEYS}))

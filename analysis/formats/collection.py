@@ -1,4 +1,7 @@
-"""Defines the formats of `matrix.json` and `report.json`, and walks folders of results."""
+"""Defines the formats of `matrix.json` and `report.json`, and walks folders of results.
+
+A folder called `raw` holds the files of a result's single trials.
+"""
 
 import os
 from collections import deque

@@ -1,4 +1,8 @@
-"""Finds a matrix's plan and cells in its folder. Each attempt at a cell has its own subfolder."""
+"""Finds a matrix's plan and cells in its folder. Each attempt at a cell has its own subfolder.
+
+The plan, `plan.json`, lists the cells and is written before any is measured. The index,
+`matrix.json`, is written when the command ends, and adds how each cell ended.
+"""
 
 import fcntl
 import os
@@ -19,7 +23,7 @@ CELLS = "cells"
 NOT_RUN = "Not run yet. The same command with the same --out goes on."
 
 
-def is_due(cell: Cell) -> bool:
+def was_meant_to_run(cell: Cell) -> bool:
     """Returns whether a cell was meant to be measured, and not skipped because it cannot be."""
     return cell.status != "skipped" or cell.reason in (None, NOT_RUN)
 
@@ -61,6 +65,8 @@ class CellFolders:
         self._names: set[str] = set()
         with suppress(OSError):
             self._names = {path.name for path in self._folder.iterdir()}
+        # A cell's folder is named by its cipher and a digest of its scenario. Any other name may be
+        # from the first release, which used another digest.
         self._stems = {s: f"{s.cipher.lower()}-{identity(s)}" for s in scenarios}
         if other_names := self._names - {*self._stems.values()}:
             self._stems |= first_release.cell_folders(scenarios, other_names)

@@ -1,6 +1,9 @@
 """Defines the format of `result.json`.
 
 Shares run from 0 to 1, and whatever was not measured is null.
+
+An end's `load` is its counters, summed over the trials. The `figure` of a result is its throughput,
+or its instructions per byte if instructions were counted.
 """
 
 import math

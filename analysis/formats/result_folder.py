@@ -28,10 +28,15 @@ def load_summary(folder: Path) -> Summary:
 
 
 def with_stored_stacks(result: Result, folder: Path) -> Summary:
+    """Returns the result with each end's stacks from `folder`, both in total and for each step of
+    the timeline.
+    """
     summary = Summary(result, stored_stacks(folder))
     count = sum(len(trial.timeline) for trial in summary.result.trials)
     for role, found in summary.stacks.items():
         steps = load_steps(folder / f"{role}.folded", found, count)
+        # Earlier releases charged some samples to the kernel function that turns interrupts back
+        # on. They are moved to its caller, where the time was really spent.
         summary.stacks[role], steps = charge_late_samples(result.profiles.get(role), found, steps)
         if steps:
             summary.steps[role] = steps

@@ -2,6 +2,9 @@
 has the format.
 
 In every function here, `path` is that of the `.folded` file.
+
+The `.folded` file counts the samples of each stack. The `.steps` file says how many of them fell
+into each step of the timeline.
 """
 
 import os

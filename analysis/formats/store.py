@@ -2,6 +2,9 @@
 
 A file appears whole or not at all, and a result is never overwritten. A report or an index is
 replaced only if `own_files` shows that the lab wrote it.
+
+A command claims its folder before it measures, by making the subfolder `raw`, which then gets the
+files of the single trials.
 """
 
 import errno
@@ -41,7 +44,7 @@ _WHY_NOT_REPLACEABLE = {
     Origin.LINK: "is a symbolic link",
     Origin.OTHER: "is not a file that the lab wrote",
 }
-_spared: ContextVar[list[str]] = ContextVar("spared")
+_skipped_files: ContextVar[list[str]] = ContextVar("spared")
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -82,7 +85,11 @@ def _refusal(path: Path, why: str) -> str:
 
 
 def check_outputs(folder: Path, command: str) -> None:
-    """Raises InvalidInput if the command would have to replace a user's file in the folder."""
+    """Raises InvalidInput if the command would have to replace a user's file in the folder.
+
+    `OUTPUTS` lists the names that each command writes. Those under `replaced` may exist if the lab
+    wrote them, and those under `new` must not exist at all.
+    """
     outputs = OUTPUTS[command]
     try:
         for path in _existing(folder, outputs.replaced):
@@ -119,11 +126,11 @@ def skipping_users_files() -> Iterator[list[str]]:
     Such a file can appear while a command measures, and the rest should still be saved. The yielded
     list gets a sentence for each skipped file.
     """
-    token = _spared.set([])
+    token = _skipped_files.set([])
     try:
-        yield _spared.get()
+        yield _skipped_files.get()
     finally:
-        _spared.reset(token)
+        _skipped_files.reset(token)
 
 
 def numbered(name: str, attempt: int, separator: str = "-") -> str:
@@ -214,10 +221,11 @@ def _replace_own(partial: Path, path: Path, data: bytes) -> None:
     A file that is only probably the lab's is kept under another name.
     """
     origin = own_files.origin_of(path)
+    # Inside `skipping_users_files`, a user's file is only noted. Elsewhere it is an error.
     if why := _WHY_NOT_REPLACEABLE.get(origin):
-        if (spared := _spared.get(None)) is None:
+        if (skipped := _skipped_files.get(None)) is None:
             raise InvalidInput(_refusal(path, why))
-        spared.append(_refusal(path, why))
+        skipped.append(_refusal(path, why))
         return
     if origin is Origin.LIKELY_LAB and path.stat().st_size and path.read_bytes() != data:
         names = (path.with_name(numbered(f"{path.name}.old", attempt)) for attempt in count(1))
@@ -276,6 +284,7 @@ def read_text(path: Path) -> str:
 
 
 def load(path: Path, model: type[M]) -> M:
+    """Reads a JSON file as `model`. Raises Damaged, with the first error, if it is not valid."""
     try:
         return model.model_validate_json(read_text(path))
     except ValidationError as error:

@@ -1,4 +1,10 @@
-"""Corrects the errors in profiles of format 1 as they are loaded. The files stay as they are."""
+"""Corrects the errors in profiles of format 1 as they are loaded. The files stay as they are.
+
+A profile splits one end's sampled CPU time into categories, such as `crypto`, and gives each a
+share. Format 1 had two errors. It gave shares even if the cipher's code had not been recognised,
+and had been counted as the category `openvpn`. And it misplaced late samples: a sample that is due
+while interrupts are off is taken late, in the function that turns them on again.
+"""
 
 from typing import Any
 
@@ -34,6 +40,11 @@ def withhold_unseen_crypto(document: Stored) -> None:
 
 
 def _add_doubt(document: Stored, role: str) -> None:
+    """Adds the caution that an end's cipher was not recognised.
+
+    `free_cipher_gain`, the speed-up if encryption took no time, is then unknown. Only if the link
+    is the limit is it known to be 1.
+    """
     document["cautions"].append(caution("unseen-crypto", role))
     document["free_cipher_gain"] = 1.0 if document.get("bottleneck") == "link" else None
 
@@ -42,9 +53,11 @@ def _fields_to_withhold(profile: Stored) -> Stored | None:
     """Returns the fields to overwrite if a profile's crypto share is impossibly low, or else
     None."""
     shares = profile["shares"]
+    # This gives a reason if too few samples are in crypto code for a tunnel that encrypts.
     why = shares and unseen_crypto.why_unknown(shares, profile["samples"], profile["packets"])
     if not why:
         return None
+    # On each core, all of the tunnel's time moves into the category `openvpn`.
     cores = {
         core: seconds
         | dict.fromkeys(CATEGORIES, 0)
@@ -52,11 +65,15 @@ def _fields_to_withhold(profile: Stored) -> Stored | None:
         for core, seconds in profile["cores"].items()
     }
     unknown = {"unknown": why, "crypto_unseen": True, "cores": cores, "functions": []}
+    # `WITHHELD` names the fields that depend on telling crypto from the rest.
     return dict.fromkeys(unseen_crypto.WITHHELD) | unknown
 
 
 def _without_shares(record: Stored, role: str) -> Stored:
-    """Returns the timeline and the changes of a trial or a process, without one role's shares."""
+    """Returns the `timeline` and `changes` of a trial or a process, without one role's shares.
+
+    `changes` lists the moments at which an end's shares shifted lastingly.
+    """
 
     def without_role(step: Stored, key: str) -> Stored:
         return {key: {name: value for name, value in step[key].items() if name != role}}
@@ -73,10 +90,11 @@ def _without_shares(record: Stored, role: str) -> Stored:
 def charge_late_samples(
     profile: Profile | None, found: Stacks, steps: list[Stacks]
 ) -> tuple[Stacks, list[Stacks]]:
-    """Returns the stacks and their steps with late samples moved to their callers, as today's
-    sampler does.
+    """Returns the stacks, in total and for each time step, with the late samples corrected.
 
-    If that changes anything, the profile's list of functions is rebuilt too.
+    `charged_to_callers` removes the frames at a stack's leaf that only turn interrupts on, so that
+    the sample counts for the code that ran with them off. If that changes anything, the profile's
+    list of functions is rebuilt too.
     """
     if (charged := charged_to_callers(found)) == found:
         return found, steps

@@ -67,6 +67,7 @@ def finished_trials(result_folder: Path) -> list[Path]:
 
 
 def load_trial(path: Path) -> TrialRecord:
+    """Loads a trial.json, and each end's sampled stacks from the files beside it."""
     stored = store.load(path, _StoredTrial)
     tallies = {}
     for role, counts in stored.counts.items():

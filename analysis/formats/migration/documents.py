@@ -36,6 +36,8 @@ def document(stored: Stored) -> Stored:
     migrated = {**stored, "format": 2, "cautions": cautions}
     with suppress(LookupError, TypeError, AttributeError, ValueError):
         _add_result_cautions(migrated)
+    # Format 1 gave shares of CPU time even if no cipher's code was recognised in the samples. Such
+    # shares are wrong, so they are removed.
     with suppress(LookupError, TypeError, AttributeError, ValueError, OverflowError):
         withhold_unseen_crypto(migrated)
     return migrated
@@ -44,6 +46,8 @@ def document(stored: Stored) -> Stored:
 def _add_result_cautions(result: Stored) -> None:
     """Adds the cautions that a result would get today. Format 1 recorded what disturbed a trial and
     what limited it, but did not mark the figure as doubtful."""
+    # These causes mean that the limit was the lab's own: its program that emulates the line, or its
+    # many clients.
     if result.get("cause") in ("relay", "clients"):
         result["cautions"].append(caution(f"{result['cause']}-limit"))
     found = [_disturbances(trial["slice"]) for trial in result["trials"]]
@@ -58,7 +62,11 @@ def _add_result_cautions(result: Stored) -> None:
 
 
 def _disturbances(window: Stored) -> list[tuple[float, str]]:
-    """Returns the length in seconds and the evidence of each disturbance in a trial's window."""
+    """Returns the length in seconds and the evidence of each disturbance in a trial's window.
+
+    It counts a pause of the tunnel, iperf3 or the machine (`freeze`), other tasks on the tunnel's
+    cores, and a throttled CPU.
+    """
     found = [
         (each["seconds"], each["evidence"])
         for each in window.get("disturbances", [])

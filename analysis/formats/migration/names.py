@@ -88,6 +88,7 @@ def _resolved(given: dict[str, Any]) -> dict[str, Any]:
 def first_command_line(scenario: Scenario) -> str | None:
     """Returns the shortest command line for the scenario, as the first release wrote it, or None if
     that release could not express the scenario."""
+    # `settings` gives the keys that are not at their original defaults.
     if scenario.keys_of_later_releases() or settings(scenario).keys() - FIRST_DEFAULTS.keys():
         return None
     given = {
@@ -95,6 +96,8 @@ def first_command_line(scenario: Scenario) -> str | None:
     }
     whole = _resolved(given)
     guests = whole["runner"] in _GUEST_RUNNERS
+    # A key is dropped if the others imply its value. But that release always named the common
+    # architecture of two virtual machines.
     for key in reversed(list(given)):
         fewer = {name: value for name, value in given.items() if name != key}
         kept = key == "arch" and guests and whole["client_arch"] == whole["server_arch"]
