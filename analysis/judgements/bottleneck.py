@@ -1,4 +1,10 @@
-"""Judges from a tunnel's counters what limits its throughput. docs/method.md gives the reasons."""
+"""Judges from a tunnel's counters what limits its throughput. docs/method.md gives the reasons.
+
+An end's `load` is its counters, summed over the trials, and its `tunnel_cores` are the cores that
+its tunnel was allowed to use. Its demand is the share of the time in which it had work to do. The
+relay is the lab's own program that emulates a line in userspace. `facts` is a clause that says how
+busy both ends were, for the evidence that the user reads.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -50,7 +56,7 @@ def _counters(end: End) -> EndCounters:
     return end.load
 
 
-def own_share(end: End) -> float | None:
+def cores_used_by_tunnel(end: End) -> float | None:
     """Returns how many cores' worth of CPU time the tunnel used on each of the end's machines.
 
     That is the time of its processes or, if it has none, the kernel's time spent on it.
@@ -64,24 +70,25 @@ def own_share(end: End) -> float | None:
     return min(seconds / load.seconds / end.machines, len(end.tunnel_cores))
 
 
-def _tunnel_cores_used(scenario: Scenario, end: End) -> float | None:
-    """Returns `own_share`, except with DCO.
+def _cores_used_including_dco(scenario: Scenario, end: End) -> float | None:
+    """Returns `cores_used_by_tunnel`, except with DCO.
 
     There the process is idle, and only the samples show the kernel's work for the tunnel.
     """
     if scenario.dco == "off":
-        return own_share(end)
+        return cores_used_by_tunnel(end)
     load = _counters(end)
     if load.tunnel_cpu_seconds is None:
         return None
     return min(load.tunnel_cpu_seconds / load.seconds, busy_share(end) * len(end.tunnel_cores))
 
 
-def worked_on(profile: Profile, core: int) -> bool:
+def tunnel_worked_on(profile: Profile, core: int) -> bool:
     """Tells whether the samples show the tunnel's work on a core.
 
     The counters cannot tell that, since another program may have kept the core busy.
     """
+    # `CATEGORIES` are the kinds of the tunnel's own work. Idle time and other tasks are not in it.
     seconds = profile.cores.get(str(core), {})
     return (
         sum(seconds.get(name, 0) for name in CATEGORIES)
@@ -97,7 +104,7 @@ def _busy_seconds(end: End) -> dict[int, float]:
         return every
     # Only the tunnel's own cores are checked against the samples. The samples leave out the link's
     # interrupts on other cores, so for those the counters decide.
-    unused = {core for core in end.tunnel_cores if not worked_on(end.profile, core)}
+    unused = {core for core in end.tunnel_cores if not tunnel_worked_on(end.profile, core)}
     if unused == set(end.tunnel_cores):
         return every
     return {core: seconds for core, seconds in every.items() if core not in unused} or every
@@ -108,7 +115,7 @@ def busy_share(end: End) -> float:
 
     It is never less than the tunnel's own CPU time, spread evenly over its cores.
     """
-    least = (own_share(end) or 0) / len(end.tunnel_cores)
+    least = (cores_used_by_tunnel(end) or 0) / len(end.tunnel_cores)
     return min(max(max(_busy_seconds(end).values()) / _counters(end).seconds, least), 1)
 
 
@@ -137,14 +144,14 @@ def _demand(scenario: Scenario, end: End) -> float:
         return busy_share(end)
     load = _counters(end)
     waited = ((load.openvpn_wait_seconds or 0) + load.steal_seconds) / load.seconds
-    return min((own_share(end) or 0) + waited, busy_share(end))
+    return min((cores_used_by_tunnel(end) or 0) + waited, busy_share(end))
 
 
 def _load_text(scenario: Scenario, role: Role, end: End) -> str:
     """Describes how busy an end was, as a clause for the evidence."""
     count, own, name = (
         len(end.tunnel_cores),
-        _tunnel_cores_used(scenario, end),
+        _cores_used_including_dco(scenario, end),
         scenario.tunnel_row.title,
     )
     if end.machines > 1:
@@ -179,6 +186,7 @@ def _got_asked_rate(result: Result) -> str | None:
 def _waiting_for_logins(result: Result) -> str | None:
     """Returns a sentence if the auth script blocks the server for a notable share of the time."""
     scenario = result.scenario
+    # Logins block if the server does nothing else while it waits for its auth script.
     if not (scenario.logins_block and result.logins):
         return None
     share = result.logins.per_second * scenario.login_delay_ms / 1000 / scenario.servers
@@ -238,6 +246,7 @@ def _relay_lacks_cpu(ends: Mapping[Role, End]) -> str | None:
 def _full_link(result: Result) -> Limit | None:
     """Returns the link as the limit if it is saturated in either direction."""
     scenario, ends = result.scenario, result.known_ends
+    # Where the scenario sets no rate, the link's rate is what it carried with no tunnel.
     measured = min((rate for end in ends.values() if (rate := end.bare_link_mbps)), default=None)
     if ends["client"].machines > 1:
         measured = None  # One machine's rate does not tell what all can carry together.
@@ -270,6 +279,9 @@ def judge(result: Result) -> Limit:
     """Returns what limited the throughput.
 
     The result's ends, trials, line and congestion must already be filled in.
+
+    The lab's own limits are checked first, then a fixed rate and logins, then the link and what
+    else can hold TCP back, and last the two ends' CPUs.
     """
     scenario, ends = result.scenario, result.known_ends
     if scenario.clock_row.needs_one_guest:
@@ -289,6 +301,7 @@ def judge(result: Result) -> Limit:
     # The shares are rounded as in the evidence, so that the verdict agrees with the printed
     # figures.
     saturated = {role: round(demand[role], 2) >= SATURATED for role in ROLES}
+    # With no saturated CPU, this looks for a full buffer, loss or a small congestion window.
     reason = None if any(saturated.values()) else what_holds_back(result)
     # A link can be full of packets that the tunnel then refuses.
     if full and not (reason and reason.cause == "replay-window"):
@@ -306,6 +319,7 @@ def judge(result: Result) -> Limit:
     if _share_cores(ends["client"], ends["server"]):
         return Limit("unknown", f"{facts}. The CPU is the limit, but both ends share it.")
 
+    # An end is not steered if its packets were received on its peer's cores.
     if any(end.not_steered for end in ends.values()):
         return Limit("unknown", f"{facts}. The CPU is the limit, but each end works for both.")
     return _slower_end(result, demand, facts)
@@ -325,6 +339,8 @@ def _end_that_slows_tcp(result: Result, demand: Mapping[Role, float], facts: str
     scenario, ends = result.scenario, result.known_ends
     if not scenario.sends_tcp or scenario.direction == "both" or scenario.clients > 1:
         return None
+    # The ends' loads cannot be told apart if they share cores, or if one's packets were received on
+    # the other's cores (`not_steered`).
     if _share_cores(*ends.values()) or any(end.not_steered for end in ends.values()):
         return None
     (sender,) = scenario.senders()
@@ -359,7 +375,7 @@ def _slower_end(result: Result, demand: Mapping[Role, float], facts: str) -> Lim
     # A receiving iperf3 fills what is left of a core by reading in smaller parts, so between
     # two full cores the tunnel's own time decides.
     own = {
-        r: (_tunnel_cores_used(scenario, end) or 0) / len(end.tunnel_cores)
+        r: (_cores_used_including_dco(scenario, end) or 0) / len(end.tunnel_cores)
         for r, end in ends.items()
     }
     for role in busiest:
@@ -381,6 +397,8 @@ def free_cipher_gain(limit: Limit, ends: Mapping[Role, End]) -> float | None:
     """
     if (bottleneck := limit.bottleneck) == "link":
         return 1.0
+    # The tunnel's own limit is unknown if the lab was the limit, or if the clients got all that
+    # they `offered` at a fixed rate.
     if bottleneck == "lab" or limit.cause == "offered":
         return None
     shares = [

@@ -1,5 +1,10 @@
 """Works out how many users a server carries, from steps with more and more clients.
-docs/capacity.md has the method."""
+docs/capacity.md has the method.
+
+In a step, each client offers a fixed rate. If all of them reach it, the step's `cause` is
+`offered`. Otherwise the step is full: it met some limit. A result's `speeds` are the throughputs of
+its trials.
+"""
 
 import math
 import statistics
@@ -25,6 +30,7 @@ _MOST_UNFINISHED_HANDSHAKES = 100  # This is OpenVPN's default for connect-freq-
 
 
 def step_of(result: Result, folder: str) -> LoadStep:
+    """Returns the figures of one step, from its result and that result's folder."""
     assert result.throughput_mbps and result.crowd
     loaded = result.call.loaded if result.call else None
     return LoadStep(
@@ -63,6 +69,9 @@ def next_clients(steps: Sequence[LoadStep], affordable: int, machines: int = 1) 
     The number rises until something is saturated. Then it lies between that step and the last one
     that served every client. Returns None if no step of `affordable` clients or fewer would tell
     more.
+
+    `affordable` is the most clients that the lab can still run, and each of the clients' `machines`
+    needs at least one.
     """
     full = min((s.clients for s in steps if _is_full(s)), default=math.inf)
     if not (below := [step for step in steps if step.clients < full]):
@@ -152,8 +161,11 @@ def _add_relogin(capacity: Capacity, users: int, results: Sequence[Result]) -> N
 
 
 def _add_users(capacity: Capacity) -> None:
-    """Fills in how many users one process carries, what runs out first, and the processes
-    needed."""
+    """Fills in how many users one process carries, what runs out first, and the processes needed.
+
+    The server's CPU gives the number of users. But if a step met another limit, and none saturated
+    the server, the most that any step carried caps that number.
+    """
     limit, steps = capacity.server_limit_mbps, [s for s in capacity.steps if not s.is_lower_bound]
     if limit:
         by_cpu = capacity.users = math.floor(limit.estimate / capacity.mbps_per_user)
@@ -170,6 +182,7 @@ def _add_users(capacity: Capacity) -> None:
 def conclude(capacity: Capacity, results: Sequence[Result]) -> None:
     """Fills in the answers of `capacity` from the results of its steps."""
     capacity.cautions += dict.fromkeys(_cautions(results))
+    # Timing an emulated CPU in real time says nothing about a real server.
     is_emulated = any(each.emulated_wall_clock for each in results)
     usable = list(filter(is_usable, results))
     if capacity.status != "ok" or is_emulated or not usable:
@@ -213,6 +226,9 @@ def without_unsupported_answers(capacity: Capacity, results: Sequence[Result]) -
 
 
 def _cautions(results: Sequence[Result]) -> Iterator[Caution]:
+    """Yields the steps' cautions that matter to the answer: an emulated CPU, clients that dropped
+    out, and any doubt about a bottleneck.
+    """
     if any(each.emulated_wall_clock for each in results):
         yield caution("emulated")
     for result in results:

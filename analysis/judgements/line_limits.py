@@ -1,5 +1,10 @@
 """Finds what limits the traffic when no CPU does, from counters, sockets and logs. docs/lines.md
-has the order in which the causes are tried."""
+has the order in which the causes are tried.
+
+The outer socket is the tunnel's own. The `sending` and `receiving` sockets are iperf3's, inside the
+tunnel. A socket's `congestion` is the name of its congestion control, so it is set only for TCP. An
+end's `load` is its counters, summed over the trials.
+"""
 
 import statistics
 from collections.abc import Iterator
@@ -172,6 +177,8 @@ class _Flow:
                 f"{self._size_origin(self._receiver, 'rcvbuf', True, tcp=False)}"
             )
             found.append((received.socket_drops / packets, "socket-buffer", text))
+        # If the receiver's log shows a packet that was too old for the replay window, this is how
+        # many packets behind it came.
         if behind := self._result.known_ends[self._receiver].replay_window_passed_by:
             written = received.tun_packets_in or 0
             window = (
@@ -218,6 +225,7 @@ class _Flow:
         That is so only if the window explains the throughput, and is not merely filling a queue.
         """
         inner, mbps = self._socket(self._sender, "sending"), self._received.payload_bytes * 8e-6
+        # A round trip far above twice the link's delay means that a queue is filling.
         if not inner or not 0 < inner.round_trip_ms < 1.5 * 2 * self._scenario.link_delay_ms:
             return
         allowed = self._scenario.streams * inner.window_bytes * 8e-3 / inner.round_trip_ms
@@ -228,6 +236,9 @@ class _Flow:
             yield Reason("congestion-window", text)
 
     def reasons(self) -> Iterator[Reason]:
+        """Yields the possible limits, in the order in which they are tried. All but the first need
+        a link that delays or loses packets.
+        """
         yield from self._tcp_buffer(outer=True)
         if self._scenario.link_is_imperfect:
             yield from self._tcp_in_tcp()

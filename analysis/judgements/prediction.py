@@ -1,4 +1,9 @@
-"""Predicts a tunnel's speed with another cipher. docs/ciphers.md has the model and its error."""
+"""Predicts a tunnel's speed with another cipher. docs/ciphers.md has the model and its error.
+
+A `Cost` gives the time or the instructions that a cipher needs for one packet, as a benchmark
+measured it outside any tunnel. `before` is that of the measured tunnel's cipher, and `after` that
+of the other cipher. An end's `load` is its counters, summed over the trials.
+"""
 
 import math
 from collections.abc import Callable
@@ -32,6 +37,7 @@ def _crypto_costs(result: Result, cost: Cost) -> list[float]:
             peer.payload_bytes / (size - ACK_BYTES),
             own.payload_bytes / (size - ACK_BYTES),
         )
+        # Every packet that carried no payload is taken to be a TCP acknowledgement.
         acks = max(own.tun_packets - sent - received, 0)
         costs.append(
             sent * cost("encrypt", size)
@@ -73,6 +79,7 @@ def tunnel_ratio(result: Result, before: Cost, after: Cost) -> float:
         (result.profiles[role].total_per_packet or math.inf) * load.tun_packets
         for role, load in zip(ROLES, loads, strict=True)
     ]
+    # This is the share of a core that the busier end would need for the same throughput.
     needed = max(
         now * (1 + more / own) for now, more, own in zip(busy, added, tunnel_ns, strict=True)
     )
@@ -90,6 +97,9 @@ def _payload_ratio(result: Result, cipher: str) -> float:
 def predict(
     result: Result, folder: str, cipher: str, cpu: str, before: Cost, after: Cost
 ) -> Prediction:
+    """Scales the measured tunnel's figure and its interval to another cipher or CPU. `folder` holds
+    the measured result.
+    """
     figure, ratio, size = result.figure, tunnel_ratio(result, before, after), data_bytes(result)
     assert figure
     ratio *= _payload_ratio(result, cipher)

@@ -1,7 +1,7 @@
 """Judges what limits an OpenVPN process that the lab did not start."""
 
 from analysis.formats.process_profile import ProcessBottleneck
-from analysis.judgements.bottleneck import SATURATED, worked_on
+from analysis.judgements.bottleneck import SATURATED, tunnel_worked_on
 from tracing.profile import Profile
 
 
@@ -11,13 +11,17 @@ def judge(
     """Returns the bottleneck and the evidence for it.
 
     Only this end can be observed, so the bottleneck is either `cpu` or `unknown`.
+
+    `offloaded` says that the kernel carries the data, with DCO. Then the busiest core with the
+    tunnel's work decides. Otherwise the time in which OpenVPN's one thread ran or waited to run
+    does.
     """
     window = profile.window_seconds
     if offloaded:
         # Busy time is summed from the samples that were taken. It cannot be derived from the idle
         # time, since a sleeping core misses some ticks.
         busy = {core: sum(times.values()) - times["idle"] for core, times in profile.cores.items()}
-        working = [core for core in busy if worked_on(profile, int(core))]
+        working = [core for core in busy if tunnel_worked_on(profile, int(core))]
         core = max(working or busy, key=busy.__getitem__)
         demand = busy[core] / window if working and profile.shares else 0
         facts = f"The busiest core, {core}, is {min(busy[core] / window, 1):.0%} busy"

@@ -1,4 +1,8 @@
-"""Builds results from the trials that an interrupted command left behind."""
+"""Builds results from the trials that an interrupted command left behind.
+
+Before it measures, `run` or `compare` records its variants in the file `UNDERWAY`, and it removes
+that file when it ends. A `Summary` is a result with its sampled stacks.
+"""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""Turns the rates of the cipher benchmarks into rows of `speed.json`."""
+"""Turns the rates of the cipher benchmarks into rows of `speed.json`.
+
+A round is one measurement of a benchmark's case. It is clean if nothing disturbed it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -24,7 +27,11 @@ class Rounds:
 
 
 def row_of(case: Case, rounds: Rounds, repeats: int, ns_per_instruction: int | None) -> SpeedRow:
-    """Summarises a case's rounds. With too few clean ones, all count, and give a lower bound."""
+    """Summarises a case's rounds. With too few clean ones, all count, and give a lower bound.
+
+    `ns_per_instruction` is set only under the instruction clock, where the guest's time advances by
+    that much for each instruction. The rates are then turned into instructions per byte.
+    """
     tool, cpu, cipher, operation, size = case
     has_enough_clean = rounds.are_enough(repeats)
     rates = rounds.clean if has_enough_clean else rounds.clean + rounds.disturbed

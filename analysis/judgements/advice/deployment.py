@@ -1,4 +1,9 @@
-"""Works out what a user must do to make changes: the lines to edit, and any manual steps."""
+"""Works out what a user must do to make changes: the lines to edit, and any manual steps.
+
+A `Setup` holds the user's two configs, as `sides`, and the scenario that reproduces them in the
+lab. A `Scope` says which end the user can change. A candidate's `fault` is the problem that it
+fixes, and `by_hand` lists the manual steps that a diff cannot express.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,11 +19,15 @@ from scenarios.scenario import ROLES, peer_of
 def _text_without_secrets(directive: Directive) -> str:
     """Returns a directive's text, with "..." for arguments that could hold an address or a
     secret."""
+    # Only directives about the handling of data packets, such as `mssfix`, are safe to show whole.
     has_more = directive.arguments and not directive.is_of_data_path
     return f"{directive.text} ..." if has_more else directive.text
 
 
 def file_diffs(setup: Setup, changes: Sequence[Candidate]) -> list[FileDiff]:
+    """Returns the lines to remove and to add, for each end whose config the changes affect. The
+    server comes first.
+    """
     found = []
     for role in reversed(ROLES):
         side = setup.sides[role]
@@ -26,6 +35,7 @@ def file_diffs(setup: Setup, changes: Sequence[Candidate]) -> list[FileDiff]:
         if own.added or own.removed:
             removed = list(dict.fromkeys(map(_text_without_secrets, own.removed)))
             file = side.path.name if side.path else None
+            # If the config has <connection> blocks, the new lines must go above the first of them.
             blocks = any(directive.connection for directive in side.directives)
             found.append(
                 FileDiff(role=role, file=file, remove=removed, add=own.added, above_blocks=blocks)
@@ -34,7 +44,11 @@ def file_diffs(setup: Setup, changes: Sequence[Candidate]) -> list[FileDiff]:
 
 
 def deployment(today: Setup, before: Setup, changes: Sequence[Candidate]) -> dict[str, Any]:
-    """Returns the fields of `Advice` that say how to make `changes` to the set-up `before`."""
+    """Returns the fields of `Advice` that say how to make `changes` to the set-up `before`.
+
+    `today` is the set-up without any change. `locks_out` describes the clients that connect to it,
+    but no longer would if only the server were changed.
+    """
     diffs = file_diffs(before, changes)
     by_hand = [text for change in changes for text in change.by_hand]
     lines = [f"# remove: {line}" for each in diffs for line in each.remove]

@@ -1,6 +1,12 @@
 """Puts the answer of `advise` into sentences.
 
 All of them are derived from the plan, so that none can contradict another.
+
+The plan is the list of changes that the user is advised to make in order, and `step` is a change's
+number in it. Each `Advice` describes one change, or all steps at once if `together` is set. Its
+`fault` is the problem that it fixes. Its `only_if` is a condition that the user must check, which
+keeps it out of the plan. Its outcome is `mixed` if it helps one direction of the traffic and hurts
+the other.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,6 +24,12 @@ _TRAFFIC = {"up": "uploads", "down": "downloads", "both": "traffic in both direc
 
 
 def _throughput_text(result: Result, at_least: bool) -> str | None:
+    """Returns a result's figure with its unit, or None if it is too uncertain to show or exceeds
+    the link's rate.
+
+    With `at_least`, a throughput is given as a lower bound, and a count of instructions is not
+    given.
+    """
     if not result.throughput_mbps:
         return wording.figure_text(result) if result.figure and not at_least else None
     if not (figure := shown.lower_bound(result) if at_least else shown.throughput(result)):
@@ -26,7 +38,7 @@ def _throughput_text(result: Result, at_least: bool) -> str | None:
     return f"at least {text}" if at_least or result.is_lower_bound else text
 
 
-def amounts(results: Sequence[Result], at_least: bool = False) -> str | None:
+def throughputs_text(results: Sequence[Result], at_least: bool = False) -> str | None:
     """Describes the throughput in each direction for which it is known.
 
     With `at_least`, it is given as a lower bound.
@@ -50,6 +62,9 @@ def as_it_is(amount: str | None) -> str:
 
 
 def _bottleneck_clause(baselines: Sequence[Result]) -> str:
+    """Returns ", limited by ..." if every direction has a known bottleneck and a figure to show, or
+    else nothing.
+    """
     limits = [wording.BOTTLENECKS[result.bottleneck] for result in baselines]
     is_known = all(r.bottleneck != "unknown" and _throughput_text(r, False) for r in baselines)
     if not (limits and is_known):
@@ -60,14 +75,19 @@ def _bottleneck_clause(baselines: Sequence[Result]) -> str:
 
 
 def diagnosis(baselines: Sequence[Result], advice: Sequence[Advice], stalled: bool) -> str:
-    """Returns the summary's opening: what the set-up gives today, and what holds it back."""
+    """Returns the summary's opening: what the set-up gives today, and what holds it back.
+
+    `stalled` says that the unchanged set-up connects, but passes no large packets.
+    """
     advised = [each for each in advice if each.recommended and not each.together]
     if stalled and advised:
         return f"This set-up connects and then stalls, because {advised[0].fault}."
-    text = as_it_is(amounts(baselines))
+    text = as_it_is(throughputs_text(baselines))
     clear = [each for each in advised if each.outcome in ("better", "mixed")]
     first = next((each for each in clear if each.step), None)
-    gains = [metric for way in first.ways for metric in way.gains] if first else []
+    gains = (
+        [metric for direction in first.directions for metric in direction.gains] if first else []
+    )
     if not first:
         text += f"{_bottleneck_clause(baselines)}."
     elif "throughput" in gains:
@@ -80,19 +100,23 @@ def diagnosis(baselines: Sequence[Result], advice: Sequence[Advice], stalled: bo
     return text
 
 
-def prospect(advice: Sequence[Advice], promise: Gain | None, has_measured_gain: bool) -> str:
+def about_the_plans_gain(
+    advice: Sequence[Advice], whole_plan: Gain | None, has_measured_gain: bool
+) -> str:
     """Returns the sentence about what the plan gains.
 
-    `promise` is the measurement of the whole plan. `has_measured_gain` says that one of its steps
-    won a race.
+    `whole_plan` is the gain of all steps, measured together. `has_measured_gain` says that one of
+    the steps won a race.
     """
-    if promise and promise.outcome == "better":
-        return f"The plan below gives {trade_text(promise)}."
-    if promise and promise.outcome == "mixed":
-        return f"The plan below helps one direction and hurts the other: {trade_text(promise)}."
+    if whole_plan and whole_plan.outcome == "better":
+        return f"The plan below gives {trade_text(whole_plan)}."
+    if whole_plan and whole_plan.outcome == "mixed":
+        return f"The plan below helps one direction and hurts the other: {trade_text(whole_plan)}."
     whole_plan_text = ""
-    if promise and any(way.ratio or way.cpu_ratio for way in promise.ways):
-        whole_plan_text = f" Measured as a whole: {gain_text(promise)}."
+    if whole_plan and any(
+        direction.ratio or direction.cpu_ratio for direction in whole_plan.directions
+    ):
+        whole_plan_text = f" Measured as a whole: {gain_text(whole_plan)}."
     if has_measured_gain:
         return f"The gain of the plan below is not confirmed yet.{whole_plan_text}"
     if any(each.step and each.mends_weakness for each in advice):
@@ -118,7 +142,8 @@ def no_plan(advice: Sequence[Advice], scope: Scope, is_open: bool, likely: Seque
         return f"No change {where} was left to try."
     if is_open:
         return f"No change {where} is recommended so far."
-    if any("throughput" in way.withheld for each in advice for way in each.ways):
+    # A withheld metric is one that a caution invalidates, so it has no ratio.
+    if any("throughput" in direction.withheld for each in advice for direction in each.directions):
         return (
             f"No change {where} is recommended, but the lab could not tell what each does to the "
             "throughput."
@@ -143,8 +168,10 @@ def assumptions(setup: Setup, scope: Scope) -> Iterator[str]:
             f"You can change only the {scope.change}. If you can change the other end too, give "
             "`--change both`."
         )
+    # A config that sets max-clients suggests many users, but only one client is measured.
     if setup.sides["server"].last("max-clients") and not setup.users and scenario.clients == 1:
         yield "One user at a time. To check that one process is enough, give `--users`."
     for side in setup.sides.values():
+        # The user's file may be in another program's format, which the diff does not follow.
         if form := _CONFIG_FORMAT_NAMES.get(side.form):
             yield f"The diff is in OpenVPN's own words; the {side.role}'s file needs {form}."

@@ -1,11 +1,16 @@
-"""Converts a change's measured gain into its stored form, and into text for a reader."""
+"""Converts a change's measured gain into its stored form, and into text for a reader.
+
+A gain has a ratio for each metric and direction of the traffic, and above 1 is better. `gains` and
+`losses` list the metrics that are clearly better or worse. A ratio is not shown if its interval is
+too wide ("not measured yet"), or if a caution invalidates it ("withheld").
+"""
 
 from collections.abc import Callable, Sequence
 
 from analysis.formats.advice import Gain, Ratios
 from analysis.formats.ratio import Metric
 from analysis.judgements.advice import shown
-from analysis.judgements.advice.contender import Contender, OneWay
+from analysis.judgements.advice.contender import Contender, OneDirection
 
 METRICS: dict[Metric, str] = {
     "throughput": "throughput",
@@ -14,9 +19,11 @@ METRICS: dict[Metric, str] = {
 }
 
 
-def _ratios(way: OneWay) -> Ratios:
+def _ratios(direction: OneDirection) -> Ratios:
     """Returns one direction's ratios, without those that are invalid or too uncertain to show."""
-    weighing, ratios = way.weighing, dict(way.weighing.ratios)
+    weighing, ratios = direction.weighing, dict(direction.weighing.ratios)
+    # A ratio is invalid if the lab itself limited that metric, or if the windows held too few round
+    # trips.
     doubted = set(weighing.held_back)
     if weighing.has_short_windows:
         doubted.add("throughput")
@@ -25,8 +32,8 @@ def _ratios(way: OneWay) -> Ratios:
     if (speed := ratios.get("throughput")) and (
         shown.is_clear(speed) or shown.is_informative(speed)
     ):
-        before = [pair[0].speed for pair in way.pairs.values()]
-        ratios["throughput"] = shown.within_the_link(speed, way.entry.scenario, before)
+        before = [pair[0].speed for pair in direction.pairs.values()]
+        ratios["throughput"] = shown.within_the_link(speed, direction.variant.scenario, before)
     informative = {m: r for m, r in ratios.items() if m not in doubted and shown.is_informative(r)}
     return Ratios(
         ratio=informative.get("throughput"),
@@ -42,7 +49,12 @@ def _ratios(way: OneWay) -> Ratios:
 
 
 def gain_of(contender: Contender) -> Gain:
-    own, *others = map(_ratios, contender.ways)
+    """Returns a contender's ratios in their stored form.
+
+    The first direction's ratios are at the top level, with the outcome of all directions together.
+    Uploads are added if they were measured too.
+    """
+    own, *others = map(_ratios, contender.directions)
     own.outcome = contender.outcome if contender.was_measured else None
     return Gain(**dict(own), upload=next((each for each in others if each.starts), None))
 
@@ -57,37 +69,43 @@ def ratio_text(ratios: Ratios, metric: Metric) -> str:
         return str(ratio)
     if not (ratio or metric in (*ratios.withheld, *ratios.not_measured_yet)):
         return ""
-    way = "higher" if metric in ratios.gains else "lower" if metric in ratios.losses else ""
+    trend = "higher" if metric in ratios.gains else "lower" if metric in ratios.losses else ""
     if metric in ratios.withheld:
-        return f"{way} by an unknown factor" if way else "unknown"
-    return f"{way} by a factor that is {shown.NOT_MEASURED_YET}" if way else shown.NOT_MEASURED_YET
+        return f"{trend} by an unknown factor" if trend else "unknown"
+    return (
+        f"{trend} by a factor that is {shown.NOT_MEASURED_YET}" if trend else shown.NOT_MEASURED_YET
+    )
 
 
 def _listed(ratios: Ratios, metrics: Sequence[Metric]) -> list[str]:
     return [f"{METRICS[m]} {text}" for m in metrics if (text := ratio_text(ratios, m))]
 
 
-def _one_way_text(ratios: Ratios) -> str:
+def _one_direction_text(ratios: Ratios) -> str:
+    """Lists one direction's ratios, with the clear ones first. If none is precise enough yet, it
+    says so only once.
+    """
     if {ratio_text(ratios, metric) for metric in METRICS} - {""} == {shown.NOT_MEASURED_YET}:
         return shown.NOT_MEASURED_YET
     clear = (*ratios.gains, *ratios.losses)
     return ", ".join(_listed(ratios, sorted(METRICS, key=lambda metric: metric not in clear)))
 
 
-def named_ways(gain: Gain) -> list[tuple[str, Ratios]]:
+def named_directions(gain: Gain) -> list[tuple[str, Ratios]]:
     """Returns each direction's ratios, with the direction's name if there are two."""
     return [("downloads", gain), ("uploads", gain.upload)] if gain.upload else [("", gain)]
 
 
 def gain_text(gain: Gain) -> str:
     """Describes all the ratios of a gain, with the clear gains and losses first."""
-    texts = [(name, _one_way_text(ratios)) for name, ratios in named_ways(gain)]
+    texts = [(name, _one_direction_text(ratios)) for name, ratios in named_directions(gain)]
     return "; ".join(f"for {name}, {text}" if name else text for name, text in texts if text)
 
 
 def _metrics_text(gain: Gain, metrics: Callable[[Ratios], Sequence[Metric]]) -> str:
+    """Lists, for each direction, the ratios of the metrics that `metrics` picks from it."""
     parts = []
-    for name, ratios in named_ways(gain):
+    for name, ratios in named_directions(gain):
         if texts := _listed(ratios, metrics(ratios)):
             parts.append(" and ".join(texts) + (f" for {name}" if name else ""))
     return ", and ".join(parts)

@@ -1,4 +1,15 @@
-"""Turns the findings of a finished search into the list of changes that the user acts on."""
+"""Turns the findings of a finished search into the list of changes that the user acts on.
+
+The plan's steps are the changes that the user is advised to make, in order. `search.today` is the
+set-up without them, `search.planned` has them all, and `search.whole_plan` is the measurement of
+the one against the other. `search.stall` is set if the unchanged set-up passes no large packets;
+the first step then cures that.
+
+A contender wins if it proved better than its baseline. Its score combines all its ratios into one,
+and above 1 is better. A candidate's `only_if` is a condition that the user must check. Such a
+change is never a step, but may be advised beside the plan. A candidate's `unmeasured` says why the
+lab cannot measure it.
+"""
 
 from collections.abc import Iterator
 
@@ -25,16 +36,19 @@ def _is_advised_with_condition(contender: Contender) -> bool:
 
 class ChangePlan:
     def __init__(self, search: Search) -> None:
-        self._search, self._result = search, search.turns.track.evidence
+        self._search = search
+        # This returns the result of a variant's undisturbed trials, if it has any.
+        self._result = search.turns.track.evidence
 
     def _explain_gain(self, contender: Contender, base: Variant | None) -> str | None:
         """Explains a change's gain by the baseline's bottleneck, or by the cost per packet."""
-        bases = self._search.each_way(base) if base else []
-        for way, own_base in zip(contender.ways, bases, strict=False):
-            result, before = self._result(way.entry), self._result(own_base)
-            if result and before and "throughput" in way.weighing.gains and before.cause:
+        bases = self._search.in_each_direction(base) if base else []
+        for direction, own_base in zip(contender.directions, bases, strict=False):
+            result, before = self._result(direction.variant), self._result(own_base)
+            # A result has a `cause` if something other than a CPU limited it, such as a buffer.
+            if result and before and "throughput" in direction.weighing.gains and before.cause:
                 return before.bottleneck_evidence
-            if result and before and {"throughput", "cpu"} & set(way.weighing.gains):
+            if result and before and {"throughput", "cpu"} & set(direction.weighing.gains):
                 return explain(result, before, "cpu")
         return None
 
@@ -60,9 +74,11 @@ class ChangePlan:
             return "It is advised for security, not for speed."
         if is_advised:
             return None
-        if chosen := [step.candidate.title for step in search.steps if contender.rivals(step)]:
+        if chosen := [
+            step.candidate.title for step in search.steps if contender.is_alternative_to(step)
+        ]:
             return f"An alternative to {chosen[0]}."
-        if contender.awaits_check:
+        if contender.awaits_other_direction:
             return "It is better in one direction, and may still hurt the other."
         if contender.wins:
             otherwise = "It gains alone, but not on top of the plan's later steps."
@@ -75,23 +91,31 @@ class ChangePlan:
         return None
 
     def _advice(self, contender: Contender) -> Advice:
+        """Returns the stored entry for one change: its gain, how to make it, and how it compares
+        with its alternatives.
+        """
         search, candidate = self._search, contender.candidate
         step = search.steps.index(contender) + 1 if contender in search.steps else None
         race = next((race for race in search.races if contender in race.contenders), None)
+        # The change's diff applies to the configs as the earlier steps have left them.
         before = search.today
         for earlier in search.steps[: step - 1 if step else len(contender.on_top_of)]:
             before = before.changed(earlier.candidate)
-        duels = [
-            GainOverAlternative(title=other.candidate.title, **dict(gain_of(duel)))
+        against_alternatives = [
+            GainOverAlternative(title=other.candidate.title, **dict(gain_of(compared)))
             for other in (race.contenders if race else ())
-            if contender.rivals(other) and (duel := contender.against(other)).was_measured
+            if contender.is_alternative_to(other)
+            and (compared := contender.against(other)).was_measured
         ]
         # If the plan has only one measured step, the whole plan's measurement is of that same
         # change. Only one of the two figures is shown.
         measured = contender
-        if step and search.promise and self._measured_steps() == [contender]:
-            measured = search.promise if search.promise.wins or not contender.wins else contender
+        if step and search.whole_plan and self._measured_steps() == [contender]:
+            measured = (
+                search.whole_plan if search.whole_plan.wins or not contender.wins else contender
+            )
         gain = gain_of(measured)
+        # A change is withdrawn if its gain did not show again when the whole plan was measured.
         if contender in search.withdrawn:
             gain.outcome = "undecided"
         return Advice(
@@ -103,28 +127,32 @@ class ChangePlan:
             together=False,
             on_top_of=contender.on_top_of if measured is contender and gain.starts else [],
             why=self._explain_gain(contender, race.bases[0] if race else None),
-            result=measured.entry.folder if self._result(measured.entry) else "",
+            result=measured.variant.folder if self._result(measured.variant) else "",
             fault=candidate.fault,
             step=step,
             only_if=candidate.only_if,
             remark=self._remark(contender),
             security=candidate.security,
             mends_weakness=candidate.fixes_weakness,
-            against=duels,
+            against=against_alternatives,
         )
 
     def _measured_steps(self) -> list[Contender]:
         return [step for step in self._search.steps if not step.candidate.unmeasured]
 
-    def promise(self) -> Gain | None:
+    def whole_plan_gain(self) -> Gain | None:
         """Returns the gain of the whole plan, if it was measured."""
-        promise = self._search.promise
-        return gain_of(promise) if promise and promise.was_measured else None
+        whole_plan = self._search.whole_plan
+        return gain_of(whole_plan) if whole_plan and whole_plan.was_measured else None
 
     def _together(self) -> Iterator[Advice]:
         """Yields the entry for all steps together, if the plan has several measured steps."""
         search = self._search
-        if search.promise and (gain := self.promise()) and len(self._measured_steps()) > 1:
+        if (
+            search.whole_plan
+            and (gain := self.whole_plan_gain())
+            and len(self._measured_steps()) > 1
+        ):
             yield Advice(
                 **dict(gain),
                 **deployment(search.today, search.today, search.planned.made),
@@ -132,8 +160,8 @@ class ChangePlan:
                 verdict=ratios.verdict_of(gain.ratio),
                 recommended=True,
                 together=True,
-                why=self._explain_gain(search.promise, search.as_it_is),
-                result=search.promise.entry.folder,
+                why=self._explain_gain(search.whole_plan, search.unchanged),
+                result=search.whole_plan.variant.folder,
                 mends_weakness=any(change.fixes_weakness for change in search.planned.made),
             )
 
@@ -141,6 +169,7 @@ class ChangePlan:
         """Returns the title of each change that was not measured, with the reason."""
         search = self._search
         reasons = dict(search.not_tried)
+        # These are the changes that more time might have added to the plan.
         for title in search.left_open:
             reasons.setdefault(title, "The time limit ran out first.")
         measured = {contender.candidate.title for contender in search.tried}
@@ -149,19 +178,19 @@ class ChangePlan:
     def _ranked(self) -> list[Contender]:
         """Returns the changes in the order in which they are shown.
 
-        The plan's steps keep their order. A conditional change goes before them only if it is worth
-        more than every step, and is not an alternative to one.
+        The plan's steps keep their order. A conditional change goes before them only if it won, has
+        a higher score than every step, and is not an alternative to one.
         """
         steps = self._search.steps
-        most = max((step.worth for step in steps), default=1)
+        most = max((step.score for step in steps), default=1)
         rest = sorted(
             (each for each in self._search.tried if each not in steps),
-            key=lambda each: (not _is_advised_with_condition(each), -each.worth),
+            key=lambda each: (not _is_advised_with_condition(each), -each.score),
         )
         before_steps = [
             each
             for each in filter(_is_advised_with_condition, rest)
-            if each.wins and each.worth > most and not any(map(each.rivals, steps))
+            if each.wins and each.score > most and not any(map(each.is_alternative_to, steps))
         ]
         if self._search.stall:
             before_steps = []

@@ -1,6 +1,10 @@
 """Estimates from the trials so far how promising the untried changes are.
 
 In every function, `results` has one result for each direction of the traffic that is judged.
+
+A candidate's `saves` lists the categories of CPU time that it can reduce, such as `crypto`. Its
+`cures` lists the causes of a bottleneck that it can remove, such as a full socket buffer. An end's
+`load` is its counters, summed over the trials.
 """
 
 from collections.abc import Sequence
@@ -23,11 +27,13 @@ def _has_many_fragments(result: Result) -> bool:
     return result.ip_fragments > _MIN_FRAGMENT_SHARE * packets
 
 
-def seen_in(results: Sequence[Result]) -> FirstTrialFacts:
+def first_trial_facts(results: Sequence[Result]) -> FirstTrialFacts:
     """Returns the facts about the machines and the traffic that only a trial can show."""
     ends = results[0].known_ends
     limits = [end.machine.buffer_limits.get(n) for end in ends.values() for n in _BUFFER_LIMITS]
     server, speed = ends["server"].load, results[0].throughput_mbps
+    # Dividing the throughput by the share of a core that the server used gives what one process
+    # would carry on a full core.
     cores = server and (server.openvpn_cpu_seconds or 0) / server.seconds
     return FirstTrialFacts(
         core_count=ends["server"].machine.core_count,
@@ -61,8 +67,12 @@ def _cures(candidate: Candidate, results: Sequence[Result]) -> bool:
     return any(result.cause in candidate.cures for result in results)
 
 
-def prospect(candidate: Candidate, results: Sequence[Result]) -> float:
-    """Returns a change's priority. A change with a higher value is tried sooner."""
+def priority(candidate: Candidate, results: Sequence[Result]) -> float:
+    """Returns a change's priority. A change with a higher value is tried sooner.
+
+    A change gets the highest, 1, if it removes the present bottleneck or nothing is known of how it
+    helps. Any other gets the share of CPU time that it could save.
+    """
     if not results:
         return 0
     if _cures(candidate, results) or not (candidate.saves or candidate.cures):
@@ -96,6 +106,8 @@ def why_futile(candidate: Candidate, results: Sequence[Result]) -> str | None:
     share = _possible_saving(candidate, results)
     if share is not None and share < _MIN_SAVING_SHARE and not candidate.cures:
         return f"It could save {share:.1%} of the CPU time at most."
+    # A change that only adds lines to enlarge a buffer or a queue cannot help if that never
+    # overflowed while the link was full.
     room = {"buffers": "socket buffer", "queue": "tun queue"}.get(candidate.topic)
     had_room = all(fills_the_link(r) and _dropped_nothing(r, candidate.topic) for r in results)
     if room and candidate.adds and not candidate.removes and had_room:

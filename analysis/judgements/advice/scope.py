@@ -1,4 +1,8 @@
-"""Defines what a search covers: the end that the user can change, and the traffic's directions."""
+"""Defines what a search covers: the end that the user can change, and the traffic's directions.
+
+A `Setup` holds the user's two configs, as `sides`, and the scenario that reproduces them in the
+lab.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -29,6 +33,9 @@ class Scope:
         """Chooses the scope, with defaults for what the user did not give.
 
         It also returns the set-up, with its main direction filled in.
+
+        On a line, downloads and uploads are both judged unless the user gave a direction. A user
+        who gave no server config is assumed to be able to change only the client.
         """
         uploads_too = "direction" not in given_keys and has_line(setup.scenario)
         if uploads_too:

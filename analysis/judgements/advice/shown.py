@@ -33,6 +33,8 @@ def is_informative(ratio: Ratio) -> bool:
 
 def link_mbps(scenario: Scenario) -> float:
     """Returns the most payload that the link can carry."""
+    # Compression can carry more payload than the link's rate, and a count of instructions is no
+    # rate at all.
     if compresses(scenario) or scenario.clock_row.counts_instructions:
         return math.inf
     return sum(scenario.link_rate(sender) or math.inf for sender in scenario.senders())

@@ -25,6 +25,9 @@ def add_doubt(result: Result) -> None:
     """Marks the throughput as a lower bound if TCP was speeding up in at least half the trials.
 
     The median trial may then be one of those.
+
+    The figures that would describe the steady state are removed: the bottleneck, the latencies, and
+    the gain if encryption took no time.
     """
     count = sum(is_speeding_up(trial.slice) for trial in result.trials)
     if count and 2 * count >= len(result.trials):

@@ -30,9 +30,9 @@ class Variant:
 class CannotRun(Exception):
     """A variant's tunnel did not come up, or carried no traffic."""
 
-    def __init__(self, entry: Variant, why: str, stalled: bool) -> None:
+    def __init__(self, variant: Variant, why: str, stalled: bool) -> None:
         super().__init__(why)
-        self.entry = entry
+        self.variant = variant
         # This is True if the traffic stalled because the link drops IP fragments.
         self.stalled = stalled
 
@@ -78,26 +78,26 @@ class Turns:
         self.lost_seconds = 0.0  # This time was spent on trials that do not count.
         self._useless_starts = 0
 
-    def seconds(self, entries: Sequence[Variant]) -> float:
-        return sum(self.track.trial_seconds(entry) for entry in entries)
+    def seconds(self, variants: Sequence[Variant]) -> float:
+        return sum(self.track.trial_seconds(variant) for variant in variants)
 
     def fits(self, seconds: float, reserve_seconds: float = 0) -> bool:
         return seconds <= self.track.seconds_left() - reserve_seconds
 
-    def take(self, entries: Sequence[Variant]) -> list[Figures | None]:
+    def take(self, variants: Sequence[Variant]) -> list[Figures | None]:
         """Measures one start, and returns each variant's figures, or None if its trial does not
         count.
 
         The others are compared with the first, so none counts if the first was disturbed. Raises
         TooDisturbed after too many useless starts in a row.
         """
-        if not (figures := self.track.take_turns(entries)):
-            return [None] * len(entries)
+        if not (figures := self.track.take_turns(variants)):
+            return [None] * len(variants)
         counted = [None if f.disturbance or figures[0].disturbance else f for f in figures]
         self.trials += len(figures)
         self.disturbances += [each.disturbance for each in figures if each.disturbance]
         is_useless = not any(counted[1:] or counted)
-        lost = [e for e, own in zip(entries, counted, strict=True) if is_useless or not own]
+        lost = [e for e, own in zip(variants, counted, strict=True) if is_useless or not own]
         self.lost_seconds += self.seconds(lost)
         self._useless_starts = self._useless_starts + 1 if is_useless else 0
         if self._useless_starts >= _MOST_USELESS_STARTS:

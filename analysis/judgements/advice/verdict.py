@@ -1,6 +1,13 @@
 """Builds the document that `advise` saves.
 
 It gives advice only if the search finished and had enough undisturbed trials.
+
+The plan is the list of changes that the user is advised to make in order, and each of them is a
+step. `search.today` is the user's set-up, and `search.unchanged` is the variant that measures it.
+`search.planned` has all steps applied, and `search.whole_plan` is its measurement, which the
+document calls `promise`. `search.stall` is set if the unchanged set-up passes no large packets. A
+change is left open if more time might have added it to the plan. A proof is a test in which a real
+client connects to a server with the planned config.
 """
 
 import math
@@ -57,16 +64,19 @@ class Verdict:
 
     def __init__(self, search: Search, results: Results) -> None:
         self._search, self._results = search, results
-        baseline, turns = results(search.as_it_is), search.turns
+        baseline, turns = results(search.unchanged), search.turns
         is_mostly_disturbed = search.is_disturbed and 2 * len(turns.disturbances) >= turns.trials
         # Even if the search lost too many starts, the unchanged set-up may have enough clean trials
         # for a figure.
         self._is_lower_bound = is_mostly_disturbed or bool(baseline and baseline.is_disturbed)
         self.is_disturbed = search.is_disturbed or self._is_lower_bound
 
-    def _clean_results(self, entry: Variant) -> list[Result | None]:
+    def _clean_results(self, variant: Variant) -> list[Result | None]:
         """Returns a variant's result from its undisturbed trials, for each direction."""
-        return [self._search.turns.track.evidence(each) for each in self._search.each_way(entry)]
+        return [
+            self._search.turns.track.evidence(each)
+            for each in self._search.in_each_direction(variant)
+        ]
 
     def _baselines(self) -> list[Result | None]:
         """Returns the unchanged set-up's result for each direction.
@@ -75,8 +85,10 @@ class Verdict:
         """
         search = self._search
         if self._is_lower_bound:
-            return [self._results(entry) for entry in search.each_way(search.as_it_is)]
-        return self._clean_results(search.as_it_is)
+            return [
+                self._results(variant) for variant in search.in_each_direction(search.unchanged)
+            ]
+        return self._clean_results(search.unchanged)
 
     def _figures(self, results: Sequence[Result | None]) -> tuple[Estimate | None, Estimate | None]:
         """Returns the throughput in the main direction, and that of uploads if they are judged
@@ -86,6 +98,13 @@ class Verdict:
         return figures[0], figures[1]
 
     def _cautions(self) -> Iterator[Caution]:
+        """Yields the cautions about disturbed trials, those copied from the unchanged set-up's
+        results, and one for each end whose OpenVPN in the lab is not the version that its config is
+        for.
+
+        A caution about uploads alone is labelled so, and invalidates none of the document's
+        figures.
+        """
         search, turns = self._search, self._search.turns
         if count := len(turns.disturbances):
             evidence = max(turns.disturbances, key=lambda each: each.seconds).evidence
@@ -96,7 +115,7 @@ class Verdict:
                 yield caution("search-disturbed", count=count, evidence=evidence)
             else:
                 yield caution("trials-left-out", count=count, evidence=evidence)
-        baseline, *others = self._clean_results(search.as_it_is)
+        baseline, *others = self._clean_results(search.unchanged)
         if not baseline:
             return
         yield from (
@@ -134,8 +153,10 @@ class Verdict:
         found["throughput_mbps"], found["upload_mbps"] = self._figures(baselines)
         if not (why := self._why_no_advice(status)):
             return found | self._with_advice(proofs)
-        amounts = diagnosis.amounts(list(filter(None, baselines)), self._is_lower_bound)
-        opening = f"{diagnosis.as_it_is(amounts)}." if amounts else None
+        throughputs = diagnosis.throughputs_text(
+            list(filter(None, baselines)), self._is_lower_bound
+        )
+        opening = f"{diagnosis.as_it_is(throughputs)}." if throughputs else None
         return found | {
             "bottleneck": "unknown",
             "diagnosis": opening or why,
@@ -146,18 +167,20 @@ class Verdict:
         }
 
     def _with_advice(self, proofs: Sequence[ConnectionTest]) -> dict[str, Any]:
+        """Returns the fields for a search that can give advice: the changes, the figures with and
+        without the plan, and the summary in sentences.
+        """
         search, plan, baselines = self._search, ChangePlan(self._search), self._baselines()
-        advice, promise, left_open = plan.advice(), plan.promise(), search.left_open
-        planned = self._clean_results(search.promise.entry) if search.promise else []
+        advice, promise, left_open = plan.advice(), plan.whole_plan_gain(), search.left_open
+        planned = self._clean_results(search.whole_plan.variant) if search.whole_plan else []
         opening = diagnosis.diagnosis(list(filter(None, baselines)), advice, bool(search.stall))
         has_measured_gain = any(step.wins for step in search.steps)
         if search.stall:
-            amounts = diagnosis.amounts(list(filter(None, planned)))
-            closing = (
-                f"With the plan below it {f'gives {amounts}' if amounts else 'carries traffic'}."
-            )
+            throughputs = diagnosis.throughputs_text(list(filter(None, planned)))
+            effect = f"gives {throughputs}" if throughputs else "carries traffic"
+            closing = f"With the plan below it {effect}."
         elif search.steps:
-            closing = diagnosis.prospect(advice, promise, has_measured_gain)
+            closing = diagnosis.about_the_plans_gain(advice, promise, has_measured_gain)
         else:
             likely = {each.candidate.title for each in search.tried if each.is_unconfirmed}
             titles = [each.title for each in advice if each.title in likely & set(left_open)]
@@ -194,14 +217,17 @@ class Verdict:
         }
 
     def _about_more_time(self, left_open: Sequence[str], is_unconfirmed: bool) -> str:
-        """Suggests a time limit that allows five starts of each open change, and six of the
-        plan."""
+        """Suggests a time limit that allows five starts of each open change, and six of the plan.
+
+        `start_seconds` is the time for one trial of the baseline and one of a change, in every
+        direction.
+        """
         search = self._search
         # The changes share the baseline's trials, so each costs half of `start_seconds`.
         starts = 2.5 * (len(left_open) + 1) if left_open else 0
         if is_unconfirmed or not search.steps:
             starts += 6
-        seconds = search.budget_seconds + starts * search.start_seconds()
+        seconds = search.time_limit_seconds + starts * search.start_seconds()
         more = f"--budget {math.ceil(seconds / 10) * 10}"
         if not left_open:
             return f"Try {more}."

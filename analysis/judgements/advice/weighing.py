@@ -1,6 +1,10 @@
 """Judges a change on its throughput, CPU time and voice-call latency together.
 
 The latency is the 99th percentile. docs/advise.md describes the rules.
+
+A metric is held back if the lab itself limited it, so that the true figure may be better. A
+change's score is the product of its metrics' ratios, each to the power of its weight. Above 1 is
+better.
 """
 
 import math
@@ -113,7 +117,7 @@ class Weighing:
     ratios: dict[Metric, Ratio]
     gains: list[Metric]  # These metrics are clearly better, and by enough to be worth a change.
     losses: list[Metric]
-    worth: float  # This is the product of the metrics' ratios, each to the power of its weight.
+    score: float
     outcome: Outcome
     # This is True until the throughput is known not to fall by more than is tolerable.
     may_be_slower: bool
@@ -128,6 +132,10 @@ def weigh(pairs: Sequence[Pair], error_rate: float = RACE_ERROR_RATE) -> Weighin
 
     If the lab itself limited the baseline in a metric, no gain counts there. If it limited the
     change, no loss is claimed.
+
+    The change is `better` if some metric clearly gains and the score is worthwhile, and `worse` if
+    one clearly loses and the others do not make up for it. It has `no gain` if even the high ends
+    of its intervals are too low to be worth a change.
     """
     strict = _ratios(pairs, error_rate, _VOICE_PACKET_MS)
     lenient = _ratios(pairs, _GIVING_UP_ERROR_RATE, _VOICE_PACKET_MS)
@@ -136,7 +144,7 @@ def weigh(pairs: Sequence[Pair], error_rate: float = RACE_ERROR_RATE) -> Weighin
     # cannot.
     before |= after - {"throughput"}
     estimates = {m: min(r.estimate, 1) if m in before else r.estimate for m, r in strict.items()}
-    worth = math.prod(estimate ** _WEIGHTS[metric] for metric, estimate in estimates.items())
+    score = math.prod(estimate ** _WEIGHTS[metric] for metric, estimate in estimates.items())
     gains = [
         m for m, r in strict.items() if (r.low or 0) > 1 and estimates[m] > _MIN_WORTHWHILE_RATIO[m]
     ]
@@ -151,9 +159,9 @@ def weigh(pairs: Sequence[Pair], error_rate: float = RACE_ERROR_RATE) -> Weighin
     smallest = _MIN_WORTHWHILE_RATIO["throughput"]
 
     outcome: Outcome = "undecided"
-    if gains and worth > smallest:
+    if gains and score > smallest:
         outcome = "better"
-    elif losses and (at_best if gains else worth) < 1:
+    elif losses and (at_best if gains else score) < 1:
         outcome = "worse"
     elif len(pairs) >= ratios.FEWEST_STARTS and (
         at_best < smallest or all(high < _MIN_WORTHWHILE_RATIO[m] for m, high in highs.items())
@@ -177,12 +185,12 @@ def weigh(pairs: Sequence[Pair], error_rate: float = RACE_ERROR_RATE) -> Weighin
         ratios=shown,
         gains=gains,
         losses=losses,
-        worth=worth,
+        score=score,
         outcome=outcome,
         may_be_slower=not is_not_slower,
         held_back=before | after,
         has_short_windows=is_short,
-        looks_better=bool(likely) and worth > smallest,
+        looks_better=bool(likely) and score > smallest,
     )
 
 
@@ -193,14 +201,17 @@ def _hurts(gaining: Weighing, other: Weighing) -> bool:
 
 
 def _is_unhurt(other: Weighing) -> bool:
+    """Tells whether the other direction is better too, or is known to lose no more than is
+    tolerable.
+    """
     return other.outcome == "better" or (
-        not other.may_be_slower and other.worth > _MIN_TOLERABLE_RATIO
+        not other.may_be_slower and other.score > _MIN_TOLERABLE_RATIO
     )
 
 
-def outcome_of(directions: Sequence[Weighing], raced: int) -> Outcome:
+def outcome_of(directions: Sequence[Weighing], raced_count: int) -> Outcome:
     """Returns one outcome for downloads and uploads. A gain in one direction counts only once the
-    other is known not to suffer. Gains are sought in the first `raced` directions."""
+    other is known not to suffer. Gains are sought in the first `raced_count` directions."""
     if len(directions) == 1:
         return directions[0].outcome
     down, up = directions
@@ -211,19 +222,19 @@ def outcome_of(directions: Sequence[Weighing], raced: int) -> Outcome:
         return "better" if _is_unhurt(gaining[0][1]) else "undecided"
     if "worse" in (down.outcome, up.outcome):
         return "worse"
-    is_open = any(each.outcome == "undecided" for each in directions[:raced])
+    is_open = any(each.outcome == "undecided" for each in directions[:raced_count])
     return "undecided" if is_open else "no gain"
 
 
 def is_good_trade(directions: Sequence[Weighing]) -> bool:
     """Tells whether a change that hurts one direction loses little there, and gains over twice as
     much in the other."""
-    losing, gaining = sorted(directions, key=lambda each: each.worth)
+    losing, gaining = sorted(directions, key=lambda each: each.score)
     speeds = [each.ratios["throughput"].estimate for each in directions]
-    is_small = min(losing.worth, *speeds) > _MIN_TOLERABLE_RATIO
-    return is_small and is_worthwhile(gaining.worth * min(losing.worth, *speeds) ** 2)
+    is_small = min(losing.score, *speeds) > _MIN_TOLERABLE_RATIO
+    return is_small and is_worthwhile(gaining.score * min(losing.score, *speeds) ** 2)
 
 
-def is_worthwhile(worth: float) -> bool:
-    """Tells whether a change's estimated worth is large enough, regardless of its intervals."""
-    return worth > _MIN_WORTHWHILE_RATIO["throughput"]
+def is_worthwhile(score: float) -> bool:
+    """Tells whether a change's estimated score is large enough, regardless of its intervals."""
+    return score > _MIN_WORTHWHILE_RATIO["throughput"]

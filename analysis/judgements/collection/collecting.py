@@ -1,4 +1,9 @@
-"""Finds the results under some folders, and builds results from trials that have none."""
+"""Finds the results under some folders, and builds results from trials that have none.
+
+An entry is one result in the collection, or a planned cell that has none. A matrix can make several
+attempts at a cell, each in its own folder. A scenario's identity is a digest of its keys. Whatever
+cannot be read is noted in `found.damaged`.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -32,6 +37,9 @@ class _Collector:
         self._measured: set[str] = set()
 
     def read(self, root: Path) -> None:
+        """Adds the matrices, the stored results and the trials of interrupted commands under
+        `root`.
+        """
         unreadable: dict[Path, OSError] = {}
         for folder, _, files in walk(root, unreadable):
             if not self._is_new(folder):
@@ -61,6 +69,11 @@ class _Collector:
             return []
 
     def _recover_interrupted(self, folder: Path) -> Iterator[CollectedResult]:
+        """Yields an entry for each variant of an interrupted `run` or `compare`, built from its
+        finished trials.
+
+        The variants' own folders, under `arms/`, are noted as seen so that they are not read again.
+        """
         try:
             recovered = recovery.recover(folder)
         except recovery.NothingFinished:
@@ -101,7 +114,10 @@ class _Collector:
         self, cell: Cell, attempts: Sequence[Path], listed: Path
     ) -> list[CollectedResult]:
         """Returns the entries of the latest attempt that has a figure, or else of the latest that
-        has any entry."""
+        has any entry.
+
+        `listed` is the folder that the matrix's index names as the cell's result.
+        """
         latest: list[CollectedResult] = []
         for folder in reversed(attempts):
             has_ended = folder == listed or os.path.lexists(folder / store.RESULT)
@@ -121,6 +137,8 @@ class _Collector:
         Trials that ran on different machines or programs get separate entries, even where release
         0.1 stored one result for them all.
         """
+        # `places_by_equipment` groups the trials' indexes by the machines and software that they
+        # ran on.
         if stored and len(places_by_equipment(cell.scenario, ends_of_trials(folder))) < 2:
             return stored
         records = readable_trials(folder, self.found.damaged)
@@ -133,6 +151,8 @@ class _Collector:
                 self.found.damaged.append(str(error))
                 continue
             entry = CollectedResult.of(result, folder)
+            # The stored result is used if it has these same figures. Otherwise the entry is rebuilt
+            # from its trials whenever it is needed.
             if stored and stored[0].summary == entry.summary:
                 entry = stored[0]
             else:

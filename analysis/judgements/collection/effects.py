@@ -1,6 +1,11 @@
 """Works out the effect of each key, from the ratios between cells that differ only in that key.
 
 Several pairs of cells are merged into one effect only if that effect is true of every one of them.
+
+A contrast compares one value of a key with another, such as two ciphers. A case is a contrast's
+ratio under certain values of the other keys. A cell's equipment is the machines and the software
+that measured it. A `Mean` is an estimated logarithm with its variance, kept as parts that each have
+a variance and degrees of freedom.
 """
 
 import math
@@ -76,6 +81,7 @@ def _log_ratio(cell: RankedCell, baseline: RankedCell) -> Mean:
     alternated = one.first_trial_at < two.last_trial_at and two.first_trial_at < one.last_trial_at
     if alternated or not one.drifts:
         return mean
+    # `DRIFT` is the standard deviation of a machine's speed between runs, and both runs have it.
     return Mean(mean.value, (*mean.parts, (2 * ratios.DRIFT**2, 1e6)))
 
 
@@ -110,6 +116,9 @@ def _pairs_in(group: list[RankedCell], key: str) -> Iterator[tuple[RankedCell, R
 
 
 def _is_comparable(cell: RankedCell, baseline: RankedCell, key: str) -> bool:
+    """Tells whether two cells differ in `key` alone, had the same equipment, and have figures that
+    allow a ratio.
+    """
     return (
         all(name == key or baseline.keys.get(name, own) == own for name, own in cell.keys.items())
         and not difference(baseline.summary.equipment, cell.summary.equipment)
@@ -141,6 +150,9 @@ def _joined(cases: Sequence[Case]) -> Case | None:
 
     Otherwise it returns None. Overlapping intervals are not enough, because those of a few noisy
     trials always overlap.
+
+    A verdict is faster, slower, same or undecided. Nearly the same means within `ratios.MARGIN` of
+    the average, which is 3%, or a little further if the ratio's own interval includes the average.
     """
     each = [case.ratio for case in cases]
     average = statistics.geometric_mean(ratio.estimate for ratio in each)
@@ -199,7 +211,10 @@ def _fewest_cases(cases: list[Case], apart: Sequence[str]) -> list[Case] | None:
 
 
 def _cases(key: str, pairs: list[tuple[RankedCell, RankedCell]], error_rate: float) -> list[Case]:
-    """Turns the pairs of one contrast into as few cases as describe them truthfully."""
+    """Turns the pairs of one contrast into as few cases as describe them truthfully.
+
+    Pairs with different equipment are never merged. `error_rate` is divided among the pairs.
+    """
     cases = []
     for cell, baseline in pairs:
         under = baseline.keys | cell.keys | baseline.label | cell.label

@@ -1,4 +1,7 @@
-"""Holds many results for a report: a few figures of each, and a way to load the rest."""
+"""Holds many results for a report: a few figures of each, and a way to load the rest.
+
+A result's equipment is the machines and the software that measured it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -62,6 +65,9 @@ def kind_of(caution: Caution) -> object:
 
 
 def _setting(result: Result, equipment: Equipment) -> object:
+    """Returns a value that is equal for results with the same equipment, hardware, numbers of
+    cores, clock and data path.
+    """
     ends = tuple(
         (end.arch, end.iperf3_version, wording.hardware(end), len(end.tunnel_cores))
         for end in result.known_ends.values()
@@ -72,6 +78,11 @@ def _setting(result: Result, equipment: Equipment) -> object:
 
 
 def summary_of(result: Result) -> ResultSummary | None:
+    """Returns the few figures of a result that stay in memory, or None if it has no figure.
+
+    Whatever a caution invalidates is left out. `has_ratio` says whether the result may be compared
+    with others.
+    """
     if not (figure := result.figure):
         return None
     equipment = equipment_of(result.scenario, result.known_ends)
@@ -87,6 +98,7 @@ def summary_of(result: Result) -> ResultSummary | None:
     # The figure is not the tunnel's speed if the lab was the limit, or the clients had a fixed
     # rate.
     shows_tunnel_speed = result.bottleneck != "lab" and result.cause != "offered"
+    # Timing an emulated CPU in real time ranks scenarios wrongly.
     is_doubted = result.is_lower_bound or result.emulated_wall_clock or result.doubt_about("ratio")
     return ResultSummary(
         started_at=result.started_at,

@@ -56,6 +56,7 @@ def _asked_for(scenario: Scenario, role: Role) -> tuple[object, ...]:
     """Returns the keys that choose an end's machine and software, with its host first."""
     end = scenario.end(role)
     host = end.host or scenario.end(peer_of(role)).host
+    # In a virtual machine, these keys choose the disk image, and so its software.
     image = (scenario.runner, end.arch, scenario.dco) if scenario.runner_row.boots_guests else None
     return host, image, scenario.tunnel, end.build.text
 

@@ -1,4 +1,9 @@
-"""Describes in sentences what a set of results shows, claiming only what the intervals support."""
+"""Describes in sentences what a set of results shows, claiming only what the intervals support.
+
+An entry is one cell, with a summary of its figures if it has any. A contrast compares one value of
+a key with another, such as two ciphers. A case is a contrast's ratio when the other keys have the
+values in `under`.
+"""
 
 import math
 from collections import Counter
@@ -29,7 +34,12 @@ class _Sentence:
 
 
 def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
-    """Returns, for each scenario, the keys that vary among the scenarios and that affect it."""
+    """Returns, for each scenario, the keys that vary among the scenarios and that affect it.
+
+    Only settings count. That leaves out the keys that merely say how long to measure, or how to
+    reach a machine.
+    """
+    # `differences` gives the fewest keys that a user would have to type for the scenario.
     given = [differences(scenario) for scenario in scenarios]
     without_effect = [keys_without_effect(scenario) for scenario in scenarios]
     later = sorted({key for scenario in scenarios for key in scenario.keys_of_later_releases()})
@@ -50,6 +60,7 @@ def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
 
 
 def _claim(case: Case) -> str:
+    """Words a case's verdict and ratio, and how many pairs of cells it holds for."""
     words = {"same": f"the same within {ratios.MARGIN:.0%}", "undecided": "undecided"}
     verdict = ratios.verdict_of(case.ratio)
     counted = f" in each of {case.pairs} pairs of cells" if case.pairs > 1 else ""
@@ -57,6 +68,9 @@ def _claim(case: Case) -> str:
 
 
 def _sentence(contrast: Contrast, cases: Sequence[Case]) -> _Sentence:
+    """Words all cases of a contrast. If they are too many, only the lowest and the highest are
+    given.
+    """
     claims = [case.ratio for case in cases]
     if len(cases) == 1:
         where = f", with {wording.keys_text(cases[0].under)}" if cases[0].under else ""
@@ -119,6 +133,11 @@ def _range_sentences(cells: Sequence[tuple[ResultSummary, Keys]]) -> Iterator[st
 
 
 def _bottleneck_sentences(summaries: Sequence[ResultSummary]) -> Iterator[str]:
+    """Yields, for each bottleneck, a sentence on how many cells it limited.
+
+    The cause `offered` means that the clients had a fixed rate and all reached it, so nothing was
+    at its limit.
+    """
     limits = Counter(
         "offered" if summary.cause == "offered" else summary.bottleneck
         for summary in summaries
@@ -135,6 +154,10 @@ def _bottleneck_sentences(summaries: Sequence[ResultSummary]) -> Iterator[str]:
 
 
 def _count_sentences(entries: Sequence[CollectedResult]) -> Iterator[str]:
+    """Yields how many cells ended in each way, and how many have a doubtful figure.
+
+    A cell that failed, but has a figure from some of its trials, counts as cut short.
+    """
     counts = Counter("cut short" if e.status != "ok" and e.measured else e.status for e in entries)
     measured = f"{counts['ok']} of {len(entries)} cells were measured"
     rest = ", ".join(f"{n} {status}" for status, n in counts.items() if status != "ok")
@@ -156,7 +179,11 @@ def findings(
     is_one_setup: bool,
 ) -> list[str]:
     """Returns a report's findings: the counts of cells, the ranges of their figures, the effects of
-    the keys, and the bottlenecks."""
+    the keys, and the bottlenecks.
+
+    `keys` has each entry's values of the keys that vary. `is_one_setup` says that all cells had the
+    same machines and software, without which a range of figures would mislead.
+    """
     found = list(_count_sentences(entries))
     if shared := wording.shared_text([entry.scenario for entry in entries]):
         found.append(f"Every cell has {shared}.")

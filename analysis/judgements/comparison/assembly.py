@@ -1,4 +1,9 @@
-"""Builds a comparison from its variants' results, and explains their differences."""
+"""Builds a comparison from its variants' results, and explains their differences.
+
+A variant is judged on three metrics: throughput, payload per CPU second (`cpu`), and a call's
+latency. `margin` is the share within which two figures count as the same. A `Summary` is a result
+with its sampled stacks. `Underway` is the record of what the command set out to measure.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -29,6 +34,9 @@ def explain(result: Result, baseline: Result, metric: Metric = "throughput") -> 
     """Describes how the cost per packet changed, at the end that limits the slower result.
 
     If the link limits both, only the CPU time can have changed, and the server's matters most.
+
+    It names up to three categories of CPU time, such as `crypto`, whose change exceeds the sampling
+    error. It returns None unless both results have comparable costs.
     """
     if not (result.trials and baseline.trials) or ratios.why_no_ratio(result, baseline, "cpu"):
         return None
@@ -103,6 +111,12 @@ class _Judge:
     error_rate: float
 
     def _ratio(self, result: Result, metric: Metric) -> Ratio | None:
+        """Returns a variant's ratio to the baseline in one metric, or None if a caution or a
+        missing figure forbids it.
+
+        Variants that took turns are compared start by start. Otherwise the means of their trials
+        are compared.
+        """
         baseline, error_rate = self.baseline.result, self.error_rate / self.later_arms
         if ratios.why_no_ratio(result, baseline, metric):
             return None
@@ -116,6 +130,9 @@ class _Judge:
         return mean.ratio(error_rate) if mean else None
 
     def arm(self, value: str, summary: Summary, folder: str) -> ComparedArm:
+        """Returns a variant's stored entry, with its ratios, its verdicts and the functions whose
+        cost changed. The baseline's ratios are all 1.
+        """
         result = summary.result
         arm = ComparedArm(
             value=value,
@@ -193,6 +210,8 @@ def of_interleaved(
 
     If the comparison stopped early because its answer was clear, `early_error_rate` is the error
     rate of that check.
+
+    Otherwise the error rate is that of the final check, `LAST_LOOK`.
     """
     results, error_rate = [s.result for s in summaries], early_error_rate or ratios.LAST_LOOK
     judge = _Judge(summaries[0], len(summaries) - 1, underway.margin, True, error_rate)
@@ -222,12 +241,19 @@ def of_interleaved(
 
 
 def _state_note(results: Sequence[Result]) -> str | None:
+    """Returns the note on whether the tunnels were busy or fresh, if all variants were in the same
+    state.
+    """
     if len({result.scenario.state for result in results}) > 1:
         return None
     return next((result.state_note for result in results if result.state_note), None)
 
 
 def _about_missing_cpu_ratio(arms: Sequence[ComparedArm]) -> Iterator[Caution]:
+    """Yields a caution if a tunnel has a ratio of throughput but none of CPU time, which happens
+    when its work in the kernel was not sampled.
+    """
+    # `counted_whole` is false only for the bare link, which has no tunnel to spend CPU time.
     tunnelled = [arm for arm in arms if arm.scenario.tunnel_row.counted_whole]
     if arms[0] in tunnelled and any(arm.ratio and not arm.cpu_ratio for arm in tunnelled):
         yield caution("unsampled-kernel-work")
@@ -263,6 +289,8 @@ def of_stored(
         for name, result in zip(names, results, strict=True)
         if result.status != "ok"
     ]
+    # Each result's trials give one part of the variance. A third part allows for drift in the
+    # machine's speed, and is added if the results did not overlap in time.
     if any(mean and len(mean.parts) > 2 for mean in means):
         cautions.append(caution("not-interleaved", drift=ratios.DRIFT))
     return Comparison(

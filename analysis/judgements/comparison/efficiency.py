@@ -6,6 +6,12 @@ from analysis.formats.result import Trial
 
 
 def _efficiency(trial: Trial, in_processes: bool) -> float | None:
+    """Returns one trial's Mbit per CPU second of both ends, or None if it is unknown or there was
+    no tunnel.
+
+    `in_processes` counts only the time of the tunnel's processes, and not its sampled time in the
+    kernel's other tasks. If instructions were counted, it returns the bytes per instruction.
+    """
     if not trial.slice.is_throughput:
         return trial.slice.speed
     ends = trial.slice.ends.values()

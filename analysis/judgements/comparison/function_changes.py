@@ -1,4 +1,11 @@
-"""Finds the functions that cost more or less per packet in a variant than in the baseline."""
+"""Finds the functions that cost more or less per packet in a variant than in the baseline.
+
+A sample counts for its owner: the innermost frame that has a name and is not in a system library
+such as libc. A `FunctionKey` identifies a function in any build, by its name in the source and
+whether it is in the kernel. A `Summary` is a result with its sampled stacks, which `steps` holds
+for each step of all trials' timelines. `paired` says that the variants took turns in the same
+starts.
+"""
 
 import math
 import statistics
@@ -70,6 +77,7 @@ class _EndComparison:
         self._role, self._paired = role, paired
         self._frames: dict[FunctionKey, str] = {}
         first, second = (summary.result for summary in summaries)
+        # The machine's speed may have drifted between the results, unless they overlapped in time.
         self._drifts = first.drifts and not ratios.alternated(first, second)
         before, after = (_trials(summary, role, self._frames) for summary in summaries)
         if paired:
@@ -101,6 +109,7 @@ class _EndComparison:
         return statistics.variance(before) + statistics.variance(after)
 
     def changes(self, error_rate: float) -> Iterator[FunctionChange]:
+        """Yields each tested function's cost before and after, with the difference's interval."""
         keys = self.tested()
         total_variance = self._total_cost_variance() if keys else 0
         for key in keys:

@@ -1,4 +1,12 @@
-"""Reads a folder of nightly results into series, and finds the nights that gave no figure."""
+"""Reads a folder of nightly results into series, and finds the nights that gave no figure.
+
+Such a night is called a miss, and is held as a `FailedNight`. An expected miss is reported only for
+a series that has had figures before. A place is a folder's path from the history's folder, split
+into its parts. A study is a named matrix. A nightly run measures it on one or more runners, which
+here are the named machines or pairs of machines, each with a folder in the night's folder.
+
+`as_series` resets the keys that may change within a series, so that the scenario names its series.
+"""
 
 import os
 from contextlib import suppress
@@ -13,8 +21,8 @@ from analysis.formats.matrix_folder import (
     CellFolders,
     holds_a_matrix,
     is_being_filled,
-    is_due,
     load_plan,
+    was_meant_to_run,
 )
 from analysis.formats.nightly import NIGHT_NAME, NIGHT_STAMP
 from analysis.formats.result import Result
@@ -94,6 +102,9 @@ class _Reader:
         return FailedNight(self._place(folder), "unreadable", f"{why}.")
 
     def read(self) -> Archive:
+        """Walks the folder, and reads each matrix, result and interrupted command. An empty folder
+        is a miss.
+        """
         unreadable: dict[Path, OSError] = {}
         for folder, below, files in walk(self._root, unreadable):
             if not self._is_new(folder):
@@ -143,7 +154,7 @@ class _Reader:
         )
         own = self._series.setdefault((new.machine_ids, identity(scenario), new.interleaved), new)
         own.nights.append(night)
-        own.link_bound += result.bottleneck == "link"
+        own.link_limited_nights += result.bottleneck == "link"
         return None
 
     def _read_cut_short(self, folder: Path) -> None:
@@ -177,9 +188,12 @@ class _Reader:
         misses = list(filter(None, found))
         for miss in misses:
             miss.started_at = max(miss.started_at or started_at, started_at)
+        # Without the folder that names the night, the path is the same for all of a runner's
+        # nights.
         runner = tuple(part for part in place if not NIGHT_NAME.fullmatch(part))
         if runner != place:
             self._nights.setdefault(runner, []).append((started_at, place))
+        # A matrix that is still running has missed nothing yet.
         if not is_being_filled(folder):
             key, own = (plan.name, plan.shard, runner), (started_at, place, misses)
             self._latest[key] = max(self._latest.get(key, own), own, key=lambda each: each[:2])
@@ -187,10 +201,14 @@ class _Reader:
     def _read_cell(self, cell: Cell, attempts: list[Path], matrix: Place) -> FailedNight | None:
         """Reads every attempt at a cell, and returns a miss unless the last result is usable."""
         scenario = as_series(cell.scenario)
-        cause: FailingCause = "missing" if is_due(cell) else "unsupported"
-        why = "It has no result." if is_due(cell) else (cell.reason or "").partition("\n")[0]
+        cause: FailingCause = "missing" if was_meant_to_run(cell) else "unsupported"
+        why = (
+            "It has no result."
+            if was_meant_to_run(cell)
+            else (cell.reason or "").partition("\n")[0]
+        )
         miss: FailedNight | None = FailedNight(
-            matrix, cause, why, scenario, is_expected=not is_due(cell)
+            matrix, cause, why, scenario, is_expected=not was_meant_to_run(cell)
         )
         for folder in filter(self._is_new, attempts):
             if os.path.lexists(folder / store.RESULT) and (miss := self._read_result(folder)):
@@ -198,12 +216,16 @@ class _Reader:
         return miss
 
     def _archive(self) -> Archive:
+        """Puts each series' nights in order, and works out the failing series and the machines
+        without one usable night.
+        """
         series = list(self._series.values())
         for own in series:
             # A result that was copied is still one night.
             nights = {(night.started_at, night.speed): night for night in own.nights}
             own.nights = [nights[key] for key in sorted(nights)]
         usable = {own.machine for own in series}
+        # A failed local result may not name its host, and is then listed as "this machine".
         if any(not own.scenario.runner_row.reaches_hosts for own in series):
             usable.add("this machine")
         unusable = [
@@ -212,6 +234,7 @@ class _Reader:
             if name not in usable
         ]
         misses = self._misses + [miss for _, _, own in self._latest.values() for miss in own]
+        # A runner that has stopped while the others go on has missed its latest night too.
         misses += of_silent_runners(series, self._nights)
         failing = failing_series(series, misses)
         return Archive(series, self._results, failing, unusable, self._damaged)

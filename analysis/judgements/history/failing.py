@@ -2,6 +2,10 @@
 
 Such a night, called a miss, often does not say which series it belongs to. A failed result may name
 no machine, and an unreadable one says nothing at all.
+
+A miss is held as a `FailedNight`, and its owners are the series that it belongs to. A scenario's
+identity is a digest of its keys. A runner here is one of the named machines, or pairs of machines,
+that a nightly run measures on.
 """
 
 import re
@@ -112,7 +116,11 @@ def _owners_by_time(
 def of_silent_runners(
     series: Sequence[Series], nights: Mapping[Place, Sequence[tuple[datetime, Place]]]
 ) -> Iterator[FailedNight]:
-    """Yields a miss for each series of a runner that has stopped while the others go on."""
+    """Yields a miss for each series of a runner that has stopped while the others go on.
+
+    `nights` has the start and the folder of each runner's nights. A runner has stopped if it lags
+    the newest night by well over its usual gap between nights.
+    """
     newest = max((time for own in nights.values() for time, _ in own), default=None)
     for own in map(sorted, nights.values()):
         gaps = [late - early for (early, _), (late, _) in pairwise(own)]
@@ -128,6 +136,9 @@ def of_silent_runners(
 
 
 def _failing(miss: FailedNight, series: Series | None) -> Failing:
+    """Returns the stored record of a miss. Its id, by which the user can accept it, depends on its
+    series or scenario and on its folder.
+    """
     scenario = series.scenario if series else miss.scenario
     owner = series.id if series else scenario and identity(scenario)
     return Failing(
@@ -142,7 +153,11 @@ def _failing(miss: FailedNight, series: Series | None) -> Failing:
 
 
 def failing_series(series: Sequence[Series], misses: Sequence[FailedNight]) -> list[Failing]:
-    """Returns each failing series once, with the latest of its misses."""
+    """Returns each failing series once, with the latest of its misses.
+
+    A miss that knows its scenario and time is matched to a series by those, and any other by its
+    folder. One that matches no series is listed by itself, unless it was expected.
+    """
     by_scenario = defaultdict(list)
     for number, own in enumerate(series):
         by_scenario[_requested_identity(own.scenario)].append(number)

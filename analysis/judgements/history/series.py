@@ -1,4 +1,8 @@
-"""Holds stored results as series over time, one for each machine and scenario."""
+"""Holds stored results as series over time, one for each machine and scenario.
+
+The control is a small fixed job that is timed beside each nightly trial. It shows how fast the
+machine itself was.
+"""
 
 import hashlib
 import math
@@ -34,7 +38,7 @@ class Night:
     control: float | None
     facts: dict[str, str]
     # This gives each category's cost per byte of payload, for both ends together.
-    budget: dict[str, float]
+    costs_per_byte: dict[str, float]
     place: tuple[str, ...] = ()  # This is the path from the history's folder to the result's.
 
 
@@ -46,7 +50,7 @@ class Series:
     machine_ids: tuple[str, ...]
     scenario: Scenario
     nights: list[Night] = field(default_factory=list)
-    link_bound: int = 0  # On this many nights, the link was the bottleneck.
+    link_limited_nights: int = 0  # On this many nights, the link was the bottleneck.
     # The results are variants from comparisons, whose short turns give different figures.
     interleaved: bool = False
 
@@ -104,19 +108,23 @@ def _facts(result: Result) -> dict[str, str]:
 
 
 def night_of(result: Result, place: tuple[str, ...]) -> Night | None:
-    """Returns the result as a night of its series, or None if it has no usable figure."""
+    """Returns the result as a night of its series, or None if it has no usable figure.
+
+    Only undisturbed trials count. A lower bound is not usable, and neither is the real time of an
+    emulated CPU.
+    """
     is_clean = [not trial.slice.is_disturbed for trial in result.trials]
     logs = [math.log(speed) for speed in compress(result.speeds, is_clean)]
     if result.status != "ok" or not logs or result.is_lower_bound or result.emulated_wall_clock:
         return None
     controls = [-math.log(t.control_ns) for t in compress(result.trials, is_clean) if t.control_ns]
-    budget: dict[str, float] = {}
+    costs_per_byte: dict[str, float] = {}
     # The costs of one end alone would read as a fall in every category.
     has_both = all(end.profile and end.profile.per_packet for end in result.known_ends.values())
     for role, end in result.known_ends.items() if has_both else ():
         if end.profile and end.profile.per_packet and (size := result.bytes_per_packet(role)):
             for category, cost in end.profile.per_packet.items():
-                budget[category] = budget.get(category, 0) + cost / size
+                costs_per_byte[category] = costs_per_byte.get(category, 0) + cost / size
     # Variation that the fixed piece of work shows too comes from the machine, and is not noise.
     corrected = [speed - own for speed, own in zip(logs, controls, strict=False)] or logs
     spread = min(map(_variance, (logs, corrected)))
@@ -128,7 +136,7 @@ def night_of(result: Result, place: tuple[str, ...]) -> Night | None:
         len(logs),
         control,
         _facts(result),
-        budget,
+        costs_per_byte,
         place,
     )
 

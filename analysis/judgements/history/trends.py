@@ -2,6 +2,12 @@
 
 The control is a small fixed job that is timed beside each nightly trial. It tells a slower machine
 from a slower tunnel.
+
+A step is a lasting rise or fall in a series' logarithms of speed. It lies at night `at`, between a
+level that begins at `start` and one that ends before `end`, and its `size` is the later level minus
+the earlier. A `Change` is a step's stored form. A regression is standing until later nights undo
+it. The user can accept one, so that it is no longer reported as a regression. A night's `facts` are
+its versions, hardware and cores.
 """
 
 import math
@@ -52,7 +58,8 @@ def _drift(series: Series) -> list[float]:
     The control runs through the kernel and on the tunnel's cores. So each kernel and each choice of
     cores has its own usual speed, or the correction would hide the effect of changing them.
     """
-    if 2 * series.link_bound >= len(series.nights):
+    # If the link is the limit on most nights, the machine's speed does not matter.
+    if 2 * series.link_limited_nights >= len(series.nights):
         return [0] * len(series.nights)
     controls: dict[tuple[str, str | None], list[float]] = defaultdict(list)
     for night in series.nights:
@@ -62,6 +69,9 @@ def _drift(series: Series) -> list[float]:
     usual = {key: statistics.median(values) for key, values in controls.items()}
 
     def drift(night: Night) -> float:
+        """Returns the night's control minus the usual one for its kernel and cores. If those cores
+        were used only once, the usual one for the kernel on any cores is taken.
+        """
         kernel, cores = night.facts["kernel"], night.facts[CORES]
         if night.control is None:
             return 0
@@ -154,7 +164,7 @@ def _cores_changed(nights: Sequence[Night], step: ChangePoint) -> str:
 def _most_changed_category(nights: Sequence[Night], step: ChangePoint) -> str | None:
     """Returns the category whose cost changed most in the direction that explains a step."""
     before, after = (
-        [night.budget for night in part if night.budget]
+        [night.costs_per_byte for night in part if night.costs_per_byte]
         for part in (nights[step.start : step.at][-10:], nights[step.at : step.end][:10])
     )
     if not before or not after:
@@ -183,6 +193,11 @@ def level(series: Series, start: int, end: int) -> float:
 
 
 def _changes(series: Series, values: list[float], steps: list[ChangePoint]) -> Iterator[Change]:
+    """Yields the stored form of each step. `values` are the nights' logarithms of speed, corrected
+    for drift.
+
+    A fall is standing unless other cores caused it, or a later level has made up two thirds of it.
+    """
     caused_by_cores = [_is_caused_by_cores(series.nights, values, step) for step in steps]
     for place, step in enumerate(steps):
         night, before = series.nights[step.at], statistics.fmean(values[step.start : step.at])
@@ -215,7 +230,11 @@ def _changes(series: Series, values: list[float], steps: list[ChangePoint]) -> I
 
 
 def _trends(group: list[Series], limits: StepLimits, nights_searched: int) -> Iterator[Trend]:
-    """Finds the changes in a group of series that share their machines and their clock."""
+    """Finds the changes in a group of series that share their machines and their clock.
+
+    Each night's speed is first corrected by the control. `nights_searched` counts the nights of all
+    series, among which the chance of a false alarm is divided.
+    """
     drifts = [_drift(series) for series in group]
     weight = _control_weight(group, drifts)
     adjusted = [

@@ -9,6 +9,7 @@ from analysis.formats.line import Call, CallQuality, CallTimes
 from analysis.formats.timeline import TimeStep
 from analysis.statistics.percentiles import median_and_p99
 
+# This holds each packet's round-trip time in ms, or None if the packet was lost.
 Times = Sequence[float | None]
 
 
@@ -17,6 +18,9 @@ def _answered(times: Times) -> list[float]:
 
 
 def _quality(trials: Sequence[Times]) -> CallQuality:
+    """Pools the trials' packets. The jitter is the mean change between consecutive round trips
+    within a trial.
+    """
     packets = sum(map(len, trials))
     times = [time for trial in trials for time in _answered(trial)]
     p50_ms, p99_ms = median_and_p99(times)

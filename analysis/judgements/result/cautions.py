@@ -1,6 +1,9 @@
 """Finds the cautions that a reader should see before quoting a result.
 
 Their wording is in `analysis/formats/cautions/table.py`.
+
+An end polls TLS when OpenVPN keeps checking its control channel while it carries data. Under load
+that begins by chance, and makes it slower.
 """
 
 import math
@@ -23,9 +26,13 @@ _MIN_WHOLE_STACK_SHARE = 0.8
 
 
 def cautions(result: Result) -> Iterator[Caution]:
+    """Yields every caution that applies to a result, apart from those about disturbed and untraced
+    trials.
+    """
     scenario, ends = result.scenario, result.known_ends
     if result.emulated_wall_clock:
         yield caution("emulated")
+    # This is set only if the windows had to be longer than the user asked for.
     if result.asked_duration:
         yield caution(
             "longer-windows",
@@ -33,17 +40,21 @@ def cautions(result: Result) -> Iterator[Caution]:
             asked_seconds=result.asked_duration,
             seconds=scenario.duration,
         )
+    # The limit was the lab's own: its program that emulates the line, or its many clients.
     if result.cause in ("relay", "clients"):
         yield caution(f"{result.cause}-limit")
     yield from _about_many_clients(result)
     if not result.is_throughput:
         yield caution("instructions")
+        # With no tunnel, most of the work is iperf3's, which a count of instructions leaves out.
         if not scenario.tunnel_row.counted_whole:
             yield caution("uncounted-work")
     yield from _about_shared_kernel(result)
     yield from about_cores(result)
     yield from _about_the_traffic(result)
     yield from _about_round_trips(result)
+    # `EVERYWHERE` has the values of `cpu` that ask for the host's own CPU. An emulator cannot give
+    # that, and uses a model of its own.
     emulated_models = {
         end.guest.cpu_model
         for role, end in ends.items()
@@ -71,6 +82,13 @@ def _about_many_clients(result: Result) -> Iterator[Caution]:
 
 
 def _about_shared_kernel(result: Result) -> Iterator[Caution]:
+    """Yields a caution if both ends run in one kernel that also carries the data, so that their
+    work is hard to tell apart.
+
+    With DCO, that happens only without steering, which makes each end receive on its own core. The
+    data path `kernel` is WireGuard's. The instruction clock always has both ends in one guest, so
+    it gets no caution.
+    """
     one_kernel = len({end.machine.id for end in result.known_ends.values()}) == 1
     if one_kernel and not result.clock_row.needs_one_guest and result.observed:
         if result.observed.data_path == "dco" and result.scenario.steering == "off":
@@ -110,14 +128,21 @@ def _about_round_trips(result: Result) -> Iterator[Caution]:
         )
 
 
-def _about_end(role: Role, end: End, busy: bool) -> Iterator[Caution]:
+def _about_end(role: Role, end: End, expects_tls_work: bool) -> Iterator[Caution]:
+    """Yields the cautions about an end's profile. `expects_tls_work` says that time in the control
+    channel is no surprise, as in a busy tunnel or with logins.
+    """
     if end.profile:
         yield from about_profile(role, end.profile)
-        if not busy and (polling := _polling_share(end.profile)):
+        if not expects_tls_work and (polling := _polling_share(end.profile)):
             yield caution("mixed-states", role, share=polling)
 
 
 def about_profile(role: str, profile: Profile) -> Iterator[Caution]:
+    """Yields a caution for each flaw of a profile: the cipher's code was not recognised, the
+    samples hold more time than the kernel counted, many samples were lost, or many stacks could not
+    be unwound to their root.
+    """
     if profile.crypto_unseen:
         yield caution("unseen-crypto", role)
     if profile.overstates_time:

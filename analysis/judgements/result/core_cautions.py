@@ -1,4 +1,8 @@
-"""Finds the cautions about the cores that a measurement ran on, and about its warm-up."""
+"""Finds the cautions about the cores that a measurement ran on, and about its warm-up.
+
+An end's `core_choice` has what its machine reports about the tunnel's first core. Its `kind` tells
+fast cores from slow ones, as on big.LITTLE.
+"""
 
 from collections.abc import Iterator
 
@@ -42,6 +46,10 @@ def _about_quota(role: Role | None, ends: list[End]) -> Iterator[Caution]:
 
 
 def about_cores(result: Result) -> Iterator[Caution]:
+    """Yields cautions if an end's packets were received on its peer's cores (`not_steered`), if TCP
+    was still speeding up after the warm-up, if the ends' cores are a poor pair, or if a cgroup's
+    quota was used up.
+    """
     ends = result.known_ends
     if why := next(filter(None, (end.not_steered for end in ends.values())), None):
         yield caution("not-steered", why=why)

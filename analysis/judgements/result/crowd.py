@@ -1,4 +1,7 @@
-"""Summarises the figures of many clients, and of their logins, over a result's trials."""
+"""Summarises the figures of many clients, and of their logins, over a result's trials.
+
+A flow is the throughput of one client in one direction.
+"""
 
 import math
 import statistics

@@ -1,6 +1,9 @@
 """Checks that the figures of a result are consistent with one another.
 
 A result that fails a check is never saved with the status `ok`.
+
+A flow is the throughput of one client in one direction. An end's `load` is its counters, and its
+profile splits its sampled CPU time into shares by category.
 """
 
 import math
@@ -60,6 +63,9 @@ def _window_contradictions(result: Result, window: Slice) -> Iterator[str]:
 
 
 def _end_contradictions(result: Result, role: Role, end: End) -> Iterator[str]:
+    """Checks an end's profile, and that its CPU was saturated if it is called the bottleneck. An
+    end that drops packets counts as saturated from a lower busy share.
+    """
     if end.load and result.bottleneck == bottleneck.cpu_of(role):
         drops = end.load.socket_drops
         least = bottleneck.SATURATED_WHILE_DROPPING if drops else bottleneck.SATURATED

@@ -1,4 +1,9 @@
-"""Builds a scenario's result from its trials."""
+"""Builds a scenario's result from its trials.
+
+A `TrialRecord` holds one trial's figures, the facts about both ends, and their samples. A `Summary`
+is a result with each end's sampled stacks. A profile splits an end's sampled CPU time into shares
+by category. A flow is the throughput of one client in one direction.
+"""
 
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
@@ -71,6 +76,12 @@ def _summary(
     error: str | None,
     doubt: Caution | None,
 ) -> Summary:
+    """Builds a result from the trials that count: its ends, its figures, its bottleneck and its
+    cautions.
+
+    `doubt` is the caution about disturbed trials, if there is one. A result whose figures
+    contradict one another is marked as failed.
+    """
     result = Result.model_construct(
         started_at=started_at,
         ovpnlab_version=version("ovpnlab"),
@@ -86,6 +97,8 @@ def _summary(
         ends[role], found = _summarise_end(scenario, records, role)
         if found:
             folded[role] = found
+        # If the shares are unknown although there are enough samples, the samples' categories are
+        # wrong. So the timeline must not show shares either.
         if (
             (profile := ends[role].profile)
             and profile.unknown
@@ -119,6 +132,8 @@ def _summary(
     verdict = bottleneck.judge(result)
     result.bottleneck, result.bottleneck_evidence = verdict.bottleneck, verdict.evidence
     result.cause = verdict.cause
+    # This is the most that throughput could gain if encryption took no time. An emulated CPU in
+    # real time would give a false answer.
     if not result.emulated_wall_clock:
         result.free_cipher_gain = bottleneck.free_cipher_gain(verdict, ends)
     result.cautions = [
@@ -151,6 +166,9 @@ def _withhold_invalid_figures(result: Result) -> None:
 
 
 def _with_timeline(record: TrialRecord) -> Trial:
+    """Returns a copy of the trial with its timeline, the lasting shifts in its CPU shares, and the
+    call's round trips in each step.
+    """
     window, tallies = record.trial.slice, {str(role): t for role, t in record.tallies.items()}
     timeline, changes = over_time(
         window.series_mbps, window.seconds / len(window.series_mbps), tallies
@@ -246,6 +264,7 @@ def _summarise_end(
     """Returns an end with its counters and its profile summed over the trials, and its stacks."""
     end = records[-1].ends[role].model_copy()
     end.load = add_counters([record.trial.slice.ends[role] for record in records])
+    # This is how many packets behind a packet came that was too old for the replay window.
     replay_distances = (record.ends[role].replay_window_passed_by for record in records)
     end.replay_window_passed_by = max(filter(None, replay_distances), default=None)
     slices = [record.trial.slice for record in records]

@@ -1,4 +1,8 @@
-"""Works out how the throughput and the split of CPU time changed within a window."""
+"""Works out how the throughput and the split of CPU time changed within a window.
+
+A category is a kind of the tunnel's work, such as `crypto` or `tun-io`, and a sample gets one from
+its stack.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -26,6 +30,8 @@ def over_time(
 
     `rates_mbps` has one rate for each step, and `tallies` has the samples of each role.
     """
+    # An end is left out if its samples have no times, or if their categories cannot be told apart
+    # (`blind`).
     counted = {
         role: _by_category(tally)
         for role, tally in tallies.items()

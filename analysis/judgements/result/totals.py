@@ -1,4 +1,8 @@
-"""Adds up counters, flows and slices."""
+"""Adds up counters, flows and slices.
+
+A flow is the throughput of one client in one direction. A node is one client or one server; with
+many clients, a role has several.
+"""
 
 import statistics
 from collections import Counter
