@@ -1,4 +1,9 @@
-"""Puts figures and scenarios into words, so that they read alike on the terminal and in reports."""
+"""Puts figures and scenarios into words, so that they read alike on the terminal and in reports.
+
+`differences` gives the fewest keys that a user would have to type for a scenario. A setting is any
+key except those that only say how long to measure, or how to reach a machine. A category is a kind
+of work that CPU time is split into, such as `crypto`.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -151,6 +156,9 @@ def crypto_share(profile: Profile) -> str:
 
 
 def hardware(end: End) -> str:
+    """Names an end's board or CPU, whether it is a guest, and whether it could use AES
+    instructions. The lab can hide those in a guest's CPU, or from OpenSSL alone.
+    """
     aes = "with AES instructions" if end.aes_hardware else "no AES instructions"
     if end.cpu_mask:
         aes = "AES hidden in the CPU" if end.cpu_mask == "cpu" else "AES hidden from OpenSSL only"
@@ -169,7 +177,7 @@ def directions(result: Result) -> str | None:
     return " and ".join(f"{number(mbps)} {name}" for name, mbps in rates.items())
 
 
-def budget_changes(
+def share_shifts_text(
     changes: Sequence[tuple[str, BudgetChange]], names: Mapping[str, str]
 ) -> str | None:
     """Describes the largest shifts in where CPU time went during a measurement.

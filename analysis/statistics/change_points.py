@@ -68,9 +68,13 @@ def noise_of(values: Sequence[float], within: Sequence[tuple[float, int]]) -> No
     squares = [(late - early) ** 2 / 2 for early, late in pairwise(values)]
     freedom = sum(count - 1 for _, count in within)
     floor = sum(variance * (count - 1) for variance, count in within) / max(freedom, 1)
+    # 0.455 is the median of chi-square with one degree of freedom, so this is a variance that steps
+    # hardly affect. A difference of over four standard deviations is then dropped.
     typical = max(statistics.median_low(squares) / 0.455, floor) if squares else 0
     kept = [square for square in squares if square <= 16 * typical] or [0]
     between = statistics.fmean(kept)
+    # The trials add degrees of freedom only if they explain a fair part of the variance.
+    # Consecutive differences share a night, so each counts as two thirds of one.
     from_trials = min(freedom, 8) if floor >= between / 4 else 0
     return Noise(max(between, floor), len(kept) * 2 / 3 + from_trials)
 
@@ -96,6 +100,9 @@ def find_steps(
 
     `nights_searched` counts the nights of all series, since the chance of a false alarm is divided
     among them.
+
+    The series is first split into the levels that fit it best. Then the weakest unconfirmed step is
+    removed, again and again, until all are confirmed.
     """
     if len(values) < limits.fewest or max(values) - min(values) < limits.min_size:
         return []

@@ -1,5 +1,9 @@
 """Computes the confidence interval of a change in one function's cost. docs/compare.md has the
-reasons."""
+reasons.
+
+`total_variance` is the variance, for one start, of the log ratio of the two variants' whole costs
+per packet. `DRIFT` is the standard deviation of a machine's speed from run to run, as a share.
+"""
 
 import math
 import statistics

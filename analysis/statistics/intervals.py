@@ -37,6 +37,8 @@ def estimate(trials: Sequence[float]) -> Estimate:
     """
     count, ordered = len(trials), sorted(trials)
     low = high = None
+    # `bdtr` is the binomial distribution function. This finds the rank, from either end, of the
+    # trials that bound the interval. It is 0 if there are too few trials.
     outside = sum(load_library().bdtr(k, count, 0.5) <= 0.025 for k in range(count // 2))
     if outside:
         low, high = ordered[outside - 1], ordered[-outside]

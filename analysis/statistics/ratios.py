@@ -1,5 +1,8 @@
 """Computes ratios with their confidence intervals, and the verdicts that they support.
-docs/compare.md has the reasons."""
+docs/compare.md has the reasons.
+
+A result's `speeds` are its trials' figures, in a form in which more is better.
+"""
 
 import math
 import statistics
@@ -70,6 +73,9 @@ class Mean:
         return Mean(self.value - other.value, self.parts + other.parts)
 
     def ratio(self, error_rate: float = 0.05) -> Ratio:
+        """Returns the estimate as a ratio, with an interval on the Welch-Satterthwaite degrees of
+        freedom.
+        """
         variance = sum(part for part, _ in self.parts)
         if variance == math.inf:
             return ratio_from_logs(self.value, None)
@@ -129,7 +135,11 @@ def alternated(first: Result, second: Result) -> bool:
 
 
 def why_no_ratio(result: Result, baseline: Result, metric: Metric = "throughput") -> Caution | None:
-    """Returns why the results cannot be ranked by this metric, however many trials they have."""
+    """Returns why the results cannot be ranked by this metric, however many trials they have.
+
+    That is so if an emulated CPU was timed in real time, if a caution invalidates the ratio or the
+    metric, or if the scenarios cannot be compared.
+    """
     if result.emulated_wall_clock or baseline.emulated_wall_clock:
         return caution("emulated")
     doubts = (each.doubt_about("ratio") or each.doubt_about(metric) for each in (result, baseline))
@@ -142,6 +152,7 @@ def why_incomparable(one: Scenario, other: Scenario) -> Caution | None:
         return caution("different-clocks")
     if one.clock_row.counts_instructions and not same_cpus(one, other):
         return caution("different-cpus")
+    # With no tunnel, a count of instructions misses most of the work (`counted_whole` is false).
     if (
         one.clock_row.counts_instructions
         and one.tunnel_row.counted_whole != other.tunnel_row.counted_whole

@@ -53,15 +53,19 @@ def _rate_at_full_core(loads: Sequence[Load]) -> tuple[float, float] | None:
 
 
 def extrapolate(loads: Sequence[Load]) -> ServerLimit | None:
-    """Returns the estimated limit, or None if the loads do not support a reliable fit."""
+    """Returns the estimated limit, or None if the loads do not support a reliable fit.
+
+    The fit is rejected if it promises far more than the busiest loads' own cost per Mbit would
+    allow. Neither the estimate nor its interval goes below a rate that was really carried.
+    """
     if not (loads := [load for load in loads if load.busy > 0]):
         return None
     most = max(load.busy for load in loads)
     busiest = [load for load in loads if load.busy >= _BUSIEST_LOADS_SHARE * most]
-    at_last_cost = sum(load.mbps for load in busiest) / sum(load.busy for load in busiest)
+    limit_at_busiest_cost = sum(load.mbps for load in busiest) / sum(load.busy for load in busiest)
     carried = max(load.mbps for load in loads)
     line = _rate_at_full_core(loads)
-    if not line or line[0] > at_last_cost / _MIN_COST_FACTOR:
+    if not line or line[0] > limit_at_busiest_cost / _MIN_COST_FACTOR:
         return None
     estimate, error_factor = (
         max(line[0], carried),

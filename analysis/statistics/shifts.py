@@ -1,5 +1,9 @@
 """Finds the points in time at which the samples' split into categories changes lastingly.
-docs/attribution.md has the method."""
+docs/attribution.md has the method.
+
+A step is a short interval of time, with its number of samples in each category of work, such as
+`crypto`.
+"""
 
 import math
 import statistics
@@ -40,6 +44,8 @@ def _dispersion(steps: Sequence[Counter[str]], category: str) -> float:
 
 
 class _Series:
+    """Holds running sums of the samples, which quickly give the shares of any range of steps."""
+
     def __init__(self, steps: Sequence[Counter[str]]) -> None:
         names = sorted({category for step in steps for category in step})
         self._sizes = list(accumulate((step.total() for step in steps), initial=0))

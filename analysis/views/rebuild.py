@@ -34,9 +34,12 @@ def _result(path: Path, out: Path) -> None:
 
 
 def _profile(path: Path, out: Path) -> None:
+    """Writes the report of a stored `profile.json` into `out`."""
     profile = store.load(path, ProcessProfile)
     stacks = load_stacks(folded := path.with_suffix(".folded"))
     steps = load_steps(folded, stacks, len(profile.timeline))
+    # Earlier releases charged some samples to the kernel function that turns interrupts back on.
+    # `charge_late_samples` moves them to its caller.
     write_profile(out, profile, *charge_late_samples(profile, stacks, steps))
 
 

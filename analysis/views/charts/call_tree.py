@@ -1,4 +1,8 @@
-"""Merges stacks into a tree of frames. Nothing is pruned, so every sum over the tree is exact."""
+"""Merges stacks into a tree of frames. Nothing is pruned, so every sum over the tree is exact.
+
+A node's label names the kind of work that its stack does, such as `tun-io` or `crypto/encrypt`. It
+follows from its caller's label and its own frame. The part before the slash is its category.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -1,4 +1,8 @@
-"""Computes the bars that show how each core spent its time."""
+"""Computes the bars that show how each core spent its time.
+
+A core's time is split into the tunnel's categories of work, such as `crypto`, and into `idle`,
+`iperf3` and `other`. An end's `load` is its kernel counters, summed over the trials.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -35,7 +39,7 @@ def _cores_of(role: str, end: End) -> CoreRows:
     if not (load := end.load):
         return []
     busy = bottleneck.busy_share(end) * load.seconds
-    ran = (bottleneck.own_share(end) or 0) / len(end.tunnel_cores) * load.seconds
+    ran = (bottleneck.cores_used_by_tunnel(end) or 0) / len(end.tunnel_cores) * load.seconds
     seconds = {"openvpn": ran, "other": max(busy - ran, 0), "idle": load.seconds - busy}
     only_one = len({*end.tunnel_cores, *load.core_busy_seconds}) == 1
     core = f"core {end.openvpn_core}" if only_one else "busiest core"

@@ -1,4 +1,7 @@
-"""Builds the differential flame graphs of a comparison, in cost per packet."""
+"""Builds the differential flame graphs of a comparison, in cost per packet.
+
+A `Summary` is a result with each end's sampled stacks. The first of `summaries` is the baseline's.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -28,19 +31,23 @@ def _same_files(pair: Sequence[Summary], role: Role) -> set[str]:
 def _differential(
     comparison: Comparison, summaries: Sequence[Summary], place: int, role: Role
 ) -> Flame | None:
-    pair, worths, units = (summaries[0], summaries[place]), [], set()
+    """Returns the graph of the variant at index `place` against the baseline, for one end. Returns
+    None if either lacks a cost per packet, or they may not be compared.
+    """
+    pair, costs_per_sample, units = (summaries[0], summaries[place]), [], set()
     for summary in pair:
         profile = summary.result.profiles.get(role)
         if not (profile and profile.total_per_packet and role in summary.stacks):
             return None
-        worths.append(profile.total_per_packet / profile.samples)
+        costs_per_sample.append(profile.total_per_packet / profile.samples)
         units.add(profile.per_packet_unit)
     if len(units) > 1 or not comparison.arms[place].ratio:
         return None
     labels = [comparison.label(comparison.arms[n]) for n in (0, place)]
+    # This renames frames so that a function has the same frame in both builds.
     matched = aligned([summary.stacks[role] for summary in pair], _same_files(pair, role))
     return flamegraph.differential(
-        list(zip(labels, matched, worths, strict=True)),
+        list(zip(labels, matched, costs_per_sample, strict=True)),
         f"{role.capitalize()}: {labels[1]} against {labels[0]}",
         f"{units.pop()} per packet",
         wording.category_names(arm.scenario for arm in comparison.arms),

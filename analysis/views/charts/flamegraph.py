@@ -1,4 +1,9 @@
-"""Lays out flame graphs: the static drawing, and the data that templates/flame.js redraws from."""
+"""Lays out flame graphs: the static drawing, and the data that templates/flame.js redraws from.
+
+A node is an index into the tree of merged stacks, and node 0 is the root. A node's category is the
+kind of work that it does, such as `crypto`, and gives its colour. A differential graph shows two
+variants at once, in cost per packet, and is coloured by the change between them.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -161,6 +166,8 @@ class Flame:
     def _drawn(self) -> list[tuple[int, float, float]]:
         """Returns the nodes that are wide enough to see, each with its left edge and its width."""
         scale = (_WIDTH - 2 * _MARGIN) / (self._weights[0] or 1)
+        # For each depth, `starts` has the left edge of the next box. A node's callees begin at its
+        # own left edge.
         drawn, starts = [], {0: float(_MARGIN)}
         for node, (depth, weight) in enumerate(zip(self.tree.depths, self._weights, strict=True)):
             x, width = starts[depth], weight * scale
@@ -175,6 +182,9 @@ class Flame:
         return _HEADER + _FOOTER + _ROW * rows
 
     def _figures(self, node: int) -> str:
+        """Returns the figures in a frame's tooltip. A share is given only if the graph has enough
+        samples.
+        """
         if self.differential:
             before, after = (f"{arm[node]:,.0f}" for arm in self._arms)
             return f"{before} → {after} {self.unit}"
@@ -201,8 +211,12 @@ class Flame:
 def of_stacks(
     stacks: Stacks, title: str, names: Mapping[str, str], profile: Profile | None, program: str
 ) -> Flame:
+    """Builds the flame graph of one end, with a series for each core. `names` has the name that a
+    reader sees for each category.
+    """
     tree = call_tree.merge(f"all of {program}", (frames for _, frames in stacks))
     cores = {core: place for place, core in enumerate(sorted({core for core, _ in stacks}))}
+    # A sample has a known cost per packet only if these are the very samples of the profile.
     worth = None
     if profile and profile.total_per_packet and profile.samples == stacks.total():
         worth = profile.total_per_packet / profile.samples

@@ -1,4 +1,8 @@
-"""Builds the flame graphs and the timeline of one result, or of one running process."""
+"""Builds the flame graphs and the timeline of one result, or of one running process.
+
+A `Summary` is a result with each end's sampled stacks, in total and for each time step. A trial's
+`changes` are the lasting shifts in how its CPU time is split.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -2,6 +2,9 @@
 
 Positions are in percent. Time steps are merged into columns, because a single step has too few
 samples to show more than noise.
+
+A `BudgetChange` is a lasting shift in how an end's CPU time is split into categories. A mark is the
+dashed line that shows one, with its sentence.
 """
 
 import math
@@ -95,6 +98,7 @@ class CallPanel(NamedTuple):
 
 
 def _place(trials: Mapping[int, Sequence[TimeStep]], seconds: float) -> list[list[Placed]]:
+    """Lays all trials' steps end to end. `seconds` is their total length."""
     placed: list[list[Placed]] = []
     number, passed = 0, 0.0
     for trial, steps in trials.items():
@@ -155,7 +159,7 @@ class Timeline:
     def mark(self, trial: int, change: BudgetChange, names: Mapping[str, str]) -> None:
         where = f"in trial {trial}, " if self.has_trials else ""
         x = min(self.trials[trial][0].left + 100 * change.at_seconds / self.seconds, 100)
-        sentence = wording.budget_changes([(where, change)], names) or ""
+        sentence = wording.share_shifts_text([(where, change)], names) or ""
         self.marks.append(Mark(round(x, 3), change.role, sentence))
 
     def column_stacks(self, steps: Sequence[Stacks]) -> list[Stacks]:
@@ -167,6 +171,9 @@ class Timeline:
         return merged
 
     def panel(self, role: str) -> Panel | None:
+        """Returns one end's stacked chart, or None if no column has enough samples for shares. A
+        column with too few stays empty.
+        """
         areas: dict[str, str] = dict.fromkeys(CATEGORIES, "")
         sizes = []
         for column in self.columns:
@@ -225,6 +232,9 @@ class Timeline:
 
     @property
     def labels(self) -> list[tuple[float, str]]:
+        """Returns the positions and texts along the time axis: seconds for a single trial, and
+        otherwise the trials' numbers.
+        """
         if not self.has_trials:
             ticks = (tick for tick in axis([self.seconds]).ticks if tick <= self.seconds * 1.001)
             return [(round(100 * tick / self.seconds, 2), f"{tick:,g}") for tick in ticks]
@@ -232,6 +242,7 @@ class Timeline:
         return [(round((own[0].left + own[-1].right) / 2, 2), f"{n:,}") for n, own in trials]
 
     def data(self) -> dict[str, Any]:
+        """Returns what the page's script needs to describe a selected range of columns."""
         columns = [
             {
                 "edges": column.edges,

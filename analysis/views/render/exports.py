@@ -1,4 +1,7 @@
-"""Writes CSV and Markdown, escaped so that a user's text is never run or read as markup."""
+"""Writes CSV and Markdown, escaped so that a user's text is never run or read as markup.
+
+`printable` replaces the control characters in a text.
+"""
 
 import csv
 import io

@@ -1,4 +1,8 @@
-"""Draws a report as Markdown, fit to paste into a pull request or a bug report."""
+"""Draws a report as Markdown, fit to paste into a pull request or a bug report.
+
+A report consists of sections, and a section of blocks, such as a paragraph or a table. A profile
+splits an end's CPU time into categories, and `names` has the name that a reader sees for each.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
@@ -28,6 +32,9 @@ def _labelled(facts: Iterable[Fact]) -> list[str]:
 
 
 def _cost(profile: Profile, category: str) -> str:
+    """Returns one category's share with its sampling error in percentage points, and its cost per
+    packet if that is known.
+    """
     assert profile.shares and profile.share_error
     if category not in profile.shares:
         return "unknown"
@@ -39,6 +46,7 @@ def _cost(profile: Profile, category: str) -> str:
 
 
 def _block(block: Block, names: Mapping[str, str]) -> str:
+    """Returns a block as Markdown, or nothing for a kind of block that Markdown does not show."""
     match block:
         case Paragraph():
             return exports.markdown_list([block.text])

@@ -41,6 +41,9 @@ def _assets(*names: str) -> Markup:
 
 @cache
 def _environment(category_names: tuple[tuple[str, str], ...]) -> Environment:
+    """Returns the Jinja environment, with the functions and tables that templates use. There is one
+    for each set of the names that a reader sees for the categories of CPU time.
+    """
     environment = Environment(
         loader=PackageLoader("analysis.views.render"),
         autoescape=True,

@@ -1,4 +1,9 @@
-"""Draws a report for the terminal."""
+"""Draws a report for the terminal.
+
+A report consists of sections, and a section of blocks, such as a paragraph or a table. `CATEGORIES`
+are the kinds of the tunnel's work, such as `crypto`, and `names` has the name that a reader sees
+for each. `BYSTANDERS` are the rest of a core's time, such as `idle`.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -83,6 +88,9 @@ def _swatch(category: str, cells: int = 1) -> Text:
 
 
 def _cost_cells(profile: Profile, category: str, per_packet: bool) -> tuple[str, str]:
+    """Returns a category's two table cells: its cost per packet and its share, or else its share
+    and that share's error.
+    """
     assert profile.shares and profile.share_error
     if category not in profile.shares:
         return "unknown", ""
@@ -120,6 +128,9 @@ def _packet_costs(block: PacketCosts, names: Mapping[str, str]) -> RenderableTyp
 
 
 def _bar(seconds: Mapping[str, float]) -> Text:
+    """Draws a core's time as a bar of coloured letters. It rounds the running total, so that every
+    bar has the same length.
+    """
     total, passed, drawn = sum(seconds.values()) or 1, 0.0, Text()
     for category in _ALL_CATEGORIES:
         passed += seconds.get(category, 0)
@@ -128,6 +139,9 @@ def _bar(seconds: Mapping[str, float]) -> Text:
 
 
 def _cores(block: CoreBars) -> RenderableType:
+    """Draws a bar for each core, and a legend. If no core has a crypto share, the tunnel's time is
+    one undivided category, which the legend then names.
+    """
     table = rich.table.Table.grid(padding=(0, 2))
     for core in block.bars[:_MOST_BARS]:
         table.add_row(core.name, _bar(core.seconds), f"{core.busy_share:4.0%} busy")
@@ -157,6 +171,9 @@ def _block(block: Block, names: Mapping[str, str]) -> RenderableType | None:
 
 
 def _section(section: Section, names: Mapping[str, str]) -> list[RenderableType]:
+    """Draws a section after a blank line. It gets no heading if its first block has labels of its
+    own.
+    """
     blocks = section.filled_blocks
     if not (drawn := [each for block in blocks if (each := _block(block, names)) is not None]):
         return []

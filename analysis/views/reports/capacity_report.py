@@ -1,4 +1,8 @@
-"""Builds the report of `capacity`: how many users a server can carry."""
+"""Builds the report of `capacity`: how many users a server can carry.
+
+A step is one measurement with a certain number of clients, each at a fixed rate. Its `cause` is
+`offered` if all reached that rate, and `clients` if the lab's own clients ran out of CPU.
+"""
 
 import math
 from collections.abc import Iterator
@@ -104,6 +108,9 @@ def _needs(capacity: Capacity) -> str:
 
 
 def answer(capacity: Capacity) -> str:
+    """Returns the report's opening sentences: how many users one server process carries, what runs
+    out first, and what the wanted number of users needs.
+    """
     if capacity.users is None:
         why = "."
         if capacity.status != "ok":
@@ -116,6 +123,7 @@ def answer(capacity: Capacity) -> str:
         between = _interval_text(limit.low, limit.high, capacity.mbps_per_user)
         how = f" ({between}; {'measured' if limit.saturated else 'estimated'})"
     server = "One server process"
+    # This caution says that the lab's server differs from the one in the user's config.
     if capacity.doubt_about("config"):
         server = "The lab cannot rebuild your server. One process of a stand-in"
     return (
@@ -137,6 +145,7 @@ def _server_text(capacity: Capacity, limit: ServerLimit) -> str:
 
 
 def facts(capacity: Capacity) -> Iterator[tuple[str, str]]:
+    # The title leaves out the keys that `capacity` itself sets for its steps.
     alone = replace(capacity.scenario, mode=Scenario.mode, clients=1, client_mbps=None, storm="off")
     yield "Set-up", wording.describe(alone)
     if limit := capacity.server_limit_mbps:
@@ -154,6 +163,9 @@ def facts(capacity: Capacity) -> Iterator[tuple[str, str]]:
 def _server_flames(
     summaries: dict[str, Summary], places: dict[str, Path], folder: Path
 ) -> dict[str, Flame]:
+    """Returns the server's flame graph of each step that has one, linked to its SVG file in the
+    step's folder, `places`.
+    """
     flames = {}
     for name, summary in summaries.items():
         if flame := graphs.flames_of(summary).get("server"):
@@ -181,6 +193,7 @@ def write_capacity(folder: Path, capacity: Capacity, source: Path) -> Report:
     places = {f"{step.clients:,} clients": source / step.result for step in capacity.steps}
     summaries = {name: load_summary(place) for name, place in places.items()}
     results = {name: summary.result for name, summary in summaries.items()}
+    # An older document may have drawn its answers from disturbed steps, so it is judged again.
     capacity = without_unsupported_answers(capacity, list(results.values()))
     rows = (list(step.model_dump().values()) for step in capacity.steps)
     store.write(

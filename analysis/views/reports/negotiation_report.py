@@ -1,4 +1,9 @@
-"""Builds the report of `negotiate`: which cipher each client gets in its handshake."""
+"""Builds the report of `negotiate`: which cipher each client gets in its handshake.
+
+A policy is a server's rule for choosing the cipher. The fixed policy, which is the baseline, uses
+the server's own order, and others let the client choose. A client's CPU is `host`, or `noaes` if
+its AES instructions are hidden.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +26,9 @@ def _short(cipher: str | None) -> str:
 
 
 def _table(negotiation: Negotiation) -> list[Sequence[str]]:
+    """Returns a row for each server, policy and protocol, with the cipher that each kind of client
+    got.
+    """
     cases: dict[tuple[str, str, str], dict[str, str]] = {}
     for row in negotiation.rows:
         case = row.server, row.policy, row.protocol or ""
@@ -38,6 +46,9 @@ def _gain(row: Handshake, fixed: Handshake | None) -> str:
 
 
 def _gains(negotiation: Negotiation) -> list[str]:
+    """Returns a sentence for each kind of client, on what choosing its cipher gains over the fixed
+    policy. Only OpenVPN's rows have a verdict.
+    """
     fixed = {row.client_cpu: row for row in negotiation.rows if row.verdict == "baseline"}
     return [
         "With OpenVPN's client-choice, the client "

@@ -1,4 +1,8 @@
-"""Words the recorded facts about an end as labelled rows."""
+"""Words the recorded facts about an end as labelled rows.
+
+An end's `load` is its counters, summed over the trials. The relay is the lab's own program that
+emulates a line, and the bare link is the link with no tunnel.
+"""
 
 from analysis import wording
 from analysis.formats.result import End, Health, MachineFacts, Result
@@ -55,6 +59,9 @@ def of_result(result: Result) -> dict[str, dict[str, str]]:
 
 
 def _sensors(readings: list[Health]) -> dict[str, str]:
+    """Returns the lowest and highest temperature and clock rate over all trials, for the sensors
+    that the machine has.
+    """
     spans = {
         ("Temperature", "°C"): [t for r in readings for t in r.temperature_celsius or ()],
         ("Clock rate", "MHz"): [f for r in readings for f in r.frequency_mhz or ()],

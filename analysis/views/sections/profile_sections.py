@@ -43,10 +43,15 @@ def flame_graphs(title: str, flames: Mapping[str, Flame]) -> Section:
 def all_of(
     profiles: Mapping[str, Profile], cores: Sequence[CoreBar], graphs: Graphs
 ) -> Iterator[Section]:
+    """Yields the sections on the cost per packet, the cores, the functions, the timeline and the
+    flame graphs.
+    """
     yield _packet_costs(profiles)
     yield Section("Each core", [CoreBars(cores)])
     yield Section("Functions", [Functions(profiles, graphs.flames)])
     if timeline := graphs.timeline:
+        # A range of time can be selected only if a flame graph has the stacks of each of the
+        # timeline's columns.
         has_graphs = any(flame.columns for flame in graphs.flames.values())
         chart = Chart(
             "timeline.over_time", timeline=timeline, roles=list(profiles), selectable=has_graphs

@@ -1,4 +1,9 @@
-"""Lists the settings that several scenarios have in common, defaults included."""
+"""Lists the settings that several scenarios have in common, defaults included.
+
+A setting is a scenario key that affects what is measured. That leaves out the keys that only say
+how long to measure, or how to reach a machine. A key for one end, such as `client_cpu`, has a
+common key for both, such as `cpu`.
+"""
 
 from collections.abc import Sequence
 
@@ -40,6 +45,7 @@ def shared_settings(scenarios: Sequence[Scenario]) -> tuple[str, str]:
     # A key for one end is left out if its common key is shared too, since it would repeat that.
     shown = {key: value for key, value in shared.items() if KEYS[key].common_key not in shared}
     main = [key for key in shown if KEYS[key].is_main_setting]
+    # `differences` gives the fewest keys that a user would have to type for the scenario.
     changed = [key for key in differences(scenarios[0]) if key in shown] if shown else []
     first = {key: shown[key] for key in (*main, *changed)}
     rest = {key: value for key, value in shown.items() if key not in first}

@@ -1,4 +1,10 @@
-"""Arranges the report of `advise` from the texts in advice_sections.py."""
+"""Arranges the report of `advise` from the texts in advice_sections.py.
+
+The plan is the list of changes that the user is advised to make in order, and each of them is a
+step. A change that helps only under a condition is shown beside the plan. A `RebuiltSetup` is the
+user's set-up as the lab rebuilt it from the configs, which is all that a dry run gives. An
+`Advised` adds the measurements. `Medium.FILES` means the page and Markdown.
+"""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -43,13 +49,18 @@ def _change(
 
 
 def _plan(advised: Advised, pages: Pages) -> Iterator[Section]:
+    """Yields a section for each step, one for the whole plan, and one for each change beside the
+    plan.
+    """
     yield from (_change(step, pages) for step in parts.steps(advised))
     whole = ChangeText(
         "The whole plan", parts.whole_diff(advised), parts.whole_plan(advised), "plan"
     )
     if whole.lines or whole.facts:
         yield _change(whole, pages, name="whole")
-    yield from (_change(aside, pages, "Beside the plan. ") for aside in parts.asides(advised))
+    yield from (
+        _change(change, pages, "Beside the plan. ") for change in parts.beside_the_plan(advised)
+    )
 
 
 def _measured(advised: Advised, pages: Pages) -> Iterator[Section]:
@@ -62,6 +73,8 @@ def _measured(advised: Advised, pages: Pages) -> Iterator[Section]:
         notes = map(Paragraph, [parts.LEGEND, *parts.reasons(advised)])
         table = Table(parts.HEADINGS, rows)
         yield Section("All that was measured", [table, *notes], Medium.FILES, "measured")
+    # A search that gave no advice still links to the changes that it measured. The folders
+    # `as-it-is*` hold the unchanged set-up's results.
     if not advised.advice and any(not folder.startswith("as-it-is") for folder in pages):
         yield Section("The trials that finished", [Caption(*page) for page in pages.items()])
 

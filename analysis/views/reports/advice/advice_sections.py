@@ -1,4 +1,14 @@
-"""Words the parts of the advice, in the same way for the terminal, the page and Markdown."""
+"""Words the parts of the advice, in the same way for the terminal, the page and Markdown.
+
+The plan is the list of changes that the user is advised to make in order, and `step` is a change's
+number in it. An `Advice` describes one change. Its `fault` is the problem that it fixes, and its
+`only_if` is a condition that the user must check, which keeps it out of the plan. `change` is the
+end that the user can change, or `both`.
+
+A `RebuiltSetup` is the user's set-up as the lab rebuilt it from the configs. An `Advised` adds the
+measurements. Its `promise` is the measured gain of the whole plan, and its `proofs` are tests in
+which a real client connected with the planned configs.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +24,7 @@ from analysis.formats.advice import (
 )
 from analysis.formats.result import Estimate
 from analysis.judgements.advice import shown
-from analysis.judgements.advice.gains import METRICS, gain_text, named_ways, ratio_text
+from analysis.judgements.advice.gains import METRICS, gain_text, named_directions, ratio_text
 from analysis.views.model import Fact
 from scenarios.candidates import ChangedEnd
 
@@ -44,10 +54,10 @@ def _place(advice: Advice, change: ChangedEnd) -> str:
     return "at both ends" if advice.end == "both" else f"at the {advice.end}"
 
 
-def _duel(duel: GainOverAlternative) -> str:
+def _against_alternative(gain: GainOverAlternative) -> str:
     """Says how a change did when it was measured directly against another."""
-    found = {"better": "better", "worse": "worse"}.get(duel.outcome or "", "not clearly better")
-    return f"{wording.sentence(found)} than “{duel.title}”: {gain_text(duel)}."
+    found = {"better": "better", "worse": "worse"}.get(gain.outcome or "", "not clearly better")
+    return f"{wording.sentence(found)} than “{gain.title}”: {gain_text(gain)}."
 
 
 def _gain(advice: Advice) -> str:
@@ -58,13 +68,16 @@ def _gain(advice: Advice) -> str:
 
 
 def _step(advice: Advice, number: str, change: ChangedEnd) -> ChangeText:
+    """Words one change: a heading, its diff, and the labelled facts that are known. "Locks out"
+    names the clients that could no longer connect.
+    """
     known = advice.server_alone is not None  # results of the first releases lack this field
     facts = [
         ("Mends", advice.fault and f"{wording.sentence(advice.fault)}."),
         ("Only if", advice.only_if and f"{wording.sentence(advice.only_if)}."),
         *(("By hand", text) for text in advice.by_hand),
         ("Gain", " ".join(filter(None, [_gain(advice), advice.remark]))),
-        *(("Compared", _duel(duel)) for duel in advice.against if advice.step),
+        *(("Compared", _against_alternative(gain)) for gain in advice.against if advice.step),
         ("Why", advice.why),
         ("Locks out", f"{advice.locks_out or 'Nobody'}." if known and change != "client" else None),
         ("Security", advice.security),
@@ -75,23 +88,30 @@ def _step(advice: Advice, number: str, change: ChangedEnd) -> ChangeText:
 
 
 def steps(advised: Advised) -> list[ChangeText]:
+    """Words the plan's steps. A document of the first releases has no `diagnosis` and no step
+    numbers, so there every recommended change is a step.
+    """
     planned = [a for a in advised.recommended if a.step or not advised.diagnosis]
     return [
         _step(advice, f"{number}. ", advised.change) for number, advice in enumerate(planned, 1)
     ]
 
 
-def _is_aside(advice: Advice) -> bool:
+def _is_beside_the_plan(advice: Advice) -> bool:
     return bool(advice.only_if) and (advice.recommended or not advice.starts)
 
 
-def asides(advised: Advised) -> list[ChangeText]:
+def beside_the_plan(advised: Advised) -> list[ChangeText]:
     """Returns the changes that are shown beside the plan, as they help only under a condition."""
-    return [_step(advice, "", advised.change) for advice in advised.advice if _is_aside(advice)]
+    return [
+        _step(advice, "", advised.change)
+        for advice in advised.advice
+        if _is_beside_the_plan(advice)
+    ]
 
 
 def _others(advised: Advised) -> list[Advice]:
-    return [each for each in advised.advice if not (each.recommended or _is_aside(each))]
+    return [each for each in advised.advice if not (each.recommended or _is_beside_the_plan(each))]
 
 
 def _out_of_reach(change: OutOfReach) -> ChangeText:
@@ -126,7 +146,7 @@ def whole_diff(advised: Advised) -> list[str]:
     return [line for each in advised.diff for line in each.lines]
 
 
-def _proof(proof: ConnectionTest) -> str:
+def _connection_test(proof: ConnectionTest) -> str:
     who = f"{proof.client}, against {proof.server}"
     if proof.connected:
         return f"{who}: connects with {proof.cipher}, and passes packets ({proof.software})."
@@ -140,6 +160,9 @@ def _speed(figure: Estimate | None) -> str:
 
 
 def whole_plan(advised: Advised) -> list[Fact]:
+    """Returns the facts about all steps together: their gain if there are several, the throughput
+    that they give, and the connection tests.
+    """
     rows: list[Fact] = []
     promise = advised.promise
     if promise and sum(bool(a.step) for a in advised.advice) > 1:
@@ -149,11 +172,14 @@ def whole_plan(advised: Advised) -> list[Fact]:
         rows.append(("Uploads", _speed(advised.planned_upload_mbps)))
     elif advised.planned_mbps or (promise and "throughput" in promise.not_measured_yet):
         rows.append(("Gives", _speed(advised.planned_mbps)))
-    rows += [("Proof", _proof(proof)) for proof in advised.proofs]
+    rows += [("Proof", _connection_test(proof)) for proof in advised.proofs]
     return rows
 
 
 def _outcome(advice: Advice) -> str:
+    """Words a change's outcome, and explains it where it seems to contradict the advice. Without an
+    outcome, as in the first releases, it gives the verdict on throughput alone.
+    """
     if advice.outcome is None:
         return advice.verdict
     if advice.outcome == "better" and not advice.recommended:
@@ -172,7 +198,7 @@ def measured(advised: Advised) -> list[list[str]]:
             *(ratio_text(ratios, metric) for metric in METRICS),
         ]
         for advice in advised.advice
-        for name, ratios in named_ways(advice)
+        for name, ratios in named_directions(advice)
         if ratios.starts or ratios.ratio or not advice.fault
     ]
 

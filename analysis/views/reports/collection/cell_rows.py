@@ -1,4 +1,9 @@
-"""Builds the tables of a report's cells, with one table for each set-up of machine and software."""
+"""Builds the tables of a report's cells, with one table for each set-up of machine and software.
+
+A row's entry is one result, or a planned cell that has none. `entry.measured` is a summary of its
+figures, or None if it has none to show. `entry.rebuild` is set if the result is stored nowhere, and
+is built from its trials when needed.
+"""
 
 import os
 from collections.abc import Sequence
@@ -31,6 +36,11 @@ class CellRow:
         return "incomplete" if summary and summary.is_incomplete else self.entry.status
 
     def texts(self) -> Sequence[str]:
+        """Returns the row's text for each of `_HEADINGS`.
+
+        The cause `offered` means that every client reached its fixed rate, so there was no
+        bottleneck.
+        """
         if not (summary := self.entry.measured):
             return self.name, self.entry.status, "", "", ""
         span = " to ".join(map(wording.number, summary.interval or ()))
@@ -42,6 +52,7 @@ class CellRow:
         return self.name, figure, span, limit, shares
 
     def cell(self, report_folder: Path) -> Cell:
+        """Returns the row as report.json stores it."""
         entry, summary, folder = self.entry, self.entry.measured, self.entry.folder
         if folder and entry.rebuild and os.path.lexists(folder / store.RESULT):
             folder = None  # the result that is stored there is not this one

@@ -1,4 +1,10 @@
-"""Writes the page of many results. It stays under 2 MB; the rest goes into files beside it."""
+"""Writes the page of many results. It stays under 2 MB; the rest goes into files beside it.
+
+An `Overview` has a row for each cell. A cell's details are its own page, compressed, which opens
+when the reader asks for it. A part is a text in one of the files beside the page, and an address is
+the name by which the page's script finds details or a part. A row's `entry.rebuild` is set if its
+result is stored nowhere, and is built from its trials when needed.
+"""
 
 import base64
 import gzip
@@ -63,11 +69,17 @@ class _Page:
         self._addresses: dict[int, str] = {}  # the address of each row's details, by row number
 
     def _add_details(self) -> None:
+        """Gives each row's details an address. The first ones are embedded until the page is full,
+        and all later ones become parts.
+        """
         for row in self._overview.rows:
             if packed := _detail(self._overview, row, self._folder):
                 self._addresses[row.number] = address = f"cell-{row.number}"
-                is_first = len(self._inside) + 1 == len(self._addresses)
-                if is_first and sum(map(len, self._inside.values())) < _MOST_PAGE_BYTES:
+                are_all_earlier_embedded = len(self._inside) + 1 == len(self._addresses)
+                if (
+                    are_all_earlier_embedded
+                    and sum(map(len, self._inside.values())) < _MOST_PAGE_BYTES
+                ):
                     self._inside[address] = packed
                 else:
                     self._addresses[row.number] = self._parts.add(address, packed)
@@ -93,10 +105,16 @@ class _Page:
         return [Charted(row, result) for row in rows if (result := self._overview.load(row))]
 
     def write(self) -> None:
+        """Writes the page, its parts, and the CSV and Markdown files.
+
+        While the page is too large, embedded details are moved out into parts. When none is left,
+        the number of charted cells is halved.
+        """
         overview = self._overview
         self._add_details()
         csv = overview.write_csv(self._folder)
         csv_link = _link(csv, "csv")
+        # A matrix can name figures that others have published, to be charted beside the lab's.
         sources = {plan.published for plan in overview.collection.plans} & published.SOURCES.keys()
         others = {published.SOURCES[name]: published.figures(name) for name in sources if name}
         charted, moved = self._charted(), dict[str, str]()

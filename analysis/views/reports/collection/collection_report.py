@@ -1,6 +1,11 @@
 """Builds the report of many results, for the terminal, CSV, Markdown, JSON and their page.
 
-Only an summary of each result stays in memory. Code that needs more loads one result at a time.
+Only a summary of each result stays in memory. Code that needs more loads one result at a time.
+
+An entry is one result, or a planned cell that has none. `entry.measured` is its summary if its
+figure can be shown. A result's equipment is the machines and the software that measured it. A
+contrast compares one value of a key with another, and its cases are its ratios under different
+values of the other keys. A plan is a matrix's own list of its cells.
 """
 
 from collections import defaultdict
@@ -41,6 +46,10 @@ def _named(rows: Sequence[CellRow]) -> str:
 
 
 class Overview:
+    """The rows, findings and cautions of a collection of results. A row is named by the keys that
+    vary among the cells.
+    """
+
     def __init__(self, collection: Collection) -> None:
         self.collection = collection
         entries = collection.entries
@@ -62,6 +71,7 @@ class Overview:
         self.cautions: list[Caution] = []
         if differing := equipment.first_difference(labels):
             self.cautions.append(caution("several-setups", difference=str(differing)))
+        # Within one matrix, different versions and cores are taken to be intended.
         if len(collection.plans) != 1:
             self.cautions += mismatches(list(self.examples.values()))
         self._add_the_cells_cautions()
@@ -118,6 +128,9 @@ class Overview:
         return said + self.notes
 
     def _commands(self) -> list[str]:
+        """Returns the commands that repeat the measurements: those of the matrices, or else one for
+        each cell.
+        """
         planned = [plan.command for plan in self.collection.plans]
         each = (wording.command(row.entry.scenario) for row in self.rows[:_MOST_COMMANDS])
         return list(dict.fromkeys(planned or each))[:_MOST_COMMANDS]

@@ -7,6 +7,9 @@ from analysis.views.model import Report, Section, Table
 
 
 def plan_report(plan: Plan) -> Report:
+    """Lists the cells, each named by the keys that vary, and estimates the time. A cell with a
+    `reason` will be skipped.
+    """
     scenarios = [cell.scenario for cell in plan.cells]
     rows = [
         (wording.keys_text(own) or wording.describe(cell.scenario), cell.reason or "")

@@ -1,4 +1,9 @@
-"""Builds the report of a comparison, and writes its CSV files."""
+"""Builds the report of a comparison, and writes its CSV files.
+
+A variant is judged on three metrics: throughput, payload per CPU second, and a call's latency.
+`comparison.metric` is the main one. A `Summary` is a result with its sampled stacks. `Medium.FILES`
+means the page and Markdown, but not the terminal.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,7 +35,7 @@ from analysis.views.model import (
 )
 from analysis.views.render import exports
 from analysis.views.render.files import PAGE, save_flame_graph, save_report
-from analysis.views.reports.comparison import comparison_rows as said
+from analysis.views.reports.comparison import comparison_rows
 from analysis.views.reports.result import result_rows
 from analysis.views.reports.result.result_columns import columns_of, to_csv
 from analysis.views.reports.result.result_report import ends_section, save_summary, write_result
@@ -48,7 +53,7 @@ def _cores(result: Result) -> str:
 
 def _ratio_table(comparison: Comparison, results: dict[str, Result], metric: Metric) -> Table:
     """Returns one metric's ratios. The main metric's table also has each variant's median."""
-    judged, rows = said.judged(comparison, metric), []
+    judged, rows = comparison_rows.judged(comparison, metric), []
     is_first = metric == comparison.metric
     for (name, result), (ratio, verdict) in zip(results.items(), judged, strict=True):
         rows.append([name, verdict, str(ratio) if ratio and verdict != "baseline" else ""])
@@ -60,9 +65,13 @@ def _ratio_table(comparison: Comparison, results: dict[str, Result], metric: Met
 
 
 def _ratio_sections(comparison: Comparison, results: dict[str, Result]) -> Iterator[Section]:
-    is_counted = comparison.arms[0].has_cost
-    for metric in said.shown_metrics(comparison):
-        title = "Instructions per byte" if is_counted else said.METRIC_TITLES[metric]
+    counted_instructions = comparison.arms[0].has_cost
+    for metric in comparison_rows.shown_metrics(comparison):
+        title = (
+            "Instructions per byte"
+            if counted_instructions
+            else comparison_rows.METRIC_TITLES[metric]
+        )
         yield Section(
             f"{title}, against the baseline; above 1 is better",
             [_ratio_table(comparison, results, metric)],
@@ -72,8 +81,11 @@ def _ratio_sections(comparison: Comparison, results: dict[str, Result]) -> Itera
 
 
 def _function_sections(comparison: Comparison, names: Sequence[str]) -> Iterator[Section]:
+    """Yields, for each variant that has one, a table of how its functions' costs differ from the
+    baseline's. A change is clear if its interval excludes zero.
+    """
     for name, arm in zip(names, comparison.arms, strict=True):
-        if rows := said.function_rows(arm.functions):
+        if rows := comparison_rows.function_rows(arm.functions):
             caption = (
                 f"Of {arm.functions_tested} that were tested, with simultaneous intervals. Clear "
                 "changes come first. A function's cost includes the C library and the unnamed "
@@ -82,7 +94,7 @@ def _function_sections(comparison: Comparison, names: Sequence[str]) -> Iterator
             captions = map(Caption, [caption, *frame_notes(row[0] for row in rows)])
             yield Section(
                 f"What functions cost per packet in {name}",
-                [*captions, Table(said.function_headings(arm), rows, key_columns=2)],
+                [*captions, Table(comparison_rows.function_headings(arm), rows, key_columns=2)],
                 Medium.FILES,
                 name="changed-functions",
             )
@@ -98,17 +110,21 @@ def _cost_sections(results: dict[str, Result]) -> Iterator[Section]:
 
 
 def _facts(comparison: Comparison) -> Iterator[Fact]:
-    for number, (_, evidence) in enumerate(said.findings(comparison), 2):
+    """Yields the labelled rows at the top: the evidence for each verdict, the shared settings, the
+    method, and whether the tunnels were busy or fresh.
+    """
+    for number, (_, evidence) in enumerate(comparison_rows.findings(comparison), 2):
         if evidence:
             yield "Found" if len(comparison.arms) == 2 else f"Variant {number}", evidence
     if shared := wording.shared_text([arm.scenario for arm in comparison.arms]):
         yield "All with", shared
-    yield "Method", said.method(comparison)
+    yield "Method", comparison_rows.method(comparison)
     if comparison.state_note:
         yield "State", comparison.state_note
 
 
 def _variants_section(results: dict[str, Result], pages: Sequence[str | None]) -> Section:
+    """Says what each variant ran and what limited it, with a link to its own page."""
     blocks: list[Facts | Caption] = []
     for (name, result), page in zip(results.items(), pages, strict=True):
         if ran := result_rows.ran_text(result):
@@ -132,7 +148,7 @@ def _report(
         " against ".join(labels[:_MOST_IN_A_TITLE]) + others,
         comparison.started_at,
         failure_of(comparison.status, comparison.error),
-        answer=[claim for claim, _ in said.findings(comparison)],
+        answer=[claim for claim, _ in comparison_rows.findings(comparison)],
         facts=list(_facts(comparison)),
         cautions=comparison.warnings,
         sections=[
@@ -152,10 +168,13 @@ def _report(
 
 
 def _write_csv(folder: Path, comparison: Comparison, results: Sequence[Result]) -> None:
+    """Writes report.csv with a row for each variant, and functions.csv if any function's cost was
+    compared.
+    """
     rows = []
     for arm, result in zip(comparison.arms, results, strict=True):
         row = columns_of(comparison.label(arm), arm.scenario, result.status, result.error, result)
-        for metric in said.METRICS:
+        for metric in comparison_rows.METRICS:
             (ratio, verdict), start = arm.judged_on(metric), _RATIO_COLUMNS[metric]
             row[f"{start}verdict"], row[f"{start}ratio"] = verdict, ratio and ratio.estimate
             row[f"{start}ratio_low"], row[f"{start}ratio_high"] = (

@@ -1,4 +1,9 @@
-"""Words a comparison, in the same way for the terminal, its page and Markdown."""
+"""Words a comparison, in the same way for the terminal, its page and Markdown.
+
+A variant is judged on three metrics, and gets a verdict on each. A function's change in cost is
+clear if its interval excludes zero. An inferred function name was worked out from the code, without
+a symbol.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, get_args
@@ -82,6 +87,9 @@ def _unit(arm: ComparedArm) -> str:
 
 
 def about_functions(arm: ComparedArm) -> str | None:
+    """Returns a sentence on the functions whose cost per packet clearly changed, or None if none
+    was tested.
+    """
     if not arm.functions_tested:
         return None
     if not (clear := [change for change in arm.functions if change.is_clear]):
@@ -116,6 +124,7 @@ def findings(comparison: Comparison) -> Iterator[tuple[str, str]]:
 
 
 def method(comparison: Comparison) -> str:
+    """Says how the variants were measured. `interleaved` means that they took turns."""
     if not comparison.interleaved:
         return "From stored results. A metric's intervals are simultaneous, at 95%."
     text = f"{wording.counted(comparison.starts, 'start')} of each variant"

@@ -1,4 +1,10 @@
-"""Builds the report of the nightly history: its sentences, trend charts and CSV file."""
+"""Builds the report of the nightly history: its sentences, trend charts and CSV file.
+
+A change is a lasting rise or fall in a series. A regression is standing until later nights undo it,
+and the user can accept one so that it is no longer reported. A series is failing if its latest
+night gave no figure. A `Trend` is a series with its changes, and with a step for each. A step lies
+at night `at`, between a level that begins at `start` and one that ends before `end`.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -32,6 +38,9 @@ _CHANGE_COLUMNS = (
 
 
 def sentence(change: Change) -> str:
+    """Words a change: its kind, its size, the category of CPU time whose cost moved most, and the
+    versions that changed on that night.
+    """
     kind = "Improvement" if change.ratio.estimate > 1 else "Regression"
     if change.cause == "cores":
         kind = "Other cores"
@@ -109,6 +118,9 @@ class TrendChart:
 
 
 def _chart(trend: Trend) -> TrendChart:
+    """Lays out a series' latest nights as points, its levels as lines, and a mark at each change.
+    Positions are in percent.
+    """
     nights, unit = trend.series.nights, trend.series.scenario.clock_row.unit
     first = max(len(nights) - _MOST_NIGHTS, 0)
     days = [(night.started_at - nights[first].started_at) / timedelta(days=1) for night in nights]
@@ -152,6 +164,9 @@ def _chart(trend: Trend) -> TrendChart:
 
 
 def _night_rows(trend: Trend) -> Iterator[dict[str, object]]:
+    """Yields a CSV row for each night, with its versions and hardware. The columns about a change
+    are filled in only on the night on which one began.
+    """
     series, unit = trend.series, trend.series.scenario.clock_row.unit
     changes = {step.at: change for step, change in zip(trend.steps, trend.changes, strict=True)}
     shared = {"series": series.id, "machine": series.machine, "name": series.name}
@@ -186,6 +201,9 @@ def _trends_section(history: History, trends: Sequence[Trend]) -> Section:
 
 
 def write_history(folder: Path, history: History, trends: list[Trend], root: Path) -> Report:
+    """Writes the report, its CSV file and history.json. Series with a change are charted first.
+    `root` holds the nights' results.
+    """
     shown = sorted(trends, key=lambda trend: (not trend.changes, -len(trend.series.nights)))
     del shown[_MOST_CHARTS:]
     latest = {

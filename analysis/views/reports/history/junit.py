@@ -1,4 +1,8 @@
-"""Writes a night's results as JUnit XML, which CI systems display."""
+"""Writes a night's results as JUnit XML, which CI systems display.
+
+A regression stands until later nights undo it or the user accepts it. A study is the named matrix
+that a nightly run measures, on each of its runners.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from xml.etree import ElementTree
@@ -6,7 +10,7 @@ from xml.etree import ElementTree
 from analysis import wording
 from analysis.formats.collection import Cell
 from analysis.formats.history import History
-from analysis.formats.matrix_folder import is_due
+from analysis.formats.matrix_folder import was_meant_to_run
 from analysis.formats.nightly import Nightly
 from analysis.views.reports.history import history_report
 from scenarios.text import printable
@@ -16,16 +20,22 @@ _Case = tuple[str, str | None, str]
 
 
 def _of_cell(cell: Cell) -> _Case:
+    """A cell passes if it has a true figure. It is skipped if that is only a lower bound, or if the
+    cell cannot be measured here. Anything else is an error.
+    """
     name = wording.describe(cell.scenario)
     if cell.status == "ok" and cell.is_lower_bound:
         return name, "skipped", "Its throughput is only a lower bound."
     if cell.status == "ok":
         return name, None, ""
-    is_error = cell.status != "unsupported" and is_due(cell)
+    is_error = cell.status != "unsupported" and was_meant_to_run(cell)
     return name, "error" if is_error else "skipped", cell.reason or ""
 
 
 def _of_history(history: History) -> Iterator[_Case]:
+    """Yields two test cases: that no regression stands, and that every series' latest night gave a
+    figure. The first is skipped if a regression could have gone unseen.
+    """
     name = "no regression stands"
     if found := "\n".join(map(history_report.sentence, history.regressions)):
         yield name, "failure", found
@@ -59,19 +69,19 @@ def unfinished_junit(study: str) -> str:
 def _to_xml(suites: Mapping[str, Sequence[_Case]]) -> str:
     root = ElementTree.Element("testsuites")
     for title, cases in suites.items():
-        kinds = [mark for _, mark, _ in cases]
+        kinds = [element for _, element, _ in cases]
         counts = {"errors": "error", "failures": "failure", "skipped": "skipped"}
-        totals = {name: str(kinds.count(mark)) for name, mark in counts.items()}
+        totals = {name: str(kinds.count(element)) for name, element in counts.items()}
         suite = ElementTree.SubElement(
             root, "testsuite", totals, name=printable(title), tests=str(len(cases))
         )
-        for name, mark, why in cases:
+        for name, element, why in cases:
             case = ElementTree.SubElement(
                 suite, "testcase", name=printable(name), classname=printable(title)
             )
-            if mark:
+            if element:
                 ElementTree.SubElement(
-                    case, mark, message=printable(why.partition("\n")[0])
+                    case, element, message=printable(why.partition("\n")[0])
                 ).text = printable(why)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "unicode", xml_declaration=True) + "\n"

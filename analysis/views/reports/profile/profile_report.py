@@ -23,6 +23,9 @@ def _what_ran(profile: ProcessProfile) -> Iterator[str]:
 def write_profile(
     folder: Path, profile: ProcessProfile, stacks: Stacks, steps: Sequence[Stacks]
 ) -> Report:
+    """Writes the report and the flame graph. `stacks` has all samples, and `steps` has those of
+    each step of the timeline.
+    """
     drawn = graphs.of_process(profile, stacks)
     # The SVG file has no timeline, so it is written before the time steps are added.
     for flame in drawn.flames.values():

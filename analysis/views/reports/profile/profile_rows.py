@@ -3,16 +3,22 @@
 from analysis.formats.process_profile import ProcessProfile
 from analysis.wording import (
     DATA_PATHS,
-    budget_changes,
     category_names,
     crypto_share,
     number,
     sampling,
     sentence,
+    share_shifts_text,
 )
 
 
 def rows_of(profile: ProcessProfile) -> dict[str, str]:
+    """Returns each row's text by its label.
+
+    `share_error` is set only if the shares of CPU time are known, and otherwise `unknown` says why
+    not. `free_cipher_gain` is the most that throughput could be multiplied by if encryption took no
+    time.
+    """
     verdict = "This machine's CPU" if profile.bottleneck == "cpu" else "Unknown"
     found = {"Bottleneck": f"{verdict}. {profile.bottleneck_evidence}"}
     if profile.share_error:
@@ -21,7 +27,7 @@ def rows_of(profile: ProcessProfile) -> dict[str, str]:
         found["Crypto"] = f"Unknown: {profile.unknown}."
     if profile.free_cipher_gain:
         found["Crypto"] += f" A free cipher would gain at most {profile.free_cipher_gain - 1:.0%}."
-    if changed := budget_changes([("", change) for change in profile.changes], category_names()):
+    if changed := share_shifts_text([("", change) for change in profile.changes], category_names()):
         found["Changed"] = changed
     if profile.implementation:
         found["Cipher code"] = sentence(profile.implementation.summary)

@@ -1,4 +1,8 @@
-"""Turns a result into a row of a CSV file, with a column for each figure that its page shows."""
+"""Turns a result into a row of a CSV file, with a column for each figure that its page shows.
+
+A profile splits an end's CPU time into categories, and the category `crypto` further into parts. An
+end's `load` is its counters, summed over the trials.
+"""
 
 import json
 import re
@@ -56,6 +60,9 @@ def _profile_columns(profile: Profile) -> Iterator[tuple[str, object]]:
 
 
 def _end_columns(role: Role, end: End) -> Iterator[tuple[str, object]]:
+    """Yields the headings and values for one end: its profile, how busy each of its cores was, its
+    counters and its software.
+    """
     if end.profile:
         yield from _profile_columns(end.profile)
     bars = core_bars.bars_of(role, end)
@@ -102,6 +109,9 @@ def _without_invalid(result: Result, columns: Columns) -> Columns:
 
 
 def _figure_columns(result: Result) -> Columns:
+    """Returns all columns that hold measurements, or none if the result has no figure. Those of an
+    end start with its role.
+    """
     if not (figure := result.figure):
         return {}
     client, trip = result.known_ends["client"], result.round_trip_ms

@@ -1,4 +1,8 @@
-"""Builds and saves the report of one result."""
+"""Builds and saves the report of one result.
+
+A `Summary` is a result with each end's sampled stacks. A `Chart` names the Jinja macro that draws
+it on the page.
+"""
 
 from pathlib import Path
 

@@ -8,7 +8,6 @@ from analysis.formats.result import End, Result
 from analysis.wording import (
     BOTTLENECKS,
     DATA_PATHS,
-    budget_changes,
     category_names,
     counted,
     crypto_share,
@@ -16,11 +15,15 @@ from analysis.wording import (
     hardware,
     number,
     sentence,
+    share_shifts_text,
     software,
 )
 
 
 def rows_of(result: Result) -> dict[str, str]:
+    """Returns each row's text by its label, without the rows that do not apply. "Changed" tells of
+    lasting shifts in how an end's CPU time was split.
+    """
     trip, both = result.round_trip_ms, directions(result)
     tunnelled = result.observed and result.observed.data_path in DATA_PATHS
     changes = [
@@ -33,7 +36,7 @@ def rows_of(result: Result) -> dict[str, str]:
         **_users(result),
         "Bottleneck": bottleneck_text(result),
         "Crypto": crypto_text(result) if tunnelled else None,
-        "Changed": budget_changes(changes, category_names([result.scenario])),
+        "Changed": share_shifts_text(changes, category_names([result.scenario])),
         "Round trip": trip and f"{number(trip.idle)} ms idle, {number(trip.loaded)} ms loaded",
         "Call": result.call and _call(result.call),
         "Line": _line(result),
@@ -54,7 +57,11 @@ def bottleneck_text(result: Result) -> str | None:
 
 
 def crypto_text(result: Result) -> str:
-    """Words each end's crypto share, and the most that a faster cipher could gain."""
+    """Words each end's crypto share, and the most that a faster cipher could gain.
+
+    `share_error` is set only if an end's shares are known. `free_cipher_gain` is the most that
+    throughput could be multiplied by if encryption took no time.
+    """
     shares, gaps = [], {}
     for role, end in result.known_ends.items():
         if end.profile and end.profile.share_error:
@@ -88,6 +95,9 @@ def _cores_allowed(result: Result) -> str:
 
 
 def ran_text(result: Result) -> str | None:
+    """Says what really ran, as read back from the ends: the cipher, the data path, the software and
+    the hardware.
+    """
     if not result.observed or not result.known_ends:
         return None
     machines = f"{_cores_allowed(result)}; {_of_both_ends(result, hardware)}{_congestion(result)}"
@@ -109,6 +119,7 @@ def _call(call: Call) -> str:
 
 
 def _line_counts(counts: LineCounts) -> str:
+    """Says how many packets entered the line in one direction, and what happened to them."""
     endings = {
         "delayed": counts.delayed,
         "reordered": counts.reordered,
@@ -154,6 +165,7 @@ def _logins(logins: Logins) -> str:
 
 
 def _storm(storm: Storm) -> str:
+    """Words a login storm. Its `seconds` is None if some client never logged in again."""
     text = (
         f"After a restart, all had logged in again in {number(storm.seconds)} s; the median "
         f"client took {number(storm.p50_ms)} ms. That took {number(storm.server_cpu_seconds)} s of "

@@ -1,4 +1,9 @@
-"""Builds the report of the cipher benchmarks, beside the figures that others published."""
+"""Builds the report of the cipher benchmarks, beside the figures that others published.
+
+A row is one benchmark's figure for one cipher, operation, block size and CPU. Its `share_of_aes` is
+its speed relative to that of AES-256-GCM, the `REFERENCE`. `factor` converts a figure to the unit
+that is shown.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -52,6 +57,7 @@ def _range(row: SpeedRow, factor: float) -> Range:
 
 
 def _measured(speed: Speed) -> Iterator[Section]:
+    """Yields a table with a chart for each benchmark tool that has figures."""
     for tool, title in _TITLES.items():
         if rows := [row for row in speed.rows if row.tool == tool]:
             name, factor = unit(speed, tool)
@@ -70,6 +76,11 @@ def _prediction_texts(row: Prediction) -> Sequence[str]:
 
 
 def _beside_devices(speed: Speed) -> Section:
+    """Returns a table of AES against ChaCha20 at 1500 bytes: first as measured here, and then as
+    others published it for their devices.
+
+    The AES figure of a measured row is worked out from ChaCha20's figure and its share of AES.
+    """
     devices: dict[tuple[str, str], dict[str, float]] = {}
     for row in published.figures("modern-crypto-iii"):
         aes = "with" if row["aes_hardware"] == "yes" else "no"
