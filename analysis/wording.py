@@ -103,7 +103,7 @@ def describe(scenario: Scenario) -> str:
 
 
 def title(result: Result) -> str:
-    return describe(result.scenario) + (" (emulated)" if result.emulated_wall_clock else "")
+    return describe(result.scenario) + (" (emulated)" if result.timed_an_emulated_cpu else "")
 
 
 def flags(scenario: Scenario) -> list[str]:
@@ -121,7 +121,7 @@ def command(scenario: Scenario) -> str:
 
 def unit(result: Result) -> str:
     name = result.scenario.clock_row.unit
-    return f"{name}, emulated" if result.emulated_wall_clock else name
+    return f"{name}, emulated" if result.timed_an_emulated_cpu else name
 
 
 def amount(result: Result) -> str:

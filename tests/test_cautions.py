@@ -13,7 +13,7 @@ from analysis.formats.result import Disturbance, Health, Result
 from analysis.formats.trials import load_trials
 from analysis.judgements.result import clean_trials
 from analysis.judgements.result.summarise import summarise, summarise_together
-from analysis.judgements.speed import Rounds, row_of, set_shares
+from analysis.judgements.speed import Rounds, row_of, set_speeds_relative_to_aes
 from analysis.statistics import ratios
 from bench.synthetic import STORED, result_like, save
 from lab.machines import health
@@ -91,7 +91,7 @@ def test_a_disturbed_benchmark_is_a_lower_bound_with_no_share():
         return row_of(("openssl", "host", cipher, "encrypt", 1), Rounds(clean, disturbed), 3, None)
 
     rows = [row("AES-256-GCM", [4e6] * 3, [1e6] * 4), row("A", [2e6] * 3, []), row("B", [], [1e6])]
-    set_shares(rows)
+    set_speeds_relative_to_aes(rows)
     found = [(each.mb_per_s, each.share_of_aes, each.is_lower_bound) for each in rows]
     assert found == [(4, 1, False), (2, 0.5, False), (1, None, True)]
 

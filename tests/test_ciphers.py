@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from bench.rig import quiet_session
 from lab.commands.handshakes import SCRIPTS
 from tests.rig import document, ovpnlab, script, undisturbed
 
@@ -88,6 +89,13 @@ def test_a_cipher_string_that_nginx_refuses_exits_2(boringssl, tmp_path):
         in ovpnlab("negotiate", "--ciphers", "NOPE", check=2, cwd=tmp_path).stderr
     )
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_cipher_that_the_library_lacks_is_unsupported_and_no_failure(lab):
+    with quiet_session() as session:
+        machine = session.this_machine()
+        said = machine.attempt([machine.tool("per-packet"), "NO-SUCH-CIPHER", "none", "0.01", "64"])
+    assert said.code == 3 and "has no cipher NO-SUCH-CIPHER" in said.stderr
 
 
 def test_speed_three_ways_and_through_a_tunnel(sampler, boringssl, able, tmp_path):

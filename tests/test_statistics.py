@@ -34,8 +34,8 @@ def verdicts(draw, arms, starts, gain=1.0):
         )
         for own_pairs, speed in zip(later, own[1:], strict=True):
             own_pairs.append([own[0], speed * gain])
-        early = ratios.early_look(later)
-    error_rate = (early or ratios.LAST_LOOK) / len(later)
+        early = ratios.early_stop_error_rate(later)
+    error_rate = (early or ratios.FINAL_ERROR_RATE) / len(later)
     return [ratios.verdict_of(ratios.paired(own_pairs, error_rate)) for own_pairs in later]
 
 

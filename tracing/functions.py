@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tracing import stacks
 from tracing.classification import rules
-from tracing.classification.late_samples import charged_to_callers
+from tracing.classification.late_samples import stacks_without_irq_enable_frames
 from tracing.numbers import Amount, Share
 from tracing.stacks import Frames, Stacks
 
@@ -73,7 +73,7 @@ def list_functions(found: Stacks, cost_per_packet: float | None) -> list[Functio
     total: Counter[str] = Counter()
     # A sample that was delayed by disabled interrupts is charged to the code that disabled them,
     # and not to the function that enabled them again.
-    for (_, frames), count in charged_to_callers(found).items():
+    for (_, frames), count in stacks_without_irq_enable_frames(found).items():
         own[frames[-1]] += count
         for frame in set(charged(frames)):
             total[frame] += count

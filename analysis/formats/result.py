@@ -324,7 +324,7 @@ class End(Model):
         self.software = self.software or f"OpenVPN {self.openvpn_version}"
 
 
-def is_emulated_wall_clock(clock: ClockRow, ends: Iterable[End]) -> bool:
+def times_an_emulated_cpu(clock: ClockRow, ends: Iterable[End]) -> bool:
     return not clock.counts_instructions and any(end.emulated for end in ends)
 
 
@@ -440,12 +440,12 @@ class Result(Document, Clocked):
         return sum(end.load.ip_fragments for end in self.known_ends.values() if end.load)
 
     @property
-    def emulated_wall_clock(self) -> bool:
+    def timed_an_emulated_cpu(self) -> bool:
         """Tells whether an emulated CPU was timed by the wall clock.
 
         Such figures rank ciphers wrongly, so no conclusion may be drawn from them.
         """
-        return is_emulated_wall_clock(self.clock_row, self.known_ends.values())
+        return times_an_emulated_cpu(self.clock_row, self.known_ends.values())
 
     @property
     def interleaved(self) -> bool:

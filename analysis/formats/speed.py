@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from analysis.formats.base import Document, Model, Status
 from analysis.formats.clocked import Clocked
-from analysis.formats.result import End, is_emulated_wall_clock
+from analysis.formats.result import End, times_an_emulated_cpu
 from scenarios.clocks import CLOCKS, ClockName, ClockRow
 from tracing.numbers import Amount, Count, Positive
 
@@ -73,8 +73,8 @@ class Speed(Document, Clocked):
     predictions: list[Prediction]
 
     @property
-    def emulated_wall_clock(self) -> bool:
-        return is_emulated_wall_clock(self.clock_row, self.cpus.values())
+    def timed_an_emulated_cpu(self) -> bool:
+        return times_an_emulated_cpu(self.clock_row, self.cpus.values())
 
     @property
     def clock_row(self) -> ClockRow:

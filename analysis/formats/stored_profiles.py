@@ -11,7 +11,7 @@ from typing import Any
 from analysis.formats.cautions import caution
 from scenarios import ciphers
 from tracing.classification import unseen_crypto
-from tracing.classification.late_samples import charged_to_callers
+from tracing.classification.late_samples import stacks_without_irq_enable_frames
 from tracing.classification.rules import CATEGORIES
 from tracing.functions import list_functions
 from tracing.profile import Profile
@@ -92,12 +92,12 @@ def charge_late_samples(
 ) -> tuple[Stacks, list[Stacks]]:
     """Returns the stacks, in total and for each time step, with the late samples corrected.
 
-    `charged_to_callers` removes the frames at a stack's leaf that only turn interrupts on, so that
-    the sample counts for the code that ran with them off. If that changes anything, the profile's
-    list of functions is rebuilt too.
+    `stacks_without_irq_enable_frames` removes the frames at a stack's leaf that only turn
+    interrupts on, so that the sample counts for the code that ran with them off. If that changes
+    anything, the profile's list of functions is rebuilt too.
     """
-    if (charged := charged_to_callers(found)) == found:
+    if (charged := stacks_without_irq_enable_frames(found)) == found:
         return found, steps
     if profile and profile.functions and profile.samples == charged.total():
         profile.functions = list_functions(charged, profile.total_per_packet)
-    return charged, [charged_to_callers(step) for step in steps]
+    return charged, [stacks_without_irq_enable_frames(step) for step in steps]

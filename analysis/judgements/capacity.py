@@ -183,7 +183,7 @@ def conclude(capacity: Capacity, results: Sequence[Result]) -> None:
     """Fills in the answers of `capacity` from the results of its steps."""
     capacity.cautions += dict.fromkeys(_cautions(results))
     # Timing an emulated CPU in real time says nothing about a real server.
-    is_emulated = any(each.emulated_wall_clock for each in results)
+    is_emulated = any(each.timed_an_emulated_cpu for each in results)
     usable = list(filter(is_usable, results))
     if capacity.status != "ok" or is_emulated or not usable:
         return
@@ -229,7 +229,7 @@ def _cautions(results: Sequence[Result]) -> Iterator[Caution]:
     """Yields the steps' cautions that matter to the answer: an emulated CPU, clients that dropped
     out, and any doubt about a bottleneck.
     """
-    if any(each.emulated_wall_clock for each in results):
+    if any(each.timed_an_emulated_cpu for each in results):
         yield caution("emulated")
     for result in results:
         for each in result.cautions:

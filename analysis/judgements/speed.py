@@ -53,7 +53,7 @@ def row_of(case: Case, rounds: Rounds, repeats: int, ns_per_instruction: int | N
     )
 
 
-def set_shares(rows: Sequence[SpeedRow]) -> None:
+def set_speeds_relative_to_aes(rows: Sequence[SpeedRow]) -> None:
     """Fills in each row's speed relative to AES-256-GCM, unless either is only a lower bound."""
 
     def setting(row: SpeedRow) -> object:

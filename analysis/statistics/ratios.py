@@ -21,10 +21,10 @@ MARGIN = 0.03
 FEWEST_STARTS = 3  # A ratio needs this many starts to get an interval.
 
 # A comparison checks whether it can stop early after these numbers of starts, each time with its
-# own chance of a false verdict. The final check, LAST_LOOK, gets most of that chance. The sum is
-# 4%, which leaves room for noise that is not normally distributed.
+# own chance of a false verdict. The final check, FINAL_ERROR_RATE, gets most of that chance. The
+# sum is 4%, which leaves room for noise that is not normally distributed.
 _EARLY_ERROR_RATES = {5: 0.003, 8: 0.003, 12: 0.002, 18: 0.001, 30: 0.0005, 60: 0.0003, 120: 0.0002}
-LAST_LOOK = 0.03
+FINAL_ERROR_RATE = 0.03
 
 # This is the standard deviation of a shared machine's speed from run to run, as a share.
 DRIFT = 0.05
@@ -109,7 +109,9 @@ def paired(pairs: Sequence[Sequence[float]], error_rate: float) -> Ratio:
     return Mean.of([other / first for first, other in pairs]).ratio(error_rate)
 
 
-def early_look(arms: Sequence[Sequence[Sequence[float]]], margin: float = MARGIN) -> float | None:
+def early_stop_error_rate(
+    arms: Sequence[Sequence[Sequence[float]]], margin: float = MARGIN
+) -> float | None:
     """Returns the error rate of an early check if the comparison can stop now, or else None.
 
     `arms` has the pairs of each variant. It can stop if a check is due after this many starts, and
@@ -140,7 +142,7 @@ def why_no_ratio(result: Result, baseline: Result, metric: Metric = "throughput"
     That is so if an emulated CPU was timed in real time, if a caution invalidates the ratio or the
     metric, or if the scenarios cannot be compared.
     """
-    if result.emulated_wall_clock or baseline.emulated_wall_clock:
+    if result.timed_an_emulated_cpu or baseline.timed_an_emulated_cpu:
         return caution("emulated")
     doubts = (each.doubt_about("ratio") or each.doubt_about(metric) for each in (result, baseline))
     return next(filter(None, doubts), None) or why_incomparable(result.scenario, baseline.scenario)

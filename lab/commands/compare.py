@@ -16,7 +16,7 @@ from analysis.formats.base import now
 from analysis.formats.cautions import Caution, caution
 from analysis.formats.comparison import Comparison
 from analysis.formats.ratio import Metric
-from analysis.formats.result import Trial, is_emulated_wall_clock
+from analysis.formats.result import Trial, times_an_emulated_cpu
 from analysis.formats.result_folder import Summary
 from analysis.formats.trials import TrialRecord
 from analysis.formats.underway import PlannedArm, Underway, announced
@@ -125,7 +125,7 @@ class _ComparisonSchedule(Schedule):
             own.append(record)
         ends = [end for record in records for end in record.ends.values()]
         # Real time on an emulated CPU measures the emulator, so it ranks no variants.
-        if is_emulated_wall_clock(start.scenarios[0].clock_row, ends):
+        if times_an_emulated_cpu(start.scenarios[0].clock_row, ends):
             self._ranked = []
         if not clean_trials.is_clean([record.trial for record in records]):
             self._progress.note(f"{start.name}: disturbed, so it does not count")
@@ -143,7 +143,7 @@ class _ComparisonSchedule(Schedule):
         so_far = ", ".join(f"×{ratios.paired(pairs, 1).estimate:.2f}" for pairs in arms)
         self._progress.note(f"{start.name}: {so_far} so far")
         if self._settings.stops_early and len(trials[0]) >= start.scenarios[0].repeats:
-            self.early_error_rate = ratios.early_look(arms, self._settings.margin)
+            self.early_error_rate = ratios.early_stop_error_rate(arms, self._settings.margin)
 
 
 @dataclass

@@ -31,7 +31,7 @@ from analysis.judgements.collection.equipment import (
     difference,
     equipment_of,
     first_difference,
-    places_by_equipment,
+    trial_indexes_by_equipment,
 )
 from analysis.judgements.collection.findings import varied_keys
 from analysis.judgements.result import clean_trials
@@ -251,7 +251,9 @@ class MatrixRun(Schedule):
         """Saves the cell's result, from the trials that ran on its latest equipment."""
         records = list(trials.readable_trials(open_cell.folder, []).values())
         # Each group has the indexes of the trials on one equipment, and the latest is last.
-        if groups := places_by_equipment(open_cell.cell.scenario, (each.ends for each in records)):
+        if groups := trial_indexes_by_equipment(
+            open_cell.cell.scenario, (each.ends for each in records)
+        ):
             records = [records[index] for index in groups[-1]]
         elif not failure:
             failure = MeasurementFailed(f"No trial in {open_cell.folder} can be read.")

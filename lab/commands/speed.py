@@ -21,7 +21,7 @@ from analysis.formats.result import End
 from analysis.formats.speed import REFERENCE, Operation, Prediction, Speed, SpeedRow, Tool
 from analysis.judgements import prediction
 from analysis.judgements.result import clean_trials
-from analysis.judgements.speed import Case, Rounds, row_of, set_shares
+from analysis.judgements.speed import Case, Rounds, row_of, set_speeds_relative_to_aes
 from analysis.views.model import Report
 from analysis.views.reports.speed.speed_report import write_speed
 from lab.commands.deferred_failure import DeferredFailure
@@ -107,11 +107,13 @@ class SpeedRun(ExitStack):
             predictions=predictions,
             cautions=list(dict.fromkeys([*doubts, *self._cautions])),
         )
-        if speed.emulated_wall_clock:
+        if speed.timed_an_emulated_cpu:
             speed.cautions = list(dict.fromkeys([*speed.cautions, caution("emulated")]))
         else:
             is_unfair = any(each.code == "unfair-openssl-speed" for each in speed.cautions)
-            set_shares([row for row in speed.rows if not (is_unfair and row.tool == "openssl")])
+            set_speeds_relative_to_aes(
+                [row for row in speed.rows if not (is_unfair and row.tool == "openssl")]
+            )
         return speed
 
     def _row(self, case: Case, rounds: Rounds, repeats: int) -> SpeedRow:

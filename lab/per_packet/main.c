@@ -120,7 +120,7 @@ static void set_up(const char *cipher_name, const char *digest)
 	struct parameter choice[] = { { "digest", PARAMETER_TEXT, digest, strlen(digest), 0 }, {} };
 
 	if (!cipher)
-		errx(2, "this OpenSSL has no cipher %s", cipher_name);
+		errx(3, "this OpenSSL has no cipher %s", cipher_name);
 	for (size_t i = 0; i < sizeof(plain); i++)
 		key[i % sizeof(key)] = plain[i] = i * 7;
 	MUST(crypto.init(sealer = crypto.cipher_new(), cipher, NULL, key, NULL, 1));

@@ -67,7 +67,7 @@ def without_irq_enable_frames(frames: Frames) -> Frames:
     return frames[:end]
 
 
-def charged_to_callers(found: Stacks) -> Stacks:
+def stacks_without_irq_enable_frames(found: Stacks) -> Stacks:
     """Applies `without_irq_enable_frames` to every stack, which earlier releases did not do before
     they stored them."""
     charged = Stacks()

@@ -145,7 +145,7 @@ class Search:
         try:
             self._measure_first_trials()
             # Timing an emulated CPU in real time ranks changes wrongly, so nothing is tried.
-            if any(result.emulated_wall_clock for result in self._guiding_results):
+            if any(result.timed_an_emulated_cpu for result in self._guiding_results):
                 return
             for candidate in self.scope.candidates(self.planned):
                 if candidate.under and not candidate.unmeasured:

@@ -49,20 +49,20 @@ class Track(Protocol):
 
     def seconds_left(self) -> float: ...
 
-    def trial_seconds(self, entry: Variant) -> float:
+    def trial_seconds(self, variant: Variant) -> float:
         """Returns how long a trial is likely to take, including the start of its tunnel."""
 
     def refusal(self, scenario: Scenario) -> str | None:
         """Returns why the scenario's tunnel does not come up, or None if it does."""
 
-    def take_turns(self, entries: Sequence[Variant]) -> list[Figures]:
+    def take_turns(self, variants: Sequence[Variant]) -> list[Figures]:
         """Measures one start of all the variants, in turns.
 
         Returns an empty list if the start is unusable and must be measured again. Raises CannotRun
         for a variant that also fails when it runs alone.
         """
 
-    def evidence(self, entry: Variant) -> Result | None:
+    def evidence(self, variant: Variant) -> Result | None:
         """Returns the result of a variant's undisturbed trials, if it has any."""
 
     def note(self, text: str) -> None: ...
@@ -74,7 +74,7 @@ class Turns:
     def __init__(self, track: Track) -> None:
         self.track = track
         self.trials = 0
-        self.disturbances: list[Disturbance] = []  # This has one entry for each disturbed trial.
+        self.disturbances: list[Disturbance] = []  # This has one variant for each disturbed trial.
         self.lost_seconds = 0.0  # This time was spent on trials that do not count.
         self._useless_starts = 0
 

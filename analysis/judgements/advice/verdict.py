@@ -139,7 +139,7 @@ class Verdict:
                 "Disturbed trials could not be made up for within the time limit, so there is no "
                 "advice. Run it again when the machine is quiet, or with a larger --budget."
             )
-        if any(result and result.emulated_wall_clock for result in self._baselines()):
+        if any(result and result.timed_an_emulated_cpu for result in self._baselines()):
             return "No advice is drawn from emulated time; use --clock instructions."
         return None
 

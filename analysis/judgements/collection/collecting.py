@@ -19,7 +19,7 @@ from analysis.formats.result_folder import Summary
 from analysis.formats.trials import ends_of_trials, finished_trials, readable_trials
 from analysis.judgements import recovery
 from analysis.judgements.collection.entries import CollectedResult, Collection
-from analysis.judgements.collection.equipment import places_by_equipment
+from analysis.judgements.collection.equipment import trial_indexes_by_equipment
 from scenarios.identity import identity
 from scenarios.text import shell_word
 
@@ -137,13 +137,13 @@ class _Collector:
         Trials that ran on different machines or programs get separate entries, even where release
         0.1 stored one result for them all.
         """
-        # `places_by_equipment` groups the trials' indexes by the machines and software that they
-        # ran on.
-        if stored and len(places_by_equipment(cell.scenario, ends_of_trials(folder))) < 2:
+        # `trial_indexes_by_equipment` groups the trials' indexes by the machines and software that
+        # they ran on.
+        if stored and len(trial_indexes_by_equipment(cell.scenario, ends_of_trials(folder))) < 2:
             return stored
         records = readable_trials(folder, self.found.damaged)
         names, entries = list(records), []
-        for places in places_by_equipment(cell.scenario, (r.ends for r in records.values())):
+        for places in trial_indexes_by_equipment(cell.scenario, (r.ends for r in records.values())):
             rebuild = partial(recovery.of_cell, cell.scenario, folder, [names[n] for n in places])
             try:
                 result = rebuild().result

@@ -99,7 +99,9 @@ def summary_of(result: Result) -> ResultSummary | None:
     # rate.
     shows_tunnel_speed = result.bottleneck != "lab" and result.cause != "offered"
     # Timing an emulated CPU in real time ranks scenarios wrongly.
-    is_doubted = result.is_lower_bound or result.emulated_wall_clock or result.doubt_about("ratio")
+    is_doubted = (
+        result.is_lower_bound or result.timed_an_emulated_cpu or result.doubt_about("ratio")
+    )
     return ResultSummary(
         started_at=result.started_at,
         first_trial_at=min(times),
@@ -113,7 +115,7 @@ def summary_of(result: Result) -> ResultSummary | None:
         interval=interval,
         clean_speeds=clean,
         is_lower_bound=result.is_lower_bound,
-        is_emulated=result.emulated_wall_clock,
+        is_emulated=result.timed_an_emulated_cpu,
         is_throughput=result.is_throughput,
         drifts=result.drifts,
         is_incomplete=result.incomplete and not any(contradictions(result)),

@@ -118,7 +118,7 @@ def first_difference(all_equipment: Iterable[Equipment]) -> Difference | None:
     return next(filter(None, (difference(*pair) for pair in pairs)), None)
 
 
-def places_by_equipment(
+def trial_indexes_by_equipment(
     scenario: Scenario, trials: Iterable[Mapping[Role, End]]
 ) -> list[list[int]]:
     """Groups the indexes of one scenario's trials, so that each group can be summarised together.

@@ -211,9 +211,9 @@ def of_interleaved(
     If the comparison stopped early because its answer was clear, `early_error_rate` is the error
     rate of that check.
 
-    Otherwise the error rate is that of the final check, `LAST_LOOK`.
+    Otherwise the error rate is that of the final check, `FINAL_ERROR_RATE`.
     """
-    results, error_rate = [s.result for s in summaries], early_error_rate or ratios.LAST_LOOK
+    results, error_rate = [s.result for s in summaries], early_error_rate or ratios.FINAL_ERROR_RATE
     judge = _Judge(summaries[0], len(summaries) - 1, underway.margin, True, error_rate)
     worst = next((result for result in results if result.status != "ok"), results[0])
     values = [arm.value for arm in underway.arms]
@@ -282,7 +282,7 @@ def of_stored(
     means = [ratios.between(result, results[0]) for result in results[1:]]
     cautions = [*mismatches(results), *about_builds(names, results)]
     cautions += [each for each in _variant_cautions(names, results) if each.invalidates]
-    if any(result.emulated_wall_clock for result in results):
+    if any(result.timed_an_emulated_cpu for result in results):
         cautions.append(caution("emulated"))
     cautions += [
         caution("failed-variant", variant=name)

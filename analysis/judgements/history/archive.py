@@ -139,7 +139,7 @@ class _Reader:
             self._place(folder),
             machine_of(result.scenario, result.known_ends.values()),
         )
-        if result.emulated_wall_clock and result.status == "ok":
+        if result.timed_an_emulated_cpu and result.status == "ok":
             self._why_unusable[machine] = "emulated, on the wall clock"
             return None
         if not (night := night_of(result, place)):

@@ -115,7 +115,7 @@ def night_of(result: Result, place: tuple[str, ...]) -> Night | None:
     """
     is_clean = [not trial.slice.is_disturbed for trial in result.trials]
     logs = [math.log(speed) for speed in compress(result.speeds, is_clean)]
-    if result.status != "ok" or not logs or result.is_lower_bound or result.emulated_wall_clock:
+    if result.status != "ok" or not logs or result.is_lower_bound or result.timed_an_emulated_cpu:
         return None
     controls = [-math.log(t.control_ns) for t in compress(result.trials, is_clean) if t.control_ns]
     costs_per_byte: dict[str, float] = {}

@@ -30,7 +30,7 @@ def cautions(result: Result) -> Iterator[Caution]:
     trials.
     """
     scenario, ends = result.scenario, result.known_ends
-    if result.emulated_wall_clock:
+    if result.timed_an_emulated_cpu:
         yield caution("emulated")
     # This is set only if the windows had to be longer than the user asked for.
     if result.asked_duration:
@@ -60,7 +60,7 @@ def cautions(result: Result) -> Iterator[Caution]:
         for role, end in ends.items()
         if end.guest and end.emulated and scenario.end(role).cpu in EVERYWHERE
     }
-    if emulated_models and result.emulated_wall_clock:
+    if emulated_models and result.timed_an_emulated_cpu:
         yield caution("emulated-cpu", models=sorted(emulated_models))
     for role, end in ends.items():
         yield from _about_end(role, end, scenario.state == "busy" or bool(result.logins))
@@ -117,7 +117,7 @@ def _about_round_trips(result: Result) -> Iterator[Caution]:
     can still be too short.
     """
     loaded_ms = result.round_trip_ms.loaded if result.round_trip_ms else None
-    if not loaded_ms or result.emulated_wall_clock or not result.scenario.sends_tcp:
+    if not loaded_ms or result.timed_an_emulated_cpu or not result.scenario.sends_tcp:
         return
     if result.scenario.duration < (needed := FEWEST_ROUND_TRIPS * loaded_ms / 1000):
         yield caution(

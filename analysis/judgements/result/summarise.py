@@ -134,7 +134,7 @@ def _summary(
     result.cause = verdict.cause
     # This is the most that throughput could gain if encryption took no time. An emulated CPU in
     # real time would give a false answer.
-    if not result.emulated_wall_clock:
+    if not result.timed_an_emulated_cpu:
         result.free_cipher_gain = bottleneck.free_cipher_gain(verdict, ends)
     result.cautions = [
         *([doubt] if doubt else []),

@@ -38,7 +38,7 @@ def unit(speed: Speed, tool: Tool) -> tuple[str, float]:
     if not speed.is_throughput:
         return speed.unit, 1
     name, factor = ("kB/s", 1000) if tool == "openssl" else ("MB/s", 1)
-    return f"{name}, emulated" if speed.emulated_wall_clock else name, factor
+    return f"{name}, emulated" if speed.timed_an_emulated_cpu else name, factor
 
 
 def _texts(row: SpeedRow, factor: float) -> Sequence[str]:
