@@ -222,7 +222,7 @@ class _Reader:
         series = list(self._series.values())
         for own in series:
             # A result that was copied is still one night.
-            nights = {(night.started_at, night.speed): night for night in own.nights}
+            nights = {(night.started_at, night.log_speed): night for night in own.nights}
             own.nights = [nights[key] for key in sorted(nights)]
         usable = {own.machine for own in series}
         # A failed local result may not name its host, and is then listed as "this machine".

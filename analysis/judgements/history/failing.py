@@ -40,7 +40,8 @@ class FailedNight:
     scenario: Scenario | None = None
     started_at: datetime | None = None
     machine_ids: tuple[str, ...] = ()
-    # An expected miss is reported only for a series that has had figures before.
+    # No figure was to be expected, for example because the machine cannot run the scenario. Such a
+    # night is reported only for a series that has had figures before.
     is_expected: bool = False
 
 

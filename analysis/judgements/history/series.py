@@ -31,7 +31,7 @@ class Night:
     """The part of one result that `history` needs."""
 
     started_at: datetime
-    speed: float  # This is the mean logarithm of the trials' speeds.
+    log_speed: float  # This is the mean logarithm of the trials' speeds.
     variance: float  # This is the variance of that mean.
     trials: int
     # This is the mean logarithm of the machine's speed at a fixed piece of work, if it was timed.

@@ -48,7 +48,7 @@ _MAX_CONTROL_WEIGHT = 1.5
 @dataclass
 class Trend:
     series: Series
-    steps: list[ChangePoint]
+    change_points: list[ChangePoint]
     changes: list[Change]
 
 
@@ -86,7 +86,7 @@ def _control_weight(group: Sequence[Series], drifts: Sequence[list[float]]) -> f
     This is the slope of a least-squares fit through the origin.
     """
     moves = [
-        (late - early, after.speed - before.speed)
+        (late - early, after.log_speed - before.log_speed)
         for series, drift in zip(group, drifts, strict=True)
         for (early, late), (before, after) in zip(
             pairwise(drift), pairwise(series.nights), strict=True
@@ -189,22 +189,28 @@ def figure_of(series: Series, log_speed: float) -> float:
 
 def level(series: Series, start: int, end: int) -> float:
     """Returns the geometric mean of these nights as measured, not corrected for drift."""
-    return figure_of(series, statistics.fmean(night.speed for night in series.nights[start:end]))
+    return figure_of(
+        series, statistics.fmean(night.log_speed for night in series.nights[start:end])
+    )
 
 
-def _changes(series: Series, values: list[float], steps: list[ChangePoint]) -> Iterator[Change]:
+def _changes(
+    series: Series, values: list[float], change_points: list[ChangePoint]
+) -> Iterator[Change]:
     """Yields the stored form of each step. `values` are the nights' logarithms of speed, corrected
     for drift.
 
     A fall is standing unless other cores caused it, or a later level has made up two thirds of it.
     """
-    caused_by_cores = [_is_caused_by_cores(series.nights, values, step) for step in steps]
-    for place, step in enumerate(steps):
+    caused_by_cores = [_is_caused_by_cores(series.nights, values, step) for step in change_points]
+    for place, step in enumerate(change_points):
         night, before = series.nights[step.at], statistics.fmean(values[step.start : step.at])
         # Steps that other cores caused are subtracted from the later levels. So faster cores do not
         # undo a regression, and slower ones do not keep it standing.
         later, by_cores = [], 0.0
-        for each, is_caused_by_cores in zip(steps[place:], caused_by_cores[place:], strict=True):
+        for each, is_caused_by_cores in zip(
+            change_points[place:], caused_by_cores[place:], strict=True
+        ):
             by_cores += each.size if is_caused_by_cores else 0
             later.append(statistics.fmean(values[each.at : each.end]) - by_cores)
         changed = _changed_facts_near(series.nights, step)
@@ -238,7 +244,10 @@ def _trends(group: list[Series], limits: StepLimits, nights_searched: int) -> It
     drifts = [_drift(series) for series in group]
     weight = _control_weight(group, drifts)
     adjusted = [
-        [night.speed - weight * moved for night, moved in zip(series.nights, drift, strict=True)]
+        [
+            night.log_speed - weight * moved
+            for night, moved in zip(series.nights, drift, strict=True)
+        ]
         for series, drift in zip(group, drifts, strict=True)
     ]
     noises = pool_noises(
@@ -248,7 +257,7 @@ def _trends(group: list[Series], limits: StepLimits, nights_searched: int) -> It
         ]
     )
     for series, drift, values, noise in zip(group, drifts, adjusted, noises, strict=True):
-        steps = []
+        change_points = []
         for step in find_steps(values, noise, limits, nights_searched):
             # The control may explain all of a step, even if it explains only part of the noise. So
             # a step is kept only if enough of it remains after the control's full change is
@@ -259,8 +268,8 @@ def _trends(group: list[Series], limits: StepLimits, nights_searched: int) -> It
             if (step.size - (1 - weight) * moved) / step.size * abs(step.size) >= max(
                 limits.min_size, abs(step.size) / 3
             ):
-                steps.append(step)
-        yield Trend(series, steps, list(_changes(series, values, steps)))
+                change_points.append(step)
+        yield Trend(series, change_points, list(_changes(series, values, change_points)))
 
 
 def _is_worse(change: Change, accepted: Change, limits: StepLimits) -> bool:
@@ -285,7 +294,8 @@ def _mark_accepted(trend: Trend, accepted: Sequence[Change]) -> None:
     for earlier in (each for each in accepted if each.series in names):
         place = sum(night.started_at < earlier.started_at for night in trend.series.nights)
         step, change = min(
-            zip(trend.steps, trend.changes, strict=True), key=lambda pair: abs(pair[0].at - place)
+            zip(trend.change_points, trend.changes, strict=True),
+            key=lambda pair: abs(pair[0].at - place),
         )
         limits = _limits(trend.series)
         if abs(step.at - place) <= _MAX_ACCEPTED_SHIFT_NIGHTS and not _is_worse(
@@ -303,7 +313,7 @@ def _acceptance_path(root: Path, failing: Failing) -> Path:
 
 
 def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
-    """Returns the history document, and each series with its steps.
+    """Returns the history document, and each series with its change points.
 
     The user's acceptances are read from under `root`.
     """

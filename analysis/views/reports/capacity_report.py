@@ -146,8 +146,10 @@ def _server_text(capacity: Capacity, limit: ServerLimit) -> str:
 
 def facts(capacity: Capacity) -> Iterator[tuple[str, str]]:
     # The title leaves out the keys that `capacity` itself sets for its steps.
-    alone = replace(capacity.scenario, mode=Scenario.mode, clients=1, client_mbps=None, storm="off")
-    yield "Set-up", wording.describe(alone)
+    without_step_keys = replace(
+        capacity.scenario, mode=Scenario.mode, clients=1, client_mbps=None, storm="off"
+    )
+    yield "Set-up", wording.describe(without_step_keys)
     if limit := capacity.server_limit_mbps:
         yield "Server's limit", _server_text(capacity, limit)
     if rate := capacity.logins_per_second:
@@ -156,6 +158,7 @@ def facts(capacity: Capacity) -> Iterator[tuple[str, str]]:
     if capacity.bytes_per_client is not None:
         yield "Memory", f"{capacity.bytes_per_client / 1000:,.0f} kB for each client"
     yield from (("Note", note) for note in capacity.notes)
+    # These are the directives of the user's config that the lab did not use, by reason.
     for why, names in capacity.left_out.items():
         yield "Left out", f"{', '.join(names)} ({why})"
 

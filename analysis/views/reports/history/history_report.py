@@ -124,11 +124,11 @@ def _chart(trend: Trend) -> TrendChart:
     nights, unit = trend.series.nights, trend.series.scenario.clock_row.unit
     first = max(len(nights) - _MOST_NIGHTS, 0)
     days = [(night.started_at - nights[first].started_at) / timedelta(days=1) for night in nights]
-    values = [figure_of(trend.series, night.speed) for night in nights]
+    values = [figure_of(trend.series, night.log_speed) for night in nights]
     across, up = axis([days[-1]]), axis(values[first:])
     form = "%m-%d" if across.step >= 1 else "%H:%M"
     # The lines span the same ranges of nights from which a change's levels were computed.
-    stretches = {each for s in trend.steps for each in ((s.start, s.at), (s.at, s.end))}
+    stretches = {each for s in trend.change_points for each in ((s.start, s.at), (s.at, s.end))}
     return TrendChart(
         trend.series.name,
         unit,
@@ -157,7 +157,7 @@ def _chart(trend: Trend) -> TrendChart:
         ],
         [
             (across.at(days[s.at]), c)
-            for s, c in zip(trend.steps, trend.changes, strict=True)
+            for s, c in zip(trend.change_points, trend.changes, strict=True)
             if s.at >= first
         ],
     )
@@ -168,12 +168,18 @@ def _night_rows(trend: Trend) -> Iterator[dict[str, object]]:
     are filled in only on the night on which one began.
     """
     series, unit = trend.series, trend.series.scenario.clock_row.unit
-    changes = {step.at: change for step, change in zip(trend.steps, trend.changes, strict=True)}
+    changes = {
+        step.at: change for step, change in zip(trend.change_points, trend.changes, strict=True)
+    }
     shared = {"series": series.id, "machine": series.machine, "name": series.name}
     shared["command"] = wording.command(series.scenario)
     for place, night in enumerate(series.nights):
         row: dict[str, object] = {**shared, "started_at": night.started_at.isoformat()}
-        row |= {"unit": unit, "value": figure_of(trend.series, night.speed), "trials": night.trials}
+        row |= {
+            "unit": unit,
+            "value": figure_of(trend.series, night.log_speed),
+            "trials": night.trials,
+        }
         row |= dict.fromkeys(_CHANGE_COLUMNS)
         if change := changes.get(place):
             figures = [change.id, *dict(change.ratio).values(), change.before, change.after]
