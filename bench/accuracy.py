@@ -1,9 +1,11 @@
 """Is attribution right? Against perf, against the kernel's accounting, and on known limits."""
 
 import math
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
-from bench import perf
+from bench import perf, planted
 from bench.figure import Figure
 from bench.rig import flowing, ovpnlab, quiet_session, tunnel_pids
 from lab.measuring import window
@@ -57,10 +59,15 @@ def against_perf() -> Iterator[Figure]:
 
 
 def verdicts() -> Iterator[Figure]:
-    for flags, expected in (
-        ("--link-mbps 50", "link"),
-        ("--client-cpu noaes", "client-cpu"),
-        ("--server-cpu noaes", "server-cpu"),
-    ):
-        right = [ovpnlab(f"run --repeats 2 {flags}")["bottleneck"] == expected for _ in range(3)]
-        yield Figure(f"{flags}: runs of 3 judged {expected}", sum(right), at_least=3)
+    """Hiding AES slows the receiver, whose core also runs iperf3. The sender has time to spare, so
+    it takes a planted cost to make it the limit."""
+    with tempfile.TemporaryDirectory() as folder:
+        slow = planted.openvpn_with(Path(folder), 30_000)
+        for name, flags, expected in (
+            ("a link of 50 Mbit/s", "--link-mbps 50", "link"),
+            ("a receiving client without AES", "--client-cpu noaes --direction down", "client-cpu"),
+            ("a receiving server without AES", "--server-cpu noaes", "server-cpu"),
+            ("a slowed sender", f"--client-openvpn {slow}", "client-cpu"),
+        ):
+            found = [ovpnlab(f"run --repeats 2 {flags}")["bottleneck"] for _ in range(3)]
+            yield Figure(f"{name}: runs of 3 judged {expected}", found.count(expected), at_least=3)

@@ -79,9 +79,9 @@ def of_samplers() -> Iterator[Figure]:
 
 
 def _global_pid(observer: Machine, traffic: Traffic) -> int:
-    """The client's OpenVPN as the machine sees it, known by its network namespace."""
-    inside = traffic.testbed.topology.clients[0].machine
-    wanted = inside.attempt(["readlink", f"/proc/{tunnel_pids(traffic)['client']}/ns/net"]).stdout
+    """The server's OpenVPN as the machine sees it, known by its network namespace."""
+    inside = traffic.testbed.topology.servers[0].machine
+    wanted = inside.attempt(["readlink", f"/proc/{tunnel_pids(traffic)['server']}/ns/net"]).stdout
     return next(
         int(pid)
         for pid in observer.attempt(["pidof", "openvpn"]).stdout.split()
@@ -90,23 +90,24 @@ def _global_pid(observer: Machine, traffic: Traffic) -> int:
 
 
 def of_probes() -> Iterator[Figure]:
+    """Probes the server, because it is the limit. On the other end a cost would hardly show."""
     rates: dict[str, list[float]] = {name: [] for name in (*SCRIPTS, "")}
     with (
         quiet_session() as session,
         local_machine("observe") as observer,
         flowing(session) as traffic,
     ):
-        client = running_openvpn.find(observer, _global_pid(observer, traffic))
+        server = running_openvpn.find(observer, _global_pid(observer, traffic))
         traffic.pause()
         for _ in range(_PROBE_ROUNDS):
             for name in random.sample(list(rates), len(rates)):
                 with ExitStack() as stack:
                     if name:
-                        library = client.library("libcrypto")
-                        probe = bpftrace.attached(observer, SCRIPTS[name], client.pid, 0, library)
+                        library = server.library("libcrypto")
+                        probe = bpftrace.attached(observer, SCRIPTS[name], server.pid, 0, library)
                         stack.enter_context(probe)
                     traffic.resume()
                     rates[name].append(window.measure(traffic, 0.1, 0.5, trace=False).slice.mbps)
     for name in SCRIPTS:
         pairs = list(zip(rates[name], rates[""], strict=True))
-        yield ratio_of(f"throughput with probe {name} on the sender / without", pairs)
+        yield ratio_of(f"throughput with probe {name} on the receiver / without", pairs)
