@@ -7,7 +7,10 @@ import signal
 import pytest
 
 from bench import planted
+from bench.rig import flowing, quiet_session
 from lab.machines import memory
+from lab.measuring import window
+from lab.workloads import bulk
 from tests.rig import (
     alive,
     descendants,
@@ -39,6 +42,19 @@ def test_200_clients_each_carry_their_own_flow(sampler, tmp_path):
     assert result["scenario"]["mode"] == "server" and result["ends"]["client"]["processes"] == 200
     assert all(end["profile"]["crypto_share"] for end in result["ends"].values())
     assert len(list(tmp_path.glob("raw/trial-01/*"))) < 20
+
+
+def test_flows_that_wait_for_many_others_to_start_send_in_between(monkeypatch):
+    """Otherwise their receivers would give up. Here the longest wait is made zero."""
+    monkeypatch.setattr(bulk, "_LONGEST_PAUSE_SECONDS", 0)
+    resume, resumed = bulk.BulkWorkload.resume, []
+    monkeypatch.setattr(
+        bulk.BulkWorkload, "resume", lambda self: (resumed.append(len(self.flows)), resume(self))
+    )
+    with quiet_session() as session, flowing(session, clients=12, client_mbps=1) as traffic:
+        measured = window.measure(traffic, 0.3, 0.5, trace=False).slice
+    assert resumed == [0, 10, 12]
+    assert len(measured.flows) == 12 and all(flow.mbps for flow in measured.flows)
 
 
 @pytest.mark.parametrize(

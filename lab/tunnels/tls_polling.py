@@ -41,6 +41,8 @@ _CLOCK_LAG_SECONDS = 0.02  # OpenVPN reads a clock that moves only at the kernel
 _POLLING_SHARE = 0.01  # with more of its samples in the control channel, an end is polling
 
 _TRICKLE_SECONDS = 0.25  # between two packets to the same peer
+_SLOWEST_TRICKLE_SECONDS = 0.6
+_MOST_TRICKLE_PACKETS_PER_SECOND = 1000  # in each direction, for all clients together
 _TRICKLE_PACKET_BYTES = 80  # at most, as a device counts them
 
 
@@ -53,6 +55,16 @@ def may_poll(scenario: Scenario) -> bool:
 def seconds_until_polling_may_restart(scenario: Scenario) -> float:
     """Returns how long a tunnel that has just become ready is sure to keep the wanted state."""
     return _FRESH_SECONDS if may_poll(scenario) and scenario.state == "fresh" else math.inf
+
+
+def trickle_seconds(scenario: Scenario) -> float:
+    """Returns the time between two packets to the same peer.
+
+    With hundreds of clients it is longer, or the trickles alone would fill the clients' core. It
+    stays well under the shortest pause that can end the polling, which is 1 s.
+    """
+    shared_out = scenario.clients / _MOST_TRICKLE_PACKETS_PER_SECOND
+    return min(max(_TRICKLE_SECONDS, shared_out), _SLOWEST_TRICKLE_SECONDS)
 
 
 def most_trickle_bytes(scenario: Scenario, seconds: float) -> float:
@@ -116,7 +128,8 @@ class TlsPolling(ExitStack, TunnelState):
         scenario, topology = self._scenario, self._topology
         if scenario.state != "busy" or not may_poll(scenario) or node in self._trickles:
             return
-        command: list[str | int] = [SUPERVISOR, "trickle", round(_TRICKLE_SECONDS * 1e9)]
+        every_seconds = trickle_seconds(scenario)
+        command: list[str | int] = [SUPERVISOR, "trickle", round(every_seconds * 1e9)]
         # Nagle's algorithm would hold a call's next packet behind one that nobody answers.
         command.append("request" if scenario.proto == "tcp" and node.role == "client" else "reply")
         # A crowd's clients do not watch their devices.

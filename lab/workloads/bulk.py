@@ -7,6 +7,7 @@ that takes too long.
 """
 
 import signal
+import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -25,6 +26,8 @@ from scenarios.scenario import Scenario, peer_of
 
 _DATAGRAMS_AS_PROOF = 4  # A UDP flow counts as running once this many have arrived.
 _FLOWS_AT_ONCE = 10  # With many clients, this many flows start together.
+# Starting very many flows can take longer than a receiver waits for a paused sender.
+_LONGEST_PAUSE_SECONDS = iperf3.RECEIVE_TIMEOUT_SECONDS / 2
 
 _Item = TypeVar("_Item")
 
@@ -69,14 +72,29 @@ class BulkWorkload(PayloadWorkload):
         """Starts the flows a few at a time, with the earlier ones paused, and then lets all send.
         From then on, a crowd's client may drop out without failing the trial."""
         plans, at_once = self._plan_flows(), _FLOWS_AT_ONCE if self._has_many_clients else 1
-        self._paused = True
+        self._paused, paused_at = True, time.monotonic()
         for first in range(0, len(plans), at_once):
+            if time.monotonic() - paused_at > _LONGEST_PAUSE_SECONDS:
+                self._let_each_flow_send(poll)
+                paused_at = time.monotonic()
             # Behind a flow that fills the tunnel, connecting many streams takes many seconds.
             for flow in self.flows[-at_once:]:
                 self._pairs[flow].sender.signal(signal.SIGSTOP)
             self._start_flows(plans[first : first + at_once], poll)
         self.resume()
         self._allows_dropouts = self._has_many_clients
+
+    def _let_each_flow_send(self, poll: Poll) -> None:
+        """Resumes the paused flows until each has delivered something, and pauses them again."""
+        before = {flow: self.received_bytes(flow) for flow in self.flows}
+        self.resume()
+        _poll_each(
+            poll,
+            self.flows,
+            lambda flow: self.received_bytes(flow) > before[flow],
+            "iperf3 hangs: a paused flow did not resume",
+        )
+        self.pause()
 
     def _plan_flows(self) -> list[_PlannedFlow]:
         """Returns a flow for each client and direction. Each gets a port of its own, unless the
