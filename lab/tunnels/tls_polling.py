@@ -42,7 +42,7 @@ _POLLING_SHARE = 0.01  # with more of its samples in the control channel, an end
 
 _TRICKLE_SECONDS = 0.25  # between two packets to the same peer
 _SLOWEST_TRICKLE_SECONDS = 0.6
-_MOST_TRICKLE_PACKETS_PER_SECOND = 1000  # in each direction, for all clients together
+_MOST_TRICKLE_PACKETS_PER_SECOND = 1600  # to all clients together, which suffices for 400
 _TRICKLE_PACKET_BYTES = 80  # at most, as a device counts them
 
 
@@ -129,6 +129,8 @@ class TlsPolling(ExitStack, TunnelState):
         if scenario.state != "busy" or not may_poll(scenario) or node in self._trickles:
             return
         every_seconds = trickle_seconds(scenario)
+        if node.role == "client" and every_seconds > _TRICKLE_SECONDS:
+            return  # So many clients are only a load. The server's own trickle keeps it busy.
         command: list[str | int] = [SUPERVISOR, "trickle", round(every_seconds * 1e9)]
         # Nagle's algorithm would hold a call's next packet behind one that nobody answers.
         command.append("request" if scenario.proto == "tcp" and node.role == "client" else "reply")
