@@ -1,6 +1,9 @@
+import inspect
 import json
 import os
 import subprocess
+import time
+import warnings
 
 import pytest
 from hypothesis import settings
@@ -8,7 +11,9 @@ from hypothesis import settings
 from bench.rig import ROOT
 from lab.controller import local
 from lab.machines import lock
-from tests.rig import WORKER, ovpnlab
+from tests.rig import WORKER, ovpnlab, was_disturbed
+
+_SECONDS_TO_CALM_DOWN = 5
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150
@@ -32,6 +37,29 @@ def pytest_runtest_makereport():
             f"A test may not skip in CI: {report.longrepr[2]}",
         )
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs a failed live test once more, if the lab itself said that other tasks disturbed it.
+
+    Every command withholds its figures in that case. Any other failure stands, as does a second.
+    """
+    try:
+        return (yield)
+    except Exception as error:
+        names = inspect.signature(pyfuncitem.obj).parameters
+        is_live = pyfuncitem.get_closest_marker("live") and "tmp_path" in names
+        if not (is_live and was_disturbed(pyfuncitem.funcargs["tmp_path"])):
+            raise
+        warnings.warn(
+            f"Disturbed by other tasks, and run again after: {error!r:.300}", stacklevel=1
+        )
+    time.sleep(_SECONDS_TO_CALM_DOWN)
+    folder = pyfuncitem.funcargs["tmp_path"]
+    (again := folder.with_name(f"{folder.name}-again")).mkdir()
+    pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in names} | {"tmp_path": again})
+    return True
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -56,6 +56,12 @@ def document(*words, out, **options):
     return json.loads(ovpnlab(*words, "--out", out, "--json", **options).stdout)
 
 
+def was_disturbed(folder):
+    """Returns whether other tasks or a hypervisor disturbed any trial in the folder."""
+    texts = (path.read_bytes() for path in folder.rglob("trial.json") if path.is_file())
+    return any(b'"other-tasks"' in text or b'"hypervisor"' in text for text in texts)
+
+
 def undisturbed(*words, out, measure=document):
     """As `document`, for a test of a rate or of a limit. Like a user, it runs the command again
     when the lab says that it was disturbed. No figure decides that, and the third run stands."""

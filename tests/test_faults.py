@@ -157,7 +157,10 @@ def test_a_night_waits_for_another_run_names_it_and_keeps_its_budget(tmp_path):
             time.sleep(4)
             assert not descendants(second.pid, "client.conf")
             first.kill()
-            assert ended(second)[0] == 0
+            code = ended(second)[0]
+    # The kernel's clearing up after the first run can disturb the night, which then exits 1.
+    (result,) = map(load, (tmp_path / "n").rglob("result.json"))
+    assert code == int("disturbed" in [each["code"] for each in result["cautions"]])
     (runner,) = load(tmp_path / "n/nightly.json")["runners"]
     assert runner["lock_wait_seconds"] >= 4 and runner["cells"][0]["status"] == "ok"
 
