@@ -31,6 +31,7 @@ ONCE = ("--repeats", 1)
 PACED = (*ONCE, "--duration", 1, "--client-mbps", 2)
 
 
+@pytest.mark.whole_machine
 def test_200_clients_each_carry_their_own_flow(sampler, tmp_path):
     done = ovpnlab("run", "--clients=200", "--client-mbps=0.5", *ONCE, "--out", tmp_path)
     result = load(tmp_path / "result.json")
