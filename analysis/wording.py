@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from analysis.formats.ratio import Ratio
 from analysis.formats.result import End, Estimate, Result
 from analysis.formats.timeline import BudgetChange
 from analysis.formats.trials import TrialRecord
@@ -42,6 +43,24 @@ def number(value: float | None) -> str:
 
 def percent(share: float | None) -> str:
     return "unknown" if share is None else f"{share:.1%}"
+
+
+def packet_rate(per_second: float) -> str:
+    """Returns a rate of packets with three significant digits, as in 32,400 packets/s."""
+    return f"{float(f'{per_second:.3g}'):,.0f} packets/s"
+
+
+def _cost_change(speed_ratio: float, digits: int) -> str:
+    return f"{1 / speed_ratio - 1:+.{digits}%}"
+
+
+def cost_change(ratio: Ratio) -> str:
+    """Turns a ratio in which more is better into the change in cost: +1.52% (+1.31% to +1.73%)."""
+    if not ratio.low or not ratio.high:
+        return f"{_cost_change(ratio.estimate, 1)} (no interval)"
+    digits = 2 if ratio.high - ratio.low < 0.01 else 1
+    estimate, low, high = (_cost_change(x, digits) for x in (ratio.estimate, ratio.high, ratio.low))
+    return f"{estimate} ({low} to {high})"
 
 
 def counted(count: int, noun: str) -> str:
@@ -120,14 +139,16 @@ def command(scenario: Scenario) -> str:
 
 
 def unit(result: Result) -> str:
-    name = result.scenario.clock_row.unit
+    name = result.scenario.meter.unit
     return f"{name}, emulated" if result.timed_an_emulated_cpu else name
 
 
 def amount(result: Result) -> str:
     """Returns a result's figure without its unit."""
     text = number(result.figure.median if result.figure else None)
-    return f"at least {text}" if result.is_lower_bound else text
+    if not result.is_lower_bound:
+        return text
+    return f"at least {text}" if result.is_throughput else f"a disturbed {text}"
 
 
 def figure_text(result: Result) -> str:
@@ -168,6 +189,14 @@ def hardware(end: End) -> str:
 
 def software(end: End) -> str:
     return ", ".join(filter(None, [end.software, end.crypto_library]))
+
+
+def packets_text(result: Result) -> str:
+    """Returns a result's rate of packets, or an empty text if it has none."""
+    if not result.packets_per_second:
+        return ""
+    text = packet_rate(result.packets_per_second.median)
+    return f"at least {text}" if result.is_lower_bound else text
 
 
 def directions(result: Result) -> str | None:
@@ -232,10 +261,9 @@ def profile_notes(name: str, profile: Profile) -> Iterator[str]:
 def slice_text(record: TrialRecord) -> str:
     """Returns one trial's figure for a progress line, with the evidence if it was disturbed."""
     window, emulated = record.trial.slice, any(end.emulated for end in record.ends.values())
-    if window.instructions_per_byte:
-        return f"{number(window.instructions_per_byte)} instructions per byte"
+    text = f"{number(window.figure)} {window.unit}"
     if window.is_disturbed:
-        return f"disturbed, at {number(window.mbps)} Mbit/s: {window.interference[0].evidence}"
-    return (
-        f"{number(window.mbps)} Mbit/s, emulated" if emulated else f"{number(window.mbps)} Mbit/s"
-    )
+        return f"disturbed, at {text}: {window.interference[0].evidence}"
+    if window.is_throughput:
+        text += f", {packet_rate(window.packets_per_second)}"
+    return f"{text}, emulated" if emulated and window.drifts else text

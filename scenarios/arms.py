@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Any
 
 from scenarios.errors import InvalidInput
-from scenarios.identity import same_tunnel
+from scenarios.identity import machine_keys, same_tunnel
 from scenarios.parse import complete, key_name, parse_value, parse_values
 from scenarios.scenario import KEYS, Scenario
 
@@ -76,12 +76,28 @@ def parse_arms(vary: Sequence[str], arm_flags: Sequence[str], base: Mapping[str,
     )
     if len(arms) < 2:
         raise InvalidInput("A comparison needs at least two variants, as in --vary proto=udp,tcp.")
-    if len({arm.scenario.clock_row for arm in arms}) > 1:
+    if len({arm.scenario.meter.clock for arm in arms}) > 1:
         raise InvalidInput(
             "These variants run on different clocks, and instructions cannot be compared with "
             "seconds. Give one --clock for all."
         )
+    _check_lockstep([arm.scenario for arm in arms])
     return arms
+
+
+def _check_lockstep(scenarios: Sequence[Scenario]) -> None:
+    """Refuses variants that cannot take lock-step turns with one another."""
+    if len({scenario.in_lockstep for scenario in scenarios}) > 1:
+        raise InvalidInput(
+            "Lock-step traffic measures CPU time, and the other kinds measure throughput. Give "
+            "all variants traffic=lockstep, or none."
+        )
+    takes_turns = scenarios[0].in_lockstep and scenarios[0].meter.drifts
+    if takes_turns and len(set(map(machine_keys, scenarios))) > 1:
+        raise InvalidInput(
+            "Lock-step turns share one core, and these variants run on different machines or "
+            "guests. Use one for all, or compare them with --metric cpu."
+        )
 
 
 def twins(arms: Sequence[Arm]) -> Iterator[tuple[Arm, Arm]]:

@@ -2,7 +2,7 @@
 
 Each function here checks one subject, and yields a message for each conflict that it finds.
 
-`s` is the scenario. Its `runner_row` and `clock_row` say what its runner and its clock can do, and
+`s` is the scenario. Its `runner_row` and `meter` say what its runner and its meter can do, and
 `s.end(role)` gives the values that hold for one end. The `cpu` values `noaes` and `like-kvm64`
 stand for a CPU with some of its flags hidden, and a board is a named device such as `pi4`.
 """
@@ -29,10 +29,11 @@ def check(scenario: Scenario) -> None:
         _tunnel_conflicts,
         _offload_conflicts,
         _traffic_conflicts,
+        _lockstep_conflicts,
         _host_conflicts,
         _link_conflicts,
         _cpu_conflicts,
-        _clock_conflicts,
+        _meter_conflicts,
     )
     for conflicts in kinds:
         for conflict in conflicts(scenario):
@@ -77,7 +78,7 @@ def _user_conflicts(s: Scenario) -> Iterator[str]:
         yield f"{s.server_host} is the server, so leave it out of client_hosts."
     if 0 < s.logins_per_second < _FEWEST_LOGINS_PER_SECOND:
         yield f"logins_per_second should be 0, or {_FEWEST_LOGINS_PER_SECOND} or more."
-    if s.clock_row.counts_instructions and (s.needs_server_mode or s.client_mbps):
+    if s.meter.counts_instructions and (s.needs_server_mode or s.client_mbps):
         yield (
             "The instruction clock counts the cost of one client that sends all it can. For many "
             "clients, a rate or logins, use --clock real or a real machine."
@@ -137,7 +138,7 @@ def _masks_only_openssl(s: Scenario, end: EndKeys) -> bool:
     kernel and other programs then still use the real CPU's instructions."""
     if not s.runner_row.boots_guests:
         return end.cpu != "host"
-    shares_a_cpu = s.clock_row.needs_one_guest and s.client_cpu != s.server_cpu
+    shares_a_cpu = s.meter.shares_one_core and s.client_cpu != s.server_cpu
     return lacks_aes(end.cpu) and (end.arch == "aarch64" or shares_a_cpu)
 
 
@@ -146,8 +147,8 @@ def _traffic_conflicts(s: Scenario) -> Iterator[str]:
     MTU."""
     for key, reason in TRAFFIC[s.traffic].refuses.items():
         if getattr(s, key) != KEYS[key].default:
-            yield f"{reason} Use --traffic tcp."
-    if s.packet_bytes and s.traffic != "udp":
+            yield f"{reason} Leave {key} out, or use --traffic tcp."
+    if s.packet_bytes and not TRAFFIC[s.traffic].spare_bytes:
         yield "packet_bytes applies to UDP traffic. Add --traffic udp, or size TCP with --tun-mtu."
     # With no tunnel, the datagrams themselves travel over IPv6.
     headers = _UDP_HEADER_BYTES[4 if s.tunnel_uses("tun_mtu") else s.ip]
@@ -156,6 +157,30 @@ def _traffic_conflicts(s: Scenario) -> Iterator[str]:
         yield (
             f"A datagram of {s.packet_bytes} bytes does not fit an MTU of {s.inner_mtu}. "
             f"Use --packet-bytes {s.inner_mtu - headers} or less, or raise {flag}."
+        )
+
+
+def _lockstep_conflicts(s: Scenario) -> Iterator[str]:
+    """Yields the reasons why lock-step turns cannot measure the scenario."""
+    if not s.in_lockstep:
+        return
+    otherwise = "Or compare saturated traffic, with `compare --metric cpu`."
+    if s.dco == "on" or not s.tunnel_uses("openvpn"):
+        what = "dco=on" if s.dco == "on" else f"tunnel={s.tunnel}"
+        yield (
+            f"Lock-step turns read the CPU time of two OpenVPN processes, and with {what} the "
+            f"packets pass through none. Leave that out. {otherwise}"
+        )
+    if len({s.client_host, s.server_host} - {None}) > 1:
+        yield (
+            "Lock-step turns run both ends on one core, so they cannot use two machines. Name "
+            f"only one host. {otherwise}"
+        )
+    shaping = [k.name for k in KEYS.values() if k.shapes_link and getattr(s, k.name) != k.default]
+    if shaping := [name for name in shaping if name != "link_mtu"]:
+        yield (
+            "Lock-step turns wait for every packet, so the link must neither delay nor lose any. "
+            f"Leave {shaping[0]} out. {otherwise}"
         )
 
 
@@ -225,17 +250,19 @@ def _cpu_conflicts(s: Scenario) -> Iterator[str]:
             yield f"The board {end.cpu} runs {offered} here, not {end.arch}. Change --arch."
 
 
-def _clock_conflicts(s: Scenario) -> Iterator[str]:
-    """Yields the conflicts of the instruction clock, which runs both ends in one guest, on one
-    CPU."""
-    if not s.clock_row.needs_one_guest:
-        return
-    if not s.runner_row.boots_guests:
+def _meter_conflicts(s: Scenario) -> Iterator[str]:
+    """Yields the conflicts of the meters that run both ends on one core."""
+    if s.meter.counts_instructions and not s.runner_row.boots_guests:
         yield "Only a guest has an instruction clock. Add --runner qemu."
+    if not (s.meter.shares_one_core and s.runner_row.boots_guests):
+        return
+    name, otherwise = "The instruction clock", "--clock real"
+    if s.in_lockstep:
+        name, otherwise = "Lock-step traffic", "--traffic tcp --clock real"
     if s.client_arch != s.server_arch:
-        yield "The instruction clock runs both ends in one guest. Use one arch, or --clock real."
+        yield f"{name} runs both ends in one guest. Use one arch, or {otherwise}."
     if s.client_cpu != s.server_cpu and "noaes" not in (s.client_cpu, s.server_cpu):
         yield (
-            "The instruction clock runs both ends on one CPU, so they can differ only by noaes. "
-            "Use one cpu, or --clock real."
+            f"{name} runs both ends on one CPU, so they can differ only by noaes. "
+            f"Use one cpu, or {otherwise}."
         )

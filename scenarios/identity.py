@@ -60,6 +60,13 @@ def same_tunnel(one: Scenario, other: Scenario) -> bool:
     return normalised(one) == normalised(other)
 
 
+def machine_keys(scenario: Scenario) -> object:
+    """Returns a value that is equal for scenarios whose two ends run on the same one machine."""
+    hosts = frozenset({scenario.client_host, scenario.server_host} - {None})
+    guest = scenario.client_arch, scenario.client_cpu, scenario.server_cpu
+    return scenario.runner, hosts, guest if scenario.runner_row.boots_guests else None
+
+
 def same_cpus(one: Scenario, other: Scenario) -> bool:
     """Returns whether two scenarios run on the same CPU models, so that their instruction counts
     can be compared. Hiding AES changes which instructions run, but not the model."""

@@ -15,11 +15,12 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from scenarios import ciphers, clocks, consistency, lines
+from scenarios import ciphers, consistency, lines, meters
 from scenarios.cpus import BOARDS, host_arch
 from scenarios.defaults import keys_without_effect
 from scenarios.errors import InvalidInput, nearest
 from scenarios.scenario import KEYS, ROLES, Scenario
+from scenarios.traffic import TRAFFIC
 from scenarios.tunnels import TUNNELS
 
 _MAX_DIRECTIVES = 32
@@ -120,7 +121,7 @@ def with_defaults(given: Scenario) -> Scenario:
     changes["arch"] = given.arch or (min(arches) if len(arches) == 1 else _default_arch(given, ""))
     changes["openvpn"] = _absolute_program(given, given.openvpn)
     foreign = given.runner_row.boots_guests and len(arches) == 1 and host_arch() not in arches
-    changes["clock"] = clocks.choose(given.clock, foreign)
+    changes["clock"] = meters.choose_clock(given.clock, foreign)
     # A value that cannot apply is left as it is, so that the check can refuse it.
     auth = ciphers.default_auth(given.cipher)
     if auth or given.tunnel_uses("auth"):
@@ -129,8 +130,8 @@ def with_defaults(given: Scenario) -> Scenario:
         changes["mode"] = "server"
     if given.client_hosts and not given.client_host:
         changes["client_host"] = given.client_host_names[0]
-    if given.traffic == "udp" and not given.packet_bytes:
-        changes["packet_bytes"] = min(given.inner_mtu, _LARGEST_TUN_MTU) - 100
+    if (spare_bytes := TRAFFIC[given.traffic].spare_bytes) and not given.packet_bytes:
+        changes["packet_bytes"] = min(given.inner_mtu, _LARGEST_TUN_MTU) - spare_bytes
     return replace(given, **changes)
 
 

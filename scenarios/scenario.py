@@ -15,9 +15,9 @@ from annotated_types import Interval
 
 from scenarios import ciphers, directives
 from scenarios.builds import WantedBuild
-from scenarios.clocks import CLOCKS, ClockChoice, ClockRow
 from scenarios.key_traits import Key, Switch, TextPattern
 from scenarios.lines import LINES, LineName
+from scenarios.meters import ClockChoice, MeterRow, meter_of
 from scenarios.runners import RUNNERS, RunnerName, RunnerRow
 from scenarios.traffic import TRAFFIC, TrafficName
 from scenarios.tunnels import TUNNELS, TunnelName, TunnelRow
@@ -86,8 +86,10 @@ def _comma_separated(text: str) -> str:
 
 def _is_a_pair_on_one_kernel(scenario: "Scenario") -> bool:
     """Returns whether `steering` matters. Many clients are always steered, and guests either have
-    a kernel each or share one core."""
+    a kernel each or share one core. So do the ends in lock-step."""
     hosts = {scenario.client_host, scenario.server_host} - {None}
+    if scenario.in_lockstep:
+        return False
     return scenario.clients == 1 and len(hosts) < 2 and not scenario.runner_row.boots_guests
 
 
@@ -312,12 +314,15 @@ class Scenario:
         1, "Traffic", "Number of parallel streams in each direction"
     )
     traffic: TrafficName = _key(
-        "tcp", "Traffic", "What iperf3 sends through the tunnel", not_for=("capacity",)
+        "tcp",
+        "Traffic",
+        "What crosses the tunnel. lockstep measures CPU time per packet, instead of throughput",
+        not_for=("capacity",),
     )
     packet_bytes: Annotated[int, Interval(ge=16, le=64972)] | None = _key(
         None,
         "Traffic",
-        "Payload of each UDP datagram; 100 less than tun_mtu by default",
+        "Payload of each UDP datagram; by default 100 less than tun_mtu, or 200 in lock-step",
         not_for=("capacity",),
     )
     congestion: str = _key(
@@ -472,6 +477,10 @@ class Scenario:
         return TRAFFIC[self.traffic].is_tcp
 
     @property
+    def in_lockstep(self) -> bool:
+        return TRAFFIC[self.traffic].in_lockstep
+
+    @property
     def needs_server_mode(self) -> bool:
         logins = self.logins_per_second or self.login_delay_ms or self.storm == "on"
         return self.clients > 1 or bool(logins)
@@ -504,9 +513,9 @@ class Scenario:
         return RUNNERS[self.runner]
 
     @property
-    def clock_row(self) -> ClockRow:
-        """Returns the clock's row. The choice `auto` must have been resolved first."""
-        return CLOCKS[self.clock]
+    def meter(self) -> MeterRow:
+        """Returns the meter's row. The clock's choice `auto` must have been resolved first."""
+        return meter_of(self.clock, self.in_lockstep)
 
     @property
     def inner_mtu(self) -> int:

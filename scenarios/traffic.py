@@ -1,13 +1,14 @@
 """The kinds of payload that the key `traffic` chooses from.
 
-Each has a row here, and a `PayloadWorkload` in `lab/workloads/` that wants it.
+Each has a row here, and a `PayloadWorkload` in `lab/workloads/` that wants it. Lock-step traffic
+crosses several tunnels in turns, so `lab/measuring/lockstep.py` sends it instead.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-TrafficName = Literal["tcp", "udp"]
+TrafficName = Literal["tcp", "udp", "lockstep"]
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,28 @@ class TrafficRow:
     # A workload must honour `direction`, `streams`, `clients` and `client_mbps`. If it cannot, it
     # lists the key here with the reason, and any value but the default is refused.
     refuses: Mapping[str, str] = field(default_factory=dict)
+    # The payload is datagrams of `packet_bytes`, which by default is this much less than the MTU.
+    spare_bytes: int | None = None
+    # Each burst of packets is awaited before the next is sent, and CPU time is measured.
+    in_lockstep: bool = False
 
+
+_ONE_FLOW = "Lock-step traffic is one client's bursts of datagrams, and nothing else may run."
 
 TRAFFIC: dict[TrafficName, TrafficRow] = {
     "tcp": TrafficRow(is_tcp=True),
     "udp": TrafficRow(
-        is_tcp=False, refuses={"clients": "The lab cannot tell several clients' datagrams apart."}
+        is_tcp=False,
+        refuses={"clients": "The lab cannot tell several clients' datagrams apart."},
+        spare_bytes=100,
+    ),
+    "lockstep": TrafficRow(
+        is_tcp=False,
+        refuses=dict.fromkeys(
+            ("clients", "streams", "client_mbps", "logins_per_second", "login_delay_ms", "storm"),
+            _ONE_FLOW,
+        ),
+        spare_bytes=200,  # No cipher's packets are then fragmented.
+        in_lockstep=True,
     ),
 }

@@ -1,15 +1,18 @@
 """The rules of docs/architecture.md that import-linter cannot hold."""
 
 import ast
+from typing import get_args
 
 import pytest
 
 from bench.rig import ROOT
-from scenarios.clocks import CLOCKS
+from scenarios.meters import ClockName
 from scenarios.runners import RUNNERS
 
+CLOCKS = get_args(ClockName)
+
 # The first release's names are frozen, with all that they depend on.
-ALLOWED = {"scenarios/clocks.py", "scenarios/runners.py", "analysis/formats/migration/names.py"}
+ALLOWED = {"scenarios/meters.py", "scenarios/runners.py", "analysis/formats/migration/names.py"}
 
 
 def compared_names(source):

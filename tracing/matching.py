@@ -9,9 +9,9 @@ interrupt interrupted.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache, lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from tracing import stacks
 from tracing.classification import classify
@@ -21,10 +21,18 @@ from tracing.stacks import Frames, Stacks
 
 UNNAMED = "unnamed"
 
-# Time in libc, libm, the loader and the vDSO is charged to the function that calls them.
-_SYSTEM_LIBRARIES = re.compile(r"lib[cm][.-].*|ld-.*|vdso")
+# These frames are part of whatever calls them: the vDSO, the stubs that lead into a library, and
+# the kernel's entry and exit, which all system calls share.
+_SHARED_FRAMES = re.compile(
+    r"plt \[.*|.* \[vdso\]|(~return from system call|entry_SYS\w+|do_syscall_64|x64_sys_call"
+    r"|syscall_(enter|exit)_\w+|(do_)?el0t?_\w*(svc|sync)\w*|invoke_syscall|ret_fast_syscall"
+    r"|vector_swi)[\w.]* \[kernel\]"
+)
+# A compiler can leave out at most this many frames in a row, by tail calls or by inlining.
+_MOST_SKIPPED_FRAMES = 3
 
 FunctionKey = tuple[str, bool]  # the name in the source, and whether it is in the kernel
+KeyPath = tuple[FunctionKey, ...]  # the functions of a call path
 
 
 @lru_cache(maxsize=1 << 16)
@@ -38,18 +46,50 @@ def key_of(frame: str) -> FunctionKey | None:
     return name, file.startswith(stacks.KERNEL)
 
 
-@lru_cache(maxsize=1 << 16)
-def _can_be_owner(frame: str) -> bool:
-    key = key_of(frame)
-    return bool(
-        key and key[0] != "plt" and not _SYSTEM_LIBRARIES.fullmatch(stacks.split_frame(frame)[1])
-    )
+def call_path(frames: Frames) -> Frames:
+    """Returns the functions that a sample is charged to, root first. The last one owns it.
+
+    Code without a name is part of a caller in the same file. Otherwise it gets a frame `unnamed`,
+    so that its time does not depend on whether its caller left a frame.
+    """
+    path: list[str] = []
+    for frame in charged(without_irq_enable_frames(frames)):
+        function, file = stacks.split_frame(frame)
+        if not function or _SHARED_FRAMES.fullmatch(frame):
+            continue
+        if not key_of(frame):
+            if path and stacks.split_frame(path[-1])[1] == file:
+                continue
+            frame = stacks.frame(f"{UNNAMED} code of {file.partition('.')[0]}", file)
+        # A function's cold part, or a preloaded wrapper of the same name, is the same function.
+        if not path or key_of(path[-1]) != key_of(frame):
+            path.append(frame)
+    return tuple(path)
 
 
-def owner_of(frames: Frames) -> str | None:
-    """Returns the frame whose own cost a sample counts as. That is the innermost frame that has a
-    name and is neither in a system library nor a PLT stub."""
-    return next(filter(_can_be_owner, reversed(charged(without_irq_enable_frames(frames)))), None)
+class CallGraph:
+    """The calls that one variant's samples show, each as a caller and a callee."""
+
+    def __init__(self, paths: Iterable[KeyPath]) -> None:
+        self._calls = {call for path in paths for call in pairwise(path)}
+        self._functions = {key for call in self._calls for key in call}
+
+    def without_skipped_frames(self, path: KeyPath) -> KeyPath:
+        """Takes a path of another variant, and drops the frames that this variant's compiler left
+        out. So a function does not seem cheaper for having become a tail call.
+
+        A frame was left out if this variant never shows it calling the next one, but shows that
+        call coming straight from one of its callers.
+        """
+        kept: list[FunctionKey] = []
+        for key in path:
+            if kept and key in self._functions and (kept[-1], key) not in self._calls:
+                for skipped in range(1, min(_MOST_SKIPPED_FRAMES + 1, len(kept))):
+                    if (kept[-1 - skipped], key) in self._calls:
+                        del kept[-skipped:]
+                        break
+            kept.append(key)
+        return tuple(kept)
 
 
 def aligned(arms: Sequence[Stacks], same_files: Collection[str] = ()) -> list[Stacks]:

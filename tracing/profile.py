@@ -247,7 +247,7 @@ def build_profile(tally: Tally, packets_per_second: float | None, encrypts: bool
     profile.implementation = implementation.judge(counts.cipher_code, hottest)
     cost = None
     if profile.packets and not profile.overstates_time:
-        cost = (counts.instructions or tunnel_ns) / profile.packets
+        cost = (counts.instructions or counts.untraced_ns or tunnel_ns) / profile.packets
         profile.per_packet, profile.per_packet_error, profile.crypto_per_packet = (
             {name: share * cost for name, share in table.items()}
             for table in (profile.shares, profile.share_error, profile.crypto_parts)

@@ -31,6 +31,7 @@ class Counts(BaseModel):
     # ticks of this end's processes that count for the peer on a shared core
     handed_to_peer: Count = 0
     instructions: Amount | None = None  # the instructions of these stacks, without the sampler's
+    untraced_ns: Amount | None = None  # what these packets cost in turns without the sampler
     kernel_ns: Amount | None = None  # the processes' CPU time, as the kernel counted it
     by_counter: Count = 0  # ticks on any core whose sample the cycle counter took
     # These are the ticks outside the idle task, on any core. The cycle counter can sample only
@@ -92,6 +93,8 @@ def add_up(tallies: list[Tally]) -> Tally:
         whole.blind = whole.blind or part.blind
         if part.instructions is not None:
             whole.instructions = (whole.instructions or 0) + part.instructions
+        if part.untraced_ns is not None:
+            whole.untraced_ns = (whole.untraced_ns or 0) + part.untraced_ns
         whole.by_counter += part.by_counter
         whole.busy_ticks += part.busy_ticks
         whole.sampler_cpu_ns += part.sampler_cpu_ns

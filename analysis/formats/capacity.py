@@ -17,6 +17,7 @@ class LoadStep(Model):
 
     clients: Count
     throughput_mbps: Positive = Field(description="Of all clients, in the median trial")
+    packets_per_second: Amount | None = None
     server_busy: Amount = Field(description="The share of the server's core")
     clients_busy: Amount = Field(description="The share of the clients' busiest core")
     bottleneck: Bottleneck

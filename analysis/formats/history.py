@@ -5,15 +5,17 @@ from typing import Literal
 from pydantic import Field
 
 from analysis.formats.base import Document, Model, Moment, StoredScenario
-from analysis.formats.clocked import Clocked
+from analysis.formats.metered import Metered
 from analysis.formats.ratio import Ratio
-from scenarios.clocks import ClockRow
+from scenarios.meters import MeterRow
 from tracing.numbers import Positive
 
 FailingCause = Literal["failed", "disturbed", "unsupported", "missing", "unreadable"]
 
+REFERENCE_UNIT = "times the reference build's CPU time"
 
-class Change(Model, Clocked):
+
+class Change(Model, Metered):
     """A lasting rise or fall in the figure of one series."""
 
     id: str
@@ -24,6 +26,9 @@ class Change(Model, Clocked):
     ratio: Ratio
     before: Positive | None = Field(default=None, description="The level as measured, by its clock")
     after: Positive | None = None
+    against_reference: bool = Field(
+        default=False, description="The levels are costs over that of the reference build"
+    )
     changed: list[str] = Field(description="What else differed on that night")
     cause: Literal["cores"] | None = Field(
         default=None, description="Set if the lab measured on other cores; that is no regression"
@@ -33,8 +38,12 @@ class Change(Model, Clocked):
     accepted: bool
 
     @property
-    def clock_row(self) -> ClockRow:
-        return self.scenario.clock_row
+    def meter(self) -> MeterRow:
+        return self.scenario.meter
+
+    @property
+    def unit(self) -> str:
+        return REFERENCE_UNIT if self.against_reference else self.meter.unit
 
 
 class Failing(Model):

@@ -9,11 +9,13 @@ from analysis.formats.base import Model
 from tracing.numbers import Amount, Positive
 
 Verdict = Literal["baseline", "faster", "slower", "same", "undecided"]
-Metric = Literal["throughput", "cpu", "call"]
+Metric = Literal["throughput", "cpu", "call", "cost"]
+
+_NARROW_INTERVAL = 0.02  # Two decimals would hide the width of such an interval.
 
 
 class Ratio(Model):
-    estimate: Positive = Field(description="Above 1 is better, under either clock")
+    estimate: Positive = Field(description="Above 1 is better, whatever was measured")
     low: Amount | None
     high: Amount | None
 
@@ -28,4 +30,5 @@ class Ratio(Model):
     def __str__(self) -> str:
         if self.low is None or self.high is None:
             return f"×{self.estimate:.2f} (no interval)"
-        return f"×{self.estimate:.2f} ({self.low:.2f} to {self.high:.2f})"
+        digits = 3 if 0 < self.high - self.low < _NARROW_INTERVAL else 2
+        return f"×{self.estimate:.{digits}f} ({self.low:.{digits}f} to {self.high:.{digits}f})"

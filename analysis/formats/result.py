@@ -3,7 +3,7 @@
 Shares run from 0 to 1, and whatever was not measured is null.
 
 An end's `load` is its counters, summed over the trials. The `figure` of a result is its throughput,
-or its instructions per byte if instructions were counted.
+its CPU time per packet or its instructions per byte, as its meter decides.
 """
 
 import math
@@ -14,11 +14,12 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from analysis.formats.base import Document, Model, Moment, Status, StoredScenario
-from analysis.formats.clocked import Clocked
 from analysis.formats.crowd import Crowd, CrowdRecord, Logins, LoginTimes, Storm
 from analysis.formats.line import Call, Cause, Congestion, EndSockets, LineRecord
+from analysis.formats.metered import Metered
 from analysis.formats.timeline import BudgetChange, TimeStep
-from scenarios.clocks import INSTRUCTIONS, REAL, ClockRow
+from analysis.formats.turns import SystemCalls, Turns
+from scenarios.meters import CPU_TIME, INSTRUCTIONS, THROUGHPUT, MeterRow
 from scenarios.scenario import Role
 from tracing.numbers import Amount, Count, Positive, Real, Whole
 from tracing.profile import Profile
@@ -168,7 +169,7 @@ class Disturbance(Model):
         return self.kind not in ("stall", "silent-streams")
 
 
-class Slice(Model, Clocked):
+class Slice(Model, Metered):
     """The figures and counters from a window of traffic."""
 
     seconds: Positive
@@ -178,6 +179,7 @@ class Slice(Model, Clocked):
     mss_bytes: Count | None
     ends: dict[Role, EndCounters]
     instructions_per_byte: Positive | None = None
+    turns: Turns | None = Field(default=None, description="Null unless the traffic is lock-step")
     health: dict[Role, Health] = {}
     flows: list[Flow] = []
     disturbances: list[Disturbance] = []
@@ -212,17 +214,27 @@ class Slice(Model, Clocked):
         return self
 
     @property
-    def clock_row(self) -> ClockRow:
-        return INSTRUCTIONS if self.instructions_per_byte else REAL
+    def meter(self) -> MeterRow:
+        return (
+            INSTRUCTIONS if self.instructions_per_byte else CPU_TIME if self.turns else THROUGHPUT
+        )
 
     @property
     def figure(self) -> float:
         """Returns the slice's throughput or cost, in `unit`."""
-        return self.instructions_per_byte or self.mbps
+        return self.instructions_per_byte or (self.turns.ns_per_packet if self.turns else self.mbps)
+
+    @property
+    def packets_per_second(self) -> float:
+        """Returns the rate of the packets that came out of the tunnel, in both directions."""
+        ends = self.ends.values()
+        if any(end.tun_packets_in is None for end in ends):  # The first release lacks that count.
+            return min(end.tun_packets / end.seconds for end in ends)
+        return sum((end.tun_packets_in or 0) / end.seconds for end in ends)
 
     @property
     def speed(self) -> float:
-        """Returns the figure in a form in which more is better, whichever clock ran."""
+        """Returns the figure in a form in which more is better, whichever meter ran."""
         return self.speed_of(self.figure)
 
 
@@ -242,7 +254,7 @@ class Trial(Model):
     observed: Observed
     slice: Slice
     iperf3_mbps: Amount | None = Field(description="The same window, from iperf3's own intervals")
-    idle_round_trip_ms: Amount
+    idle_round_trip_ms: Amount | None = Field(description="Null in lock-step")
     windows: Windows | None = None
     control_ns: Positive | None = Field(
         default=None, description="What a fixed piece of work took around it; nightly runs only"
@@ -252,6 +264,7 @@ class Trial(Model):
     crowd: CrowdRecord | None = None
     logins: LoginTimes | None = None
     storm: Storm | None = None
+    syscalls: dict[Role, SystemCalls] = Field(default={}, description="In the first trials only")
     timeline: list[TimeStep] = []
     changes: list[BudgetChange] = []
 
@@ -315,6 +328,12 @@ class End(Model):
     bare_link_mbps: Amount | None = Field(default=None, description="From here, with no tunnel")
     joules_per_gigabyte: Amount | None = Field(default=None, description="For the whole processor")
     load: EndCounters | None = Field(default=None, description="Summed over the trials")
+    cost_ns_per_packet: Estimate | None = Field(
+        default=None, description="Its own CPU time, where the result has that figure"
+    )
+    syscalls_per_packet: dict[str, Amount] | None = Field(
+        default=None, description="By name, the commonest first; null if they were not counted"
+    )
     profile: Profile | None = None
     no_profile: str | None = Field(default=None, description="Why the profile is null")
 
@@ -324,8 +343,8 @@ class End(Model):
         self.software = self.software or f"OpenVPN {self.openvpn_version}"
 
 
-def times_an_emulated_cpu(clock: ClockRow, ends: Iterable[End]) -> bool:
-    return not clock.counts_instructions and any(end.emulated for end in ends)
+def times_an_emulated_cpu(meter: MeterRow, ends: Iterable[End]) -> bool:
+    return not meter.counts_instructions and any(end.emulated for end in ends)
 
 
 class RoundTrip(Model):
@@ -333,7 +352,7 @@ class RoundTrip(Model):
     loaded: Amount | None
 
 
-class Result(Document, Clocked):
+class Result(Document, Metered):
     """The result of one scenario, summarised over its trials."""
 
     ovpnlab_version: str
@@ -349,7 +368,13 @@ class Result(Document, Clocked):
     lock_wait_seconds: Amount = Field(default=0, description="For another run to end")
     observed: Observed | None = None
     throughput_mbps: Estimate | None = Field(
-        default=None, description="Null under the instruction clock"
+        default=None, description="Null under the instruction clock, and in lock-step"
+    )
+    packets_per_second: Estimate | None = Field(
+        default=None, description="Beside a throughput: both ways, acknowledgements included"
+    )
+    cost_ns_per_packet: Estimate | None = Field(
+        default=None, description="Both ends' CPU time; only in lock-step, under the real clock"
     )
     instructions_per_byte: Estimate | None = Field(
         default=None, description="Null under the real clock"
@@ -387,6 +412,8 @@ class Result(Document, Clocked):
             raise ValueError("it lacks its figure, its trials or an end")
         if self.figure and self.is_throughput != bool(self.throughput_mbps):
             raise ValueError("its figure is not of its clock")
+        if any(bool(trial.slice.turns) != self.scenario.in_lockstep for trial in self.trials):
+            raise ValueError("its trials are not of its traffic")
         own = [trial.slice.speed for trial in self.trials]
         if len(own) != len(self.speeds) or not all(map(math.isclose, own, self.speeds)):
             raise ValueError("its figure is not of its trials")
@@ -397,13 +424,13 @@ class Result(Document, Clocked):
         return self
 
     @property
-    def clock_row(self) -> ClockRow:
-        return self.scenario.clock_row
+    def meter(self) -> MeterRow:
+        return self.scenario.meter
 
     @property
     def figure(self) -> Estimate | None:
-        """Returns the main figure, which is the throughput or the instructions per byte."""
-        return self.throughput_mbps or self.instructions_per_byte
+        """Returns the main figure, which is the throughput or a cost."""
+        return self.throughput_mbps or self.cost_ns_per_packet or self.instructions_per_byte
 
     @property
     def is_lower_bound(self) -> bool:
@@ -412,7 +439,7 @@ class Result(Document, Clocked):
 
     @property
     def speeds(self) -> list[float]:
-        """Returns each trial's figure in a form in which more is better, whichever clock ran."""
+        """Returns each trial's figure in a form in which more is better, whichever meter ran."""
         return [self.speed_of(each) for each in self.figure.trials] if self.figure else []
 
     @property
@@ -445,7 +472,7 @@ class Result(Document, Clocked):
 
         Such figures rank ciphers wrongly, so no conclusion may be drawn from them.
         """
-        return times_an_emulated_cpu(self.clock_row, self.known_ends.values())
+        return times_an_emulated_cpu(self.meter, self.known_ends.values())
 
     @property
     def interleaved(self) -> bool:

@@ -5,9 +5,9 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from analysis.formats.base import Document, Model, Status
-from analysis.formats.clocked import Clocked
+from analysis.formats.metered import Metered
 from analysis.formats.result import End, times_an_emulated_cpu
-from scenarios.clocks import CLOCKS, ClockName, ClockRow
+from scenarios.meters import ClockName, MeterRow, meter_of
 from tracing.numbers import Amount, Count, Positive
 
 Tool = Literal["openssl", "boringssl", "per-packet"]
@@ -63,7 +63,7 @@ class Prediction(Model):
         return self.throughput_mbps or self.instructions_per_byte
 
 
-class Speed(Document, Clocked):
+class Speed(Document, Metered):
     status: Status
     error: str | None
     command: str
@@ -74,11 +74,11 @@ class Speed(Document, Clocked):
 
     @property
     def timed_an_emulated_cpu(self) -> bool:
-        return times_an_emulated_cpu(self.clock_row, self.cpus.values())
+        return times_an_emulated_cpu(self.meter, self.cpus.values())
 
     @property
-    def clock_row(self) -> ClockRow:
-        return CLOCKS[self.clock]
+    def meter(self) -> MeterRow:
+        return meter_of(self.clock)
 
     @model_validator(mode="after")
     def _knows_its_cpus(self) -> Self:

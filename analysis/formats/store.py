@@ -186,17 +186,18 @@ def claim_for_view(folder: Path | None, kind: str) -> Path:
     return chosen
 
 
-def write(path: Path, text: str, replace: bool = False) -> None:
+def write(path: Path, contents: str | bytes, replace: bool = False) -> None:
     """Writes a file so that it appears whole or not at all.
 
     `replace` allows it to replace a file that the lab wrote. That is meant for reports and indexes,
     which can be rebuilt from results.
     """
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    data = contents.encode(errors="replace") if isinstance(contents, str) else contents
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("xb") as file:
-            file.write(data := text.encode(errors="replace"))
+            file.write(data)
             if path.suffix == ".json":
                 file.flush()
                 os.fsync(file.fileno())

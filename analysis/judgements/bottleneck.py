@@ -284,8 +284,9 @@ def judge(result: Result) -> Limit:
     else can hold TCP back, and last the two ends' CPUs.
     """
     scenario, ends = result.scenario, result.known_ends
-    if scenario.clock_row.needs_one_guest:
-        return Limit("unknown", "Under the instruction clock both ends share one core.")
+    if scenario.meter.shares_one_core:
+        how = "In lock-step" if scenario.in_lockstep else "Under the instruction clock"
+        return Limit("unknown", f"{how} both ends share one core.")
     demand = {role: _demand(scenario, ends[role]) for role in ROLES}
     facts = ", ".join(_load_text(scenario, role, ends[role]) for role in ROLES)
     facts = facts[0].upper() + facts[1:]

@@ -36,6 +36,7 @@ def step_of(result: Result, folder: str) -> LoadStep:
     return LoadStep(
         clients=result.scenario.clients,
         throughput_mbps=result.throughput_mbps.median,
+        packets_per_second=result.packets_per_second.median if result.packets_per_second else None,
         server_busy=busy_share(result.known_ends["server"]),
         clients_busy=busy_share(result.known_ends["client"]),
         bottleneck=result.bottleneck,

@@ -103,7 +103,7 @@ def predict(
     figure, ratio, size = result.figure, tunnel_ratio(result, before, after), data_bytes(result)
     assert figure
     ratio *= _payload_ratio(result, cipher)
-    scale = ratio if result.more_is_better else 1 / ratio
+    scale = ratio if result.is_throughput else 1 / ratio
     return Prediction(
         cipher=cipher,
         cpu=cpu,

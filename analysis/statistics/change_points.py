@@ -37,6 +37,8 @@ class StepLimits:
 # not.
 DRIFTING = StepLimits(min_size=0.05, fewest_after=2, min_sigma=0.005)
 STEADY = StepLimits(min_size=0.02, fewest_after=1, min_sigma=0.002)
+# This is for a cost that is held against a reference build's, in the same turns.
+AGAINST_REFERENCE = StepLimits(min_size=0.01, fewest_after=1, min_sigma=0.002)
 
 
 @dataclass(frozen=True)

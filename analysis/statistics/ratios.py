@@ -14,10 +14,11 @@ from analysis.formats.ratio import Metric, Ratio, Verdict
 from analysis.formats.result import Result
 from analysis.statistics.intervals import t_quantile
 from scenarios.identity import same_cpus
+from scenarios.meters import THROUGHPUT
 from scenarios.scenario import Scenario
 
-# By default, two figures count as the same if they differ by no more than this share.
-MARGIN = 0.03
+# By default, two throughputs count as the same if they differ by no more than this share.
+MARGIN = THROUGHPUT.margin
 FEWEST_STARTS = 3  # A ratio needs this many starts to get an interval.
 
 # A comparison checks whether it can stop early after these numbers of starts, each time with its
@@ -150,13 +151,15 @@ def why_no_ratio(result: Result, baseline: Result, metric: Metric = "throughput"
 
 def why_incomparable(one: Scenario, other: Scenario) -> Caution | None:
     """Returns why the two scenarios' figures can have no ratio, or None if they can."""
-    if one.clock_row != other.clock_row:
+    if one.meter.clock != other.meter.clock:
         return caution("different-clocks")
-    if one.clock_row.counts_instructions and not same_cpus(one, other):
+    if one.meter != other.meter:
+        return caution("different-meters")
+    if one.meter.counts_instructions and not same_cpus(one, other):
         return caution("different-cpus")
     # With no tunnel, a count of instructions misses most of the work (`counted_whole` is false).
     if (
-        one.clock_row.counts_instructions
+        one.meter.counts_instructions
         and one.tunnel_row.counted_whole != other.tunnel_row.counted_whole
     ):
         return caution("count-without-tunnel")

@@ -16,12 +16,14 @@ from lab.cli.gates import check_verdicts
 from lab.cli.options import Json, Out, check_time_limit, command_line, one_of
 from lab.errors import MeasurementFailed
 from scenarios.errors import BrokenBuild, InvalidInput
+from scenarios.meters import CPU_TIME, THROUGHPUT
 
 if TYPE_CHECKING:
     from analysis.formats.comparison import Comparison
     from analysis.formats.ratio import Metric
+    from scenarios.scenario import Scenario
 
-_METRICS: "tuple[Metric, ...]" = ("throughput", "cpu", "call")
+_METRICS: "tuple[Metric, ...]" = ("throughput", "cpu", "call", "cost")
 
 
 def compare(
@@ -40,17 +42,21 @@ def compare(
     ] = None,
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="The time limit.")] = 60,
     margin: Annotated[
-        float, typer.Option(metavar="PERCENT", help="Smaller differences count as none.")
-    ] = 3,
-    metric: Annotated[
-        str,
+        float | None,
         typer.Option(
-            metavar="throughput|cpu|call",
-            help="The figure to judge by. cpu is payload per CPU second, and call is latency under "
-            "load.",
+            metavar="PERCENT",
+            help="Smaller differences count as none: by default 3, or 1 for cost.",
+        ),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(
+            metavar="throughput|cpu|call|cost",
+            help="The figure to judge by; throughput by default. cpu is payload per CPU second, "
+            "call is latency under load, and cost is CPU time per packet in lock-step turns.",
             autocompletion=lambda: [*_METRICS],
         ),
-    ] = "throughput",
+    ] = None,
     fail_if_slower: Annotated[
         bool,
         typer.Option("--fail-if-slower", help="Exit 4 if a variant is slower than the baseline."),
@@ -76,19 +82,21 @@ def compare(
 
     keys = given_keys(context)
     check_time_limit(budget)
-    judged_metric = one_of("metric", metric, _METRICS)
-    if not 0 < margin <= 100:
+    asked_metric = None if metric is None else one_of("metric", metric, _METRICS)
+    if margin is not None and not 0 < margin <= 100:
         raise InvalidInput(f"margin should be a percentage above 0, up to 100, not {margin:g}.")
     if results and (vary or arm or keys or len(results) < 2):
         raise InvalidInput("Give two stored results or more, or else --vary or --arm; not both.")
     if out:
         store.check_free(out)
     if results:
-        stored = _compare_stored(results, margin / 100, judged_metric, out, json)
+        stored = _compare_stored(results, margin, asked_metric, out, json)
         if fail_if_slower or bisect:
             check_verdicts(stored, must_decide=bisect)
         return
-    arms = parse_arms(vary or [], arm or [], parse_values(keys.items()))
+    shared = {"traffic": "lockstep"} if asked_metric == "cost" else {}
+    arms = parse_arms(vary or [], arm or [], shared | parse_values(keys.items()))
+    judged_metric, margin = _metric_and_margin(arms[0].scenario, asked_metric, margin)
 
     from lab.cli.answer import print_answer
     from lab.commands import compare as measuring
@@ -120,12 +128,25 @@ def compare(
         check_verdicts(outcome.comparison, must_decide=bisect)
 
 
+def _metric_and_margin(
+    baseline: "Scenario", metric: "Metric | None", margin: float | None
+) -> "tuple[Metric, float]":
+    """Returns the metric and the margin in percent, with the defaults that suit the traffic."""
+    metric = metric or ("cost" if baseline.in_lockstep else "throughput")
+    if (metric == "cost") != baseline.in_lockstep:
+        raise InvalidInput(
+            f"traffic={baseline.traffic} does not measure --metric {metric}. Only traffic=lockstep "
+            "measures cost, and it measures nothing else. Leave one of the two out."
+        )
+    return metric, margin or 100 * (CPU_TIME if metric == "cost" else THROUGHPUT).margin
+
+
 def _compare_stored(
-    paths: list[Path], margin: float, metric: "Metric", out: Path | None, json: bool
+    paths: list[Path], margin: float | None, metric: "Metric | None", out: Path | None, json: bool
 ) -> "Comparison":
     """Compares stored results with the first of them, and saves and prints the comparison.
 
-    A summary is a stored result with its CPU samples. Differences below `margin`, a fraction, count
+    A summary is a stored result with its CPU samples. Differences below `margin`, in percent, count
     as none.
     """
     from analysis.formats import store
@@ -138,13 +159,14 @@ def _compare_stored(
 
     folders = [path.parent if path.name == store.RESULT else path for path in paths]
     summaries = [load_summary(folder) for folder in folders]
+    metric, margin = _metric_and_margin(summaries[0].result.scenario, metric, margin)
     folder = store.claim(out, "compare")
     comparison = of_stored(
         now(),
         [str(path) for path in folders],
         summaries,
         [os.path.relpath(path, folder) for path in folders],
-        margin,
+        margin / 100,
         metric,
         command_line("compare", {}, *paths),
     )

@@ -25,7 +25,7 @@ from analysis.judgements.result.summarise import summarise
 from analysis.views.reports.result.result_report import save_summary, write_result
 from lab.commands.advice_timings import Timings, launch_seconds
 from lab.errors import LabError, MachineLost, MeasurementFailed
-from lab.measuring.scheduler import Schedule, Start, run_batches
+from lab.measuring.scheduler import Schedule, Start, outcomes
 from lab.measuring.trial import Order, launched
 from lab.runners.session import Session
 from lab.topology.line import FragmentsDropped
@@ -40,22 +40,13 @@ _SAVING_SECONDS = 0.15  # Saving one result and its page takes this long.
 
 
 class _OneStart(Schedule):
-    """Schedules a single start, and keeps its trials."""
+    """Schedules a single start."""
 
     def __init__(self, start: Start) -> None:
-        self._start = start
-        self.records: Sequence[TrialRecord] = []
-        self.ready_at = time.monotonic()
+        self._starts = iter([start])
 
     def upcoming(self) -> Iterator[Start]:
-        if not self.records:
-            yield self._start
-
-    def batch_is_ready(self) -> None:
-        self.ready_at = time.monotonic()
-
-    def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
-        self.records = records
+        return self._starts
 
 
 class LiveTrack(ExitStack):
@@ -125,18 +116,19 @@ class LiveTrack(ExitStack):
         orders = [Order(*parts) for parts in zip(scenarios, timings, folders, strict=True)]
         for variant, order in zip(variants, orders, strict=True):
             self._announce(variant, order)
-        schedule, began = _OneStart(Start("Measuring", orders)), time.monotonic()
+        ready_at = began = time.monotonic()
         try:
-            run_batches(self._session, schedule)
+            with outcomes(self._session, _OneStart(Start("Measuring", orders))) as measured:
+                outcome = next(measured)
+                ready_at, records = outcome.ready_at, outcome.records()
         finally:
             # The time limit begins with the launch of the first tunnel, and is charged for
             # ovpnlab's loading too.
             if not self._began:
-                began = max(began, schedule.ready_at - launch_seconds(scenarios[0]))
+                began = max(began, ready_at - launch_seconds(scenarios[0]))
                 self._began = began - _LOADING_SECONDS
-        trials = (record.trial for record in schedule.records)
-        start = list(zip(variants, timings, trials, strict=True))
-        return schedule.records if self._timings.learn(start, time.monotonic() - began) else []
+        start = list(zip(variants, timings, (record.trial for record in records), strict=True))
+        return records if self._timings.learn(start, time.monotonic() - began) else []
 
     def _measure_alone(self, variant: Variant) -> Sequence[TrialRecord]:
         """Measures one variant by itself. Raises CannotRun if that fails.

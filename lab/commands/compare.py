@@ -30,8 +30,7 @@ from lab.commands.deferred_failure import DeferredFailure
 from lab.controller.interrupts import uninterrupted
 from lab.controller.progress import Progress
 from lab.measuring import timing
-from lab.measuring.meters import meter_for
-from lab.measuring.scheduler import Schedule, Start, run_batches
+from lab.measuring.scheduler import COUNTED_TRIALS, Outcome, Schedule, Start, outcomes
 from lab.measuring.trial import Order
 from lab.runners.session import Session
 from scenarios.arms import Arm, twins
@@ -40,6 +39,7 @@ from scenarios.scenario import Scenario
 _BATCH_SECONDS = 2  # The tunnels of a batch take this long to start and settle.
 # The report has a warning if measuring takes over this many times the time limit.
 _TOLERATED_OVERRUN = 1.2
+_LOCKSTEP_STARTS_PER_NOTE = 10
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,7 @@ def _with_window_length(scenario: Scenario, settings: CompareSettings) -> Scenar
     """Returns the scenario with the length of one slice as its duration."""
     if settings.uses_given_duration:
         return scenario
-    seconds = max(meter_for(scenario).slice_seconds, timing.shortest_window_seconds(scenario))
-    return replace(scenario, duration=seconds)
+    return replace(scenario, duration=timing.turn_seconds(scenario))
 
 
 class _ComparisonSchedule(Schedule):
@@ -96,7 +95,8 @@ class _ComparisonSchedule(Schedule):
         """
         if self.early_error_rate:
             return 0
-        seconds = self._settings.time_limit_seconds - self.seconds - spare_seconds
+        spent = time.monotonic() - self._began if self._began else 0
+        seconds = self._settings.time_limit_seconds - spent - spare_seconds
         fitting = math.floor(seconds / self._start_seconds)
         if len(self._ranked) < 2:  # With nothing to rank, more starts would decide nothing.
             fitting = min(fitting, ratios.FEWEST_STARTS - len(self._clean[0]))
@@ -105,27 +105,27 @@ class _ComparisonSchedule(Schedule):
     def upcoming(self) -> Iterator[Start]:
         done = len(self.records[0])
         for number in range(done + 1, done + 1 + self._starts_left(_BATCH_SECONDS if done else 0)):
-            yield Start(f"Start {number}", self._orders)
+            yield Start(
+                f"Start {number}", self._orders, number <= COUNTED_TRIALS, is_comparison=True
+            )
 
     def still_wants(self, start: Start) -> bool:
         return self._starts_left(0) > 0
 
-    def batch_is_ready(self) -> None:
-        # Booting the guests does not count towards the time limit.
-        self._began = self._began or time.monotonic()
-        self.seconds = time.monotonic() - self._began
-
-    def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
+    def add(self, outcome: Outcome) -> None:
         """Keeps a start's trials, shows each variant's ratio to the baseline so far, and tests
         whether the answer is clear. A start with a disturbed trial is kept but does not count."""
-        assert self._began
-        before, self.seconds = self.seconds, time.monotonic() - self._began
+        start, records = outcome.start, outcome.records()
+        # Booting the guests does not count towards the time limit.
+        self._began = self._began or outcome.ready_at
+        before = max(self.seconds, outcome.ready_at - self._began)
+        self.seconds = time.monotonic() - self._began
         self._start_seconds = self.seconds - before
         for own, record in zip(self.records, records, strict=True):
             own.append(record)
         ends = [end for record in records for end in record.ends.values()]
         # Real time on an emulated CPU measures the emulator, so it ranks no variants.
-        if times_an_emulated_cpu(start.scenarios[0].clock_row, ends):
+        if times_an_emulated_cpu(start.scenarios[0].meter, ends):
             self._ranked = []
         if not clean_trials.is_clean([record.trial for record in records]):
             self._progress.note(f"{start.name}: disturbed, so it does not count")
@@ -138,16 +138,18 @@ class _ComparisonSchedule(Schedule):
         arms = [pairs_of(trials[0], trials[n], self._settings.metric) for n in self._ranked[1:]]
         if not (arms := list(filter(None, arms))):
             self._ranked = []
-            self._progress.note(f"{start.name}: measured, but these arms cannot be ranked")
+            self._progress.note(f"{start.name}: measured, but these variants cannot be ranked")
             return
-        so_far = ", ".join(f"×{ratios.paired(pairs, 1).estimate:.2f}" for pairs in arms)
-        self._progress.note(f"{start.name}: {so_far} so far")
+        digits, every = (3, _LOCKSTEP_STARTS_PER_NOTE) if start.scenarios[0].in_lockstep else (2, 1)
+        if len(trials[0]) % every == 0:
+            so_far = ", ".join(f"×{ratios.paired(pairs, 1).estimate:.{digits}f}" for pairs in arms)
+            self._progress.note(f"{start.name}: {so_far} so far")
         if self._settings.stops_early and len(trials[0]) >= start.scenarios[0].repeats:
             self.early_error_rate = ratios.early_stop_error_rate(arms, self._settings.margin)
 
 
 @dataclass
-class Outcome:
+class Compared:
     comparison: Comparison
     summaries: list[Summary]
     report: Report
@@ -161,7 +163,7 @@ def compare(
     settings: CompareSettings,
     key: str | None = None,
     command: str = "",
-) -> Outcome:
+) -> Compared:
     """Measures the variants and saves the comparison.
 
     The trials that finished before a failure are kept and judged.
@@ -192,7 +194,9 @@ def compare(
         with DeferredFailure() as deferred:
             for scenario in scenarios:
                 session.runner(scenario).check(scenario)
-            run_batches(session, schedule)
+            with outcomes(session, schedule) as measured:
+                for outcome in measured:
+                    schedule.add(outcome)
         if not overrun and schedule.seconds > _TOLERATED_OVERRUN * settings.time_limit_seconds:
             underway.cautions.append(_time_limit_caution(settings, schedule.seconds))
         with uninterrupted():
@@ -206,7 +210,7 @@ def compare(
                 underway, summaries, schedule.early_error_rate, schedule.seconds
             )
             report = save_comparison(folder, comparison, summaries)
-    return Outcome(comparison, summaries, report, deferred)
+    return Compared(comparison, summaries, report, deferred)
 
 
 def _time_limit_caution(settings: CompareSettings, seconds: float) -> Caution:

@@ -41,8 +41,10 @@ from lab.commands.deferred_failure import DeferredFailure
 from lab.controller.interrupts import uninterrupted
 from lab.errors import LabError, MeasurementFailed
 from lab.measuring import timing
-from lab.measuring.scheduler import Schedule, Start, run_batches
+from lab.measuring.reference import ReferenceBuilds
+from lab.measuring.scheduler import COUNTED_TRIALS, Outcome, Schedule, Start, outcomes
 from lab.measuring.trial import Order
+from lab.measuring.turn_groups import taking_turns
 from lab.runners.session import Session
 from scenarios.defaults import FORMAT_1
 from scenarios.errors import ImpossibleScenario, InvalidInput
@@ -153,7 +155,7 @@ def claimed(out: Path | None, plan: Plan) -> Iterator[Path]:
         yield folder
 
 
-@dataclass
+@dataclass(eq=False)
 class _OpenCell:
     """Tracks the progress of a cell that still needs trials."""
 
@@ -191,17 +193,19 @@ class _OpenCell:
 class MatrixRun(Schedule):
     """Schedules the trials of a matrix, and saves each cell's result when it is complete.
 
-    With `control`, a small fixed job is timed around each trial, to track the machine's speed.
+    With `references`, each trial also tracks the machine's own speed, as a night needs.
     """
 
-    def __init__(self, session: Session, plan: Plan, folder: Path, control: bool = False) -> None:
-        self._control = control
+    def __init__(
+        self, session: Session, plan: Plan, folder: Path, references: ReferenceBuilds | None = None
+    ) -> None:
+        self._references = references
         self._session, self._plan, self._folder = session, plan, folder
         self._cells = [cell.model_copy() for cell in plan.cells]
         self._open: list[_OpenCell] = []
         self._queue: deque[Start] = deque()
-        # This holds the cell of each start that has not been measured yet.
-        self._cell_of_start: dict[Start, _OpenCell] = {}
+        # This holds the cells of each start that has not been measured yet.
+        self._cells_of_start: dict[Start, list[_OpenCell]] = {}
         # This is an ordered set of the equipment of all trials, the earliest first.
         self._equipment: dict[Equipment, None] = {}
         names = varied_keys([cell.scenario for cell in self._cells])
@@ -287,29 +291,25 @@ class MatrixRun(Schedule):
         else:
             self._close(open_cell, error)
 
-    def _order(self) -> list[_OpenCell]:
-        """Returns the cells in the order of measurement, once for each trial.
+    def _order(self) -> list[list[_OpenCell]]:
+        """Returns the cells of each start, in the order of measurement.
 
         Each pass takes the cells in a new random order, so that drift favours none. The trials of a
-        cell whose clock does not drift stay together, so its guest boots only once.
+        cell whose figure does not drift stay together, so its guest boots only once.
 
         Real time drifts with the machine's speed, and a count of instructions does not.
         """
         waiting = [open_cell for open_cell in self._open if not open_cell.closed]
-        steady = [
-            open_cell for open_cell in waiting if not open_cell.cell.scenario.clock_row.drifts
-        ]
-        timed, order = [e for e in waiting if e.cell.scenario.clock_row.drifts], []
-        for trial in range(
-            max((open_cell.cell.scenario.repeats for open_cell in timed), default=0)
-        ):
-            due = [
-                open_cell
-                for open_cell in timed
-                if open_cell.clean <= trial < open_cell.cell.scenario.repeats
+        timed = [each for each in waiting if each.cell.scenario.meter.drifts]
+        order = []
+        for trial in range(max((each.cell.scenario.repeats for each in timed), default=0)):
+            due = [each for each in timed if each.clean <= trial < each.cell.scenario.repeats]
+            scenarios = [each.cell.scenario for each in due]
+            groups = [
+                [due[n] for n in group] for group in taking_turns(scenarios, bool(self._references))
             ]
-            order += random.sample(due, len(due))
-        return order + [e for e in steady for _ in range(e.wanted)]
+            order += random.sample(groups, len(groups))
+        return order + [[each] for each in waiting if each not in timed for _ in range(each.wanted)]
 
     def run(self) -> None:
         """Measures the open cells. At the time limit, each ends with the trials that it has."""
@@ -323,22 +323,32 @@ class MatrixRun(Schedule):
             except (LabError, InvalidInput) as error:
                 self._fail(open_cell, error)
         order = self._order()
-        for number, open_cell in enumerate(order, 1):
-            self._enqueue(open_cell, f"{number}/{len(order)}")
-        run_batches(self._session, self)
+        for number, cells in enumerate(order, 1):
+            self._enqueue(cells, f"{number}/{len(order)}")
+        with outcomes(self._session, self) as measured:
+            for outcome in measured:
+                self._add(outcome)
         if self._session.stopping:
             raise KeyboardInterrupt
         for open_cell in self._open:
             if open_cell.done and not open_cell.closed:
                 self._close(open_cell)
 
-    def _enqueue(self, open_cell: _OpenCell, label: str) -> None:
-        """Adds one trial of the cell to the end of the queue. `label` begins its progress line."""
-        scenario = open_cell.cell.scenario
-        trial = Order(scenario, timing.for_trial(scenario), open_cell.folder, self._control)
-        self._queue.append(start := Start(f"{label}  {open_cell.name}", [trial]))
-        self._cell_of_start[start] = open_cell
-        open_cell.queued += 1
+    def _enqueue(self, cells: list[_OpenCell], label: str, at_once: bool = False) -> None:
+        """Adds a start with one trial of each cell to the end of the queue, or else to its front.
+        `label` begins its progress lines."""
+        scenarios = [each.cell.scenario for each in cells]
+        orders = [
+            Order(scenario, timing.for_trial(scenario), each.folder, self._references)
+            for scenario, each in zip(scenarios, cells, strict=True)
+        ]
+        counts_calls = any(each.done + each.queued < COUNTED_TRIALS for each in cells)
+        name = cells[0].name if len(cells) == 1 else f"{len(cells)} cells in turns"
+        start = Start(f"{label}  {name}", orders, counts_calls)
+        self._queue.insert(0 if at_once else len(self._queue), start)
+        self._cells_of_start[start] = cells
+        for each in cells:
+            each.queued += 1
 
     def upcoming(self) -> Iterator[Start]:
         while self._queue and not self.still_wants(self._queue[0]):
@@ -346,27 +356,65 @@ class MatrixRun(Schedule):
         return filter(self.still_wants, self._queue)
 
     def still_wants(self, start: Start) -> bool:
-        """Returns whether the start is yet to be measured, its cell is open, and it fits into the
+        """Returns whether the start is yet to be measured, its cells are open, and it fits into the
         time left."""
-        open_cell = self._cell_of_start.get(start)
-        if not open_cell or open_cell.closed or self._session.stopping:
+        cells = self._cells_of_start.get(start)
+        if not cells or any(each.closed for each in cells) or self._session.stopping:
             return False
-        return _trial_seconds(open_cell.cell.scenario) < self._session.seconds_left()
+        return start.seconds < self._session.seconds_left()
 
-    def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
-        """Counts a trial, queues another if it was disturbed, and saves the cell's result once it
-        has enough. It warns the first time that the matrix's trials differ in equipment."""
-        open_cell = self._cell_of_start.pop(start)
-        open_cell.count(records[0])
+    def _add(self, outcome: Outcome) -> None:
+        """Hands a start's trials, or its failure, to its cells."""
+        cells = self._cells_of_start.pop(outcome.start)
+        for each in cells:
+            each.queued -= 1
+        if not outcome.error:
+            label = outcome.start.name.partition("  ")[0]
+            for each, record in zip(cells, outcome.trials, strict=True):
+                self._count(each, record, label)
+        elif len(cells) == 1:
+            self._fail(cells[0], outcome.error)
+        else:
+            # The error does not say whose it is, so each cell is tried alone, and only then do
+            # those that are left take turns again.
+            self._cancel_turns_of(cells)
+            for each in cells:
+                self._enqueue([each], "alone", at_once=True)
+            return
+        self._enqueue_lacking(cells)
+
+    def _cancel_turns_of(self, cells: Sequence[_OpenCell]) -> None:
+        """Drops the queued starts in which any of these cells takes turns with others."""
+        for start, own in list(self._cells_of_start.items()):
+            if len(own) > 1 and any(each in cells for each in own):
+                for each in self._cells_of_start.pop(start):
+                    each.queued -= 1
+
+    def _enqueue_lacking(self, just_measured: Sequence[_OpenCell]) -> None:
+        """Queues the trials that the open cells still lack, after a disturbance or a failure.
+
+        They go to the end of the queue, so that every cell gets its first trials before the time
+        runs out. Cells in lock-step wait until none is queued, so that they can take turns again.
+        """
+        cells = list(just_measured)
+        if any(each.cell.scenario.in_lockstep for each in cells):
+            cells = [each for each in self._open if each.cell.scenario.in_lockstep]
+            if any(each.queued and not each.closed for each in cells):
+                return
+        while lacking := [each for each in cells if not each.closed and each.wanted > each.queued]:
+            for group in taking_turns(
+                [each.cell.scenario for each in lacking], bool(self._references)
+            ):
+                self._enqueue([lacking[index] for index in group], "again")
+
+    def _count(self, open_cell: _OpenCell, record: TrialRecord, label: str) -> None:
+        """Counts a trial, and saves the cell's result once it has enough. It warns the first time
+        that the matrix's trials differ in equipment."""
+        open_cell.count(record)
         open_cell.attempts += 1
-        open_cell.queued -= 1
-        # Repeats go to the end of the queue, so that every cell gets its first trials before the
-        # time runs out.
-        for _ in range(open_cell.wanted - open_cell.queued):
-            self._enqueue(open_cell, "again")
         if not open_cell.wanted:
             self._close(open_cell)
-        self._session.progress.note(f"{start.name}: {wording.slice_text(records[0])}")
+        self._session.progress.note(f"{label}  {open_cell.name}: {wording.slice_text(record)}")
         if open_cell.equipment not in self._equipment:
             was_one_setup = not first_difference(self._equipment)
             self._equipment[open_cell.equipment] = None
@@ -377,9 +425,6 @@ class MatrixRun(Schedule):
     def _cautions(self) -> list[Caution]:
         differing = first_difference(self._equipment)
         return [caution("several-setups", difference=str(differing))] if differing else []
-
-    def failed(self, start: Start, error: LabError | InvalidInput) -> None:
-        self._fail(self._cell_of_start.pop(start), error)
 
     def save(self) -> MatrixResult:
         """Saves and returns the index of the cells' results. A resumed run overwrites it."""

@@ -21,6 +21,7 @@ from analysis.formats.nightly import NIGHT_NAME, NIGHT_STAMP, RunnerOutcome
 from lab.commands.matrix import MatrixRun, claimed, plan_of
 from lab.controller.progress import Progress
 from lab.machines.hosts import Hosts
+from lab.measuring.reference import ReferenceBuilds
 from lab.runners.session import Session
 from scenarios.errors import InvalidInput
 from scenarios.inventory import LOCAL
@@ -28,6 +29,7 @@ from scenarios.matrix import Matrix, Planned
 
 DOCUMENT = "nightly.json"
 
+_REFERENCES = "reference"
 _RAW_FILE = re.compile(
     r"(client|server)\.(conf|log|folded|steps)|iperf3-[\w-]+\.(json|log)|trial\.json"
 )
@@ -137,7 +139,9 @@ class NightlyRun:
             Session(Progress(prefix=f"{job.name}: "), seconds) as session,
         ):
             self._sessions.append(session)
-            run = MatrixRun(session, plan, folder, control=True)
+            run = MatrixRun(
+                session, plan, folder, ReferenceBuilds(self._root / _REFERENCES / job.name)
+            )
             try:
                 run.run()
             finally:

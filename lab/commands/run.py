@@ -4,7 +4,8 @@ An `Order` asks for one trial. `Underway` is a file that says what is being meas
 `report` can make a result if the command is killed; `announced` keeps it there during a block.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from analysis.formats.base import now
@@ -19,7 +20,7 @@ from analysis.wording import slice_text
 from lab.commands.deferred_failure import DeferredFailure
 from lab.controller.interrupts import uninterrupted
 from lab.measuring import timing
-from lab.measuring.scheduler import Schedule, Start, run_batches
+from lab.measuring.scheduler import COUNTED_TRIALS, Schedule, Start, outcomes
 from lab.measuring.symbol_downloads import SymbolDownloads
 from lab.measuring.trial import Order
 from lab.runners.session import Session
@@ -40,7 +41,7 @@ class _Repeats(Schedule):
         first = 1 + sum(not trial.slice.is_disturbed for trial in trials)
         wanted = clean_trials.still_wanted(trials, repeats, self._attempts)
         for number in range(first, first + wanted if self._has_time() else 0):
-            yield Start(f"Trial {number} of {repeats}", [self._order])
+            yield Start(f"Trial {number} of {repeats}", [self._order], number <= COUNTED_TRIALS)
 
     def still_wants(self, start: Start) -> bool:
         return self._has_time()
@@ -49,14 +50,6 @@ class _Repeats(Schedule):
         seconds = timing.wall_seconds(self._order.scenario, self._order.timing)
         is_planned = len(self.records) < self._order.scenario.repeats
         return is_planned or seconds < self._session.seconds_left()
-
-    def prepare(self) -> None:
-        super().prepare()
-        templating.compile_templates([self._order.scenario])
-
-    def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
-        self.records += records
-        self._session.progress.note(f"{start.name}: {slice_text(records[0])}")
 
 
 def run_scenario(
@@ -83,7 +76,12 @@ def run_scenario(
     with announced(folder, underway):
         with DeferredFailure() as deferred:
             session.runner(scenario).check(scenario)
-            run_batches(session, repeats)
+            compile_pages = partial(templating.compile_templates, [scenario])
+            with outcomes(session, repeats, meanwhile=compile_pages) as measured:
+                for outcome in measured:
+                    (record,) = outcome.records()
+                    repeats.records.append(record)
+                    session.progress.note(f"{outcome.start.name}: {slice_text(record)}")
         with uninterrupted():
             summary = summarise(
                 scenario, underway.started_at, repeats.records, deferred.status, deferred.error

@@ -101,7 +101,7 @@ class SpeedRun(ExitStack):
             status=ending.status,
             error=ending.error,
             command=self._command,
-            clock=next(iter(self._request.scenarios.values())).clock_row.name,
+            clock=next(iter(self._request.scenarios.values())).meter.clock,
             cpus=self._ends,
             rows=[self._row(case, self._rates[case], repeats) for case in cases],
             predictions=predictions,
@@ -254,7 +254,7 @@ class SpeedRun(ExitStack):
         rates = defaultdict[Case, Rounds](Rounds)
         jobs: list[Job] = [("per-packet", *pair) for pair in pairs]
         # Real time varies from run to run, and a count of instructions does not.
-        repeats = _PREDICTION_REPEATS if scenario.clock_row.drifts else 1
+        repeats = _PREDICTION_REPEATS if scenario.meter.drifts else 1
         self._run_in_rounds(jobs, repeats, lambda job, _: self._run_benchmark(job, sizes, rates))
         if doubts := self._disturbance_cautions(rates.values(), repeats):
             self._cautions += [*doubts, caution("no-prediction")]

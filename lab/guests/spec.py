@@ -25,7 +25,7 @@ _AES_FLAGS = ("aes", "pclmulqdq", "vaes", "vpclmulqdq")
 
 @dataclass(frozen=True)
 class GuestSpec:
-    name: str  # This is a role, or `both` under the instruction clock.
+    name: str  # This is a role, or `both` if the two ends share the guest.
     arch: Arch
     model: str
     hidden_flags: tuple[str, ...] = ()
@@ -93,18 +93,16 @@ def _spec(
 
 
 def guests_for(scenario: Scenario, has_kvm: Callable[[], bool]) -> dict[Role, GuestSpec]:
-    """Returns each end's guest. Under the instruction clock both ends get the same one, because two
-    guests would not share that clock."""
-    specs = {}
-    counts_instructions = scenario.clock_row.needs_one_guest
+    """Returns each end's guest. Both ends get the same one if the meter needs them on one core."""
+    specs, meter = {}, scenario.meter
     # If only one end is `noaes`, a shared guest gets the other end's CPU. AES is then hidden from
     # that end's OpenSSL alone.
     shared_cpu = min((scenario.end(role).cpu for role in ROLES), key="noaes".__eq__)
     for role in ROLES:
         end = scenario.end(role)
         assert end.arch
-        name, cpu = ("both", shared_cpu) if counts_instructions else (role, end.cpu)
-        specs[role] = _spec(name, end.arch, cpu, counts_instructions, has_kvm)
+        name, cpu = ("both", shared_cpu) if meter.shares_one_core else (role, end.cpu)
+        specs[role] = _spec(name, end.arch, cpu, meter.counts_instructions, has_kvm)
     return specs
 
 

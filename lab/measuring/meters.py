@@ -1,4 +1,5 @@
 """A meter measures running traffic by one clock: real time, or instructions executed.
+Lock-step traffic has no windows, and `lockstep.py` measures it.
 
 The lead is the time for which traffic runs before a window. `trace` says whether to take CPU
 samples.
@@ -12,7 +13,7 @@ from lab.errors import MeasurementFailed
 from lab.measuring import warm_up, window
 from lab.measuring.window import Window
 from lab.workloads.traffic import Traffic
-from scenarios import clocks
+from scenarios import meters
 from scenarios.scenario import ROLES, Role, Scenario
 from tracing.tally import Tally
 
@@ -125,8 +126,5 @@ def ns_per_byte(untraced: Slice, tallies: Mapping[Role, Tally]) -> dict[Role, fl
     }
 
 
-_METERS = {clocks.REAL: RealClock(), clocks.INSTRUCTIONS: InstructionClock()}
-
-
 def meter_for(scenario: Scenario) -> Meter:
-    return _METERS[scenario.clock_row]
+    return InstructionClock() if scenario.meter is meters.INSTRUCTIONS else RealClock()

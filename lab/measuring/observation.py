@@ -45,6 +45,7 @@ class Subject:
     sampled_ends: Sequence[SampledEnd] = ()  # If this is empty, no sampler runs.
     reader_cores: Collection[int] = ()  # The counters are read on these cores, or else on any.
     load_binary: BinaryLoader | None = None
+    sample_hz: int = sampling.SAMPLE_HZ
 
 
 def steps_and_epochs(seconds: float, flows: int = 1) -> tuple[int, int]:
@@ -73,7 +74,9 @@ class Observation(ExitStack):
         still read, and `tallies` gives the reason."""
         for subject in filter(lambda subject: subject.sampled_ends, self._subjects):
             try:
-                capture = Capture(subject.machine, subject.sampled_ends, subject.load_binary)
+                capture = Capture(
+                    subject.machine, subject.sampled_ends, subject.load_binary, subject.sample_hz
+                )
                 self._captures[subject.machine] = self.enter_context(capture)
             except NoProfile as error:
                 self._sampler_errors[subject.machine] = error

@@ -68,6 +68,7 @@ class Capture(ExitStack):
         machine: Machine,
         ends: Sequence[SampledEnd],
         load: BinaryLoader | None = None,
+        hz: int = SAMPLE_HZ,
     ) -> None:
         """`load` gives a process's binaries. By default each is fetched when a sample hits it."""
         super().__init__()
@@ -83,8 +84,8 @@ class Capture(ExitStack):
         program = sampler(machine)
         self._window_file = self.enter_context(machine.scratch_file("window"))
         # This is the hardware event that takes a busy core's samples, where it works.
-        counter = str(cycle_counter.counter_for(machine, SAMPLE_HZ) or "none")
-        command = [program, str(SAMPLE_HZ), counter, self._window_file, *self._attribution.targets]
+        counter = str(cycle_counter.counter_for(machine, hz) or "none")
+        command = [program, str(hz), counter, self._window_file, *self._attribution.targets]
         self.process = self.enter_context(machine.spawn(command))
 
     def await_ready(self) -> None:

@@ -4,27 +4,34 @@ The tunnels of a batch start together, so that the lab waits for their handshake
 `state=fresh`, a tunnel that would have to wait too long for its turn starts later, between two
 windows. No window opens until all started tunnels are connected, so that none holds a handshake.
 
-An `Order` asks for one trial. A tunnel is ready once a ping has come back through it.
+A command says what it wants with a `Schedule`, and then loops over the `outcomes`. An `Order` asks
+for one trial. A tunnel is ready once a ping has come back through it.
 """
 
 import random
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 
 from analysis.formats.trials import TrialRecord, save_trial
 from analysis.statistics import intervals
 from lab.controller.interrupts import uninterrupted
 from lab.errors import LabError
-from lab.measuring import timing
+from lab.measuring import lockstep, timing
+from lab.measuring.lockstep import Reference
 from lab.measuring.trial import Order, launched, measure_trials, prepare_sampling
 from lab.runners.session import Session
 from lab.tunnels import tls_polling
+from lab.tunnels.tunnel import Tunnel
 from lab.workloads.workload import Testbed
 from scenarios.errors import InvalidInput
+from scenarios.meters import CPU_TIME
 from scenarios.scenario import Scenario
+
+COUNTED_TRIALS = 3  # A result's first trials count its system calls, which hardly vary.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +40,24 @@ class Start:
 
     name: str
     orders: Sequence[Order]
+    counts_calls: bool = False  # The trials also count their ends' system calls.
+    is_comparison: bool = False  # They are a comparison's variants, and not a matrix's cells.
 
     @property
     def scenarios(self) -> list[Scenario]:
         return [order.scenario for order in self.orders]
 
+    @property
+    def seconds(self) -> float:
+        """Estimates how long the start takes by the controller's clock."""
+        return sum(
+            timing.wall_seconds(order.scenario, order.timing, bool(order.references))
+            for order in self.orders
+        )
+
 
 class Schedule(ABC):
-    """A command implements this to say what it wants measured, and to receive the trials."""
+    """A command implements this to say what it wants measured."""
 
     @abstractmethod
     def upcoming(self) -> Iterator[Start]:
@@ -50,64 +67,112 @@ class Schedule(ABC):
         """Returns False if a start that was planned is no longer needed, or has no time left."""
         return True
 
-    def prepare(self) -> None:
-        """Loads what the command will need later. It is called while the handshakes run."""
-        intervals.load_library()
 
-    def batch_is_ready(self) -> None:  # noqa: B027
-        """Is called when a batch's first tunnels are up, before any of them is measured."""
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one start. Its trials' raw files have been saved."""
 
-    @abstractmethod
-    def measured(self, start: Start, records: Sequence[TrialRecord]) -> None:
-        """Receives the trials of one start. Their raw files have been saved."""
+    start: Start
+    ready_at: float  # At this monotonic time, the first tunnels of its batch were up.
+    trials: Sequence[TrialRecord] = ()
+    error: LabError | InvalidInput | None = None
 
-    def failed(self, start: Start, error: LabError | InvalidInput) -> None:
-        """Receives the error of a start. If this returns, the other starts go on."""
-        raise error
+    def records(self) -> Sequence[TrialRecord]:
+        """Returns the trials, or raises the error."""
+        if self.error:
+            raise self.error
+        return self.trials
 
 
 class _Launched(ExitStack):
     """The running tunnels of one start."""
 
-    def __init__(self, start: Start) -> None:
+    def __init__(self, session: Session, start: Start) -> None:
         super().__init__()
-        self.start = start
-        self.files: list[dict[str, str]] = [{} for _ in start.orders]
-        self.testbeds: list[Testbed] = []
+        self._session, self.start = session, start
+        self._files: list[dict[str, str]] = [{} for _ in start.orders]
+        self._testbeds: list[Testbed] = []
+        self._references: list[Reference | None] = []
         self.failed = False
+        self.records: Sequence[TrialRecord] = ()
 
-    def launch(self, session: Session) -> None:
+    def lock(self) -> None:
+        for scenario in self.start.scenarios:
+            self._session.runner(scenario).lock(scenario)
+
+    def launch(self) -> None:
         """Starts a tunnel for each of the start's trials, without waiting for the handshakes."""
         count, testbeds = len(self.start.orders), {}
         # The order is random, so that no variant is always the first.
         for index in random.sample(range(count), count):
-            scenario = self.start.orders[index].scenario
-            testbeds[index] = self.enter_context(launched(session, scenario, self.files[index]))
-        self.testbeds = [testbeds[index] for index in range(count)]
+            tunnel = launched(self._session, self.start.orders[index].scenario, self._files[index])
+            testbeds[index] = self.enter_context(tunnel)
+        self._testbeds = [testbeds[index] for index in range(count)]
+        self._references = list(map(self._launch_reference, self.start.orders, self._testbeds))
+
+    def _launch_reference(self, order: Order, testbed: Testbed) -> Reference | None:
+        """Starts a second tunnel with the order's reference build, if it should have one."""
+        if not (order.references and order.scenario.meter is CPU_TIME):
+            return None
+        if not (build := order.references.for_tunnel(testbed)):
+            return None
+        tunnel = launched(self._session, order.scenario, {}, instead=build)
+        return Reference(self.enter_context(tunnel), build.digest)
+
+    def _tunnels(self) -> Iterator[Tunnel]:
+        yield from (testbed.tunnel for testbed in self._testbeds)
+        yield from (reference.testbed.tunnel for reference in self._references if reference)
+
+    def prepare_sampling(self) -> None:
+        for testbed, order in zip(self._testbeds, self.start.orders, strict=True):
+            prepare_sampling(testbed, order.downloads)
+
+    def await_quiet(self) -> None:
+        """Waits until the handshakes can no longer disturb another tunnel's window."""
+        for tunnel in self._tunnels():
+            tunnel.await_quiet()
 
     def await_ready(self) -> None:
-        for testbed in self.testbeds:
-            testbed.tunnel.await_ready()
+        for tunnel in self._tunnels():
+            tunnel.await_ready()
 
-    def save(self, records: Sequence[TrialRecord | None]) -> None:
+    def measure(self) -> None:
+        start = self.start
+        with self._session.progress.step(start.name, log=False):
+            self.await_ready()
+            if start.scenarios[0].in_lockstep:
+                self.records = lockstep.measure_trials(
+                    self._testbeds, self._references, start.counts_calls, start.is_comparison
+                )
+            else:
+                self.records = measure_trials(
+                    start.orders, self._testbeds, self._files, start.counts_calls
+                )
+
+    def save(self) -> None:
         """Ends the tunnels, which completes their logs, and saves each trial's files."""
         with uninterrupted():
             self.close()
-            for order, files, record in zip(self.start.orders, self.files, records, strict=True):
+            for order, files, record in zip_longest(self.start.orders, self._files, self.records):
                 save_trial(order.folder, files, record)
 
 
-@contextmanager
-def _keeping_evidence(schedule: Schedule, tunnels: _Launched) -> Iterator[None]:
-    """Saves the configs and logs if the block fails, and passes the error to the schedule."""
-    try:
-        yield
-    except (LabError, InvalidInput, KeyboardInterrupt) as error:
-        tunnels.failed = True
-        tunnels.save([None] * len(tunnels.files))
-        if isinstance(error, KeyboardInterrupt):
-            raise
-        schedule.failed(tunnels.start, error)
+def _still_wanted(schedule: Schedule, batch: Iterable[_Launched]) -> Iterator[_Launched]:
+    return (each for each in batch if not each.failed and schedule.still_wants(each.start))
+
+
+def _for_each(batch: Iterable[_Launched], step: Callable[[_Launched], None]) -> Iterator[Outcome]:
+    """Takes one step with each start. If that fails, it saves the start's configs and logs, and
+    yields the failure."""
+    for tunnels in batch:
+        try:
+            step(tunnels)
+        except (LabError, InvalidInput, KeyboardInterrupt) as error:
+            tunnels.failed = True
+            tunnels.save()
+            if isinstance(error, KeyboardInterrupt):
+                raise
+            yield Outcome(tunnels.start, time.monotonic(), error=error)
 
 
 def _next_batch(session: Session, schedule: Schedule) -> list[Start]:
@@ -119,7 +184,7 @@ def _next_batch(session: Session, schedule: Schedule) -> list[Start]:
         if any(each.clients > 1 for each in scenarios):
             room = 1  # Even idle clients take memory and time.
         # Where both ends share one guest, other scenarios would keep other guests running.
-        mixes_guests = any(each.clock_row.needs_one_guest for each in scenarios)
+        mixes_guests = any(s.meter.shares_one_core and s.runner_row.boots_guests for s in scenarios)
         if batch and (
             len(scenarios) > room or (mixes_guests and start.scenarios != batch[0].scenarios)
         ):
@@ -137,9 +202,9 @@ def how_many_stay_fresh(starts: Sequence[Start]) -> int:
     """
     seconds = 0.0
     for index, start in enumerate(starts):
-        seconds += sum(timing.wall_seconds(order.scenario, order.timing) for order in start.orders)
+        seconds += start.seconds
         # These are the scenarios that are measured in real time.
-        drifting = [scenario for scenario in start.scenarios if scenario.clock_row.drifts]
+        drifting = [scenario for scenario in start.scenarios if scenario.meter.drifts]
         if index and any(
             seconds > tls_polling.seconds_until_polling_may_restart(s) for s in drifting
         ):
@@ -147,64 +212,54 @@ def how_many_stay_fresh(starts: Sequence[Start]) -> int:
     return len(starts)
 
 
-def run_batches(session: Session, schedule: Schedule) -> None:
-    """Measures starts until the schedule has no more."""
+def outcomes(
+    session: Session, schedule: Schedule, meanwhile: Callable[[], object] = lambda: None
+) -> AbstractContextManager[Iterator[Outcome]]:
+    """Gives an iterator that measures starts until the schedule has no more. Leaving the block ends
+    all tunnels.
+
+    `meanwhile` may load what the command will need later. It is called while handshakes run.
+    """
+    return closing(_outcomes(session, schedule, meanwhile))
+
+
+def _outcomes(
+    session: Session, schedule: Schedule, meanwhile: Callable[[], object]
+) -> Generator[Outcome]:
     while batch := _next_batch(session, schedule):
         with ExitStack() as stack:
-            waiting = [stack.enter_context(_Launched(start)) for start in batch]
+            waiting = [stack.enter_context(_Launched(session, start)) for start in batch]
             launched_count = how_many_stay_fresh(batch)
-            _bring_up(session, schedule, waiting[:launched_count], ready_count=1)
-            schedule.batch_is_ready()
+            yield from _bring_up(session, schedule, waiting[:launched_count], meanwhile)
+            first = islice(_still_wanted(schedule, waiting[:launched_count]), 1)
+            yield from _for_each(first, _Launched.await_ready)
+            ready_at = time.monotonic()
             for index, tunnels in enumerate(waiting):
                 # When at most this start is left running, bring up as many more as will stay fresh.
                 if launched_count <= index + 1:
                     due = waiting[launched_count : index + how_many_stay_fresh(batch[index:])]
-                    _bring_up(session, schedule, due)
+                    yield from _bring_up(session, schedule, due, meanwhile)
                     launched_count += len(due)
-                if not tunnels.failed and schedule.still_wants(tunnels.start):
-                    _measure(session, schedule, tunnels)
+                yield from _for_each(_still_wanted(schedule, [tunnels]), _Launched.measure)
+                if tunnels.records:
+                    tunnels.save()
+                    yield Outcome(tunnels.start, ready_at, tunnels.records)
 
 
 def _bring_up(
-    session: Session, schedule: Schedule, batch: Sequence[_Launched], ready_count: int = 0
-) -> None:
-    """Starts the tunnels. Returns when all are connected and the first `settling` are ready."""
-
-    def alive() -> Iterator[_Launched]:
-        return (each for each in batch if not each.failed and schedule.still_wants(each.start))
-
-    if not any(alive()):
+    session: Session,
+    schedule: Schedule,
+    batch: Sequence[_Launched],
+    meanwhile: Callable[[], object],
+) -> Iterator[Outcome]:
+    """Starts the tunnels, and returns when all are connected. It yields the starts that fail."""
+    if not any(_still_wanted(schedule, batch)):
         return
-    for tunnels in alive():
-        with _keeping_evidence(schedule, tunnels):
-            for scenario in tunnels.start.scenarios:
-                session.runner(scenario).lock(scenario)
+    yield from _for_each(_still_wanted(schedule, batch), _Launched.lock)
     with session.progress.step("Starting the tunnels", log=False):
-        for tunnels in alive():
-            with _keeping_evidence(schedule, tunnels):
-                tunnels.launch(session)
+        yield from _for_each(_still_wanted(schedule, batch), _Launched.launch)
         # Handshakes take seconds, in which the controller has nothing else to do.
-        schedule.prepare()
-        for tunnels in alive():
-            with _keeping_evidence(schedule, tunnels):
-                for testbed, order in zip(tunnels.testbeds, tunnels.start.orders, strict=True):
-                    prepare_sampling(testbed, order.downloads)
-        for tunnels in alive():
-            with _keeping_evidence(schedule, tunnels):
-                for testbed in tunnels.testbeds:
-                    # This waits until its handshake can no longer disturb another tunnel's window.
-                    testbed.tunnel.await_quiet()
-        for tunnels in islice(alive(), ready_count):
-            with _keeping_evidence(schedule, tunnels):
-                tunnels.await_ready()
-
-
-def _measure(session: Session, schedule: Schedule, tunnels: _Launched) -> None:
-    """Measures one start, saves its trials and hands them to the schedule. After a failure the
-    schedule gets the error instead."""
-    with _keeping_evidence(schedule, tunnels), session.progress.step(tunnels.start.name, log=False):
-        tunnels.await_ready()
-        records = measure_trials(tunnels.start.orders, tunnels.testbeds, tunnels.files)
-    if not tunnels.failed:
-        tunnels.save(records)
-        schedule.measured(tunnels.start, records)
+        intervals.load_library()
+        meanwhile()
+        for step in (_Launched.prepare_sampling, _Launched.await_quiet):
+            yield from _for_each(_still_wanted(schedule, batch), step)

@@ -31,6 +31,10 @@ _STARTS_WANTED = 12  # A comparison's time limit should leave room for this many
 _MOST_SLICES = 2  # Tunnels differ from start to start, so more starts help more than more turns.
 _SECONDS_PER_START = 1.2  # Each variant gets at most about this long in one start.
 
+# Tunnels differ by more than a short lock-step trial's noise, so many short trials are best.
+_LOCKSTEP_SECONDS = 0.15
+_SAMPLED_SHARE, _LONGEST_SAMPLED_SECONDS = 0.5, 1
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -128,7 +132,7 @@ def for_turns(scenarios: Sequence[Scenario], time_limit_seconds: float) -> list[
     per_start = min(time_limit_seconds / _STARTS_WANTED, len(scenarios) * _SECONDS_PER_START)
     slices = min(round(per_start / cycle_seconds), _MOST_SLICES)
     # Turns even out a drift in the machine's speed, which a count of instructions does not have.
-    if slices <= 1 or not scenarios[0].clock_row.drifts:
+    if slices <= 1 or not scenarios[0].meter.drifts:
         return timings
     # Where only some arms are traced, all wait for as long as the sampler needs to start.
     sampler = _SAMPLER_START_SECONDS if len({each.trace for each in scenarios}) > 1 else 0
@@ -138,8 +142,23 @@ def for_turns(scenarios: Sequence[Scenario], time_limit_seconds: float) -> list[
     ]
 
 
-def wall_seconds(scenario: Scenario, timing: Timing) -> float:
+def turn_seconds(scenario: Scenario) -> float:
+    """Returns for how long a comparison measures one variant at a time, unless the user says."""
+    if scenario.in_lockstep:
+        return _LOCKSTEP_SECONDS
+    return max(meter_for(scenario).slice_seconds, shortest_window_seconds(scenario))
+
+
+def sampled_turn_seconds(scenario: Scenario) -> float:
+    """Returns for how long a lock-step trial is sampled, after it has been timed."""
+    return min(_SAMPLED_SHARE * scenario.duration, _LONGEST_SAMPLED_SECONDS)
+
+
+def wall_seconds(scenario: Scenario, timing: Timing, has_reference: bool = False) -> float:
     """Estimates how long a trial takes by the controller's clock, for plans and time limits."""
+    if scenario.in_lockstep:
+        turns = scenario.duration * (1 + has_reference) + 2 * sampled_turn_seconds(scenario)
+        return turns * meter_for(scenario).pace + scenario.runner_row.trial_overhead_seconds / 5
     # `pace` is how many real seconds one second of the scenario's clock takes.
     traffic = timing.traffic_seconds * meter_for(scenario).pace
     # The traffic must connect, and the idle call is timed before that.

@@ -19,20 +19,23 @@ from analysis.formats.base import now
 from analysis.formats.line import CallTimes
 from analysis.formats.result import End, Trial, Windows
 from analysis.formats.trials import TrialRecord
+from analysis.formats.turns import SystemCalls
 from analysis.judgements.result.call import call_of
 from analysis.judgements.result.cautions import FEWEST_ROUND_TRIPS
 from analysis.judgements.result.totals import join_slices
 from lab.measuring import sampling
 from lab.measuring.control import control_ns
 from lab.measuring.meters import meter_for
+from lab.measuring.reference import ReferenceBuild, ReferenceBuilds
 from lab.measuring.symbol_downloads import SymbolDownloads
+from lab.measuring.system_calls import CallCounter
 from lab.measuring.timing import Timing, on_real_link
-from lab.measuring.window import Window
+from lab.measuring.window import Window, watchlist
 from lab.runners.session import Session
 from lab.topology import offload
 from lab.topology.crowd import spread
 from lab.topology.link import Link
-from lab.topology.nodes import Node
+from lab.topology.nodes import Node, Topology
 from lab.tunnels.tunnel import Tunnel
 from lab.workloads.traffic import Traffic
 from lab.workloads.workload import Testbed
@@ -42,6 +45,8 @@ from tracing.tally import add_up
 # A window that was too short is measured again for twice what it needed, if it needed at most this.
 # The traffic's spare lifetime allows for that.
 _LONGEST_RETRY_SECONDS = 15
+# System calls are counted for about this many packets, unless that would take longer than this.
+_COUNTED_PACKETS, _LONGEST_COUNTED_SECONDS = 600, 0.2
 
 
 @dataclass(frozen=True)
@@ -51,17 +56,30 @@ class Order:
     scenario: Scenario
     timing: Timing
     folder: Path  # This is the folder of the result that the trial belongs to.
-    control: bool = False  # Measure the machine's own speed before and after the trial.
+    # A nightly trial is held against the machine's own speed. In lock-step, one of these builds
+    # shows that speed in the same turns. Otherwise the control is timed around the trial.
+    references: ReferenceBuilds | None = None
     downloads: SymbolDownloads | None = None
 
 
 @contextmanager
-def launched(session: Session, scenario: Scenario, files: dict[str, str]) -> Iterator[Testbed]:
+def launched(
+    session: Session,
+    scenario: Scenario,
+    files: dict[str, str],
+    instead: ReferenceBuild | None = None,
+) -> Iterator[Testbed]:
     """Sets up a topology and starts a tunnel on it, without waiting for the handshake. However it
-    ends, the tunnel's configs and logs are left in `files`."""
+    ends, the tunnel's configs and logs are left in `files`.
+
+    `instead` is a build that runs in place of the scenario's own.
+    """
     kind: type[Tunnel] = import_module(f"lab.tunnels.{scenario.tunnel.replace('-', '_')}").TUNNEL
     with ExitStack() as stack:
         given = stack.enter_context(session.runner(scenario).topology(scenario))
+        if instead:
+            nodes = [replace(n, openvpn_program=instead.program_at(n)) for n in given.nodes]
+            given = Topology.of(nodes, given.link, given.line)
         # With DCO the kernel encrypts on the core that sends, so that must be a fast one.
         if scenario.dco == "on":
             given = offload.move_traffic_off_slower_cores(given)
@@ -93,9 +111,16 @@ class _RunningTrial(ExitStack):
     """The traffic and the windows of one tunnel."""
 
     def __init__(
-        self, order: Order, testbed: Testbed, files: dict[str, str], lifetime_seconds: float
+        self,
+        order: Order,
+        testbed: Testbed,
+        files: dict[str, str],
+        lifetime_seconds: float,
+        counts_calls: bool,
     ) -> None:
         super().__init__()
+        self._counts_calls = counts_calls and order.scenario.trace == "on"
+        self._calls: dict[Role, SystemCalls] = {}
         self._order, self._testbed = order, testbed
         self._timing = order.timing
         self._meter = meter_for(order.scenario)
@@ -155,10 +180,27 @@ class _RunningTrial(ExitStack):
         if self.wants_a_turn:
             self._traffic.drain()
         else:
+            self._count_system_calls(window)
             self._end()
 
+    def _count_system_calls(self, last: Window) -> None:
+        """Lets the traffic run once more, and counts the calls of each role that has one node.
+
+        It is skipped if the packets are too rare, and in an emulator, where eBPF is slow to load.
+        """
+        topology = self._testbed.topology
+        seconds = _COUNTED_PACKETS / max(last.slice.packets_per_second, 1)
+        if not self._counts_calls or seconds > _LONGEST_COUNTED_SECONDS or topology.is_emulated:
+            return
+        alone = [w for w in watchlist(self._traffic) if len(topology.of_role(w.node.role)) == 1]
+        if alone:
+            self._traffic.resume()
+            with CallCounter(alone, seconds) as counter:
+                self._calls = {node.role: calls for node, calls in counter.calls().items()}
+            self._traffic.pause()
+
     def _measure_control(self) -> None:
-        if self._order.control and self._order.scenario.clock_row.drifts:
+        if self._order.references and self._order.scenario.meter.drifts:
             self._controls.append(control_ns(self._testbed.topology))
 
     def _end(self) -> None:
@@ -203,6 +245,7 @@ class _RunningTrial(ExitStack):
             ),
             line=line.record() if (line := self._testbed.topology.line) else None,
             control_ns=statistics.fmean(self._controls) if self._controls else None,
+            syscalls=self._calls,
         )
         ends, tallies = {}, {}
         for role in ROLES:
@@ -217,30 +260,32 @@ class _RunningTrial(ExitStack):
             # If a window has no samples of this end, the result says why.
             reasons = (window.no_profile.get(role) for window in self._counted)
             no_profile = next(filter(None, reasons), None)
-            ends[role] = self._describe(role).model_copy(update={"no_profile": no_profile})
+            ends[role] = describe(self._testbed, role).model_copy(update={"no_profile": no_profile})
         loaded = [time for window in self._counted for time in window.call_ms]
         call = CallTimes(idle=self._traffic.call.idle_ms, loaded=loaded)
         # A latency means nothing under the instruction clock.
-        if not measured.instructions_per_byte:
+        if measured.is_throughput:
             trial.call = call_of([call])
         self._traffic.add_to_trial(trial)
         tunnel.add_to_trial(trial, self._dropouts)
         return TrialRecord(trial, ends, tallies, call)
 
-    def _describe(self, role: Role) -> End:
-        """Describes a role by its first node, but with the cores and processes of all its nodes."""
-        tunnel, nodes = self._testbed.tunnel, self._testbed.topology.of_role(role)
-        end = tunnel.describe(nodes[0]).model_copy(
-            update={"not_steered": self._testbed.topology.not_steered}
-        )
-        cores = dict.fromkeys(core for node in nodes for core in tunnel.work_at(node).cores)
-        machines = {node.machine for node in nodes}
-        update = {"tunnel_cores": list(cores), "processes": len(nodes), "machines": len(machines)}
-        return end.model_copy(update=update) if len(nodes) > 1 else end
+
+def describe(testbed: Testbed, role: Role) -> End:
+    """Describes a role by its first node, but with the cores and processes of all its nodes."""
+    tunnel, nodes = testbed.tunnel, testbed.topology.of_role(role)
+    end = tunnel.describe(nodes[0]).model_copy(update={"not_steered": testbed.topology.not_steered})
+    cores = dict.fromkeys(core for node in nodes for core in tunnel.work_at(node).cores)
+    machines = {node.machine for node in nodes}
+    update = {"tunnel_cores": list(cores), "processes": len(nodes), "machines": len(machines)}
+    return end.model_copy(update=update) if len(nodes) > 1 else end
 
 
 def measure_trials(
-    orders: Sequence[Order], testbeds: Sequence[Testbed], files: Sequence[dict[str, str]]
+    orders: Sequence[Order],
+    testbeds: Sequence[Testbed],
+    files: Sequence[dict[str, str]],
+    counts_calls: bool = False,
 ) -> list[TrialRecord]:
     """Measures one trial on each tunnel. The tunnels must be ready. Several take turns in a random
     order and then in its reverse, so that a steady drift of the machine's speed favours none."""
@@ -248,7 +293,7 @@ def measure_trials(
     lifetime_seconds = 3 * sum(order.timing.traffic_seconds for order in orders)
     with ExitStack() as stack:
         trials = [
-            stack.enter_context(_RunningTrial(*parts, lifetime_seconds))
+            stack.enter_context(_RunningTrial(*parts, lifetime_seconds, counts_calls))
             for parts in zip(orders, testbeds, files, strict=True)
         ]
         turns = random.sample(trials, len(trials))

@@ -70,6 +70,10 @@ class WatchedNode:
         return f"/proc/{self.anchor_pid or self.traffic_pids[0]}/net"
 
     @property
+    def devices_file(self) -> str:
+        return f"{self._tunnel_net}/dev"
+
+    @property
     def _link_net(self) -> str:
         """Returns the folder with the counters of the namespace that has the link's device."""
         return (
@@ -90,13 +94,13 @@ class WatchedNode:
         pids = (*self.work.pids, *(flow.sender_pid for flow in self.sent))
         files = [f"{self._link_net}/{name}" for name in ("dev", "snmp", "snmp6")]
         times = [f"time:{pid}" for pid in self.all_pids]
-        return [f"{self._tunnel_net}/dev", *files, *times, *(f"sockets:{pid}" for pid in pids)]
+        return [self.devices_file, *files, *times, *(f"sockets:{pid}" for pid in pids)]
 
     def _totals(self, snapshot: Snapshot) -> dict[str, float | None]:
         """Returns the counters' values at one snapshot, by the names of the fields of EndCounters.
         "Outer" means the tunnel's own sockets."""
         files, pids, relay = snapshot.files, self.work.pids, self.node.relay
-        tun = counters.parse_devices(files[f"{self._tunnel_net}/dev"])[self.entrance.device]
+        tun = counters.parse_devices(files[self.devices_file])[self.entrance.device]
         link = counters.parse_devices(files[f"{self._link_net}/dev"])[self.node.device]
         snmp = counters.parse_snmp(
             files[f"{self._link_net}/snmp"] + files[f"{self._link_net}/snmp6"]

@@ -16,6 +16,7 @@ from lab.measuring.epochs import Epochs, Stalled
 from lab.measuring.observation import Observation, Subject, check_samples, steps_and_epochs
 from lab.measuring.sampling import NoProfile
 from lab.measuring.watch import WatchedNode, counter_names
+from lab.topology.nodes import Topology
 from lab.workloads.traffic import Traffic
 from lab.workloads.workload import Spans
 from scenarios.scenario import ROLES, Role
@@ -102,8 +103,8 @@ def _subject(traffic: Traffic, own: Sequence[WatchedNode], trace: bool) -> Subje
     return Subject(own[0].node.machine, counter_names(own), ends, reader_cores)
 
 
-def _read_sensors(traffic: Traffic) -> dict[Role, health.SensorReading]:
-    nodes = {role: traffic.testbed.topology.of_role(role)[0] for role in ROLES}
+def read_sensors(topology: Topology) -> dict[Role, health.SensorReading]:
+    nodes = {role: topology.of_role(role)[0] for role in ROLES}
     found = {role: health.read(node.machine, node.cores.tunnel) for role, node in nodes.items()}
     return {role: reading for role, reading in found.items() if reading}
 
@@ -126,14 +127,14 @@ def measure(
 
     with Observation(subjects, seconds, epochs) as observation:
         observation.load_samplers()
-        before = _read_sensors(traffic)
+        before = read_sensors(traffic.testbed.topology)
         starts_ns = observation.begin(warm_at_ns, _LEAD_SECONDS_PER_NODE * len(watched))
         traffic.open_window(starts_ns, seconds)
         in_time = observation.wait(lambda: traffic.broken, pace)
         traffic.check()
         if not in_time:
             raise traffic.failure("The counters did not come back")
-        after = _read_sensors(traffic)
+        after = read_sensors(traffic.testbed.topology)
         traffic.pause()
 
         window = _from_counters(observation, traffic, watched, steps, seconds / epochs)
@@ -145,7 +146,9 @@ def measure(
             if subject.sampled_ends:
                 _add_samples(window, observation, subject.machine, roles, seconds)
             elif trace:
-                window.no_profile["client"] = "the clients run on several machines"
+                is_spread = len(traffic.testbed.scenario.client_host_names) > 1
+                why = "run on several machines" if is_spread else "have all dropped out"
+                window.no_profile["client"] = f"the clients {why}"
     return window
 
 

@@ -66,7 +66,7 @@ def sender(scenario: Scenario, role: Role, address: str, port: int, lifetime: fl
     if scenario.sends_tcp and scenario.congestion != "default":
         command += ["-C", scenario.congestion]
     small_window = not (scenario.link_delay_ms or scenario.packet_bytes)
-    if scenario.clock_row.avoids_retransmits and small_window:
+    if scenario.meter.counts_instructions and small_window:
         command += ["-w", "64K"]  # This window overflows no queue.
     if scenario.packet_bytes:
         # Headers make the link's rate more than it can carry. 0 is "as fast as possible".

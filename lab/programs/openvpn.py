@@ -164,7 +164,7 @@ def config(
         if scenario.cipher == ciphers.NONE and scenario.rekey_without_cipher == "off":
             lines.append("reneg-bytes 0")  # OpenVPN treats "none" as a weak cipher
         # Under the instruction clock, random extra work must be avoided.
-        if scenario.clock_row.avoids_retransmits and not scenario.link_loss_percent:
+        if scenario.meter.counts_instructions and not scenario.link_loss_percent:
             # The link loses nothing, and a needless retransmission would make a fresh tunnel busy.
             lines.append("tls-timeout 120")
     elif build.series >= (2, 7):

@@ -27,6 +27,7 @@ class Program:
 PROGRAMS = {
     "supervisor": Program(_LAB / "supervisor"),
     "relay": Program(_LAB / "relay"),
+    "lockstep": Program(_LAB / "lockstep"),
     "per-packet": Program(_LAB / "per_packet", ("-ldl",)),
     "sampler": Program(
         Path(tracing.__file__).parent / "capture" / "sampler",

@@ -115,7 +115,8 @@ def on_one_machine(
     machine: Machine, scenario: Scenario, usable: Sequence[int]
 ) -> Iterator[Topology]:
     """Yields a topology with both ends on one machine, joined by a veth pair or by the relay."""
-    placements, link = cores.for_both_ends(usable), Link.of(scenario)
+    placements = cores.for_both_ends(usable[:1] if scenario.meter.shares_one_core else usable)
+    link = Link.of(scenario)
     relay_role = role_with_relay(scenario, [machine])
     line: Line | None
     with ExitStack() as stack:

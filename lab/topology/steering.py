@@ -65,6 +65,8 @@ class Steering(ExitStack):
     def start(self) -> None:
         """Sets up RPS where the sender's or the relay's core would otherwise receive, and starts
         counting if the ends share a kernel and are sampled. A real interface is never changed."""
+        if self._scenario.in_lockstep:
+            return  # Both ends are on one core.
         if self._hubs["server"].on_real_link:
             if self._is_on and self._one_kernel:
                 self.refusal = "the two hosts share a kernel, and the lab leaves their link alone"

@@ -14,7 +14,7 @@ from lab.tunnels.tunnel import Tunnel
 from scenarios.scenario import Scenario
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Testbed:
     """A scenario that has been set up: its nodes, and the tunnel between them."""
 

@@ -15,7 +15,6 @@ from lab.guests.image import Image
 from lab.runners.vagrant import VagrantRunner
 from lab.setup import packages
 from lab.setup.platforms import PLATFORMS
-from scenarios.clocks import CLOCKS
 from scenarios.cpus import BOARDS, EVERYWHERE
 from scenarios.parse import parse_scenario
 
@@ -26,7 +25,7 @@ MODELS = {"x86_64": ["kvm64", "Haswell-v4", "max"], "aarch64": ["max"], "armv7":
 
 
 def every_kind_of_guest(monkeypatch):
-    for arch, clock, kvm in product(PLATFORMS, CLOCKS, (False, True)):
+    for arch, clock, kvm in product(PLATFORMS, ("real", "instructions"), (False, True)):
         monkeypatch.setattr(spec, "host_arch", lambda arch=arch: arch)
         boards = [name for name, board in BOARDS.items() if arch in board.models]
         for cpu in (*EVERYWHERE, *boards, *MODELS[arch]):

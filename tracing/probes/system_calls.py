@@ -7,7 +7,8 @@ by name. Its table `calls` counts the system calls by number, and a histogram su
 
 import ctypes
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from functools import cache
 
 from tracing.probes.output import Findings, add_buckets
 
@@ -27,8 +28,9 @@ _UNWATCHED_TRANSFERS = {"preadv2", "pwritev2", "splice", "io_submit", "io_uring_
 _LIBSECCOMP_ARCHITECTURES = {"x86_64": b"x86_64", "aarch64": b"aarch64", "armv7": b"arm"}
 
 
-def _call_name_lookup(architecture: str | None) -> Callable[[int], bytes | None]:
-    """Returns a function that gives the name of a system call's number, or None if it is unknown.
+@cache
+def call_name(architecture: str | None, number: int) -> str:
+    """Returns the name of a system call, or "number N" if that is unknown.
 
     libseccomp knows the numbers of every architecture. It is nearly always installed, because apt
     and systemd depend on it.
@@ -37,9 +39,10 @@ def _call_name_lookup(architecture: str | None) -> Callable[[int], bytes | None]
         library = ctypes.CDLL("libseccomp.so.2")
         token = library.seccomp_arch_resolve_name(_LIBSECCOMP_ARCHITECTURES[architecture or ""])
     except (OSError, KeyError):
-        return lambda _: None
+        return f"number {number}"
     library.seccomp_syscall_resolve_num_arch.restype = ctypes.c_char_p
-    return lambda number: library.seccomp_syscall_resolve_num_arch(token, number)
+    name = library.seccomp_syscall_resolve_num_arch(token, number) if number < 1 << 31 else None
+    return str(name.decode()) if name else f"number {number}"
 
 
 def explain(
@@ -54,10 +57,9 @@ def explain(
     the same time as the calls. If packets take another way, as with DCO, the device's own count
     `device_packets` is used instead.
     """
-    name_of, rows, seen = _call_name_lookup(architecture), Counter[str](), set()
+    rows, seen = Counter[str](), set()
     for number, count in found.tables.pop("calls", {}).items():
-        known = name_of(int(number)) if number.isdecimal() and len(number) < 9 else None
-        name = known.decode() if known else f"number {number}" if number.isdecimal() else number
+        name = call_name(architecture, int(number)) if number.isdecimal() else number
         seen.add(name)
         rows[_ROW_OF.get(name, name)] += count
     if rows:

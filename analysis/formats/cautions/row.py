@@ -7,7 +7,7 @@ from typing import Literal
 # These are the figures that a caution can invalidate. An invalid throughput is still shown, as a
 # lower bound. The other figures are withheld. `config` means that all figures are true of what ran,
 # but that this differs from what the user's config describes.
-Figure = Literal["throughput", "cpu", "call", "bottleneck", "crypto", "ratio", "config"]
+Figure = Literal["throughput", "cpu", "call", "bottleneck", "crypto", "ratio", "config", "cost"]
 
 
 @dataclass(frozen=True)

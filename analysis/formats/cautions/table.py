@@ -16,12 +16,13 @@ def _listed(items: Sequence[object]) -> str:
     return ", ".join(map(str, items))
 
 
-def _disturbed(role: None, clean: int, trials: int, evidence: str) -> str:
+def _disturbed(role: None, clean: int, trials: int, evidence: str, is_cost: bool = False) -> str:
     count = f"Only {clean} of {trials} trials were" if clean > 1 else "No trial was"
     count = f"Only 1 of {trials} trials was" if clean == 1 else count
+    effect = "the cost cannot be trusted" if is_cost else "the throughput is only a lower bound"
     return (
-        f"{count} free of disturbance, so the throughput is only a lower bound, and nothing is "
-        f"derived from it. The longest disturbance: {evidence}"
+        f"{count} free of disturbance, so {effect}, and nothing is derived from it. The longest "
+        f"disturbance: {evidence}"
     )
 
 
@@ -145,6 +146,10 @@ _OF_A_RESULT = {
     "instructions": CautionRow(
         "Instructions are not cycles: they rank set-ups on one CPU, not CPUs."
     ),
+    "no-real-time": CautionRow(
+        "The kernel refused real-time priority, so other tasks could interrupt the turns. The "
+        "interval includes that noise. A container needs CAP_SYS_NICE and real-time CPU time."
+    ),
     "uncounted-work": CautionRow(
         "With no tunnel, most of the work is in iperf3's system calls, which no count includes. "
         "So this count says nothing of its speed."
@@ -247,6 +252,14 @@ _OF_A_COMPARISON = {
     ),
     "different-clocks": CautionRow(
         "Instructions have no ratio to seconds, so there is no verdict.", ("ratio",)
+    ),
+    "different-meters": CautionRow(
+        "CPU time per packet has no ratio to throughput, so there is no verdict.", ("ratio",)
+    ),
+    "waiting": CautionRow(
+        "In {variant}, a packet took {share:.0%} longer to arrive than its CPU time explains, "
+        "against the baseline. So an end waits for something, which the cost leaves out. Compare "
+        "them with --metric throughput too."
     ),
     "different-cpus": CautionRow(
         "An instruction does not take the same time on different CPUs, so their counts get no "

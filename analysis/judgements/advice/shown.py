@@ -35,7 +35,7 @@ def link_mbps(scenario: Scenario) -> float:
     """Returns the most payload that the link can carry."""
     # Compression can carry more payload than the link's rate, and a count of instructions is no
     # rate at all.
-    if compresses(scenario) or scenario.clock_row.counts_instructions:
+    if compresses(scenario) or scenario.meter.counts_instructions:
         return math.inf
     return sum(scenario.link_rate(sender) or math.inf for sender in scenario.senders())
 

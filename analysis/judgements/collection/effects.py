@@ -13,24 +13,26 @@ import statistics
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, combinations
 from typing import Any
 
 from analysis import wording
 from analysis.formats.collection import Effect
-from analysis.formats.ratio import Ratio
+from analysis.formats.ratio import Ratio, Verdict
 from analysis.judgements.collection.entries import ResultSummary
 from analysis.judgements.collection.equipment import difference
 from analysis.statistics import ratios
 from analysis.statistics.ratios import Mean
+from scenarios.meters import MeterRow
 from scenarios.scenario import Scenario
 
 Keys = dict[str, Any]
 
 _ERROR_RATE = 0.05
-# A pair's ratio may lie this far from the merged average, if its own interval includes the average.
-_MAX_DISTANCE_WITHIN_INTERVAL = 0.05
+# A pair's ratio may lie this many margins from the merged average, if its own interval includes the
+# average. For a throughput that is 5%.
+_MARGINS_WITHIN_INTERVAL = 5 / 3
 # To explain differing ratios, every combination of up to this many keys is tried, and then all
 # keys.
 _MAX_SEARCHED_KEYS = 2
@@ -51,18 +53,20 @@ class RankedCell:
 class Contrast:
     """A comparison of one value of a key with another.
 
-    Ratios of instruction counts and ratios of speeds are kept apart.
+    The ratios of different meters are kept apart.
     """
 
     key: str
     value: Any
     baseline: Any
-    by_instructions: bool
+    meter: MeterRow
 
     def __str__(self) -> str:
         value, baseline = map(wording.value_text, (self.value, self.baseline))
         text = f"{self.key}={value} against {baseline}"
-        return f"{text} by instructions" if self.by_instructions else text
+        if not self.meter.is_cost:
+            return text
+        return f"{text} by {'instructions' if self.meter.counts_instructions else 'CPU time'}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,15 +75,24 @@ class Case:
 
     under: Keys
     ratio: Ratio
+    margin: float  # Within this share of 1, the ratio counts as no difference.
     pairs: int = 1
+
+    @property
+    def verdict(self) -> Verdict:
+        return ratios.verdict_of(self.ratio, self.margin)
 
 
 def _log_ratio(cell: RankedCell, baseline: RankedCell) -> Mean:
     """Returns the log ratio of two cells, allowing for drift unless they overlapped in time."""
     one, two = cell.summary, baseline.summary
+    # Cells that took lock-step turns together are compared start by start.
+    shared = one.speeds_by_start.keys() & two.speeds_by_start.keys()
+    if len(shared) >= ratios.FEWEST_STARTS:
+        return Mean.of([one.speeds_by_start[n] / two.speeds_by_start[n] for n in sorted(shared)])
     mean = Mean.of(one.clean_speeds) - Mean.of(two.clean_speeds)
     alternated = one.first_trial_at < two.last_trial_at and two.first_trial_at < one.last_trial_at
-    if alternated or not one.drifts:
+    if alternated or not one.meter.drifts:
         return mean
     # `DRIFT` is the standard deviation of a machine's speed between runs, and both runs have it.
     return Mean(mean.value, (*mean.parts, (2 * ratios.DRIFT**2, 1e6)))
@@ -138,9 +151,7 @@ def _pairs(cells: Sequence[RankedCell]) -> dict[Contrast, list[tuple[RankedCell,
             groups[tuple(cell.keys[name] for name in common)].append(cell)
         for group in groups.values():
             for cell, baseline in _pairs_in(group, key):
-                contrast = Contrast(
-                    key, cell.keys[key], baseline.keys[key], not cell.summary.is_throughput
-                )
+                contrast = Contrast(key, cell.keys[key], baseline.keys[key], cell.summary.meter)
                 pairs[contrast].append((cell, baseline))
     return pairs
 
@@ -151,18 +162,17 @@ def _joined(cases: Sequence[Case]) -> Case | None:
     Otherwise it returns None. Overlapping intervals are not enough, because those of a few noisy
     trials always overlap.
 
-    A verdict is faster, slower, same or undecided. Nearly the same means within `ratios.MARGIN` of
-    the average, which is 3%, or a little further if the ratio's own interval includes the average.
+    A verdict is faster, slower, same or undecided. Nearly the same means within the margin of the
+    average, or a little further if the ratio's own interval includes the average.
     """
     each = [case.ratio for case in cases]
     average = statistics.geometric_mean(ratio.estimate for ratio in each)
     for ratio in each:
         covers_average = ratio.low is not None and ratio.high and ratio.low <= average <= ratio.high
-        if abs(math.log(ratio.estimate / average)) > (
-            _MAX_DISTANCE_WITHIN_INTERVAL if covers_average else ratios.MARGIN
-        ):
+        most = cases[0].margin * (_MARGINS_WITHIN_INTERVAL if covers_average else 1)
+        if abs(math.log(ratio.estimate / average)) > most:
             return None
-    if len(set(map(ratios.verdict_of, each))) > 1:
+    if len({case.verdict for case in cases}) > 1:
         return None
     if len(cases) == 1:
         return cases[0]
@@ -177,7 +187,7 @@ def _joined(cases: Sequence[Case]) -> Case | None:
         for name, value in cases[0].under.items()
         if all(name in case.under and case.under[name] == value for case in cases)
     }
-    return Case(under, whole, len(cases))
+    return Case(under, whole, cases[0].margin, len(cases))
 
 
 def _grouped(cases: Sequence[Case], names: Sequence[str]) -> list[Case] | None:
@@ -219,11 +229,12 @@ def _cases(key: str, pairs: list[tuple[RankedCell, RankedCell]], error_rate: flo
     for cell, baseline in pairs:
         under = baseline.keys | cell.keys | baseline.label | cell.label
         del under[key]
-        cases.append(Case(under, _log_ratio(cell, baseline).ratio(error_rate / len(pairs))))
+        ratio = _log_ratio(cell, baseline).ratio(error_rate / len(pairs))
+        cases.append(Case(under, ratio, cell.summary.meter.margin))
     equipment = dict.fromkeys(name for pair in pairs for cell in pair for name in cell.label)
     # If no key explains why the pairs disagree, the same cells were measured at several times.
     return _fewest_cases(cases, list(equipment)) or [
-        Case(case.under | {_TIME_KEY: cell.summary.started_at.isoformat()}, case.ratio)
+        replace(case, under=case.under | {_TIME_KEY: cell.summary.started_at.isoformat()})
         for case, (cell, _) in zip(cases, pairs, strict=True)
     ]
 
@@ -252,7 +263,7 @@ def as_effects(cases: dict[Contrast, list[Case]]) -> list[Effect]:
             baseline=_as_json(contrast.baseline),
             under={name: _as_json(value) for name, value in case.under.items()},
             ratio=case.ratio,
-            verdict=ratios.verdict_of(case.ratio),
+            verdict=case.verdict,
             pairs=case.pairs,
         )
         for contrast, own in cases.items()

@@ -3,7 +3,7 @@
 A result's equipment is the machines and the software that measured it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
@@ -18,6 +18,7 @@ from analysis.formats.result import Bottleneck, Result
 from analysis.formats.result_folder import Summary, load_summary
 from analysis.judgements.collection.equipment import Equipment, equipment_of
 from analysis.judgements.result.invariants import contradictions
+from scenarios.meters import MeterRow
 from scenarios.scenario import ROLES, Scenario
 
 
@@ -38,8 +39,10 @@ class ResultSummary:
     clean_speeds: tuple[float, ...]
     is_lower_bound: bool
     is_emulated: bool  # This is True if an emulated CPU was timed by the wall clock.
-    is_throughput: bool
-    drifts: bool
+    meter: MeterRow
+    packets_text: str
+    # In lock-step, this has each clean trial's speed by the start in which it took its turns.
+    speeds_by_start: Mapping[str, float]
     is_incomplete: bool
     has_ratio: bool
     bottleneck: Bottleneck
@@ -74,7 +77,7 @@ def _setting(result: Result, equipment: Equipment) -> object:
     )
     path = result.observed and (result.observed.data_path, result.observed.packet_format)
     cpus = tuple(result.scenario.end(role).cpu for role in ROLES)
-    return _interned((equipment, ends, cpus, result.scenario.clock, path))
+    return _interned((equipment, ends, cpus, result.meter, path))
 
 
 def summary_of(result: Result) -> ResultSummary | None:
@@ -94,7 +97,8 @@ def summary_of(result: Result) -> ResultSummary | None:
     interval = None
     if figure.low is not None and figure.high is not None and not result.is_lower_bound:
         interval = figure.low, figure.high
-    clean = tuple(trial.slice.speed for trial in result.trials if not trial.slice.is_disturbed)
+    windows = [trial.slice for trial in result.trials if not trial.slice.is_disturbed]
+    clean = tuple(window.speed for window in windows)
     # The figure is not the tunnel's speed if the lab was the limit, or the clients had a fixed
     # rate.
     shows_tunnel_speed = result.bottleneck != "lab" and result.cause != "offered"
@@ -116,8 +120,9 @@ def summary_of(result: Result) -> ResultSummary | None:
         clean_speeds=clean,
         is_lower_bound=result.is_lower_bound,
         is_emulated=result.timed_an_emulated_cpu,
-        is_throughput=result.is_throughput,
-        drifts=result.drifts,
+        meter=result.meter,
+        packets_text=wording.packets_text(result).removesuffix(" packets/s"),
+        speeds_by_start={w.turns.start: w.speed for w in windows if w.turns},
         is_incomplete=result.incomplete and not any(contradictions(result)),
         has_ratio=result.status == "ok" and bool(clean) and shows_tunnel_speed and not is_doubted,
         bottleneck=result.bottleneck,

@@ -11,10 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from analysis import wording
-from analysis.formats.ratio import Ratio
 from analysis.judgements.collection.effects import Case, Contrast, Keys
 from analysis.judgements.collection.entries import CollectedResult, ResultSummary
-from analysis.statistics import ratios
 from scenarios.defaults import keys_without_effect
 from scenarios.parse import differences
 from scenarios.scenario import KEYS, Scenario, is_setting
@@ -26,11 +24,11 @@ _MOST_LISTED = 8
 @dataclass(frozen=True)
 class _Sentence:
     text: str
-    claims: list[Ratio]
+    cases: Sequence[Case]
 
     @property
     def shows_a_difference(self) -> bool:
-        return any(ratios.verdict_of(ratio) in ("faster", "slower") for ratio in self.claims)
+        return any(case.verdict in ("faster", "slower") for case in self.cases)
 
 
 def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
@@ -61,10 +59,9 @@ def varied_keys(scenarios: Sequence[Scenario]) -> list[Keys]:
 
 def _claim(case: Case) -> str:
     """Words a case's verdict and ratio, and how many pairs of cells it holds for."""
-    words = {"same": f"the same within {ratios.MARGIN:.0%}", "undecided": "undecided"}
-    verdict = ratios.verdict_of(case.ratio)
+    words = {"same": f"the same within {case.margin:.0%}", "undecided": "undecided"}
     counted = f" in each of {case.pairs} pairs of cells" if case.pairs > 1 else ""
-    return f"{words.get(verdict, verdict)}{counted}, {case.ratio}"
+    return f"{words.get(case.verdict, case.verdict)}{counted}, {case.ratio}"
 
 
 def _sentence(contrast: Contrast, cases: Sequence[Case]) -> _Sentence:
@@ -74,7 +71,7 @@ def _sentence(contrast: Contrast, cases: Sequence[Case]) -> _Sentence:
     claims = [case.ratio for case in cases]
     if len(cases) == 1:
         where = f", with {wording.keys_text(cases[0].under)}" if cases[0].under else ""
-        return _Sentence(f"{contrast}{where}: {_claim(cases[0])}.", claims)
+        return _Sentence(f"{contrast}{where}: {_claim(cases[0])}.", cases)
     names = dict.fromkeys(name for case in cases for name in case.under)
     differing_keys = " and ".join(
         n for n in names if len({case.under.get(n) for case in cases}) > 1
@@ -85,11 +82,12 @@ def _sentence(contrast: Contrast, cases: Sequence[Case]) -> _Sentence:
     start = (
         f"{contrast} depends on {differing_keys}" if differ else f"{contrast}, by {differing_keys}"
     )
+    listed = cases
     if len(cases) > _MOST_LISTED:
         start += f", from least to most of {len(cases)} cases"
-        cases = [choose(cases, key=lambda case: case.ratio.estimate) for choose in (min, max)]
-    each = "; ".join(f"with {wording.keys_text(case.under)} {_claim(case)}" for case in cases)
-    return _Sentence(f"{start}: {each}.", claims)
+        listed = [choose(cases, key=lambda case: case.ratio.estimate) for choose in (min, max)]
+    each = "; ".join(f"with {wording.keys_text(case.under)} {_claim(case)}" for case in listed)
+    return _Sentence(f"{start}: {each}.", cases)
 
 
 def _most_important(sentences: list[_Sentence]) -> list[str]:
@@ -105,7 +103,7 @@ def _most_important(sentences: list[_Sentence]) -> list[str]:
 
 
 def _median_mbps(summary: ResultSummary) -> float | None:
-    return summary.median if summary.is_throughput and not summary.is_lower_bound else None
+    return None if summary.meter.is_cost or summary.is_lower_bound else summary.median
 
 
 # Each row has the start of a sentence, a unit, and a function that returns a cell's figure.
@@ -141,7 +139,7 @@ def _bottleneck_sentences(summaries: Sequence[ResultSummary]) -> Iterator[str]:
     limits = Counter(
         "offered" if summary.cause == "offered" else summary.bottleneck
         for summary in summaries
-        if summary.is_throughput
+        if not summary.meter.is_cost
     )
     for limit, count in limits.most_common():
         cells = f"in {count} of {wording.counted(limits.total(), 'cell')}"

@@ -1,39 +1,54 @@
 """Builds a comparison from its variants' results, and explains their differences.
 
-A variant is judged on three metrics: throughput, payload per CPU second (`cpu`), and a call's
-latency. `margin` is the share within which two figures count as the same. A `Summary` is a result
+Saturated traffic gives three metrics: throughput, payload per CPU second (`cpu`), and a call's
+latency. Lock-step traffic gives a fourth, CPU time per packet (`cost`).
+
+`margin` is the share within which two figures count as the same. A `Summary` is a result
 with its sampled stacks. `Underway` is the record of what the command set out to measure.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from analysis.formats.cautions import Caution, caution
-from analysis.formats.comparison import ComparedArm, Comparison
+from analysis.formats.comparison import ComparedArm, Comparison, EndCost
 from analysis.formats.ratio import Metric, Ratio
 from analysis.formats.result import Result, Trial
 from analysis.formats.result_folder import Summary
+from analysis.formats.turns import Turns
 from analysis.formats.underway import Underway
 from analysis.judgements.comparison.builds import about_builds
 from analysis.judgements.comparison.efficiency import efficiencies
 from analysis.judgements.comparison.function_changes import function_changes
+from analysis.judgements.comparison.system_calls import syscall_changes
 from analysis.statistics import ratios
 from analysis.wording import category_names, number, value_text
+from scenarios.meters import CPU_TIME
 from scenarios.scenario import ROLES, Role
 
 # A category is named only if its cost changed by more than this share of a packet's whole cost.
 _MIN_COST_CHANGE_SHARE = 0.03
+# Waiting is named if it adds this share to the time that a packet takes in lock-step.
+_MIN_WAITING_SHARE = 0.05
 _ERROR_RATE = 0.05
 # This is under 5%, since counts of samples are not quite normally distributed.
 _FUNCTIONS_ERROR_RATE = 0.03
+
+_Figures = Callable[[Sequence[Trial]], list[float] | None]
+
+
+def _cost_at(result: Result, role: Role) -> float:
+    return (result.profiles[role].total_per_packet if role in result.profiles else None) or 0
 
 
 def explain(result: Result, baseline: Result, metric: Metric = "throughput") -> str | None:
     """Describes how the cost per packet changed, at the end that limits the slower result.
 
     If the link limits both, only the CPU time can have changed, and the server's matters most.
+    In lock-step no end is the limit, so it is the end whose cost changed most.
 
     It names up to three categories of CPU time, such as `crypto`, whose change exceeds the sampling
     error. It returns None unless both results have comparable costs.
@@ -45,6 +60,8 @@ def explain(result: Result, baseline: Result, metric: Metric = "throughput") -> 
         return "The link limits both."
     slower = min(result, baseline, key=lambda each: sum(each.speeds) / len(each.speeds))
     role: Role = "server" if by_link or slower.bottleneck == "server-cpu" else "client"
+    if result.scenario.in_lockstep:
+        role = max(ROLES, key=lambda end: abs(_cost_at(result, end) - _cost_at(baseline, end)))
     after, before = result.profiles.get(role), baseline.profiles.get(role)
     if not (after and after.per_packet and after.per_packet_error):
         return None
@@ -74,11 +91,21 @@ def explain(result: Result, baseline: Result, metric: Metric = "throughput") -> 
     return f"{text}."
 
 
+def _turn_speeds(trials: Sequence[Trial], time_of: Callable[[Turns], float]) -> list[float] | None:
+    """Returns the inverse of a time in each trial's lock-step turns, or None if any took none."""
+    speeds = [1 / time_of(trial.slice.turns) for trial in trials if trial.slice.turns]
+    return speeds if len(speeds) == len(trials) else None
+
+
 def _figures(trials: Sequence[Trial], metric: Metric) -> list[float] | None:
     """Returns each trial's figure for the metric, in a form in which more is better.
 
     Returns None if any trial lacks one.
     """
+    if metric == "cost":
+        return _turn_speeds(trials, lambda turns: turns.ns_per_packet)
+    if any(trial.slice.meter is CPU_TIME for trial in trials):
+        return None
     if metric == "throughput":
         return [trial.slice.speed for trial in trials]
     if metric == "cpu":
@@ -110,9 +137,11 @@ class _Judge:
     paired: bool  # This is True if the variants took turns in the same starts.
     error_rate: float
 
-    def _ratio(self, result: Result, metric: Metric) -> Ratio | None:
+    def _ratio(
+        self, result: Result, metric: Metric, figures_of: _Figures | None = None
+    ) -> Ratio | None:
         """Returns a variant's ratio to the baseline in one metric, or None if a caution or a
-        missing figure forbids it.
+        missing figure forbids it. `figures_of` gives other figures than the metric's own.
 
         Variants that took turns are compared start by start. Otherwise the means of their trials
         are compared.
@@ -120,14 +149,34 @@ class _Judge:
         baseline, error_rate = self.baseline.result, self.error_rate / self.later_arms
         if ratios.why_no_ratio(result, baseline, metric):
             return None
-        if self.paired:
-            pairs = pairs_of(baseline.trials, result.trials, metric)
-            return ratios.paired(pairs, error_rate) if pairs else None
-        if not (both := _figures([*result.trials, *baseline.trials], metric)):
+        trials, count = [*result.trials, *baseline.trials], len(result.trials)
+        if not (both := figures_of(trials) if figures_of else _figures(trials, metric)):
             return None
-        own = len(result.trials)
-        mean = ratios.between(result, baseline, (both[:own], both[own:]), metric)
+        own, others = both[:count], both[count:]
+        if self.paired:
+            pairs = list(zip(others, own, strict=False))
+            return ratios.paired(pairs, error_rate) if pairs else None
+        mean = ratios.between(result, baseline, (own, others), metric)
         return mean.ratio(error_rate) if mean else None
+
+    def _turn_ratio(self, result: Result, time_of: Callable[[Turns], float]) -> Ratio | None:
+        return self._ratio(result, "cost", partial(_turn_speeds, time_of=time_of))
+
+    def _add_costs(self, arm: ComparedArm, result: Result) -> None:
+        """Adds the ratios of CPU time per packet, if the variants took lock-step turns."""
+        arm.cost_ratio = self._ratio(result, "cost")
+        arm.cost_verdict = ratios.verdict_of(arm.cost_ratio, self.margin)
+        arm.typical_cost_ratio = self._turn_ratio(result, lambda turns: turns.typical_ns)
+        for role in ROLES:
+            if ratio := self._turn_ratio(result, partial(Turns.ns_at, role=role)):
+                verdict = ratios.verdict_of(ratio, self.margin)
+                arm.end_costs[role] = EndCost(ratio=ratio, verdict=verdict)
+
+    def about_waiting(self, value: str, result: Result) -> Iterator[Caution]:
+        """Yields a caution if a variant's packets took longer than its CPU time explains."""
+        ratio = self._turn_ratio(result, lambda turns: turns.elapsed_ns / turns.ns_per_packet)
+        if ratio and ratio.high and ratio.high < 1 - _MIN_WAITING_SHARE:
+            yield caution("waiting", variant=value, share=1 / ratio.estimate - 1)
 
     def arm(self, value: str, summary: Summary, folder: str) -> ComparedArm:
         """Returns a variant's stored entry, with its ratios, its verdicts and the functions whose
@@ -142,9 +191,13 @@ class _Judge:
             cpu_verdict="baseline",
             call_p99_ratio=ratios.ONE,
             call_verdict="baseline",
+            cost_ratio=ratios.ONE,
+            cost_verdict="baseline",
             explanation=None,
             scenario=result.scenario,
             throughput_mbps=result.throughput_mbps,
+            packets_per_second=result.packets_per_second,
+            cost_ns_per_packet=result.cost_ns_per_packet,
             instructions_per_byte=result.instructions_per_byte,
             result=folder,
         )
@@ -155,7 +208,9 @@ class _Judge:
         arm.cpu_verdict = ratios.verdict_of(arm.cpu_ratio, self.margin)
         arm.call_p99_ratio = self._ratio(result, "call")
         arm.call_verdict = ratios.verdict_of(arm.call_p99_ratio, self.margin)
+        self._add_costs(arm, result)
         arm.explanation = explain(result, self.baseline.result)
+        arm.syscalls = syscall_changes(self.baseline.result, result)
         arm.functions, arm.functions_tested = function_changes(
             self.baseline, summary, self.paired, _FUNCTIONS_ERROR_RATE / self.later_arms
         )
@@ -221,6 +276,8 @@ def of_interleaved(
     arms = [judge.arm(*each) for each in zip(values, summaries, folders, strict=True)]
     cautions = [*underway.cautions, *mismatches(results), *about_builds(values, results)]
     cautions += [*_about_missing_cpu_ratio(arms), *_variant_cautions(values, results)]
+    for value, result in zip(values[1:], results[1:], strict=True):
+        cautions += judge.about_waiting(value, result)
     return Comparison(
         started_at=underway.started_at,
         status=worst.status,

@@ -1,10 +1,13 @@
 """Finds the functions that cost more or less per packet in a variant than in the baseline.
 
-A sample counts for its owner: the innermost frame that has a name and is not in a system library
-such as libc. A `FunctionKey` identifies a function in any build, by its name in the source and
-whether it is in the kernel. A `Summary` is a result with its sampled stacks, which `steps` holds
-for each step of all trials' timelines. `paired` says that the variants took turns in the same
-starts.
+Each function is tested twice: on the samples in its own code, and on those in all that it calls
+too. The second is listed only for a function that is mostly new or mostly gone. Otherwise every
+caller of a changed function would be listed, up to `main`.
+
+A `FunctionKey` identifies a function in any build, by its name in the source and whether it is in
+the kernel. A path is the functions of one sample, root first. A `Summary` is a result with its
+sampled stacks, which `steps` holds for each step of all trials' timelines. `paired` says that the
+variants took turns in the same starts.
 """
 
 import math
@@ -12,8 +15,9 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
+from typing import NamedTuple
 
 from analysis.formats.comparison import FunctionChange
 from analysis.formats.result_folder import Summary
@@ -21,53 +25,109 @@ from analysis.statistics import costs, ratios
 from analysis.statistics.costs import Costs
 from scenarios.scenario import ROLES, Role
 from tracing import matching, stacks
-from tracing.matching import FunctionKey
+from tracing.matching import CallGraph, FunctionKey, KeyPath
 
 # A function is tested only if it has this share of the samples of both variants together.
 _MIN_SAMPLE_SHARE = 0.002
 _MIN_SAMPLES = 10
 _MAX_UNCLEAR_LISTED = 10
+# A function is mostly new or mostly gone if its cost, with its callees, changed by this factor.
+_MOSTLY_NEW_FACTOR = 4
+# A change is not listed again if this share of its samples lies under a function that is listed.
+_COVERED_SHARE = 0.8
 
 
-@dataclass(frozen=True)
+class _Tested(NamedTuple):
+    key: FunctionKey
+    with_callees: bool
+
+    def holds(self, path: KeyPath) -> bool:
+        return self.key in path if self.with_callees else self.key == path[-1]
+
+
+@dataclass
 class _TrialSamples:
-    samples: Counter[FunctionKey]
+    paths: Counter[KeyPath]
     cost_per_sample: float  # One sample adds this much to the cost per packet.
 
     @property
     def cost(self) -> float:
-        return self.samples.total() * self.cost_per_sample
+        return self.paths.total() * self.cost_per_sample
+
+    @cached_property
+    def samples(self) -> Counter[_Tested]:
+        found: Counter[_Tested] = Counter()
+        for path, count in self.paths.items():
+            found[_Tested(path[-1], False)] += count
+            for key in set(path):
+                found[_Tested(key, True)] += count
+        return found
 
 
 def _trials(
     summary: Summary, role: Role, frames: dict[FunctionKey, str]
 ) -> list[_TrialSamples | None]:
-    """Returns each trial's samples by function, or None for a trial that was not sampled.
+    """Returns each trial's samples by path, or None for a trial that was not sampled.
 
     It also records in `frames` the full frame text of each function.
     """
     profile, steps = summary.result.profiles.get(role), iter(summary.steps.get(role, ()))
     if not (profile and profile.total_per_packet and profile.packets):
         return []
+
+    @cache
+    def path_of(stack: stacks.Frames) -> KeyPath:
+        named = [
+            (key, text) for text in matching.call_path(stack) if (key := matching.key_of(text))
+        ]
+        frames.update({key: text for key, text in named if key not in frames})
+        return tuple(key for key, _ in named)
+
     sample_cost = profile.total_per_packet * profile.packets / profile.samples
-    owner_of, found = cache(matching.owner_of), list[_TrialSamples | None]()
+    timed_ns = [t.slice.turns.ns_at(role) for t in summary.result.trials if t.slice.turns]
+    found = list[_TrialSamples | None]()
     for trial in summary.result.trials:
-        samples: Counter[FunctionKey] = Counter()
+        paths: Counter[KeyPath] = Counter()
         for step in islice(steps, len(trial.timeline)):
             for (_, stack), count in step.items():
-                if (owner := owner_of(stack)) and (key := matching.key_of(owner)):
-                    samples[key] += count
-                    frames.setdefault(key, owner)
+                if path := path_of(stack):
+                    paths[path] += count
         packets = trial.slice.ends[role].tun_packets
-        found.append(_TrialSamples(samples, sample_cost / packets) if samples and packets else None)
+        if not (paths and packets):
+            found.append(None)
+        elif turns := trial.slice.turns:
+            # The timed turns give the trial's whole cost, and its samples only divide that.
+            cost = profile.total_per_packet * turns.ns_at(role) / statistics.fmean(timed_ns)
+            found.append(_TrialSamples(paths, cost / paths.total()))
+        else:
+            found.append(_TrialSamples(paths, sample_cost / packets))
     return found
 
 
-def _costs(trials: Sequence[_TrialSamples], key: FunctionKey) -> Costs:
+def _costs(trials: Sequence[_TrialSamples], tested: _Tested) -> Costs:
     mean_cost_per_sample = statistics.fmean(trial.cost_per_sample for trial in trials)
     return Costs(
-        [trial.samples[key] * trial.cost_per_sample for trial in trials], mean_cost_per_sample
+        [trial.samples[tested] * trial.cost_per_sample for trial in trials], mean_cost_per_sample
     )
+
+
+def _pooled_paths(trials: Sequence[_TrialSamples]) -> Counter[KeyPath]:
+    pooled: Counter[KeyPath] = Counter()
+    for trial in trials:
+        pooled.update(trial.paths)
+    return pooled
+
+
+def _matched(
+    trials: Sequence[_TrialSamples], others: Sequence[_TrialSamples]
+) -> list[_TrialSamples]:
+    """Returns the trials without the frames that the other variant's compiler left out."""
+    shortened = cache(CallGraph(_pooled_paths(others)).without_skipped_frames)
+    matched = [_TrialSamples(Counter(), trial.cost_per_sample) for trial in trials]
+    for new, trial in zip(matched, trials, strict=True):
+        for path, count in trial.paths.items():
+            new.paths[shortened(path)] += count
+    return matched
 
 
 class _EndComparison:
@@ -85,22 +145,30 @@ class _EndComparison:
                 (one, other) for one, other in zip(before, after, strict=False) if one and other
             ]
             before, after = [one for one, _ in pairs], [other for _, other in pairs]
-        self._before, self._after = list(filter(None, before)), list(filter(None, after))
+        sampled = list(filter(None, before)), list(filter(None, after))
+        self._before, self._after = _matched(*sampled), _matched(*reversed(sampled))
+        self._paths = _pooled_paths([*self._before, *self._after])
 
-    def tested(self) -> list[FunctionKey]:
-        """Returns the functions that have enough samples to be tested.
+    @cached_property
+    def tested(self) -> list[_Tested]:
+        """Returns what has enough samples to be tested.
 
-        They are chosen from the samples of both variants together, so the choice does not favour
-        those that changed.
+        That is chosen from the samples of both variants together, so the choice does not favour
+        what changed.
         """
         if min(len(self._before), len(self._after)) < ratios.FEWEST_STARTS:
             return []
-        pooled: Counter[FunctionKey] = Counter()
-        for trial in (*self._before, *self._after):
-            pooled.update(trial.samples)
-        least = max(_MIN_SAMPLE_SHARE * pooled.total(), _MIN_SAMPLES)
-        return [key for key, samples in pooled.items() if samples >= least]
+        least = max(_MIN_SAMPLE_SHARE * self._paths.total(), _MIN_SAMPLES)
+        pooled = _TrialSamples(self._paths, 0).samples
+        return [
+            each
+            for each, samples in pooled.items()
+            # For a function that calls nothing, the two tests would be the same.
+            if samples >= least
+            and not (each.with_callees and samples == pooled[_Tested(each.key, False)])
+        ]
 
+    @cached_property
     def _total_cost_variance(self) -> float:
         """Returns the variance, for one start, of the log ratio of the whole costs per packet."""
         before, after = ([math.log(t.cost) for t in arm] for arm in (self._before, self._after))
@@ -108,29 +176,56 @@ class _EndComparison:
             return statistics.variance([b - a for a, b in zip(before, after, strict=True)])
         return statistics.variance(before) + statistics.variance(after)
 
+    def _change(self, tested: _Tested, error_rate: float) -> FunctionChange:
+        """Returns a function's cost before and after, with the difference's interval."""
+        before, after = _costs(self._before, tested), _costs(self._after, tested)
+        evidence = before, after, self._total_cost_variance, error_rate
+        if self._paired:
+            half_width = costs.paired_half_width(*evidence)
+        else:
+            half_width = costs.unpaired_half_width(*evidence, self._drifts)
+        function, file = stacks.split_frame(self._frames[tested.key])
+        return FunctionChange(
+            name=tested.key[0],
+            file=file,
+            inferred=function.startswith(stacks.INFERRED),
+            role=self._role,
+            before=before.mean,
+            after=after.mean,
+            low=after.mean - before.mean - half_width,
+            high=after.mean - before.mean + half_width,
+            with_callees=tested.with_callees,
+        )
+
+    def _is_covered(self, tested: _Tested, listed: Sequence[_Tested]) -> bool:
+        """Tells whether most of a function's samples count for a function that is listed."""
+        own = {path: count for path, count in self._paths.items() if tested.holds(path)}
+        covered = sum(n for path, n in own.items() if any(each.holds(path) for each in listed))
+        return covered >= _COVERED_SHARE * sum(own.values())
+
+    def _depth(self, tested: _Tested) -> int:
+        return min(path.index(tested.key) for path in self._paths if tested.holds(path))
+
     def changes(self, error_rate: float) -> Iterator[FunctionChange]:
-        """Yields each tested function's cost before and after, with the difference's interval."""
-        keys = self.tested()
-        total_variance = self._total_cost_variance() if keys else 0
-        for key in keys:
-            before, after = _costs(self._before, key), _costs(self._after, key)
-            if self._paired:
-                half_width = costs.paired_half_width(before, after, total_variance, error_rate)
-            else:
-                half_width = costs.unpaired_half_width(
-                    before, after, total_variance, error_rate, self._drifts
-                )
-            function, file = stacks.split_frame(self._frames[key])
-            yield FunctionChange(
-                name=key[0],
-                file=file,
-                inferred=function.startswith(stacks.INFERRED),
-                role=self._role,
-                before=before.mean,
-                after=after.mean,
-                low=after.mean - before.mean - half_width,
-                high=after.mean - before.mean + half_width,
-            )
+        """Yields the outermost functions that are clearly new or gone, with all that they call.
+        Then it yields the own cost of every other tested function."""
+        found = {each: self._change(each, error_rate) for each in self.tested}
+        new_or_gone = [
+            each
+            for each, change in found.items()
+            if each.with_callees
+            and change.is_clear
+            and max(change.before, change.after)
+            >= _MOSTLY_NEW_FACTOR * min(change.before, change.after)
+        ]
+        listed: list[_Tested] = []
+        for each in sorted(new_or_gone, key=self._depth):
+            if not self._is_covered(each, listed):
+                listed.append(each)
+                yield found[each]
+        for each, change in found.items():
+            if not each.with_callees and not (listed and self._is_covered(each, listed)):
+                yield change
 
 
 def function_changes(
@@ -146,9 +241,10 @@ def function_changes(
     ):
         return [], 0
     ends = [_EndComparison(role, (baseline, summary), paired) for role in ROLES]
-    if not (tested := sum(len(end.tested()) for end in ends)):
+    if not (tests := sum(len(end.tested) for end in ends)):
         return [], 0
-    found = [change for end in ends for change in end.changes(error_rate / tested)]
+    found = [change for end in ends for change in end.changes(error_rate / tests)]
     clear = sorted((c for c in found if c.is_clear), key=lambda c: -max(c.low, -c.high))
     rest = sorted((c for c in found if not c.is_clear), key=lambda c: -abs(c.after - c.before))
-    return clear + rest[:_MAX_UNCLEAR_LISTED], tested
+    functions = sum(len({each.key for each in end.tested}) for end in ends)
+    return clear + rest[:_MAX_UNCLEAR_LISTED], functions

@@ -33,7 +33,7 @@ from analysis.judgements.history.failing import (
     failing_series,
     of_silent_runners,
 )
-from analysis.judgements.history.series import Series, as_series, machine_of, night_of
+from analysis.judgements.history.series import Series, as_series, machine_of, night_of, reference_of
 from analysis.judgements.recovery import was_cut_short
 from scenarios.identity import identity
 
@@ -150,9 +150,14 @@ class _Reader:
         in_arms = folder.parent.name == "arms" and folder.name.isdecimal()
         scenario = as_series(result.scenario, result.asked_duration)
         new = Series(
-            machine, result.machine_ids, scenario, interleaved=result.interleaved or in_arms
+            machine,
+            result.machine_ids,
+            scenario,
+            interleaved=result.interleaved or in_arms,
+            reference=reference_of(result),
         )
-        own = self._series.setdefault((new.machine_ids, identity(scenario), new.interleaved), new)
+        key = new.machine_ids, identity(scenario), new.interleaved, new.reference
+        own = self._series.setdefault(key, new)
         own.nights.append(night)
         own.link_limited_nights += result.bottleneck == "link"
         return None

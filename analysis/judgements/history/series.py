@@ -1,7 +1,8 @@
 """Holds stored results as series over time, one for each machine and scenario.
 
 The control is a small fixed job that is timed beside each nightly trial. It shows how fast the
-machine itself was.
+machine itself was. In lock-step, a fixed reference build takes turns with the tunnel instead, and
+a night's speed is then that over the reference's.
 """
 
 import hashlib
@@ -13,8 +14,10 @@ from datetime import datetime
 from itertools import compress
 
 from analysis import wording
+from analysis.formats.history import REFERENCE_UNIT
 from analysis.formats.migration import names as first_release
 from analysis.formats.result import End, Result
+from analysis.formats.turns import ReferenceCost
 from scenarios.identity import identity
 from scenarios.scenario import KEYS, ROLES, Scenario
 
@@ -53,10 +56,17 @@ class Series:
     link_limited_nights: int = 0  # On this many nights, the link was the bottleneck.
     # The results are variants from comparisons, whose short turns give different figures.
     interleaved: bool = False
+    reference: str | None = (
+        None  # This is the digest of the build that its nights are held against.
+    )
+
+    @property
+    def unit(self) -> str:
+        return REFERENCE_UNIT if self.reference else self.scenario.meter.unit
 
     @property
     def id(self) -> str:
-        kind = "interleaved" if self.interleaved else "whole"
+        kind = self.reference or ("interleaved" if self.interleaved else "whole")
         return short_digest(*self.machine_ids, identity(self.scenario), kind)
 
     @property
@@ -74,7 +84,7 @@ def _cores(result: Result, end: End) -> str:
     """Returns, in words, the cores that one end's tunnel and iperf3 ran on."""
     text = f"tunnel {'+'.join(map(str, end.tunnel_cores))} and iperf3 {end.iperf3_core}"
     # A count of instructions is the same on any of the host's cores.
-    if end.guest and end.guest.host_cores and result.scenario.clock_row.drifts:
+    if end.guest and end.guest.host_cores and result.scenario.meter.drifts:
         text += f" in a guest on {'+'.join(map(str, end.guest.host_cores))}"
     return text
 
@@ -107,6 +117,18 @@ def _facts(result: Result) -> dict[str, str]:
     }
 
 
+def _reference_costs(result: Result) -> list[ReferenceCost]:
+    """Returns the reference's cost in each trial, or nothing unless all had the same reference."""
+    turns = (trial.slice.turns for trial in result.trials)
+    found = [each.reference for each in turns if each and each.reference]
+    is_whole = len(found) == len(result.trials) and len({each.build for each in found}) == 1
+    return found if is_whole else []
+
+
+def reference_of(result: Result) -> str | None:
+    return next((each.build for each in _reference_costs(result)), None)
+
+
 def night_of(result: Result, place: tuple[str, ...]) -> Night | None:
     """Returns the result as a night of its series, or None if it has no usable figure.
 
@@ -114,7 +136,9 @@ def night_of(result: Result, place: tuple[str, ...]) -> Night | None:
     emulated CPU.
     """
     is_clean = [not trial.slice.is_disturbed for trial in result.trials]
-    logs = [math.log(speed) for speed in compress(result.speeds, is_clean)]
+    units = [each.ns_per_packet for each in _reference_costs(result)] or [1] * len(is_clean)
+    speeds = (speed * unit for speed, unit in zip(result.speeds, units, strict=True))
+    logs = [math.log(speed) for speed in compress(speeds, is_clean)]
     if result.status != "ok" or not logs or result.is_lower_bound or result.timed_an_emulated_cpu:
         return None
     controls = [-math.log(t.control_ns) for t in compress(result.trials, is_clean) if t.control_ns]
@@ -124,7 +148,8 @@ def night_of(result: Result, place: tuple[str, ...]) -> Night | None:
     for role, end in result.known_ends.items() if has_both else ():
         if end.profile and end.profile.per_packet and (size := result.bytes_per_packet(role)):
             for category, cost in end.profile.per_packet.items():
-                costs_per_byte[category] = costs_per_byte.get(category, 0) + cost / size
+                own = cost / size / statistics.fmean(units)
+                costs_per_byte[category] = costs_per_byte.get(category, 0) + own
     # Variation that the fixed piece of work shows too comes from the machine, and is not noise.
     corrected = [speed - own for speed, own in zip(logs, controls, strict=False)] or logs
     spread = min(map(_variance, (logs, corrected)))

@@ -25,6 +25,7 @@ from analysis.formats.history import Change, Failing, History
 from analysis.judgements.history.archive import Archive
 from analysis.judgements.history.series import CORES, Night, Series, short_digest
 from analysis.statistics.change_points import (
+    AGAINST_REFERENCE,
     DRIFTING,
     STEADY,
     ChangePoint,
@@ -184,7 +185,7 @@ def _change_id(series_id: str, started_at: datetime) -> str:
 
 def figure_of(series: Series, log_speed: float) -> float:
     """Turns the logarithm of a speed, as a night holds it, into a figure in the series' unit."""
-    return math.exp(-log_speed if series.scenario.clock_row.counts_instructions else log_speed)
+    return math.exp(-log_speed if series.scenario.meter.is_cost else log_speed)
 
 
 def level(series: Series, start: int, end: int) -> float:
@@ -225,6 +226,7 @@ def _changes(
             ratio=ratio_from_logs(step.size, step.half_width),
             before=level(series, step.start, step.at),
             after=level(series, step.at, step.end),
+            against_reference=bool(series.reference),
             changed=changed,
             cause="cores" if caused_by_cores[place] else None,
             category=_most_changed_category(series.nights, step),
@@ -236,7 +238,7 @@ def _changes(
 
 
 def _trends(group: list[Series], limits: StepLimits, nights_searched: int) -> Iterator[Trend]:
-    """Finds the changes in a group of series that share their machines and their clock.
+    """Finds the changes in a group of series that share their machines and their meter.
 
     Each night's speed is first corrected by the control. `nights_searched` counts the nights of all
     series, among which the chance of a false alarm is divided.
@@ -305,7 +307,9 @@ def _mark_accepted(trend: Trend, accepted: Sequence[Change]) -> None:
 
 
 def _limits(series: Series) -> StepLimits:
-    return DRIFTING if series.scenario.clock_row.drifts else STEADY
+    if series.reference:
+        return AGAINST_REFERENCE
+    return DRIFTING if series.scenario.meter.drifts else STEADY
 
 
 def _acceptance_path(root: Path, failing: Failing) -> Path:
@@ -319,7 +323,7 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
     """
     groups = defaultdict(list)
     for series in archive.series:
-        groups[series.machine_ids, series.scenario.clock_row].append(series)
+        groups[series.machine_ids, series.scenario.meter, _limits(series)].append(series)
     nights_searched = sum(len(series.nights) for series in archive.series)
     trends = [
         trend

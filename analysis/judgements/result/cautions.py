@@ -44,7 +44,9 @@ def cautions(result: Result) -> Iterator[Caution]:
     if result.cause in ("relay", "clients"):
         yield caution(f"{result.cause}-limit")
     yield from _about_many_clients(result)
-    if not result.is_throughput:
+    if any(trial.slice.turns and not trial.slice.turns.real_time for trial in result.trials):
+        yield caution("no-real-time")
+    if result.meter.counts_instructions:
         yield caution("instructions")
         # With no tunnel, most of the work is iperf3's, which a count of instructions leaves out.
         if not scenario.tunnel_row.counted_whole:
@@ -90,7 +92,7 @@ def _about_shared_kernel(result: Result) -> Iterator[Caution]:
     it gets no caution.
     """
     one_kernel = len({end.machine.id for end in result.known_ends.values()}) == 1
-    if one_kernel and not result.clock_row.needs_one_guest and result.observed:
+    if one_kernel and not result.meter.shares_one_core and result.observed:
         if result.observed.data_path == "dco" and result.scenario.steering == "off":
             yield caution("shared-kernel-dco")
         if result.observed.data_path == "kernel":

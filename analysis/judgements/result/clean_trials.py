@@ -48,4 +48,5 @@ def doubt_about(starts: Sequence[Sequence[Trial]], repeats: int) -> Caution | No
     clean, evidence = sum(map(is_clean, starts)), max(found, key=lambda each: each.seconds).evidence
     if are_enough(clean, len(starts), repeats):
         return caution("trials-left-out", count=len(starts) - clean, evidence=evidence)
-    return caution(DISTURBED, clean=clean, trials=len(starts), evidence=evidence)
+    is_cost = not starts[0][0].slice.is_throughput
+    return caution(DISTURBED, clean=clean, trials=len(starts), evidence=evidence, is_cost=is_cost)

@@ -51,6 +51,8 @@ def about_cores(result: Result) -> Iterator[Caution]:
     quota was used up.
     """
     ends = result.known_ends
+    if result.scenario.in_lockstep:
+        return  # Both ends share one core, and a quota changes no CPU time.
     if why := next(filter(None, (end.not_steered for end in ends.values())), None):
         yield caution("not-steered", why=why)
     for role in ends:

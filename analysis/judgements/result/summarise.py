@@ -6,6 +6,7 @@ by category. A flow is the throughput of one client in one direction.
 """
 
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -113,10 +114,16 @@ def _summary(
     result.observed = records[-1].trial.observed
 
     slices = [trial.slice for trial in result.trials]
-    if not result.is_throughput:
-        result.instructions_per_byte = estimate([1 / window.speed for window in slices])
+    if result.meter.counts_instructions:
+        result.instructions_per_byte = estimate([window.figure for window in slices])
+    elif not result.is_throughput:
+        result.cost_ns_per_packet = estimate([window.figure for window in slices])
+        for role, end in ends.items():
+            end.cost_ns_per_packet = estimate([w.turns.ns_at(role) for w in slices if w.turns])
     else:
         result.throughput_mbps = estimate([window.mbps for window in slices])
+        if all(rates := [window.packets_per_second for window in slices]):
+            result.packets_per_second = estimate(rates)
         result.flows = _median_flows(slices)
         result.fairness = crowd.fairness(result.flows)
         result.crowd = crowd.crowd_of(result.trials, result.flows)
@@ -124,7 +131,7 @@ def _summary(
         result.call = call.call_of([record.call for record in records if record.call])
         loaded = [window.round_trip_ms for window in slices if window.round_trip_ms]
         result.round_trip_ms = RoundTrip(
-            idle=statistics.median(trial.idle_round_trip_ms for trial in result.trials),
+            idle=statistics.median(trial.idle_round_trip_ms or 0 for trial in result.trials),
             loaded=statistics.median(loaded) if loaded else None,
         )
     lines = [trial.line for trial in result.trials if trial.line]
@@ -133,8 +140,8 @@ def _summary(
     result.bottleneck, result.bottleneck_evidence = verdict.bottleneck, verdict.evidence
     result.cause = verdict.cause
     # This is the most that throughput could gain if encryption took no time. An emulated CPU in
-    # real time would give a false answer.
-    if not result.timed_an_emulated_cpu:
+    # real time would give a false answer, and lock-step turns measure no throughput.
+    if not (result.timed_an_emulated_cpu or scenario.in_lockstep):
         result.free_cipher_gain = bottleneck.free_cipher_gain(verdict, ends)
     result.cautions = [
         *([doubt] if doubt else []),
@@ -156,8 +163,9 @@ def _summary(
 
 def _withhold_invalid_figures(result: Result) -> None:
     """Removes the summary figures that a caution invalidates. The trials keep what was measured."""
-    if result.is_lower_bound and result.throughput_mbps:
-        result.throughput_mbps.low = result.throughput_mbps.high = None
+    if result.is_lower_bound:
+        for figure in filter(None, [result.figure, result.packets_per_second]):
+            figure.low = figure.high = None
         result.free_cipher_gain = None
     if result.doubt_about("bottleneck"):
         result.bottleneck, result.bottleneck_evidence, result.cause = "unknown", None, None
@@ -258,6 +266,14 @@ def _changed_builds(records: Sequence[TrialRecord]) -> Iterator[str]:
             yield f"the {role}'s OpenVPN or its crypto library was replaced between trials"
 
 
+def _syscalls_per_packet(trials: Sequence[Trial], role: Role) -> dict[str, float] | None:
+    if not (counted := [trial.syscalls[role] for trial in trials if role in trial.syscalls]):
+        return None
+    packets = sum(each.packets for each in counted)
+    calls = sum((Counter(each.counts) for each in counted), Counter[str]())
+    return {name: count / packets for name, count in calls.most_common()}
+
+
 def _summarise_end(
     scenario: Scenario, records: Sequence[TrialRecord], role: Role
 ) -> tuple[End, Stacks | None]:
@@ -271,6 +287,7 @@ def _summarise_end(
     powers = [(c.health[role].watts, c.mbps) for c in slices if role in c.health]
     if costs := [watts * 8000 / mbps for watts, mbps in powers if watts and mbps]:
         end.joules_per_gigabyte = statistics.median(costs)
+    end.syscalls_per_packet = _syscalls_per_packet([record.trial for record in records], role)
     traced = [record for record in records if role in record.tallies]
     if not traced:
         end.no_profile = end.no_profile or "trace is off"
@@ -280,6 +297,8 @@ def _summarise_end(
     encrypts = records[-1].trial.observed.cipher != ciphers.NONE
     end.profile = build_profile(tally, rate, encrypts)
     end.no_profile = None
+    if scenario.in_lockstep:
+        end.profile.packets_per_second = None  # The tunnel was idle outside its turns.
     if scenario.clients > 1 and not tally.counts.own_link_packets:
         # Here the receive work that runs during a send is the sender's own, and not its peer's.
         end.profile.peer_receive_share = None

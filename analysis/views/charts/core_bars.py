@@ -78,4 +78,6 @@ def bars_of(role: str, end: End) -> list[CoreBar]:
 
 
 def own_bars(result: Result) -> list[CoreBar]:
+    if result.scenario.in_lockstep:
+        return []  # The core was shared with other tunnels and the lab's driver.
     return [bar for role, end in result.known_ends.items() for bar in bars_of(role, end)]

@@ -41,7 +41,7 @@ def _differential(
             return None
         costs_per_sample.append(profile.total_per_packet / profile.samples)
         units.add(profile.per_packet_unit)
-    if len(units) > 1 or not comparison.arms[place].ratio:
+    if len(units) > 1 or not (comparison.arms[place].ratio or comparison.arms[place].cost_ratio):
         return None
     labels = [comparison.label(comparison.arms[n]) for n in (0, place)]
     # This renames frames so that a function has the same frame in both builds.

@@ -53,7 +53,8 @@ def of_result(summary: Summary, folder: Path, page_folder: Path) -> Graphs:
     graphs = Graphs(
         flames_of(summary),
         timeline.of_trials(
-            [(trial.timeline, trial.changes) for trial in result.trials],
+            # A lock-step trial has a single step, which shows nothing over time.
+            [(trial.timeline, trial.changes) for trial in result.trials if not trial.slice.turns],
             # Under the instruction clock a rate has no meaning, so none is shown.
             wording.unit(result) if result.is_throughput else None,
             wording.category_names([result.scenario]),

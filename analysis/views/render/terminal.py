@@ -102,7 +102,8 @@ def _cost_cells(profile: Profile, category: str, per_packet: bool) -> tuple[str,
 
 
 def _packet_rate(profile: Profile) -> str:
-    rate = profile.packets_per_second or 0
+    if (rate := profile.packets_per_second) is None:
+        return ""
     return f"{rate / 1000:.0f}k/s" if rate >= 10_000 else f"{rate:.0f}/s"
 
 

@@ -36,7 +36,7 @@ from analysis.wording import counted, number
 from scenarios.scenario import Scenario
 
 _HEADINGS = (
-    *("Clients", "Mbit/s", "Slowest", "Server", "Clients' core"),
+    *("Clients", "Mbit/s", "Packets/s", "Slowest", "Server", "Clients' core"),
     *("Call p99, ms", "Storm, s", "Limit"),
 )
 _WAYS = {"up": "up", "down": "down", "both": "each way"}
@@ -69,6 +69,7 @@ def _row(step: LoadStep) -> list[str]:
     return [
         f"{step.clients:,}",
         _throughput(step),
+        number(step.packets_per_second),
         number(step.slowest_mbps),
         *(f"{share:.0%} busy" for share in (step.server_busy, step.clients_busy)),
         *map(number, (step.call_p99_ms, step.storm_seconds)),

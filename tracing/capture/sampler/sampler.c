@@ -14,6 +14,8 @@
  * the rest. SIGINT ends the window early. Exits 3 when the kernel refuses BPF or
  * perf events. All that it holds in the kernel hangs on its file descriptors, so
  * exiting is the one clean-up path.
+ *
+ * calls.c has its other job, which is to count system calls.
  */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -33,6 +35,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "calls.h"
 #include "output.h"
 #include "process.h"
 
@@ -463,6 +466,8 @@ int main(int argc, char **argv)
 	uint64_t period_ns, start_ns, end_ns, cpu_ns;
 	struct bpf_object *object;
 
+	if (argc > 1 && !strcmp(argv[1], "calls"))
+		return calls_main(argc - 2, argv + 2);
 	if (argc < 4 || atoi(argv[1]) < 1 ||
 	    (strcmp(argv[2], "none") && sscanf(argv[2], "%" SCNu32 ":%" SCNu64 ":%" SCNu64,
 					       &counter.type, &counter.config, &counter.period) != 3))

@@ -16,7 +16,7 @@ from analysis.formats.collection import Cell
 from analysis.judgements.collection.entries import CollectedResult
 from analysis.views.model import Table
 
-_HEADINGS = ("Cell", "Result", "95% interval", "Bottleneck", "Crypto: client, server")
+_HEADINGS = ("Cell", "Result", "95% interval", "Bottleneck", "Crypto: client, server", "Packets/s")
 
 
 @dataclass(slots=True)
@@ -42,14 +42,14 @@ class CellRow:
         bottleneck.
         """
         if not (summary := self.entry.measured):
-            return self.name, self.entry.status, "", "", ""
+            return self.name, self.entry.status, "", "", "", ""
         span = " to ".join(map(wording.number, summary.interval or ()))
         shares = ", ".join(map(wording.percent, summary.crypto_shares))
         limit = "none" if summary.cause == "offered" else summary.bottleneck
         figure = summary.figure_text
         if summary.is_incomplete:
             figure += f", from {wording.counted(summary.trials, 'trial')}"
-        return self.name, figure, span, limit, shares
+        return self.name, figure, span, limit, shares, summary.packets_text
 
     def cell(self, report_folder: Path) -> Cell:
         """Returns the row as report.json stores it."""

@@ -1,16 +1,16 @@
 """Builds the report of a comparison, and writes its CSV files.
 
-A variant is judged on three metrics: throughput, payload per CPU second, and a call's latency.
-`comparison.metric` is the main one. A `Summary` is a result with its sampled stacks. `Medium.FILES`
+Of the metrics that a variant is judged on, `comparison.metric` is the main one.
+ A `Summary` is a result with its sampled stacks. `Medium.FILES`
 means the page and Markdown, but not the terminal.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from analysis import wording
 from analysis.formats import store
-from analysis.formats.comparison import COMPARE, Comparison, FunctionChange
+from analysis.formats.comparison import COMPARE, Comparison
 from analysis.formats.ratio import Metric
 from analysis.formats.result import Result
 from analysis.formats.result_folder import Summary
@@ -44,7 +44,13 @@ from analysis.views.sections.what_ran import what_ran_in
 from scenarios.scenario import ROLES
 
 _MOST_IN_A_TITLE = 3
-_RATIO_COLUMNS = {"throughput": "", "cpu": "cpu_", "call": "call_p99_"}
+_RATIO_COLUMNS = {"throughput": "", "cpu": "cpu_", "call": "call_p99_", "cost": "cost_"}
+# This gives the attribute of a FunctionChange for each heading of functions.csv.
+_FUNCTION_COLUMNS = {
+    **{n: n for n in ("name", "file", "inferred", "role", "before", "after", "low", "high")},
+    "clear": "is_clear",
+    "with_callees": "with_callees",
+}
 
 
 def _cores(result: Result) -> str:
@@ -54,24 +60,24 @@ def _cores(result: Result) -> str:
 def _ratio_table(comparison: Comparison, results: dict[str, Result], metric: Metric) -> Table:
     """Returns one metric's ratios. The main metric's table also has each variant's median."""
     judged, rows = comparison_rows.judged(comparison, metric), []
-    is_first = metric == comparison.metric
+    further: dict[str, Callable[[Result], str]] = {}
+    if metric == comparison.metric:
+        further["Median"] = wording.figure_text
+        if any(result.packets_per_second for result in results.values()):
+            further |= {"Packets": wording.packets_text, "Cores": _cores}
     for (name, result), (ratio, verdict) in zip(results.items(), judged, strict=True):
         rows.append([name, verdict, str(ratio) if ratio and verdict != "baseline" else ""])
-        rows[-1] += [wording.figure_text(result), _cores(result)] if is_first else []
-    headings = ["Variant", "Verdict", "Ratio", *(["Median", "Cores"] if is_first else [])]
+        rows[-1] += [text_of(result) for text_of in further.values()]
+    headings = ["Variant", "Verdict", "Ratio", *further]
     ranges = [Range(r.estimate, r.low, r.high) if r else None for r, _ in judged]
     axis = ratio_axis([ratio for ratio, _ in judged if ratio])
     return Table(headings, rows, chart=RangeColumn(axis, ranges, origin=1))
 
 
 def _ratio_sections(comparison: Comparison, results: dict[str, Result]) -> Iterator[Section]:
-    counted_instructions = comparison.arms[0].has_cost
+    meter = comparison.arms[0].scenario.meter
     for metric in comparison_rows.shown_metrics(comparison):
-        title = (
-            "Instructions per byte"
-            if counted_instructions
-            else comparison_rows.METRIC_TITLES[metric]
-        )
+        title = meter.title if metric == "throughput" else comparison_rows.METRIC_TITLES[metric]
         yield Section(
             f"{title}, against the baseline; above 1 is better",
             [_ratio_table(comparison, results, metric)],
@@ -88,8 +94,8 @@ def _function_sections(comparison: Comparison, names: Sequence[str]) -> Iterator
         if rows := comparison_rows.function_rows(arm.functions):
             caption = (
                 f"Of {arm.functions_tested} that were tested, with simultaneous intervals. Clear "
-                "changes come first. A function's cost includes the C library and the unnamed "
-                "code that it calls."
+                "changes come first. A cost is that of the function's own code. For one that is "
+                "mostly new or mostly gone, it includes its callees."
             )
             captions = map(Caption, [caption, *frame_notes(row[0] for row in rows)])
             yield Section(
@@ -98,6 +104,13 @@ def _function_sections(comparison: Comparison, names: Sequence[str]) -> Iterator
                 Medium.FILES,
                 name="changed-functions",
             )
+
+
+def _syscall_sections(comparison: Comparison, names: Sequence[str]) -> Iterator[Section]:
+    for name, arm in zip(names, comparison.arms, strict=True):
+        rows = [(c.name, c.role, f"{c.before:.2f}", f"{c.after:.2f}") for c in arm.syscalls]
+        table = Table(("System call", "End", "Before", "After"), rows, key_columns=2)
+        yield Section(f"System calls per packet that changed in {name}", [table], Medium.FILES)
 
 
 def _cost_sections(results: dict[str, Result]) -> Iterator[Section]:
@@ -153,6 +166,7 @@ def _report(
         cautions=comparison.warnings,
         sections=[
             *_ratio_sections(comparison, results),
+            *_syscall_sections(comparison, list(results)),
             *_function_sections(comparison, list(results)),
             Section("Each start", [starts]),
             *_cost_sections(results),
@@ -183,12 +197,12 @@ def _write_csv(folder: Path, comparison: Comparison, results: Sequence[Result]) 
         rows.append(row)
     store.write(folder / "report.csv", to_csv(rows), replace=True)
     changes = [
-        [comparison.label(arm), *dict(change).values(), change.is_clear]
+        [comparison.label(arm), *(getattr(change, name) for name in _FUNCTION_COLUMNS.values())]
         for arm in comparison.arms
         for change in arm.functions
     ]
     if changes:
-        headings = ["arm", *FunctionChange.model_fields, "clear"]
+        headings = ["arm", *_FUNCTION_COLUMNS]
         store.write(folder / "functions.csv", exports.to_csv(headings, changes), replace=True)
 
 

@@ -1,6 +1,6 @@
 """Words a comparison, in the same way for the terminal, its page and Markdown.
 
-A variant is judged on three metrics, and gets a verdict on each. A function's change in cost is
+A variant gets a verdict on each metric that its traffic measures. A function's change in cost is
 clear if its interval excludes zero. An inferred function name was worked out from the code, without
 a symbol.
 """
@@ -19,9 +19,11 @@ METRIC_TITLES: dict[Metric, str] = {
     "throughput": "Throughput",
     "cpu": "Payload per CPU second",
     "call": "A call's p99 under load",
+    "cost": "CPU time per packet",
 }
 
 _MOST_NAMED = 3
+_MOST_SYSCALLS_NAMED = 6
 _CLAIMS: dict[Metric, dict[str, str]] = {
     "throughput": {
         "faster": "{name} is faster than {first}",
@@ -40,6 +42,12 @@ _CLAIMS: dict[Metric, dict[str, str]] = {
         "slower": "A call lags more under {name} than under {first}",
         "same": "A call lags as much under {name} as under {first}, within {margin}",
         "undecided": "For a call, {name} against {first} is undecided",
+    },
+    "cost": {
+        "faster": "{name} uses less CPU time per packet than {first}",
+        "slower": "{name} uses more CPU time per packet than {first}",
+        "same": "{name} uses the same CPU time per packet as {first}, within {margin}",
+        "undecided": "It is undecided whether {name} uses more CPU time per packet than {first}",
     },
 }
 
@@ -65,7 +73,9 @@ def claim(comparison: Comparison, arm: ComparedArm, metric: Metric) -> str:
             margin=f"{100 * comparison.margin:.3g}%",
         )
     )
-    return f"{text}: {ratio}." if ratio else f"{text}."
+    if not ratio:
+        return f"{text}."
+    return f"{text}: {wording.cost_change(ratio) if metric == 'cost' else ratio}."
 
 
 def shown_metrics(comparison: Comparison) -> list[Metric]:
@@ -73,7 +83,7 @@ def shown_metrics(comparison: Comparison) -> list[Metric]:
 
     If instructions were counted, the others would add nothing and are left out.
     """
-    counted = any(arm.has_cost for arm in comparison.arms)
+    counted = comparison.arms[0].scenario.meter.counts_instructions
     known = [m for m in METRICS if any(arm.judged_on(m)[0] for arm in comparison.arms[1:])]
     return list(dict.fromkeys([comparison.metric, *([] if counted else known)]))
 
@@ -83,7 +93,7 @@ def _name(change: FunctionChange) -> str:
 
 
 def _unit(arm: ComparedArm) -> str:
-    return "instructions" if arm.has_cost else "ns"
+    return "instructions" if arm.scenario.meter.counts_instructions else "ns"
 
 
 def about_functions(arm: ComparedArm) -> str | None:
@@ -103,6 +113,40 @@ def about_functions(arm: ComparedArm) -> str | None:
     return f"{count} changed, in {_unit(arm)} per packet: {', '.join(named)}{more}."
 
 
+def about_syscalls(arm: ComparedArm) -> str | None:
+    """Returns a sentence on the system calls that a variant makes more or less often."""
+    roles: dict[str, list[str]] = {}
+    for change in arm.syscalls:
+        before, after = (f"{n:.2f}" if n >= 0.005 else "0" for n in (change.before, change.after))
+        roles.setdefault(f"{change.name}: {before} → {after} per packet", []).append(change.role)
+    named = [
+        f"{text} at {'both ends' if own[1:] else f'the {own[0]}'}" for text, own in roles.items()
+    ]
+    more = "; and more" if named[_MOST_SYSCALLS_NAMED:] else ""
+    return (
+        f"System calls changed. {'; '.join(named[:_MOST_SYSCALLS_NAMED])}{more}." if named else None
+    )
+
+
+def about_ends(arm: ComparedArm) -> str | None:
+    changes = [f"{wording.cost_change(c.ratio)} at the {role}" for role, c in arm.end_costs.items()]
+    return f"The change is {' and '.join(changes)}." if changes else None
+
+
+def about_rare_costs(arm: ComparedArm) -> str | None:
+    """Returns a sentence if most of a change in cost is missing from the typical turns."""
+    whole, typical = arm.cost_ratio, arm.typical_cost_ratio
+    if not (whole and typical and whole.low and whole.high and typical.low and typical.high):
+        return None
+    is_apart = whole.high < typical.low or typical.high < whole.low
+    if not is_apart or abs(typical.estimate - 1) > abs(whole.estimate - 1) / 2:
+        return None
+    return (
+        "Most of that is rare and large: without the dearest and the cheapest fifth of the turns, "
+        f"the change is {wording.cost_change(typical)}."
+    )
+
+
 def _worth_saying(arm: ComparedArm, metric: Metric) -> bool:
     """Tells whether a secondary metric deserves a sentence.
 
@@ -119,6 +163,7 @@ def findings(comparison: Comparison) -> Iterator[tuple[str, str]]:
     first, *others = shown_metrics(comparison)
     for arm in comparison.arms[1:]:
         rest = [claim(comparison, arm, metric) for metric in others if _worth_saying(arm, metric)]
+        rest += filter(None, [about_ends(arm), about_rare_costs(arm), about_syscalls(arm)])
         rest += filter(None, [arm.explanation, about_functions(arm)])
         yield claim(comparison, arm, first), " ".join(rest)
 
@@ -130,7 +175,14 @@ def method(comparison: Comparison) -> str:
     text = f"{wording.counted(comparison.starts, 'start')} of each variant"
     if comparison.seconds is not None:
         text += f" in {comparison.seconds:.0f} s"
-    text += ", in alternating slices. A metric's intervals are simultaneous, at 95% or more."
+    if comparison.metric == "cost":
+        text += (
+            ", in lock-step turns on one core. That measures CPU time, and not throughput: it "
+            "leaves out waiting, and waking another core."
+        )
+    else:
+        text += ", in alternating slices."
+    text += " A metric's intervals are simultaneous, at 95% or more."
     if any(
         each.ratio and each.verdict == "undecided" for each in judged(comparison, comparison.metric)
     ):
@@ -147,7 +199,7 @@ def function_headings(arm: ComparedArm) -> Sequence[str]:
 def function_rows(changes: Sequence[FunctionChange]) -> list[Sequence[str]]:
     return [
         (
-            stacks.frame(_name(change), change.file),
+            stacks.frame(_name(change), change.file) + (", with callees" * change.with_callees),
             change.role,
             f"{change.before:,.0f}",
             f"{change.after:,.0f}",

@@ -121,7 +121,7 @@ def _chart(trend: Trend) -> TrendChart:
     """Lays out a series' latest nights as points, its levels as lines, and a mark at each change.
     Positions are in percent.
     """
-    nights, unit = trend.series.nights, trend.series.scenario.clock_row.unit
+    nights, unit = trend.series.nights, trend.series.unit
     first = max(len(nights) - _MOST_NIGHTS, 0)
     days = [(night.started_at - nights[first].started_at) / timedelta(days=1) for night in nights]
     values = [figure_of(trend.series, night.log_speed) for night in nights]
@@ -167,7 +167,7 @@ def _night_rows(trend: Trend) -> Iterator[dict[str, object]]:
     """Yields a CSV row for each night, with its versions and hardware. The columns about a change
     are filled in only on the night on which one began.
     """
-    series, unit = trend.series, trend.series.scenario.clock_row.unit
+    series, unit = trend.series, trend.series.unit
     changes = {
         step.at: change for step, change in zip(trend.change_points, trend.changes, strict=True)
     }

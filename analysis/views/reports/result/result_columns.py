@@ -65,6 +65,8 @@ def _end_columns(role: Role, end: End) -> Iterator[tuple[str, object]]:
     """
     if end.profile:
         yield from _profile_columns(end.profile)
+    yield "cost_ns_per_packet", end.cost_ns_per_packet and end.cost_ns_per_packet.median
+    yield "syscalls_per_packet", end.syscalls_per_packet and sum(end.syscalls_per_packet.values())
     bars = core_bars.bars_of(role, end)
     for number, core in enumerate(bars, 1):
         name = "core" if number == 1 else f"core_{number}"
@@ -97,7 +99,9 @@ def _rate(result: Result, figure: float) -> float | str:
 
     That keeps a spreadsheet formula from taking a lower bound for the throughput.
     """
-    return f"at least {figure:.6g}" if result.is_lower_bound else figure
+    if not result.is_lower_bound:
+        return figure
+    return f"{'at least' if result.is_throughput else 'disturbed:'} {figure:.6g}"
 
 
 def _without_invalid(result: Result, columns: Columns) -> Columns:
@@ -132,6 +136,8 @@ def _figure_columns(result: Result) -> Columns:
         "loaded_round_trip_ms": trip and trip.loaded,
     }
     columns["cause"] = result.cause
+    if packets := result.packets_per_second:
+        columns["packets_per_second"] = _rate(result, packets.median)
     for start, part in (
         ("congestion", result.congestion),
         ("call", result.call),

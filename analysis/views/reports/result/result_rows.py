@@ -14,10 +14,13 @@ from analysis.wording import (
     directions,
     hardware,
     number,
+    packets_text,
     sentence,
     share_shifts_text,
     software,
 )
+
+_COMMON_PER_PACKET = 0.05
 
 
 def rows_of(result: Result) -> dict[str, str]:
@@ -33,9 +36,12 @@ def rows_of(result: Result) -> dict[str, str]:
     ]
     found = {
         "Directions": both and f"{both}, in Mbit/s, in the median trial",
+        "Packets": result.packets_per_second and f"{packets_text(result)}, both ways together",
+        "Each end": _cost_of_each_end(result),
         **_users(result),
-        "Bottleneck": bottleneck_text(result),
+        "Bottleneck": None if result.scenario.in_lockstep else bottleneck_text(result),
         "Crypto": crypto_text(result) if tunnelled else None,
+        "System calls": _system_calls(result),
         "Changed": share_shifts_text(changes, category_names([result.scenario])),
         "Round trip": trip and f"{number(trip.idle)} ms idle, {number(trip.loaded)} ms loaded",
         "Call": result.call and _call(result.call),
@@ -46,6 +52,27 @@ def rows_of(result: Result) -> dict[str, str]:
     if result.lock_wait_seconds:
         found["Waited"] = f"{result.lock_wait_seconds:.0f} s for another run to end"
     return {name: text for name, text in found.items() if text}
+
+
+def _cost_of_each_end(result: Result) -> str | None:
+    costs = [
+        f"{number(end.cost_ns_per_packet.median)} ns at the {role}"
+        for role, end in result.known_ends.items()
+        if end.cost_ns_per_packet
+    ]
+    if not costs:
+        return None
+    return f"Medians of {' and '.join(costs)}, in lock-step turns on one core. This is not a throughput."
+
+
+def _system_calls(result: Result) -> str | None:
+    """Says how many system calls each end makes for a packet, and names the common ones."""
+    lines = []
+    for role, end in result.known_ends.items():
+        if calls := end.syscalls_per_packet:
+            common = [f"{name} {n:.2f}" for name, n in calls.items() if n >= _COMMON_PER_PACKET]
+            lines.append(f"{role}: {sum(calls.values()):.2f} per packet ({', '.join(common)})")
+    return ";\n".join(lines) or None
 
 
 def bottleneck_text(result: Result) -> str | None:
@@ -89,6 +116,8 @@ def _of_both_ends(result: Result, fact: Callable[[End], str]) -> str:
 
 def _cores_allowed(result: Result) -> str:
     counts = [len(end.tunnel_cores) for end in result.known_ends.values()]
+    if result.meter.shares_one_core:
+        return "1 core for both ends"
     if len(set(counts)) == 1:
         return f"{counted(counts[0], 'core')} for each end"
     return " and ".join(map(str, counts)) + " cores"
