@@ -115,3 +115,15 @@ def instruction_clock() -> Iterator[Figure]:
             yield Figure(f"{case} {cipher}: whole stacks", least, at_least=whole)
         bounds = (1, None) if aes_wins else (None, 1)
         yield Figure(f"{case}: AES's speed / ChaCha20's", costs[1] / costs[0], None, *bounds)
+
+
+def in_lockstep() -> Iterator[Figure]:
+    """Each case is run twice, so that the spread includes two boots."""
+    for arch, cpu in (("x86_64", "host"), ("aarch64", "pi4"), ("armv7", "pi4")):
+        flags = (
+            f"--arch {arch} --cpu {cpu} --traffic lockstep --repeats 4 --duration 0.5 --trace off"
+        )
+        results = [ovpnlab(f"run --runner qemu --clock instructions {flags}") for _ in range(2)]
+        trials = [count for each in results for count in each["instructions_per_byte"]["trials"]]
+        name = f"{arch} {cpu} ({min(trials):.1f} per byte): the spread of {len(trials)} trials, %"
+        yield Figure(name, 100 * (max(trials) / min(trials) - 1), at_most=0.5)

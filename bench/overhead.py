@@ -4,6 +4,7 @@ import random
 import statistics
 import sys
 import time
+from bisect import bisect
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
@@ -11,11 +12,14 @@ from pathlib import Path
 from bench.figure import Figure, ratio_of
 from bench.rig import flowing, quiet_session, tunnel_pids
 from lab.errors import MeasurementFailed, quote
+from lab.machines import counters
 from lab.machines.machine import Machine, Process
 from lab.machines.privilege import local_machine
-from lab.measuring import sampling, window
+from lab.measuring import lockstep, sampling, window
+from lab.measuring.trial import launched
 from lab.programs import bpftrace, running_openvpn
 from lab.workloads.traffic import Traffic
+from scenarios.parse import parse_scenario
 from scenarios.scenario import ROLES
 from tracing.attribution import SampledEnd
 from tracing.probes import SCRIPTS
@@ -76,6 +80,42 @@ def of_samplers() -> Iterator[Figure]:
     yield Figure("directly: its interrupts, % of a core", 100 * interrupts)
     yield Figure("directly: its process, % of a core for each end", 100 * own)
     yield Figure("directly: what they leave of a core", 1 - interrupts - own, at_least=0.98)
+
+
+def in_lockstep(seconds: int = 90) -> Iterator[Figure]:
+    """One tunnel takes lock-step turns while the sampler is switched on and off. A slice's figure
+    is the time per packet of the turns that lie wholly within it."""
+    scenario = parse_scenario({"traffic": "lockstep"})
+    with quiet_session() as session, launched(session, scenario, {}) as testbed:
+        testbed.tunnel.await_ready()
+        machine = session.this_machine()
+        pids = [testbed.tunnel.work_at(node).pids[0] for node in testbed.topology.nodes]
+        with _sampler(machine, *pids) as sampler:
+            time.sleep(1)
+            command = [*_SWITCH, "times", str(sampler.pid), "0", str(seconds)]
+            with machine.spawn(command, nice=-20) as switch:
+                sampler_seconds = counters.cpu_seconds_of(machine, sampler.pid)
+                turns = lockstep.take_turns([testbed], seconds, 1).tunnels[0].turns
+                sampler_seconds = counters.cpu_seconds_of(machine, sampler.pid) - sampler_seconds
+                slices = [
+                    [*map(int, line.split())] for line in switch.result(30).stdout.splitlines()
+                ]
+    times, pairs = [turn.at_ns for turn in turns], []
+    for pair in zip(slices[::2], slices[1::2], strict=True):
+        speeds = {}
+        for is_on, began_ns, ended_ns in pair:
+            within = turns[bisect(times, began_ns) : bisect(times, ended_ns)][:-1]
+            if within:
+                speeds[is_on] = sum(t.packets for t in within) / sum(t.elapsed_ns for t in within)
+        pairs += [(speeds[1], speeds[0])] if len(speeds) == 2 else []
+    interrupts = ratio_of("traced / untraced packets a second, by its interrupts", pairs)
+    yield interrupts
+    # The sampler was on for half of the time, and sampled one busy core.
+    own = 2 * sampler_seconds / seconds
+    yield Figure("its process, % of a core", 100 * own)
+    yield Figure(
+        "what both leave, if it runs on the tunnel's core", interrupts.value - own, at_least=0.99
+    )
 
 
 def _global_pid(observer: Machine, traffic: Traffic) -> int:

@@ -9,11 +9,12 @@ from lab.controller import local
 FUNCTION = "planted_cost"
 SOURCE = Path(__file__).with_suffix(".c")
 
+_COMPILE = ["clang", "-O2", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-shared", "-fPIC"]
+
 
 def compile_command(cost_ns: int | str, after_seconds: float, library: Path | str) -> list[str]:
     settings = [f"-DCOST_NS={cost_ns}", f"-DAFTER_NS={round(after_seconds * 1e9)}ll"]
-    flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-shared", "-fPIC"]
-    return ["clang", *flags, *settings, str(SOURCE), "-o", str(library)]
+    return [*_COMPILE, *settings, str(SOURCE), "-o", str(library)]
 
 
 def wrapper(folder: Path, library: Path) -> Path:
@@ -28,6 +29,26 @@ def openvpn_with(folder: Path, cost_ns: int, after_seconds: float = 0) -> Path:
     library = folder / f"planted-{cost_ns}.so"
     local.require("build the planted cost", compile_command(cost_ns, after_seconds, library))
     return wrapper(folder, library)
+
+
+def preloading(folder: Path, name: str, source: str, *settings: str) -> Path:
+    """A script, called after `name`, that runs OpenVPN with one of this folder's C files."""
+    library = folder / f"{name}.so"
+    command = [
+        *_COMPILE,
+        "-Wno-unused-function",
+        *settings,
+        SOURCE.with_name(source),
+        "-o",
+        library,
+    ]
+    local.require(f"build {source}", [*map(str, command)])
+    return wrapper(folder, library)
+
+
+def doing(folder: Path, name: str, work: str, every: int = 1) -> Path:
+    """An OpenVPN that runs the C statement `work` at each end, for one large packet in `every`."""
+    return preloading(folder, name, "planted_work.c", f"-DWORK={work}", f"-DEVERY={every}")
 
 
 def cost_per_packet(end: Any) -> float:

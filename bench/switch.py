@@ -1,9 +1,10 @@
-"""python switch.py traffic|spin TRACER_PID RECEIVER_PID SECONDS
+"""python switch.py traffic|spin|times TRACER_PID RECEIVER_PID SECONDS
 
 Runs as root on the measured machine. It borrows a tracer's clock events and switches them on
 and off every 25 ms, far faster than the machine's speed drifts. For each two seconds it prints
 two sums, traced and untraced: with `traffic`, the receiver's bytes per second; with `spin`, the
-share of the time that interruptions took from this process.
+share of the time that interruptions took from this process. With `times` it prints, for each
+slice instead, whether the tracer was on, and when the slice began and ended.
 """
 
 import ctypes
@@ -61,8 +62,14 @@ def main(mode: str, tracer: int, receiver: int, seconds: int) -> None:
             for request in random.sample(list(sums), 2):
                 for event in events:
                     fcntl.ioctl(event, request, 0)
-                sums[request] += traffic(sockets) if mode == "traffic" else spin()
-        print(*sums.values())
+                if mode == "times":
+                    began_ns = time.monotonic_ns()
+                    time.sleep(_SLICE_NS / 1e9)
+                    print(int(request == ENABLE), began_ns, time.monotonic_ns())
+                else:
+                    sums[request] += traffic(sockets) if mode == "traffic" else spin()
+        if mode != "times":
+            print(*sums.values())
 
 
 if __name__ == "__main__":

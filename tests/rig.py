@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -59,7 +60,7 @@ def document(*words, out, **options):
 def was_disturbed(folder):
     """Returns whether other tasks or a hypervisor disturbed any trial in the folder."""
     texts = (path.read_bytes() for path in folder.rglob("trial.json") if path.is_file())
-    return any(b'"other-tasks"' in text or b'"hypervisor"' in text for text in texts)
+    return any(re.search(rb'"kind": ?"(other-tasks|hypervisor)"', text) for text in texts)
 
 
 def undisturbed(*words, out, measure=document):

@@ -25,7 +25,7 @@ from tracing import matching, stacks
 from tracing.machine_code.elf import build_id
 
 RECORDED = stacks.from_folded((STORED / "client.folded").read_text())
-SPIN = 0, ("openvpn", "_start [after]", "spin [x.so]", "clock_gettime [libc.so.6]", "0x9 [vdso]")
+SPIN = 0, ("openvpn", "0x1 [after]", "spin [x.so]", "clock_gettime [libc.so.6]", "0x9 [vdso]")
 
 
 def test_frames_match_whatever_the_files_are_called_and_wherever_the_code_lies():
@@ -47,14 +47,21 @@ def test_frames_match_whatever_the_files_are_called_and_wherever_the_code_lies()
     assert len({*map(tuple, matching.aligned(kernels))}) == 2
 
 
-def test_time_in_libc_or_in_unnamed_code_is_its_callers():
-    assert matching.owner_of(SPIN[1]) == "spin [x.so]"
-    assert matching.owner_of((*SPIN[1], "asm_common_interrupt [kernel]", "unknown [kernel]")) == (
+def test_libc_owns_its_time_and_that_of_the_code_which_all_system_calls_share():
+    def owner(*frames):
+        return matching.call_path(("openvpn", "main [openvpn]", *frames))[-1]
+
+    assert matching.call_path(SPIN[1])[-2:] == ("spin [x.so]", "clock_gettime [libc.so.6]")
+    entry = "entry_SYSCALL_64_after_hwframe [kernel]", "do_syscall_64 [kernel]"
+    assert owner("getppid [libc.so.6]", *entry) == "getppid [libc.so.6]"
+    assert owner("0x10 [openvpn]") == "main [openvpn]"
+    assert owner("0x10 [libc.so.6]") == "unnamed code of libc [libc.so.6]"
+    assert owner("asm_common_interrupt [kernel]", "unknown [kernel]") == (
         "asm_common_interrupt [kernel]"
     )
 
 
-def drawn_arm(draw, starts, spinning=0):
+def drawn_arm(draw, starts, spinning=0, extra=SPIN):
     """The recorded stacks, drawn anew for each start at a pace of its own. 200 samples are 10,000
     packets of 40,000 ns."""
     result = Result.model_validate_json(json.dumps(result_like([500] * starts)))
@@ -63,7 +70,7 @@ def drawn_arm(draw, starts, spinning=0):
     for trial in result.trials:
         count = round(200 * draw.lognormvariate(0, 0.05))
         steps.append(Counter(draw.choices(list(RECORDED), list(RECORDED.values()), k=count)))
-        steps[-1][SPIN] += sum(draw.random() < spinning / 200 for _ in range(200))
+        steps[-1][extra] += sum(draw.random() < spinning / 200 for _ in range(200))
         trial.slice.ends["client"].tun_packets = 10_000
         trial.timeline = [TimeStep(at_seconds=0, seconds=1, mbps=1, samples={}, shares={})]
     return Summary(result, {}, {"client": steps})
@@ -85,6 +92,25 @@ def test_a_planted_function_comes_first_with_its_size():
     found, _ = function_changes(drawn_arm(draw, 20), drawn_arm(draw, 20, spinning=10), True, 0.03)
     assert [(each.name, each.role) for each in found if each.is_clear] == [("spin", "client")]
     assert found[0].before == 0 and found[0].low < 2000 < found[0].high < 2 * found[0].low
+
+
+@pytest.mark.parametrize("leaf", ["memcpy [libc.so.6]", "0x77 [libc.so.6]"])
+def test_a_function_that_became_a_tail_call_has_not_changed(leaf):
+    draw, callers = random.Random(2), ("openvpn", "0x1 [a]", "step [a]")
+    calling, jumping = (0, (*callers, "copy [a]", leaf)), (0, (*callers, leaf))
+    arms = drawn_arm(draw, 20, 20, calling), drawn_arm(draw, 20, 20, jumping)
+    assert [each.name for each in function_changes(*arms, True, 0.03)[0] if each.is_clear] == []
+    arms = arms[0], drawn_arm(draw, 20)
+    found = [each for each in function_changes(*arms, True, 0.03)[0] if each.is_clear]
+    assert [(each.name, each.after) for each in found] == [("step", 0)]
+
+
+def test_a_small_new_call_is_found_under_a_noisy_caller():
+    draw, (_, common) = random.Random(3), RECORDED.most_common(1)[0][0]
+    caller = tuple(frame for frame in common if not frame.endswith(("[kernel]", "[libc.so.6]")))
+    call = 0, (*caller, "getppid [libc.so.6]", "do_syscall_64 [kernel]")
+    found, _ = function_changes(drawn_arm(draw, 10), drawn_arm(draw, 10, 6, call), True, 0.03)
+    assert [each.name for each in found if each.is_clear] == ["getppid"]
 
 
 def test_cpu_time_is_counted_in_one_way_for_all_arms():

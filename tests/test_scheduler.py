@@ -8,7 +8,7 @@ import pytest
 from lab.controller.progress import Progress
 from lab.errors import MeasurementFailed
 from lab.measuring import scheduler, timing
-from lab.measuring.scheduler import Schedule, Start, run_batches
+from lab.measuring.scheduler import Schedule, Start, outcomes
 from lab.measuring.trial import Order
 from scenarios.parse import parse_scenario
 
@@ -36,12 +36,6 @@ class Script(Schedule):
     def still_wants(self, start):
         return len(self.results) < self._wanted
 
-    def measured(self, start, records):
-        self.results[start.name] = list(records)
-
-    def failed(self, start, error):
-        self.results[start.name] = str(error)
-
     def _note(self, event, number):
         self.log.append((event, number))
         if fault := self._faults.get((event, number)):
@@ -61,7 +55,7 @@ class Script(Schedule):
             files["log"] = f"log {number}"
             self._note("end", number)
 
-    def _measure(self, orders, testbeds, files):
+    def _measure(self, orders, testbeds, files, counts_calls):
         for testbed in testbeds:
             self._note("measure", testbed.scenario.streams)
         return [f"record {testbed.scenario.streams}" for testbed in testbeds]
@@ -75,7 +69,10 @@ class Script(Schedule):
         monkeypatch.setattr(
             scheduler, "save_trial", lambda folder, *saved: self.saved.update({folder: saved})
         )
-        run_batches(SimpleNamespace(runner=lambda _: runner, progress=Progress(quiet=True)), self)
+        session = SimpleNamespace(runner=lambda _: runner, progress=Progress(quiet=True))
+        with outcomes(session, self) as measured:
+            for each in measured:
+                self.results[each.start.name] = str(each.error) if each.error else each.trials
         return self
 
     def numbers(self, event):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from lab.workloads.payload import PayloadWorkload
 from lab.workloads.traffic import wanted_workloads
 from scenarios.parse import parse_scenario
 from scenarios.scenario import KEYS
@@ -21,5 +22,6 @@ def test_a_scenario_gets_only_its_own_workloads_and_the_payload_starts_last(keys
 
 @pytest.mark.parametrize("traffic", KEYS["traffic"].choices)
 def test_every_kind_of_traffic_has_one_workload_that_carries_it(traffic):
-    wanted = wanted_workloads(parse_scenario({"traffic": traffic}))
-    assert sum(kind.carries_payload for kind in wanted) == 1
+    scenario = parse_scenario({"traffic": traffic})
+    carrying = [kind for kind in wanted_workloads(scenario) if issubclass(kind, PayloadWorkload)]
+    assert len(carrying) == (0 if scenario.in_lockstep else 1)

@@ -60,7 +60,11 @@ def call_path(frames: Frames) -> Frames:
         if not key_of(frame):
             if path and stacks.split_frame(path[-1])[1] == file:
                 continue
-            frame = stacks.frame(f"{UNNAMED} code of {file.partition('.')[0]}", file)
+            # The variants' programs may have different file names.
+            whose = file.partition(".")[0] if ".so" in file else "the program"
+            frame = stacks.frame(
+                f"{UNNAMED} code of {'the kernel' if file == stacks.KERNEL else whose}", file
+            )
         # A function's cold part, or a preloaded wrapper of the same name, is the same function.
         if not path or key_of(path[-1]) != key_of(frame):
             path.append(frame)

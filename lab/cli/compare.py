@@ -45,21 +45,21 @@ def compare(
         float | None,
         typer.Option(
             metavar="PERCENT",
-            help="Smaller differences count as none: by default 3, or 1 for cost.",
+            help="Smaller differences count as none: 3, or 1 for cost.",
         ),
     ] = None,
     metric: Annotated[
         str | None,
         typer.Option(
-            metavar="throughput|cpu|call|cost",
-            help="The figure to judge by; throughput by default. cpu is payload per CPU second, "
-            "call is latency under load, and cost is CPU time per packet in lock-step turns.",
+            metavar="NAME",
+            help="What to judge by: throughput; cpu, payload per CPU second; call, latency under "
+            "load; or cost, CPU time per packet.",
             autocompletion=lambda: [*_METRICS],
         ),
     ] = None,
     fail_if_slower: Annotated[
         bool,
-        typer.Option("--fail-if-slower", help="Exit 4 if a variant is slower than the baseline."),
+        typer.Option("--fail-if-slower", help="Exit 4 if a variant is slower."),
     ] = False,
     bisect: Annotated[
         bool,

@@ -29,7 +29,6 @@ class PayloadWorkload(Workload):
     sender must set `scenario.congestion` on its sockets, unless that is "default".
     """
 
-    carries_payload = True
     program: ClassVar[str]  # Messages call the sender and the receiver by this name.
 
     def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:

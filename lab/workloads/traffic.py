@@ -16,6 +16,7 @@ from lab.machines.channel import poll_until
 from lab.machines.machine import Machine
 from lab.topology.nodes import Node
 from lab.workloads.call import CallWorkload
+from lab.workloads.payload import PayloadWorkload
 from lab.workloads.workload import RunningFlow, Spans, Testbed, Workload
 from scenarios.scenario import Scenario
 
@@ -31,7 +32,7 @@ def wanted_workloads(scenario: Scenario) -> list[type[Workload]]:
     modules = (import_module(f"{workloads.__name__}.{name}") for name in names)
     kinds = [module.WORKLOAD for module in modules if hasattr(module, "WORKLOAD")]
     wanted = (kind for kind in kinds if kind.is_wanted(scenario))
-    return sorted(wanted, key=lambda kind: kind.carries_payload)
+    return sorted(wanted, key=lambda kind: issubclass(kind, PayloadWorkload))
 
 
 class Traffic(ExitStack):

@@ -73,8 +73,6 @@ class Workload(ExitStack, ABC):
     `PayloadWorkload`, whose `flows` give the throughput. Other workloads run beside it.
     """
 
-    carries_payload = False
-
     def __init__(self, testbed: Testbed, lifetime_seconds: float) -> None:
         """The workload's processes should end by themselves after `lifetime_seconds`."""
         super().__init__()

@@ -33,7 +33,8 @@ _MIN_SAMPLES = 10
 _MAX_UNCLEAR_LISTED = 10
 # A function is mostly new or mostly gone if its cost, with its callees, changed by this factor.
 _MOSTLY_NEW_FACTOR = 4
-# A change is not listed again if this share of its samples lies under a function that is listed.
+_WHOLLY_NEW_FACTOR = 20
+# A function is not listed if this share of its samples or of its change is listed already.
 _COVERED_SHARE = 0.8
 
 
@@ -198,34 +199,53 @@ class _EndComparison:
         )
 
     def _is_covered(self, tested: _Tested, listed: Sequence[_Tested]) -> bool:
-        """Tells whether most of a function's samples count for a function that is listed."""
-        own = {path: count for path, count in self._paths.items() if tested.holds(path)}
-        covered = sum(n for path, n in own.items() if any(each.holds(path) for each in listed))
-        return covered >= _COVERED_SHARE * sum(own.values())
+        """Tells whether the listed functions hold most of a function's samples or change."""
+        own = [path for path in self._paths if tested.holds(path)]
+        covered = [path for path in own if any(each.holds(path) for each in listed)]
+        samples, of_covered = (sum(self._paths[p] for p in paths) for paths in (own, covered))
+        change, in_covered = (sum(self._changes[p] for p in paths) for paths in (own, covered))
+        explains_change = tested.with_callees and in_covered / change >= _COVERED_SHARE
+        return of_covered >= _COVERED_SHARE * samples or explains_change
+
+    @cached_property
+    def _changes(self) -> dict[KeyPath, float]:
+        """Returns how much each path's cost per packet changed."""
+        changes = dict.fromkeys(self._paths, 0.0)
+        for trials, sign in ((self._before, -1), (self._after, 1)):
+            for trial in trials:
+                for path, count in trial.paths.items():
+                    changes[path] += sign * count * trial.cost_per_sample / len(trials)
+        return changes
 
     def _depth(self, tested: _Tested) -> int:
         return min(path.index(tested.key) for path in self._paths if tested.holds(path))
 
     def changes(self, error_rate: float) -> Iterator[FunctionChange]:
-        """Yields the outermost functions that are clearly new or gone, with all that they call.
-        Then it yields the own cost of every other tested function."""
+        """Yields the functions that are clearly new or gone, with all that they call. Then it
+        yields the own cost of every other tested function.
+
+        Of several on one path, it takes the outermost of those that changed most completely.
+        """
         found = {each: self._change(each, error_rate) for each in self.tested}
-        new_or_gone = [
-            each
+        factors = {
+            each: _factor(change)
             for each, change in found.items()
-            if each.with_callees
-            and change.is_clear
-            and max(change.before, change.after)
-            >= _MOSTLY_NEW_FACTOR * min(change.before, change.after)
-        ]
+            if each.with_callees and change.is_clear and _factor(change) >= _MOSTLY_NEW_FACTOR
+        }
         listed: list[_Tested] = []
-        for each in sorted(new_or_gone, key=self._depth):
+        for each in sorted(factors, key=lambda each: (-factors[each], self._depth(each))):
             if not self._is_covered(each, listed):
                 listed.append(each)
                 yield found[each]
         for each, change in found.items():
             if not each.with_callees and not (listed and self._is_covered(each, listed)):
                 yield change
+
+
+def _factor(change: FunctionChange) -> float:
+    """Returns by what factor a cost rose or fell, up to that of a function that is wholly new."""
+    smaller, larger = sorted([change.before, change.after])
+    return _WHOLLY_NEW_FACTOR if larger >= _WHOLLY_NEW_FACTOR * smaller else larger / smaller
 
 
 def function_changes(

@@ -62,7 +62,7 @@ def _cost_of_each_end(result: Result) -> str | None:
     ]
     if not costs:
         return None
-    return f"Medians of {' and '.join(costs)}, in lock-step turns on one core. This is not a throughput."
+    return f"{' and '.join(costs)}, as medians of lock-step turns. This is not a throughput."
 
 
 def _system_calls(result: Result) -> str | None:
