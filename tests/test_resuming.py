@@ -13,6 +13,7 @@ from analysis.formats.result import Health, Result
 from analysis.formats.underway import UNDERWAY, PlannedArm, Underway
 from bench.rig import DATA, quiet_session
 from lab.commands.matrix import MatrixRun, claimed
+from lab.measuring.scheduler import Outcome
 from tests.rig import contains, document_in_process, in_process, load
 
 RELEASE = DATA / "format-1-c42e4d9"
@@ -122,7 +123,7 @@ def go_on(matrix, change):
         record = trials.load_trials(RELEASE / "matrix/cells" / stem)[0]
         change(record, starts := starts + 1)
         trials.save_trial(order.folder, {}, record)
-        run.measured(start, [record])
+        run._add(Outcome(start, 0, [record]))
     return run.save(), starts
 
 
