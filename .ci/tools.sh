@@ -17,9 +17,17 @@ fi
 
 # Ubuntu's Chromium is a snap, which would start a service.
 if grep -qs '^ID=debian' /etc/os-release; then sh lab/setup/install-packages.sh browser || true; fi
+sh lab/setup/install-packages.sh debian openvpn-source autotools mbedtls wolfssl || true
+
+# The tests open an exported profile in speedscope itself.
+if [ ! -d .venv/tools/speedscope ] && command -v npm >/dev/null; then
+    mkdir -p .venv/tools
+    (cd .venv/tools && timeout 300 npm pack --silent speedscope@1.23.1 >/dev/null &&
+        tar -xzf speedscope-*.tgz && rm speedscope-*.tgz && mv package speedscope) || true
+fi
 
 # Debian has no actionlint.
-if ! command -v actionlint >/dev/null && [ ! -x .venv/tools/bin/actionlint ] &&
+if ! command -v actionlint >/dev/null && [ ! -x .venv/conda/bin/actionlint ] &&
     command -v micromamba >/dev/null; then
-    timeout 600 micromamba create -q -y -p "$PWD/.venv/tools" -c conda-forge actionlint >&2
+    timeout 600 micromamba create -q -y -p "$PWD/.venv/conda" -c conda-forge actionlint >&2
 fi

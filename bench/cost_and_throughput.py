@@ -39,7 +39,7 @@ def _changes(folder: Path) -> dict[str, list[str]]:
 def real_changes() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         for name, variants in _changes(Path(folder)).items():
-            arms = [f"--arm={variant}" for variant in variants]
+            arms = ["--mode=p2p", *(f"--arm={variant}" for variant in variants)]
             cost = ovpnlab("compare --metric cost --repeats 30 --trace off", *arms)["arms"][1]
             saturated = ovpnlab(f"compare {_SATURATED}", *arms)["arms"][1]
             yield _figure(f"{name}: cost ratio of the pair", cost["cost_ratio"])

@@ -35,7 +35,7 @@ while time.monotonic() < end:
 
 def _against(baseline: Path, *programs: Path, flags: str = "") -> Any:
     vary = f"openvpn={','.join(map(str, [baseline, *programs]))}"
-    return ovpnlab(f"compare --metric cost {flags} --vary", vary)
+    return ovpnlab(f"compare --metric cost --mode p2p {flags} --vary", vary)
 
 
 def _percent_dearer(arm: Any, key: str = "cost_ratio") -> float:

@@ -34,7 +34,9 @@ def _clear(arm: Any) -> list[Any]:
 def _against_planted(cost_ns: int, flags: str = "") -> Any:
     with tempfile.TemporaryDirectory() as folder:
         program = planted.openvpn_with(Path(folder), cost_ns)
-        return ovpnlab(f"compare {flags} --vary", f"openvpn=openvpn,{program}")["arms"][1]
+        return ovpnlab(f"compare --mode p2p {flags} --vary", f"openvpn=openvpn,{program}")["arms"][
+            1
+        ]
 
 
 def controls() -> Iterator[Figure]:
@@ -131,7 +133,7 @@ def polling_fix() -> Iterator[Figure]:
         for label, tree in (("before", source), ("after", _without_polling(source, folder))):
             shutil.copy(openvpn_builds.built(tree, "gcc", "-O2 -g", arch), folder / label)
         vary = f"openvpn={folder}/before,{folder}/after"
-        busy = ovpnlab("compare --repeats 12 --vary", vary)["arms"][1]
+        busy = ovpnlab("compare --mode p2p --repeats 12 --vary", vary)["arms"][1]
     for key, metric in (("ratio", "throughput"), ("cpu_ratio", "CPU")):
         ratio = busy[key]
         yield Figure(

@@ -89,7 +89,7 @@ class _InTheGuest(Runner):
     def check(self, scenario: Scenario) -> None:
         """The guest was checked as it booted."""
 
-    def topology(self, scenario: Scenario) -> AbstractContextManager[Topology]:
+    def _topology(self, scenario: Scenario) -> AbstractContextManager[Topology]:
         guest = self.machines.guest
         return on_one_machine(guest, scenario, cpus.usable_cores(guest))
 

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
 from scenarios.errors import InvalidInput
 from scenarios.identity import machine_keys, same_tunnel
 from scenarios.parse import complete, key_name, parse_value, parse_values
-from scenarios.scenario import KEYS, Scenario
+from scenarios.scenario import KEYS, ROLES, Scenario
 
 MAX_ARMS = 16
 
@@ -22,6 +22,8 @@ class Arm:
     scenario: Scenario
     # This holds the variant's own keys as parsed, before any default is filled in.
     typed: str = ""
+    baseline: int = 0  # This is the index of the variant that it is judged against.
+    group: str | None = None  # The lab added this key to the variant and to its baseline.
 
 
 def _arm(value: str, base: Mapping[str, Any], own: Mapping[str, Any]) -> Arm:
@@ -82,7 +84,29 @@ def parse_arms(vary: Sequence[str], arm_flags: Sequence[str], base: Mapping[str,
             "seconds. Give one --clock for all."
         )
     _check_lockstep([arm.scenario for arm in arms])
-    return arms
+    return arms if "mode" in base else _in_both_modes(arms)
+
+
+def _in_both_modes(arms: list[Arm]) -> list[Arm]:
+    """Adds each variant once more, in server mode, if they are different builds and none has a
+    mode. Server mode has an event loop of its own, so a patch may change only that."""
+    builds = {
+        (*(arm.scenario.end(role).build for role in ROLES), arm.scenario.crypto_library)
+        for arm in arms
+    }
+    may_be_servers = all(
+        arm.scenario.tunnel_uses("mode")
+        and (arm.scenario.mode, arm.scenario.keying) == ("p2p", "tls")
+        and "'mode'" not in arm.typed
+        for arm in arms
+    )
+    if len(builds) == 1 or not may_be_servers:
+        return arms
+    servers = [replace(arm, scenario=replace(arm.scenario, mode="server")) for arm in arms]
+    return [
+        *(replace(arm, group="mode=p2p") for arm in arms),
+        *(replace(arm, group="mode=server", baseline=len(arms)) for arm in servers),
+    ]
 
 
 def _check_lockstep(scenarios: Sequence[Scenario]) -> None:

@@ -1,6 +1,7 @@
 """The OpenVPN build that a scenario asks for, with the key `openvpn`.
 
-Each runner turns it into a program on its machines. `lab.programs.openvpn.Build` is what that
+Each runner turns it into a program on its machines, and `lab/setup/sources.py` tells whether it
+names a source that must first be built. `lab.programs.openvpn.Build` is what that
 program turns out to be, and a result's `build` identifies the file that really ran.
 """
 
@@ -11,12 +12,16 @@ from typing import Literal
 from scenarios.errors import InvalidInput
 
 INSTALLED = "openvpn"
+DEBIAN_SOURCE = "debian:"  # The name of a Debian suite follows this.
+
+CryptoLibraryName = Literal["openssl", "mbedtls", "wolfssl"]
 
 
 @dataclass(frozen=True)
 class WantedBuild:
     # "installed" is the OpenVPN that the machine has. A "version", such as 2.6, is one of those in
-    # a guest's image. A "program" is a path, or a name to find on the machine's PATH.
+    # a guest's image. A "program" is a name to find on the machine's PATH, or the path of a
+    # program or of a source.
     kind: Literal["installed", "version", "program"]
     text: str  # This is the key's value.
 

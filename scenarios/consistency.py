@@ -68,6 +68,8 @@ def _user_conflicts(s: Scenario) -> Iterator[str]:
         yield "Many clients, logins and certificates need TLS keying. Use --keying tls."
     if s.servers > s.clients:
         yield f"{s.servers} servers need a client each. Add --clients {s.servers} or more."
+    if s.servers > 1 and s.cores_per_end > 1:
+        yield "Each of several servers gets one core. Leave servers or cores_per_end out."
     if len(s.client_host_names) > s.clients:
         yield "client_hosts names more machines than there are clients. Raise --clients."
     if s.client_hosts and not s.server_host:
@@ -254,6 +256,8 @@ def _meter_conflicts(s: Scenario) -> Iterator[str]:
     """Yields the conflicts of the meters that run both ends on one core."""
     if s.meter.counts_instructions and not s.runner_row.boots_guests:
         yield "Only a guest has an instruction clock. Add --runner qemu."
+    if s.runner_row.boots_guests and s.cores_per_end > 1:
+        yield "A guest has one core. Leave cores_per_end out, or use a real machine."
     if not (s.meter.shares_one_core and s.runner_row.boots_guests):
         return
     name, otherwise = "The instruction clock", "--clock real"

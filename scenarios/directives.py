@@ -1,4 +1,4 @@
-"""The OpenVPN directives that `openvpn_option` accepts.
+"""The OpenVPN directives that `openvpn_option` and `build_option` accept.
 
 This is an allow-list of tuning directives and of the shape of their arguments. OpenVPN runs as
 root, so nothing may pass that runs a program, touches a file or changes the peer.
@@ -7,6 +7,7 @@ root, so nothing may pass that runs a program, touches a file or changes the pee
 import re
 
 from scenarios.errors import InvalidInput, nearest
+from scenarios.released_directives import ARGUMENT_COUNTS
 
 _NUMBER = r"\d{1,10}"
 _SIZE_MODE = rf"{_NUMBER}( (mtu|fixed))?"
@@ -39,6 +40,18 @@ TUNING = {
     "txqueuelen": (_NUMBER, "a number of packets"),
 }
 
+# These tune only the handshake. Their arguments keep their letter case.
+HANDSHAKE = {
+    "tls-groups": (r"[\w-]{1,40}(:[\w-]{1,40}){0,15}", "names with colons between, such as X25519"),
+}
+
+# The lab cannot know what a private build's directive does. So its name must not suggest a program,
+# a file or a peer, and no argument can be a path or an address.
+_PRIVATE = re.compile(r"[a-z][a-z0-9_-]{1,39}( (-?\d{1,7}[kmg]?|[a-z][a-z0-9_-]{0,19})){0,4}")
+_UNSAFE_IN_A_NAME = re.compile(
+    r"script|exec|cmd|command|hook|plugin|file|dir|path|log|dump|config|remote|host|proxy|route"
+)
+
 # With this, a server compresses nothing, and tells each client that wants to compress not to.
 MIGRATE = "compress migrate"
 
@@ -59,26 +72,49 @@ def name_of(directive: str) -> str:
     return directive.partition(" ")[0]
 
 
-def clean(text: str) -> str:
-    """Returns one directive in its standard spelling, and refuses any that is not allowed."""
+def _words(text: str) -> tuple[str, str]:
+    """Returns a directive's name in lower case, and its arguments with single spaces between."""
     if not text.strip().replace("\t", " ").isprintable():
         raise InvalidInput(f"{text!r} is not one line of text. Put commas between directives.")
-    name, *words = text.strip().removeprefix("--").lower().split() or [""]
+    name, *words = text.strip().removeprefix("--").split() or [""]
+    return name.lower(), " ".join(words)
+
+
+def clean(text: str) -> str:
+    """Returns one directive in its standard spelling, and refuses any that is not allowed."""
+    name, arguments = _words(text)
+    allowed = TUNING | HANDSHAKE
     if name in _KEY_FOR_DIRECTIVE:
         raise InvalidInput(
             f"The lab sets {name} itself. Use the scenario key {_KEY_FOR_DIRECTIVE[name]}."
         )
-    if name not in TUNING:
+    if name not in allowed:
         raise InvalidInput(
             f"{name!r} is not a tuning directive, and openvpn_option takes none that could run a "
-            f"program, touch a file or change the peer. It takes: {', '.join(TUNING)}."
-            + nearest(name, TUNING)
+            f"program, touch a file or change the peer. It takes: {', '.join(allowed)}."
+            + nearest(name, allowed)
         )
-    arguments = " ".join(words).replace("tcp_nodelay", "TCP_NODELAY")
-    pattern, meaning = TUNING[name]
+    if name in TUNING:
+        arguments = arguments.lower().replace("tcp_nodelay", "TCP_NODELAY")
+    pattern, meaning = allowed[name]
     if not re.fullmatch(pattern, arguments, re.ASCII):
         raise InvalidInput(f"The directive {name} takes {meaning}, not {arguments!r}.")
     return f"{name} {arguments}".strip()
+
+
+def clean_private(text: str) -> str:
+    """Works like `clean`, but also allows a directive that no release knows, if it looks safe."""
+    name, arguments = _words(text)
+    if name in ARGUMENT_COUNTS or name in TUNING or name in _KEY_FOR_DIRECTIVE:
+        return clean(text)
+    directive = f"{name} {arguments.lower()}".strip()
+    if _UNSAFE_IN_A_NAME.search(name) or not _PRIVATE.fullmatch(directive):
+        raise InvalidInput(
+            f"build_option cannot take {text.strip()!r}. OpenVPN runs as root, so nothing may name "
+            "a program, a file or a peer. It takes a name and up to four numbers or short words, "
+            "such as 'batch-size 32'."
+        )
+    return directive
 
 
 def blocks_offload(directive: str) -> bool:

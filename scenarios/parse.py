@@ -148,9 +148,12 @@ def _default_arch(given: Scenario, cpu: str) -> str | None:
 
 
 def _absolute_program(given: Scenario, program: str) -> str:
-    """Makes a local program's path absolute, because the lab runs it from another folder."""
-    if given.runner_row.reaches_hosts or "/" not in program:
+    """Makes the path of a local program or source absolute. The lab uses it from another folder."""
+    is_a_path = "/" in program or "@" in program or program in (".", "..")
+    if given.runner_row.reaches_hosts or not is_a_path:
         return program
+    if program.startswith(".@"):
+        return f"{Path.cwd()}{program[1:]}"
     if program.startswith("~/"):
         program = f"{Path.home()}{program[1:]}"
     return str(Path(program).absolute())

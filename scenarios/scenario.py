@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Interval
 
 from scenarios import ciphers, directives
-from scenarios.builds import WantedBuild
+from scenarios.builds import CryptoLibraryName, WantedBuild
 from scenarios.key_traits import Key, Switch, TextPattern
 from scenarios.lines import LINES, LineName
 from scenarios.meters import ClockChoice, MeterRow, meter_of
@@ -201,9 +201,9 @@ class Scenario:
     openvpn: str = _key(
         "openvpn",
         "Tunnel",
-        "The path of another OpenVPN build, or a version that the guest image has",
+        "Another OpenVPN: a program, source folder, FOLDER@REF, debian:SUITE or a guest's version",
         normalise=_as_typed,
-        pattern=TextPattern(r"[^-].{0,1023}", "a program's path, or a version"),
+        pattern=TextPattern(r"[^-].{0,1023}", "a program, a source folder or a version"),
         needs="openvpn",
     )
     openvpn_option: tuple[str, ...] = _key(
@@ -211,6 +211,20 @@ class Scenario:
         "Tunnel",
         "A tuning directive to add to both ends' configs; repeatable",
         normalise=directives.clean,
+        needs="openvpn",
+    )
+    build_option: tuple[str, ...] = _key(
+        (),
+        "Tunnel",
+        "A directive that no release of OpenVPN knows, for a build that does; repeatable",
+        normalise=directives.clean_private,
+        needs="openvpn",
+    )
+    crypto_library: CryptoLibraryName = _key(
+        "openssl",
+        "Tunnel",
+        "What an OpenVPN source is built against",
+        normalise=lambda text: text.lower().replace(" ", "").replace("-", ""),
         needs="openvpn",
     )
 
@@ -252,6 +266,12 @@ class Scenario:
         "Where both ends share a kernel, let each receive its packets on its own core",
         applies_if=_is_a_pair_on_one_kernel,
         format_1_default="off",
+    )
+    cores_per_end: Annotated[int, Interval(ge=1, le=64)] = _key(
+        1,
+        "Machines",
+        "How many cores each OpenVPN may use, for a build with threads",
+        needs="openvpn",
     )
     client_host: str | None = _key(
         None,
@@ -306,6 +326,8 @@ class Scenario:
     server_openvpn: str | None = _for_end("openvpn", "server")
     client_openvpn_option: tuple[str, ...] = _for_end("openvpn_option", "client", ())
     server_openvpn_option: tuple[str, ...] = _for_end("openvpn_option", "server", ())
+    client_build_option: tuple[str, ...] = _for_end("build_option", "client", ())
+    server_build_option: tuple[str, ...] = _for_end("build_option", "server", ())
 
     direction: Literal["up", "down", "both"] = _key(
         "up", "Traffic", "up is from client to server", is_main_setting=True, in_short_help=True
@@ -463,6 +485,7 @@ class Scenario:
             return getattr(self, f"{role}_{key}") or getattr(self, key, None)
 
         options = self.openvpn_option + getattr(self, f"{role}_openvpn_option")
+        options += self.build_option + getattr(self, f"{role}_build_option")
         build = WantedBuild.parse(own("openvpn"))
         return EndKeys(role, own("cpu"), own("arch"), build, options, own("host"))
 

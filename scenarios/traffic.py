@@ -35,10 +35,11 @@ TRAFFIC: dict[TrafficName, TrafficRow] = {
     ),
     "lockstep": TrafficRow(
         is_tcp=False,
-        refuses=dict.fromkeys(
-            ("clients", "streams", "client_mbps", "logins_per_second", "login_delay_ms", "storm"),
-            _ONE_FLOW,
-        ),
+        refuses={
+            **dict.fromkeys(("clients", "streams", "client_mbps"), _ONE_FLOW),
+            **dict.fromkeys(("logins_per_second", "login_delay_ms", "storm"), _ONE_FLOW),
+            "cores_per_end": "Lock-step turns run all threads of both ends on one core.",
+        },
         spare_bytes=200,  # No cipher's packets are then fragmented.
         in_lockstep=True,
     ),

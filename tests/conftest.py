@@ -124,7 +124,7 @@ def wireguard_go(lab, needs):
 @pytest.fixture(scope="session")
 def needs():
     def find(program):
-        own = ROOT / ".venv/tools/bin" / program
+        own = ROOT / ".venv/conda/bin" / program
         return str(own) if own.exists() else local.which(program) or pytest.skip(f"needs {program}")
 
     return find

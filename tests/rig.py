@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -33,6 +34,7 @@ COMMAND = _WITHOUT_THE_LOCK if WORKER else (PROGRAM,)
 BRIEFLY = ("--duration", "0.5", "--repeats", "1")
 # Long enough for the 100 samples that shares need, even where both ends share one core.
 FOR_SHARES = ("--duration", "1.5", "--repeats", "1")
+REAL_MACHINE = SimpleNamespace(timeout_scale=1, is_emulated=False)
 # The program, with limits that a test need not wait 20 s for.
 IMPATIENT = (
     sys.executable,

@@ -12,7 +12,8 @@ from analysis.formats.result import CoreChoice, Result
 from analysis.judgements import bottleneck, process_limit
 from bench.shaped_guests import FOUR_CORES, booted, measured
 from bench.synthetic import STORED
-from lab.measuring.sampling import NoProfile, check_whole
+from lab.measuring.sampling import NoProfile, check_samples
+from tests.rig import REAL_MACHINE
 
 RESULT = store.load(STORED / "result.json", Result)
 
@@ -90,10 +91,10 @@ def test_idle_cores_do_not_hide_lost_samples():
     ticks = tally.counts.window_ns // tally.counts.period_ns
     for core in range(2, 128):
         tally.counts.bystanders[core] = type(tally.counts.unwinding)(idle=ticks)
-    check_whole(tally, load.seconds, load.openvpn_cpu_seconds, 1)
+    check_samples(tally, REAL_MACHINE, load.seconds, load.openvpn_cpu_seconds / load.seconds)
     tally.counts.lost = ticks // 2
     with pytest.raises(NoProfile, match="lost"):
-        check_whole(tally, load.seconds, load.openvpn_cpu_seconds, 1)
+        check_samples(tally, REAL_MACHINE, load.seconds, load.openvpn_cpu_seconds / load.seconds)
 
 
 @pytest.mark.guests

@@ -13,7 +13,8 @@ from analysis.judgements import bottleneck
 from analysis.judgements.result.invariants import contradictions
 from analysis.judgements.result.summarise import summarise
 from bench.synthetic import STORED
-from lab.measuring.sampling import NoProfile, check_whole
+from lab.measuring.sampling import NoProfile, check_samples
+from tests.rig import REAL_MACHINE
 
 RESULT = store.load(STORED / "result.json", Result)
 SHARE = st.floats(0, 1.02)
@@ -114,10 +115,10 @@ def test_a_trial_without_samples_is_left_out_of_the_profile_and_named():
 def test_samples_that_do_not_cover_their_window_are_refused(change, said):
     record = trials.load_trials(STORED)[0]
     load, tally = record.trial.slice.ends["client"], record.tallies["client"]
-    check_whole(tally, load.seconds, load.openvpn_cpu_seconds, 1)
+    check_samples(tally, REAL_MACHINE, load.seconds, load.openvpn_cpu_seconds / load.seconds)
     change(tally)
     with pytest.raises(NoProfile, match=said):
-        check_whole(tally, load.seconds, load.openvpn_cpu_seconds, 1)
+        check_samples(tally, REAL_MACHINE, load.seconds, load.openvpn_cpu_seconds / load.seconds)
 
 
 def test_a_window_shorter_than_the_round_trips_that_it_saw_gets_no_ratio():

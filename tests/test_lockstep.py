@@ -12,7 +12,7 @@ from bench import planted
 from lab.controller import local
 from tests.rig import alive, descendants, document, ended, load, ovpnlab, proc, running, wait_for
 
-COST = "compare", "--metric", "cost"
+COST = "compare", "--metric", "cost", "--mode", "p2p"
 LOCKSTEP = "--traffic", "lockstep", "--duration", 0.1
 
 
@@ -40,7 +40,7 @@ def test_a_planted_cost_is_found_at_its_end_in_its_function_and_fails_the_gate(s
 
 @pytest.mark.parametrize("traffic", ["lockstep", "udp"])
 def test_an_added_system_call_is_counted_by_name(sampler, tmp_path, traffic):
-    words = "compare", "--traffic", traffic, "--budget", 1, "--vary"
+    words = "compare", "--mode", "p2p", "--traffic", traffic, "--budget", 1, "--vary"
     program = planted.doing(tmp_path, "call", "getppid()")
     found = document(*words, f"openvpn=openvpn,{program}", out=tmp_path / "out")
     added = {c["role"]: c for c in found["arms"][1]["syscalls"] if c["name"] == "getppid"}

@@ -15,8 +15,9 @@ were not the tunnel's.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from tracing import stacks
 from tracing.capture.reader import (
@@ -57,6 +58,15 @@ class SampledEnd:
     sends: bool = True  # whether this end sends the payload
 
 
+class Place(NamedTuple):
+    """An address that was sampled, or that called what was sampled."""
+
+    binary: Binary
+    address: int
+    frame: str
+    is_leaf: bool
+
+
 @dataclass(frozen=True, slots=True)
 class _TunnelWork:
     """A sample that counts for the tunnel, after unwinding and naming."""
@@ -65,6 +75,7 @@ class _TunnelWork:
     cipher_code: str | None  # the kind of instructions at the sample, if it is in the cipher
     # For the tunnel's own processes, this is `whole` or the reason why the stack is broken.
     unwinding: str | None = None
+    places: tuple[Place, ...] = ()  # This has each of its frames whose file has source lines.
 
 
 class Attribution:
@@ -102,6 +113,8 @@ class Attribution:
         self._unwound_system_calls: dict[tuple[int, tuple[int, ...]], Unwound] = {}
         # keeps one copy of each stack
         self._stacks: dict[tuple[int, Frames], tuple[int, Frames]] = {}
+        # This has each end's ticks at the addresses whose source lines can be looked up.
+        self.places: dict[str, Counter[Place]] = {end.name: Counter() for end in ends}
         self._remainder_offset = self._busy_ticks = 0
         self._kernel_work = "|".join({end.kernel_work for end in ends if end.kernel_work})
 
@@ -242,7 +255,16 @@ class Attribution:
         leaf = locations[0] if locations and not sample.kernel else None
         if leaf and leaf.binary and late_samples.follows_system_call(leaf.binary, leaf.address):
             frames, leaf = (*frames, late_samples.SYSTEM_CALL_RETURN), None
-        return self._make_work(sample.core, frames, leaf, failure or "whole")
+        places = tuple(
+            Place(each.binary, each.address, each.frame, each is leaf)
+            for each in locations
+            if each.binary
+            and each.binary.names.with_lines
+            and not each.binary.name.startswith("libc.")
+        )
+        return replace(
+            self._make_work(sample.core, frames, leaf, failure or "whole"), places=places
+        )
 
     def _make_work(
         self,
@@ -272,6 +294,8 @@ class Attribution:
         tally.stacks[work.stack] += ticks
         tally.steps[step][work.stack] += ticks
         self._ticks[work.stack[0]][end, "tunnel"] += ticks
+        for place in work.places:
+            self.places[end.name][place] += ticks
         if work.unwinding:
             tally.counts.unwinding[work.unwinding] += ticks
         if work.cipher_code:

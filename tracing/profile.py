@@ -21,6 +21,7 @@ from tracing.classification.implementation import Implementation
 from tracing.classification.rules import BYSTANDERS, CATEGORIES, CRYPTO_PARTS, IN_THE_CIPHER
 from tracing.functions import Function, list_functions, named_share
 from tracing.numbers import Amount, Count, Positive, Share
+from tracing.source_lines import FunctionLines, lines_by_function
 from tracing.stacks import BROKEN, ran_in_other_task
 from tracing.tally import Tally
 
@@ -96,6 +97,9 @@ class Profile(BaseModel):
     functions: list[Function] = Field(
         default=[],
         description="Functions with 0.2% of the samples, or 1% with their callees; costliest first",
+    )
+    lines: dict[str, FunctionLines] = Field(
+        default={}, description="By function, where there is debug information"
     )
     named_share: Share | None = Field(
         default=None,
@@ -253,4 +257,5 @@ def build_profile(tally: Tally, packets_per_second: float | None, encrypts: bool
             for table in (profile.shares, profile.share_error, profile.crypto_parts)
         )
     profile.functions = list_functions(tally.stacks, cost)
+    profile.lines = lines_by_function(counts, samples)
     return profile

@@ -105,9 +105,11 @@ def from_steps(text: str, stacks: Stacks) -> list[Stacks]:
 
 
 def program_file(stacks: Stacks) -> str | None:
-    """Returns the file name of the tunnel's program, which is where most whole stacks begin."""
+    """Returns the file name of the tunnel's program, which is where most whole stacks begin.
+    A further thread's stacks begin in libc, so that is passed over."""
     files: Counter[str] = Counter()
     for (_, frames), count in stacks.items():
         if len(frames) > 1 and not ran_in_other_task(frames) and frames[1] != BROKEN:
-            files[split_frame(frames[1])[1]] += count
+            origins = (split_frame(frame)[1] for frame in frames[1:])
+            files[next((o for o in origins if not o.startswith("libc.")), "")] += count
     return max(files, key=files.__getitem__, default=None)

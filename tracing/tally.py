@@ -22,6 +22,9 @@ class Counts(BaseModel):
     bystanders: dict[int, Counter[str]] = {}
     unwinding: Counter[str] = Counter()  # ticks by `whole`, or by the reason why the stack broke
     cipher_code: Counter[str] = Counter()  # samples in the cipher, by kind of instruction
+    # These count the samples in each source line, by a function's frame and then by FILE:LINE.
+    own_lines: dict[str, Counter[str]] = {}
+    lines_with_callees: dict[str, Counter[str]] = {}
     blind: str | None = None  # why categories cannot be told apart, if they cannot
     packets: Amount = 0  # the packets through the tun device in this window
     # These count the link's packets that this end's cores received, for this end and for its peer.
@@ -47,6 +50,7 @@ class Counts(BaseModel):
     @model_validator(mode="after")
     def _check_counts(self) -> Self:
         tables = [*self.bystanders.values(), self.unwinding, self.cipher_code]
+        tables += [*self.own_lines.values(), *self.lines_with_callees.values()]
         if not self.bystanders or any(not 0 <= n < 1 << 50 for t in tables for n in t.values()):
             raise ValueError("its cores are missing, or a count of samples is impossible")
         return self
@@ -90,6 +94,12 @@ def add_up(tallies: list[Tally]) -> Tally:
             whole.bystanders.setdefault(core, Counter()).update(ticks)
         whole.unwinding.update(part.unwinding)
         whole.cipher_code.update(part.cipher_code)
+        for lines, more in (
+            (whole.own_lines, part.own_lines),
+            (whole.lines_with_callees, part.lines_with_callees),
+        ):
+            for frame, counted in more.items():
+                lines.setdefault(frame, Counter()).update(counted)
         whole.blind = whole.blind or part.blind
         if part.instructions is not None:
             whole.instructions = (whole.instructions or 0) + part.instructions

@@ -1,14 +1,21 @@
 """Defines the format of `compare.json`."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from analysis.formats.base import Document, Model, Status, StoredScenario
 from analysis.formats.ratio import Metric, Ratio, Verdict
 from analysis.formats.result import Estimate
 from scenarios.scenario import Role
-from tracing.numbers import Amount, Real
+from tracing.numbers import Amount, Count, Real
 
 COMPARE = "compare.json"
+
+
+class LineCost(Model):
+    line: Count
+    per_packet: Amount
 
 
 class FunctionChange(Model):
@@ -24,6 +31,10 @@ class FunctionChange(Model):
     high: Real
     with_callees: bool = Field(
         default=False, description="The cost includes all that it calls, and not only its own code"
+    )
+    source_file: str | None = Field(default=None, description="Where it has debug information")
+    lines: list[LineCost] = Field(
+        default=[], description="Its costliest, in the build in which it costs more"
     )
 
     @property
@@ -52,19 +63,23 @@ class ComparedArm(Model):
     """One variant of a comparison, with its ratios to the baseline."""
 
     value: str
-    ratio: Ratio | None = Field(description="To the first arm; null where none would be honest")
+    baseline: Count = Field(default=0, description="The index of the arm that it is judged against")
+    group: str | None = Field(
+        default=None, description="A key that the lab added to this arm and to its baseline"
+    )
+    ratio: Ratio | None = Field(description="To its baseline; null where none would be honest")
     verdict: Verdict
     cpu_ratio: Ratio | None = Field(
         default=None, description="Of payload per CPU second of both ends; above 1 is better"
     )
     cpu_verdict: Verdict = "undecided"
     call_p99_ratio: Ratio | None = Field(
-        default=None, description="The first arm's loaded p99 over this one's; above 1 is better"
+        default=None, description="The baseline's loaded p99 over this one's; above 1 is better"
     )
     call_verdict: Verdict = "undecided"
     cost_ratio: Ratio | None = Field(
         default=None,
-        description="In lock-step, the first arm's CPU time per packet over this one's; above 1 is "
+        description="In lock-step, the baseline's CPU time per packet over this one's; above 1 is "
         "better",
     )
     cost_verdict: Verdict = "undecided"
@@ -111,4 +126,16 @@ class Comparison(Document):
     state_note: str | None = Field(default=None, description="As in a result, if all arms share it")
 
     def label(self, arm: ComparedArm) -> str:
-        return f"{self.key}={arm.value}" if self.key else arm.value
+        name = f"{self.key}={arm.value}" if self.key else arm.value
+        return f"{name} ({arm.group})" if arm.group else name
+
+    @model_validator(mode="after")
+    def _has_its_baselines(self) -> Self:
+        if any(arm.baseline > place for place, arm in enumerate(self.arms)):
+            raise ValueError("a variant comes before its baseline")
+        return self
+
+    @property
+    def judged_arms(self) -> list[ComparedArm]:
+        """Returns the variants that are not baselines."""
+        return [arm for place, arm in enumerate(self.arms) if arm.baseline != place]

@@ -30,6 +30,7 @@ class Change(Model, Metered):
         default=False, description="The levels are costs over that of the reference build"
     )
     changed: list[str] = Field(description="What else differed on that night")
+    commits: str | None = Field(default=None, description="Their range, if it follows a branch")
     cause: Literal["cores"] | None = Field(
         default=None, description="Set if the lab measured on other cores; that is no regression"
     )

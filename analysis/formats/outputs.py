@@ -5,10 +5,13 @@ With this list, a command can refuse a folder before it measures anything.
 
 from dataclasses import dataclass
 
-_REPORTS = ("report.html", "report.md", "report.csv")
+_PAGE_AND_TEXTS = ("report.html", "report.md", "report.txt")
+_REPORTS = (*_PAGE_AND_TEXTS, "report.csv")
 _COLLECTION_FILES = (*_REPORTS, "report.json", "report-parts/*.js")
 _PROFILE_FILES = tuple(
-    f"{end}.{kind}" for end in ("client", "server") for kind in ("svg", "folded", "steps")
+    f"{end}.{kind}"
+    for end in ("client", "server")
+    for kind in ("svg", "folded", "steps", "pprof", "speedscope.json")
 )
 
 
@@ -37,22 +40,21 @@ OUTPUTS = {
     "report": Outputs(_COLLECTION_FILES),
     "history": Outputs((*_REPORTS, "history.json")),
     "advise": Outputs(
-        ("report.html", "report.md"),
+        _PAGE_AND_TEXTS,
         (
             *("as-it-is", "as-it-is-upload", "plan", "plan-upload"),
             *("changes", "bases", "proofs", "advise.draft.json"),
         ),
     ),
     "capacity": Outputs(_REPORTS, ("steps", "capacity.draft.json")),
-    "speed": Outputs(
-        ("report.html", "report.md"), ("tunnel-*/raw", "tunnel-*/result.json", "speed.draft.json")
-    ),
+    "speed": Outputs(_PAGE_AND_TEXTS, ("tunnel-*/raw", "tunnel-*/result.json", "speed.draft.json")),
     "negotiate": Outputs(
-        ("report.html", "report.md"),
+        _PAGE_AND_TEXTS,
         ("best-ciphers.sh", "client-connect.sh", "client-host", "client-noaes"),
     ),
     "profile": Outputs(
-        ("report.html", "report.md", "profile.svg"), ("profile.folded", "profile.steps")
+        (*_PAGE_AND_TEXTS, "profile.svg", "profile.pprof", "profile.speedscope.json"),
+        ("profile.folded", "profile.steps"),
     ),
-    "probe": Outputs(("report.md",)),
+    "probe": Outputs(("report.md", "report.txt")),
 }

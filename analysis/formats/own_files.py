@@ -26,6 +26,9 @@ _PATTERNS = {
     ".svg": r"\s*<\?xml [^>]*>\s*<svg [^\n]* data-flame='.*</svg>\s*",
     ".csv": rf"(?:{'|'.join(_CSV_STARTS)}).*\r\n",
     ".json": r'\{\n "format": \d+,\n "(?:started_at|cautions)[^\n]*(?:\n [^\n]*)*+(?:\n\}\n|\n)?',
+    ".speedscope.json": r'\{"\$schema":"[^"]*","exporter":"ovpnlab",.*\}\n',
+    ".pprof": r"\x1f.{8,9}ovpnlab\0.*",
+    ".txt": r".*\nMeasured by ovpnlab [^\n]*\n",
     ".js": r"// A part of an ovpnlab report\n.*",
     ".xml": r"<\?xml [^>]*>\n<testsuites>\n  <testsuite errors=.*</testsuites>\n",
     ".folded": r"(?:cpu\d+;[^\n]* \d+\n)+",
@@ -81,14 +84,14 @@ def record(path: Path, data: bytes) -> None:
 
 
 def _looks_like_the_labs(path: Path, data: bytes) -> bool:
-    pattern = _PATTERNS.get(path.suffix)
+    pattern = _PATTERNS.get("".join(path.suffixes)) or _PATTERNS.get(path.suffix)
     return bool(pattern and re.fullmatch(pattern, data.decode(errors="replace"), re.DOTALL))
 
 
 def _is_cut_short(path: Path, data: bytes) -> bool:
     """Returns whether the file is empty, or is the lab's JSON without its end. A power cut can do
     that, so it does not count as an edit."""
-    if path.suffix == ".json" and _looks_like_the_labs(path, data):
+    if path.suffixes == [".json"] and _looks_like_the_labs(path, data):
         return not data.endswith(b"\n}\n")
     return not data
 

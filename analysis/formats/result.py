@@ -17,6 +17,7 @@ from analysis.formats.base import Document, Model, Moment, Status, StoredScenari
 from analysis.formats.crowd import Crowd, CrowdRecord, Logins, LoginTimes, Storm
 from analysis.formats.line import Call, Cause, Congestion, EndSockets, LineRecord
 from analysis.formats.metered import Metered
+from analysis.formats.source_build import SourceBuild
 from analysis.formats.timeline import BudgetChange, TimeStep
 from analysis.formats.turns import SystemCalls, Turns
 from scenarios.meters import CPU_TIME, INSTRUCTIONS, THROUGHPUT, MeterRow
@@ -61,6 +62,7 @@ class Observed(Model):
     packet_format: Literal["classic", "epoch"] | None = Field(
         default=None, description="Of OpenVPN's data channel; `epoch` is 4 bytes longer"
     )
+    key_exchange: str | None = Field(default=None, description="The TLS group, if the log names it")
 
 
 class MachineFacts(Model):
@@ -315,6 +317,7 @@ class End(Model):
     openvpn_version: str | None = Field(description="Null for another tunnel")
     crypto_library: str | None = Field(description="Null where the tunnel has its own crypto")
     build: BuildFile | None = Field(default=None, description="Of OpenVPN, also behind a wrapper")
+    source: SourceBuild | None = Field(default=None, description="If the lab built that OpenVPN")
     crypto_build: BuildFile | None = Field(default=None, description="Null if it is linked in")
     iperf3_version: str
     renegotiates_every_mb: Count | None = Field(

@@ -9,13 +9,14 @@ import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from analysis.formats import store
 from analysis.formats.base import Document, Model, StoredScenario
 from analysis.formats.ratio import Metric
-from tracing.numbers import Positive
+from tracing.numbers import Count, Positive
 
 UNDERWAY = Path(store.RAW, "underway.json")
 
@@ -23,6 +24,8 @@ UNDERWAY = Path(store.RAW, "underway.json")
 class PlannedArm(Model):
     value: str
     scenario: StoredScenario
+    baseline: Count = 0
+    group: str | None = None
 
 
 class Underway(Document):
@@ -33,6 +36,12 @@ class Underway(Document):
     key: str | None = None
     margin: Positive = 0.03
     metric: Metric = "throughput"
+
+    @model_validator(mode="after")
+    def _has_its_baselines(self) -> Self:
+        if any(arm.baseline > place for place, arm in enumerate(self.arms)):
+            raise ValueError("a variant comes before its baseline")
+        return self
 
     def folders(self, folder: Path) -> list[Path]:
         """Returns the result folder of each variant."""

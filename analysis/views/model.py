@@ -1,8 +1,8 @@
 """Defines the parts that every report is built from.
 
-A document's view builds one `Report`. The modules in `render/` draw it for the terminal, as
-Markdown and as a page. A medium leaves out the blocks that it cannot draw, and any section that is
-then empty.
+A document's view builds one `Report`. The modules in `render/` draw it for the terminal, as plain
+text, as Markdown and as a page. A medium leaves out the blocks that it cannot draw, and any section
+that is then empty.
 """
 
 from collections.abc import Mapping, Sequence
@@ -115,9 +115,10 @@ class Medium(Flag):
     TERMINAL = auto()
     MARKDOWN = auto()
     PAGE = auto()
+    TEXT = auto()  # report.txt, which should be short enough for an email
 
     FILES = MARKDOWN | PAGE  # for detail, so that an answer in the terminal fits one screen
-    ALL = TERMINAL | FILES
+    ALL = TERMINAL | TEXT | FILES
 
 
 @dataclass

@@ -50,8 +50,9 @@ def print_answer(
     that standard output holds only the document."""
     show(Group("", terminal.draw(report)), stderr=as_json)
     if folder:
-        kinds = (".html", ".json", ".svg", ".csv", ".md", ".xml", ".sh")
+        kinds = (".html", ".json", ".svg", ".csv", ".md", ".txt", ".xml", ".sh")
         paths = [path for kind in kinds for path in sorted(folder.glob(f"*{kind}"))]
+        paths = [path for path in paths if not path.name.endswith(".speedscope.json")]
         say("".join(f"{line}\n" for line in ("", *paths)), sys.stderr if as_json else sys.stdout)
     if as_json:
         write(store.to_json(document), sys.stdout)

@@ -101,7 +101,7 @@ def compare(
     from lab.cli.answer import print_answer
     from lab.commands import compare as measuring
     from lab.controller.progress import Progress
-    from lab.runners.session import Session
+    from lab.runners.session import Session, hide_from_git
 
     # This is the scenario key whose values are compared.
     key = key_name(vary[0].partition("=")[0]) if vary else None
@@ -116,11 +116,12 @@ def compare(
         session.refuse_bad_input([arms[0].scenario])
         try:
             session.refuse_bad_input(each.scenario for each in arms[1:])
-        except BrokenBuild as error:  # A variant's OpenVPN program does not run.
+        except BrokenBuild as error:  # A variant's OpenVPN does not compile, or does not run.
             if bisect:  # The commit is at fault, so git should skip it.
                 raise MeasurementFailed(str(error)) from None
             raise
         folder = store.claim(out, "compare")
+        hide_from_git(folder, (each.scenario for each in arms))
         outcome = measuring.compare(session, arms, folder, settings, key, command)
     print_answer(outcome.comparison, outcome.report, json, folder)
     outcome.deferred.raise_failure()

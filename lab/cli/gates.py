@@ -43,12 +43,15 @@ def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
     It raises MeasurementFailed if the comparison is incomplete, or too uncertain to pass. With
     `must_decide`, any undecided variant is too uncertain.
     """
-    judged = [(comparison.label(a), *a.judged_on(comparison.metric)) for a in comparison.arms[1:]]
-    baseline, metric = comparison.label(comparison.arms[0]), f"--metric {comparison.metric}"
-    for name, ratio, verdict in judged:
+    label, metric = comparison.label, f"--metric {comparison.metric}"
+    judged = [
+        (label(arm), label(comparison.arms[arm.baseline]), *arm.judged_on(comparison.metric))
+        for arm in comparison.judged_arms
+    ]
+    for name, baseline, ratio, verdict in judged:
         if verdict == "slower":
             raise RegressionFound(f"{name} is slower than {baseline} by {metric}: {ratio}.")
-    for name, ratio, verdict in judged:
+    for name, baseline, ratio, verdict in judged:
         if not ratio or ratio.low is None:
             raise MeasurementFailed(f"{name} cannot be judged against {baseline} by {metric}.")
         if verdict == "undecided" and ratio.low < min(

@@ -30,11 +30,12 @@ def run(
     from lab.cli.answer import print_answer
     from lab.commands.run import run_scenario
     from lab.controller.progress import Progress
-    from lab.runners.session import Session
+    from lab.runners.session import Session, hide_from_git
 
     with Session(Progress()) as session:
         session.refuse_bad_input([scenario])
         folder = store.claim(out, scenario.cipher.lower())
+        hide_from_git(folder, [scenario])
         result, deferred = run_scenario(session, scenario, folder, download)
     print_answer(result, result_report(result), json, folder)
     deferred.raise_failure()

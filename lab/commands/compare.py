@@ -64,8 +64,13 @@ class _ComparisonSchedule(Schedule):
     """Schedules starts of all variants, until the answer is clear or the time limit is reached."""
 
     def __init__(
-        self, orders: Sequence[Order], settings: CompareSettings, progress: Progress
+        self,
+        orders: Sequence[Order],
+        baselines: Sequence[int],
+        settings: CompareSettings,
+        progress: Progress,
     ) -> None:
+        """`baselines` has the index of each variant's baseline."""
         self._orders, self._settings, self._progress = orders, settings, progress
         self.records: list[list[TrialRecord]] = [[] for _ in orders]
         # Each variant has a list of its trials from the undisturbed starts.
@@ -75,12 +80,13 @@ class _ComparisonSchedule(Schedule):
         self.seconds = 0.0
         self._began: float | None = None
         self._start_seconds = sum(timing.wall_seconds(o.scenario, o.timing) for o in orders)
-        # These are the indexes of the variants that can be compared with the baseline.
-        self._ranked = [
-            index
-            for index, order in enumerate(orders)
-            if not ratios.why_incomparable(order.scenario, orders[0].scenario)
-        ]
+        # This gives the baseline of each variant that can be compared with it, by their indexes.
+        self._ranked = {
+            index: baseline
+            for index, baseline in enumerate(baselines)
+            if index != baseline
+            and not ratios.why_incomparable(orders[index].scenario, orders[baseline].scenario)
+        }
 
     @property
     def least_seconds(self) -> float:
@@ -98,7 +104,7 @@ class _ComparisonSchedule(Schedule):
         spent = time.monotonic() - self._began if self._began else 0
         seconds = self._settings.time_limit_seconds - spent - spare_seconds
         fitting = math.floor(seconds / self._start_seconds)
-        if len(self._ranked) < 2:  # With nothing to rank, more starts would decide nothing.
+        if not self._ranked:  # With nothing to rank, more starts would decide nothing.
             fitting = min(fitting, ratios.FEWEST_STARTS - len(self._clean[0]))
         return max(fitting, ratios.FEWEST_STARTS - len(self.records[0]))
 
@@ -126,7 +132,7 @@ class _ComparisonSchedule(Schedule):
         ends = [end for record in records for end in record.ends.values()]
         # Real time on an emulated CPU measures the emulator, so it ranks no variants.
         if times_an_emulated_cpu(start.scenarios[0].meter, ends):
-            self._ranked = []
+            self._ranked = {}
         if not clean_trials.is_clean([record.trial for record in records]):
             self._progress.note(f"{start.name}: disturbed, so it does not count")
             return
@@ -135,9 +141,11 @@ class _ComparisonSchedule(Schedule):
             clean.append(record.trial)
         # A pair is the baseline's and the variant's figure in one start. A variant gets no pairs if
         # it lacks a figure.
-        arms = [pairs_of(trials[0], trials[n], self._settings.metric) for n in self._ranked[1:]]
+        arms = [
+            pairs_of(trials[b], trials[n], self._settings.metric) for n, b in self._ranked.items()
+        ]
         if not (arms := list(filter(None, arms))):
-            self._ranked = []
+            self._ranked = {}
             self._progress.note(f"{start.name}: measured, but these variants cannot be ranked")
             return
         digits, every = (3, _LOCKSTEP_STARTS_PER_NOTE) if start.scenarios[0].in_lockstep else (2, 1)
@@ -171,19 +179,25 @@ def compare(
     scenarios = [_with_window_length(arm.scenario, settings) for arm in arms]
     underway = Underway(
         started_at=now(),
-        arms=[PlannedArm(value=a.value, scenario=s) for a, s in zip(arms, scenarios, strict=True)],
+        arms=[
+            PlannedArm(value=a.value, scenario=s, baseline=a.baseline, group=a.group)
+            for a, s in zip(arms, scenarios, strict=True)
+        ],
         command=command,
         key=key,
         margin=settings.margin,
         metric=settings.metric,
         # Twins are two variants that were typed differently but start the same tunnel.
-        cautions=[_same_tunnel_caution(*pair) for pair in twins(arms)],
+        cautions=list(dict.fromkeys(_same_tunnel_caution(*pair) for pair in twins(arms))),
     )
     timings = timing.for_turns(scenarios, settings.time_limit_seconds)
     orders = [
         Order(*parts) for parts in zip(scenarios, timings, underway.folders(folder), strict=True)
     ]
-    schedule, overrun = _ComparisonSchedule(orders, settings, session.progress), None
+    schedule, overrun = (
+        _ComparisonSchedule(orders, [arm.baseline for arm in arms], settings, session.progress),
+        None,
+    )
     if schedule.least_seconds > settings.time_limit_seconds:
         overrun = _time_limit_caution(settings, schedule.least_seconds)
         underway.cautions.append(overrun)

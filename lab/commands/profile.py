@@ -23,7 +23,8 @@ from lab.machines.machine import Machine
 from lab.machines.mappings import code_mappings
 from lab.measuring import sampling
 from lab.measuring.binaries import load_binary
-from lab.measuring.observation import Observation, Subject, check_samples, steps_and_epochs
+from lab.measuring.observation import Observation, Subject, steps_and_epochs
+from lab.measuring.sampling import check_samples
 from lab.programs.running_openvpn import RunningOpenVPN, packets_between
 from tracing.attribution import SampledEnd
 from tracing.classification.rules import DCO_WORK

@@ -17,6 +17,7 @@ from lab.machines import counters
 from lab.machines.counters import Snapshot
 from lab.machines.machine import Machine
 from lab.measuring import disturbances
+from lab.measuring.merged_packets import packet_size
 from lab.measuring.watch import WatchedNode
 from lab.topology.nodes import Node
 from lab.workloads.workload import RunningFlow, Spans, Testbed
@@ -125,6 +126,8 @@ class Epochs:
         epochs = len(self._received[first]) - 1
         edges = range(0, epochs + 1, epochs // steps)
         mss = self._snapshots[first.source.machine][-1].sockets[first.sender_pid].mss_bytes
+        if size := packet_size(self._testbed.scenario, mss):
+            ends = {role: size.corrected(end) for role, end in ends.items()}
         return Slice(
             seconds=ends[first.sink.role].seconds,
             mbps=sum(flow.mbps for flow in flows),

@@ -22,8 +22,9 @@ from lab.errors import MeasurementFailed
 from lab.machines import counters, health
 from lab.machines.machine import Machine
 from lab.measuring import timing, trial, window
-from lab.measuring.observation import Observation, Subject, check_samples
-from lab.measuring.sampling import SAMPLE_HZ, NoProfile
+from lab.measuring.merged_packets import packet_size
+from lab.measuring.observation import Observation, Subject
+from lab.measuring.sampling import NoProfile, check_samples
 from lab.measuring.system_calls import CallCounter
 from lab.measuring.watch import WatchedNode, counter_names
 from lab.programs import lockstep
@@ -179,7 +180,7 @@ def _sampled(machine: Machine, testbeds: Sequence[Testbed]) -> list[dict[Role, T
         for role, each in _watched(testbed).items()
     ]
     seconds = sum(timing.sampled_turn_seconds(testbed.scenario) for testbed in testbeds)
-    hz = SAMPLE_HZ if machine.is_emulated else _SAMPLE_HZ
+    hz = None if machine.is_emulated else _SAMPLE_HZ
     subject = Subject(machine, [f"time:{ends[0].pids[0]}"], ends, sample_hz=hz)
     with Observation([subject], seconds + _SPARE_SECONDS, epochs=1) as observation:
         observation.load_samplers()
@@ -230,7 +231,9 @@ def _add_system_calls(records: Mapping[Testbed, TrialRecord]) -> None:
     with CallCounter(watched, _SPARE_SECONDS) as counter:
         take_turns(traced, 0, _COUNTED_ROUNDS)
         counter.stop()
-        calls = counter.calls()
+        calls = counter.calls(
+            {n: packet_size(t.scenario, None) for t in traced for n in t.topology.nodes}
+        )
     for testbed in traced:
         nodes = testbed.topology.nodes
         records[testbed].trial.syscalls = {

@@ -45,7 +45,7 @@ class Subject:
     sampled_ends: Sequence[SampledEnd] = ()  # If this is empty, no sampler runs.
     reader_cores: Collection[int] = ()  # The counters are read on these cores, or else on any.
     load_binary: BinaryLoader | None = None
-    sample_hz: int = sampling.SAMPLE_HZ
+    sample_hz: int | None = None  # By default the machine's usual rate.
 
 
 def steps_and_epochs(seconds: float, flows: int = 1) -> tuple[int, int]:
@@ -175,16 +175,3 @@ class Observation(ExitStack):
         if error := self._sampler_errors.get(machine):
             raise error
         return self._captures[machine].finish()
-
-
-def check_samples(tally: Tally, machine: Machine, seconds: float, cpu_share: float | None) -> None:
-    """Compares the samples with the kernel's own accounting, and records that in the tally.
-
-    `cpu_share` is the part of a core that the kernel counted for the end's processes, and `seconds`
-    is how long the sampler should have run. Raises NoProfile if many samples are missing.
-    """
-    cpu_seconds = None if cpu_share is None else cpu_share * seconds
-    sampling.check_whole(tally, seconds, cpu_seconds, machine.timeout_scale, machine.is_emulated)
-    # An emulated kernel also counts the time in which its core waits for the host.
-    if cpu_share is not None and not machine.is_emulated:
-        tally.counts.kernel_ns = cpu_share * tally.counts.window_ns

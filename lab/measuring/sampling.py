@@ -19,15 +19,17 @@ from lab.machines.channel import wait_until
 from lab.machines.machine import Machine
 from lab.measuring import cycle_counter
 from lab.measuring.binaries import hot_mappings, load_binary
+from lab.measuring.source_lines import add_lines
 from tracing.attribution import Attribution, SampledEnd
 from tracing.capture.reader import DamagedCapture, Mapping
 from tracing.naming.kernel_symbols import KernelSymbols
 from tracing.tally import Tally
 from tracing.unwinding.binary import Binary
 
-# The rate is a prime number, so that it falls into step with no timer. docs/benchmarks.md gives
-# what sampling costs.
-SAMPLE_HZ = 499
+# Each rate is a prime number, so that it falls into step with no timer. The first is the highest
+# that costs a tunnel in a virtual machine under 1%, as docs/benchmarks.md shows. An emulator runs
+# little code in a second, and gives no throughput that sampling could lower.
+SAMPLE_HZ, _EMULATED_HZ = 199, 499
 
 _LOAD_SECONDS = 30
 _LEAD_SECONDS = 0.02
@@ -68,11 +70,12 @@ class Capture(ExitStack):
         machine: Machine,
         ends: Sequence[SampledEnd],
         load: BinaryLoader | None = None,
-        hz: int = SAMPLE_HZ,
+        hz: int | None = None,
     ) -> None:
         """`load` gives a process's binaries. By default each is fetched when a sample hits it."""
         super().__init__()
         self._machine = machine
+        hz = hz or (_EMULATED_HZ if machine.is_emulated else SAMPLE_HZ)
         self._attribution = Attribution(
             ends,
             machine.architecture,
@@ -159,23 +162,23 @@ class Capture(ExitStack):
         try:
             if self._damage:
                 raise self._damage
-            return self._attribution.finish()
+            tallies = self._attribution.finish()
         except DamagedCapture as error:
             raise NoProfile(f"The sampler's output is damaged: {error}.") from None
+        add_lines({name: tally.counts for name, tally in tallies.items()}, self._attribution.places)
+        return tallies
 
 
-def check_whole(
-    tally: Tally,
-    seconds: float,
-    cpu_seconds: float | None,
-    timeout_scale: float,
-    is_emulated: bool = False,
-) -> None:
-    """Raises NoProfile unless the samples cover all of a window of `seconds`, in which the kernel
-    counted `cpu_seconds` for the tunnel's processes. Missing samples would look like idle time."""
+def check_samples(tally: Tally, machine: Machine, seconds: float, cpu_share: float | None) -> None:
+    """Compares the samples with the kernel's own accounting, and records that in the tally.
+
+    `seconds` is how long the sampler should have run, and `cpu_share` is the part of a core that
+    the kernel counted for the end's processes. Missing samples would look like idle time, so this
+    raises NoProfile if many are missing.
+    """
     counts = tally.counts
     sampled, period = counts.window_ns / 1e9, counts.period_ns / 1e9
-    if abs(sampled - seconds) > 0.05 * seconds + 0.1 * timeout_scale**0.5:
+    if abs(sampled - seconds) > 0.05 * seconds + 0.1 * machine.timeout_scale**0.5:
         raise NoProfile(
             f"The sampler ran for {sampled:.2f} s, in a window of {seconds:.2f} s. Something "
             "stopped it, or held it up."
@@ -195,11 +198,15 @@ def check_whole(
     own = (tally.stacks.total() - tally.borrowed_ticks) * period * seconds / sampled
     # The kernel also charges a task for the time that its core takes to wake, which is long in an
     # emulator. tracing/accounting.py judges a smaller gap.
-    if cpu_seconds and own < (0.3 if is_emulated else 0.5) * cpu_seconds - 0.1:
+    cpu_seconds = (cpu_share or 0) * seconds
+    if cpu_seconds and own < (0.3 if machine.is_emulated else 0.5) * cpu_seconds - 0.1:
         raise NoProfile(
             f"The samples hold {own:.2f} s of the tunnel's CPU time, but the kernel counted "
             f"{cpu_seconds:.2f} s."
         )
+    # An emulated kernel also counts the time in which its core waits for the host.
+    if cpu_share is not None and not machine.is_emulated:
+        counts.kernel_ns = cpu_share * counts.window_ns
 
 
 @cache

@@ -6,7 +6,7 @@ Counting slows every system call of the machine a little, so it is done outside 
 import re
 import signal
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from analysis.formats.turns import SystemCalls
@@ -14,6 +14,7 @@ from lab.machines import counters
 from lab.machines.channel import Refused, wait_until
 from lab.machines.machine import Machine, Process
 from lab.measuring import sampling
+from lab.measuring.merged_packets import PacketSize
 from lab.measuring.watch import WatchedNode
 from lab.topology.nodes import Node
 from tracing.probes.system_calls import call_name
@@ -22,14 +23,20 @@ _LOAD_SECONDS = 15
 _FEWEST_PACKETS = 100  # With fewer, a process's timers would count as calls for packets.
 
 
-def parse_calls(text: str, place: int, device: str, architecture: str) -> SystemCalls | None:
+def parse_calls(
+    text: str, place: int, device: str, architecture: str, size: PacketSize | None = None
+) -> SystemCalls | None:
     """Returns one process's calls from the output of `sampler calls`, or None if too few packets
     crossed its device. `place` is the process's place on that command's line."""
     listings = (re.findall(rf"(?m)^{edge} {place} (.*\n)", text) for edge in ("before", "after"))
     before, after = (counters.parse_devices("".join(lines)).get(device) for lines in listings)
     if not before or not after:
         return None
-    packets = after.rx_packets + after.tx_packets - before.rx_packets - before.tx_packets
+    ways = [
+        (after.rx_packets - before.rx_packets, after.rx_bytes - before.rx_bytes),
+        (after.tx_packets - before.tx_packets, after.tx_bytes - before.tx_bytes),
+    ]
+    packets = sum(size.packets_in(*way) if size else way[0] for way in ways)
     calls = re.findall(rf"(?m)^call {place} (\d{{1,10}}) (\d{{1,15}})$", text)
     counts = {call_name(architecture, int(number)): int(count) for number, count in calls}
     return SystemCalls(packets=packets, counts=counts) if packets >= _FEWEST_PACKETS else None
@@ -64,14 +71,16 @@ class CallCounter(ExitStack):
             with suppress(Refused):  # It has ended already.
                 process.signal(signal.SIGINT)
 
-    def calls(self) -> dict[Node, SystemCalls]:
-        """Waits for the counting to end, and returns the calls of each node that was counted."""
+    def calls(self, sizes: Mapping[Node, PacketSize | None]) -> dict[Node, SystemCalls]:
+        """Waits for the counting to end, and returns the calls of each node that was counted.
+        `sizes` has the size of each node's packets."""
         found = {}
         for machine, process in self._counters.items():
             if not process.wait(self._seconds + _LOAD_SECONDS) or process.output.code:
                 continue
             for place, each in enumerate(self._nodes[machine]):
                 device, architecture = each.entrance.device, machine.architecture.name
-                if calls := parse_calls(process.stdout, place, device, architecture):
+                size = sizes[each.node]
+                if calls := parse_calls(process.stdout, place, device, architecture, size):
                     found[each.node] = calls
         return found

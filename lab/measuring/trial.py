@@ -25,6 +25,7 @@ from analysis.judgements.result.cautions import FEWEST_ROUND_TRIPS
 from analysis.judgements.result.totals import join_slices
 from lab.measuring import sampling
 from lab.measuring.control import control_ns
+from lab.measuring.merged_packets import packet_size
 from lab.measuring.meters import meter_for
 from lab.measuring.reference import ReferenceBuild, ReferenceBuilds
 from lab.measuring.symbol_downloads import SymbolDownloads
@@ -78,7 +79,9 @@ def launched(
     with ExitStack() as stack:
         given = stack.enter_context(session.runner(scenario).topology(scenario))
         if instead:
-            nodes = [replace(n, openvpn_program=instead.program_at(n)) for n in given.nodes]
+            nodes = [
+                replace(n, openvpn_program=instead.program_at(n), source=None) for n in given.nodes
+            ]
             given = Topology.of(nodes, given.link, given.line)
         # With DCO the kernel encrypts on the core that sends, so that must be a fast one.
         if scenario.dco == "on":
@@ -196,7 +199,9 @@ class _RunningTrial(ExitStack):
         if alone:
             self._traffic.resume()
             with CallCounter(alone, seconds) as counter:
-                self._calls = {node.role: calls for node, calls in counter.calls().items()}
+                size = packet_size(self._order.scenario, last.slice.mss_bytes)
+                counted = counter.calls(dict.fromkeys(topology.nodes, size))
+            self._calls = {node.role: calls for node, calls in counted.items()}
             self._traffic.pause()
 
     def _measure_control(self) -> None:

@@ -13,8 +13,8 @@ from analysis.formats.result import EndCounters, Slice
 from lab.machines import cpus, health
 from lab.machines.machine import Machine
 from lab.measuring.epochs import Epochs, Stalled
-from lab.measuring.observation import Observation, Subject, check_samples, steps_and_epochs
-from lab.measuring.sampling import NoProfile
+from lab.measuring.observation import Observation, Subject, steps_and_epochs
+from lab.measuring.sampling import NoProfile, check_samples
 from lab.measuring.watch import WatchedNode, counter_names
 from lab.topology.nodes import Topology
 from lab.workloads.traffic import Traffic

@@ -20,6 +20,7 @@ _DEVICE = re.compile(r"(DCO|TUN/TAP) device \S+ opened")
 # Matches signs of the epoch packet format. In userspace, OpenVPN logs its epoch keys. With a kernel
 # that supports the format, the protocol option shows it.
 _EPOCH = re.compile(r"Epoch Data key \d+: |Protocol options: .*\baead-epoch\b")
+_KEY_EXCHANGE = re.compile(r"(?:peer temporary key: \d+ bits |key agreement: )(?:EC)?([\w-]{1,40})")
 _NO_CIPHER = "'--cipher none' was specified"
 KEYED = re.compile(r"Peer Connection Initiated")
 _OWN_KEY_LIMIT = re.compile(r"reducing reneg-bytes to (\d{1,6})MB")
@@ -46,6 +47,7 @@ def observe(log: str) -> Observed | None:
         data_path="dco" if device[1] == "DCO" else "userspace",
         auth=digests[-1].upper() if digests else None,
         packet_format="epoch" if _EPOCH.search(log) else "classic",
+        key_exchange=next(iter(_KEY_EXCHANGE.findall(log)), None),
     )
 
 

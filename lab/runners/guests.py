@@ -26,6 +26,7 @@ from lab.programs.ip import run_ip
 from lab.runners.runner import Runner
 from lab.setup import packages
 from lab.setup.build import built_program
+from lab.setup.sources import source_of
 from lab.topology import cores, namespaces
 from lab.topology.line import Line
 from lab.topology.link import DEVICE, Link
@@ -90,7 +91,8 @@ class GuestRunner(Runner):
         # This refuses a CPU that QEMU does not have.
         guests_for(scenario, lambda: False)
         for end in ends:
-            _check_build(end.build, end.arch)
+            if not self.built_source(scenario, end.role, end.arch):
+                _check_build(end.build, end.arch)
             if scenario.dco == "on" and end.build.version == "2.6":
                 raise ImpossibleScenario("The guests' DCO needs OpenVPN 2.7. Use --openvpn 2.7.")
         if scenario.link_mtu > TRUNK_MTU:
@@ -144,7 +146,7 @@ class GuestRunner(Runner):
                 booted.users -= 1
 
     @contextmanager
-    def topology(self, scenario: Scenario) -> Iterator[Topology]:
+    def _topology(self, scenario: Scenario) -> Iterator[Topology]:
         specs = guests_for(scenario, self.has_kvm)
         with self._guests(specs) as machines, self._linked(machines, scenario) as linked:
             nodes = [self._in_guest(node, specs[node.role], scenario) for node in linked.nodes]
@@ -236,7 +238,7 @@ def _bridge_to_vlan(machine: Machine, netns: Netns, link: Link, vlan: int) -> No
 
 def _program_in_guest(build: WantedBuild, guest: Machine) -> str:
     """Returns the program in the guest's image, or copies the user's own build into the guest."""
-    if build.kind == "program":
+    if build.kind == "program" and not source_of(build):
         return guest.push(Path(build.text))
     return PROGRAM_OF_VERSION[build.version] if build.version else build.text
 
@@ -255,7 +257,7 @@ def _check_build(build: WantedBuild, arch: str | None) -> None:
     except OSError:
         raise InvalidInput(
             f"The guests have OpenVPN 2.7 and 2.6, and {program} is neither, nor a file. "
-            "Give one of those versions, or the path of a build."
+            "Give one of those versions, or the path of a build or of a source."
         ) from None
     if not found or found.name != arch:
         raise ImpossibleScenario(f"{program} is not a program for {arch}. Give a build for it.")

@@ -28,16 +28,17 @@ class NetnsRunner(Runner):
         packages.ensure_programs(scenario.tunnel_row.packages)
         if not scenario.tunnel_uses("openvpn"):
             return
-        for build in {scenario.end(role).build for role in ROLES}:
-            program = build.program_outside_a_guest()
+        for end in map(scenario.end, ROLES):
+            build, built = end.build, self.built_source(scenario, end.role, end.arch)
+            program = str(built.program) if built else build.program_outside_a_guest()
             if build.kind == "program" and not local.which(program):
                 raise InvalidInput(
                     f"{program} is not a program that can be run. Give the path of an OpenVPN "
-                    "build."
+                    "build or of its source."
                 )
             openvpn.check_offer(self.local_build(program), scenario)
 
-    def topology(self, scenario: Scenario) -> AbstractContextManager[Topology]:
+    def _topology(self, scenario: Scenario) -> AbstractContextManager[Topology]:
         machine = self.machines.this_machine()
         return on_one_machine(machine, scenario, cpus.usable_cores(machine))
 

@@ -5,12 +5,15 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 
+from analysis.formats import store
 from lab.controller.progress import Progress
 from lab.errors import LabError
 from lab.machines.held import HeldMachines
 from lab.runners.runner import Runner
-from scenarios.scenario import Scenario
+from lab.setup.sources import source_of
+from scenarios.scenario import ROLES, Scenario
 
 
 class Session(HeldMachines):
@@ -38,3 +41,10 @@ class Session(HeldMachines):
         for scenario in scenarios:
             with suppress(LabError):
                 self.runner(scenario).check(scenario)
+
+
+def hide_from_git(folder: Path, scenarios: Iterable[Scenario]) -> None:
+    """Makes git ignore a new folder of results, if it lies in a checkout that is being measured."""
+    sources = (source_of(scenario.end(role).build) for scenario in scenarios for role in ROLES)
+    if any(source and folder.resolve().is_relative_to(source.folder) for source in sources):
+        store.write(folder / ".gitignore", "*\n")

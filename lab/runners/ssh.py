@@ -97,7 +97,10 @@ class SshRunner(Runner):
                 )
             ensure_programs(machine, scenario.tunnel_row.packages, self.machines.progress)
             if scenario.tunnel_uses("openvpn"):
-                program = end.build.program_outside_a_guest()
+                built = self.built_source(scenario, role, machine.architecture.name)
+                program = (
+                    machine.push(built.program) if built else end.build.program_outside_a_guest()
+                )
                 openvpn.check_offer(openvpn.build_on(machine, program), scenario)
 
     def lock(self, scenario: Scenario) -> None:
@@ -107,7 +110,7 @@ class SshRunner(Runner):
             self.machines.lock(machine)
 
     @contextmanager
-    def topology(self, scenario: Scenario) -> Iterator[Topology]:
+    def _topology(self, scenario: Scenario) -> Iterator[Topology]:
         """Locks the hosts, and yields a topology on them. A single host gets two namespaces.
 
         Otherwise there is a node for each client host and each server process, on the real link.

@@ -10,18 +10,20 @@ import shutil
 import stat
 import time
 import zlib
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, get_args
 
 from lab.controller.progress import Progress
 from lab.errors import Unsupported
+from scenarios.errors import BrokenBuild
 
-Kind = Literal["programs", "debug", "names", "libraries", "sysroots", "images", "facts"]
+Kind = Literal["programs", "debug", "names", "libraries", "sysroots", "images", "facts", "trees"]
 
 _WAIT_SECONDS = 3600
 _CHECKSUMS = ".checksums"
+_IN_USE = ".in-use"
 _checked: set[Path] = set()
 
 
@@ -30,11 +32,12 @@ def cache_root() -> Path:
     return (Path(base) if base.startswith("/") else Path.home() / ".cache") / "ovpnlab"
 
 
-def digest(inputs: Iterable[str | Path]) -> str:
+def digest(inputs: Iterable[str | bytes | Path]) -> str:
     """Returns a short digest of the inputs. For a path, it uses the file's contents."""
     summed = hashlib.sha256()
     for item in inputs:
-        summed.update(item.read_bytes() if isinstance(item, Path) else item.encode())
+        contents = item.read_bytes() if isinstance(item, Path) else item
+        summed.update(os.fsencode(contents))
         summed.update(b"\0")
     return summed.hexdigest()[:16]
 
@@ -95,6 +98,28 @@ def cached(kind: Kind, name: str, make: Callable[[Path], None]) -> Path:
             "folder that you can write."
         ) from None
     return final
+
+
+@contextmanager
+def working_folder(kind: Kind, name: str) -> Iterator[Path]:
+    """Yields an entry that changes with each use, and keeps other processes out of it meanwhile.
+
+    If the last user was interrupted, its files may be half written, so the entry starts empty.
+    """
+    entry = cache_root() / kind / name
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with _lock_file(entry).open("w") as lock:
+        _take_lock(lock.fileno(), entry)
+        if (entry / _IN_USE).exists():
+            shutil.rmtree(entry)
+        entry.mkdir(exist_ok=True)
+        (entry / _IN_USE).touch()
+        try:
+            yield entry
+        except BrokenBuild:  # The compiler ended in good order, so its files are whole.
+            (entry / _IN_USE).unlink()
+            raise
+        (entry / _IN_USE).unlink()
 
 
 def _take_lock(lock: int, what: Path) -> None:

@@ -1,7 +1,11 @@
-"""Builds OpenVPN from source, into the cache, with its symbols."""
+"""Fetches Debian's sources of OpenVPN, and builds them as Debian would, for the tables of names.
+
+`source_builds.py` builds the sources that a scenario names.
+"""
 
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from lab.controller import local
@@ -50,26 +54,28 @@ def debian_source(suite: str) -> Path:
     return cached("programs", f"openvpn-source-{suite}", make) / "source"
 
 
-def _sysroot(arch: str) -> Path:
-    """Returns a folder with the headers and libraries for cross-compiling OpenVPN to `arch`."""
+def sysroot(arch: str, more: Sequence[str] = ()) -> Path:
+    """Returns a folder with the headers and libraries for cross-compiling OpenVPN to `arch`.
+    `more` names further packages for it."""
+    wanted = [*_SYSROOT, *more]
 
     def make(folder: Path) -> None:
         root = folder / "root"
-        debian.unpack(root, arch, _SYSROOT, suite=_SYSROOT_SUITE)
+        debian.unpack(root, arch, wanted, suite=_SYSROOT_SUITE)
         for link in [path for path in root.rglob("*.so") if path.is_symlink()]:
             # The linker would follow an absolute link out of the folder.
             if (target := link.readlink()).is_absolute():
                 link.unlink()
                 link.symlink_to(os.path.relpath(root / target.relative_to("/"), link.parent))
 
-    return cached("sysroots", f"{arch}-{digest([_SYSROOT_SUITE, *_SYSROOT])}", make) / "root"
+    return cached("sysroots", f"{arch}-{digest([_SYSROOT_SUITE, *wanted])}", make) / "root"
 
 
 def _toolchain(compiler: str, arch: str) -> list[str]:
     """Returns the arguments that make `configure` use this compiler for this architecture."""
     if arch == host_arch():
         return [f"CC={compiler}"]
-    triplet, root = PLATFORMS[arch].triplet, _sysroot(arch)
+    triplet, root = PLATFORMS[arch].triplet, sysroot(arch)
     if compiler == "gcc":
         packages.ensure(f"gcc-{arch}")
         command = f"{triplet}-gcc"

@@ -97,7 +97,7 @@ def _placed(given: Topology, scenario: Scenario) -> list[Node]:
     first keeps the relay, the process that emulates the line, so that it is counted once.
     """
     server = given.servers[0]
-    taken = server.cores.every[: scenario.servers]
+    taken = server.cores.every[: scenario.servers * scenario.cores_per_end]
     left = tuple(core for core in server.cores.every if core not in taken)
     pools = {}
     for node in given.clients:
@@ -113,7 +113,7 @@ def _placed(given: Topology, scenario: Scenario) -> list[Node]:
         turn, host = divmod(index, len(given.clients))
         node = given.clients[host]
         core = pools[node][turn % len(pools[node])]
-        cores = replace(node.cores, tunnel=core, traffic=core)
+        cores = replace(node.cores, tunnel=core, traffic=core, further=())
         relay = None if index else node.relay
         nodes.append(replace(node, id=f"client-{index + 1}", cores=cores, relay=relay))
     for index in range(scenario.servers):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from analysis.formats.result import Guest
+from analysis.formats.source_build import SourceBuild
 from lab.machines.machine import Machine, Netns, Process
 from lab.programs.openvpn import INNER_NETWORK
 from lab.topology.cores import Cores
@@ -25,6 +26,7 @@ class Node:
     address: str  # its address on the link, outside the tunnel
     cores: Cores
     openvpn_program: str = INSTALLED  # the program on this machine that is the scenario's build
+    source: SourceBuild | None = None  # what that program was made from, if the lab built it
     # The CPU shows AES instructions, so OpenSSL must be told to ignore them.
     hides_aes_from_openssl: bool = False
     device: str = DEVICE  # the link's interface

@@ -113,7 +113,7 @@ class Steering(ExitStack):
         nodes = self._topology.of_role(role)
         if self._scenario.clients > 1:
             return {node.cores.tunnel for node in nodes}
-        return set(nodes[0].cores.every)
+        return {*nodes[0].cores.every, *nodes[0].cores.further}
 
     @staticmethod
     def _await(process: Process, has_answered: Callable[[Process], bool]) -> None:

@@ -113,7 +113,9 @@ class OpenVpnTunnel(Tunnel):
         for node in processes.by_node.keys() - processes.real_pids.keys():
             self.ends.identify_process(node)
         seen = [self._verify_log(node) for node in self._topology.nodes]
-        return seen[-1].model_copy(update={"auth": self._scenario.auth})
+        # In some handshakes only the client's log names the TLS group.
+        group = next(filter(None, (each.key_exchange for each in seen)), None)
+        return seen[-1].model_copy(update={"auth": self._scenario.auth, "key_exchange": group})
 
     def _verify_log(self, node: Node) -> Observed:
         """Compares the cipher, the data path and the digest in a node's log with the scenario."""
@@ -135,7 +137,8 @@ class OpenVpnTunnel(Tunnel):
         return seen
 
     def entrance(self, node: Node) -> Entrance:
-        return Entrance(node.netns, DEVICE, self._topology.inner_address(node))
+        address, in_userspace = self._topology.inner_address(node), self._scenario.dco == "off"
+        return Entrance(node.netns, DEVICE, address, merges_datagrams=in_userspace)
 
     def work_at(self, node: Node) -> TunnelWork:
         kernel_work = DCO_WORK if self._scenario.dco == "on" else None

@@ -64,14 +64,14 @@ class OpenVpnEnds:
         return f"{self._device_prefix}{node.role[0]}{self.topology.index_in_role[node]:03}"
 
     def spawn(self, node: Node) -> None:
-        """Writes the node's config and starts its OpenVPN, pinned to the node's tunnel core."""
+        """Writes the node's config and starts its OpenVPN, pinned to the node's tunnel cores."""
         # The new device would announce itself in IPv6, with packets that keep the tunnel busy.
         with suppress(Unsupported):  # the kernel may have no IPv6
             node.machine.put("/proc/sys/net/ipv6/conf/default/disable_ipv6", b"1", netns=node.netns)
         survey, config = self._surveys[node], self._files.write_config(node, self._device(node))
         command = [survey.build.program, "--config", config]
         env = {**survey.env, "TZ": "UTC0"}  # the lab reads the times in the log as UTC
-        cores, nice = [node.cores.tunnel], niceness_of(node, self.topology, self._scenario)
+        cores, nice = node.cores.of_tunnel, niceness_of(node, self.topology, self._scenario)
         self.processes.add(
             node, node.machine.spawn(command, node.link_netns, cores, env, nice=nice)
         )

@@ -88,7 +88,7 @@ def cores_of_openvpn(node: Node, scenario: Scenario) -> tuple[int, ...]:
     """
     if scenario.dco == "on" and node.cores.traffic != node.cores.tunnel:
         return node.cores.tunnel, node.cores.traffic
-    return (node.cores.tunnel,)
+    return node.cores.of_tunnel
 
 
 def for_openvpn(node: Node, scenario: Scenario) -> OpenVpnSurvey:
@@ -100,6 +100,7 @@ def for_openvpn(node: Node, scenario: Scenario) -> OpenVpnSurvey:
         check_offload(node.machine, build)
     end = describe(node, f"OpenVPN {build.version}", cores_of_openvpn(node, scenario))
     end.openvpn_version, end.crypto_library = build.version, build.crypto_library
+    end.source = node.source
     if not node.hides_aes_from_openssl:
         return OpenVpnSurvey(end, build, {})
     cpu = scenario.end(node.role).cpu

@@ -45,8 +45,10 @@ class DatagramFlow(RunningFlow):
         snmp = counters.parse_snmp(snapshot.files[self._snmp_file])
         echoes = snmp["IcmpInMsgs"] + snmp["Icmp6InMsgs"]
         dropped_bytes = snapshot.sockets[self.receiver_pid].drops * self.datagram_bytes
+        # Some devices count their own framing among their bytes, so packets are the safer count.
+        payload_bytes = (device.rx_packets - echoes) * self.datagram_bytes
         if self.entrance.merges_datagrams:
             headers = device.rx_packets * _IPV4_UDP_HEADER_BYTES
-            return device.rx_bytes - headers - echoes * call.PAYLOAD_BYTES - dropped_bytes
-        # Some devices count their own framing among their bytes, so packets are the safer count.
-        return (device.rx_packets - echoes) * self.datagram_bytes - dropped_bytes
+            by_bytes = device.rx_bytes - headers - echoes * call.PAYLOAD_BYTES
+            payload_bytes = max(payload_bytes, by_bytes)
+        return payload_bytes - dropped_bytes

@@ -12,12 +12,12 @@ names. A directive is `optional` if an OpenVPN that does not know it skips it, a
 from collections.abc import Iterator
 
 from scenarios.configs import openvpn3
-from scenarios.configs.directive_table import ARGUMENT_COUNTS
 from scenarios.configs.lines import Directive
 from scenarios.configs.names import arguments_may_be_redacted
 from scenarios.configs.platforms import platform_evidence, required_platform
 from scenarios.configs.side import Side, WouldNotStart
 from scenarios.configs.transport import ConnectionProfile
+from scenarios.released_directives import ARGUMENT_COUNTS
 
 _ONLY_IN_CLIENT_CONFIG_DIR = (
     *("disable", "ifconfig-ipv6-push", "ifconfig-push", "iroute", "iroute-ipv6", "push-remove"),

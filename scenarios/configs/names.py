@@ -5,8 +5,8 @@ Only known names are ever shown to the user. Any other first word could be a str
 The data path's directives are those that affect how the tunnel's data packets are handled.
 """
 
-from scenarios.configs.directive_table import ARGUMENT_COUNTS
 from scenarios.configs.shapes import SHAPES
+from scenarios.released_directives import ARGUMENT_COUNTS
 
 # A text counts as an OpenVPN config only if it has at least one of these directives.
 SIGNS_OF_A_CONFIG = {"client", "server", "server-bridge", "remote", "secret", "dev", "ifconfig"}

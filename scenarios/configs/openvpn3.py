@@ -3,7 +3,7 @@
 It is a separate program from OpenVPN 2, and can only be the client of a server.
 """
 
-from scenarios.configs.directive_table import ARGUMENT_COUNTS
+from scenarios.released_directives import ARGUMENT_COUNTS
 
 CIPHERS = ("AES-128-GCM", "AES-192-GCM", "AES-256-GCM", "CHACHA20-POLY1305")
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from scenarios.configs.directive_table import ARGUMENT_COUNTS
 from scenarios.configs.lines import Directive, directive_of, split_words
 from scenarios.errors import InvalidInput, nearest
+from scenarios.released_directives import ARGUMENT_COUNTS
 
 # A text that matches this is a UCI file with an OpenVPN instance.
 SIGN = re.compile(

@@ -10,15 +10,15 @@ import re
 from typing import NamedTuple
 
 from scenarios.configs import openvpn3
-from scenarios.configs.directive_table import (
+from scenarios.configs.lines import Directive, checked, split_directives
+from scenarios.errors import InvalidInput
+from scenarios.released_directives import (
     ADDED,
     ARGUMENT_COUNTS,
     REMOVED,
     SECOND_ARGUMENT_ADDED,
     Release,
 )
-from scenarios.configs.lines import Directive, checked, split_directives
-from scenarios.errors import InvalidInput
 
 
 class Version(NamedTuple):

@@ -28,6 +28,12 @@ class Symbols:
                 pass
         return self._elf.embedded_symbols()
 
+    @cached_property
+    def with_lines(self) -> Elf | None:
+        """Returns the ELF file that has the source line of each address, if any has."""
+        full = self._full_symbols
+        return full if full and full.section(".debug_line") else None
+
     @property
     def stripped(self) -> bool:
         return not self._go and self._full_symbols is None

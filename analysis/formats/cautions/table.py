@@ -233,8 +233,8 @@ _OF_A_COMPARISON = {
     "same-tunnel": CautionRow(_same_tunnel),
     "same-build": CautionRow(
         "The variants {one} and {other} ran the same OpenVPN binary and the same crypto library "
-        "({build}). Unless a wrapper changes something else, any difference is noise. Was it "
-        "built again, and copied?"
+        "({build}). Unless a wrapper changes something else, any difference is noise. Was the "
+        "change saved, or built again and copied?"
     ),
     "fewer-names": CautionRow(
         "{baseline_share:.0%} of the frames of {baseline} have a name, and {share:.0%} of "

@@ -58,7 +58,7 @@ def _asked_for(scenario: Scenario, role: Role) -> tuple[object, ...]:
     host = end.host or scenario.end(peer_of(role)).host
     # In a virtual machine, these keys choose the disk image, and so its software.
     image = (scenario.runner, end.arch, scenario.dco) if scenario.runner_row.boots_guests else None
-    return host, image, scenario.tunnel, end.build.text
+    return host, image, scenario.tunnel, end.build.text, scenario.crypto_library
 
 
 def _facts(scenario: Scenario, role: Role, end: End) -> Iterator[tuple[str, object, str | None]]:

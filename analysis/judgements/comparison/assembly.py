@@ -269,15 +269,20 @@ def of_interleaved(
     Otherwise the error rate is that of the final check, `FINAL_ERROR_RATE`.
     """
     results, error_rate = [s.result for s in summaries], early_error_rate or ratios.FINAL_ERROR_RATE
-    judge = _Judge(summaries[0], len(summaries) - 1, underway.margin, True, error_rate)
+    planned, folders = underway.arms, underway.folders(Path())
+    judged_count = sum(arm.baseline != place for place, arm in enumerate(planned))
     worst = next((result for result in results if result.status != "ok"), results[0])
-    values = [arm.value for arm in underway.arms]
-    folders = [str(path) for path in underway.folders(Path())]
-    arms = [judge.arm(*each) for each in zip(values, summaries, folders, strict=True)]
-    cautions = [*underway.cautions, *mismatches(results), *about_builds(values, results)]
+    values = [f"{arm.value} ({arm.group})" if arm.group else arm.value for arm in planned]
+    arms, cautions = [], [*underway.cautions, *mismatches(results)]
+    for own, value, summary, folder in zip(planned, values, summaries, folders, strict=True):
+        judge = _Judge(summaries[own.baseline], judged_count, underway.margin, True, error_rate)
+        arms.append(judge.arm(own.value, summary, str(folder)))
+        arms[-1].baseline, arms[-1].group = own.baseline, own.group
+        cautions += judge.about_waiting(value, summary.result)
+    # Any later group of variants has the same builds as the first.
+    first = [place for place, arm in enumerate(planned) if not arm.baseline]
+    cautions += about_builds([planned[n].value for n in first], [results[n] for n in first])
     cautions += [*_about_missing_cpu_ratio(arms), *_variant_cautions(values, results)]
-    for value, result in zip(values[1:], results[1:], strict=True):
-        cautions += judge.about_waiting(value, result)
     return Comparison(
         started_at=underway.started_at,
         status=worst.status,

@@ -19,7 +19,7 @@ from functools import cache, cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from analysis.formats.comparison import FunctionChange
+from analysis.formats.comparison import FunctionChange, LineCost
 from analysis.formats.result_folder import Summary
 from analysis.statistics import costs, ratios
 from analysis.statistics.costs import Costs
@@ -248,6 +248,21 @@ def _factor(change: FunctionChange) -> float:
     return _WHOLLY_NEW_FACTOR if larger >= _WHOLLY_NEW_FACTOR * smaller else larger / smaller
 
 
+def _with_lines(change: FunctionChange, baseline: Summary, summary: Summary) -> FunctionChange:
+    """Adds the function's source file and its costliest lines, from the dearer of the builds."""
+    profile = (summary if change.after > change.before else baseline).result.profiles[change.role]
+    if source := profile.lines.get(change.name):
+        shares, cost = (
+            source.with_callees if change.with_callees else source.own,
+            profile.total_per_packet or 0,
+        )
+        change.source_file = source.file
+        change.lines = [
+            LineCost(line=line, per_packet=share * cost) for line, share in shares.items()
+        ]
+    return change
+
+
 def function_changes(
     baseline: Summary, summary: Summary, paired: bool, error_rate: float
 ) -> tuple[list[FunctionChange], int]:
@@ -266,5 +281,6 @@ def function_changes(
     found = [change for end in ends for change in end.changes(error_rate / tests)]
     clear = sorted((c for c in found if c.is_clear), key=lambda c: -max(c.low, -c.high))
     rest = sorted((c for c in found if not c.is_clear), key=lambda c: -abs(c.after - c.before))
+    listed = [_with_lines(each, baseline, summary) for each in clear + rest[:_MAX_UNCLEAR_LISTED]]
     functions = sum(len({each.key for each in end.tested}) for end in ends)
-    return clear + rest[:_MAX_UNCLEAR_LISTED], functions
+    return listed, functions

@@ -43,6 +43,7 @@ class Night:
     # This gives each category's cost per byte of payload, for both ends together.
     costs_per_byte: dict[str, float]
     place: tuple[str, ...] = ()  # This is the path from the history's folder to the result's.
+    commit: str | None = None  # Its OpenVPN was built from this, with no edits.
 
 
 @dataclass
@@ -104,6 +105,10 @@ def _facts(result: Result) -> dict[str, str]:
     }
     if result.observed and (packet_format := result.observed.packet_format):
         facts["packet format"] = [packet_format] * len(ends)
+    if any(end.source for end in ends):
+        facts["compiler"] = [
+            f"{e.source.compiler} {e.source.flags}" if e.source else "" for e in ends
+        ]
     # A result may record no builds. The fact is then left out, so it does not count as a change.
     for name, builds in (
         ("OpenVPN's build", [end.build for end in ends]),
@@ -163,7 +168,14 @@ def night_of(result: Result, place: tuple[str, ...]) -> Night | None:
         _facts(result),
         costs_per_byte,
         place,
+        _commit_of(result),
     )
+
+
+def _commit_of(result: Result) -> str | None:
+    sources = [end.source for end in result.known_ends.values() if end.source]
+    is_one = len({source.commit for source in sources}) == 1
+    return sources[0].commit if is_one and not any(source.edited for source in sources) else None
 
 
 def _variance(values: list[float]) -> float:

@@ -127,6 +127,17 @@ def _changed_facts_near(nights: Sequence[Night], step: ChangePoint) -> list[str]
     return []
 
 
+def _commits_near(nights: Sequence[Night], step: ChangePoint) -> str | None:
+    """Returns the commits that came at a step or, failing that, one night from it, as git names a
+    range. Returns None unless the nights were built from different commits."""
+    for place in (step.at, step.at + 1, step.at - 1):
+        if step.start < place < step.end:
+            before, after = (night.commit for night in nights[place - 1 : place + 1])
+            if before and after and before != after:
+                return f"{before[:12]}..{after[:12]}"
+    return None
+
+
 def _is_caused_by_cores(
     nights: Sequence[Night], values: Sequence[float], step: ChangePoint
 ) -> bool:
@@ -228,6 +239,7 @@ def _changes(
             after=level(series, step.at, step.end),
             against_reference=bool(series.reference),
             changed=changed,
+            commits=_commits_near(series.nights, step),
             cause="cores" if caused_by_cores[place] else None,
             category=_most_changed_category(series.nights, step),
             standing=step.size < 0

@@ -1,6 +1,6 @@
 """Builds the differential flame graphs of a comparison, in cost per packet.
 
-A `Summary` is a result with each end's sampled stacks. The first of `summaries` is the baseline's.
+A `Summary` is a result with each end's sampled stacks.
 """
 
 from collections.abc import Iterator, Sequence
@@ -34,7 +34,8 @@ def _differential(
     """Returns the graph of the variant at index `place` against the baseline, for one end. Returns
     None if either lacks a cost per packet, or they may not be compared.
     """
-    pair, costs_per_sample, units = (summaries[0], summaries[place]), [], set()
+    baseline = comparison.arms[place].baseline
+    pair, costs_per_sample, units = (summaries[baseline], summaries[place]), [], set()
     for summary in pair:
         profile = summary.result.profiles.get(role)
         if not (profile and profile.total_per_packet and role in summary.stacks):
@@ -43,7 +44,7 @@ def _differential(
         units.add(profile.per_packet_unit)
     if len(units) > 1 or not (comparison.arms[place].ratio or comparison.arms[place].cost_ratio):
         return None
-    labels = [comparison.label(comparison.arms[n]) for n in (0, place)]
+    labels = [comparison.label(comparison.arms[n]) for n in (baseline, place)]
     # This renames frames so that a function has the same frame in both builds.
     matched = aligned([summary.stacks[role] for summary in pair], _same_files(pair, role))
     return flamegraph.differential(
@@ -59,7 +60,7 @@ def differentials(
     comparison: Comparison, summaries: Sequence[Summary]
 ) -> Iterator[tuple[str, Flame]]:
     """Yields the file name and the graph for each end of each variant but the baseline."""
-    for place in range(1, len(summaries)):
-        for role in ROLES:
+    for place, arm in enumerate(comparison.arms):
+        for role in ROLES if arm.baseline != place else ():
             if flame := _differential(comparison, summaries, place, role):
                 yield f"{role}-arm-{place + 1}.svg", flame

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from analysis.formats.probe_result import ProbeResult
 from analysis.views.model import Fact, Report, Section, Table
-from analysis.views.render.files import save_markdown
+from analysis.views.render.files import save_texts
 from analysis.views.sections.what_ran import build_text, machine_text
 from scenarios.text import shell_line
 from tracing.probes.output import Bucket
@@ -51,5 +51,5 @@ def write_probe(folder: Path, result: ProbeResult) -> Report:
         ],
         commands=[shell_line(["ovpnlab", "probe", result.probe, *flags])],
     )
-    save_markdown(folder, report)
+    save_texts(folder, report)
     return report

@@ -31,6 +31,8 @@ def of_end(end: End) -> dict[str, str]:
     for name, build in (("OpenVPN's build", end.build), ("Crypto library", end.crypto_build)):
         if build:
             rows[name] = f"{build.path}, {build}"
+    if end.source:
+        rows["Built from"] = f"{end.source}; configure {' '.join(end.source.configure)}"
     if end.relay_core is not None and end.load:
         share = wording.percent((end.load.relay_cpu_seconds or 0) / end.load.seconds)
         rows["The lab's relay"] = f"{share} of core {end.relay_core}; not charged to the tunnel"

@@ -25,6 +25,8 @@ def build_text(name: str, build: BuildFile | None) -> str:
 
 def _of_end(end: End) -> Iterator[str]:
     yield build_text(end.software, end.build)
+    if end.source:
+        yield f"Built from {end.source}"
     if end.crypto_library:
         yield build_text(end.crypto_library, end.crypto_build)
     yield f"iperf {end.iperf3_version}"

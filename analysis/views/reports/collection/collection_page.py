@@ -19,7 +19,7 @@ from analysis.formats.result import Result
 from analysis.formats.result_folder import Summary
 from analysis.views.charts import graphs
 from analysis.views.model import Chart, PageScript, Section
-from analysis.views.render.files import PAGE, draw_page, save_markdown
+from analysis.views.render.files import PAGE, draw_page, save_texts
 from analysis.views.render.templating import render
 from analysis.views.reports.collection.cell_rows import CellRow
 from analysis.views.reports.collection.collection_report import Overview
@@ -124,7 +124,7 @@ class _Page:
             tables=self._tables(),
             csv_link=csv_link,
             csv_part=None if csv_link else self._parts.add("csv", csv),
-            markdown_link=_link(save_markdown(self._folder, report), "markdown"),
+            markdown_link=_link(save_texts(self._folder, report), "markdown"),
         )
         machines = Chart("collection.machines", results=list(overview.examples.values()))
         script = PageScript("collection.js", {"parts": self._inside, "moved": moved})

@@ -196,7 +196,7 @@ class Overview:
                     "", [Chart("sections.settings", scenarios=scenarios, noun="cell"), about_ratios]
                 ),
                 *(
-                    Section(title, [cell_rows.text_table(rows)], Medium.TERMINAL | Medium.MARKDOWN)
+                    Section(title, [cell_rows.text_table(rows)], Medium.ALL & ~Medium.PAGE)
                     for title, rows in self.tables.items()
                 ),
                 Section("Effects", [about_effects, effects] if effects.rows else [], Medium.FILES),

@@ -26,6 +26,7 @@ from analysis.views.model import (
     Facts,
     Medium,
     PacketCosts,
+    Paragraph,
     Range,
     RangeColumn,
     Report,
@@ -50,11 +51,19 @@ _FUNCTION_COLUMNS = {
     **{n: n for n in ("name", "file", "inferred", "role", "before", "after", "low", "high")},
     "clear": "is_clear",
     "with_callees": "with_callees",
+    "source_file": "source_file",
 }
 
 
 def _cores(result: Result) -> str:
     return " + ".join(str(len(end.tunnel_cores)) for end in result.known_ends.values())
+
+
+def _login_cost(result: Result) -> str:
+    if not (result.logins and result.observed):
+        return ""
+    group = f", by {result.observed.key_exchange}" if result.observed.key_exchange else ""
+    return f"{wording.number(result.logins.server_cpu_ms)} ms of the server's CPU{group}"
 
 
 def _ratio_table(comparison: Comparison, results: dict[str, Result], metric: Metric) -> Table:
@@ -65,6 +74,8 @@ def _ratio_table(comparison: Comparison, results: dict[str, Result], metric: Met
         further["Median"] = wording.figure_text
         if any(result.packets_per_second for result in results.values()):
             further |= {"Packets": wording.packets_text, "Cores": _cores}
+        if any(result.logins for result in results.values()):
+            further["A login"] = _login_cost
     for (name, result), (ratio, verdict) in zip(results.items(), judged, strict=True):
         rows.append([name, verdict, str(ratio) if ratio and verdict != "baseline" else ""])
         rows[-1] += [text_of(result) for text_of in further.values()]
@@ -104,13 +115,17 @@ def _function_sections(comparison: Comparison, names: Sequence[str]) -> Iterator
                 Medium.FILES,
                 name="changed-functions",
             )
+            lines = [Paragraph(text) for text in comparison_rows.clear_changes(arm)]
+            yield Section(f"Functions that changed in {name}", lines, Medium.TEXT)
 
 
 def _syscall_sections(comparison: Comparison, names: Sequence[str]) -> Iterator[Section]:
     for name, arm in zip(names, comparison.arms, strict=True):
         rows = [(c.name, c.role, f"{c.before:.2f}", f"{c.after:.2f}") for c in arm.syscalls]
         table = Table(("System call", "End", "Before", "After"), rows, key_columns=2)
-        yield Section(f"System calls per packet that changed in {name}", [table], Medium.FILES)
+        yield Section(
+            f"System calls per packet that changed in {name}", [table], Medium.FILES | Medium.TEXT
+        )
 
 
 def _cost_sections(results: dict[str, Result]) -> Iterator[Section]:
@@ -118,7 +133,9 @@ def _cost_sections(results: dict[str, Result]) -> Iterator[Section]:
         profiles = {name: r.profiles[role] for name, r in results.items() if role in r.profiles}
         title = f"What one packet costs the {role}"
         yield Section(
-            title, [PacketCosts(profiles, role)], Medium.ALL if role == "client" else Medium.FILES
+            title,
+            [PacketCosts(profiles, role)],
+            Medium.FILES | Medium.TERMINAL if role == "client" else Medium.FILES,
         )
 
 
@@ -126,7 +143,8 @@ def _facts(comparison: Comparison) -> Iterator[Fact]:
     """Yields the labelled rows at the top: the evidence for each verdict, the shared settings, the
     method, and whether the tunnels were busy or fresh.
     """
-    for number, (_, evidence) in enumerate(comparison_rows.findings(comparison), 2):
+    numbers = [place + 1 for place, arm in enumerate(comparison.arms) if arm.baseline != place]
+    for number, (_, evidence) in zip(numbers, comparison_rows.findings(comparison), strict=True):
         if evidence:
             yield "Found" if len(comparison.arms) == 2 else f"Variant {number}", evidence
     if shared := wording.shared_text([arm.scenario for arm in comparison.arms]):
@@ -155,10 +173,12 @@ def _report(
     results = {f"{n + 1}. {label}": summaries[n].result for n, label in enumerate(labels)}
     scenarios = [arm.scenario for arm in comparison.arms]
     pages = [link_to(folder / arm.result / PAGE, folder) for arm in comparison.arms]
-    others = " and others" if labels[_MOST_IN_A_TITLE:] else ""
+    # Any later group repeats the variants of the first.
+    first = [arm.model_copy(update={"group": None}) for arm in comparison.arms if not arm.baseline]
+    others = " and others" if first[_MOST_IN_A_TITLE:] else ""
     starts = Chart("sections.figures", results=list(results.values()), names=list(results))
     return Report(
-        " against ".join(labels[:_MOST_IN_A_TITLE]) + others,
+        " against ".join(map(comparison.label, first[:_MOST_IN_A_TITLE])) + others,
         comparison.started_at,
         failure_of(comparison.status, comparison.error),
         answer=[claim for claim, _ in comparison_rows.findings(comparison)],

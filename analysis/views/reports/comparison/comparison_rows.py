@@ -23,6 +23,7 @@ METRIC_TITLES: dict[Metric, str] = {
 }
 
 _MOST_NAMED = 3
+_MOST_LISTED = 6
 _MOST_SYSCALLS_NAMED = 6
 _CLAIMS: dict[Metric, dict[str, str]] = {
     "throughput": {
@@ -64,15 +65,14 @@ def judged(comparison: Comparison, metric: Metric) -> list[Judged]:
 def claim(comparison: Comparison, arm: ComparedArm, metric: Metric) -> str:
     """Returns the sentence that gives a variant's verdict and ratio against the baseline."""
     ratio, verdict = arm.judged_on(metric)
-    text = (
-        _CLAIMS[metric]
-        .get(verdict, _CLAIMS[metric]["undecided"])
-        .format(
-            name=comparison.label(arm),
-            first=comparison.label(comparison.arms[0]),
-            margin=f"{100 * comparison.margin:.3g}%",
-        )
+    name, first = (
+        comparison.label(each.model_copy(update={"group": None}))
+        for each in (arm, comparison.arms[arm.baseline])
     )
+    text = _CLAIMS[metric].get(verdict, _CLAIMS[metric]["undecided"])
+    if arm.group:
+        text = f"With {arm.group}, {text[0].lower()}{text[1:]}"
+    text = text.format(name=name, first=first, margin=f"{100 * comparison.margin:.3g}%")
     if not ratio:
         return f"{text}."
     return f"{text}: {wording.cost_change(ratio) if metric == 'cost' else ratio}."
@@ -84,7 +84,7 @@ def shown_metrics(comparison: Comparison) -> list[Metric]:
     If instructions were counted, the others would add nothing and are left out.
     """
     counted = comparison.arms[0].scenario.meter.counts_instructions
-    known = [m for m in METRICS if any(arm.judged_on(m)[0] for arm in comparison.arms[1:])]
+    known = [m for m in METRICS if any(arm.judged_on(m)[0] for arm in comparison.judged_arms)]
     return list(dict.fromkeys([comparison.metric, *([] if counted else known)]))
 
 
@@ -106,6 +106,7 @@ def about_functions(arm: ComparedArm) -> str | None:
         return f"None of {arm.functions_tested} functions clearly changed its cost per packet."
     named = [
         f"{_name(change)} {change.after - change.before:+,.0f} at the {change.role}"
+        + (f" ({change.source_file}:{change.lines[0].line})" if change.lines else "")
         for change in clear[:_MOST_NAMED]
     ]
     more = ", and more" if clear[_MOST_NAMED:] else ""
@@ -161,7 +162,7 @@ def _worth_saying(arm: ComparedArm, metric: Metric) -> bool:
 def findings(comparison: Comparison) -> Iterator[tuple[str, str]]:
     """Yields, for each variant but the baseline, its verdict and the supporting sentences."""
     first, *others = shown_metrics(comparison)
-    for arm in comparison.arms[1:]:
+    for arm in comparison.judged_arms:
         rest = [claim(comparison, arm, metric) for metric in others if _worth_saying(arm, metric)]
         rest += filter(None, [about_ends(arm), about_rare_costs(arm), about_syscalls(arm)])
         rest += filter(None, [arm.explanation, about_functions(arm)])
@@ -193,7 +194,24 @@ def method(comparison: Comparison) -> str:
 
 
 def function_headings(arm: ComparedArm) -> Sequence[str]:
-    return "Function", "End", f"Before, {_unit(arm)}", "After", "Change", "Interval", "Clear"
+    headings = "Function", "End", f"Before, {_unit(arm)}", "After", "Change", "Interval", "Clear"
+    return (*headings, "Costliest lines") if any(c.lines for c in arm.functions) else headings
+
+
+def lines_text(change: FunctionChange) -> str:
+    """Returns a function's costliest lines, each with its cost per packet: forward.c:12 (340)."""
+    return ", ".join(f"{change.source_file}:{n.line} ({n.per_packet:,.0f})" for n in change.lines)
+
+
+def clear_changes(arm: ComparedArm) -> Iterator[str]:
+    """Yields a line of text for each of the first functions whose cost clearly changed."""
+    for change in [each for each in arm.functions if each.is_clear][:_MOST_LISTED]:
+        text = (
+            f"{_name(change)}{', with its callees,' * change.with_callees} at the {change.role}: "
+        )
+        text += f"{change.before:,.0f} → {change.after:,.0f} {_unit(arm)} per packet "
+        text += f"({change.low:+,.0f} to {change.high:+,.0f})."
+        yield f"{text} Costliest lines: {lines_text(change)}." if change.lines else text
 
 
 def function_rows(changes: Sequence[FunctionChange]) -> list[Sequence[str]]:
@@ -206,6 +224,7 @@ def function_rows(changes: Sequence[FunctionChange]) -> list[Sequence[str]]:
             f"{change.after - change.before:+,.0f}",
             f"{change.low:+,.0f} to {change.high:+,.0f}",
             "yes" if change.is_clear else "no",
+            *([lines_text(change)] if any(each.lines for each in changes) else []),
         )
         for change in changes
     ]

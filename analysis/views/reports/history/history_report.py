@@ -56,6 +56,8 @@ def sentence(change: Change) -> str:
     elif change.category:
         moved = "grew" if change.ratio.estimate < 1 else "shrank"
         text += f" In the packet budget, {change.category} {moved} most."
+    if change.commits:
+        text += f" It came with the commits {change.commits}."
     return f"{text} Changed then: {'; '.join(change.changed) or 'no version or flag'}."
 
 

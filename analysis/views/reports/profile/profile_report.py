@@ -7,6 +7,7 @@ from analysis.formats.process_profile import ProcessProfile
 from analysis.views.charts import core_bars, graphs
 from analysis.views.model import Chart, Report, Section
 from analysis.views.render.files import save_flame_graph, save_report
+from analysis.views.render.profile_files import save_profile_files
 from analysis.views.reports.profile import profile_rows
 from analysis.views.sections import end_facts, profile_sections
 from analysis.views.sections.what_ran import build_text, machine_text
@@ -31,6 +32,8 @@ def write_profile(
     for flame in drawn.flames.values():
         flame.link = "profile.svg"
         save_flame_graph(folder / flame.link, flame)
+    if stacks:
+        save_profile_files(folder / "profile", profile.title, stacks, profile)
     drawn.add_steps({graphs.PROCESS: steps})
     profiles = {graphs.PROCESS: profile}
     cores = list(core_bars.bars(core_bars.every_core(profile), profile))

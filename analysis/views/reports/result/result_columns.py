@@ -81,6 +81,8 @@ def _end_columns(role: Role, end: End) -> Iterator[tuple[str, object]]:
     for name, build in (("build", end.build), ("crypto_build", end.crypto_build)):
         yield f"{name}_sha256", build and build.sha256
         yield f"{name}_id", build and build.build_id
+    yield "commit", end.source and end.source.commit
+    yield "edited", end.source and end.source.edited
     yield "kernel", end.machine.kernel
     yield "cpu_model", end.machine.cpu_model
 

@@ -15,6 +15,7 @@ from analysis.views.charts import core_bars, graphs
 from analysis.views.charts.graphs import Graphs
 from analysis.views.model import Chart, Headline, Report, Section, failure_of
 from analysis.views.render.files import save_flame_graph, save_report
+from analysis.views.render.profile_files import save_profile_files
 from analysis.views.reports.result import result_rows
 from analysis.views.reports.result.result_columns import columns_of, to_csv
 from analysis.views.sections import end_facts, profile_sections
@@ -79,3 +80,7 @@ def write_flame_graphs(folder: Path, summary: Summary) -> None:
     for role, flame in graphs.flames_of(summary).items():
         flame.title += f": {wording.title(summary.result)}"
         save_flame_graph(folder / f"{role}.svg", flame)
+    for own, stacks in summary.stacks.items():
+        if profile := summary.result.profiles.get(own):
+            title = f"{own.capitalize()}: {wording.title(summary.result)}"
+            save_profile_files(folder / own, title, stacks, profile)

@@ -48,6 +48,7 @@ def rows_of(result: Result) -> dict[str, str]:
         "Line": _line(result),
         "State": result.state_note,
         "Ran": ran_text(result),
+        "Built from": _sources(result),
     }
     if result.lock_wait_seconds:
         found["Waited"] = f"{result.lock_wait_seconds:.0f} s for another run to end"
@@ -112,6 +113,12 @@ def _of_both_ends(result: Result, fact: Callable[[End], str]) -> str:
     if len(set(facts.values())) == 1:
         return facts["client"]
     return "; ".join(f"{role}: {text}" for role, text in facts.items())
+
+
+def _sources(result: Result) -> str | None:
+    if not any(end.source for end in result.known_ends.values()):
+        return None
+    return _of_both_ends(result, lambda end: str(end.source or "not built by the lab"))
 
 
 def _cores_allowed(result: Result) -> str:
@@ -214,5 +221,6 @@ def _users(result: Result) -> dict[str, str | None]:
         "Clients": _clients(result, result.crowd) if result.crowd else None,
         "Servers": f"{servers} Mbit/s" if len(rates) > 1 else None,
         "Logins": _logins(result.logins) if result.logins else None,
+        "Key exchange": result.observed.key_exchange if result.logins and result.observed else None,
         "Storm": _storm(result.storm) if result.storm else None,
     }
