@@ -176,6 +176,10 @@ def crypto_share(profile: Profile) -> str:
     return f"{percent(profile.crypto_share)} ±{profile.share_error['crypto'] * 100:.1f}"
 
 
+def without_encryption(gain: float) -> str:
+    return f"Even if encryption took no time, throughput would rise by at most {gain - 1:.0%}."
+
+
 def hardware(end: End) -> str:
     """Names an end's board or CPU, whether it is a guest, and whether it could use AES
     instructions. The lab can hide those in a guest's CPU, or from OpenSSL alone.

@@ -81,7 +81,10 @@ def width() -> Iterator[Figure]:
 def one_percent() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        builds = _with_steps(folder, 0), _with_steps(folder, steps_for(1, folder))
+        # A CPU hides part of a short loop behind other work. So a loop as long as the pilot's runs
+        # for every tenth packet.
+        sizes = 0, 10 * steps_for(1, folder)
+        builds = [planted.doing(folder, f"tenth-{n}", f"steps({n})", every=10) for n in sizes]
         found = [_against(*builds) for _ in range(_FOUND_ROUNDS)]
     arms = [each["arms"][1] for each in found]
     size = statistics.fmean(map(_percent_dearer, arms))

@@ -36,8 +36,8 @@ def _pairs(process: Process, seconds: int) -> list[tuple[float, float]]:
 
 
 @contextmanager
-def _sampler(machine: Machine, *pids: int) -> Iterator[Process]:
-    with sampling.Capture(machine, [SampledEnd("all", pids)]) as capture:
+def _sampler(machine: Machine, *pids: int, hz: int | None = None) -> Iterator[Process]:
+    with sampling.Capture(machine, [SampledEnd("all", pids)], hz=hz) as capture:
         capture.start(1200)
         yield capture.process
 
@@ -82,7 +82,9 @@ def of_samplers() -> Iterator[Figure]:
     yield Figure("directly: what they leave of a core", 1 - interrupts - own, at_least=0.98)
 
 
-def in_lockstep(seconds: int = 90) -> Iterator[Figure]:
+def in_lockstep(
+    seconds: int = 90, hz: int | None = None, at_least: float = 0.99
+) -> Iterator[Figure]:
     """One tunnel takes lock-step turns while the sampler is switched on and off. A slice's figure
     is the time per packet of the turns that lie wholly within it."""
     scenario = parse_scenario({"traffic": "lockstep"})
@@ -90,7 +92,7 @@ def in_lockstep(seconds: int = 90) -> Iterator[Figure]:
         testbed.tunnel.await_ready()
         machine = session.this_machine()
         pids = [testbed.tunnel.work_at(node).pids[0] for node in testbed.topology.nodes]
-        with _sampler(machine, *pids) as sampler:
+        with _sampler(machine, *pids, hz=hz) as sampler:
             time.sleep(1)
             command = [*_SWITCH, "times", str(sampler.pid), "0", str(seconds)]
             with machine.spawn(command, nice=-20) as switch:
@@ -114,7 +116,9 @@ def in_lockstep(seconds: int = 90) -> Iterator[Figure]:
     own = 2 * sampler_seconds / seconds
     yield Figure("its process, % of a core", 100 * own)
     yield Figure(
-        "what both leave, if it runs on the tunnel's core", interrupts.value - own, at_least=0.99
+        "what both leave, if it runs on the tunnel's core",
+        interrupts.value - own,
+        at_least=at_least,
     )
 
 

@@ -1,7 +1,6 @@
 """Does `compare` tell what a patch did? The costs are planted, so the truth is known."""
 
 import math
-import shutil
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -9,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from bench import planted
+from bench.checkout import checkout, stop_polling
 from bench.figure import Figure
 from bench.rig import ovpnlab
+from lab.controller.progress import Progress
 from lab.errors import MeasurementFailed
-from lab.setup import openvpn_builds
+from lab.setup.source_builds import Target, built
+from lab.setup.sources import Source
 from scenarios.cpus import host_arch
 
 _SMALL, _SMALLEST = 0.03, 0.01
@@ -111,28 +113,17 @@ def planted_function() -> Iterator[Figure]:
     yield Figure("its change / what was planted", size, interval, 0.8, 1.2)
 
 
-def _without_polling(source: Path, folder: Path) -> Path:
-    """A copy in which a packet that waited before `tls_process` began is no activity of TLS."""
-    copy = shutil.copytree(source, folder / "source")
-    before, start, rest = (copy / "src/openvpn/ssl.c").read_text().partition("\ntls_process(")
-    head, brace, body = rest.partition("\n{\n")
-    body, end, after = body.partition("\n}\n")
-    early, test, late = body.rpartition("if (to_link->len)")
-    if not test:
-        raise MeasurementFailed("OpenVPN's tls_process has changed, so the fix does not apply.")
-    body = f"const bool waited = to_link->len;\n{early}if (to_link->len && !waited){late}"
-    (copy / "src/openvpn/ssl.c").write_text(before + start + head + brace + body + end + after)
-    return copy
+def build_without_polling() -> Path:
+    with checkout() as folder:
+        stop_polling(folder)
+        target = Target(host_arch() or "", "openssl", is_portable=False)
+        return built(Source(folder).snapshot(), "the fix", target, Progress(quiet=True)).program
 
 
 def polling_fix() -> Iterator[Figure]:
-    source, arch = openvpn_builds.debian_source("trixie"), host_arch()
-    assert arch
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for label, tree in (("before", source), ("after", _without_polling(source, folder))):
-            shutil.copy(openvpn_builds.built(tree, "gcc", "-O2 -g", arch), folder / label)
-        vary = f"openvpn={folder}/before,{folder}/after"
+    with checkout() as folder:
+        stop_polling(folder)
+        vary = f"openvpn={folder}@HEAD,{folder}"
         busy = ovpnlab("compare --mode p2p --repeats 12 --vary", vary)["arms"][1]
     for key, metric in (("ratio", "throughput"), ("cpu_ratio", "CPU")):
         ratio = busy[key]

@@ -13,7 +13,9 @@ from lab.machines.machine import Machine
 
 # Written apart from the lab's own rules on purpose. Names alone would not do: libcrypto's entry
 # points end in tail calls, which leave no named frame.
-_LIBRARY_FRAME = re.compile(r"(\S+) \(.*/(libssl|libcrypto|legacy)\.so")
+_LIBRARY_FRAME = re.compile(
+    r"(\S+) \(.*/(libssl|libcrypto|legacy|libmbedtls|libmbedcrypto|libwolfssl)\.so"
+)
 _INTERRUPT = re.compile(r" asm_(sysvec_|common_interrupt)")
 
 
@@ -21,7 +23,9 @@ def is_crypto(stack: str) -> bool:
     """Whether OpenVPN is in libcrypto, other than to poll TLS. The leaf comes first."""
     if not (frames := _LIBRARY_FRAME.findall(stack)) or _INTERRUPT.search(stack):
         return False
-    return frames[-1][1] != "libssl" and frames[-1][0][:4] not in ("BIO_", "ERR_")
+    function, library = frames[-1]
+    is_tls = re.match(r"(wolfSSL_)?(BIO|ERR)_|wolfSSL_(read|write|get_error)", function)
+    return library not in ("libssl", "libmbedtls") and not is_tls
 
 
 @dataclass(frozen=True)

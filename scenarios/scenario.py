@@ -55,7 +55,7 @@ _HOSTS = TextPattern(
 _PATH = TextPattern(r".{1,1024}", "a file's path")
 _CONGESTION = TextPattern(r"[a-z0-9_]{1,15}", "default, or a name such as cubic or bbr")
 
-_OTHER_COMMANDS_WITH_HOSTS = ("speed", "profile", "probe", "doctor", "provision")
+_OTHER_COMMANDS_WITH_HOSTS = ("speed", "profile", "watch", "probe", "doctor", "provision")
 
 
 def _key(default: Any, group: str, description: str, **traits: Any) -> Any:

@@ -22,13 +22,7 @@ Table = dict[str, Any]
 
 
 def read_text(path: Path) -> str:
-    """Returns the text of a small file in UTF-8, Windows-1252, or UTF-16 with a BOM.
-
-    Line ends become LF and non-breaking spaces become plain ones. A DOS end-of-file mark is
-    dropped.
-    """
-    from bs4.dammit import UnicodeDammit  # It loads slowly, and most runs read no file.
-
+    """Returns the text of a small file."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise InvalidInput(f"{path} is not a regular file. Give a file's path.")
@@ -39,6 +33,17 @@ def read_text(path: Path) -> str:
         raise InvalidInput(f"Cannot read {path}: {why}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise InvalidInput(f"{path} is over 1 MB, which no such file should be. Check the path.")
+    return text_of(data, str(path))
+
+
+def text_of(data: bytes, path: str) -> str:
+    """Decodes a file in UTF-8, Windows-1252, or UTF-16 with a BOM. `path` is for the error.
+
+    Line ends become LF and non-breaking spaces become plain ones. A DOS end-of-file mark is
+    dropped.
+    """
+    from bs4.dammit import UnicodeDammit  # It loads slowly, and most runs read no file.
+
     # Some tools append a one-byte newline or end-of-file mark, which makes UTF-16 undecodable.
     if len(data) % 2:
         data = re.sub(rb"[\n\x1a]\Z", b"", data)

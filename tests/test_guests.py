@@ -6,9 +6,10 @@ import signal
 import pytest
 
 from bench.rig import flowing, quiet_session, tunnel_pids
-from lab.commands.profile import profile_process
+from lab.commands.profile import profile_servers
 from lab.guests import qemu
 from lab.guests.spec import GuestSpec
+from lab.measuring.running_server import RunningServer
 from lab.programs.running_openvpn import find
 from lab.runners.qemu import QemuRunner
 from scenarios.parse import parse_scenario
@@ -235,8 +236,13 @@ def test_profile_finds_the_kernels_crypto_for_a_running_offloaded_openvpn():
     keys = {"runner": "qemu", "arch": "aarch64", "clock": "instructions", "dco": "on"}
     with quiet_session() as session, flowing(session, **keys) as traffic:
         machine = traffic.testbed.topology.clients[0].machine
-        profile = profile_process(find(machine, tunnel_pids(traffic)["client"]), 1)[0]
+        server = RunningServer(find(machine, tunnel_pids(traffic)["client"]))
+        profile = profile_servers([server], 1).processes[0].profile
     # Both ends share this guest's kernel, whose work for them cannot be told apart.
     assert (profile.data_path, profile.devices) == ("dco", ["tun0", "tun0"])
     assert "several-dco-tunnels" in [each.code for each in profile.cautions]
     assert profile.crypto_share > 0.05 and profile.other_task_share > 0.9
+    assert (
+        profile.load.packets > 100 and profile.load.tun_drops is profile.load.waiting_share is None
+    )
+    assert {cause.code for cause in profile.causes} <= {"cpu"}

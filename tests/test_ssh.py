@@ -154,6 +154,21 @@ def test_one_board_alone(shelf, tmp_path):
     assert result["throughput_mbps"]["median"] < 40 and result["scenario"]["arch"]
 
 
+def test_a_cost_is_measured_in_lockstep_on_a_board(shelf, tmp_path):
+    words = (
+        "compare",
+        *shelf.flags(server=None),
+        "--metric",
+        "cost",
+        "--budget",
+        1,
+        "--trace",
+        "off",
+    )
+    found = shelf.document(*words, "--vary", "cipher=AES-256-GCM,AES-256-CBC", out=tmp_path)
+    assert found["arms"][1]["cost_ratio"]["estimate"] < 0.97
+
+
 def test_a_slow_real_link_is_judged_link(shelf, tmp_path):
     shelf.sh("a", "tc qdisc add dev eth0 root tbf rate 10mbit burst 32k latency 20ms")
     try:

@@ -207,7 +207,7 @@ class Attribution:
         work = self._make_work(sample.core, (stacks.other_task_root(task), *frames))
         # Softirqs count for the end that owns the core, whichever task they interrupt. If nothing
         # tells whose work it was, the ends share the ticks and take turns at the remainder.
-        owners = ends_on_core or list(self._ends)
+        owners = ends_on_core or [end for end in self._ends if end.kernel_work]
         if owner in owners:
             owners = [owner]
         if len({end.sends for end in ends_on_core}) > 1:

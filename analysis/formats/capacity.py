@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from analysis.formats.base import Document, Model, Status, StoredScenario
-from analysis.formats.line import Cause
+from analysis.formats.line import LimitReason
 from analysis.formats.result import Bottleneck
 from tracing.numbers import Amount, Count, Positive
 
@@ -21,7 +21,7 @@ class LoadStep(Model):
     server_busy: Amount = Field(description="The share of the server's core")
     clients_busy: Amount = Field(description="The share of the clients' busiest core")
     bottleneck: Bottleneck
-    cause: Cause | None = Field(description="`offered` where every client got its rate")
+    cause: LimitReason | None = Field(description="`offered` where every client got its rate")
     slowest_mbps: Amount = Field(description="Of one client")
     call_p50_ms: Amount | None
     call_p99_ms: Amount | None

@@ -11,7 +11,7 @@ from tracing.numbers import Amount, Count
 Engine = Literal["tbf", "netem", "relay"]
 
 # These are the causes that can limit the traffic when no CPU does.
-Cause = Literal[
+LimitReason = Literal[
     "rate",
     "acknowledgements",
     "socket-buffer",

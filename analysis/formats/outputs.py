@@ -54,7 +54,8 @@ OUTPUTS = {
     ),
     "profile": Outputs(
         (*_PAGE_AND_TEXTS, "profile.svg", "profile.pprof", "profile.speedscope.json"),
-        ("profile.folded", "profile.steps"),
+        ("profile.folded", "profile.steps", "pid-*"),
     ),
+    "watch": Outputs(()),  # It makes a new folder for each profile.
     "probe": Outputs(("report.md", "report.txt")),
 }

@@ -4,16 +4,36 @@ from typing import Literal
 
 from pydantic import Field
 
-from analysis.formats.base import Document
+from analysis.formats.base import Document, Model
+from analysis.formats.causes import Cause, Load, User
 from analysis.formats.result import BuildFile, MachineFacts
 from analysis.formats.timeline import BudgetChange, TimeStep
-from tracing.numbers import Positive
+from tracing.numbers import Amount, Positive, Share
 from tracing.profile import Profile
+
+PROFILE = "profile.json"
 
 ProcessBottleneck = Literal["cpu", "unknown"]
 
 
+class ProcessEntry(Model):
+    """One of the OpenVPNs that were observed together."""
+
+    pid: int
+    name: str = Field(description="That of its config file, or else of its device")
+    openvpn_version: str
+    data_path: Literal["userspace", "dco"]
+    devices: list[str]
+    load: Load
+    crypto_share: Share | None
+    per_packet: dict[str, Amount] | None
+    causes: list[Cause]
+    folder: str = Field(description="Of its whole profile, relative to this file")
+
+
 class ProcessProfile(Profile, Document):
+    """The fields before `causes` describe one process: the slowest, or else the busiest."""
+
     pid: int
     openvpn_version: str
     build: BuildFile | None = None
@@ -31,6 +51,15 @@ class ProcessProfile(Profile, Document):
     )
     timeline: list[TimeStep] = []
     changes: list[BudgetChange] = []
+    load: Load | None = Field(default=None, description="Null in the profiles of release 0.1")
+    causes: list[Cause] = Field(
+        default=[], description="Of all processes, the most harmful first; empty if all are healthy"
+    )
+    processes: list[ProcessEntry] = []
+    users: list[User] | None = Field(default=None, description="With --status; the busiest first")
+    users_seconds: Positive | None = Field(
+        default=None, description="What their rates cover; if null, the time since each connected"
+    )
 
     @property
     def title(self) -> str:

@@ -14,8 +14,9 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from analysis.formats.base import Document, Model, Moment, Status, StoredScenario
+from analysis.formats.causes import Cause
 from analysis.formats.crowd import Crowd, CrowdRecord, Logins, LoginTimes, Storm
-from analysis.formats.line import Call, Cause, Congestion, EndSockets, LineRecord
+from analysis.formats.line import Call, Congestion, EndSockets, LimitReason, LineRecord
 from analysis.formats.metered import Metered
 from analysis.formats.source_build import SourceBuild
 from analysis.formats.timeline import BudgetChange, TimeStep
@@ -337,6 +338,7 @@ class End(Model):
     syscalls_per_packet: dict[str, Amount] | None = Field(
         default=None, description="By name, the commonest first; null if they were not counted"
     )
+    causes: list[Cause] = Field(default=[], description="What slows it, the most harmful first")
     profile: Profile | None = None
     no_profile: str | None = Field(default=None, description="Why the profile is null")
 
@@ -393,7 +395,7 @@ class Result(Document, Metered):
     storm: Storm | None = Field(default=None, description="Of the median trial")
     bottleneck: Bottleneck = "unknown"
     bottleneck_evidence: str | None = None
-    cause: Cause | None = Field(default=None, description="What limits it, where no CPU does")
+    cause: LimitReason | None = Field(default=None, description="What limits it, where no CPU does")
     line: LineRecord | None = Field(default=None, description="Null for a link that only carries")
     congestion: Congestion | None = None
     call: Call | None = Field(default=None, description="Over all trials")

@@ -9,7 +9,7 @@ busy both ends were, for the evidence that the user reads.
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from analysis.formats.line import Cause
+from analysis.formats.line import LimitReason
 from analysis.formats.result import Bottleneck, End, EndCounters, Result
 from analysis.judgements.line_limits import congestion_title, what_holds_back
 from scenarios.scenario import ROLES, Role, Scenario, peer_of
@@ -48,7 +48,7 @@ class Limit:
 
     bottleneck: Bottleneck
     evidence: str
-    cause: Cause | None = None
+    cause: LimitReason | None = None
 
 
 def _counters(end: End) -> EndCounters:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from analysis.formats.line import Cause, LineRecord, SocketState
+from analysis.formats.line import LimitReason, LineRecord, SocketState
 from analysis.formats.result import EndCounters, Result
 from scenarios import directives
 from scenarios.configs.sizes import largest_payload
@@ -32,7 +32,7 @@ _SYSCTL_LETTERS = {"sndbuf": "w", "rcvbuf": "r"}
 
 @dataclass(frozen=True)
 class Reason:
-    cause: Cause
+    cause: LimitReason
     evidence: str
 
 
@@ -155,12 +155,12 @@ class _Flow:
             text += f", and resent {again:,} segments too." if again else "."
         yield Reason("tcp-in-tcp" if inner else "loss", text)
 
-    def _losses(self) -> list[tuple[float, Cause, str]]:
+    def _losses(self) -> list[tuple[float, LimitReason, str]]:
         """Returns each place where packets can go missing: the share lost, the cause and a text."""
         scenario, sent, received = self._scenario, self._sent, self._received
         packets = max(received.link_packets_received or 0, 1)
         length = _directive_value(scenario, self._sender, "txqueuelen")
-        found: list[tuple[float, Cause, str]] = [
+        found: list[tuple[float, LimitReason, str]] = [
             (
                 sent.tun_drops / packets,
                 "tun-queue",

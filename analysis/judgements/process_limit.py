@@ -5,6 +5,15 @@ from analysis.judgements.bottleneck import SATURATED, tunnel_worked_on
 from tracing.profile import Profile
 
 
+def busiest_core(profile: Profile) -> tuple[int, float]:
+    """Returns the busiest of the cores that worked for the tunnel, or of all if none did, and its
+    busy share. That is summed from the samples, since a sleeping core misses idle ticks."""
+    busy = {int(core): sum(times.values()) - times["idle"] for core, times in profile.cores.items()}
+    working = [core for core in busy if tunnel_worked_on(profile, core)]
+    core = max(working or busy, key=busy.__getitem__)
+    return core, min(busy[core] / profile.window_seconds, 1)
+
+
 def judge(
     profile: Profile, offloaded: bool, ran_seconds: float, waited_seconds: float | None
 ) -> tuple[ProcessBottleneck, str]:
@@ -18,13 +27,9 @@ def judge(
     """
     window = profile.window_seconds
     if offloaded:
-        # Busy time is summed from the samples that were taken. It cannot be derived from the idle
-        # time, since a sleeping core misses some ticks.
-        busy = {core: sum(times.values()) - times["idle"] for core, times in profile.cores.items()}
-        working = [core for core in busy if tunnel_worked_on(profile, int(core))]
-        core = max(working or busy, key=busy.__getitem__)
-        demand = busy[core] / window if working and profile.shares else 0
-        facts = f"The busiest core, {core}, is {min(busy[core] / window, 1):.0%} busy"
+        core, share = busiest_core(profile)
+        demand = share if tunnel_worked_on(profile, core) and profile.shares else 0
+        facts = f"The busiest core, {core}, is {share:.0%} busy"
         facts += f", and the tunnel takes {profile.cpu_seconds / window:.0%} of a core"
     else:
         demand = (ran_seconds + (waited_seconds or 0)) / window

@@ -15,6 +15,7 @@ from analysis.views.charts.axes import Axis
 from analysis.views.charts.core_bars import CoreBar
 from analysis.views.charts.flamegraph import Flame
 from scenarios.scenario import Scenario
+from tracing.classification.rules import CATEGORIES
 from tracing.profile import Profile
 
 Fact = tuple[str, str]  # a label, and the text beside it
@@ -63,6 +64,7 @@ class Code:
 
     lines: Sequence[str]
     is_diff: bool = False
+    is_shell: bool = False  # Plain text may then break a line with a backslash.
 
 
 @dataclass
@@ -75,6 +77,12 @@ class PacketCosts:
     @property
     def known(self) -> dict[str, Profile]:
         return {name: profile for name, profile in self.profiles.items() if profile.shares}
+
+    @property
+    def categories(self) -> list[str]:
+        """Returns the categories in which any of the profiles has a sample."""
+        shares = [profile.shares or {} for profile in self.profiles.values()]
+        return [name for name in CATEGORIES if any(each.get(name) for each in shares)]
 
 
 @dataclass
@@ -160,6 +168,13 @@ class Failure(NamedTuple):
     error: str
 
 
+class NextStep(NamedTuple):
+    """The command to run next. It may name a local folder, so only the terminal shows it."""
+
+    purpose: str
+    command: str
+
+
 class PageScript(NamedTuple):
     """A script that only one kind of page needs. It may load further scripts from beside it."""
 
@@ -181,6 +196,7 @@ class Report:
     commands: Sequence[str] = ()  # the commands that repeat the measurement
     scenarios: Sequence[Scenario] = ()  # these decide what the categories are called
     script: PageScript | None = None
+    next_step: NextStep | None = None
 
     def sections_for(self, medium: Medium) -> list[Section]:
         return [each for each in self.sections if medium in each.media and each.filled_blocks]

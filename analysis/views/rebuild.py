@@ -8,16 +8,16 @@ from analysis.formats.advice import ADVISE, load_advice
 from analysis.formats.capacity import CAPACITY, Capacity
 from analysis.formats.comparison import COMPARE, Comparison
 from analysis.formats.negotiation import Negotiation
-from analysis.formats.process_profile import ProcessProfile
+from analysis.formats.profile_comparison import ComparisonKind, ProfileComparison
+from analysis.formats.profile_folder import load_process
 from analysis.formats.result_folder import load_summary
 from analysis.formats.speed import Speed
-from analysis.formats.stack_files import load_stacks, load_steps
-from analysis.formats.stored_profiles import charge_late_samples
 from analysis.judgements.recovery import Recovered
 from analysis.views.reports.advice.advice_report import write_advice
 from analysis.views.reports.capacity_report import write_capacity
 from analysis.views.reports.comparison.comparison_report import save_comparison, write_comparison
 from analysis.views.reports.negotiation_report import write_negotiation
+from analysis.views.reports.profile.comparison_of_profiles import write_profile_comparison
 from analysis.views.reports.profile.profile_report import write_profile
 from analysis.views.reports.result.result_report import (
     save_summary,
@@ -34,16 +34,13 @@ def _result(path: Path, out: Path) -> None:
 
 
 def _profile(path: Path, out: Path) -> None:
-    """Writes the report of a stored `profile.json` into `out`."""
-    profile = store.load(path, ProcessProfile)
-    stacks = load_stacks(folded := path.with_suffix(".folded"))
-    steps = load_steps(folded, stacks, len(profile.timeline))
-    # Earlier releases charged some samples to the kernel function that turns interrupts back on.
-    # `charge_late_samples` moves them to its caller.
-    write_profile(out, profile, *charge_late_samples(profile, stacks, steps))
+    write_profile(out, load_process(path))
 
 
 def _comparison(path: Path, out: Path) -> None:
+    if store.load(path, ComparisonKind).of == "profiles":
+        write_profile_comparison(out, store.load(path, ProfileComparison))
+        return
     comparison = store.load(path, Comparison)
     summaries = [load_summary(path.parent / arm.result) for arm in comparison.arms]
     write_comparison(out, comparison, summaries)

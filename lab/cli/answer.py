@@ -54,5 +54,7 @@ def print_answer(
         paths = [path for kind in kinds for path in sorted(folder.glob(f"*{kind}"))]
         paths = [path for path in paths if not path.name.endswith(".speedscope.json")]
         say("".join(f"{line}\n" for line in ("", *paths)), sys.stderr if as_json else sys.stdout)
+    if step := report.next_step:
+        say(f"\n{step.purpose}:\n  {step.command}\n", sys.stderr if as_json else sys.stdout)
     if as_json:
         write(store.to_json(document), sys.stdout)

@@ -14,7 +14,7 @@ import typer
 from lab.cli.command import given_keys
 from lab.cli.gates import check_verdicts
 from lab.cli.options import Json, Out, check_time_limit, command_line, one_of
-from lab.errors import MeasurementFailed
+from lab.errors import MeasurementFailed, RegressionFound
 from scenarios.errors import BrokenBuild, InvalidInput
 from scenarios.meters import CPU_TIME, THROUGHPUT
 
@@ -30,7 +30,7 @@ def compare(
     context: typer.Context,
     results: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="DIR", help="Stored results to compare, without measuring."),
+        typer.Argument(metavar="DIR", help="Stored results, or two profiles, to compare."),
     ] = None,
     vary: Annotated[
         list[str] | None,
@@ -89,6 +89,9 @@ def compare(
         raise InvalidInput("Give two stored results or more, or else --vary or --arm; not both.")
     if out:
         store.check_free(out)
+    if results and any(map(_profile_in, results)):
+        _compare_profiles(results, out, json, fail_if_slower or bisect)
+        return
     if results:
         stored = _compare_stored(results, margin, asked_metric, out, json)
         if fail_if_slower or bisect:
@@ -140,6 +143,36 @@ def _metric_and_margin(
             "measures cost, and it measures nothing else. Leave one of the two out."
         )
     return metric, margin or 100 * (CPU_TIME if metric == "cost" else THROUGHPUT).margin
+
+
+def _profile_in(path: Path) -> Path | None:
+    file = path if path.name == "profile.json" else path / "profile.json"
+    return file if os.path.lexists(file) else None
+
+
+def _compare_profiles(paths: list[Path], out: Path | None, json: bool, is_gate: bool) -> None:
+    """Compares two profiles of a running server, and saves and prints the comparison."""
+    from analysis.formats import store
+    from analysis.formats.comparison import COMPARE
+    from analysis.formats.process_profile import ProcessProfile
+    from analysis.judgements.causes.before_and_after import compare_profiles
+    from analysis.views.reports.profile.comparison_of_profiles import write_profile_comparison
+    from lab.cli.answer import print_answer
+
+    if len(files := list(filter(None, map(_profile_in, paths)))) != 2 or paths[2:]:
+        raise InvalidInput(
+            "A profile can be compared only with one other profile. Give the folders of the "
+            "earlier and the later `ovpnlab profile`."
+        )
+    before, after = (store.load(file, ProcessProfile) for file in files)
+    names = [str(file.parent) for file in files]
+    comparison = compare_profiles(names, before, after, command_line("compare", {}, *paths))
+    folder = store.claim(out, "compare")
+    report = write_profile_comparison(folder, comparison)
+    store.finish(folder / COMPARE, comparison)
+    print_answer(comparison, report, json, folder)
+    if is_gate and (comparison.with_outcome("new") or comparison.arms[1].cost_verdict == "slower"):
+        raise RegressionFound("The later profile has a new cause, or its packets cost more.")
 
 
 def _compare_stored(

@@ -28,6 +28,7 @@ from lab.cli import (
     run,
     speed,
     vagrant,
+    watch,
 )
 from lab.cli.command import Command, CommandWithOwnDefaults
 from lab.cli.gates import as_bisect_step
@@ -55,6 +56,7 @@ for function, kind in (
     (speed.speed, CommandWithOwnDefaults),
     (negotiate.negotiate, Command),
     (profile.profile, Command),
+    (watch.watch, Command),
     (probe.probe, Command),
     (nightly.nightly, CommandWithOwnDefaults),
     (history.history, Command),

@@ -93,7 +93,19 @@ def _one_pid(text: str) -> int:
 
 
 Pid = Annotated[int, typer.Option(metavar="PID", parser=_one_pid, help="The running OpenVPN.")]
-
+Pids = Annotated[
+    list[int] | None,
+    typer.Option(
+        "--pid",
+        metavar="PID",
+        parser=_one_pid,
+        help="A running OpenVPN; by default all. Repeatable.",
+    ),
+]
+StatusFile = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Name the busiest users, from OpenVPN's status file."),
+]
 
 Seconds = Annotated[float, typer.Option(metavar="SECONDS", help="How long to watch.")]
 

@@ -10,36 +10,42 @@ from lab.cli.options import (
     Host,
     Json,
     Out,
-    Pid,
+    Pids,
     Seconds,
+    StatusFile,
     Symbols,
     check_duration,
     wants_download,
 )
+from scenarios.errors import InvalidInput
 
 
 def profile(
     context: typer.Context,
-    pid: Pid,
+    pid: Pids = None,
     duration: Seconds = 10,
+    status: StatusFile = None,
     host: Host = None,
     symbols: Symbols = "local",
     out: Out = None,
     json: Json = False,
 ) -> None:
-    """Show where a running OpenVPN's CPU time goes.
+    """Say why a running OpenVPN is slow, how to fix that, and where its CPU time goes.
 
-    Example: ovpnlab profile --pid "$(pidof -s openvpn)" --duration 30
+    It only reads: it sends no signal and changes no setting.
+
+    Example: ovpnlab profile --duration 30
     """
     from analysis.formats import store
-    from analysis.formats.stack_files import save_stacks
-    from analysis.views.reports.profile.profile_report import write_profile
+    from analysis.views.reports.profile.profile_report import save_profiles
     from lab.cli.answer import print_answer
-    from lab.commands.profile import profile_process
+    from lab.commands.profile import find_servers, profile_servers
     from lab.controller.interrupts import uninterrupted
     from lab.controller.progress import Progress
+    from lab.measuring.running_server import RunningServer
     from lab.measuring.symbol_downloads import SymbolDownloads
-    from lab.programs import running_openvpn
+    from lab.programs.running_openvpn import ProcessEnded
+    from lab.programs.status_file import UserCounter
     from lab.runners.session import Session
     from lab.setup import packages
 
@@ -51,22 +57,28 @@ def profile(
     with packages.installing_nothing(), Session(Progress()) as session:
         # This is a group of system packages. Here a missing one is reported, not installed.
         packages.ensure("build")
-        openvpn = running_openvpn.find(session.observed_machine(host, keys), pid)
-        downloads = SymbolDownloads(session.progress)
-        if download:
-            downloads.fetch(openvpn.machine, pid)
-        with session.progress.step(f"Sampling PID {pid} for {duration:g} s"):
-            document, tally, interrupted = profile_process(openvpn, duration)
-    document.cautions += downloads.cautions
+        machine = session.observed_machine(host, keys)
+        if not (servers := list(map(RunningServer, find_servers(machine, pid or [])))):
+            raise InvalidInput(
+                f"No OpenVPN with a tunnel runs on {machine.name}. Start one, or give --host. If "
+                "its program has another name, give --pid."
+            )
+        pids, downloads = [server.pid for server in servers], SymbolDownloads(session.progress)
+        for each in pids if download else ():
+            downloads.fetch(machine, each)
+        users = UserCounter(machine, pids, status) if status is not None else None
+        listed = ", ".join(map(str, pids))
+        with session.progress.step(f"Sampling PID {listed} for {duration:g} s"):
+            profiled = profile_servers(servers, duration)
+        first = profiled.processes[0].profile
+        first.cautions += downloads.cautions
+        if users:
+            first.users, first.users_seconds = users.since_last_reading()
     with uninterrupted():
         folder = store.claim(out, "profile")
-        save_stacks(folder / "profile.folded", tally.stacks, tally.steps)
-        report = write_profile(folder, document, tally.stacks, tally.steps)
-        store.finish(folder / "profile.json", document)
+        document, report = save_profiles(folder, profiled.processes)
     print_answer(document, report, json, folder)
-    if interrupted:
+    if profiled.interrupted:
         raise KeyboardInterrupt
-    if document.process_ended:
-        raise running_openvpn.ProcessEnded(
-            f"OpenVPN (PID {pid}) ended. The capture until then is saved."
-        )
+    for process in (each.profile for each in profiled.processes if each.profile.process_ended):
+        raise ProcessEnded(f"OpenVPN (PID {process.pid}) ended. The capture until then is saved.")

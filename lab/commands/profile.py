@@ -1,18 +1,24 @@
-"""`ovpnlab profile`: observes an OpenVPN that is already running.
+"""`ovpnlab profile`: observes OpenVPNs that are already running, and finds why they are slow.
 
 A snapshot is one reading of the kernel's counters, and an epoch is the time between two. A step of
 the timeline holds a whole number of epochs. `openvpn.carried(snapshot)` gives the packets and bytes
 that OpenVPN's devices had carried by then, or None if a device was missing.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import pairwise, takewhile
 
 from analysis.formats.base import now
 from analysis.formats.cautions import caution
-from analysis.formats.process_profile import ProcessProfile
-from analysis.judgements.process_limit import judge
+from analysis.formats.process_profile import ProcessEntry, ProcessProfile
+from analysis.formats.profile_folder import SampledProcess
+from analysis.judgements.causes import diagnose
+from analysis.judgements.causes.evidence import findings
+from analysis.judgements.causes.sampled import sampled_shares
+from analysis.judgements.process_limit import busiest_core, judge
 from analysis.judgements.result.cautions import about_live_polling, about_profile
 from analysis.judgements.result.timeline import over_time, withhold_shares
 from lab.errors import MeasurementFailed
@@ -24,8 +30,11 @@ from lab.machines.mappings import code_mappings
 from lab.measuring import sampling
 from lab.measuring.binaries import load_binary
 from lab.measuring.observation import Observation, Subject, steps_and_epochs
+from lab.measuring.running_server import RunningServer
 from lab.measuring.sampling import check_samples
+from lab.programs import running_openvpn
 from lab.programs.running_openvpn import RunningOpenVPN, packets_between
+from scenarios.errors import InvalidInput
 from tracing.attribution import SampledEnd
 from tracing.classification.rules import DCO_WORK
 from tracing.profile import FEWEST_SAMPLES, build_profile
@@ -33,54 +42,111 @@ from tracing.tally import Tally
 
 _NAME = "process"
 _EXTRA_LEAD_SECONDS = 0.01  # A server in production may be slow to start the counters' reader.
+MOST_PROCESSES = 64
+# A short observation is sampled more often, so that a lightly loaded server gets its shares too.
+_FEWEST_TICKS, _MOST_HZ = 1000, 499
+
+
+@dataclass(frozen=True)
+class Rates:
+    """How closely to look. By default that is as closely as at one of the lab's own tunnels."""
+
+    sample_hz: int = sampling.SAMPLE_HZ
+    step_seconds: float | None = None  # The counters are then read once in each step.
 
 
 @dataclass(frozen=True)
 class _Observed:
-    snapshots: list[Snapshot]  # These were taken while OpenVPN was running. There are at least two.
-    tally: Tally
+    started_at: datetime
+    seconds: float  # as it was asked for
+    steps: int
+    epochs_per_step: int
+    snapshots: list[Snapshot]
+    tallies: dict[str, Tally]  # by PID
     interrupted: bool
-    ended_at_ns: int | None  # This is set if OpenVPN ended before the time was up.
 
 
-def _preload_binaries(machine: Machine, pid: int) -> sampling.BinaryLoader:
-    """Loads all of a process's code now, because its files can be reached only while it runs."""
+@dataclass(frozen=True)
+class Profiled:
+    processes: list[SampledProcess]  # The first is the slowest, or else the busiest.
+    interrupted: bool  # Ctrl-C ended the observation early.
+
+
+def find_servers(machine: Machine, pids: Sequence[int]) -> list[RunningOpenVPN]:
+    """Returns the OpenVPNs with these PIDs, or every running one if none is given."""
+    if len(set(pids)) > MOST_PROCESSES:
+        raise InvalidInput(f"Give --pid at most {MOST_PROCESSES} times.")
+    found = [running_openvpn.find(machine, pid) for pid in dict.fromkeys(pids)]
+    if len(found := found or running_openvpn.find_all(machine)) > MOST_PROCESSES:
+        raise InvalidInput(f"{len(found)} OpenVPNs run. Choose up to {MOST_PROCESSES} with --pid.")
+    return found
+
+
+def _preload_binaries(machine: Machine, pids: Sequence[int]) -> sampling.BinaryLoader:
+    """Loads all of the processes' code now, because their files can be reached only while they
+    run."""
     loaded = {
-        each: load_binary(machine, pid, each) for each in code_mappings(machine, pid, vdso=True)
+        (pid, each): load_binary(machine, pid, each)
+        for pid in pids
+        for each in code_mappings(machine, pid, vdso=True)
     }
     for binary in filter(None, loaded.values()):
         binary.names.at(0)  # This reads its debug file.
-    return lambda _, mapping: loaded.get(mapping) or load_binary(machine, pid, mapping)
+    return lambda pid, mapping: loaded.get((pid, mapping)) or load_binary(machine, pid, mapping)
 
 
-def _observe(openvpn: RunningOpenVPN, subject: Subject, seconds: float, epochs: int) -> _Observed:
-    """Observes OpenVPN until the time is up, it ends, or the user presses Ctrl-C."""
-    machine, interrupted = openvpn.machine, False
-    with Observation([subject], seconds, epochs) as observation:
+def _subject(servers: Sequence[RunningServer], sample_hz: int | None) -> Subject:
+    """The kernel's work for DCO does not show whose it is, so the first such server gets it all."""
+    machine, pids = servers[0].openvpn.machine, [server.pid for server in servers]
+    sampling.prepare(machine, pids)
+    offloaded = next((server.pid for server in servers if server.openvpn.uses_dco), None)
+    ends = [
+        SampledEnd(str(p), (p,), kernel_work=DCO_WORK if p == offloaded else None) for p in pids
+    ]
+    each_epoch = (name for server in servers for name in server.names_each_epoch)
+    at_the_edges = (name for server in servers for name in server.names_at_the_edges)
+    names = list(dict.fromkeys([*each_epoch, "--", *at_the_edges]))
+    return Subject(machine, names, ends, (), _preload_binaries(machine, pids), sample_hz)
+
+
+def _observe(servers: Sequence[RunningServer], seconds: float, rates: Rates) -> _Observed:
+    """Observes the servers until the time is up, all have ended, or the user presses Ctrl-C."""
+    sample_hz = min(max(rates.sample_hz, round(_FEWEST_TICKS / seconds) | 1), _MOST_HZ)
+    subject, interrupted = _subject(servers, sample_hz), False
+    steps, epochs = steps_and_epochs(seconds, len(servers))
+    if rates.step_seconds:
+        steps = epochs = min(steps, math.ceil(seconds / rates.step_seconds))
+
+    def have_all_ended() -> bool:
+        return all(server.openvpn.has_ended() for server in servers)
+
+    with Observation([subject], seconds, epochs, steps) as observation:
         observation.load_samplers()
+        started_at = now()
         observation.begin(extra_lead_seconds=_EXTRA_LEAD_SECONDS)
         try:
-            observation.wait(lambda: observation.has_lost_a_sampler, poll=openvpn.has_ended)
+            observation.wait(
+                lambda: observation.has_lost_a_sampler,
+                poll=have_all_ended,
+                poll_seconds=rates.step_seconds or sampling.PACE_SECONDS,
+            )
         except KeyboardInterrupt:
             interrupted = True
         observation.stop_early()
         try:
-            snapshots = observation.snapshots()[machine]
+            snapshots = observation.snapshots()[subject.machine]
         except (ValueError, LookupError):
             snapshots = []
-        running = list(takewhile(lambda snapshot: openvpn.pid in snapshot.times, snapshots))
-        if len(running) < 2:
+        if not any(
+            server.pid in snapshot.times for server in servers for snapshot in snapshots[1:]
+        ):
             if interrupted:
                 raise KeyboardInterrupt
-            openvpn.check()
-        tally = observation.tallies(machine)[_NAME]
-    if len(running) < 2:
-        raise MeasurementFailed(f"The counters of {machine.name} could not be read.")
-    if len(running) == len(snapshots):
-        return _Observed(running, tally, interrupted, None)
-    # OpenVPN ended between two readings.
-    ended_at_ns = (running[-1].at_ns + snapshots[len(running)].at_ns) // 2
-    return _Observed(running, tally, interrupted, ended_at_ns)
+            servers[0].openvpn.check()
+            observation.tallies(subject.machine)  # If the sampler failed, this says why.
+            raise MeasurementFailed(f"The counters of {subject.machine.name} could not be read.")
+        tallies = observation.tallies(subject.machine)
+    return _Observed(started_at, seconds, steps, epochs // steps, snapshots, tallies, interrupted)
 
 
 def _packets_per_second(
@@ -117,22 +183,15 @@ def _mbps_in_each_step(
     return [_mbps(openvpn, early, late) for early, late in pairwise(edges)]
 
 
-def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessProfile, Tally, bool]:
-    """Returns the profile, its samples, and whether Ctrl-C ended it early. What was observed is
-    kept in that case, and also if OpenVPN ends."""
-    machine, pid = openvpn.machine, openvpn.pid
-    sampling.prepare(machine, [pid])
-    built = builds.of_process(machine, pid)
-    end = SampledEnd(_NAME, (pid,), kernel_work=DCO_WORK if openvpn.uses_dco else None)
-    load = _preload_binaries(machine, pid)
-    subject = Subject(machine, openvpn.counter_names, [end], load_binary=load)
-    started_at, (steps, epochs) = now(), steps_and_epochs(seconds)
-    observed = _observe(openvpn, subject, seconds, epochs)
-
-    snapshots, tally = observed.snapshots, observed.tally
-    if observed.ended_at_ns:
-        lived_ns = observed.ended_at_ns - snapshots[0].at_ns
-        tally.counts.window_ns = min(tally.counts.window_ns, lived_ns)
+def _sampled_process(
+    openvpn: RunningOpenVPN, observed: _Observed, snapshots: list[Snapshot]
+) -> SampledProcess:
+    """Works out where one process's CPU time went. `snapshots` are those from while it ran."""
+    machine, pid, seconds, steps = openvpn.machine, openvpn.pid, observed.seconds, observed.steps
+    tally, has_ended = observed.tallies[str(pid)], len(snapshots) < len(observed.snapshots)
+    if has_ended:  # That was between two readings.
+        ended_at_ns = (snapshots[-1].at_ns + observed.snapshots[len(snapshots)].at_ns) // 2
+        tally.counts.window_ns = min(tally.counts.window_ns, ended_at_ns - snapshots[0].at_ns)
     window_ns, first, last = tally.counts.window_ns, snapshots[0], snapshots[-1]
     # The counters cover a slightly different time than the samples, so they are scaled to the
     # samples' window.
@@ -147,7 +206,7 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
         # time.
         tally.counts.blind = tally.counts.blind or str(error).rstrip(".")
 
-    rates = _mbps_in_each_step(openvpn, snapshots, epochs // steps)
+    rates = _mbps_in_each_step(openvpn, snapshots, observed.epochs_per_step)
     # If the observation ended early, the steps with neither samples nor a rate are dropped.
     sampled_steps = max((number for number, step in enumerate(tally.steps, 1) if step), default=0)
     del tally.steps[max(sampled_steps, len(rates)) :]
@@ -168,16 +227,14 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
         cautions.append(caution(code))
     if openvpn.may_count_other_tunnels:
         cautions.append(caution("several-dco-tunnels", count=len(openvpn.devices)))
-    if observed.ended_at_ns:
+    if has_ended:
         lived = profile.window_seconds
         cautions.insert(0, caution("process-ended", seconds=lived, asked_seconds=seconds))
     document = ProcessProfile(
         **dict(profile),
-        started_at=started_at,
+        started_at=observed.started_at,
         pid=pid,
         openvpn_version=openvpn.version,
-        build=built.program,
-        crypto_build=built.crypto_library,
         data_path="dco" if openvpn.uses_dco else "userspace",
         devices=openvpn.devices,
         machine=machine_facts(machine, tuple(sorted({core for core, _ in tally.stacks}))),
@@ -188,8 +245,49 @@ def profile_process(openvpn: RunningOpenVPN, seconds: float) -> tuple[ProcessPro
         # Throughput would rise by at most this factor if encryption took no time.
         free_cipher_gain=1 / (1 - share) if share is not None and share < 1 else None,
         cautions=cautions,
-        process_ended=bool(observed.ended_at_ns),
+        process_ended=has_ended,
         timeline=timeline,
         changes=changes,
     )
-    return document, tally, observed.interrupted
+    return SampledProcess(document, tally.stacks, tally.steps)
+
+
+def _diagnose(server: RunningServer, process: SampledProcess, snapshots: list[Snapshot]) -> None:
+    """Adds to a process's profile its load, its causes and its own entry."""
+    profile, offloaded = process.profile, None
+    sampled = sampled_shares(profile, process.stacks)
+    if server.openvpn.uses_dco:
+        cpu_share = profile.cpu_seconds / profile.window_seconds
+        # A core that other work fills is not the limit of a tunnel that takes little of it.
+        busiest = busiest_core(profile)[1]
+        offloaded = {"cpu_share": cpu_share, "busiest_core_share": min(busiest, 3 * cpu_share)}
+    profile.load = load = server.load(snapshots, sampled, offloaded)
+    installation = server.installation([found.code for found in findings(load, sampled)])
+    profile.causes = diagnose(load, sampled, installation)
+    shared = {name: getattr(profile, name, None) for name in ProcessEntry.model_fields}
+    profile.processes = [ProcessEntry.model_validate(shared | {"name": server.name, "folder": "."})]
+
+
+def _urgency(process: SampledProcess) -> tuple[float, float]:
+    profile = process.profile
+    return max((cause.harm for cause in profile.causes), default=0), profile.cpu_seconds
+
+
+def profile_servers(
+    servers: Sequence[RunningServer], seconds: float, rates: Rates | None = None
+) -> Profiled:
+    """Returns a profile of each server. What was observed is kept after Ctrl-C, and also if a
+    server ends. One that ended at the very start is left out."""
+    built = [builds.of_process(server.openvpn.machine, server.pid) for server in servers]
+    observed, processes = _observe(servers, seconds, rates or Rates()), []
+    for server, files in zip(servers, built, strict=True):
+        count = len(list(takewhile(bool, (server.pid in s.times for s in observed.snapshots))))
+        if len(snapshots := observed.snapshots[:count]) > 1:
+            process = _sampled_process(server.openvpn, observed, snapshots)
+            process.profile.build, process.profile.crypto_build = (
+                files.program,
+                files.crypto_library,
+            )
+            _diagnose(server, process, snapshots)
+            processes.append(process)
+    return Profiled(sorted(processes, key=_urgency, reverse=True), observed.interrupted)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from lab.errors import MeasurementFailed
 from lab.machines.machine import SUPERVISOR, Machine
+from scenarios.text import printable
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +72,16 @@ class CoreTime:
     interrupt_seconds: float  # softirqs included
 
 
+@dataclass(frozen=True, slots=True)
+class ThreadState:
+    """What a process's first thread was doing at one moment."""
+
+    letter: str  # as in /proc/PID/stat: R is running or ready to run, and T is stopped
+    call: int  # the number of the system call in which it sleeps, or -1
+    first_argument: int
+    child: str  # the name of the child that it waits for, if any
+
+
 @dataclass(slots=True)
 class Snapshot:
     """One reading of the counters. The keys are PIDs, core numbers and paths."""
@@ -80,6 +91,8 @@ class Snapshot:
     transports: dict[int, Transport] = field(default_factory=dict)
     times: dict[int, CpuTime] = field(default_factory=dict)
     cores: dict[int, CoreTime] = field(default_factory=dict)
+    # These were read at random times between this snapshot and the next.
+    states: dict[int, list[ThreadState]] = field(default_factory=dict)
     files: defaultdict[str, str] = field(default_factory=lambda: defaultdict(str))
 
 
@@ -105,6 +118,11 @@ def parse_watch(text: str) -> list[Snapshot]:
                 raise ValueError(line)
             transport = Transport(None if name == "-" else name, *map(int, figures))
             snapshots[-1].transports[int(pid)] = transport
+            continue
+        if kind == "state":
+            pid, letter, call, argument, child = rest.split(" ", 4)
+            state = ThreadState(letter, int(call), int(argument), printable(child))
+            snapshots[-1].states.setdefault(int(pid), []).append(state)
             continue
         first, *values = map(int, rest.split())
         if kind == "at":

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from functools import cache
+from functools import lru_cache
 
 from analysis.formats.result import MachineFacts
 from lab.errors import quote
@@ -30,7 +30,7 @@ def _buffer_limits(machine: Machine) -> dict[str, int]:
     return {n: int(last[0]) for n, text in texts.items() if (last := re.search(r"\d{1,12}$", text))}
 
 
-@cache
+@lru_cache(maxsize=64)
 def machine_facts(machine: Machine, cores: tuple[int, ...] = ()) -> MachineFacts:
     """Describes a machine. The CPU facts are those of `cores`, by default of the best core."""
     layout, cores = cpus.layout_of(machine), cores or (cpus.usable_cores(machine)[0],)

@@ -60,8 +60,11 @@ class Observation(ExitStack):
     """Call `load_samplers`, `begin` and `wait` in that order. Then take the `snapshots` and the
     `tallies`, while the processes still run."""
 
-    def __init__(self, subjects: Sequence[Subject], seconds: float, epochs: int) -> None:
+    def __init__(
+        self, subjects: Sequence[Subject], seconds: float, epochs: int, steps: int | None = None
+    ) -> None:
         super().__init__()
+        self._steps = steps or step_count(seconds)
         self._subjects, self._seconds, self._epochs = subjects, seconds, epochs
         self._timeout_scale = max(subject.machine.timeout_scale for subject in subjects)
         self._lead_seconds = 0.0
@@ -104,7 +107,7 @@ class Observation(ExitStack):
         for subject in self._subjects:
             machine, epoch_ns = subject.machine, int(self._seconds * 1e9) // self._epochs
             if capture := self._captures.get(machine):
-                capture.schedule(starts_ns[machine], self._seconds)
+                capture.schedule(starts_ns[machine], self._seconds, self._steps)
             command: Command = [
                 *(SUPERVISOR, "watch", starts_ns[machine], epoch_ns, self._epochs),
                 *subject.counter_names,
@@ -119,19 +122,20 @@ class Observation(ExitStack):
         should_stop: Callable[[], object],
         pace: float = 1,
         poll: Callable[[], object] = lambda: False,
+        poll_seconds: float = sampling.PACE_SECONDS,
     ) -> bool:
         """Waits until the observation is over, or `should_stop` or `poll` is true. Returns False if
         none of that happened in time.
 
         `should_stop` is called whenever a machine sends something, and must not make a request.
-        `poll` may, and is called ten times a second while a sampler runs. One second on the
+        `poll` may, and is called every `poll_seconds` while a sampler runs. One second on the
         machines may take `pace` seconds on the controller.
         """
         seconds = (self._lead_seconds + self._seconds) * pace + _GRACE_SECONDS * self._timeout_scale
         deadline = awake_seconds() + seconds
         while not wait_until(
             lambda: should_stop() or self._is_over,
-            sampling.PACE_SECONDS if self._captures else seconds,
+            poll_seconds if self._captures else seconds,
         ):
             if awake_seconds() >= deadline:
                 return False

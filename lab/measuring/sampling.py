@@ -101,14 +101,14 @@ class Capture(ExitStack):
     def _ready(self) -> bool:
         return "ready" in self.process.stderr.splitlines()
 
-    def schedule(self, start_ns: int, seconds: float) -> None:
+    def schedule(self, start_ns: int, seconds: float, steps: int) -> None:
         """Tells a sampler that is ready when to sample, by the machine's own clock.
 
         The start, the end and the number of the timeline's steps go into a file, which SIGUSR1
         makes the sampler read.
         """
         if self._ready:
-            self._attribution.set_steps(steps := step_count(seconds))
+            self._attribution.set_steps(steps)
             window = b"%d %d %d" % (start_ns, start_ns + int(seconds * 1e9), steps)
             self._machine.put(self._window_file, window)
             self.process.signal(signal.SIGUSR1)
@@ -117,7 +117,7 @@ class Capture(ExitStack):
         """Starts sampling as soon as the sampler is ready."""
         self.await_ready()
         start_ns = self._machine.now_ns() + int(_LEAD_SECONDS * self._machine.timeout_scale * 1e9)
-        self.schedule(start_ns, seconds)
+        self.schedule(start_ns, seconds, step_count(seconds))
 
     def keep_up(self) -> None:
         """Attributes some samples. Call it every PACE_SECONDS, so that they do not fill memory.

@@ -25,12 +25,22 @@ class _InterfaceRow(BaseModel):
     """Every field has a default, since `ip` prints `{}` for what a filter leaves out."""
 
     ifname: str = ""
+    mtu: int | None = None
+    txqlen: int | None = None
+    link_type: str = ""
+    flags: list[str] = []
     linkinfo: _DriverInfo | None = None
     addr_info: list[_AddressInfo] = []
 
 
+class _Metrics(BaseModel):
+    mtu: int | None = None
+
+
 class _RouteRow(BaseModel):
     prefsrc: str | None = None
+    dev: str = ""
+    metrics: list[_Metrics] = []
 
 
 def run_ip(machine: Machine, netns: Netns | None, purpose: str, *commands: str) -> None:
@@ -86,6 +96,26 @@ def device_kinds(machine: Machine, netns: Netns | None, *only: str) -> dict[str,
     """Returns the kind of each virtual device in the namespace, or of the one that is named."""
     command = ["ip", "-details", "-json", "link", "show", *only]
     return parse_device_kinds(machine.attempt(command, netns=netns).stdout)
+
+
+def queue_lengths(machine: Machine, netns: Netns) -> dict[str, int]:
+    rows = _parse(machine.attempt(["ip", "-json", "link"], netns=netns).stdout, _InterfaceRow)
+    return {row.ifname: row.txqlen for row in rows if row.txqlen is not None}
+
+
+def lowest_path_mtu(machine: Machine, netns: Netns) -> int | None:
+    """Returns the lowest MTU of the links that are no tunnels, of their routes, and of the paths
+    that the kernel has learned."""
+
+    def listing(words: str) -> str:
+        return machine.attempt(["ip", "-json", *words.split()], netns=netns).stdout
+
+    rows = _parse(listing("link show up"), _InterfaceRow)
+    links = {row.ifname: row.mtu for row in rows if row.link_type in ("ether", "ppp")}
+    lists = (listing(f"-{version} route show {kind}") for version in "46" for kind in ("", "cache"))
+    routes = (row for text in lists for row in _parse(text, _RouteRow) if row.dev in links)
+    found = [*links.values(), *(each.mtu for row in routes for each in row.metrics)]
+    return min(filter(None, found), default=None)
 
 
 def device_with_address(machine: Machine, address: str) -> str | None:

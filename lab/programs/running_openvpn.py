@@ -4,6 +4,7 @@ A snapshot is one reading of the kernel's counters, by the supervisor's `watch` 
 """
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -51,6 +52,8 @@ class RunningOpenVPN:
     # kernel's work for DCO devices cannot be told apart, so with DCO all of them are listed.
     devices_by_pid: dict[int, list[str]]
     uses_dco: bool
+    # This has the file or socket behind each of its descriptors, as /proc/PID/fd names it.
+    open_files: dict[int, str]
 
     @property
     def devices(self) -> list[str]:
@@ -117,6 +120,11 @@ def _version(machine: Machine, pid: int) -> str | None:
     return found[1].decode() if found else None
 
 
+def _open_files(machine: Machine, pid: int) -> dict[int, str]:
+    listing = machine.attempt(["ls", "-lq", f"/proc/{pid}/fd"]).stdout
+    return {int(fd): name for fd, name in re.findall(r"(?m) (\d{1,9}) -> (.*)$", listing)}
+
+
 def _dco_devices(machine: Machine, pid: int) -> list[str]:
     with machine.netns(of_pid=pid) as netns:
         kinds = ip.device_kinds(machine, netns)
@@ -139,6 +147,17 @@ def _all_dco_devices(machine: Machine, pid: int) -> dict[int, list[str]]:
         with suppress(Unsupported):  # it has ended since
             found[other] = _dco_devices(machine, other)
     return {each: names for each, names in found.items() if names}
+
+
+def find_all(machine: Machine, known: Collection[int] = ()) -> list[RunningOpenVPN]:
+    """Describes every OpenVPN that has a device, except those with `known` PIDs. A plug-in's
+    helper process has no device."""
+    listing = machine.attempt(["sh", "-c", "grep -lsE 'openvpn|ovpn-' /proc/[0-9]*/comm"]).stdout
+    found = []
+    for pid in sorted({*map(int, re.findall(r"(?m)^/proc/(\d{1,9})/comm$", listing))} - {*known}):
+        with suppress(InvalidInput, Unsupported):  # It is another program, or has just ended.
+            found.append(find(machine, pid))
+    return [each for each in found if each.devices]
 
 
 def find(machine: Machine, pid: int) -> RunningOpenVPN:
@@ -166,4 +185,5 @@ def find(machine: Machine, pid: int) -> RunningOpenVPN:
         tun_descriptors=list(tun),
         devices_by_pid=devices,
         uses_dco=bool(devices and not tun),
+        open_files=_open_files(machine, pid),
     )

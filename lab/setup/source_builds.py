@@ -46,7 +46,11 @@ _LIBRARIES: dict[CryptoLibraryName, _Library] = {
     "openssl": _Library(),
     "mbedtls": _Library("libmbedtls-dev", "MBEDTLS", ("mbedtls", "mbedx509", "mbedcrypto")),
     "wolfssl": _Library(
-        "libwolfssl-dev", "WOLFSSL", ("wolfssl",), Path(__file__).with_name("wolfssl-shim.h"), has_openssl_headers=True
+        "libwolfssl-dev",
+        "WOLFSSL",
+        ("wolfssl",),
+        Path(__file__).with_name("wolfssl-shim.h"),
+        has_openssl_headers=True,
     ),
 }
 

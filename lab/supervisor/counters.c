@@ -76,6 +76,31 @@ void print_cpu_time(FILE *out, pid_t pid)
 		user_ticks, waited_ns(pid), name_end[2] == 'T' || name_end[2] == 't');
 }
 
+/*
+ * Prints what a process's first thread does now: its state, and if it sleeps, the number and the
+ * first argument of its system call. If that argument is a child's PID, the child's name follows.
+ */
+void print_state(FILE *out, pid_t pid)
+{
+	char path[64], line[512], child[32] = "", *name_end, state;
+	unsigned long argument = 0;
+	int call = -1;
+
+	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+	if (!read_line(path, line, sizeof(line)) || !(name_end = strrchr(line, ')')))
+		return;
+	state = name_end[2];
+	snprintf(path, sizeof(path), "/proc/%d/syscall", pid);
+	if ((state == 'S' || state == 'D') && read_line(path, line, sizeof(line)) &&
+	    sscanf(line, "%d %lx", &call, &argument) != 2)
+		state = 'R'; /* It has woken since. */
+	/* A container has its own PIDs, and its own /proc. */
+	snprintf(path, sizeof(path), "/proc/%d/root/proc/%d/comm", pid, (int)argument);
+	if (call == SYS_wait4 && read_line(path, child, sizeof(child)))
+		child[strcspn(child, "\n")] = '\0';
+	fprintf(out, "state %d %c %d %d %s\n", pid, state, call, (int)argument, child);
+}
+
 struct socket_sums {
 	uint64_t received, retransmits, drops, most_sent;
 	unsigned mss, udp_count;

@@ -8,6 +8,7 @@
 
 /* These print nothing for a process that is gone. */
 void print_cpu_time(FILE *out, pid_t pid);
+void print_state(FILE *out, pid_t pid);
 void print_sockets(FILE *out, pid_t pid, bool each);
 
 void print_device(FILE *out, pid_t pid, const char *name);

@@ -2,6 +2,7 @@
  * supervisor watch START_NS STEP_NS STEPS COUNTER...
  *
  * A counter is sockets:PID, time:PID, device:PID:NAME, cores:,N,N, or /FILE.
+ * A further kind, state:PID, is read several times within each step.
  *
  * Reads counters on the machine's own clock, so that the delay of the control
  * connection is in no figure. It reads each of them at START_NS and after each
@@ -15,10 +16,14 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "counters.h"
 #include "supervisor.h"
+
+#define STATE_PERIOD_NS 10000000
+#define MOST_STATES_PER_STEP 16
 
 static volatile sig_atomic_t interrupted;
 
@@ -50,8 +55,26 @@ static void print_snapshot(FILE *out, char **words, bool edge)
 			print_device(out, atoi(*word + 7), strchr(*word + 7, ':') + 1);
 		else if (!strncmp(*word, "cores:", 6))
 			print_cores(out, *word + 6);
-		else if (!edge)
+		else if (!edge && !strcmp(*word, "--"))
 			return;
+	}
+}
+
+/* Each reading is at a random time in its part of the step, so that no timer is in step with it. */
+static void print_states(FILE *out, char **words, uint64_t start_ns, uint64_t step_ns)
+{
+	uint64_t parts = MIN(step_ns / STATE_PERIOD_NS + 1, MOST_STATES_PER_STEP);
+	uint64_t part_ns = step_ns / parts;
+
+	for (uint64_t part = 0; part < parts && !interrupted; part++) {
+		uint64_t at_ns = start_ns + part * part_ns + drand48() * part_ns;
+
+		for (char **word = words; *word; word++) {
+			if (strncmp(*word, "state:", 6))
+				continue;
+			sleep_unless_interrupted(at_ns);
+			print_state(out, atoi(*word + 6));
+		}
 	}
 }
 
@@ -76,6 +99,8 @@ int watch_main(int argc, char **argv)
 		sleep_unless_interrupted(start_ns + step * step_ns);
 		last = interrupted || step >= steps;
 		print_snapshot(out, argv + 3, step == 0 || last);
+		if (!last)
+			print_states(out, argv + 3, start_ns + step * step_ns, step_ns);
 	}
 	fclose(out);
 	return fwrite(text, 1, length, stdout) != length;

@@ -62,6 +62,12 @@ _BOUNDS: dict[str, tuple[Release, int, int]] = {
 }
 
 
+def running_version(text: str) -> Version:
+    """Returns the version that a program gave for itself, such as 2.6.14 or 2.8_git."""
+    numbers = re.match(r"(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3}))?", text)
+    return Version(*(int(part or 0) for part in numbers.groups())) if numbers else DEFAULT_VERSION
+
+
 def parse_version(text: str) -> Version:
     """Parses a version. A series alone, such as 2.5, stands for its last known release."""
     plain = re.sub(r"^(openvpn\s*)?v?", "", text.strip().lower())

@@ -28,6 +28,8 @@ CATEGORIES = {
     "socket-io": Category("sending and receiving on the tunnel's socket", "#77AADD"),
     "event-wait": Category("poll and epoll, with going to sleep and waking", "#BBCC33"),
     "network-stack": Category("IP, TCP, queueing and drivers, softirqs included", "#99DDFF"),
+    "firewall": Category("netfilter: rules, connection tracking and NAT", "#D9A066"),
+    "logging": Category("formatting and writing OpenVPN's log and status file", "#A6D8A8"),
     "kernel-other": Category("interrupts, page faults and other system calls", "#C8B8E0"),
 }
 
@@ -128,7 +130,19 @@ INTERRUPT_ENTRY = "|".join(
 PEER_RECEIVE = "process_backlog"
 STEERING = "net_rps_send_ipi|net_rps_action_and_irq_enable|smp_call_function_single_async"
 
+# The label of the time in a firewall's rules, without connection tracking and NAT.
+FIREWALL_RULES = "firewall/rules"
+FRAGMENTING = r"ip_do_fragment|ip6_fragment"
+
+# OpenVPN formats a message's arguments before it calls `x_msg`. libc's functions show that work
+# in a program whose own functions have no names.
+_LOGGING = (
+    r"x_msg\w*|protocol_dump|print_(link_socket|sockaddr|openvpn_sockaddr)\w*|buf_printf"
+    r"|_*v?(sn|f)?printf\w*|_*v?syslog\w*|_*(IO_)?(fflush|fputc|putc(har)?)"
+)
+
 RULES = (
+    Rule("logging", _LOGGING, _USER, under=_OWN_CODE),
     # The first call into the crypto library decides. Time in libcrypto alone is not crypto:
     # OpenVPN polls its TLS session through BIO_read and ERR_clear_error.
     Rule("control-channel", origin=TLS_LIBRARIES, under=_OWN_CODE),
@@ -177,6 +191,8 @@ RULES = (
         r"|__tcp_send_ack|gro_cells_receive|__skb_gso_segment",
         _KERNEL,
     ),
+    Rule(FIREWALL_RULES, r"nft_do_chain\w*|ip6?t_do_table", _KERNEL),
+    Rule("firewall", r"nf_hook_slow\w*|nf_conntrack_in", _KERNEL),
     # If the user stack did not show which system call this is, the kernel's frames do.
     Rule("tun-io", _SYSTEM_CALL + "(read|write)v?|tun_chr_.*_iter", _KERNEL, under="kernel-other"),
     Rule("socket-io", _SYSTEM_CALL + "(send|recv).*", _KERNEL, under="kernel-other"),

@@ -13,7 +13,7 @@ from analysis import wording
 from analysis.formats import store
 from analysis.formats.cautions import Caution
 from analysis.formats.collection import CellStatus, Plan
-from analysis.formats.line import Cause
+from analysis.formats.line import LimitReason
 from analysis.formats.result import Bottleneck, Result
 from analysis.formats.result_folder import Summary, load_summary
 from analysis.judgements.collection.equipment import Equipment, equipment_of
@@ -46,7 +46,7 @@ class ResultSummary:
     is_incomplete: bool
     has_ratio: bool
     bottleneck: Bottleneck
-    cause: Cause | None
+    cause: LimitReason | None
     crypto_shares: tuple[float | None, ...]
     server_packet_ns: float | None  # This is known only for a result with many clients.
     login_ms: float | None

@@ -21,6 +21,7 @@ from analysis.formats.result import End, Flow, Result, RoundTrip, Slice, Trial
 from analysis.formats.result_folder import Summary
 from analysis.formats.trials import TrialRecord
 from analysis.judgements import bottleneck
+from analysis.judgements.causes.lab_runs import causes_at
 from analysis.judgements.result import call, clean_trials, crowd
 from analysis.judgements.result.cautions import cautions, state_note
 from analysis.judgements.result.invariants import contradictions
@@ -151,6 +152,8 @@ def _summary(
     result.state_note = state_note(result)
     wrong = [*contradictions(result), *_changed_builds(records)]
     _withhold_invalid_figures(result)
+    for role, end in () if result.doubt_about("bottleneck") else ends.items():
+        end.causes = causes_at(result, role, end, folded.get(role, Stacks()))
     if wrong:
         result.status = "failed"
         explanation = (

@@ -69,7 +69,7 @@ def of_result(summary: Summary, folder: Path, page_folder: Path) -> Graphs:
 def of_process(profile: ProcessProfile, stacks: Stacks) -> Graphs:
     names = wording.category_names()
     flames = {}
-    if profile.shares and stacks:
+    if stacks:
         program = f"OpenVPN {profile.openvpn_version}"
         flames[PROCESS] = flamegraph.of_stacks(stacks, profile.title, names, profile, program)
     trials = [(profile.timeline, profile.changes)]

@@ -21,7 +21,6 @@ from analysis.views.model import (
     Table,
 )
 from analysis.views.render import exports
-from tracing.classification.rules import CATEGORIES
 from tracing.profile import Profile
 
 _MOST_FUNCTIONS = 5
@@ -57,7 +56,9 @@ def _block(block: Block, names: Mapping[str, str]) -> str:
         case Code():
             return exports.markdown_code(block.lines)
         case PacketCosts():
-            rows = [[names[c], *(_cost(p, c) for p in block.known.values())] for c in CATEGORIES]
+            rows = [
+                [names[c], *(_cost(p, c) for p in block.known.values())] for c in block.categories
+            ]
             return exports.markdown_table(["", *block.known], rows)
         case Functions():
             rows = [

@@ -12,7 +12,6 @@ from importlib.metadata import version
 from analysis import wording
 from analysis.views.model import Block, Code, Facts, Medium, PacketCosts, Paragraph, Report, Table
 from scenarios.text import printable
-from tracing.classification.rules import CATEGORIES
 
 WIDTH = 72
 
@@ -58,7 +57,7 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 def _packet_costs(block: PacketCosts, names: Mapping[str, str]) -> list[str]:
     rows = []
-    for category in CATEGORIES:
+    for category in block.categories:
         rows.append([names[category]])
         for profile in block.known.values():
             text = wording.percent((profile.shares or {}).get(category))
@@ -104,6 +103,17 @@ def command_lines(command: str) -> list[str]:
     return lines
 
 
+def _continued(command: str) -> list[str]:
+    """Breaks a command that may have redirections between its words, which stay as they are."""
+    lines = [" "]
+    for word in re.findall(r"""(?:[^\s'"]|'[^']*'|"[^"]*")+""", _ascii(command)):
+        if len(lines[-1]) + len(word) + 3 > WIDTH and lines[-1].strip():
+            lines[-1] += " \\"
+            lines.append("   ")
+        lines[-1] += f" {word}"
+    return lines
+
+
 def _block(block: Block, names: Mapping[str, str]) -> list[str]:
     match block:
         case Paragraph():
@@ -112,6 +122,8 @@ def _block(block: Block, names: Mapping[str, str]) -> list[str]:
             return [line for row in block.rows for line in _item(*row)]
         case Table():
             return _table(block.headings, block.rows)
+        case Code(is_shell=True):
+            return [line for text in block.lines for line in _continued(text)]
         case Code():
             return [line for text in block.lines for line in _wrapped(text, "  ", "      ")]
         case PacketCosts():

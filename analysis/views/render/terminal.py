@@ -39,7 +39,14 @@ _NUMBER = re.compile(r"[\d,.%]*")
 _ALL_CATEGORIES = {**CATEGORIES, **BYSTANDERS}
 
 # Bars use letters as well as colours, so that they work in a pipe and for colour-blind readers.
-_LETTERS = {"crypto": "C", "control-channel": "L", "iperf3": "i", "other": "-", "idle": "."}
+_LETTERS = {
+    "crypto": "C",
+    "control-channel": "L",
+    "logging": "G",
+    "iperf3": "i",
+    "other": "-",
+    "idle": ".",
+}
 
 
 @dataclass
@@ -119,7 +126,7 @@ def _packet_costs(block: PacketCosts, names: Mapping[str, str]) -> RenderableTyp
         heading.truncate(_LONGEST_COLUMN_NAME, overflow="ellipsis")
         table.add_column(heading, justify="right")
         table.add_column("", justify="right")
-    for category in CATEGORIES:
+    for category in block.categories:
         cells = [cell for p in known.values() for cell in _cost_cells(p, category, per_packet)]
         table.add_row(_swatch(category) + f" {names[category]}", *cells)
     if per_packet:

@@ -18,6 +18,7 @@ from analysis.wording import (
     sentence,
     share_shifts_text,
     software,
+    without_encryption,
 )
 
 _COMMON_PER_PACKET = 0.05
@@ -40,6 +41,7 @@ def rows_of(result: Result) -> dict[str, str]:
         "Each end": _cost_of_each_end(result),
         **_users(result),
         "Bottleneck": None if result.scenario.in_lockstep else bottleneck_text(result),
+        "Causes": _causes(result),
         "Crypto": crypto_text(result) if tunnelled else None,
         "System calls": _system_calls(result),
         "Changed": share_shifts_text(changes, category_names([result.scenario])),
@@ -53,6 +55,17 @@ def rows_of(result: Result) -> dict[str, str]:
     if result.lock_wait_seconds:
         found["Waited"] = f"{result.lock_wait_seconds:.0f} s for another run to end"
     return {name: text for name, text in found.items() if text}
+
+
+def _causes(result: Result) -> str | None:
+    """Words each end's causes and fixes. Other rows already tell of a full core and of polling."""
+    return "\n".join(
+        f"At the {role}, {cause.title}. {cause.evidence} {cause.advice}"
+        + "".join(f" Add `{line}`." for line in cause.config_lines)
+        for role, end in result.known_ends.items()
+        for cause in end.causes
+        if cause.code not in ("cpu", "tls-polling")
+    )
 
 
 def _cost_of_each_end(result: Result) -> str | None:
@@ -104,7 +117,7 @@ def crypto_text(result: Result) -> str:
     if result.bottleneck == "link":
         text += "No cipher would be faster on this link."
     elif result.free_cipher_gain:
-        text += f"A free cipher would gain at most {result.free_cipher_gain - 1:.0%}."
+        text += without_encryption(result.free_cipher_gain)
     return text.strip()
 
 
