@@ -15,7 +15,7 @@ from lab.commands.profile import find_servers, profile_servers
 from lab.errors import MeasurementFailed, quote
 from lab.machines import cpus
 from lab.machines.channel import wait_until
-from lab.machines.machine import WORKSPACE, Machine, Process
+from lab.machines.machine import SUPERVISOR, WORKSPACE, Machine, Process
 from lab.measuring.running_server import RunningServer
 from lab.programs import keys
 from lab.programs.ip import run_ip
@@ -75,6 +75,17 @@ class Gateway(ExitStack):
     def nft(self, rules: str) -> None:
         with self.machine.scratch_file("rules", rules.encode()) as path:
             self.machine.require("load the rules", ["nft", "-f", path], self.spaces["server"])
+
+    def steer(self) -> None:
+        """Makes each device receive on its owner's core, as a network card's interrupts would."""
+        for space, device in (
+            ("server", "wan"),
+            ("server", "lan"),
+            ("client", "eth0"),
+            ("lan", "eth0"),
+        ):
+            mask = f"{1 << (self.server_core if space == 'server' else self.other_core):x}"
+            self.machine.require("steer", [SUPERVISOR, "steer", device, mask], self.spaces[space])
 
     def config(self, role: Role) -> Path:
         return self.folder / f"{role}.conf"

@@ -46,9 +46,10 @@ def preloading(folder: Path, name: str, source: str, *settings: str) -> Path:
     return wrapper(folder, library)
 
 
-def doing(folder: Path, name: str, work: str, every: int = 1) -> Path:
+def doing(folder: Path, name: str, work: str, every: int = 1, smallest_bytes: int = 1000) -> Path:
     """An OpenVPN that runs the C statement `work` at each end, for one large packet in `every`."""
-    return preloading(folder, name, "planted_work.c", f"-DWORK={work}", f"-DEVERY={every}")
+    settings = f"-DWORK={work}", f"-DEVERY={every}", f"-DSMALLEST_BYTES={smallest_bytes}"
+    return preloading(folder, name, "planted_work.c", *settings)
 
 
 def cost_per_packet(end: Any) -> float:

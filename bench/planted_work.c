@@ -1,14 +1,12 @@
 /*
  * Preloaded into OpenVPN, it does some further work at every EVERY-th packet
- * that is encrypted or decrypted. WORK is a C statement, such as steps(100).
+ * of SMALLEST_BYTES or more that is encrypted or decrypted. WORK is a C statement, such as steps(100).
  */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
-
-#define LARGE_PACKET_BYTES 1000
 
 /* Each step waits for the one before it, so the time is in proportion to their number. */
 static inline void steps(int count)
@@ -47,7 +45,7 @@ int EVP_CipherUpdate(void *context, unsigned char *out, int *out_bytes, const un
 
 	if (!real_update)
 		real_update = dlsym(RTLD_NEXT, "EVP_CipherUpdate");
-	if (out && in_bytes >= LARGE_PACKET_BYTES && ++packets % EVERY == 0)
+	if (out && in_bytes >= SMALLEST_BYTES && ++packets % EVERY == 0)
 		planted_work();
 	return real_update(context, out, out_bytes, in, in_bytes);
 }

@@ -15,6 +15,8 @@ from scenarios.defaults import keys_without_effect
 from scenarios.errors import ImpossibleScenario
 from scenarios.scenario import KEYS, ROLES, EndKeys, Scenario
 from scenarios.traffic import TRAFFIC
+from scenarios.user_kinds import SMALLEST_DATAGRAM_BYTES
+from scenarios.users import users_of
 
 _UDP_HEADER_BYTES = {4: 28, 6: 48}
 _IPV6_SMALLEST_MTU = 1280
@@ -29,6 +31,8 @@ def check(scenario: Scenario) -> None:
         _tunnel_conflicts,
         _offload_conflicts,
         _traffic_conflicts,
+        _mix_conflicts,
+        _gateway_conflicts,
         _lockstep_conflicts,
         _host_conflicts,
         _link_conflicts,
@@ -160,6 +164,44 @@ def _traffic_conflicts(s: Scenario) -> Iterator[str]:
             f"A datagram of {s.packet_bytes} bytes does not fit an MTU of {s.inner_mtu}. "
             f"Use --packet-bytes {s.inner_mtu - headers} or less, or raise {flag}."
         )
+
+
+def _mix_conflicts(s: Scenario) -> Iterator[str]:
+    """Yields the conflicts of the traffic that the lab's own generator sends."""
+    if s.mix and s.datagrams:
+        yield "mix and datagrams both say what the users send. Keep one."
+    if (s.traffic == "mix") != bool(s.mix or s.datagrams):
+        yield "mix and datagrams choose the traffic, and traffic=mix needs one. Leave traffic out."
+    if s.traffic == "mix" and s.direction != "both":
+        yield "Each kind of user has its own directions. Leave direction out."
+    if s.client_mbps and s.traffic == "mix" and "download" not in (s.mix or ""):
+        yield "Among mixed users only a download takes a rate. Add some to mix, or leave it out."
+    if not (users := users_of(s)):
+        return
+    if s.traffic == "udp" and s.streams > 1:
+        yield "Each of many clients sends one stream of datagrams. Leave streams out."
+    if not any(user.mbps or user.at_once for user in users):
+        yield "These users send nothing. Give datagrams a rate above 0."
+    if s.meter.counts_instructions:
+        yield f"The instruction clock cannot count traffic={s.traffic}. Use --clock real."
+    largest = s.inner_mtu - _UDP_HEADER_BYTES[4 if s.tunnel_uses("tun_mtu") else s.ip]
+    for size in {way.payload_bytes for user in users for way in (user.up, user.down)}:
+        if not SMALLEST_DATAGRAM_BYTES <= size <= largest:
+            yield f"A datagram here has {SMALLEST_DATAGRAM_BYTES} to {largest} bytes, not {size}."
+
+
+def _gateway_conflicts(s: Scenario) -> Iterator[str]:
+    if s.destination == "server":
+        if s.firewall_rules:
+            yield "firewall_rules filter forwarded packets. Add --destination lan or nat."
+    elif not s.tunnel_uses("tun_mtu"):
+        if len({s.client_host, s.server_host} - {None}) > 1:
+            yield (
+                "With no tunnel, the server's machine itself would have to forward, and the lab "
+                "leaves its settings alone. Use a tunnel, or name one host."
+            )
+        if s.ip == 6:
+            yield "The host behind the server has only IPv4. Use a tunnel, or --ip 4."
 
 
 def _lockstep_conflicts(s: Scenario) -> Iterator[str]:

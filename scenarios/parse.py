@@ -105,7 +105,8 @@ def resolve(values: Mapping[str, Any], earlier: Mapping[str, Any] | None = None)
     # Later ones win: the tunnel's defaults, the rates and delay of the named `line`, the user's
     # keys.
     keys = {**(earlier or {}), **defaults, **lines.preset(values), **values}
-    keys.setdefault("tun_mtu", Scenario(**keys).default_of("tun_mtu"))
+    for key in ("tun_mtu", "traffic", "direction"):
+        keys.setdefault(key, Scenario(**keys).default_of(key))
     return with_defaults(Scenario(**keys))
 
 

@@ -21,6 +21,7 @@ from scenarios.meters import ClockChoice, MeterRow, meter_of
 from scenarios.runners import RUNNERS, RunnerName, RunnerRow
 from scenarios.traffic import TRAFFIC, TrafficName
 from scenarios.tunnels import TUNNELS, TunnelName, TunnelRow
+from scenarios.user_kinds import clean_mix
 
 Role = Literal["client", "server"]
 ROLES: tuple[Role, Role] = ("client", "server")
@@ -53,6 +54,7 @@ _HOSTS = TextPattern(
     rf"{_HOST.regex}(,{_HOST.regex}){{0,63}}", "up to 64 SSH destinations, separated by commas"
 )
 _PATH = TextPattern(r".{1,1024}", "a file's path")
+_DATAGRAMS = r"\d{1,6}(\.\d{1,3})?x\d{1,5}"
 _CONGESTION = TextPattern(r"[a-z0-9_]{1,15}", "default, or a name such as cubic or bbr")
 
 _OTHER_COMMANDS_WITH_HOSTS = ("speed", "profile", "watch", "probe", "doctor", "provision")
@@ -356,6 +358,31 @@ class Scenario:
         format_1_default="default",
     )
 
+    destination: Literal["server", "lan", "nat"] = _key(
+        "server",
+        "Traffic",
+        "Where it ends: on the server, on a host behind it, or there after masquerading",
+    )
+    firewall_rules: Annotated[int, Interval(ge=0, le=20_000)] = _key(
+        0, "Traffic", "How many nftables rules each forwarded packet passes without a match"
+    )
+
+    mix: str | None = _key(
+        None,
+        "Users",
+        "Percentages of users who call, video, browse, download or idle, as in call=20,browse=80",
+        normalise=clean_mix,
+        pattern=TextPattern(r"[a-z0-9=.,]{1,100}", "like call=20,browse=80"),
+        not_for=("advise",),
+    )
+    datagrams: str | None = _key(
+        None,
+        "Users",
+        "Each client's datagrams a second and their bytes, up and down, as in 50x172/100x1200",
+        normalise=lambda text: "".join(text.lower().split()),
+        pattern=TextPattern(f"{_DATAGRAMS}/{_DATAGRAMS}", "like 50x172/100x1200"),
+        not_for=("advise", "capacity"),
+    )
     clients: Annotated[int, Interval(ge=1, le=MOST_CLIENTS)] = _key(
         1,
         "Users",
@@ -511,7 +538,7 @@ class Scenario:
     @property
     def has_users(self) -> bool:
         """Returns whether there are several clients, logins, or a rate for each client."""
-        return self.needs_server_mode or bool(self.client_mbps)
+        return self.needs_server_mode or bool(self.client_mbps) or self.traffic == "mix"
 
     @property
     def logins_block(self) -> bool:
@@ -521,6 +548,12 @@ class Scenario:
     @property
     def client_host_names(self) -> list[str]:
         return self.client_hosts.split(",") if self.client_hosts else []
+
+    @property
+    def programs(self) -> Mapping[str, str]:
+        """Returns the further programs that its machines need, each with its Debian package."""
+        needs_nft = self.destination == "nat" or self.firewall_rules
+        return {**self.tunnel_row.packages, **({"nft": "nftables"} if needs_nft else {})}
 
     @property
     def tunnel_row(self) -> TunnelRow:
@@ -564,11 +597,15 @@ class Scenario:
         ]
 
     def default_of(self, key: str) -> Any:
-        """Returns the key's default, which can depend on the tunnel, the line and DCO."""
+        """Returns the key's default, which can depend on other keys."""
         if key == "tun_mtu" and self.dco == "on" and self.proto == "udp":
             # DCO has no mssfix. This gives packets of the size that mssfix gives without DCO.
             fitting = self.link_mtu - _DCO_HEADER_BYTES[self.ip]
             return max(min(fitting, Scenario.tun_mtu), _SMALLEST_MTU)
+        if key == "traffic" and (self.mix or self.datagrams):
+            return "mix"
+        if key == "direction":
+            return TRAFFIC[self.traffic].default_direction
         return LINES[self.line].get(key, self.tunnel_row.defaults.get(key, KEYS[key].default))
 
     def keys_of_later_releases(self) -> Mapping[str, str]:

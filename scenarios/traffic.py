@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-TrafficName = Literal["tcp", "udp", "lockstep"]
+TrafficName = Literal["tcp", "udp", "requests", "mix", "lockstep"]
 
 
 @dataclass(frozen=True)
@@ -22,22 +22,26 @@ class TrafficRow:
     spare_bytes: int | None = None
     # Each burst of packets is awaited before the next is sent, and CPU time is measured.
     in_lockstep: bool = False
+    default_direction: Literal["up", "down", "both"] = "up"
 
 
 _ONE_FLOW = "Lock-step traffic is one client's bursts of datagrams, and nothing else may run."
 
 TRAFFIC: dict[TrafficName, TrafficRow] = {
     "tcp": TrafficRow(is_tcp=True),
-    "udp": TrafficRow(
-        is_tcp=False,
-        refuses={"clients": "The lab cannot tell several clients' datagrams apart."},
-        spare_bytes=100,
+    "udp": TrafficRow(is_tcp=False, spare_bytes=100),
+    "requests": TrafficRow(is_tcp=True, default_direction="down"),
+    "mix": TrafficRow(
+        is_tcp=True,
+        refuses={"streams": "Each kind of user has its own connections."},
+        default_direction="both",
     ),
     "lockstep": TrafficRow(
         is_tcp=False,
         refuses={
             **dict.fromkeys(("clients", "streams", "client_mbps"), _ONE_FLOW),
             **dict.fromkeys(("logins_per_second", "login_delay_ms", "storm"), _ONE_FLOW),
+            "destination": "Lock-step turns would charge the host behind the server to the server.",
             "cores_per_end": "Lock-step turns run all threads of both ends on one core.",
         },
         spare_bytes=200,  # No cipher's packets are then fragmented.

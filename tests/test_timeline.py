@@ -171,7 +171,7 @@ def test_the_steps_are_stored_and_a_damaged_file_of_them_is_named(slowed_midway,
 def test_a_capture_is_attributed_as_it_comes(sampler, tmp_path):
     """At this rate, the sampler sends several parts and forgets its pieces within seconds."""
     hurried = (
-        "from lab.measuring import sampling; sampling.SAMPLE_HZ = 9973\n"
+        "from lab.measuring import sampling; sampling.SAMPLE_HZ = sampling.FAST_SAMPLE_HZ = 9973\n"
         "from lab.machines import channel; channel._MAX_OUTPUT_BYTES = 5 << 20\n"
         "sampling._MOST_WAITING_BYTES = 1 << 20\n"
         "from lab.cli.main import main; main()"

@@ -136,7 +136,7 @@ def test_a_short_freeze_is_flagged_with_its_time_and_cause(root, tmp_path):
 @pytest.mark.parametrize("fate", ["kill", "interrupt", "stop"])
 def test_a_sampler_that_misses_part_of_the_window_gives_no_profile(root, sampler, tmp_path, fate):
     def disturb(run):
-        (pid,) = descendants(run.pid, "-sampler 199")
+        (pid,) = descendants(run.pid, "-sampler 499")
         if fate == "stop":
             with stopped(pid):
                 time.sleep(1.2)

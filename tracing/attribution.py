@@ -56,6 +56,7 @@ class SampledEnd:
     cores: frozenset[int] = frozenset()  # the cores that carry only this tunnel's traffic
     kernel_work: str | None = None  # a pattern for the kernel functions that belong to the tunnel
     sends: bool = True  # whether this end sends the payload
+    has_host_behind: bool = False  # It forwards to a host in the same kernel.
 
 
 class Place(NamedTuple):
@@ -116,6 +117,7 @@ class Attribution:
         # This has each end's ticks at the addresses whose source lines can be looked up.
         self.places: dict[str, Counter[Place]] = {end.name: Counter() for end in ends}
         self._remainder_offset = self._busy_ticks = 0
+        self._has_host = any(end.has_host_behind for end in ends)
         self._kernel_work = "|".join({end.kernel_work for end in ends if end.kernel_work})
 
     def set_steps(self, count: int) -> None:
@@ -183,6 +185,11 @@ class Attribution:
         """Adds a sample's ticks to the end that it worked for, or to the rest of its core's
         time."""
         owner = self._tasks[sample.task][0] if sample.task < len(self._tasks) else None
+        if self._has_host and classify.is_hosts_work(self._kernel_frames(sample)):
+            self._ticks[sample.core][None, "iperf3"] += (ticks := sum(sample.ticks.values()))
+            if owner and sample.task in self._spaces:
+                self._tallies[owner].counts.handed_to_peer += ticks
+            return
         if owner and sample.task in self._spaces:
             if sample.number not in self._work_by_sample:
                 self._work_by_sample[sample.number] = self._unwind_sample(owner, sample)

@@ -31,7 +31,7 @@ class Counts(BaseModel):
     # Both are 0 if they were not counted.
     own_link_packets: Count = 0
     peers_link_packets: Count = 0
-    # ticks of this end's processes that count for the peer on a shared core
+    # ticks of this end's processes that count for its peer, or for the host behind it
     handed_to_peer: Count = 0
     instructions: Amount | None = None  # the instructions of these stacks, without the sampler's
     untraced_ns: Amount | None = None  # what these packets cost in turns without the sampler
@@ -109,6 +109,9 @@ def add_up(tallies: list[Tally]) -> Tally:
         whole.busy_ticks += part.busy_ticks
         whole.sampler_cpu_ns += part.sampler_cpu_ns
         whole.sampler_peak_bytes = max(whole.sampler_peak_bytes, part.sampler_peak_bytes)
+    # A matrix that an earlier release began has trials with another rate of samples.
+    periods = sum(tally.counts.window_ns / tally.counts.period_ns for tally in tallies)
+    total.counts.period_ns = round(total.counts.window_ns / periods)
     accounts = [tally.counts.kernel_ns for tally in tallies]
     if None not in accounts:
         total.counts.kernel_ns = sum(filter(None, accounts))

@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 from analysis.formats.base import Document, Model, Status, StoredScenario
 from analysis.formats.line import LimitReason
 from analysis.formats.result import Bottleneck
+from analysis.formats.users import Need
+from scenarios.users import mean_mbps
 from tracing.numbers import Amount, Count, Positive
 
 CAPACITY = "capacity.json"
@@ -30,6 +32,8 @@ class LoadStep(Model):
     is_lower_bound: bool = Field(
         default=False, description="Something outside held it back, so no answer rests on it"
     )
+    failing_kind: str | None = Field(default=None, description="The worst served kind of user")
+    failing_need: Need | None = None
 
 
 class ServerLimit(Model):
@@ -49,6 +53,40 @@ class ServerLimit(Model):
         return self
 
 
+class PacketCost(Model):
+    """What the server's core spends on a packet."""
+
+    ns_per_packet: Positive = Field(description="Whatever its size")
+    ns_per_byte: Amount
+    mean_bytes: Positive = Field(description="Of these users' IP packets, both ways")
+
+    @property
+    def ns(self) -> float:
+        return self.ns_per_packet + self.ns_per_byte * self.mean_bytes
+
+
+class FirstFailure(Model):
+    kind: str
+    need: Need
+    measured: bool = Field(description="Otherwise it is expected, as the strictest need")
+
+
+class BestChange(Model):
+    change: str
+    factor: Positive = Field(description="By which it would multiply the users")
+    evidence: str
+
+
+class LoadOfProfile(Model):
+    """The load of a running server, which `--like` shares out among the lab's clients."""
+
+    folder: str
+    packets_per_second: Positive
+    mbps: Positive
+    clients: Positive = Field(description="How many of the lab's clients make that load")
+    times: Amount | None = Field(default=None, description="How many times it one process carries")
+
+
 class Capacity(Document):
     """How many users a server carries, with the steps that were measured.
 
@@ -60,7 +98,7 @@ class Capacity(Document):
     command: str
     scenario: StoredScenario = Field(description="What the steps share; each has its own `clients`")
     wanted_users: Count | None
-    user_mbps: Positive = Field(description="In each direction of the scenario")
+    user_mbps: Positive = Field(description="In each direction; with a mix, a download's")
     steps: list[LoadStep] = Field(description="By their clients")
     server_limit_mbps: ServerLimit | None = None
     users: Count | None = Field(default=None, description="That one server process carries")
@@ -75,9 +113,15 @@ class Capacity(Document):
         default=None, description="For the wanted users; never less than a smaller storm took"
     )
     bytes_per_client: Amount | None = Field(default=None, description="Of the server's memory")
+    cost: PacketCost | None = None
+    fails_first: FirstFailure | None = None
+    best_change: BestChange | None = None
+    like: LoadOfProfile | None = None
     notes: list[str] = Field(description="On how the config was read")
     left_out: dict[str, list[str]] = Field(description="Directives by name, under the reason")
 
     @property
     def mbps_per_user(self) -> float:
+        if self.scenario.traffic == "mix":
+            return mean_mbps(self.scenario)
         return self.user_mbps * len(self.scenario.senders())

@@ -21,6 +21,7 @@ from analysis.formats.metered import Metered
 from analysis.formats.source_build import SourceBuild
 from analysis.formats.timeline import BudgetChange, TimeStep
 from analysis.formats.turns import SystemCalls, Turns
+from analysis.formats.users import KindOfUser, Requests, RequestTimes, UserRecord
 from scenarios.meters import CPU_TIME, INSTRUCTIONS, THROUGHPUT, MeterRow
 from scenarios.scenario import Role
 from tracing.numbers import Amount, Count, Positive, Real, Whole
@@ -267,6 +268,8 @@ class Trial(Model):
     crowd: CrowdRecord | None = None
     logins: LoginTimes | None = None
     storm: Storm | None = None
+    users: list[UserRecord] = Field(default=[], description="Where the lab's own generator sent")
+    requests: RequestTimes | None = None
     syscalls: dict[Role, SystemCalls] = Field(default={}, description="In the first trials only")
     timeline: list[TimeStep] = []
     changes: list[BudgetChange] = []
@@ -391,6 +394,8 @@ class Result(Document, Metered):
         default=None, description="Jain's index of those flows, by client; null for one client"
     )
     crowd: Crowd | None = Field(default=None, description="Null for one client")
+    users: list[KindOfUser] = Field(default=[], description="By kind; each trial has every user")
+    requests: Requests | None = None
     logins: Logins | None = Field(default=None, description="Over all trials")
     storm: Storm | None = Field(default=None, description="Of the median trial")
     bottleneck: Bottleneck = "unknown"

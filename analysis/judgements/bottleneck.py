@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from analysis.formats.line import LimitReason
 from analysis.formats.result import Bottleneck, End, EndCounters, Result
 from analysis.judgements.line_limits import congestion_title, what_holds_back
+from analysis.judgements.users import sent_too_little, worst_served
 from scenarios.scenario import ROLES, Role, Scenario, peer_of
 from tracing.classification.rules import CATEGORIES
 from tracing.profile import Profile
@@ -135,7 +136,8 @@ def _is_flooded(scenario: Scenario, end: End) -> bool:
     waited to run says more than the core's busy share.
     """
     in_one_process = _counters(end).openvpn_cpu_seconds is not None and scenario.dco == "off"
-    return scenario.traffic == "udp" and in_one_process and len(end.tunnel_cores) == 1
+    is_flood = scenario.traffic == "udp" and scenario.clients == 1
+    return is_flood and in_one_process and len(end.tunnel_cores) == 1
 
 
 def _demand(scenario: Scenario, end: End) -> float:
@@ -175,6 +177,9 @@ def _share_cores(client: End, server: End) -> bool:
 
 def _got_asked_rate(result: Result) -> str | None:
     """Returns a sentence if the clients had a fixed rate, and all of them reached it."""
+    if result.users and (result.scenario.client_mbps or result.scenario.traffic == "mix"):
+        is_served = not worst_served(result.users)
+        return "Every kind of user was served, so nothing was at its limit." if is_served else None
     if not (rate := result.scenario.client_mbps) or not result.flows:
         return None
     if min(flow.mbps for flow in result.flows) < _MIN_SHARE_OF_ASKED_RATE * rate:
@@ -295,6 +300,9 @@ def judge(result: Result) -> Limit:
     if relay := _relay_failing(result) or (None if full else _relay_lacks_cpu(ends)):
         text = f"{relay}, so this figure is the lab's, not the tunnel's. {facts}."
         return Limit("lab", f"{text} Use a slower line, more cores, or netem.", "relay")
+    if (share := sent_too_little(result.trials)) is not None:
+        text = f"The lab's traffic generator sent only {share:.0%} of what it should"
+        return Limit("lab", f"{text}, so this is not the server's limit. {facts}.", "clients")
     if served := _got_asked_rate(result):
         return Limit("unknown", f"{served} {facts}.", "offered")
     if waiting := _waiting_for_logins(result):

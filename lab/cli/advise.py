@@ -54,6 +54,7 @@ def advise(
     from analysis.judgements.advice.scope import Scope
     from scenarios.advice.setup import Setup
     from scenarios.config import read_configs
+    from scenarios.configs.routing import destination_of
     from scenarios.parse import complete, parse_values
 
     keys = given_keys(context)
@@ -63,7 +64,8 @@ def advise(
     given = parse_values(keys.items())
     # `reading.values` has the scenario keys that the configs imply. Typed keys override them.
     reading = read_configs(config, choices_of(server_version, client_version, instance), given)
-    setup = Setup(complete({**reading.values, **given}), reading.sides, users)
+    onward = {"destination": destination_of(reading.sides.values())}
+    setup = Setup(complete({**onward, **reading.values, **given}), reading.sides, users)
     setup, scope = Scope.choose(setup, change, given)
     if out:
         store.check_free(out)

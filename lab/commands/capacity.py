@@ -15,9 +15,11 @@ from analysis.formats.cautions import caution
 from analysis.formats.result import Result
 from analysis.formats.trials import finished_trials
 from analysis.judgements import capacity as judgement
+from analysis.judgements.capacity.costs import ByteCosts
 from analysis.judgements.result import clean_trials
 from analysis.views.model import Report
 from analysis.views.reports.capacity_report import step_text, write_capacity
+from lab.commands import byte_costs
 from lab.commands.deferred_failure import DeferredFailure
 from lab.commands.run import run_scenario
 from lab.controller.interrupts import uninterrupted
@@ -29,6 +31,7 @@ from scenarios.scenario import MOST_CLIENTS, Scenario
 # The time that a step is expected to take is multiplied by this, as a safety margin.
 _TIME_MARGIN_FACTOR = 1.15
 _REPORT_SECONDS = 3
+_LEAST_SECONDS_FOR_SIZES = 8 * byte_costs.SECONDS  # With less time left, the steps need it all.
 # One disturbed step can spoil the whole answer, so a step gets this many times the attempts of
 # `ovpnlab run`.
 _ATTEMPTS_FACTOR = 2
@@ -46,6 +49,7 @@ class _CapacitySearch:
         # This is the time that the last step's trials took, divided by their planned time.
         self._time_ratio = 1.0
         self.results: list[Result] = []
+        self.sizes: ByteCosts | None = None
 
     def run(self) -> None:
         """Measures steps until no other number of clients would tell more, or until time or memory
@@ -62,12 +66,22 @@ class _CapacitySearch:
                 return
             if steps[-1].is_lower_bound:
                 return  # A lower bound does not tell whether to try more clients or fewer.
+            if len(steps) == 1 and self._session.seconds_left() > _LEAST_SECONDS_FOR_SIZES:
+                self._measure_sizes()
             clients = judgement.next_clients(steps, self._most_clients_in_time(), machines)
         if judgement.next_clients(steps, MOST_CLIENTS, machines):
             self._document.cautions.append(caution("steps-out-of-time"))
 
     def _scenario(self, clients: int) -> Scenario:
-        return replace(self._document.scenario, clients=clients)
+        """A storm of more clients would only wait for OpenVPN's limit on handshakes."""
+        scenario = replace(self._document.scenario, clients=clients)
+        is_slow = scenario.traffic == "mix" and clients > judgement.MOST_UNFINISHED_HANDSHAKES
+        return replace(scenario, storm="off") if is_slow else scenario
+
+    def _measure_sizes(self) -> None:
+        if not (first := self.results[0]).timed_an_emulated_cpu:
+            scenario, folder = self._document.scenario, self._folder / "steps/packet-sizes"
+            self.sizes = byte_costs.measure(self._session, first, scenario, folder)
 
     def _most_clients_in_time(self) -> int:
         """Returns the largest number of clients whose step fits in the time that is left."""
@@ -115,6 +129,6 @@ def measure_capacity(
     with uninterrupted():
         document.status, document.error = deferred.status, deferred.error
         document.steps.sort(key=lambda step: step.clients)
-        judgement.conclude(document, search.results)
+        judgement.conclude(document, search.results, search.sizes)
         drafts.finish(folder / CAPACITY, document)
         return write_capacity(folder, document, folder), deferred

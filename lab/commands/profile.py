@@ -44,7 +44,7 @@ _NAME = "process"
 _EXTRA_LEAD_SECONDS = 0.01  # A server in production may be slow to start the counters' reader.
 MOST_PROCESSES = 64
 # A short observation is sampled more often, so that a lightly loaded server gets its shares too.
-_FEWEST_TICKS, _MOST_HZ = 1000, 499
+_FEWEST_TICKS = 1000
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,9 @@ def _subject(servers: Sequence[RunningServer], sample_hz: int | None) -> Subject
 
 def _observe(servers: Sequence[RunningServer], seconds: float, rates: Rates) -> _Observed:
     """Observes the servers until the time is up, all have ended, or the user presses Ctrl-C."""
-    sample_hz = min(max(rates.sample_hz, round(_FEWEST_TICKS / seconds) | 1), _MOST_HZ)
+    sample_hz = min(
+        max(rates.sample_hz, round(_FEWEST_TICKS / seconds) | 1), sampling.FAST_SAMPLE_HZ
+    )
     subject, interrupted = _subject(servers, sample_hz), False
     steps, epochs = steps_and_epochs(seconds, len(servers))
     if rates.step_seconds:

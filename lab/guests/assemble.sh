@@ -63,6 +63,7 @@ shift 2
 # Every accelerated cipher is tried, or DCO would settle for the generic one.
 # shellcheck disable=SC2046
 take root/usr/lib/ovpnlab tun veth macvlan 8021q bridge sch_netem sch_tbf tcp_bbr \
+    crc32c nf_tables nft_chain_nat nft_nat nft_masq \
     ctr gcm crypto-chacha20 crypto-poly1305 chacha20poly1305 \
     $(find "$modules/kernel" -path '*/arch/*/crypto/*' -printf '%f\n' | sed 's/\.ko.*//' |
         grep -E 'aes|ghash|chacha|poly1305') "$@"

@@ -20,7 +20,7 @@ from scenarios.tunnels import TUNNELS
 PROGRAM_OF_VERSION = {"2.7": "openvpn-2.7", "2.6": "openvpn-2.6"}
 
 _HERE = Path(__file__).parent
-_PACKAGES = ("base-files", "busybox-static", "dropbear-bin", "iproute2", "openssl")
+_PACKAGES = ("base-files", "busybox-static", "dropbear-bin", "iproute2", "nftables", "openssl")
 _PACKAGES_MEASURED = ("openvpn", "iperf3", "android-boringssl")
 
 

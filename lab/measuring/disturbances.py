@@ -9,7 +9,7 @@ In a freeze, a process or a whole machine did not run. In a stall, no payload ar
 are the kernel's own accounting of CPU time, not the sampler's.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby, pairwise
 
 from analysis.formats.result import Disturbance
@@ -153,7 +153,7 @@ def silent_streams(flow: RunningFlow, first: Snapshot, last: Snapshot) -> Iterat
     moved = sum(
         late > max(early, flow.greeting_bytes) for early, late in zip(before, after, strict=False)
     )
-    if flow.is_tcp and moved < flow.streams:
+    if moved < flow.streams:
         yield Disturbance(
             kind="silent-streams",
             at_seconds=0,
@@ -163,23 +163,29 @@ def silent_streams(flow: RunningFlow, first: Snapshot, last: Snapshot) -> Iterat
         )
 
 
-def _others_seconds(group: Sequence[WatchedNode], early: Snapshot, late: Snapshot) -> float:
+def _others_seconds(
+    cores: Collection[int], own: Sequence[WatchedNode], early: Snapshot, late: Snapshot
+) -> float:
     """Returns a lower bound on the CPU time that tasks outside the lab took on the nodes' cores.
 
     A core's ticks are split into user, system and interrupts, but a process's only into user and
     the rest. So there are two bounds: the cores' user ticks less the lab's, and the cores' user and
     system ticks less all of the lab's. The second is wrong if kernel threads work for the tunnel.
     """
-    cores = {core for watched in group for core in watched.cores}
-    pids = [pid for watched in group for pid in watched.all_pids]
+    group = [watched for watched in own if watched.cores & {*cores}]
+    pids = {pid for watched in group for pid in watched.all_pids}
+    for watched in own:
+        if watched.node.traffic_cores and not watched.in_a_crowd:  # Its flows run on those cores.
+            is_here = not {*cores}.isdisjoint(watched.node.traffic_cores)
+            pids = pids | {*watched.traffic_pids} if is_here else pids - {*watched.traffic_pids}
 
     def others(shot: Snapshot) -> tuple[float, float]:
         user = sum(shot.cores[core].user_seconds for core in cores)
         system = sum(shot.cores[core].system_seconds for core in cores)
-        own = [shot.times[pid] for pid in pids]
+        times = [shot.times[pid] for pid in pids]
         return (
-            user - sum(time.user_tick_seconds for time in own),
-            user + system - sum(time.tick_seconds for time in own),
+            user - sum(time.user_tick_seconds for time in times),
+            user + system - sum(time.tick_seconds for time in times),
         )
 
     in_user, in_all = (b - a for a, b in zip(others(early), others(late), strict=True))
@@ -198,7 +204,7 @@ def other_tasks(
     cores = sorted({core for each in group for core in each.cores})
 
     def share(early: Snapshot, late: Snapshot) -> float:
-        seconds = _others_seconds(group, early, late)
+        seconds = _others_seconds(cores, on_machine, early, late)
         return (
             seconds / _seconds(early, late) / len(cores) if seconds >= _FEWEST_OTHER_SECONDS else 0
         )

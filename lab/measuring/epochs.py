@@ -80,7 +80,7 @@ class Epochs:
         if scenario.logins_block and scenario.logins_per_second:
             return {}
         groups: dict[object, list[RunningFlow]] = {}
-        for flow in self._received:
+        for flow in (each for each in self._received if not each.may_be_silent):
             group = flow.direction, topology.server_of(flow.client), flow.client.machine
             groups.setdefault(group, []).append(flow)
         return {
@@ -209,7 +209,7 @@ class Epochs:
         for flow, counts in summed_flows.items():
             shots = self._snapshots[flow.sink.machine]
             freezes += disturbances.stalled_flow(flow, shots, counts, stall_seconds)
-            if not self._crowd:
+            if flow.is_tcp and not self._crowd:
                 yield from disturbances.silent_streams(flow, shots[0], shots[-1])
         yield from disturbances.without_repeats(freezes)
 

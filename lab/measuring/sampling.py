@@ -26,10 +26,10 @@ from tracing.naming.kernel_symbols import KernelSymbols
 from tracing.tally import Tally
 from tracing.unwinding.binary import Binary
 
-# Each rate is a prime number, so that it falls into step with no timer. The first is the highest
-# that costs a tunnel in a virtual machine under 1%, as docs/benchmarks.md shows. An emulator runs
-# little code in a second, and gives no throughput that sampling could lower.
-SAMPLE_HZ, _EMULATED_HZ = 199, 499
+# Each rate is a prime number, so that it falls into step with no timer. The first costs a tunnel in
+# a virtual machine under 1%, as docs/benchmarks.md shows. The second is for windows that would
+# otherwise hold too few samples, and for emulators, which run little code in a second.
+SAMPLE_HZ, FAST_SAMPLE_HZ = 199, 499
 
 _LOAD_SECONDS = 30
 _LEAD_SECONDS = 0.02
@@ -75,7 +75,7 @@ class Capture(ExitStack):
         """`load` gives a process's binaries. By default each is fetched when a sample hits it."""
         super().__init__()
         self._machine = machine
-        hz = hz or (_EMULATED_HZ if machine.is_emulated else SAMPLE_HZ)
+        hz = hz or (FAST_SAMPLE_HZ if machine.is_emulated else SAMPLE_HZ)
         self._attribution = Attribution(
             ends,
             machine.architecture,

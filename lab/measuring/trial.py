@@ -210,7 +210,8 @@ class _RunningTrial(ExitStack):
 
     def _end(self) -> None:
         """Ends the traffic. A client that carried nothing has dropped out, unless all did."""
-        flows, self._dropouts = self._traffic.flows, self._traffic.dropouts()
+        flows = [flow for flow in self._traffic.flows if not flow.may_be_silent]
+        self._dropouts = self._traffic.dropouts()
         # A window's `spans` has each flow's count of bytes at its start and its end.
         silent = [
             flow
@@ -280,6 +281,8 @@ def describe(testbed: Testbed, role: Role) -> End:
     """Describes a role by its first node, but with the cores and processes of all its nodes."""
     tunnel, nodes = testbed.tunnel, testbed.topology.of_role(role)
     end = tunnel.describe(nodes[0]).model_copy(update={"not_steered": testbed.topology.not_steered})
+    if nodes[0].host and nodes[0].traffic_cores:
+        end.iperf3_core = nodes[0].traffic_cores[0]
     cores = dict.fromkeys(core for node in nodes for core in tunnel.work_at(node).cores)
     machines = {node.machine for node in nodes}
     update = {"tunnel_cores": list(cores), "processes": len(nodes), "machines": len(machines)}

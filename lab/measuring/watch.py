@@ -44,7 +44,8 @@ class WatchedNode:
 
     @property
     def traffic_pids(self) -> tuple[int, ...]:
-        return (*(f.sender_pid for f in self.sent), *(f.receiver_pid for f in self.received))
+        pids = (*(f.sender_pid for f in self.sent), *(f.receiver_pid for f in self.received))
+        return tuple(dict.fromkeys(pids))
 
     @property
     def relay_pids(self) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from lab.machines import cpus, health
 from lab.machines.machine import Machine
 from lab.measuring.epochs import Epochs, Stalled
 from lab.measuring.observation import Observation, Subject, steps_and_epochs
-from lab.measuring.sampling import NoProfile, check_samples
+from lab.measuring.sampling import FAST_SAMPLE_HZ, NoProfile, check_samples
 from lab.measuring.watch import WatchedNode, counter_names
 from lab.topology.nodes import Topology
 from lab.workloads.traffic import Traffic
@@ -25,6 +25,7 @@ from tracing.attribution import SampledEnd
 from tracing.tally import Tally
 
 _LEAD_SECONDS_PER_NODE = 0.0002  # The reader of the counters starts later with many nodes.
+_BRIEF_SECONDS = 10  # A scenario that is measured for less than this is sampled more often.
 
 
 @dataclass
@@ -83,6 +84,7 @@ def sampled_ends(watched: Sequence[WatchedNode], program: str) -> list[SampledEn
             cores=frozenset(core for each in group for core in each.cores),
             kernel_work=group[0].work.kernel_work,
             sends=any(each.sent for each in group),
+            has_host_behind=bool(group[0].node.host),
         )
         for role, group in groups.items()
         if group
@@ -100,7 +102,9 @@ def _subject(traffic: Traffic, own: Sequence[WatchedNode], trace: bool) -> Subje
         ends = sampled_ends([each for each in own if each.node not in dropouts], scenario.tunnel)
     # Reading many flows takes time, which must not come from a server's core.
     reader_cores = {each.node.cores.traffic for each in own if each.in_a_crowd}
-    return Subject(own[0].node.machine, counter_names(own), ends, reader_cores)
+    is_brief = scenario.duration * scenario.repeats < _BRIEF_SECONDS
+    hz = FAST_SAMPLE_HZ if is_brief else None
+    return Subject(own[0].node.machine, counter_names(own), ends, reader_cores, sample_hz=hz)
 
 
 def read_sensors(topology: Topology) -> dict[Role, health.SensorReading]:

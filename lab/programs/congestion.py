@@ -1,10 +1,9 @@
 """Checks and selects TCP congestion control algorithms on a machine."""
 
-from collections.abc import Iterable
 from functools import cache
 
 from lab.errors import Unsupported, quote
-from lab.machines.machine import SUPERVISOR, Machine, Netns
+from lab.machines.machine import SUPERVISOR, Machine
 from lab.programs import ip
 
 
@@ -21,18 +20,6 @@ def check(machine: Machine, name: str) -> None:
             f"The kernel of {machine.name} has no congestion control {name}. It has loaded: "
             f"{', '.join(offered.split())}. Choose one of those, or `default`."
         )
-
-
-def choose_by_route(
-    machine: Machine, netns: Netns, device: str, peers: Iterable[str], name: str
-) -> None:
-    """Sets the congestion control on the routes to these peers.
-
-    Connections then use it from their first packet. If BBR is the machine's default, a socket that
-    switched later would keep the pacing that BBR had turned on.
-    """
-    routes = (f"route replace {peer} dev {device} congctl {name}" for peer in peers)
-    ip.run_ip(machine, netns, f"choose the congestion control {name}", *routes)
 
 
 def choose_for_process(machine: Machine, pid: int, name: str) -> None:

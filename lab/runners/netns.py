@@ -25,7 +25,7 @@ class NetnsRunner(Runner):
             # Without the sampler's libraries a run still measures throughput.
             if not all(map(local.which, ("iperf3", "ip", "openssl"))):
                 raise
-        packages.ensure_programs(scenario.tunnel_row.packages)
+        packages.ensure_programs(scenario.programs)
         if not scenario.tunnel_uses("openvpn"):
             return
         for end in map(scenario.end, ROLES):

@@ -95,7 +95,7 @@ class SshRunner(Runner):
                 raise ImpossibleScenario(
                     f"{machine.name} runs {machine.architecture.name}, not {end.arch}."
                 )
-            ensure_programs(machine, scenario.tunnel_row.packages, self.machines.progress)
+            ensure_programs(machine, scenario.programs, self.machines.progress)
             if scenario.tunnel_uses("openvpn"):
                 built = self.built_source(scenario, role, machine.architecture.name)
                 program = (

@@ -28,6 +28,7 @@ PROGRAMS = {
     "supervisor": Program(_LAB / "supervisor"),
     "relay": Program(_LAB / "relay"),
     "lockstep": Program(_LAB / "lockstep"),
+    "users": Program(_LAB / "users", ("-static", "-lm")),
     "per-packet": Program(_LAB / "per_packet", ("-ldl",)),
     "sampler": Program(
         Path(tracing.__file__).parent / "capture" / "sampler",

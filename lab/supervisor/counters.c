@@ -1,6 +1,7 @@
 #include "counters.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/sock_diag.h>
 #include <linux/tcp.h>
@@ -222,6 +223,18 @@ void print_file(FILE *out, const char *path)
 		fprintf(out, "|%s", line);
 	free(line);
 	fclose(file);
+}
+
+/* Prints a file that holds one 64-bit number as if it were text. */
+void print_number(FILE *out, const char *path)
+{
+	int fd = open(path, O_RDONLY);
+	uint64_t number;
+
+	if (fd >= 0 && read(fd, &number, sizeof(number)) == sizeof(number))
+		fprintf(out, "file %s\n|%" PRIu64 "\n", path, number);
+	if (fd >= 0)
+		close(fd);
 }
 
 /* Prints one device's line of /proc/PID/net/dev, which may list hundreds of others. */

@@ -13,6 +13,7 @@ void print_sockets(FILE *out, pid_t pid, bool each);
 
 void print_device(FILE *out, pid_t pid, const char *name);
 void print_cores(FILE *out, const char *list);
+void print_number(FILE *out, const char *path);
 void print_file(FILE *out, const char *path);
 
 #endif

@@ -1,7 +1,7 @@
 /*
  * supervisor watch START_NS STEP_NS STEPS COUNTER...
  *
- * A counter is sockets:PID, time:PID, device:PID:NAME, cores:,N,N, or /FILE.
+ * A counter is sockets:PID, time:PID, device:PID:NAME, cores:,N,N, number:FILE or /FILE.
  * A further kind, state:PID, is read several times within each step.
  *
  * Reads counters on the machine's own clock, so that the delay of the control
@@ -53,6 +53,8 @@ static void print_snapshot(FILE *out, char **words, bool edge)
 			print_cpu_time(out, atoi(*word + 5));
 		else if (!strncmp(*word, "device:", 7) && strchr(*word + 7, ':'))
 			print_device(out, atoi(*word + 7), strchr(*word + 7, ':') + 1);
+		else if (!strncmp(*word, "number:", 7))
+			print_number(out, *word + 7);
 		else if (!strncmp(*word, "cores:", 6))
 			print_cores(out, *word + 6);
 		else if (!edge && !strcmp(*word, "--"))

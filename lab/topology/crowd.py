@@ -17,6 +17,7 @@ from dataclasses import replace
 
 from lab.machines import memory
 from lab.programs.ip import run_ip
+from lab.topology.gateway import with_hosts
 from lab.topology.kernel_line import most_segments
 from lab.topology.nodes import Node, Topology
 from lab.topology.steering import Steering
@@ -41,7 +42,8 @@ def niceness_of(node: Node, topology: Topology, scenario: Scenario) -> int:
     """
     if not topology.is_one_of_many(node):
         return 0
-    return -20 if node is topology.clients[0] and scenario.client_mbps else CROWD_NICENESS
+    has_rate = scenario.client_mbps or scenario.traffic == "mix"
+    return -20 if node is topology.clients[0] and has_rate else CROWD_NICENESS
 
 
 @contextmanager
@@ -54,7 +56,8 @@ def spread(given: Topology, scenario: Scenario) -> Iterator[Topology]:
     counts, and the reason if it could not be set up.
     """
     with (
-        _crowd(given, scenario) if scenario.clients > 1 else nullcontext(given) as topology,
+        _crowd(given, scenario) if scenario.clients > 1 else nullcontext(given) as alone,
+        with_hosts(alone, scenario) as topology,
         Steering(given, topology, scenario) as steering,
     ):
         steering.start()

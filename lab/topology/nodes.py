@@ -36,8 +36,10 @@ class Node:
     bare_link_mbps: float | None = None  # the rate at which it sent on a real link, with no tunnel
     guest: Guest | None = None
     relay: Process | None = None  # the line's relay, if it runs on this end's spare core
-    # The cores on which a server of many clients runs its flows. They may be the clients' cores.
+    # The cores on which a server runs its flows, if it has many clients or a host behind it. They
+    # may be the clients' cores.
     traffic_cores: tuple[int, ...] = ()
+    host: Netns | None = None  # the host behind a server that forwards
 
     @property
     def link_netns(self) -> Netns | None:

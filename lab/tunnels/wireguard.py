@@ -16,6 +16,7 @@ from lab.machines import confinement, cpus
 from lab.machines.facts import machine_facts
 from lab.machines.machine import WORKSPACE, Machine
 from lab.programs import ip, keys
+from lab.topology import gateway
 from lab.topology.nodes import Node, Topology
 from lab.tunnels import survey
 from lab.tunnels.tunnel import Entrance, Tunnel, TunnelWork
@@ -81,6 +82,8 @@ class WireGuardTunnel(Tunnel):
         for peer in self._topology.peers_of(node):
             lines += ["[Peer]", f"PublicKey = {self._keys[peer][0]}"]
             lines.append(f"AllowedIPs = {self._topology.inner_address(peer)}/32")
+            if peer.host:
+                lines.append(f"AllowedIPs = {gateway.HOST_ADDRESS}/32")
             if peer.role == "server":
                 host = f"[{peer.address}]" if ":" in peer.address else peer.address
                 lines.append(f"Endpoint = {host}:{peer.port}")

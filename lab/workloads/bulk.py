@@ -23,6 +23,7 @@ from lab.workloads.iperf3_pair import Pair
 from lab.workloads.payload import PayloadWorkload
 from lab.workloads.workload import Poll, RunningFlow, Spans, Testbed
 from scenarios.scenario import Scenario, peer_of
+from scenarios.users import users_of
 
 _DATAGRAMS_AS_PROOF = 4  # A UDP flow counts as running once this many have arrived.
 _FLOWS_AT_ONCE = 10  # With many clients, this many flows start together.
@@ -66,7 +67,7 @@ class BulkWorkload(PayloadWorkload):
 
     @staticmethod
     def is_wanted(scenario: Scenario) -> bool:
-        return scenario.traffic in ("tcp", "udp")
+        return scenario.traffic in ("tcp", "udp") and not users_of(scenario)
 
     def start(self, poll: Poll) -> None:
         """Starts the flows a few at a time, with the earlier ones paused, and then lets all send.
@@ -104,7 +105,7 @@ class BulkWorkload(PayloadWorkload):
             ends = {"client": client, "server": topology.server_of(client)}
             for role in self._testbed.scenario.senders():
                 sink = ends[peer_of(role)]
-                port = self._testbed.tunnel.entrance(sink).port or iperf3.PORT + len(plans)
+                port = self._testbed.endpoint(sink).port or iperf3.PORT + len(plans)
                 plans.append(_PlannedFlow(ends[role], sink, port))
         return plans
 
@@ -112,9 +113,7 @@ class BulkWorkload(PayloadWorkload):
         """Starts the receivers and, once they listen, the senders. Returns when every stream is
         connected, and with UDP when the last flow's first datagrams have arrived."""
         scenario, lifetime = self._testbed.scenario, self._lifetime_seconds
-        where = {
-            plan: (self._testbed.tunnel.entrance(plan.sink).address, plan.port) for plan in plans
-        }
+        where = {plan: (self._testbed.endpoint(plan.sink).address, plan.port) for plan in plans}
         receivers = {
             plan: self.spawn(
                 "receiver",
@@ -133,7 +132,8 @@ class BulkWorkload(PayloadWorkload):
         # A UDP flood takes all the CPU that it is given, so it gets only what the tunnel leaves.
         nice = 19 if scenario.packet_bytes else 0
         for plan, receiver in receivers.items():
-            command = iperf3.sender(scenario, plan.source.role, *where[plan], lifetime)
+            address = self._testbed.address_for_peer(plan.sink)
+            command = iperf3.sender(scenario, plan.source.role, address, plan.port, lifetime)
             sender = self.spawn("sender", plan.source, plan.sink, command, nice)
             flow = self._flow_between(plan, sender, receiver)
             self.flows.append(flow)
@@ -158,7 +158,7 @@ class BulkWorkload(PayloadWorkload):
             *ends,
             gap_seconds=gap_seconds,
             datagram_bytes=scenario.packet_bytes,
-            entrance=self._testbed.tunnel.entrance(plan.sink),
+            entrance=self._testbed.endpoint(plan.sink),
         )
 
     def _tcp_settings(self) -> dict[str, int]:

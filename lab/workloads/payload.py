@@ -1,8 +1,8 @@
 """The base class of the workloads whose payload gives a result's throughput.
 
 A flow is the payload from one node, its source, to another, its sink. A node is the place where one
-client or server runs: a machine, a network namespace and cores. `tunnel.entrance(node)` gives the
-namespace, device and address at which traffic enters the tunnel there.
+client or server runs: a machine, a network namespace and cores. `testbed.endpoint(node)` gives the
+namespace, device and address at which traffic begins and ends there.
 """
 
 import signal
@@ -13,7 +13,8 @@ from lab.controller.local import Command
 from lab.errors import MeasurementFailed, quote
 from lab.machines import counters
 from lab.machines.machine import Process
-from lab.programs import congestion
+from lab.programs import congestion, ip
+from lab.topology import gateway
 from lab.topology.crowd import CROWD_NICENESS
 from lab.topology.nodes import Node
 from lab.tunnels import tls_polling
@@ -24,7 +25,7 @@ class PayloadWorkload(Workload):
     """Runs a sender and a receiver for each flow. It pauses them, and reports if they end.
 
     A subclass sets `program`, and implements `is_wanted` and `start`. There it starts each process
-    with `spawn`, with the address from `tunnel.entrance(node)`, and appends a `RunningFlow` to
+    with `spawn`, with the address from `address_for_peer`, and appends a `RunningFlow` to
     `flows`. Sockets are counted by PID, so one process must hold all of a flow's streams. A TCP
     sender must set `scenario.congestion` on its sockets, unless that is "default".
     """
@@ -62,7 +63,7 @@ class PayloadWorkload(Workload):
             self._prepared.add(node)
         cores = node.traffic_cores or (node.cores.traffic,)
         core = cores[self._testbed.topology.index_in_role[client] % len(cores)]
-        netns = self._testbed.tunnel.entrance(node).netns
+        netns = self._testbed.endpoint(node).netns
         nice = CROWD_NICENESS if self._has_many_clients else nice
         process = self.enter_context(node.machine.spawn(command, netns, [core], nice=nice))
         name = f"{client.id}-{name}-{part}" if self._has_many_clients else f"{name}-{part}"
@@ -76,10 +77,10 @@ class PayloadWorkload(Workload):
         return {"tcp_slow_start_after_idle": 0}  # Otherwise every pause would restart slow start.
 
     def _prepare_namespace(self, node: Node) -> None:
-        """Sets the TCP sysctls and the scenario's congestion control, in the namespace where the
-        node's traffic runs."""
-        scenario, tunnel = self._testbed.scenario, self._testbed.tunnel
-        entrance = tunnel.entrance(node)
+        """Sets the TCP sysctls, and the routes with the scenario's congestion control, in the
+        namespace where the node's traffic runs. A server that forwards gets its rules."""
+        testbed, scenario = self._testbed, self._testbed.scenario
+        entrance, peers = testbed.endpoint(node), testbed.topology.peers_of(node)
         chooses_congestion = scenario.sends_tcp and scenario.congestion != "default"
         if chooses_congestion:
             congestion.check(node.machine, scenario.congestion)
@@ -87,11 +88,20 @@ class PayloadWorkload(Workload):
             return  # The settings of a machine's own namespace are left alone.
         for name, value in self._tcp_settings().items():
             node.machine.put(f"/proc/sys/net/ipv4/{name}", b"%d" % value, netns=netns)
-        if chooses_congestion:
-            peers = (tunnel.entrance(n).address for n in self._testbed.topology.peers_of(node))
-            congestion.choose_by_route(
-                node.machine, netns, entrance.device, peers, scenario.congestion
-            )
+        clients = [testbed.tunnel.entrance(each).address for each in testbed.topology.clients]
+        if node.host and (rules := gateway.ruleset(scenario, clients)):
+            gateway.load_rules(node, rules)
+        way = f"dev {entrance.device}"
+        if node.host:
+            way = f"via {gateway.SERVER_ADDRESS} {way}"
+        elif peers[0].host and not scenario.tunnel_uses("tun_mtu"):
+            way = f"via {peers[0].address} {way}"
+        # On a route, it holds from a connection's first packet. If BBR is the machine's default, a
+        # socket that switched later would keep the pacing that BBR had turned on.
+        way += f" congctl {scenario.congestion}" if chooses_congestion else ""
+        if chooses_congestion or scenario.destination != "server":
+            routes = (f"route replace {testbed.address_for_peer(each)} {way}" for each in peers)
+            ip.run_ip(node.machine, netns, "route the traffic", *routes)
 
     def received_bytes(self, flow: RunningFlow) -> int:
         """Returns a rough count of the bytes that have arrived, to tell whether any still do."""
@@ -100,7 +110,7 @@ class PayloadWorkload(Workload):
             sockets = counters.sockets_of(machine, flow.receiver_pid)
             return sockets.received_bytes if sockets else 0
         devices = counters.parse_devices(machine.text(f"/proc/{flow.receiver_pid}/net/dev"))
-        device = devices.get(self._testbed.tunnel.entrance(flow.sink).device)
+        device = devices.get(self._testbed.endpoint(flow.sink).device)
         return device.rx_bytes if device else 0
 
     def pause(self) -> None:

@@ -55,13 +55,13 @@ class Traffic(ExitStack):
             for kind in wanted_workloads(testbed.scenario)
         ]
         # A namespace's counters are read through a process in it. With many clients any flow may
-        # end, so each server's namespace gets an idle process that lasts.
+        # end, and a host behind the server has its own. So the server's gets an idle process.
         self.anchors = {
             server: self.enter_context(
                 server.machine.spawn(["sleep", math.ceil(lifetime_seconds)], server.netns)
             ).pid
             for server in testbed.topology.servers
-            if len(testbed.topology.clients) > 1
+            if len(testbed.topology.clients) > 1 or server.host
         }
 
     @property

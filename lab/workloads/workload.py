@@ -9,8 +9,9 @@ from typing import ClassVar
 from analysis.formats.result import Direction, Slice, Trial
 from lab.machines.counters import Snapshot
 from lab.machines.machine import Machine
+from lab.topology import gateway
 from lab.topology.nodes import Node, Topology
-from lab.tunnels.tunnel import Tunnel
+from lab.tunnels.tunnel import Entrance, Tunnel
 from scenarios.scenario import Scenario
 
 
@@ -21,6 +22,20 @@ class Testbed:
     scenario: Scenario
     topology: Topology
     tunnel: Tunnel
+
+    def endpoint(self, node: Node) -> Entrance:
+        """Returns where a node's traffic begins and ends: at the tunnel, or on a host behind it."""
+        entrance = self.tunnel.entrance(node)
+        if not node.host:
+            return entrance
+        own = node.host, gateway.HOST_DEVICE, gateway.HOST_ADDRESS
+        return Entrance(*own, merges_datagrams=entrance.merges_datagrams)
+
+    def address_for_peer(self, node: Node) -> str:
+        """Returns the address at which the other end's traffic reaches a node's."""
+        if node.role == "client" and self.scenario.destination == "nat":
+            return gateway.forwarded_address(self.topology.index_in_role[node])
+        return self.endpoint(node).address
 
 
 @dataclass(frozen=True)
@@ -41,6 +56,7 @@ class RunningFlow:
     streams: int = 1
     greeting_bytes: int = 0  # Each stream receives this much before any payload.
     gap_seconds: float = 0  # A paced sender leaves this much time between its packets.
+    may_be_silent: bool = False  # It sends at random times, so a window may have none of it.
 
     @property
     def direction(self) -> Direction:

@@ -72,6 +72,11 @@ def receiving(frames: Frames) -> Frames:
     return next((frames[at:] for at, frame in enumerate(frames) if frame.startswith(start)), ())
 
 
+def is_hosts_work(kernel_frames: Frames) -> bool:
+    """Returns whether the host behind a server is receiving. Only that host is on a bridge."""
+    return any(re.match(rules.BRIDGE, frame) for frame in receiving(kernel_frames))
+
+
 def steers_to_another_core(frames: Frames) -> bool:
     """Returns whether the stack tells another core that it has packets to receive (RPS)."""
     return any(re.fullmatch(rules.STEERING, split_frame(frame)[0]) for frame in frames)

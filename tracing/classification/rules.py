@@ -128,6 +128,7 @@ INTERRUPT_ENTRY = "|".join(
 # This frame receives from a veth or a steered tap. Without steering, or on a core that both ends
 # share, it is the other end's work when it stands under a send.
 PEER_RECEIVE = "process_backlog"
+BRIDGE = r"br_(handle_frame|pass_frame_up|netif_receive_skb)"
 STEERING = "net_rps_send_ipi|net_rps_action_and_irq_enable|smp_call_function_single_async"
 
 # The label of the time in a firewall's rules, without connection tracking and NAT.

@@ -127,6 +127,10 @@ _OF_A_RESULT = {
     "clients-limit": CautionRow(
         "The lab's clients were the limit, so the server can carry more than this.", ("throughput",)
     ),
+    "host-shares-core": CautionRow(
+        "The host behind the server ran on the {role}'s core, for lack of another. Its work is not "
+        "in the cost per packet, but it lowers the throughput when that core is full."
+    ),
     "servers-share-cores": CautionRow(
         "This machine has too few cores to tell how {servers} servers scale: they share {cores}.",
         ("throughput",),

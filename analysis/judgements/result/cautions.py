@@ -44,6 +44,12 @@ def cautions(result: Result) -> Iterator[Caution]:
     if result.cause in ("relay", "clients"):
         yield caution(f"{result.cause}-limit")
     yield from _about_many_clients(result)
+    if scenario.destination != "server" and scenario.clients == 1 and result.is_throughput:
+        on_one_machine = ends["client"].machine.id == ends["server"].machine.id
+        for role in ("server", "client") if on_one_machine else ("server",):
+            if ends["server"].iperf3_core in ends[role].tunnel_cores:
+                yield caution("host-shares-core", role)
+                break
     if any(trial.slice.turns and not trial.slice.turns.real_time for trial in result.trials):
         yield caution("no-real-time")
     if result.meter.counts_instructions:

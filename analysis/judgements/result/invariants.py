@@ -41,7 +41,8 @@ def _window_contradictions(result: Result, window: Slice) -> Iterator[str]:
     directions = len(result.scenario.senders())
     if window.flows and not _is_close(sum(flow.mbps for flow in window.flows), window.mbps):
         yield "the flows do not add up to the throughput"
-    if window.flows and len({flow.direction for flow in window.flows if flow.mbps}) != directions:
+    carrying = {flow.direction for flow in window.flows if flow.mbps}
+    if window.flows and len(carrying) != directions and result.scenario.traffic != "mix":
         yield "a direction that was asked for carried nothing"
     # TCP delivers in bursts when it repairs a loss, so only a large excess is impossible.
     rates = [result.scenario.link_rate(role) or math.inf for role in result.scenario.senders()]

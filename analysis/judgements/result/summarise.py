@@ -27,6 +27,7 @@ from analysis.judgements.result.cautions import cautions, state_note
 from analysis.judgements.result.invariants import contradictions
 from analysis.judgements.result.timeline import over_time, withhold_shares
 from analysis.judgements.result.totals import add_counters, mean_flows
+from analysis.judgements.users import kinds_of, requests_of
 from analysis.statistics.intervals import estimate
 from scenarios import ciphers
 from scenarios.scenario import MOST_REPEATS, ROLES, Role, Scenario
@@ -126,8 +127,9 @@ def _summary(
         if all(rates := [window.packets_per_second for window in slices]):
             result.packets_per_second = estimate(rates)
         result.flows = _median_flows(slices)
-        result.fairness = crowd.fairness(result.flows)
+        result.fairness = None if scenario.mix else crowd.fairness(result.flows)
         result.crowd = crowd.crowd_of(result.trials, result.flows)
+        result.users, result.requests = kinds_of(result.trials), requests_of(result.trials)
         result.logins, result.storm = crowd.logins_of(result.trials), crowd.storm_of(result.trials)
         result.call = call.call_of([record.call for record in records if record.call])
         loaded = [window.round_trip_ms for window in slices if window.round_trip_ms]
@@ -174,6 +176,7 @@ def _withhold_invalid_figures(result: Result) -> None:
         result.bottleneck, result.bottleneck_evidence, result.cause = "unknown", None, None
     if result.doubt_about("call"):
         result.call = result.round_trip_ms = result.logins = result.storm = result.fairness = None
+        result.requests, result.users = None, []
 
 
 def _with_timeline(record: TrialRecord) -> Trial:

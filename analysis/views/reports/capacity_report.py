@@ -11,7 +11,7 @@ from pathlib import Path
 
 from analysis import wording
 from analysis.formats import store
-from analysis.formats.capacity import Capacity, LoadStep, ServerLimit
+from analysis.formats.capacity import Capacity, LoadStep, PacketCost, ServerLimit
 from analysis.formats.result_folder import Summary, load_summary
 from analysis.judgements.capacity import without_unsupported_answers
 from analysis.views.charts import graphs
@@ -36,22 +36,37 @@ from analysis.wording import counted, number
 from scenarios.scenario import Scenario
 
 _HEADINGS = (
-    *("Clients", "Mbit/s", "Packets/s", "Slowest", "Server", "Clients' core"),
-    *("Call p99, ms", "Storm, s", "Limit"),
+    *("Users", "Mbit/s", "Packets/s", "Server's core", "Clients' core"),
+    *("Latency, ms", "Outcome"),
 )
 _WAYS = {"up": "up", "down": "down", "both": "each way"}
 _RUNS_OUT = {
-    "server-cpu": "its core runs out first",
-    "link": "the link runs out first",
-    "unknown": "neither its core nor the link's rate runs out first, as the steps' pages tell",
+    "server-cpu": "Its CPU core runs out first",
+    "link": "The link runs out first",
+    "unknown": "Something other than its core or the link's rate runs out first, as each step's "
+    "page tells",
+}
+_FAILURES = {
+    "loss": "lose over 1% of their packets",
+    "latency": "wait over 150 ms for their packets",
+    "rate": "fall short of their rate",
+    "response time": "wait over 1 s for a response",
+}
+_WHO = {
+    "call": "callers",
+    "video": "video meetings",
+    "browse": "web users",
+    "download": "downloads",
 }
 
 
 def _limit_text(step: LoadStep) -> str:
     if step.is_lower_bound:
-        return "unknown: it was held back from outside"
-    names = {"offered": "none: all were served", "clients": "the lab's clients"}
-    return names.get(step.cause or "", wording.BOTTLENECKS[step.bottleneck])
+        return "disturbed by other work"
+    names = {"offered": "all were served", "clients": "the lab's clients gave out"}
+    text = names.get(step.cause or "", f"limit: {wording.BOTTLENECKS[step.bottleneck]}")
+    is_the_servers = step.failing_kind and step.bottleneck != "lab"
+    return f"{text}; {step.failing_kind} failed" if is_the_servers else text
 
 
 def _throughput(step: LoadStep) -> str:
@@ -61,7 +76,7 @@ def _throughput(step: LoadStep) -> str:
 def step_text(step: LoadStep) -> str:
     return (
         f"{step.clients:,} clients: {_throughput(step)} Mbit/s, the server "
-        f"{step.server_busy:.0%} busy; limit: {_limit_text(step)}"
+        f"{step.server_busy:.0%} busy; {_limit_text(step)}"
     )
 
 
@@ -70,9 +85,8 @@ def _row(step: LoadStep) -> list[str]:
         f"{step.clients:,}",
         _throughput(step),
         number(step.packets_per_second),
-        number(step.slowest_mbps),
         *(f"{share:.0%} busy" for share in (step.server_busy, step.clients_busy)),
-        *map(number, (step.call_p99_ms, step.storm_seconds)),
+        number(step.call_p99_ms),
         _limit_text(step),
     ]
 
@@ -96,16 +110,13 @@ def _needs(capacity: Capacity) -> str:
         return " The server's core had too little to do to tell how many processes you need."
     if not capacity.processes:
         return " One user needs more than one process carries, and cannot be split over several."
-    parts = ["1 process" if capacity.processes == 1 else f"{capacity.processes:,} processes"]
-    parts[0] += f" on {counted(capacity.processes, 'core')}"
+    parts = ["one process" if capacity.processes == 1 else f"{capacity.processes:,} processes"]
+    parts[0] += " on one core" if capacity.processes == 1 else " with a core each"
     if capacity.runs_out_first == "link" and wanted > (capacity.users or 0):
-        parts.append(f"a link for {number(wanted * capacity.user_mbps)} Mbit/s of payload")
+        parts.append(f"a link for {number(wanted * capacity.mbps_per_user)} Mbit/s of payload")
     if capacity.bytes_per_client is not None:
         parts.append(f"{number(wanted * capacity.bytes_per_client / 1e6)} MB of memory")
-    text = f" For {counted(wanted, 'user')}, it takes {' and '.join(parts)}"
-    if capacity.relogin_seconds is None:
-        return f"{text}."
-    return f"{text}, and they need {number(capacity.relogin_seconds)} s or more to log in again."
+    return f" For {counted(wanted, 'user')} you need {' and '.join(parts)}."
 
 
 def answer(capacity: Capacity) -> str:
@@ -119,18 +130,47 @@ def answer(capacity: Capacity) -> str:
         elif any(step.is_lower_bound for step in capacity.steps):
             why = ", because something outside the tunnel held a step back."
         return f"How many users this server carries is unknown{why}"
-    how = ""
+    like, scenario, how = capacity.like, capacity.scenario, ""
     if capacity.runs_out_first == "server-cpu" and (limit := capacity.server_limit_mbps):
         between = _interval_text(limit.low, limit.high, capacity.mbps_per_user)
-        how = f" ({between}; {'measured' if limit.saturated else 'estimated'})"
+        if like and limit.low and limit.high:
+            unit = capacity.mbps_per_user * like.clients
+            between = _interval_text(limit.low / unit, limit.high / unit)
+        how = f" ({between}, {'measured' if limit.saturated else 'estimated'})"
     server = "One server process"
     # This caution says that the lab's server differs from the one in the user's config.
     if capacity.doubt_about("config"):
         server = "The lab cannot rebuild your server. One process of a stand-in"
+    load = f"{counted(capacity.users, 'user')}{how} at {capacity.user_mbps:g} Mbit/s"
+    load += f" {_WAYS[scenario.direction]}"
+    if like:
+        load = f"{number(like.times)} times today's load{how}"
+    elif scenario.mix:
+        load = f"{capacity.users:,} of these users{how}"
+    runs_out = _RUNS_OUT[capacity.runs_out_first]
+    if (first := capacity.fails_first) and first.kind in _WHO:
+        verb = "are the first to" if first.measured else "should be the first to"
+        runs_out += f", and {_WHO[first.kind]} {verb} {_FAILURES[first.need]}"
+    return f"{server} carries about {load}. {runs_out}.{_needs(capacity)}"
+
+
+def _best_change(capacity: Capacity) -> str | None:
+    if capacity.runs_out_first == "link":
+        return "A faster link. No change to the server would help."
+    if capacity.runs_out_first != "server-cpu" or not capacity.cost:
+        return None
+    more = "A second process on another core would double it."
+    if not (best := capacity.best_change):
+        return f"No setting that the lab tried would raise the limit by 3%. {more}"
+    gain = f"would raise the limit by about {best.factor - 1:.0%}"
+    return f"{wording.sentence(best.change)} {gain}. {best.evidence} {more}"
+
+
+def _cost_text(cost: PacketCost) -> str:
     return (
-        f"{server} carries about {counted(capacity.users, 'user')}{how} at "
-        f"{capacity.user_mbps:g} Mbit/s {_WAYS[capacity.scenario.direction]}, and "
-        f"{_RUNS_OUT[capacity.runs_out_first]}.{_needs(capacity)}"
+        f"{cost.ns_per_packet:,.0f} ns for each packet and {cost.ns_per_byte:.2f} ns for each "
+        f"byte. These users' packets average {cost.mean_bytes:,.0f} bytes, so the number of "
+        f"packets makes {cost.ns_per_packet / cost.ns:.0%} of the cost."
     )
 
 
@@ -141,7 +181,8 @@ def _server_text(capacity: Capacity, limit: ServerLimit) -> str:
     most = max((step.server_busy for step in capacity.steps), default=0)
     text += f", estimated from its cost per packet, since it was at most {most:.0%} busy."
     if any(step.cause == "clients" for step in capacity.steps):
-        text += " The lab's own clients filled up first; --client-hosts gives them more machines."
+        text += " The lab's own clients gave out first, which is not the server's limit."
+        text += " --client-hosts gives them more machines."
     return text
 
 
@@ -150,12 +191,27 @@ def facts(capacity: Capacity) -> Iterator[tuple[str, str]]:
     without_step_keys = replace(
         capacity.scenario, mode=Scenario.mode, clients=1, client_mbps=None, storm="off"
     )
+    if change := _best_change(capacity):
+        yield "Best change", change
+    if like := capacity.like:
+        today = f"{number(like.mbps)} Mbit/s in {like.packets_per_second:,.0f} packets a second"
+        yield (
+            "Today's load",
+            f"{today}, from {like.folder}. {number(like.clients)} users make that.",
+        )
     yield "Set-up", wording.describe(without_step_keys)
+    if capacity.cost:
+        yield "Server's cost", _cost_text(capacity.cost)
     if limit := capacity.server_limit_mbps:
         yield "Server's limit", _server_text(capacity, limit)
     if rate := capacity.logins_per_second:
         kind = capacity.scenario.certificate
-        yield "Logins", f"{number(rate)} a second at most, with {kind} certificates"
+        text = f"{number(rate)} a second at most, with {kind} certificates."
+        if seconds := capacity.relogin_seconds:
+            text += (
+                f" After a restart, your users need {number(seconds)} s or more to log in again."
+            )
+        yield "Logins", text
     if capacity.bytes_per_client is not None:
         yield "Memory", f"{capacity.bytes_per_client / 1000:,.0f} kB for each client"
     yield from (("Note", note) for note in capacity.notes)
@@ -184,9 +240,8 @@ def _steps_section(capacity: Capacity, pages: list[str | None]) -> Section:
         Chart("capacity.steps", capacity=capacity),
         Table(_HEADINGS, [_row(step) for step in capacity.steps], links=pages),
         Caption(
-            "Slowest is one client's Mbit/s. Storm is the time until all had logged in after the "
-            "server's restart, which includes the lab's clients' own work. A step's number of "
-            "clients leads to its own page."
+            "Latency is the 99th percentile of a voice call's round trips. Click a number of users "
+            "for the report of that step."
         ),
     )
     return Section("The steps", blocks if capacity.steps else [], name="steps")

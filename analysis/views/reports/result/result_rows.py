@@ -5,6 +5,7 @@ from collections.abc import Callable
 from analysis.formats.crowd import Crowd, Logins, Storm
 from analysis.formats.line import Call, LineCounts
 from analysis.formats.result import End, Result
+from analysis.formats.users import KindOfUser, Requests
 from analysis.wording import (
     BOTTLENECKS,
     DATA_PATHS,
@@ -194,9 +195,13 @@ def _congestion(result: Result) -> str:
 
 
 def _clients(result: Result, crowd: Crowd) -> str:
-    text = (
-        f"{number(crowd.mean_mbps)} Mbit/s each, on average; {crowd.slowest_client} is the "
-        f"slowest, with {number(crowd.slowest_mbps)}; Jain's fairness {number(result.fairness)}. "
+    text = f"{number(crowd.mean_mbps)} Mbit/s each, on average. "
+    if not result.scenario.mix:
+        text += (
+            f"The slowest, {crowd.slowest_client}, got {number(crowd.slowest_mbps)} Mbit/s "
+            f"(Jain's fairness index {number(result.fairness)}). "
+        )
+    text += (
         f"All connected in {number(crowd.connect_seconds)} s, and each adds "
         f"{crowd.bytes_per_client / 1000:,.0f} kB to the server."
     )
@@ -227,10 +232,30 @@ def _storm(storm: Storm) -> str:
     return text
 
 
+def _requests(requests: Requests) -> str:
+    text = (
+        f"{number(requests.per_second)} a second, each on a new connection. Half took under "
+        f"{number(requests.p50_ms)} ms, and 99% under {number(requests.p99_ms)} ms."
+    )
+    return f"{text} {requests.failed:,} failed." if requests.failed else text
+
+
+def kind_text(kind: KindOfUser) -> str:
+    figures = [f"{number(kind.mbps)} Mbit/s each"]
+    if kind.p99_ms is not None:
+        figures.append(f"{number(kind.p99_ms)} ms at the 99th percentile")
+    if kind.loss_percent is not None:
+        figures.append(f"{kind.loss_percent:.1f}% lost")
+    text = f"{kind.kind}: {kind.served_share:.0%} of {kind.users:,} served ({', '.join(figures)})"
+    return f"{text}; for the others, the {kind.unmet} fell short" if kind.served_share < 1 else text
+
+
 def _users(result: Result) -> dict[str, str | None]:
     rates = result.crowd.server_mbps if result.crowd else {}
     servers = ", ".join(map(number, rates.values()))
     return {
+        "Requests": _requests(result.requests) if result.requests else None,
+        "Users": "\n".join(map(kind_text, result.users)) if result.scenario.has_users else None,
         "Clients": _clients(result, result.crowd) if result.crowd else None,
         "Servers": f"{servers} Mbit/s" if len(rates) > 1 else None,
         "Logins": _logins(result.logins) if result.logins else None,

@@ -10,13 +10,18 @@ import math
 import statistics
 from collections.abc import Iterator, Sequence
 
-from analysis.formats.capacity import Capacity, LoadStep, ServerLimit
+from analysis.formats.capacity import Capacity, FirstFailure, LoadStep, ServerLimit
 from analysis.formats.cautions import Caution, caution
 from analysis.formats.result import Result, Trial
+from analysis.formats.users import Need
 from analysis.judgements.bottleneck import busy_share
+from analysis.judgements.capacity import costs
+from analysis.judgements.capacity.costs import ByteCosts
+from analysis.judgements.users import worst_served
 from analysis.statistics import intervals
 from analysis.statistics.saturation import Load, extrapolate
 from scenarios.scenario import MOST_CLIENTS
+from scenarios.user_kinds import parse_mix
 
 _FIRST_STEP_MBPS = 20  # The first step has enough clients to offer about this much.
 _FEWEST_CLIENTS, _MOST_FIRST_CLIENTS = 2, 25
@@ -25,14 +30,21 @@ _LIGHT_LOAD_SHARE = 0.15
 _MIN_STEP_FACTOR = 1.12  # A new step needs this many times the clients of the step below it.
 # A measured limit is discarded if another step carried more than this many times as much.
 _DISPROVES_LIMIT_FACTOR = 1.1
+# A full server drops packets long before its short queues delay any.
+_NEEDS: dict[str, Need] = {
+    "call": "loss",
+    "video": "rate",
+    "browse": "response time",
+    "download": "rate",
+}
 _DEFAULT_MAX_CLIENTS = 1024  # This is OpenVPN's default for max-clients.
-_MOST_UNFINISHED_HANDSHAKES = 100  # This is OpenVPN's default for connect-freq-initial.
+MOST_UNFINISHED_HANDSHAKES = 100  # This is OpenVPN's default for connect-freq-initial.
 
 
 def step_of(result: Result, folder: str) -> LoadStep:
     """Returns the figures of one step, from its result and that result's folder."""
     assert result.throughput_mbps and result.crowd
-    loaded = result.call.loaded if result.call else None
+    loaded, failing = result.call.loaded if result.call else None, worst_served(result.users)
     return LoadStep(
         clients=result.scenario.clients,
         throughput_mbps=result.throughput_mbps.median,
@@ -47,6 +59,8 @@ def step_of(result: Result, folder: str) -> LoadStep:
         storm_seconds=result.storm.seconds if result.storm else None,
         result=folder,
         is_lower_bound=not is_usable(result),
+        failing_kind=failing.kind if failing else None,
+        failing_need=failing.unmet if failing else None,
     )
 
 
@@ -94,16 +108,7 @@ def _is_full(step: LoadStep) -> bool:
 
 
 def load_of(trial: Trial) -> Load:
-    """Returns a trial's throughput and the server's busy share.
-
-    Samples are preferred to counters, because they separate the server's own work from everything
-    else on its core.
-    """
-    end = trial.slice.ends["server"]
-    seconds = end.tunnel_cpu_seconds
-    if seconds is None:
-        seconds = max([*end.core_busy_seconds.values(), end.openvpn_cpu_seconds or 0])
-    return Load(trial.slice.mbps, min(seconds / end.seconds, 1))
+    return Load(trial.slice.mbps, costs.work_in(trial).busy)
 
 
 def server_limit(results: Sequence[Result]) -> ServerLimit | None:
@@ -117,16 +122,41 @@ def server_limit(results: Sequence[Result]) -> ServerLimit | None:
     others = (statistics.median(each.speeds) for each in results if each.bottleneck != "server-cpu")
     carried = max(others, default=0)
     if not full or carried > _DISPROVES_LIMIT_FACTOR * (found := intervals.estimate(full)).median:
-        loads = [
-            load_of(trial)
-            for each in results
-            for trial in each.trials
-            if not trial.slice.is_disturbed
-        ]
+        loads = list(map(load_of, costs.clean_trials_of(results)))
         return extrapolate(loads) if len(results) > 1 else None
     estimate = max(found.median, carried)
     high = found.high and max(found.high, estimate)
     return ServerLimit(estimate=estimate, low=found.low, high=high, saturated=True)
+
+
+def _limit_of_mix(capacity: Capacity, results: Sequence[Result]) -> ServerLimit | None:
+    """Returns the limit for users who each have their own need.
+
+    If a full server failed some, the limit lies between that step and the last that served all.
+    """
+    each_mbps, cost = capacity.mbps_per_user, capacity.cost
+    limit = costs.limit_of_mix(results, cost, each_mbps) if cost else None
+    if not (full := [r.scenario.clients for r in results if r.bottleneck == "server-cpu"]):
+        return limit
+    served = (r.scenario.clients for r in results if r.cause == "offered")
+    if not (low := max((clients for clients in served if clients < min(full)), default=0)):
+        return None
+    users = min(max(limit.estimate / each_mbps if limit else low, low), min(full) - 1)
+    # Half a user more keeps a rounding error from losing one.
+    estimate, least, most = (
+        (count + 0.5) * each_mbps for count in (math.floor(users), low, min(full) - 1)
+    )
+    return ServerLimit(estimate=estimate, low=least, high=most, saturated=True)
+
+
+def _first_failure(capacity: Capacity) -> FirstFailure | None:
+    """Returns the need that failed in the smallest step that the lab itself did not limit."""
+    for step in capacity.steps:
+        if step.failing_kind and step.failing_need and step.bottleneck != "lab":
+            return FirstFailure(kind=step.failing_kind, need=step.failing_need, measured=True)
+    kinds = parse_mix(capacity.scenario.mix) if capacity.scenario.mix else ()
+    strictest = (FirstFailure(kind=k, need=_NEEDS[k], measured=False) for k in kinds if k in _NEEDS)
+    return next(strictest, None)
 
 
 def _logins_per_second(capacity: Capacity, results: Sequence[Result]) -> float | None:
@@ -157,8 +187,8 @@ def _add_relogin(capacity: Capacity, users: int, results: Sequence[Result]) -> N
     took = [storm.seconds for storm in storms if storm.clients <= most]
     if took and None not in took:
         capacity.relogin_seconds = max(users / capacity.logins_per_second, *filter(None, took), 0)
-    if users > _MOST_UNFINISHED_HANDSHAKES and capacity.scenario.proto == "udp":
-        capacity.cautions.append(caution("handshake-limit", most=_MOST_UNFINISHED_HANDSHAKES))
+    if users > MOST_UNFINISHED_HANDSHAKES and capacity.scenario.proto == "udp":
+        capacity.cautions.append(caution("handshake-limit", most=MOST_UNFINISHED_HANDSHAKES))
 
 
 def _add_users(capacity: Capacity) -> None:
@@ -177,10 +207,12 @@ def _add_users(capacity: Capacity) -> None:
     if limits_reached and not (limit and limit.saturated):
         most = min(max(s.throughput_mbps for s in steps), limit.estimate if limit else math.inf)
         capacity.users = math.floor(most / capacity.mbps_per_user)
+        if capacity.scenario.traffic == "mix":  # Needs other than a rate may have failed.
+            capacity.users = max((s.clients for s in steps if not _is_full(s)), default=0)
         capacity.runs_out_first = "link" if "link" in limits_reached else "unknown"
 
 
-def conclude(capacity: Capacity, results: Sequence[Result]) -> None:
+def conclude(capacity: Capacity, results: Sequence[Result], sizes: ByteCosts | None = None) -> None:
     """Fills in the answers of `capacity` from the results of its steps."""
     capacity.cautions += dict.fromkeys(_cautions(results))
     # Timing an emulated CPU in real time says nothing about a real server.
@@ -191,7 +223,15 @@ def conclude(capacity: Capacity, results: Sequence[Result]) -> None:
     largest = max(usable, key=lambda each: each.scenario.clients)
     capacity.bytes_per_client = largest.crowd.bytes_per_client if largest.crowd else None
     capacity.logins_per_second = _logins_per_second(capacity, usable)
-    limit = server_limit(usable)
+    # Only the steps that served everyone show the cost, since a full server also drops packets.
+    served = [each for each in usable if each.cause == "offered"]
+    capacity.cost = costs.packet_cost(served, sizes.ns_per_byte if sizes else 0)
+    is_mix = capacity.scenario.traffic == "mix"
+    limit = _limit_of_mix(capacity, usable) if is_mix else server_limit(usable)
+    if capacity.cost:
+        capacity.best_change = costs.best_change(capacity.cost, sizes, largest)
+    if not sizes:  # The limit holds for these packets' sizes, but the cost cannot be split.
+        capacity.cost = None
     # An estimate needs all steps: those lost to a disturbance would have shown where the server's
     # cost stops following a straight line.
     if limit and (limit.saturated or len(usable) == len(results)):
@@ -200,6 +240,10 @@ def conclude(capacity: Capacity, results: Sequence[Result]) -> None:
     if capacity.users is None:
         if len(usable) == len(results):
             capacity.cautions.append(caution("too-few-steps"))
+        return
+    capacity.fails_first = _first_failure(capacity)
+    if capacity.like:
+        capacity.like.times = capacity.users / capacity.like.clients
         return
     if capacity.wanted_users and capacity.processes:
         _add_relogin(capacity, math.ceil(capacity.wanted_users / capacity.processes), usable)
