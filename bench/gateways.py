@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import statistics
 import tempfile
 import time
@@ -22,47 +23,47 @@ from lab.measuring.trial import Order, launched, measure_trials
 from scenarios.parse import parse_scenario
 from scenarios.users import mean_mbps
 
-_ROUNDS, _SECONDS, _MBPS = 12, 2, 100
+_ROUNDS, _SECONDS, _MBPS = 10, 3, 50
 _MIXES = ("call=20,browse=70,download=10", "call=50,video=50", "video=30,download=30,idle=40")
 # The lab's clients cost more than a server does, so only a slowed server can be filled.
 _SLOWED_BY_NS, _MOST_BUSY = 60_000, 0.6
 _STEP_FACTOR = 1.04
 
 
-def _cost_by_hand(gateway: Gateway) -> float:
-    """Returns the server's CPU time for a packet, by the kernel's own clock."""
+def _time_and_packets(gateway: Gateway) -> tuple[float, int]:
     pid = gateway.processes["server"].pid
-    names = [f"time:{pid}", f"device:{pid}:tun0"]
-    readings: list[tuple[float, int]] = []
-    for _ in range(2):
-        time.sleep(_SECONDS if readings else 0.5)
-        shot = counters.read_once(gateway.machine, names)
-        tun = counters.parse_devices(shot.files[f"/proc/{pid}/net/dev"])["tun0"]
-        readings.append((shot.times[pid].seconds, tun.rx_packets + tun.tx_packets))
-    return (readings[1][0] - readings[0][0]) / (readings[1][1] - readings[0][1])
+    shot = counters.read_once(gateway.machine, [f"time:{pid}", f"device:{pid}:tun0"])
+    tun = counters.parse_devices(shot.files[f"/proc/{pid}/net/dev"])["tun0"]
+    return shot.times[pid].seconds, tun.rx_packets + tun.tx_packets
 
 
 def against_one_built_by_hand() -> Iterator[Figure]:
-    """Both carry the same datagrams on a fresh tunnel, and receive on the same cores."""
+    """Both carry the same datagrams at the same time, on the same cores, so that the machine's
+    speed is the same for both. A cost is the server's CPU time by the kernel's own clock."""
     keys = {"mode": "server", "destination": "nat", "traffic": "udp", "packet_bytes": 1300}
     keys |= {"client_mbps": _MBPS, "state": "fresh", "trace": "off", "duration": _SECONDS}
     scenario, pairs = parse_scenario(keys), []
     with quiet_session() as session:
         machine = session.this_machine()
         for _ in range(_ROUNDS):
-            with launched(session, scenario, {}) as testbed:
-                testbed.tunnel.await_ready()
-                order = Order(scenario, timing.for_trial(scenario), Path())
-                end = measure_trials([order], [testbed], [{}])[0].trial.slice.ends["server"]
-                server, client = (each.cores.tunnel for each in reversed(testbed.topology.nodes))
-            with Gateway(machine, machine) as gateway:
-                gateway.server_core, gateway.other_core = server, client
+            with launched(session, scenario, {}) as testbed, Gateway(machine, machine) as gateway:
+                gateway.other_core, gateway.server_core = (
+                    n.cores.tunnel for n in testbed.topology.nodes
+                )
                 gateway.steer()
                 gateway.start()
-                time.sleep(2.5)  # OpenVPN stops polling TLS.
+                testbed.tunnel.await_ready()
+                time.sleep(2.1)  # OpenVPN stops polling TLS.
                 gateway.send(f"-u -l 1300 -b {_MBPS}M")
-                ours = (end.openvpn_cpu_seconds or math.nan) / end.tun_packets
-                pairs.append((ours, _cost_by_hand(gateway)))
+                order, before = (
+                    Order(scenario, timing.for_trial(scenario), Path()),
+                    _time_and_packets(gateway),
+                )
+                end = measure_trials([order], [testbed], [{}])[0].trial.slice.ends["server"]
+                seconds, packets = map(operator.sub, _time_and_packets(gateway), before)
+            pairs.append(
+                ((end.openvpn_cpu_seconds or math.nan) / end.tun_packets, seconds / packets)
+            )
     found = ratio_of("a packet's cost at the lab's NAT gateway / at one built by hand", pairs)
     yield Figure(found.name, found.value, found.interval, 0.95, 1.05)
 

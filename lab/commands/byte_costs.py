@@ -1,5 +1,7 @@
 """Measures what a small and a large packet cost a server, as it is and with some changes."""
 
+import operator
+import statistics
 from pathlib import Path
 
 from analysis.formats.result import Result
@@ -14,7 +16,7 @@ from scenarios.parse import complete
 from scenarios.scenario import KEYS, Scenario
 from scenarios.traffic import TRAFFIC
 
-SECONDS = 6
+SECONDS = 10
 _TURN_SECONDS = 0.1
 
 
@@ -61,8 +63,11 @@ def measure(session: Session, step: Result, scenario: Scenario, folder: Path) ->
     if isinstance(compared.deferred.failure, KeyboardInterrupt):
         compared.deferred.raise_failure()
     ends = [each.result.ends["server"] for each in compared.summaries]
-    times = [end.cost_ns_per_packet.median for end in ends if end and end.cost_ns_per_packet]
-    if len(times) < len(arms):
+    trials = [end.cost_ns_per_packet.trials for end in ends if end and end.cost_ns_per_packet]
+    if len(trials) < len(arms):
         return None
+    # The machine's speed changes from start to start, so each figure is taken within its start.
+    level = statistics.median(trials[0])
+    times = [level * statistics.median(map(operator.truediv, own, trials[0])) for own in trials]
     as_it_is, *others = zip(times[::2], times[1::2], strict=True)
     return ByteCosts(large, as_it_is, dict(zip(list(changes)[1:], others, strict=True)))

@@ -31,7 +31,7 @@ from scenarios.scenario import MOST_CLIENTS, Scenario
 # The time that a step is expected to take is multiplied by this, as a safety margin.
 _TIME_MARGIN_FACTOR = 1.15
 _REPORT_SECONDS = 3
-_LEAST_SECONDS_FOR_SIZES = 8 * byte_costs.SECONDS  # With less time left, the steps need it all.
+_LEAST_SECONDS_FOR_SIZES = 6 * byte_costs.SECONDS  # With less time left, the steps need it all.
 # One disturbed step can spoil the whole answer, so a step gets this many times the attempts of
 # `ovpnlab run`.
 _ATTEMPTS_FACTOR = 2

@@ -80,4 +80,12 @@ def bars_of(role: str, end: End) -> list[CoreBar]:
 def own_bars(result: Result) -> list[CoreBar]:
     if result.scenario.in_lockstep:
         return []  # The core was shared with other tunnels and the lab's driver.
-    return [bar for role, end in result.known_ends.items() for bar in bars_of(role, end)]
+    ends = dict(result.known_ends)
+    # The client's bars already show a core of its own on which the server's traffic ran.
+    if (
+        len(ends) == 2
+        and ends["client"].machine.id == (server := ends["server"]).machine.id
+        and server.iperf3_core in ends["client"].tunnel_cores
+    ):
+        ends["server"] = server.model_copy(update={"iperf3_core": server.openvpn_core})
+    return [bar for role, end in ends.items() for bar in bars_of(role, end)]

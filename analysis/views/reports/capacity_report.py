@@ -168,7 +168,7 @@ def _best_change(capacity: Capacity) -> str | None:
 
 def _cost_text(cost: PacketCost) -> str:
     return (
-        f"{cost.ns_per_packet:,.0f} ns for each packet and {cost.ns_per_byte:.2f} ns for each "
+        f"{cost.ns_per_packet:,.0f} ns for each packet and about {cost.ns_per_byte:.1f} ns for each "
         f"byte. These users' packets average {cost.mean_bytes:,.0f} bytes, so the number of "
         f"packets makes {cost.ns_per_packet / cost.ns:.0%} of the cost."
     )
