@@ -36,7 +36,7 @@ def checkout(suite: str = "trixie") -> Iterator[Path]:
 def insert(folder: Path, file: str, function: str, statement: str, above: str = "") -> None:
     """Makes a statement the first of a function. `above` goes before the file's first function."""
     path = folder / "src/openvpn" / file
-    pattern = re.compile(rf"(?ms)^{function}\(.*?\n\{{\n")
+    pattern = re.compile(rf"(?ms)^{function}\([^;]*?\n\{{\n")
     text, count = pattern.subn(lambda found: f"{found[0]}    {statement}\n", path.read_text(), 1)
     if not count:
         raise MeasurementFailed(f"OpenVPN's {file} has no function {function} any more.")

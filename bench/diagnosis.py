@@ -46,7 +46,7 @@ def planted_causes() -> Iterator[Figure]:
                 title, codes = f"{fault.code}, {fault.form}", [cause.code for cause in causes]
                 yield Figure(f"{title}: first of {codes}", codes[:1] == [fault.code], at_least=1)
                 for cause in (each for each in causes if each.code == fault.code):
-                    if fault.code == "tls-polling":
+                    if fault.code == "tls-polling" and not cause.config_lines:
                         running.gateway.program = str(patches.build_without_polling())
                     running.apply(cause)
                     left = [each.code for each in running.gateway.profile(_SECONDS).causes]

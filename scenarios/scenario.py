@@ -346,7 +346,7 @@ class Scenario:
     packet_bytes: Annotated[int, Interval(ge=16, le=64972)] | None = _key(
         None,
         "Traffic",
-        "Payload of each UDP datagram; by default 100 less than tun_mtu, or 200 in lock-step",
+        "Payload of each UDP datagram; by default 100 less than tun_mtu, in lock-step 200 less",
         not_for=("capacity",),
     )
     congestion: str = _key(

@@ -161,6 +161,7 @@ def test_a_saved_dry_run_opens_again(tmp_path):
         "advise.json",
         "report.html",
         "report.md",
+        "report.txt",
     ]
     (tmp_path / "report.html").unlink()
     in_process("report", tmp_path)

@@ -198,7 +198,7 @@ def test_a_full_link_is_named_and_caps_the_users():
     conclude(capacity, results)
     most = max(step.throughput_mbps for step in capacity.steps)
     assert capacity.users == most // capacity.user_mbps
-    assert "the link runs out first" in answer(capacity)
+    assert "The link runs out first" in answer(capacity)
 
 
 def step(clients, carries):
@@ -250,7 +250,7 @@ def test_a_mask_of_cores(cores, mask):
         ({"clients": 1001}, "1000"),
         ({"clients": 2, "keying": "static", "cipher": "none"}, "need TLS"),
         ({"servers": 3, "clients": 2}, "--clients 3"),
-        ({"clients": 2, "traffic": "udp"}, "--traffic tcp"),
+        ({"clients": 2, "traffic": "lockstep"}, "(?i)lock-?step"),
         ({"clients": 2, "tunnel": "none"}, "clients"),
         ({"clients": 2, "runner": "qemu", "clock": "instructions"}, "--clock real"),
         ({"clients": 2, "runner": "ssh", "client_hosts": "a,b"}, "--server-host"),

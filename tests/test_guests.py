@@ -123,6 +123,12 @@ def test_two_different_guests_on_a_slow_and_lossy_link(tmp_path):
     assert result["line"]["engine"] == "netem" and result["line"]["up"]["delayed"]
 
 
+def test_a_guest_is_a_gateway_with_nat_and_rules(tmp_path):
+    flags = "--destination", "nat", "--firewall-rules", 500, "--direction", "down"
+    result = document("run", "--runner", "qemu", *flags, *ONCE, out=tmp_path)
+    assert result["ends"]["server"]["profile"]["shares"]["firewall"] > 0.02
+
+
 def test_both_engines_lose_each_of_tcps_segments_by_itself_between_guests(tmp_path):
     flags = "--runner=qemu", "--clock=real", "--tunnel=none", "--trace=off", "--congestion=bbr"
     flags += "--link-mbps=10", "--link-delay-ms=5", "--link-loss-percent=3", "--budget=1"

@@ -73,7 +73,8 @@ def kill(*words, out, trials, steps):
 
 
 def test_no_command_that_writes_is_left_out():
-    assert {*OF_TRIALS, *TO_THE_END, *OF_STORED_RESULTS, "profile", "probe"} == OUTPUTS.keys()
+    of_running_servers = "profile", "probe", "watch"  # Their own test files cover these.
+    assert {*OF_TRIALS, *TO_THE_END, *OF_STORED_RESULTS, *of_running_servers} == OUTPUTS.keys()
 
 
 @pytest.mark.parametrize("command", OF_TRIALS)

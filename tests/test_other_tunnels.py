@@ -53,6 +53,7 @@ def test_wireguard_go_is_proven_and_its_crypto_named(matrix):
         "data_path": "userspace",
         "auth": None,
         "packet_format": None,
+        "key_exchange": None,
     }
     for (role, end), part in zip(result["ends"].items(), ("encrypt", "decrypt"), strict=True):
         profile = end["profile"]

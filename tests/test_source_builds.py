@@ -67,7 +67,7 @@ def test_one_command_finds_an_edit_in_both_modes_and_leaves_the_checkout(compare
     assert (first["name"], first["source_file"]) == ("encrypt_sign", "forward.c")
     lines = (repository / "src/openvpn/forward.c").read_text().split("\n")
     start = next(n for n, line in enumerate(lines, 1) if line.startswith("encrypt_sign("))
-    assert int(next(iter(first["lines"]))) == start + 3  # the planted loop
+    assert first["lines"][0]["line"] == start + 3  # the planted loop
 
 
 def test_the_text_for_a_mailing_list_is_narrow_ascii_with_a_command_that_runs(compared):

@@ -126,6 +126,16 @@ def test_other_tunnels_between_two_machines(shelf, wireguard_go, tmp_path, tunne
     assert (shelf.state("b"), shelf.sh("b", idle)) == before
 
 
+def test_a_gateway_on_another_machine_leaves_its_firewall_and_routes(shelf, needs, tmp_path):
+    def state():
+        forwarding = "cat /proc/sys/net/ipv4/ip_forward"
+        return shelf.state("b"), shelf.sh("b", f"{needs('nft')} list ruleset; {forwarding}")
+
+    before, flags = state(), ("--destination", "nat", "--firewall-rules", 10, *BRIEFLY)
+    result = shelf.document("run", *shelf.flags(), *flags, out=tmp_path)
+    assert result["throughput_mbps"]["median"] > 1 and state() == before
+
+
 def test_clients_on_two_machines_load_a_third(shelf, tmp_path):
     before = [shelf.state(name) for name in "abc"]
     flags = "--clients=6", "--servers=2", "--client-mbps=2", "--storm=on", "--logins-per-second=2"

@@ -61,7 +61,7 @@ def test_a_result_can_be_built_again_from_its_raw_files():
     rebuilt = summarise(stored.scenario, stored.started_at, records).result
     assert rebuilt.throughput_mbps.trials == stored.throughput_mbps.trials
     assert rebuilt.profiles["client"].per_packet == pytest.approx(
-        stored.profiles["client"].per_packet
+        {"firewall": 0, "logging": 0} | stored.profiles["client"].per_packet
     )
 
 
@@ -312,4 +312,4 @@ def test_control_characters_in_a_name_reach_no_file_and_no_terminal(tmp_path):
         said += done.stdout + done.stderr
     assert "/b [31m" in said and "/b \\[31m" in (tmp_path / "out/report/report.md").read_text()
     pages = [path.read_text() for path in tmp_path.glob("out/*/report.*") if path.suffix != ".json"]
-    assert len(pages) == 6 and not re.search("[\x1b\x07\x9b]", said + "".join(pages))
+    assert len(pages) == 8 and not re.search("[\x1b\x07\x9b]", said + "".join(pages))

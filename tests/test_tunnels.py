@@ -76,6 +76,7 @@ def test_each_cipher_transport_and_keying(cells, number):
     assert result["status"] == "ok"
     is_2_7 = result["ends"]["client"]["openvpn_version"] >= "2.7"
     has_epochs = is_2_7 and scenario["auth"] is None and scenario["cipher"] != "NONE"
+    assert bool(result["observed"].pop("key_exchange")) == (scenario["keying"] == "tls")
     assert result["observed"] == {
         "cipher": scenario["cipher"],
         "data_path": "userspace",

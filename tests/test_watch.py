@@ -9,6 +9,7 @@ import urllib.request
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,6 +19,7 @@ from bench.hand_made_gateway import Gateway
 from bench.planted_faults import named
 from bench.rig import ROOT
 from lab.cli.watch import parse_listen
+from lab.commands.watch import watcher
 from lab.commands.watch.saved_profiles import SavedProfiles
 from scenarios.errors import InvalidInput
 from tests.rig import ended, in_process, load, running, wait_for
@@ -200,3 +202,14 @@ def test_a_users_file_is_not_taken_for_the_textfile(tmp_path):
         in in_process("watch", "--textfile", theirs, check=2, cwd=tmp_path).stderr
     )
     assert theirs.read_text() == "backup_age_seconds 5\n"
+
+
+def test_a_cause_that_returns_soon_and_stays_is_saved_once_it_may_be(monkeypatch):
+    watched, saved = watcher.Watched("server", None), []
+    for minute in range(40):
+        causes = [] if minute == 1 else [SimpleNamespace(code="cpu")]
+        latest = SimpleNamespace(profile=SimpleNamespace(causes=causes))
+        watched.previous, watched.latest = watched.latest, latest
+        monkeypatch.setattr(watcher, "time", SimpleNamespace(monotonic=lambda m=minute: 60 * m))
+        saved += [minute] * watched.is_worth_saving()
+    assert saved == [0, 15]

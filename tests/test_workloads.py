@@ -22,6 +22,6 @@ def test_a_scenario_gets_only_its_own_workloads_and_the_payload_starts_last(keys
 
 @pytest.mark.parametrize("traffic", KEYS["traffic"].choices)
 def test_every_kind_of_traffic_has_one_workload_that_carries_it(traffic):
-    scenario = parse_scenario({"traffic": traffic})
+    scenario = parse_scenario({"mix": "call=100"} if traffic == "mix" else {"traffic": traffic})
     carrying = [kind for kind in wanted_workloads(scenario) if issubclass(kind, PayloadWorkload)]
     assert len(carrying) == (0 if scenario.in_lockstep else 1)

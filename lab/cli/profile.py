@@ -3,6 +3,8 @@
 `store.claim` reserves the output folder: the one given, or else a new one under results/.
 """
 
+from dataclasses import replace
+
 import typer
 
 from lab.cli.command import given_keys
@@ -37,6 +39,7 @@ def profile(
     Example: ovpnlab profile --duration 30
     """
     from analysis.formats import store
+    from analysis.views.reports.profile.diagnosis import next_step
     from analysis.views.reports.profile.profile_report import save_profiles
     from lab.cli.answer import print_answer
     from lab.commands.profile import find_servers, profile_servers
@@ -73,10 +76,13 @@ def profile(
         first = profiled.processes[0].profile
         first.cautions += downloads.cautions
         if users:
-            first.users, first.users_seconds = users.since_last_reading()
+            first.users, first.users_seconds = users.since_last_reading(pids)
     with uninterrupted():
         folder = store.claim(out, "profile")
         document, report = save_profiles(folder, profiled.processes)
+    remote = {"host": host} | {name: keys.get(name) for name in ("ssh_config", "inventory")}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in remote.items() if value]
+    report = replace(report, next_step=next_step(document, folder, flags))
     print_answer(document, report, json, folder)
     if profiled.interrupted:
         raise KeyboardInterrupt

@@ -4,13 +4,14 @@ import operator
 import statistics
 from pathlib import Path
 
-from analysis.formats.result import Result
+from analysis.formats.result import End, Result
 from analysis.judgements.capacity.costs import SMALL_BYTES, ByteCosts
 from lab.commands.compare import CompareSettings, compare
 from lab.controller.progress import Progress
 from lab.runners.session import Session
 from scenarios import ciphers
 from scenarios.arms import Arm
+from scenarios.configs.versions import has_no_effect, running_version
 from scenarios.errors import InvalidInput
 from scenarios.parse import complete
 from scenarios.scenario import KEYS, Scenario
@@ -30,12 +31,15 @@ def _in_lockstep(scenario: Scenario, **changes: object) -> Scenario:
     return complete(kept | changes)
 
 
-def _changes(scenario: Scenario, has_aes: bool) -> dict[str, dict[str, object]]:
+def _changes(scenario: Scenario, server: End) -> dict[str, dict[str, object]]:
+    """Returns the keys of each change that is worth trying. None of them shortens the key."""
     found: dict[str, dict[str, object]] = {}
-    own = scenario.server_openvpn_option
-    if scenario.proto == "udp" and "fast-io" not in scenario.end("server").directives:
-        found["adding `fast-io`"] = {"server_openvpn_option": (*own, "fast-io")}
-    best = "AES-128-GCM" if has_aes else "CHACHA20-POLY1305"
+    ignores_it = has_no_effect("fast-io", running_version(server.openvpn_version or ""))
+    has_it = "fast-io" in scenario.end("server").directives
+    if scenario.proto == "udp" and not (has_it or ignores_it):
+        options = *scenario.server_openvpn_option, "fast-io"
+        found["adding `fast-io`"] = {"server_openvpn_option": options}
+    best = "AES-256-GCM" if server.aes_hardware else "CHACHA20-POLY1305"
     if scenario.cipher not in (best, ciphers.NONE) and scenario.keying == "tls":
         found[f"the cipher {best}"] = {"cipher": best}
     return found
@@ -44,7 +48,7 @@ def _changes(scenario: Scenario, has_aes: bool) -> dict[str, dict[str, object]]:
 def measure(session: Session, step: Result, scenario: Scenario, folder: Path) -> ByteCosts | None:
     """Returns None where lock-step turns cannot run, as with DCO. `step` is a measured one."""
     large = min(scenario.inner_mtu, Scenario.tun_mtu) - (TRAFFIC["lockstep"].spare_bytes or 0)
-    changes = {"as it is": {}, **_changes(scenario, step.known_ends["server"].aes_hardware)}
+    changes = {"as it is": {}, **_changes(scenario, step.known_ends["server"])}
     try:
         arms = [
             Arm(f"{name}, {size} bytes", _in_lockstep(scenario, **keys, packet_bytes=size))

@@ -76,7 +76,8 @@ def _explained(lost: PacketsLost, testbed: Testbed) -> MeasurementFailed:
             return MeasurementFailed(
                 f"The {processes.name(node)} was killed during its turn. The kernel does that if "
                 f"it runs for {lockstep.PATIENCE_SECONDS:g} s without waiting, so that it cannot "
-                "hang the machine. Measure a build that spins with --metric throughput."
+                "hang the machine, or if memory runs out. Measure a build that spins with "
+                "--metric throughput."
             )
     return processes.failure(
         f"{lost}. Lock-step turns need every packet, so the tunnel's queues and socket buffers "

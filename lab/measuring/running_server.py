@@ -105,6 +105,10 @@ class RunningServer:
         own = self._config_path or self._config.directives
         return own, self._groups[0].folder if self._groups else None
 
+    def writes_status(self, path: str) -> bool:
+        """Tells whether its `status` line names a file of this name."""
+        return PurePosixPath(self._config.value("status")).name == PurePosixPath(path).name
+
     def _net(self, name: str) -> str:
         return f"/proc/{self.pid}/net/{name}"
 

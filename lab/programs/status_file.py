@@ -138,14 +138,17 @@ class UserCounter:
         if machine.remote and not path.startswith("/"):
             raise InvalidInput(f"--status needs the whole path of the file on {machine.name}.")
         # The supervisor hides the machine's /run from itself, and status files are often there.
-        own = 1 if machine.remote else os.getpid()
+        self._own_pid = 1 if machine.remote else os.getpid()
         self._machine, self._path = machine, str(Path(path).absolute())
-        self._roots = [f"/proc/{pid}/root" for pid in (own, *pids)]
-        self._last = read_status(machine, self._roots, self._path)
+        self._last = self._read(pids)
 
-    def since_last_reading(self) -> tuple[list[User], float | None]:
+    def _read(self, pids: Sequence[int]) -> Status:
+        roots = [f"/proc/{pid}/root" for pid in (self._own_pid, *pids)]
+        return read_status(self._machine, roots, self._path)
+
+    def since_last_reading(self, pids: Sequence[int]) -> tuple[list[User], float | None]:
         """If the file can no longer be read, as after its server ended, the last reading stands."""
         before = self._last
         with suppress(InvalidInput):
-            self._last = read_status(self._machine, self._roots, self._path)
+            self._last = self._read(pids)
         return users_between(before, self._last)

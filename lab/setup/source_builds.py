@@ -100,8 +100,9 @@ class _Toolchain:
         if library.has_openssl_headers:
             include = (builder.sees(root) if is_cross else root) / "usr/include" / target.library
             self.variables.append(f"{library.variable}_CFLAGS=-I{include}")
-        # An upgrade of the library changes its headers, and so must give a new build.
-        headers = sorted(root.glob(f"usr/include/{target.library}/*v*.h"))
+        # An upgrade of a library changes these headers, and so must give a new build.
+        patterns = f"{target.library}/*v*.h", "features.h", "lz4.h", "lzo/lzoconf.h"
+        headers = sorted(path for each in patterns for path in root.glob(f"usr/include/{each}"))
         self.digest = digest(
             [self.version, self.flags, *self.options, *self.variables, self.shim, *headers]
         )

@@ -2,6 +2,8 @@
 
 import pytest
 
+from analysis.formats.ratio import Ratio
+
 on_both_screens = pytest.mark.parametrize("screen", ["wide", "phone"])
 
 _ROWS = """rows => rows.filter(row => row.checkVisibility()).map(row => [...row.cells]
@@ -55,16 +57,16 @@ def search(flame, text):
 
 
 def category_figures(flame):
-    texts = flame.locator(".categories button").all_inner_texts()
-    return dict(text.split(" ", 1) for text in texts)
+    texts = flame.locator(".categories button:visible").all_inner_texts()
+    return dict(text.split(" ", 1) for text in texts if not text.endswith(" 0.0%"))
 
 
 def percentages(shares):
-    return {name: f"{share:.1%}" for name, share in shares.items()}
+    return {name: f"{share:.1%}" for name, share in shares.items() if share >= 0.0005}
 
 
 def ratio_text(ratio):
-    return f"×{ratio['estimate']:.2f} ({ratio['low']:.2f} to {ratio['high']:.2f})"
+    return str(Ratio(**ratio))
 
 
 def profiles_of(document):

@@ -38,7 +38,7 @@ def fits_its_screen(page):
 def check_budget(table, profiles):
     shown = {name: cells for name, *cells, _ in rows(table)}
     for place, p in enumerate(profiles):
-        for name, share in p["shares"].items():
+        for name, share in ((name, share) for name, share in p["shares"].items() if share):
             cost = f"{p['per_packet'][name]:,.0f} ±{p['per_packet_error'][name]:,.0f}"
             assert shown[name][place] == f"{cost} {share:.1%}"
         for name in (name for name, share in p["crypto_parts"].items() if share):
@@ -144,7 +144,8 @@ def test_compare(page, show, folder, kind, place):
         bars = [[name, *budget_bar(p)] for name, p in zip(names, profiles, strict=True)]
         assert rows(page.locator(".bars").nth(n)) == bars
         before, after = (p["per_packet"] for p in profiles[:2])
-        changes = {name: f"{before[name]:,.0f} → {after[name]:,.0f}" for name in before}
+        pairs = {name: (before.get(name, 0), after.get(name, 0)) for name in before | after}
+        changes = {name: f"{a:,.0f} → {b:,.0f}" for name, (a, b) in pairs.items() if a or b}
         assert category_figures(page.locator(".flame").nth(n)) == changes
     shared = " ".join(page.locator(".shared").all_inner_texts())
     assert "keying=tls" in shared and "proto=" not in shared
@@ -235,7 +236,7 @@ def test_many_clients(page, show):
     shown = [(row[0], row[3]) for row in rows(page.locator(".flows"))]
     assert shown == [(flow["client"], number(flow["mbps"])) for flow in flows]
     said = page.locator(".findings").first.inner_text()
-    assert f"fairness {number(result['fairness'])}" in said and flows[0]["client"] in said
+    assert f"fairness index {number(result['fairness'])}" in said and flows[0]["client"] in said
 
 
 def test_speed(page, show):

@@ -6,7 +6,7 @@ it. A packet costs more under a light load, so costs get a verdict only if the l
 
 from analysis.formats.base import now
 from analysis.formats.causes import CauseCode, Load
-from analysis.formats.process_profile import ProcessProfile
+from analysis.formats.process_profile import ProcessEntry, ProcessProfile
 from analysis.formats.profile_comparison import CauseChange, ComparedProfile, ProfileComparison
 from analysis.formats.ratio import Ratio, Verdict
 
@@ -18,15 +18,31 @@ _AT_ANY_LOAD: tuple[CauseCode, ...] = ("logging", "firewall", "fragments")
 _FEWEST_PACKETS = 500
 
 
-def _doubt(code: CauseCode, before: Load, later: ProcessProfile) -> str | None:
-    """Returns why the later profile could not have shown this cause, or None if it could."""
-    if not (after := later.load):
+def _doubt(code: CauseCode, earlier: ProcessProfile, later: ProcessProfile) -> str | None:
+    """Returns why the later profile could not have shown this cause, or None if it could.
+
+    Each server that had the cause is held against the later one of the same name.
+    """
+    if not later.load:
         return "the later profile is from a release that finds no causes"
+    is_one_server = len(earlier.processes) == len(later.processes) == 1
+    for server in (each for each in earlier.processes if code in [c.code for c in each.causes]):
+        namesakes = [each for each in later.processes if is_one_server or each.name == server.name]
+        if not namesakes:
+            return f"the later profile has no server called {server.name}"
+        for each in namesakes:
+            if doubt := _doubt_at_server(code, server.load, each):
+                return doubt
+    return None
+
+
+def _doubt_at_server(code: CauseCode, before: Load, later: ProcessEntry) -> str | None:
+    after = later.load
     if code == "blocked":
         is_shorter = after.seconds < before.seconds / _ALIKE
         return "the later profile is shorter" if is_shorter else None
     if code in _AT_ANY_LOAD:
-        is_enough = after.packets >= _FEWEST_PACKETS and (later.shares or code == "fragments")
+        is_enough = after.packets >= _FEWEST_PACKETS and (later.per_packet or code == "fragments")
         return None if is_enough else "the later profile has too little traffic to show it"
     if after.packets_per_second >= before.packets_per_second / _ALIKE:
         return None
@@ -44,6 +60,9 @@ def _are_alike(before: Load, after: Load) -> bool:
 def _cost(before: ProcessProfile, after: ProcessProfile) -> tuple[Ratio | None, Verdict]:
     if not (before.load and after.load and _are_alike(before.load, after.load)):
         return None, "undecided"
+    names = [[each.name for each in profile.processes] for profile in (before, after)]
+    if max(map(len, names)) > 1 and names[0][:1] != names[1][:1]:
+        return None, "undecided"  # The two profiles describe different servers first.
     old, new = (load.cpu_share / load.packets_per_second for load in (before.load, after.load))
     if not old or not new:
         return None, "undecided"
@@ -62,7 +81,7 @@ def compare_profiles(
         if code in new or not before.load:
             changes.append(CauseChange(code=code, outcome="remains"))
         else:
-            doubt = _doubt(code, before.load, after)
+            doubt = _doubt(code, before, after)
             outcome = "unconfirmed" if doubt else "fixed"
             changes.append(
                 CauseChange.model_validate({"code": code, "outcome": outcome, "doubt": doubt})

@@ -71,9 +71,14 @@ def _cpu(_load: Load, sampled: SampledShares, server: Installation) -> Remedy:
 
 
 def _polling(_load: Load, _sampled: SampledShares, server: Installation) -> Remedy:
+    config = server.config
+    is_udp_server = config.in_server_mode and not config.value("proto").startswith("tcp")
+    if is_udp_server and config.version < (2, 7) and not config.last("fast-io", "shaper"):
+        advice = "With `fast-io`, this server skips that check while a packet waits to be sent."
+        return Remedy(advice=advice, config_lines=["fast-io"])
     return Remedy(
-        advice=f"No directive turns this off. {_offload_advice(server)} Or build OpenVPN with the "
-        "two-line change in the lab's docs/patch.md."
+        advice=f"No directive turns this off here. {_offload_advice(server)} Or build OpenVPN "
+        "with the two-line change in the lab's docs/patch.md."
     )
 
 

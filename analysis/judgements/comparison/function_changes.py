@@ -224,7 +224,8 @@ class _EndComparison:
         """Yields the functions that are clearly new or gone, with all that they call. Then it
         yields the own cost of every other tested function.
 
-        Of several on one path, it takes the outermost of those that changed most completely.
+        Of several on one path, it takes the outermost of those that changed most completely. One
+        that never ran in a variant comes before a caller that was only much cheaper there.
         """
         found = {each: self._change(each, error_rate) for each in self.tested}
         factors = {
@@ -233,7 +234,12 @@ class _EndComparison:
             if each.with_callees and change.is_clear and _factor(change) >= _MOSTLY_NEW_FACTOR
         }
         listed: list[_Tested] = []
-        for each in sorted(factors, key=lambda each: (-factors[each], self._depth(each))):
+
+        def order(each: _Tested) -> tuple[bool, float, int]:
+            ran_in_both = found[each].before > 0 and found[each].after > 0
+            return ran_in_both, -factors[each], self._depth(each)
+
+        for each in sorted(factors, key=order):
             if not self._is_covered(each, listed):
                 listed.append(each)
                 yield found[each]

@@ -87,7 +87,8 @@ class Flame:
     def legend(self) -> list[tuple[str, str]]:
         if self.differential:
             return [(f"costs {name}", _blend(side)) for name, side in _LEGEND_CHANGES.items()]
-        return [(self.category_names[name], row.colour) for name, row in CATEGORIES.items()]
+        seen = {label.partition("/")[0] for label in self.tree.labels}
+        return [(self.category_names[n], row.colour) for n, row in CATEGORIES.items() if n in seen]
 
     @cached_property
     def _arms(self) -> list[list[float]]:

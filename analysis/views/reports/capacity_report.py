@@ -50,13 +50,14 @@ _FAILURES = {
     "loss": "lose over 1% of their packets",
     "latency": "wait over 150 ms for their packets",
     "rate": "fall short of their rate",
-    "response time": "wait over 1 s for a response",
+    "response time": "wait over 1 s for a response, or get none",
 }
 _WHO = {
     "call": "callers",
     "video": "video meetings",
     "browse": "web users",
     "download": "downloads",
+    "datagrams": "users",
 }
 
 
@@ -157,20 +158,22 @@ def answer(capacity: Capacity) -> str:
 def _best_change(capacity: Capacity) -> str | None:
     if capacity.runs_out_first == "link":
         return "A faster link. No change to the server would help."
-    if capacity.runs_out_first != "server-cpu" or not capacity.cost:
+    if capacity.runs_out_first != "server-cpu":
         return None
     more = "A second process on another core would double it."
     if not (best := capacity.best_change):
-        return f"No setting that the lab tried would raise the limit by 3%. {more}"
+        tried = "No setting that the lab tried would raise the limit by 3%. "
+        return f"{tried if capacity.cost else ''}{more}"
     gain = f"would raise the limit by about {best.factor - 1:.0%}"
     return f"{wording.sentence(best.change)} {gain}. {best.evidence} {more}"
 
 
 def _cost_text(cost: PacketCost) -> str:
+    share = cost.ns_per_packet / cost.ns
     return (
-        f"{cost.ns_per_packet:,.0f} ns for each packet and about {cost.ns_per_byte:.1f} ns for each "
-        f"byte. These users' packets average {cost.mean_bytes:,.0f} bytes, so the number of "
-        f"packets makes {cost.ns_per_packet / cost.ns:.0%} of the cost."
+        f"{cost.ns_per_packet:,.0f} ns for each packet and about {cost.ns_per_byte:.1f} ns for "
+        f"each byte. These users' packets average {cost.mean_bytes:,.0f} bytes, so the number of "
+        f"packets makes {'over 99%' if share > 0.99 else f'{share:.0%}'} of the cost."
     )
 
 

@@ -34,6 +34,7 @@ class Watched:
     latest: SampledProcess | None = None
     previous: SampledProcess | None = None
     _saved_at: dict[CauseCode, float] = field(default_factory=dict)
+    _unsaved: set[CauseCode] = field(default_factory=set)
 
     @property
     def codes(self) -> list[CauseCode]:
@@ -44,15 +45,19 @@ class Watched:
         return [cause.code for cause in self.previous.profile.causes] if self.previous else []
 
     def is_worth_saving(self) -> bool:
-        """Tells whether a cause has appeared that was not saved lately, and takes note of it."""
+        """Tells whether a cause has not been saved since it appeared, and may be saved by now.
+
+        It takes note that the cause is then saved.
+        """
         now = time.monotonic()
-        new = [
+        waiting = {c for c in self.codes if c in self._unsaved or c not in self.previous_codes}
+        new = {
             code
-            for code in self.codes
-            if code not in self.previous_codes
-            and now - self._saved_at.get(code, -_SECONDS_BETWEEN_SAVES) >= _SECONDS_BETWEEN_SAVES
-        ]
+            for code in waiting
+            if now - self._saved_at.get(code, -_SECONDS_BETWEEN_SAVES) >= _SECONDS_BETWEEN_SAVES
+        }
         self._saved_at |= dict.fromkeys(new, now)
+        self._unsaved = waiting - new
         return bool(new)
 
 
@@ -75,7 +80,7 @@ class Watcher:
         # A twin that was not asked for must not take the place of a server that ends.
         others = [] if self._takes_all else running_openvpn.find_all(machine)
         self._not_asked_for = {(each.pid, each.start_time) for each in others}
-        self._users = None
+        self._users, self._status = None, status
         if status is not None:
             self._users = UserCounter(machine, [each.server.pid for each in self._running], status)
 
@@ -120,10 +125,11 @@ class Watcher:
         servers = [watched.server for watched in self._running]
         profiled = profile_servers(servers, seconds, Rates(SAMPLE_HZ, step_seconds=1))
         by_pid = {process.profile.pid: process for process in profiled.processes}
-        users = self._users.since_last_reading() if self._users else (None, None)
+        users = self._users.since_last_reading(list(by_pid)) if self._users else (None, None)
         for watched in self._running:
             watched.previous, watched.latest = watched.latest, by_pid.get(watched.server.pid)
-            if watched.latest:
+            writes_it = len(servers) == 1 or watched.server.writes_status(self._status or "")
+            if watched.latest and writes_it:
                 watched.latest.profile.users, watched.latest.profile.users_seconds = users
         return profiled.interrupted
 

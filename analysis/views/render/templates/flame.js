@@ -28,6 +28,8 @@ class Flame {
     const legend = addElement(holder, "div", { class: "categories", role: "group", "aria-label": "Categories" });
     this.buttons = (data.hasShares ? data.categories : []).map(([name, colour], category) => {
       const button = addElement(legend, "button", { type: "button" });
+      // A result that is older than a category did not measure it, so an empty one is not shown.
+      if (!data.nodes.category.includes(category)) button.style.display = "none";
       if (!data.differential) swatch(button, colour);
       button.append(`${name} `);
       addElement(button, "b");

@@ -99,6 +99,7 @@ class Timeline {
     addElement(headings, "th", {}, "Category");
     for (const { role } of ends) addCell(headings, "th", role, "whole run");
     ends[0].tree.data.categories.forEach(([name, colour], category) => {
+      if (!ends.some(({ all }) => all.byCategory[category])) return;
       const row = addElement(body, "tr"), label = addElement(row, "th");
       addElement(label, "i", { class: "swatch", style: `background:${colour}` });
       label.append(name);

@@ -1,6 +1,6 @@
 """Words a running server's diagnosis: the answer, each cause with its fix, and the users."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from analysis.formats.causes import Cause, Load
@@ -8,7 +8,7 @@ from analysis.formats.process_profile import ProcessProfile
 from analysis.views.model import Block, Code, NextStep, Paragraph, Section, Table
 from analysis.views.reports.profile.profile_rows import load_text
 from analysis.wording import number, percent, sentence
-from scenarios.text import shell_word
+from scenarios.text import shell_line
 
 IDLE_PACKETS_PER_SECOND = 20
 # Below this share of a core, waking up is most of the cost, so the room cannot be told.
@@ -99,8 +99,12 @@ def sections(profile: ProcessProfile) -> Iterator[Section]:
         yield Section("Who carries the load", list(_users(profile)))
 
 
-def next_step(profile: ProcessProfile, folder: Path) -> NextStep:
+def next_step(profile: ProcessProfile, folder: Path, machine_flags: Sequence[str]) -> NextStep:
+    """`machine_flags` are those that named a remote machine. A restart changes the PID."""
     if not profile.causes:
-        return NextStep("To catch a fault that comes and goes", "sudo ovpnlab watch")
-    command = f"ovpnlab profile --out after && ovpnlab compare {shell_word(folder)} after"
+        command = shell_line(["ovpnlab", "watch", *machine_flags])
+        return NextStep("To catch a fault that comes and goes", command)
+    seconds = f"{max(round(profile.window_seconds), 1)}"
+    again = ["ovpnlab", "profile", *machine_flags, "--duration", seconds, "--out", "after"]
+    command = f"{shell_line(again)} && {shell_line(['ovpnlab', 'compare', folder, 'after'])}"
     return NextStep("After the fix, see whether it worked", command)

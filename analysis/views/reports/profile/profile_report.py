@@ -60,7 +60,6 @@ def write_profile(folder: Path, process: SampledProcess) -> Report:
         ],
         what_ran=list(_what_ran(profile)),
         commands=[f"ovpnlab profile{pids} --duration {seconds:g}"],
-        next_step=diagnosis.next_step(profile, folder),
     )
     return save_report(folder, report)
 
