@@ -11,6 +11,7 @@ use.
 """
 
 import ipaddress
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -32,6 +33,8 @@ _FIRST_ADDRESS: dict[Role, int] = {"server": 1, "client": 257}
 BYTES_PER_CLIENT = 8 << 20
 # Hundreds of busy clients would otherwise delay the process that must read their counters on time.
 CROWD_NICENESS = 19
+# The scheduler gives the first client this many times the weight of all clients at that niceness.
+_FIRST_CLIENTS_WEIGHT, _WEIGHT_PER_NICE_LEVEL = 8, 1.25
 
 
 def niceness_of(node: Node, topology: Topology, scenario: Scenario) -> int:
@@ -39,11 +42,15 @@ def niceness_of(node: Node, topology: Topology, scenario: Scenario) -> int:
 
     The first of many clients carries the call, so it must not wait for a core behind the others.
     But if its traffic has no fixed rate, a higher priority would give it more than its share.
+    Its priority is bounded, so that the others still run if it alone could fill the core.
     """
     if not topology.is_one_of_many(node):
         return 0
     has_rate = scenario.client_mbps or scenario.traffic == "mix"
-    return -20 if node is topology.clients[0] and has_rate else CROWD_NICENESS
+    if node is not topology.clients[0] or not has_rate:
+        return CROWD_NICENESS
+    levels = math.log(_FIRST_CLIENTS_WEIGHT * len(topology.clients), _WEIGHT_PER_NICE_LEVEL)
+    return max(CROWD_NICENESS - round(levels), -20)
 
 
 @contextmanager

@@ -36,6 +36,8 @@ _MOSTLY_NEW_FACTOR = 4
 _WHOLLY_NEW_FACTOR = 20
 # A function is not listed if this share of its samples or of its change is listed already.
 _COVERED_SHARE = 0.8
+# A function that spends this share of its time in one callee only wraps that callee.
+_WRAPPER_SHARE = 0.9
 
 
 class _Tested(NamedTuple):
@@ -220,12 +222,20 @@ class _EndComparison:
     def _depth(self, tested: _Tested) -> int:
         return min(path.index(tested.key) for path in self._paths if tested.holds(path))
 
+    def _only_calls(self, outer: _Tested, inner: _Tested) -> bool:
+        """Tells whether nearly all of a function's time is in one callee from the same file."""
+        files = {stacks.split_frame(self._frames[each.key])[1] for each in (outer, inner)}
+        own = {path: count for path, count in self._paths.items() if outer.holds(path)}
+        in_callee = sum(n for p, n in own.items() if inner.key in p[p.index(outer.key) + 1 :])
+        return len(files) == 1 and in_callee >= _WRAPPER_SHARE * sum(own.values())
+
     def changes(self, error_rate: float) -> Iterator[FunctionChange]:
         """Yields the functions that are clearly new or gone, with all that they call. Then it
         yields the own cost of every other tested function.
 
         Of several on one path, it takes the outermost of those that changed most completely. One
-        that never ran in a variant comes before a caller that was only much cheaper there.
+        that never ran in a variant comes before a caller that was only much cheaper there. A
+        wrapper gives way to the function that it wraps.
         """
         found = {each: self._change(each, error_rate) for each in self.tested}
         factors = {
@@ -240,7 +250,9 @@ class _EndComparison:
             return ran_in_both, -factors[each], self._depth(each)
 
         for each in sorted(factors, key=order):
-            if not self._is_covered(each, listed):
+            inners = (other for other in factors if order(other)[:2] <= order(each)[:2])
+            is_wrapper = any(other != each and self._only_calls(each, other) for other in inners)
+            if not (is_wrapper or self._is_covered(each, listed)):
                 listed.append(each)
                 yield found[each]
         for each, change in found.items():

@@ -70,8 +70,9 @@ def _drift(series: Series) -> list[float]:
     usual = {key: statistics.median(values) for key, values in controls.items()}
 
     def drift(night: Night) -> float:
-        """Returns the night's control minus the usual one for its kernel and cores. If those cores
-        were used only once, the usual one for the kernel on any cores is taken.
+        """Returns the logarithm of the control's speed that night, minus the median for its kernel
+        and cores. Above 0, the machine was faster than usual. If those cores were used only once,
+        the median for the kernel on any cores is taken.
         """
         kernel, cores = night.facts["kernel"], night.facts[CORES]
         if night.control is None:

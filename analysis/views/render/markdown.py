@@ -72,6 +72,8 @@ def _block(block: Block, names: Mapping[str, str]) -> str:
 
 
 def _opening(report: Report) -> Iterator[str]:
+    """Yields the text above the sections: any failure, the main figure, the answer in words, the
+    labelled facts and the cautions."""
     if failure := report.failure:
         yield f"{failure.status.capitalize()}: {failure.error}"
     if headline := report.headline:

@@ -121,6 +121,8 @@ class Overview:
 
     @property
     def warnings(self) -> list[str]:
+        """Returns all that the report warns of: the damaged files that were left out, the cautions,
+        and the notes. A note is a matrix's own remark, or a count of the cautions not shown."""
         cautions = (*self._left_out(), *self.cautions)
         said = [f"In {each}" if each.where else str(each) for each in cautions]
         if (more := len(self.collection.damaged) - _MOST_DAMAGED) > 0:

@@ -63,7 +63,11 @@ def judged(comparison: Comparison, metric: Metric) -> list[Judged]:
 
 
 def claim(comparison: Comparison, arm: ComparedArm, metric: Metric) -> str:
-    """Returns the sentence that gives a variant's verdict and ratio against the baseline."""
+    """Returns the sentence that gives a variant's verdict and ratio against its baseline.
+
+    `arm.group` is a setting that the lab added to both, such as `mode=server`. It is said once, at
+    the start of the sentence, and left out of their names.
+    """
     ratio, verdict = arm.judged_on(metric)
     name, first = (
         comparison.label(each.model_copy(update={"group": None}))
