@@ -12,7 +12,7 @@ from analysis.formats.ratio import Ratio, Verdict
 
 _ALIKE = 1.25  # Packet rates and sizes are alike within this factor.
 # The two profiles did not take turns, so the machine's own speed may have changed by this factor.
-_DRIFT = 1.15
+_DRIFT = 1.3
 # These causes take their share of the time under any load. The others need a heavy one.
 _AT_ANY_LOAD: tuple[CauseCode, ...] = ("logging", "firewall", "fragments")
 _FEWEST_PACKETS = 500

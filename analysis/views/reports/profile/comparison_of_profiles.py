@@ -68,7 +68,7 @@ def write_profile_comparison(folder: Path, comparison: ProfileComparison) -> Rep
         for category in CATEGORIES
         if any((arm.shares or {}).get(category) for arm in arms)
     ]
-    step = NextStep("To learn when a fault comes back", "sudo ovpnlab watch")
+    step = NextStep("To learn when a fault comes back", "ovpnlab watch")
     report = Report(
         f"A running server: {arms[0].value}, and then {arms[1].value}",
         comparison.started_at,
