@@ -65,7 +65,7 @@ def test_a_comparison_can_be_pasted_with_its_answer_builds_and_command(tmp_path)
     text, ratio = (tmp_path / "out/report.md").read_text(), found["arms"][1]["ratio"]
     prose, _, command = text.partition("## To repeat it")
     assert "ovpnlab compare" in command and "<after>" not in text and "```" not in text
-    assert "is faster than" in prose and "per CPU second" in prose
+    assert "% faster than" in prose and "per CPU second" in prose
     assert f"×{ratio['estimate']:.2f} ({ratio['low']:.2f} to {ratio['high']:.2f})" in prose
     machine = result["ends"]["client"]["machine"]
     for fact in (f"{500:064}", f"{900:064}", "b1d", "OpenSSL", machine["kernel"]):

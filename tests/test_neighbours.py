@@ -12,11 +12,16 @@ from tests.rig import document, load, ovpnlab
 
 pytestmark = pytest.mark.usefixtures("root")
 
-# It computes for the first share of each 0.7 s, and ends by itself after five minutes.
+# It computes for the first share of each 0.7 s, and ends by itself after five minutes. Where the
+# kernel shares the CPU among sessions, it needs a session of its own, with the same priority.
 _NEIGHBOUR = """
 import os, sys, time
 os.sched_setaffinity(0, {int(sys.argv[1])})
 os.nice(-5)
+os.setsid()
+if os.path.exists("/proc/self/autogroup"):
+    with open("/proc/self/autogroup", "w") as group:
+        group.write("-5")
 print(flush=True)
 while time.process_time() < 300 and os.getppid() == int(sys.argv[3]):
     if (phase := time.monotonic() % 0.7) > 0.7 * float(sys.argv[2]):

@@ -102,7 +102,7 @@ def test_a_function_that_became_a_tail_call_has_not_changed(leaf):
     assert [each.name for each in function_changes(*arms, True, 0.03)[0] if each.is_clear] == []
     arms = arms[0], drawn_arm(draw, 20)
     found = [each for each in function_changes(*arms, True, 0.03)[0] if each.is_clear]
-    assert [(each.name, each.after) for each in found] == [("step", 0)]
+    assert [(each.name, each.after) for each in found] == [("copy", 0)]  # `step` only wraps it
 
 
 def test_a_small_new_call_is_found_under_a_noisy_caller():

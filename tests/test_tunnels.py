@@ -132,6 +132,8 @@ def test_run_leaves_its_files_and_no_key(sampler, tmp_path):
     assert figure["low"] <= figure["median"] <= figure["high"]
     names = {"report.html", "client.svg", "server.svg", "client.folded", "server.folded", "raw"}
     names |= {"client.steps", "server.steps", "report.md", "report.csv", ".ovpnlab-files"}
+    names |= {"report.txt", "client.pprof", "server.pprof"}
+    names |= {"client.speedscope.json", "server.speedscope.json"}
     assert result["scenario"]["state"] == "busy" and result["congestion"]["inner"] == "cubic"
     assert all(e["profile"]["shares"]["control-channel"] > 0.03 for e in result["ends"].values())
     assert {path.name for path in tmp_path.iterdir()} == {*names, "result.json"}
@@ -162,9 +164,8 @@ def test_the_results_belong_to_the_user_and_not_to_root(needs):
 @pytest.mark.whole_machine
 def test_the_answer_fits_one_plain_screen(sampler, tmp_path):
     said = ovpnlab("run", *FOR_SHARES, "--out", tmp_path).stdout
-    assert re.search(r"Throughput +[\d,.]+ Mbit/s", said) and "A free cipher" in re.sub(
-        r"\s+", " ", said
-    )
+    assert re.match(r"The tunnel carried [\w ,.]+ Mbit/s\. ", said.strip().splitlines()[1])
+    assert "Even if encryption took no time" in " ".join(said.split())
     assert "\x1b" not in said and len(said.splitlines()) < 40
 
 

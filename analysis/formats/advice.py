@@ -77,13 +77,6 @@ class FileDiff(Model):
     add: list[str]
     above_blocks: bool = Field(default=False, description="Add above the first <connection>")
 
-    @property
-    def lines(self) -> list[str]:
-        heading = f"--- {self.role}" + (f": {self.file}" if self.file else "")
-        if self.above_blocks and self.add:
-            heading += "; add above the first <connection>"
-        return [heading, *(f"-{x}" for x in self.remove), *(f"+{x}" for x in self.add)]
-
 
 class Advice(Gain):
     """One change, with its measured gain and what the user must do to make it."""

@@ -63,7 +63,7 @@ class Code:
     """Lines for the reader to copy, which are therefore never wrapped."""
 
     lines: Sequence[str]
-    is_diff: bool = False
+    name: str = ""  # its CSS class on the page
     is_shell: bool = False  # Plain text may then break a line with a backslash.
 
 

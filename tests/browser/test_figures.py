@@ -76,6 +76,11 @@ def check_functions(section, functions):
     assert rows(section) == expected[:15]
     button(section, f"Show all {len(functions)}").click()
     assert rows(section) == expected
+    section.locator("select").select_option(label="In openvpn")
+    assert rows(section) == [row for row in expected if row[0].endswith("[openvpn]")] != []
+    section.locator("select").select_option(label="Category event-wait")
+    names = " ".join(row[0] for row in rows(section))
+    assert "poll" in names and "sendto" not in names
 
 
 def check_profiles(root, document):
@@ -199,9 +204,14 @@ def test_plan(page, show):
     whole = page.locator(".whole")
     assert ratio_text(found["promise"]["cpu_ratio"]) in whole.inner_text()
     assert whole.inner_text().count("connects with") == len(found["proofs"]) > 1
-    for kind, key, sign in ((".added", "add", "+"), (".removed", "remove", "-")):
-        lines = [sign + line for each in found["diff"] for line in each[key]]
-        assert [text.strip() for text in whole.locator(kind).all_inner_texts()] == lines
+    for kind, key in ((".added", "add"), (".removed", "remove")):
+        texts = ["\n".join(each[key]) for each in found["diff"] if each[key]]
+        assert whole.locator(kind).all_inner_texts() == texts
+    page.evaluate(
+        "() => { navigator.clipboard.writeText = async text => { window.copied = text } }"
+    )
+    button(whole, "Copy").first.click()
+    assert page.evaluate("window.copied").splitlines() == found["diff"][0]["add"]
 
 
 def test_capacity(page, show, folder):

@@ -25,6 +25,8 @@ from tracing.profile import sampling_error
 
 PLACES = ("page", "file", "cell")
 
+NO_MATCH = ["No frame matches."]
+
 
 @pytest.fixture
 def graph(page, show, folder):
@@ -196,3 +198,28 @@ def test_scripts_write_figures_as_python_does(page, show):
         [f"{n / 400:.1%}", f"{n * 12.5:,.0f}", f"{100 * sampling_error(n, 400):.1f}"]
         for n in range(401)
     ]
+
+
+def test_a_search_in_quotes_finds_a_function_by_its_name_alone(graph):
+    flame = graph("file")
+    assert search(flame, '"sendto"') == search(flame, '"sendto [libc.so.6]"') != NO_MATCH
+    assert search(flame, '"sendt"') == NO_MATCH
+
+
+def test_the_status_line_forgets_a_frame_when_other_samples_are_shown(page, graph):
+    flame = graph("file")
+    flame.locator(".frame", has_text="sendto [libc").first.dblclick()
+    assert page.evaluate("getSelection().toString()") == ""
+    page.mouse.move(0, 0)
+    flame.locator("select").select_option(label="core 0")
+    expect(flame.locator(".status")).to_contain_text("Click a frame")
+
+
+def test_a_graph_in_its_own_file_has_a_title_and_scrolls_by_keyboard(page, graph):
+    page.set_viewport_size({"width": 900, "height": 300})
+    graph("file")
+    assert "lient" in page.title()
+    page.keyboard.press("Home")
+    expect(page.locator(".sheet")).to_have_js_property("scrollTop", 0)
+    page.keyboard.press("End")
+    expect(page.locator(".sheet")).not_to_have_js_property("scrollTop", 0)

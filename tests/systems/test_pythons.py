@@ -29,6 +29,8 @@ def test_the_lab_installs_measures_and_decides(version, needs, tmp_path):
         assert done.returncode == 0, done.stdout[-3000:] + done.stderr
         return done.stdout
 
-    assert "A free cipher" in " ".join(run("make", "scenario", "DURATION=1", "REPEATS=1").split())
+    assert "encryption took no" in " ".join(
+        run("make", "scenario", "DURATION=1", "REPEATS=1").split()
+    )
     assert run(".venv/bin/python", "-V").startswith(f"Python {version}.")
     assert " passed" in run("make", "test-fast")

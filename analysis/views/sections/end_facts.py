@@ -45,8 +45,10 @@ def of_end(end: End) -> dict[str, str]:
         rows["Energy"] = f"{wording.number(end.joules_per_gigabyte)} J per gigabyte"
     if load := end.load:
         rows["Retransmits"] = f"{load.retransmits:,} inside, {load.outer_retransmits:,} outside"
-        rows["Drops"] = f"{load.tun_drops:,} at the tun device, {load.socket_drops:,} at the "
-        rows["Drops"] += f"socket, {load.link_drops:,} at the link"
+        rows["Dropped inside this end"] = (
+            f"{load.tun_drops:,} packets by its tun device, {load.socket_drops:,} by its socket "
+            f"and {load.link_drops:,} by its network device"
+        )
         rows["IP fragments"] = f"{load.ip_fragments:,}"
         rows["Stolen by a hypervisor"] = wording.percent(load.steal_seconds / load.seconds)
     rows["Samples"] = wording.sampling(end.profile) if end.profile else f"none: {end.no_profile}"

@@ -1,5 +1,7 @@
-// A flame graph with its controls: search, categories, a core or an arm, and a stretch of time.
+// A flame graph with its controls: search, categories, a core or a variant, and a stretch of time.
 class Flame {
+  static HINT = "Click a frame to zoom, or use the arrow keys and Enter.";
+
   constructor(holder, data) {
     Object.assign(this, { holder, data, tree: new CallTree(data), stretch: null, category: null });
     addElement(holder, "h3", {}, data.title);
@@ -8,8 +10,7 @@ class Flame {
     // The status line sticks to the screen's foot only within this, so it covers no control.
     const body = addElement(holder, "div");
     this.picture = new FlamePicture(addElement(body, "div"), this.tree, this);
-    const hint = "Click a frame to zoom, or use the arrow keys and Enter.";
-    this.status = addElement(body, "p", { class: "status" }, hint);
+    this.status = addElement(body, "p", { class: "status" });
     this.count();
   }
 
@@ -42,8 +43,8 @@ class Flame {
     const { differential, series } = this.data;
     this.bar = addElement(this.holder, "div", { class: "controls" });
     this.search = addElement(this.bar, "input", { type: "search", placeholder: "Search frames", "aria-label": "Search frames", autocomplete: "off" });
-    this.series = addElement(this.bar, "select", { "aria-label": differential ? "Arm" : "Core", autocomplete: "off" });
-    addElement(this.series, "option", { value: "" }, differential ? "both arms" : "all cores");
+    this.series = addElement(this.bar, "select", { "aria-label": differential ? "Variant" : "Core", autocomplete: "off" });
+    addElement(this.series, "option", { value: "" }, differential ? "both variants" : "all cores");
     series.forEach(({ name }, value) => addElement(this.series, "option", { value }, name));
     this.reset = addElement(this.bar, "button", { type: "button" }, "Reset zoom");
     this.scope = addElement(this.bar, "p", { class: "scope" });
@@ -53,7 +54,7 @@ class Flame {
     this.reset.onclick = () => this.picture.zoom(0);
   }
 
-  // A differential graph always counts each arm apart; its choice of arm sets only the widths.
+  // A differential graph always counts each variant apart; its choice of variant sets only the widths.
   count() {
     const { data, tree, stretch } = this;
     this.chosen = this.series.value === "" ? null : Number(this.series.value);
@@ -65,9 +66,10 @@ class Flame {
         : tally.share(tally.byCategory[category]);
     });
     this.scope.textContent = data.differential
-      ? `A width is the cost per packet ${this.chosen === null ? "of both arms together" : `of ${this.tallies[this.chosen].name}`}.`
+      ? `A width is the cost per packet ${this.chosen === null ? "of both variants together" : `of ${this.tallies[this.chosen].name}`}.`
       : `${stretch?.name ?? "The whole run"}${tally.name ? `, on ${tally.name}` : ""}: ${counted(tally.samples, "sample")}.`;
     this.scope.classList.toggle("narrowed", Boolean(stretch));
+    this.status.textContent = Flame.HINT;  // Its figures were those of the earlier samples.
     this.select(this.search.value, this.category);
   }
 
@@ -102,6 +104,16 @@ class Flame {
   showStretch(stretch) {
     this.stretch = stretch;
     this.count();
+  }
+
+  // Returns, for each frame's text, the name of the category that has most of its samples.
+  categoryOfFrames() {
+    const { data, tree } = this, { total } = new Tally(tree, null, null), samples = new Map();
+    for (let node = 1; node < tree.size && data.hasShares; node++) {
+      if (!samples.has(tree.text(node))) samples.set(tree.text(node), data.categories.map(() => 0));
+      samples.get(tree.text(node))[tree.category[node]] += total[node];
+    }
+    return new Map([...samples].map(([frame, own]) => [frame, data.categories[own.indexOf(Math.max(...own))][0]]));
   }
 
   // Over all cores and the whole run, as the table of functions counts it.

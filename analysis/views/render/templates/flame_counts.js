@@ -81,9 +81,11 @@ class Tally {
   }
 }
 
-// Any part of a frame's text, in either case; or in double quotes, all of it.
+// Any part of a frame's text, in either case. In quotes, a function's whole name, with or without
+// its file and the mark of an inferred name.
 function frameMatcher(tree, query) {
-  const exact = /^"(.*)"$/s.exec(query)?.[1], part = query.toLowerCase();
-  const wanted = tree.data.names.map((name) => exact === undefined ? name.toLowerCase().includes(part) : name === exact);
+  const exact = /^\s*["“'](.*)["”']\s*$/s.exec(query)?.[1], part = query.trim().toLowerCase();
+  const isCalled = (frame) => [frame, frame.replace(/ \[[^[]*\]$/, "")].some((name) => name === exact || name === `~${exact}`);
+  const wanted = tree.data.names.map((frame) => exact === undefined ? frame.toLowerCase().includes(part) : isCalled(frame));
   return (node) => node > 0 && wanted[tree.name[node]];
 }

@@ -43,7 +43,7 @@ def _link(pages: Pages, folder: str, text: str = _ITS_PAGE) -> list[Caption]:
 def _change(
     change: ChangeText, pages: Pages, prefix: str = "", media: Medium = Medium.ALL, name: str = ""
 ) -> Section:
-    blocks: list[Block] = [Code(change.lines, is_diff=True), Facts(change.facts)]
+    blocks: list[Block] = [*change.edits, Facts(change.facts)]
     blocks += _link(pages, change.result)
     return Section(prefix + change.heading, blocks, media, name or "step")
 
@@ -56,7 +56,7 @@ def _plan(advised: Advised, pages: Pages) -> Iterator[Section]:
     whole = ChangeText(
         "The whole plan", parts.whole_diff(advised), parts.whole_plan(advised), "plan"
     )
-    if whole.lines or whole.facts:
+    if whole.edits or whole.facts:
         yield _change(whole, pages, name="whole")
     yield from (
         _change(change, pages, "Beside the plan. ") for change in parts.beside_the_plan(advised)

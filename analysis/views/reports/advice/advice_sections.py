@@ -10,7 +10,7 @@ measurements. Its `promise` is the measured gain of the whole plan, and its `pro
 which a real client connected with the planned configs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from analysis import wording
@@ -18,6 +18,7 @@ from analysis.formats.advice import (
     Advice,
     Advised,
     ConnectionTest,
+    FileDiff,
     GainOverAlternative,
     OutOfReach,
     RebuiltSetup,
@@ -25,7 +26,7 @@ from analysis.formats.advice import (
 from analysis.formats.result import Estimate
 from analysis.judgements.advice import shown
 from analysis.judgements.advice.gains import METRICS, gain_text, named_directions, ratio_text
-from analysis.views.model import Fact
+from analysis.views.model import Block, Code, Fact, Paragraph
 from scenarios.candidates import ChangedEnd
 
 HEADINGS = ("Change", "Outcome", *map(wording.sentence, METRICS.values()))
@@ -38,9 +39,22 @@ LEGEND = (
 @dataclass(frozen=True)
 class ChangeText:
     heading: str
-    lines: list[str]
+    edits: list[Block]
     facts: list[Fact]
     result: str
+
+
+def _edits(diffs: Sequence[FileDiff]) -> list[Block]:
+    """Says what to remove from and add to each config, in lines that can be pasted as they are."""
+    blocks: list[Block] = []
+    for diff in diffs:
+        config = f"the {diff.role}'s config" + (f", {diff.file}" if diff.file else "")
+        if diff.remove:
+            blocks += [Paragraph(f"Remove from {config}:"), Code(diff.remove, "removed")]
+        if diff.add:
+            place = ", above the first <connection>" if diff.above_blocks else ""
+            blocks += [Paragraph(f"Add to {config}{place}:"), Code(diff.add, "added")]
+    return blocks
 
 
 def _place(advice: Advice, change: ChangedEnd) -> str:
@@ -82,9 +96,9 @@ def _step(advice: Advice, number: str, change: ChangedEnd) -> ChangeText:
         ("Locks out", f"{advice.locks_out or 'Nobody'}." if known and change != "client" else None),
         ("Security", advice.security),
     ]
-    lines = [line for each in advice.diff for line in each.lines] if known else advice.directives
+    edits: list[Block] = _edits(advice.diff) if known else [Code(advice.directives)]
     heading = f"{number}{advice.title}: {_place(advice, change)}"
-    return ChangeText(heading, lines, [(name, text) for name, text in facts if text], advice.result)
+    return ChangeText(heading, edits, [(name, text) for name, text in facts if text], advice.result)
 
 
 def steps(advised: Advised) -> list[ChangeText]:
@@ -118,9 +132,7 @@ def _out_of_reach(change: OutOfReach) -> ChangeText:
     facts = [("Would mend", f"{wording.sentence(change.fault)}.")]
     facts += [("By hand", text) for text in change.by_hand]
     facts += [("Security", change.security)] if change.security else []
-    return ChangeText(
-        change.title, [line for each in change.diff for line in each.lines], facts, ""
-    )
+    return ChangeText(change.title, _edits(change.diff), facts, "")
 
 
 def in_one_sentence(change: OutOfReach) -> str:
@@ -139,11 +151,11 @@ def other_end(rebuilt: RebuiltSetup) -> tuple[str, str, list[ChangeText]] | None
     )
 
 
-def whole_diff(advised: Advised) -> list[str]:
+def whole_diff(advised: Advised) -> list[Block]:
     """Returns the diff of the whole plan, or nothing if one step's diff already shows it."""
     if sum(bool(advice.step and advice.diff) for advice in advised.advice) < 2:
         return []
-    return [line for each in advised.diff for line in each.lines]
+    return _edits(advised.diff)
 
 
 def _connection_test(proof: ConnectionTest) -> str:

@@ -18,7 +18,7 @@ METRICS: tuple[Metric, ...] = get_args(Metric)
 METRIC_TITLES: dict[Metric, str] = {
     "throughput": "Throughput",
     "cpu": "Payload per CPU second",
-    "call": "A call's p99 under load",
+    "call": "Voice-call latency under load",
     "cost": "CPU time per packet",
 }
 
@@ -27,22 +27,22 @@ _MOST_LISTED = 6
 _MOST_SYSCALLS_NAMED = 6
 _CLAIMS: dict[Metric, dict[str, str]] = {
     "throughput": {
-        "faster": "{name} is faster than {first}",
-        "slower": "{name} is slower than {first}",
+        "faster": "{name} is {by}faster than {first}",
+        "slower": "{name} is {by}slower than {first}",
         "same": "{name} is the same as {first}, within {margin}",
-        "undecided": "{name} against {first} is undecided",
+        "undecided": "It is undecided whether {name} is faster than {first}",
     },
     "cpu": {
-        "faster": "{name} carries more per CPU second than {first}",
-        "slower": "{name} carries less per CPU second than {first}",
+        "faster": "{name} carries {by}more per CPU second than {first}",
+        "slower": "{name} carries {by}less per CPU second than {first}",
         "same": "{name} carries as much per CPU second as {first}, within {margin}",
-        "undecided": "Per CPU second, {name} against {first} is undecided",
+        "undecided": "It is undecided whether {name} carries more per CPU second than {first}",
     },
     "call": {
-        "faster": "A call lags less under {name} than under {first}",
-        "slower": "A call lags more under {name} than under {first}",
-        "same": "A call lags as much under {name} as under {first}, within {margin}",
-        "undecided": "For a call, {name} against {first} is undecided",
+        "faster": "A voice call's latency is {by}lower with {name} than with {first}",
+        "slower": "A voice call's latency is {by}higher with {name} than with {first}",
+        "same": "A voice call's latency is the same with {name} as with {first}, within {margin}",
+        "undecided": "It is undecided whether {name} gives a voice call less latency than {first}",
     },
     "cost": {
         "faster": "{name} uses less CPU time per packet than {first}",
@@ -62,6 +62,15 @@ def judged(comparison: Comparison, metric: Metric) -> list[Judged]:
     return [Judged(*arm.judged_on(metric)) for arm in comparison.arms]
 
 
+def _difference(ratio: Ratio, metric: Metric) -> str:
+    """Returns by how much a variant's figure differs from the baseline's, without the direction.
+
+    A ratio of latencies is the baseline's over the variant's, so that above 1 is better.
+    """
+    change = abs((1 / ratio.estimate if metric == "call" else ratio.estimate) - 1)
+    return f"{change:.1%}" if change < 0.095 or 0.995 <= change < 1 else f"{change:,.0%}"
+
+
 def claim(comparison: Comparison, arm: ComparedArm, metric: Metric) -> str:
     """Returns the sentence that gives a variant's verdict and ratio against its baseline.
 
@@ -76,7 +85,8 @@ def claim(comparison: Comparison, arm: ComparedArm, metric: Metric) -> str:
     text = _CLAIMS[metric].get(verdict, _CLAIMS[metric]["undecided"])
     if arm.group:
         text = f"With {arm.group}, {text[0].lower()}{text[1:]}"
-    text = text.format(name=name, first=first, margin=f"{100 * comparison.margin:.3g}%")
+    by = f"{_difference(ratio, metric)} " if ratio else ""
+    text = text.format(name=name, first=first, by=by, margin=f"{100 * comparison.margin:.3g}%")
     if not ratio:
         return f"{text}."
     return f"{text}: {wording.cost_change(ratio) if metric == 'cost' else ratio}."

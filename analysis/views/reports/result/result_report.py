@@ -13,13 +13,16 @@ from analysis.formats.result_folder import Summary
 from analysis.formats.stack_files import save_stacks
 from analysis.views.charts import core_bars, graphs
 from analysis.views.charts.graphs import Graphs
-from analysis.views.model import Chart, Headline, Report, Section, failure_of
+from analysis.views.model import Chart, Facts, Headline, Medium, Report, Section, failure_of
 from analysis.views.render.files import save_flame_graph, save_report
 from analysis.views.render.profile_files import save_profile_files
 from analysis.views.reports.result import result_rows
 from analysis.views.reports.result.result_columns import columns_of, to_csv
 from analysis.views.sections import end_facts, profile_sections
 from analysis.views.sections.what_ran import what_ran_in
+
+# The terminal leaves these rows to the report's files, so that a normal run fits one screen.
+_DETAILS = "Round trip", "System calls"
 
 
 def _headline(result: Result) -> Headline | None:
@@ -28,6 +31,23 @@ def _headline(result: Result) -> Headline | None:
     label = "Throughput" if result.is_throughput else "Cost"
     figure = f"{wording.amount(result)} {wording.unit(result)}"
     return Headline(label, figure, wording.interval(result.figure))
+
+
+def _answer(result: Result) -> list[str]:
+    """A cost or a failure needs no sentence beside its headline."""
+    if result.error or not (result.figure and result.is_throughput):
+        return []
+    who = "The link" if result.scenario.tunnel == "none" else "The tunnel"
+    text = f"{who} carried {wording.amount(result)} Mbit/s"
+    if result.timed_an_emulated_cpu:
+        return [f"{text} on an emulated CPU, which says nothing about real hardware."]
+    if result.doubt_about("bottleneck"):
+        return [f"{text}. Something outside the tunnel held it back."]
+    if result.cause == "offered":
+        return [f"{text}, which is the rate that was asked for."]
+    if result.bottleneck == "unknown":
+        return [f"{text}. Neither a full core nor the link's rate explains that limit."]
+    return [f"{text}. It was limited by {wording.BOTTLENECKS[result.bottleneck]}."]
 
 
 def ends_section(result: Result, title: str = "The two ends") -> Section:
@@ -43,14 +63,19 @@ def result_report(result: Result, drawn: Graphs | None = None) -> Report:
         charts.append(Chart("sections.trials", result=result, with_throughput=not drawn.timeline))
     if result.crowd:
         charts.append(Chart("sections.clients", result=result))
+    rows = result_rows.rows_of(result)
+    details = [(name, rows.pop(name)) for name in _DETAILS if name in rows]
+    details += profile_sections.hottest(result.profiles)
     return Report(
         title,
         result.started_at,
         failure_of(result.status, result.error),
         _headline(result),
-        facts=[*result_rows.rows_of(result).items(), *profile_sections.hottest(result.profiles)],
+        answer=_answer(result),
+        facts=list(rows.items()),
         cautions=result.warnings,
         sections=[
+            Section("", [Facts(details)], Medium.FILES | Medium.TEXT),
             Section("", charts),
             *profile_sections.all_of(result.profiles, core_bars.own_bars(result), drawn),
             ends_section(result),

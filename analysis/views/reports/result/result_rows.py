@@ -21,6 +21,7 @@ from analysis.wording import (
     software,
     without_encryption,
 )
+from scenarios.scenario import Scenario
 
 _COMMON_PER_PACKET = 0.05
 
@@ -47,7 +48,7 @@ def rows_of(result: Result) -> dict[str, str]:
         "System calls": _system_calls(result),
         "Changed": share_shifts_text(changes, category_names([result.scenario])),
         "Round trip": trip and f"{number(trip.idle)} ms idle, {number(trip.loaded)} ms loaded",
-        "Call": result.call and _call(result.call),
+        "Voice call": result.call and _call(result.call),
         "Line": _line(result),
         "State": result.state_note,
         "Ran": ran_text(result),
@@ -162,9 +163,9 @@ def ran_text(result: Result) -> str | None:
 def _call(call: Call) -> str:
     idle, loaded = call.idle, call.loaded
     return (
-        f"p99 {number(idle.p99_ms)} ms idle, {number(loaded.p99_ms)} ms loaded; "
-        f"jitter {number(idle.jitter_ms)} and {number(loaded.jitter_ms)} ms; "
-        f"loss {idle.loss_percent:.1f}% and {loaded.loss_percent:.1f}%"
+        f"Under load, its latency is {number(loaded.p99_ms)} ms (99th percentile of round trips), "
+        f"with {number(loaded.jitter_ms)} ms of jitter and {loaded.loss_percent:.1f}% loss. When "
+        f"idle: {number(idle.p99_ms)} ms, {number(idle.jitter_ms)} ms and {idle.loss_percent:.1f}%."
     )
 
 
@@ -181,10 +182,31 @@ def _line_counts(counts: LineCounts) -> str:
     return ", ".join([counted(counts.offered, "packet"), *told])
 
 
+def _line_settings(scenario: Scenario) -> str:
+    """Names the line's preset, if it has one, and says what the line does to packets."""
+    up, down = scenario.link_rate("client"), scenario.link_rate("server")
+    traits = [
+        down and f"{down:g} Mbit/s down",
+        up and f"{up:g} Mbit/s up",
+        scenario.link_delay_ms and f"{scenario.link_delay_ms:g} ms of delay each way",
+        scenario.link_jitter_ms and f"{scenario.link_jitter_ms:g} ms of jitter",
+        scenario.link_loss_percent and f"{scenario.link_loss_percent:g}% loss",
+        scenario.link_reorder_percent and f"{scenario.link_reorder_percent:g}% reordering",
+        scenario.link_fragments == "drop" and "no IP fragments",
+    ]
+    name = "a line" if scenario.line == Scenario.line else f"the line `{scenario.line}`"
+    told = ", ".join(each for each in traits if isinstance(each, str))
+    return f"{name}, with {told}" if told else name
+
+
 def _line(result: Result) -> str | None:
     if not (line := result.line):
         return None
-    return f"By {line.engine}. Up: {_line_counts(line.up)}. Down: {_line_counts(line.down)}."
+    engine = "the lab's relay" if line.engine == "relay" else f"the kernel's {line.engine}"
+    return (
+        f"{sentence(_line_settings(result.scenario))}, emulated by {engine}. "
+        f"Up: {_line_counts(line.up)}. Down: {_line_counts(line.down)}."
+    )
 
 
 def _congestion(result: Result) -> str:

@@ -31,6 +31,7 @@ _TITLES: dict[Tool, str] = {
     "per-packet": "Per packet: the calls that OpenVPN makes",
 }
 _CHACHA20 = "CHACHA20-POLY1305"
+_PACKET_BYTES = 1500
 
 
 def unit(speed: Speed, tool: Tool) -> tuple[str, float]:
@@ -133,6 +134,39 @@ def _published_for_boringssl() -> Section:
     return Section(title, [table], Medium.FILES)
 
 
+def _answer(speed: Speed) -> Iterator[str]:
+    """Yields a sentence for each CPU, on the fastest cipher at the block size nearest a packet's.
+
+    It comes from the benchmark that is most like OpenVPN. Where the lab gives no ratio between the
+    ciphers, it names no fastest one.
+    """
+    for cpu in speed.cpus:
+        rows = [
+            r for r in speed.rows if (r.cpu, r.operation) == (cpu, "encrypt") and r.share_of_aes
+        ]
+        if not rows:
+            continue
+        like = min(rows, key=lambda r: (r.tool != "per-packet", abs(r.block_bytes - _PACKET_BYTES)))
+        rows = [r for r in rows if (r.tool, r.block_bytes) == (like.tool, like.block_bytes)]
+        best, *others = sorted(rows, key=lambda row: -(row.share_of_aes or 0))
+        unit_name = "MB/s" if speed.is_throughput else speed.unit
+        text = f"With cpu={cpu}, {best.cipher} encrypts blocks of {best.block_bytes:,} bytes at "
+        text += f"{number(best.median)} {unit_name}"
+        if others and _overlap(best, others[0]):
+            text += f", and {others[0].cipher} cannot be told from it"
+        elif others:
+            gain = (best.share_of_aes or 0) / (others[0].share_of_aes or 1) - 1
+            text += f", which is {gain:.0%} faster than the next best, {others[0].cipher}"
+        yield f"{text}."
+
+
+def _overlap(one: SpeedRow, other: SpeedRow) -> bool:
+    """Tells whether two rows' intervals overlap, as they do if either row has none."""
+    if one.low is None or one.high is None or other.low is None or other.high is None:
+        return True
+    return one.low <= other.high and other.low <= one.high
+
+
 def write_speed(folder: Path, speed: Speed) -> Report:
     tools = {row.tool for row in speed.rows}
     caption = Caption(
@@ -144,6 +178,7 @@ def write_speed(folder: Path, speed: Speed) -> Report:
         "How fast are the ciphers alone?",
         speed.started_at,
         failure_of(speed.status, speed.error),
+        answer=list(_answer(speed)),
         facts=[(name, f"{hardware(end)}; {end.crypto_library}") for name, end in ends.items()],
         cautions=speed.warnings,
         sections=[
