@@ -90,6 +90,7 @@ class _Toolchain:
             self.options.append(f"--host={triplet}")
             self.variables = [
                 f"CC=clang --target={triplet} -fuse-ld=lld --sysroot={seen} -Qunused-arguments",
+                "LDFLAGS=-Wl,--as-needed",  # The target may lack libraries that nothing calls.
                 f"PKG_CONFIG_SYSROOT_DIR={seen}",
                 f"PKG_CONFIG_LIBDIR={seen}/usr/lib/{triplet}/pkgconfig",
             ]

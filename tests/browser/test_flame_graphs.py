@@ -211,6 +211,7 @@ def test_the_status_line_forgets_a_frame_when_other_samples_are_shown(page, grap
     flame.locator(".frame", has_text="sendto [libc").first.dblclick()
     assert page.evaluate("getSelection().toString()") == ""
     page.mouse.move(0, 0)
+    flame.locator("select").focus()
     flame.locator("select").select_option(label="core 0")
     expect(flame.locator(".status")).to_contain_text("Click a frame")
 
