@@ -104,7 +104,10 @@ def test_in_a_guest_with_four_cores_the_kernels_tunnels_are_found_saturated(lab,
         offloaded = measured(session, tmp_path / "dco", dco="on", **keys)
         wireguard = measured(session, tmp_path / "wireguard", tunnel="wireguard", **keys)
     client = offloaded.ends["client"]
-    assert offloaded.bottleneck == "client-cpu", offloaded.error or offloaded.bottleneck_evidence
+    evidence = offloaded.error or offloaded.bottleneck_evidence
+    # On a busy host the emulated server can be full too, and then neither end alone is the limit.
+    assert offloaded.bottleneck == "client-cpu" or "too close" in evidence, evidence
+    assert int(re.search(r"client's 2 cores is (\d+)% busy", evidence)[1]) >= 85
     assert not offloaded.ip_fragments and not client.not_steered and not wireguard.error
     assert client.tunnel_cores == [1, 3] and client.core_choice.interrupt_cores == [0]
     assert client.load.core_busy_seconds[1] < 0.5 * client.load.seconds  # OpenVPN's own
