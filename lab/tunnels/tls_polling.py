@@ -23,10 +23,11 @@ from analysis.formats.result import Disturbance
 from lab.errors import MeasurementFailed
 from lab.machines.machine import SUPERVISOR, Process
 from lab.programs import openvpn_log
+from lab.setup.sources import source_of
 from lab.topology.crowd import CROWD_NICENESS
 from lab.topology.nodes import Node, Topology
 from lab.tunnels.tunnel import TunnelState
-from scenarios.scenario import Scenario
+from scenarios.scenario import ROLES, Scenario
 from tracing.classification.classify import label_of
 from tracing.tally import Tally
 
@@ -163,8 +164,14 @@ class TlsPolling(ExitStack, TunnelState):
             self._last_control[node] = now
 
     def await_first_packet(self) -> None:
-        """Waits until traffic may begin. In a fresh tunnel it would keep the polling going."""
-        if self._scenario.state == "fresh":
+        """Waits until traffic may begin. In a fresh tunnel it would keep the polling going.
+
+        Every OpenVPN polls just after its handshake, but a build from source may then stop for
+        good. So a busy tunnel waits too, while its trickle keeps the other builds polling.
+        """
+        scenario = self._scenario
+        is_from_source = any(source_of(scenario.end(role).build) for role in ROLES)
+        if scenario.state == "fresh" or (is_from_source and may_poll(scenario)):
             await_end(self._topology, self._last_control)
 
     def unplanned_rest(self) -> Disturbance | None:
