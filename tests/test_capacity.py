@@ -269,3 +269,13 @@ def test_what_cannot_go_with_many_clients_is_refused(keys, said):
 def test_capacity_refuses_bad_input_and_makes_no_folder(tmp_path, flag, said):
     assert said in in_process("capacity", flag, check=2, cwd=tmp_path).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_the_answer_says_when_the_interval_leaves_the_number_of_processes_open():
+    capacity, _ = stored()
+    users = capacity.users = capacity.wanted_users = 100
+    capacity.processes, limit = 1, capacity.server_limit_mbps
+    limit.estimate = limit.high = limit.low = users * capacity.user_mbps
+    assert "low end" not in answer(capacity)
+    limit.low *= 0.8
+    assert answer(capacity).endswith("At the low end of the interval you need 2 processes.")

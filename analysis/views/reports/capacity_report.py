@@ -117,7 +117,11 @@ def _needs(capacity: Capacity) -> str:
         parts.append(f"a link for {number(wanted * capacity.mbps_per_user)} Mbit/s of payload")
     if capacity.bytes_per_client is not None:
         parts.append(f"{number(wanted * capacity.bytes_per_client / 1e6)} MB of memory")
-    return f" For {counted(wanted, 'user')} you need {' and '.join(parts)}."
+    text = f" For {counted(wanted, 'user')} you need {' and '.join(parts)}."
+    fewest_users = math.floor((capacity.server_limit_mbps.low or 0) / capacity.mbps_per_user)
+    if fewest_users and (most := math.ceil(wanted / fewest_users)) > capacity.processes:
+        text += f" At the low end of the interval you need {most:,} processes."
+    return text
 
 
 def answer(capacity: Capacity) -> str:

@@ -22,7 +22,7 @@ from analysis.views.sections import end_facts, profile_sections
 from analysis.views.sections.what_ran import what_ran_in
 
 # The terminal leaves these rows to the report's files, so that a normal run fits one screen.
-_DETAILS = "Round trip", "System calls"
+_DETAILS = "Round trip", "System calls", "State"
 
 
 def _headline(result: Result) -> Headline | None:
@@ -64,7 +64,8 @@ def result_report(result: Result, drawn: Graphs | None = None) -> Report:
     if result.crowd:
         charts.append(Chart("sections.clients", result=result))
     rows = result_rows.rows_of(result)
-    details = [(name, rows.pop(name)) for name in _DETAILS if name in rows]
+    names = _DETAILS if result.line or result.crowd else (*_DETAILS, "Voice call")
+    details = [(name, rows.pop(name)) for name in names if name in rows]
     details += profile_sections.hottest(result.profiles)
     return Report(
         title,
