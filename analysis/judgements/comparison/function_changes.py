@@ -243,14 +243,13 @@ class _EndComparison:
             for each, change in found.items()
             if each.with_callees and change.is_clear and _factor(change) >= _MOSTLY_NEW_FACTOR
         }
+        ranks = {
+            each: (found[each].before > 0 and found[each].after > 0, -factor)
+            for each, factor in factors.items()
+        }
         listed: list[_Tested] = []
-
-        def order(each: _Tested) -> tuple[bool, float, int]:
-            ran_in_both = found[each].before > 0 and found[each].after > 0
-            return ran_in_both, -factors[each], self._depth(each)
-
-        for each in sorted(factors, key=order):
-            inners = (other for other in factors if order(other)[:2] <= order(each)[:2])
+        for each in sorted(ranks, key=lambda each: (ranks[each], self._depth(each))):
+            inners = (other for other in ranks if ranks[other] <= ranks[each])
             is_wrapper = any(other != each and self._only_calls(each, other) for other in inners)
             if not (is_wrapper or self._is_covered(each, listed)):
                 listed.append(each)
