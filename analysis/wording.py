@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from analysis.formats.ratio import Ratio
 from analysis.formats.result import End, Estimate, Result
 from analysis.formats.timeline import BudgetChange
 from analysis.formats.trials import TrialRecord
@@ -50,22 +49,14 @@ def packet_rate(per_second: float) -> str:
     return f"{float(f'{per_second:.3g}'):,.0f} packets/s"
 
 
-def _cost_change(speed_ratio: float, digits: int) -> str:
-    return f"{1 / speed_ratio - 1:+.{digits}%}"
-
-
-def cost_change(ratio: Ratio) -> str:
-    """Turns a ratio in which more is better into the change in cost: +1.52% (+1.31% to +1.73%)."""
-    if not ratio.low or not ratio.high:
-        return f"{_cost_change(ratio.estimate, 1)} (no interval)"
-    digits = 2 if ratio.high - ratio.low < 0.01 else 1
-    estimate, low, high = (_cost_change(x, digits) for x in (ratio.estimate, ratio.high, ratio.low))
-    return f"{estimate} ({low} to {high})"
-
-
 def counted(count: int, noun: str) -> str:
     """Returns the count with its noun, as in 1 trial or 5 trials."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(items: Sequence[str]) -> str:
+    """Joins the items as a sentence does: one, two and three."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def category_names(scenarios: Iterable[Scenario] = ()) -> dict[str, str]:
@@ -125,17 +116,17 @@ def title(result: Result) -> str:
     return describe(result.scenario) + (" (emulated)" if result.timed_an_emulated_cpu else "")
 
 
-def flags(scenario: Scenario) -> list[str]:
-    """Returns the fewest flags that give this scenario again."""
+def flags(keys: Mapping[str, Any]) -> list[str]:
     words = []
-    for key, value in differences(scenario).items():
+    for key, value in keys.items():
         for item in value if isinstance(value, tuple) else [value]:
             words += [f"--{key.replace('_', '-')}", value_text(item)]
     return words
 
 
 def command(scenario: Scenario) -> str:
-    return shell_line(["ovpnlab", "run", *flags(scenario)])
+    """Returns the shortest command that measures this scenario again."""
+    return shell_line(["ovpnlab", "run", *flags(differences(scenario))])
 
 
 def unit(result: Result) -> str:
@@ -163,6 +154,12 @@ def interval(figure: Estimate) -> str:
     if figure.low is None:
         return f"{trials}, too few for an interval" if len(figure.trials) < 3 else trials
     return f"95% interval {number(figure.low)} to {number(figure.high)}, {trials}"
+
+
+def with_interval(figure: Estimate, unit: str) -> str:
+    """Returns a figure in the short form: 324 Mbit/s (290 to 350)."""
+    text = f"{number(figure.median)} {unit}"
+    return text if figure.low is None else f"{text} ({number(figure.low)} to {number(figure.high)})"
 
 
 def sentence(text: str) -> str:

@@ -40,9 +40,11 @@ groups:
         annotations:
           summary: "{{ $labels.server }} has ended and has not come back"
       - alert: OvpnlabWatchIsStale
-        expr: time() - ovpnlab_last_interval_timestamp_seconds > 900
+        expr: >
+          time() - ovpnlab_last_interval_timestamp_seconds > 900
+          or absent_over_time(ovpnlab_last_interval_timestamp_seconds[15m])
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: ovpnlab watch has judged nothing for 15 minutes
+          summary: ovpnlab watch has stopped, or has found no OpenVPN for 15 minutes

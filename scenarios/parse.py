@@ -16,6 +16,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from scenarios import ciphers, consistency, lines, meters
+from scenarios.builds import INSTALLED
 from scenarios.cpus import BOARDS, host_arch
 from scenarios.defaults import keys_without_effect
 from scenarios.errors import InvalidInput, nearest
@@ -68,6 +69,12 @@ def parse_value(key: str, value: object) -> Any:
         raise InvalidInput(f"{key} {expected}, not {value!r}.") from None
     if isinstance(parsed, float) and not math.isfinite(parsed):
         raise InvalidInput(f"{key} should be a number, not {value!r}.")
+    is_a_build = "openvpn" in (key, KEYS[key].common_key)
+    if is_a_build and parsed == INSTALLED and Path(INSTALLED, "src/openvpn/openvpn.c").exists():
+        raise InvalidInput(
+            f"{key}={INSTALLED} could mean the installed program, or the checkout in this folder. "
+            f"Write ./{INSTALLED} for the checkout, or give the program's whole path."
+        )
     pattern = None if parsed is None else KEYS[key].pattern
     if pattern and not (re.fullmatch(pattern.regex, parsed, re.ASCII) and parsed.isprintable()):
         raise InvalidInput(f"{key} should be {pattern.expected}, not {value!r}.")

@@ -23,6 +23,10 @@ Table = dict[str, Any]
 
 def read_text(path: Path) -> str:
     """Returns the text of a small file."""
+    return text_of(read_bytes(path), str(path))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise InvalidInput(f"{path} is not a regular file. Give a file's path.")
@@ -33,7 +37,7 @@ def read_text(path: Path) -> str:
         raise InvalidInput(f"Cannot read {path}: {why}. Check the path.") from None
     if len(data) > MAX_BYTES:
         raise InvalidInput(f"{path} is over 1 MB, which no such file should be. Check the path.")
-    return text_of(data, str(path))
+    return data
 
 
 def text_of(data: bytes, path: str) -> str:

@@ -143,7 +143,7 @@ def test_aes_in_software_is_never_offered():
 
 def test_a_new_cipher_keeps_the_old_clients_own():
     today = setup_of(*OFFICE, versions=("2.5", "2.5"), cpu="like-kvm64")
-    server, client = file_diffs(today, [change := by_title(today)["CHACHA20-POLY1305"]])
+    server, client = file_diffs(today, today, [change := by_title(today)["CHACHA20-POLY1305"]])
     assert server.add == [
         "data-ciphers CHACHA20-POLY1305:AES-256-GCM:AES-128-GCM:AES-256-CBC",
         "data-ciphers-fallback AES-256-CBC",

@@ -2,14 +2,17 @@
 
 import signal
 import time
+from unittest.mock import patch
 
 import pytest
 
 from bench.rig import quiet_session
-from lab.measuring.trial import launched
+from lab.measuring.timing import Timing
+from lab.measuring.trial import Order, launched, measure_trials
+from lab.tunnels import tls_polling
 from lab.tunnels.tls_polling import longest_rest_seconds
 from scenarios.parse import parse_scenario
-from tests.rig import document
+from tests.rig import document, programs_of
 
 
 @pytest.mark.parametrize(
@@ -38,6 +41,27 @@ def test_an_end_that_was_held_up_between_windows_is_no_longer_busy(lab):
         tunnel.processes.wait_for(tunnel.state.unplanned_rest, "The rest was not noticed")
         rest = tunnel.state.unplanned_rest()
     assert rest.is_from_outside and "the server's OpenVPN was held up" in rest.evidence
+
+
+def test_only_a_build_that_was_seen_to_go_on_polling_is_measured_at_once(
+    sampler, tmp_path, monkeypatch
+):
+    def waits(**keys):
+        scenario = parse_scenario({"mode": "server", **keys})
+        with (
+            patch.object(tls_polling, "await_end", wraps=tls_polling.await_end) as wait,
+            launched(session, scenario, {}) as testbed,
+        ):
+            testbed.tunnel.await_ready()
+            measure_trials([Order(scenario, Timing(0.1, 0.5), tmp_path)], [testbed], [{}])
+        return wait.called
+
+    monkeypatch.setattr(tls_polling, "cache_root", lambda: tmp_path)
+    programs_of("bullseye", ["/usr/sbin/openvpn"], tmp_path)
+    old = tmp_path / "openvpn"  # This is 2.5, which stops polling.
+    with quiet_session() as session:
+        assert [waits(), waits()] == [True, False]
+        assert [waits(openvpn=old), waits(openvpn=old)] == [True, True]
 
 
 def test_no_cipher_means_no_new_keys(lab, tmp_path):

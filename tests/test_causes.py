@@ -220,6 +220,40 @@ def test_iptables_chains_are_counted():
     assert {c.name: c.rules for c in parse_iptables(listing, "iptables")} == {"FORWARD": 1, "A": 2}
 
 
+@pytest.mark.parametrize(
+    ("listing", "chains"),
+    [
+        ("*mangle\n-A PREROUTING -s 10.8.0.2 -j MARK --set-mark 1\nCOMMIT", []),
+        ("*filter\n-A FORWARD -j A\n-A A -j DROP\n-A FORWARD -j TCPMSS --set-mss 1300\nCOMMIT", []),
+        ("*filter\n-A INPUT -p tcp --dport 22 -j f2b\n-A f2b -j DROP\nCOMMIT", ["INPUT"]),
+    ],
+)
+def test_no_rule_is_offered_that_would_skip_a_mark_or_miss_the_tunnel(listing, chains):
+    assert [chain.name for chain in parse_iptables(listing, "iptables")] == chains
+
+
+def test_an_unread_config_gets_no_list_of_ciphers():
+    shares = SampledShares(Counter({"crypto": 400, "crypto/hmac": 200}), 1000)
+    load = HEALTHY.model_copy(update={"cpu_share": 0.95})
+    assert diagnose(load, shares, server())[0].config_lines
+    (cause,) = diagnose(load, shares, server(is_config_whole=False))
+    assert not cause.config_lines and "keep the rest" in cause.advice
+
+
+def test_the_wrapper_is_installed_by_a_command_only_where_the_server_would_find_it():
+    (cause,) = causes(server("client-connect /x/ldap.sh", sees_the_labs_files=False), stalls=SCRIPT)
+    assert not cause.commands and "First copy" in cause.advice
+
+
+@pytest.mark.parametrize(
+    ("config", "kind", "blames_a_plugin"),
+    [("dev tun", "other", False), ("dev tun", "socket", False), ("plugin /x.so", "socket", True)],
+)
+def test_only_a_plugin_that_exists_is_blamed(config, kind, blames_a_plugin):
+    (cause,) = causes(server(config), stalls=[Stall(kind=kind, name="", share=0.2)])
+    assert ("plug-in" in cause.advice) == blames_a_plugin
+
+
 def test_a_command_line_is_read_as_directives():
     found = parse_command_line(["--status", "/run/s", "10", "--config", "a.conf"])
     assert [(d.name, *d.arguments) for d in found] == [

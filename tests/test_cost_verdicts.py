@@ -79,7 +79,7 @@ def test_a_matrix_pairs_the_cells_that_took_turns(tmp_path):
     (effect,) = found["effects"]
     assert effect["verdict"] == "slower"
     assert effect["ratio"]["low"] < 1 / 1.02 < effect["ratio"]["high"] < 0.99
-    assert any("by CPU time" in sentence for sentence in found["findings"])
+    assert any("more CPU time per packet" in sentence for sentence in found["findings"])
 
 
 @pytest.mark.parametrize(("step", "code"), [(1.02, 4), (1, 0)])
@@ -130,6 +130,8 @@ def test_only_cells_on_one_machine_take_turns_and_fresh_ones_not_for_too_long():
     assert groups({}, {"traffic": "tcp"}, remote, {"proto": "tcp"}) == [[0, 3], [1], [2]]
     assert groups(*[{"state": "fresh"}] * 3) == [[0, 1], [2]]
     assert [len(group) for group in groups(*[{}] * 20)] == [16, 4]
+    jumbo = {"tun_mtu": 9000, "link_mtu": 9000}  # Its bursts are shorter.
+    assert groups({}, jumbo, {"packet_bytes": 64}) == [[0, 2], [1]]
 
 
 def test_a_system_call_has_changed_only_beyond_its_own_noise():

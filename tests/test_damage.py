@@ -117,7 +117,7 @@ def read_damaged(kind, choose):
         )
         assert each.returncode != 2 or name in each.stderr, each.stderr
     if kind == "result" and done[0].returncode == 0:
-        assert HEADLINE in done[0].stdout or "0 of 1 cells" in done[0].stdout, done[0].stdout
+        assert HEADLINE in done[0].stdout or "Status" in done[0].stdout, done[0].stdout
     return done
 
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from bench.diagnosis import machines
-from bench.hand_made_gateway import Gateway
+from bench.hand_made_gateway import LAN_HOST, Gateway
 from bench.planted_faults import named, planted
 from lab.programs.status_file import parse_status, users_between
 from scenarios.errors import InvalidInput
@@ -91,6 +91,19 @@ def test_another_programs_drops_and_fragments_are_not_the_servers(both):
     assert "UdpRcvbufErrors" in counted and "IpReasmOKs" in counted
     assert (profile.load.socket_drops, profile.load.fragmented_in) == (0, 0)
     assert profile.load.packets_in > 100
+
+
+def test_a_part_of_the_incoming_packets_in_fragments_is_counted_on_a_gateway(both):
+    with Gateway(*both) as gateway:
+        gateway.start()
+        gateway.send("-u -l 1200 -b 4M")
+        large = (
+            "import socket as s, time; a = s.socket(2, 2)\n"
+            f"for _ in range(2000): a.sendto(bytes(1472), ('{LAN_HOST}', 9)); time.sleep(0.005)"
+        )
+        gateway.spawn("client", ["python3", "-c", large])
+        load = gateway.profile(1.5).load
+    assert 0.15 < load.fragmented_in / load.packets_in < 0.5
 
 
 def test_with_no_pid_it_takes_every_server_and_names_users_only_when_asked(both, tmp_path):

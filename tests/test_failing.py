@@ -52,7 +52,7 @@ def test_a_series_is_failing_until_it_has_a_good_night(tmp_path, fault, cause):
     fault(nights / "night-9")
     (failing,) = history(nights, check=1)["failing"]
     assert (failing["cause"], failing["folder"]) == (cause, "night-9") and failing["series"]
-    assert "1 failing" in (tmp_path / "out/report.md").read_text()
+    assert "of 1 series gave no figure" in (tmp_path / "out/report.md").read_text()
     add_nights(nights, [10])
     assert history(nights, check=0)["failing"] == []
 

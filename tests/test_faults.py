@@ -213,7 +213,7 @@ def test_a_matrix_resumes_after_a_full_disk(tmp_path):
     done = ovpnlab(
         "matrix", file, "--out", disk, before=["unshare", "-m", "sh", "-ec", steps, "sh"]
     )
-    assert "No space left" in done.stderr and "3 of 3 cells were measured" in done.stdout
+    assert "No space left" in done.stderr and "All 3 scenarios were measured" in done.stdout
 
 
 def test_shards_merge_into_the_whole(tmp_path):

@@ -116,4 +116,4 @@ def test_another_cipher_without_a_ratio_is_not_called_the_same(tmp_path):
         return [before, after | {"ratio": None}]
 
     text = report_on_handshakes(tmp_path, without_a_ratio)
-    assert "what that gains is not known" in text and "nothing changes" not in text
+    assert "at a speed that was not measured" in text and "as before" not in text

@@ -41,7 +41,7 @@ def test_link_keys_override_a_preset_and_the_command_gives_them_again(keys, up, 
     scenario = parse_scenario(keys)
     assert (scenario.link_rate("client"), scenario.link_rate("server")) == (up, down)
     assert scenario.link_delay_ms == delay
-    flags = wording.flags(scenario)
+    flags = wording.flags(differences(scenario))
     assert parse_scenario(dict(zip(flags[::2], flags[1::2], strict=True))) == scenario
     assert len(differences(scenario)) <= len(keys) + 1
 

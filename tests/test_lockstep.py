@@ -142,3 +142,6 @@ def test_a_night_is_held_against_the_first_nights_build(lab, tmp_path):
         (t["client_ns"] + t["server_ns"]) / t["reference"]["ns_per_packet"] for t in (first, second)
     ]
     assert 0.8 < costs[0] < 1.25 < costs[1]
+    next(tmp_path.glob("out/reference/*/*.json")).write_text("{")
+    said = ovpnlab(*words, "--openvpn", program, "--out", tmp_path / "out").stderr
+    assert "history starts again" in said

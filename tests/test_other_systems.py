@@ -57,6 +57,6 @@ def test_a_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path):
     result = json.loads(run("env/bin/ovpnlab", "run", *line, *BRIEFLY, "--json"))
     assert result["line"]["engine"] == "relay"
     assert result["ends"]["client"]["profile"]["named_share"] > 0.8
-    assert "4 of 4 cells" in run("env/bin/ovpnlab", "matrix", "quick", *BRIEFLY)
+    assert "All 4 scenarios" in run("env/bin/ovpnlab", "matrix", "quick", *BRIEFLY)
     guest = "--runner", "qemu", "--arch", "aarch64", "--clock", "instructions"
     assert "instructions per byte" in run("env/bin/ovpnlab", "run", *guest, *BRIEFLY)

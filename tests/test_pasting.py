@@ -50,6 +50,14 @@ def repeating(out):
 def test_the_commands_that_repeat_a_comparison_and_a_history(folder, tmp_path):
     runs = [shutil.copytree(DATA / "format-1", folder / name) for name in ("a", "b")]
     in_process("compare", *runs, "--out", tmp_path / "compared")
-    assert repeating(tmp_path / "compared") == ["ovpnlab", "compare", *map(str, runs)]
+    assert repeating(tmp_path / "compared") == [
+        "ovpnlab",
+        "compare",
+        *map(str, runs),
+        "--margin",
+        "3",
+        "--metric",
+        "throughput",
+    ]
     in_process("history", folder, "--out", tmp_path / "history")
     assert repeating(tmp_path / "history") == ["ovpnlab", "history", str(folder)]

@@ -148,6 +148,20 @@ def test_a_gate_exits_with_its_code(tmp_path, speeds, flags, code):
     in_process("compare", first, second, *flags, "--out", tmp_path / "out", check=code)
 
 
+@pytest.mark.parametrize("speeds", [[100, 101, 102], [900, 901, 902]])
+def test_a_result_that_failed_neither_passes_nor_fails_a_gate(tmp_path, speeds):
+    failed = result_like(speeds, night=1) | {"status": "failed", "error": "It died."}
+    folders = save(tmp_path / "a", result_like([500, 501, 502])), save(tmp_path / "b", failed)
+    in_process("compare", *folders, "--bisect", "--out", tmp_path / "out", check=125)
+
+
+def test_a_checkout_called_openvpn_is_not_taken_for_the_installed_program(tmp_path):
+    (tmp_path / "openvpn/src/openvpn").mkdir(parents=True)
+    (tmp_path / "openvpn/src/openvpn/openvpn.c").touch()
+    done = in_process("compare", "--vary", "openvpn=openvpn@HEAD,openvpn", cwd=tmp_path, check=2)
+    assert "./openvpn" in done.stderr
+
+
 def test_the_gate_follows_the_metric(tmp_path):
     wasteful = result_like([500, 501, 502], night=1)
     for end in wasteful["trials"][0]["slice"]["ends"].values():

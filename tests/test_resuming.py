@@ -139,7 +139,7 @@ def test_trials_of_another_openvpn_join_no_result_and_no_table(tmp_path):
     found = report_of(matrix)
     assert sorted(cell["trials"] for cell in found["cells"]) == [1, 1, 2, 2, 2, 2]
     assert all("software" in effect["under"] for effect in found["effects"]) and found["effects"]
-    assert (matrix / "report.md").read_text().count("| Cell |") == 2
+    assert (matrix / "report.md").read_text().count("| Scenario |") == 2
 
 
 @pytest.mark.parametrize(("disturbed", "starts", "bounds"), [(2, 4, 0), (99, 8, 2)])

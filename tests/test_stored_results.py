@@ -104,8 +104,8 @@ def test_a_result_from_before_a_category_was_added_shows_it_as_unknown(tmp_path)
         for table in ("shares", "share_error", "per_packet", "per_packet_error"):
             del end["profile"][table]["event-wait"]
     folders = save(tmp_path / "older", older), save(tmp_path / "newer", result_like(STEADY))
-    said = in_process("compare", *folders, "--out", tmp_path / "out").stdout
-    assert re.search(r"event-wait +unknown +[\d,]+ ±", said)
+    in_process("compare", *folders, "--out", tmp_path / "out")
+    assert re.search(r"event-wait \| unknown \| [\d.]+%", (tmp_path / "out/report.md").read_text())
     in_process("report", folders[0])
     assert re.search(
         r"event-wait</th>\s*<td[^>]*>unknown", (folders[0] / "report.html").read_text()
@@ -122,7 +122,7 @@ def test_a_damaged_result_is_named_and_the_rest_shows(tmp_path):
     assert (
         "cut/result.json is damaged" in report["damaged"][0] and "upgrade" in report["damaged"][1]
     )
-    assert "proto=udp against tcp: faster, ×2.00" in " ".join(report["findings"])
+    assert "proto=udp is 100% faster than proto=tcp (×2.00" in " ".join(report["findings"])
     rows = csv.DictReader((tmp_path / "out/report.csv").read_text().splitlines())
     assert {row["proto"]: float(row["median"]) for row in rows} == {"udp": 400, "tcp": 200}
 
@@ -133,12 +133,14 @@ def test_what_all_cells_share_and_their_cautions_are_stated(tmp_path):
         result = result_like(STEADY, proto=proto, **hidden)
         save(tmp_path / "in" / proto, result | {"warnings": ["It was hot."] * (proto == "tcp")})
     said = in_process("report", tmp_path / "in", "--out", tmp_path / "out").stdout
-    assert re.search("Every cell has .*cpu=noaes", said) and "In proto=tcp: It was hot." in said
+    assert re.search("Every scenario has .*cpu=noaes", said) and "In proto=tcp: It was hot." in said
     said = in_process(
         "compare", *(tmp_path / "in").iterdir(), "--out", tmp_path / "compared"
     ).stdout
-    assert re.search("All with .*cpu=noaes", said)
-    assert "All with  cpu=noaes" in in_process("matrix", "--shard", "2/2", "--dry-run").stdout
+    assert re.search("Every variant has .*cpu=noaes", said)
+    assert (
+        "Every scenario has cpu=noaes" in in_process("matrix", "--shard", "2/2", "--dry-run").stdout
+    )
 
 
 def test_emulated_wall_clock_figures_are_never_ranked(tmp_path):

@@ -139,7 +139,7 @@ def test_a_key_that_means_nothing_to_a_tunnel_skips_its_cell(write):
 def test_a_plan_says_which_cells_come_to_the_same_tunnel(write):
     file = write('[axes]\ncipher = ["AES-256-GCM", "AES-256-CBC"]\nauth = ["SHA1", "SHA512"]')
     said = in_process("matrix", file, "--dry-run").stdout
-    assert "2 cells come to the same tunnel" in said and "3 cells, 3 to measure" in said
+    assert "2 scenarios come to the same tunnel" in said and "Measuring 3 scenarios" in said
 
 
 def test_an_inventory_pairs_and_selects_hosts(write):

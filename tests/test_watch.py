@@ -113,7 +113,7 @@ def test_old_profiles_make_room_and_only_the_labs_own_files_go(watched, tmp_path
     def save(hour, megabytes):
         moment = process.profile.started_at + timedelta(hours=hour)
         later = replace(process, profile=process.profile.model_copy(update={"started_at": moment}))
-        return SavedProfiles(tmp_path, megabytes * 1e6).save(later, process)
+        return SavedProfiles(tmp_path, megabytes * 1e6).save("firewall", later, process)
 
     first, second, third = (save(hour, 100) for hour in range(3))
     (first / "notes.txt").write_text("mine")
@@ -211,5 +211,5 @@ def test_a_cause_that_returns_soon_and_stays_is_saved_once_it_may_be(monkeypatch
         latest = SimpleNamespace(profile=SimpleNamespace(causes=causes))
         watched.previous, watched.latest = watched.latest, latest
         monkeypatch.setattr(watcher, "time", SimpleNamespace(monotonic=lambda m=minute: 60 * m))
-        saved += [minute] * watched.is_worth_saving()
+        saved += [minute] * (watched.cause_to_save() == "cpu")
     assert saved == [0, 15]

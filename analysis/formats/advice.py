@@ -76,6 +76,11 @@ class FileDiff(Model):
     remove: list[str]
     add: list[str]
     above_blocks: bool = Field(default=False, description="Add above the first <connection>")
+    patch: str | None = Field(
+        default=None,
+        description="The same as a unified diff. Null if it would quote a line that could hold a "
+        "secret, or if the file is not in OpenVPN's own format",
+    )
 
 
 class Advice(Gain):

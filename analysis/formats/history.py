@@ -34,7 +34,7 @@ class Change(Model, Metered):
     cause: Literal["cores"] | None = Field(
         default=None, description="Set if the lab measured on other cores; that is no regression"
     )
-    category: str | None = Field(description="Of the packet budget, the one that moved most")
+    category: str | None = Field(description="Of the cost per packet, the one that moved most")
     standing: bool = Field(description="A regression that later nights have not undone")
     accepted: bool
 

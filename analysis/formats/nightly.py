@@ -20,7 +20,7 @@ class RunnerOutcome(Model):
     error: str | None = Field(description="Why it measured nothing, if it did not")
     cells: list[Cell]
     lock_wait_seconds: Amount = Field(
-        default=0, description="For other runs to end; the budget does not count it"
+        default=0, description="For other runs to end; the time limit does not count it"
     )
 
 

@@ -40,7 +40,7 @@ OUTPUTS = {
     "report": Outputs(_COLLECTION_FILES),
     "history": Outputs((*_REPORTS, "history.json")),
     "advise": Outputs(
-        _PAGE_AND_TEXTS,
+        (*_PAGE_AND_TEXTS, "step-*.patch", "plan-*.patch"),
         (
             *("as-it-is", "as-it-is-upload", "plan", "plan-upload"),
             *("changes", "bases", "proofs", "advise.draft.json"),

@@ -57,6 +57,7 @@ class ProcessProfile(Profile, Document):
     )
     processes: list[ProcessEntry] = []
     users: list[User] | None = Field(default=None, description="With --status; the busiest first")
+    users_pid: int | None = Field(default=None, description="Their server, if it is not this one")
     users_seconds: Positive | None = Field(
         default=None, description="What their rates cover; if null, the time since each connected"
     )

@@ -27,8 +27,18 @@ class Ratio(Model):
             raise ValueError("its estimate lies outside its interval")
         return self
 
-    def __str__(self) -> str:
+    def _texts(self) -> tuple[str, str | None]:
         if self.low is None or self.high is None:
-            return f"×{self.estimate:.2f} (no interval)"
+            return f"×{self.estimate:.2f}", None
         digits = 3 if 0 < self.high - self.low < _NARROW_INTERVAL else 2
-        return f"×{self.estimate:.{digits}f} ({self.low:.{digits}f} to {self.high:.{digits}f})"
+        return f"×{self.estimate:.{digits}f}", f"{self.low:.{digits}f} to {self.high:.{digits}f}"
+
+    def __str__(self) -> str:
+        """Returns the form for a table: ×0.66 (0.60 to 0.72)."""
+        estimate, interval = self._texts()
+        return f"{estimate} ({interval or 'no interval'})"
+
+    def in_brackets(self) -> str:
+        """Returns the form that follows a claim in words: (×0.66; interval 0.60 to 0.72)."""
+        estimate, interval = self._texts()
+        return f"({estimate}; {f'interval {interval}' if interval else 'no interval'})"

@@ -168,13 +168,6 @@ class Failure(NamedTuple):
     error: str
 
 
-class NextStep(NamedTuple):
-    """The command to run next. It may name a local folder, so only the terminal shows it."""
-
-    purpose: str
-    command: str
-
-
 class PageScript(NamedTuple):
     """A script that only one kind of page needs. It may load further scripts from beside it."""
 
@@ -196,7 +189,6 @@ class Report:
     commands: Sequence[str] = ()  # the commands that repeat the measurement
     scenarios: Sequence[Scenario] = ()  # these decide what the categories are called
     script: PageScript | None = None
-    next_step: NextStep | None = None
 
     def sections_for(self, medium: Medium) -> list[Section]:
         return [each for each in self.sections if medium in each.media and each.filled_blocks]

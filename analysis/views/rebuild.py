@@ -13,6 +13,7 @@ from analysis.formats.profile_folder import load_process
 from analysis.formats.result_folder import load_summary
 from analysis.formats.speed import Speed
 from analysis.judgements.recovery import Recovered
+from analysis.views.model import Report
 from analysis.views.reports.advice.advice_report import write_advice
 from analysis.views.reports.capacity_report import write_capacity
 from analysis.views.reports.comparison.comparison_report import save_comparison, write_comparison
@@ -27,28 +28,27 @@ from analysis.views.reports.result.result_report import (
 from analysis.views.reports.speed.speed_report import write_speed
 
 
-def _result(path: Path, out: Path) -> None:
+def _result(path: Path, out: Path) -> Report:
     summary = load_summary(path.parent)
     write_flame_graphs(out, summary)
-    write_result(out, summary)
+    return write_result(out, summary)
 
 
-def _profile(path: Path, out: Path) -> None:
-    write_profile(out, load_process(path))
+def _profile(path: Path, out: Path) -> Report:
+    return write_profile(out, load_process(path))
 
 
-def _comparison(path: Path, out: Path) -> None:
+def _comparison(path: Path, out: Path) -> Report:
     if store.load(path, ComparisonKind).of == "profiles":
-        write_profile_comparison(out, store.load(path, ProfileComparison))
-        return
+        return write_profile_comparison(out, store.load(path, ProfileComparison))
     comparison = store.load(path, Comparison)
     summaries = [load_summary(path.parent / arm.result) for arm in comparison.arms]
-    write_comparison(out, comparison, summaries)
+    return write_comparison(out, comparison, summaries)
 
 
 # The documents that have a page of their own, each with the function that writes it. Any other
 # folder gets the page of many results.
-PAGES: dict[str, Callable[[Path, Path], object]] = {
+PAGES: dict[str, Callable[[Path, Path], Report]] = {
     store.RESULT: _result,
     "profile.json": _profile,
     COMPARE: _comparison,

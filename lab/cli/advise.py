@@ -73,22 +73,12 @@ def advise(
     from analysis.formats.advice import ADVISE
     from analysis.judgements.advice.verdict import before_measuring
     from analysis.views.reports.advice.advice_report import advice_report, write_advice
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
 
     # This is the part of the answer that needs no measuring, and all that --dry-run gives.
     unmeasured = before_measuring(setup, scope, reading)
     unmeasured.cautions += cautions_of(reading)
-    if dry_run:
-        if out:
-            write_advice(store.claim(out, "advise"), unmeasured)
-            store.finish(out / ADVISE, unmeasured)
-        return print_answer(unmeasured, advice_report(unmeasured), json, out)
-
-    from lab.commands import advise as advising
-    from lab.commands.assumed_offload import check_assumed_offload
-    from lab.controller.progress import Progress
-    from lab.runners.session import Session
-
     command = command_line(
         "advise",
         keys,
@@ -100,6 +90,18 @@ def advise(
         client_version=client_version,
         instance=instance,
     )
+    if dry_run:
+        if out:
+            write_advice(store.claim(out, "advise"), unmeasured)
+            store.finish(out / ADVISE, unmeasured)
+        step = next_steps.after_advice(unmeasured, command, config, out)
+        return print_answer(unmeasured, advice_report(unmeasured), json, out, step)
+
+    from lab.commands import advise as advising
+    from lab.commands.assumed_offload import check_assumed_offload
+    from lab.controller.progress import Progress
+    from lab.runners.session import Session
+
     settings = advising.AdviseSettings(scope, command, budget, "duration" in given)
     with Session(Progress()) as session:
         # DCO was not asked for, but these versions would use it, so check that it works here.
@@ -108,6 +110,7 @@ def advise(
         session.refuse_bad_input([setup.scenario])
         folder = store.claim(out, "advise")
         document, deferred = advising.advise(session, setup, unmeasured, folder, settings)
-    print_answer(document, advice_report(document), json, folder)
+    step = next_steps.after_advice(document, command, config, folder)
+    print_answer(document, advice_report(document), json, folder, step)
     # A failure of the measurement is raised only now, after the answer has been shown.
     return deferred.raise_failure()

@@ -90,6 +90,7 @@ def capacity(
         store.check_free(out)
 
     from analysis.formats.capacity import Capacity
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
     from lab.commands.assumed_offload import check_assumed_offload
     from lab.commands.capacity import measure_capacity
@@ -128,7 +129,7 @@ def capacity(
         session.refuse_bad_input([scenario])
         folder = store.claim(out, "capacity")
         report, deferred = measure_capacity(session, document, folder)
-    print_answer(document, report, json, folder)
+    print_answer(document, report, json, folder, next_steps.after_capacity(document))
     deferred.raise_failure()
 
 

@@ -6,6 +6,8 @@ raised last, after what was measured has been saved and shown.
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +17,7 @@ from lab.cli.command import given_keys
 from lab.cli.gates import check_verdicts
 from lab.cli.options import Json, Out, check_time_limit, command_line, one_of
 from lab.errors import MeasurementFailed, RegressionFound
-from scenarios.errors import BrokenBuild, InvalidInput
+from scenarios.errors import BrokenBuild, ImpossibleScenario, InvalidInput
 from scenarios.meters import CPU_TIME, THROUGHPUT
 
 if TYPE_CHECKING:
@@ -101,6 +103,7 @@ def compare(
     arms = parse_arms(vary or [], arm or [], shared | parse_values(keys.items()))
     judged_metric, margin = _metric_and_margin(arms[0].scenario, asked_metric, margin)
 
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
     from lab.commands import compare as measuring
     from lab.controller.progress import Progress
@@ -117,19 +120,29 @@ def compare(
     )
     with Session(Progress()) as session:
         session.refuse_bad_input([arms[0].scenario])
-        try:
+        with _skipping_the_commit(bisect):
             session.refuse_bad_input(each.scenario for each in arms[1:])
-        except BrokenBuild as error:  # A variant's OpenVPN does not compile, or does not run.
-            if bisect:  # The commit is at fault, so git should skip it.
-                raise MeasurementFailed(str(error)) from None
-            raise
         folder = store.claim(out, "compare")
         hide_from_git(folder, (each.scenario for each in arms))
         outcome = measuring.compare(session, arms, folder, settings, key, command)
-    print_answer(outcome.comparison, outcome.report, json, folder)
-    outcome.deferred.raise_failure()
+    step = next_steps.after_compare(outcome.comparison, folder)
+    print_answer(outcome.comparison, outcome.report, json, folder, step)
+    with _skipping_the_commit(bisect):
+        outcome.deferred.raise_failure()
     if fail_if_slower or bisect:
         check_verdicts(outcome.comparison, must_decide=bisect)
+
+
+@contextmanager
+def _skipping_the_commit(is_bisecting: bool) -> Iterator[None]:
+    """A build that does not compile, does not run or lacks the cipher is normally bad input. In a
+    bisection its commit is at fault, so git should skip that and go on."""
+    try:
+        yield
+    except (BrokenBuild, ImpossibleScenario) as error:
+        if is_bisecting:
+            raise MeasurementFailed(str(error)) from None
+        raise
 
 
 def _metric_and_margin(
@@ -157,6 +170,7 @@ def _compare_profiles(paths: list[Path], out: Path | None, json: bool, is_gate: 
     from analysis.formats.process_profile import ProcessProfile
     from analysis.judgements.causes.before_and_after import compare_profiles
     from analysis.views.reports.profile.comparison_of_profiles import write_profile_comparison
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
 
     if len(files := list(filter(None, map(_profile_in, paths)))) != 2 or paths[2:]:
@@ -170,7 +184,7 @@ def _compare_profiles(paths: list[Path], out: Path | None, json: bool, is_gate: 
     folder = store.claim(out, "compare")
     report = write_profile_comparison(folder, comparison)
     store.finish(folder / COMPARE, comparison)
-    print_answer(comparison, report, json, folder)
+    print_answer(comparison, report, json, folder, next_steps.after_profiles_compared(comparison))
     if is_gate and (comparison.with_outcome("new") or comparison.arms[1].cost_verdict == "slower"):
         raise RegressionFound("The later profile has a new cause, or its packets cost more.")
 
@@ -189,6 +203,7 @@ def _compare_stored(
     from analysis.formats.result_folder import load_summary
     from analysis.judgements.comparison.assembly import of_stored
     from analysis.views.reports.comparison.comparison_report import write_comparison
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
 
     folders = [path.parent if path.name == store.RESULT else path for path in paths]
@@ -202,9 +217,9 @@ def _compare_stored(
         [os.path.relpath(path, folder) for path in folders],
         margin / 100,
         metric,
-        command_line("compare", {}, *paths),
+        command_line("compare", {}, *paths, margin=margin, metric=metric),
     )
     report = write_comparison(folder, comparison, summaries)
     store.finish(folder / COMPARE, comparison)
-    print_answer(comparison, report, json, folder)
+    print_answer(comparison, report, json, folder, next_steps.after_compare(comparison, folder))
     return comparison

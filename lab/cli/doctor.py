@@ -5,12 +5,29 @@ be measured without it.
 """
 
 import sys
+from typing import TYPE_CHECKING
 
 import typer
 
 from lab.cli.command import given_keys
 from lab.cli.options import Host, Json
-from lab.cli.output import write
+from lab.cli.output import say, write
+
+if TYPE_CHECKING:
+    from lab.commands.doctor import Diagnosis
+
+
+def _answer(diagnosis: "Diagnosis") -> str:
+    from analysis.wording import listed
+
+    missing = [check for check in diagnosis.checks if check.status != "yes"]
+    if not diagnosis.usable:
+        first = next(check for check in missing if check.essential)
+        return f"The lab cannot measure here yet, because it needs this: {first.name}."
+    if not missing:
+        return "The lab can measure here, and every check passed."
+    names = listed([check.name for check in missing])
+    return f"The lab can measure here. Only these optional parts are not ready: {names}."
 
 
 def doctor(context: typer.Context, host: Host = None, json: Json = False) -> None:
@@ -21,6 +38,7 @@ def doctor(context: typer.Context, host: Host = None, json: Json = False) -> Non
 
     Example: ovpnlab doctor --host pi@pi4.lan
     """
+    from rich.console import Group
     from rich.table import Table
     from rich.text import Text
 
@@ -43,7 +61,9 @@ def doctor(context: typer.Context, host: Host = None, json: Json = False) -> Non
         colour = "green" if check.status == "yes" else "red" if check.essential else "yellow"
         table.add_row(Text(check.status, colour), Text(check.name, "bold"), Text(check.detail))
     table.columns[1].no_wrap = True
-    show(table, stderr=json)
+    show(Group(Text(_answer(diagnosis)), "", table), stderr=json)
+    if diagnosis.usable and not keys:
+        say("\nTo measure a first tunnel:\n  ovpnlab run\n", sys.stderr if json else sys.stdout)
     if json:
         write(store.to_json(diagnosis), sys.stdout)
     if not diagnosis.usable:

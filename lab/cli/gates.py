@@ -43,6 +43,10 @@ def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
     It raises MeasurementFailed if the comparison is incomplete, or too uncertain to pass. With
     `must_decide`, any undecided variant is too uncertain.
     """
+    failures = [str(each) for each in comparison.cautions if each.code == "failed-variant"]
+    if failures or comparison.status != "ok":
+        why = comparison.error or " ".join(failures)
+        raise MeasurementFailed(f"The comparison is not complete. {why}".strip())
     label, metric = comparison.label, f"--metric {comparison.metric}"
     judged = [
         (label(arm), label(comparison.arms[arm.baseline]), *arm.judged_on(comparison.metric))
@@ -66,8 +70,6 @@ def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
                 f"{name} against {baseline} is undecided by {metric}: {ratio}. A longer time "
                 "limit (--budget) or a larger --margin may decide it."
             )
-    if comparison.status != "ok":
-        raise MeasurementFailed(f"The comparison is not complete. {comparison.error or ''}".strip())
 
 
 def as_bisect_step(command: Callable[[], None]) -> None:

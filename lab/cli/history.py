@@ -51,6 +51,7 @@ def history(
     from analysis.judgements.history import trends as judging
     from analysis.judgements.history.archive import read_archive
     from analysis.views.reports.history import history_report
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
 
     archive = read_archive(folder)
@@ -63,7 +64,7 @@ def history(
     judging.accept(found, folder, accept or [])
     place = store.claim_for_view(out, "history")
     report = history_report.write_history(place, found, trends, folder)
-    print_answer(found, report, json, place)
+    print_answer(found, report, json, place, next_steps.after_history(found, folder))
     check_regressions(found)
     check_failing(found)
     if not found.series:

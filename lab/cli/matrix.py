@@ -29,7 +29,7 @@ def matrix(
 ) -> None:
     """Measure many scenarios. With the same --out again, it resumes.
 
-    A scenario key given here holds for every cell.
+    A scenario key given here holds for every scenario.
 
     Example: ovpnlab matrix ciphers --out results/ciphers
     """
@@ -45,17 +45,20 @@ def matrix(
     from analysis.views.reports.collection.collection_page import write_overview
     from analysis.views.reports.collection.collection_report import Overview
     from analysis.views.reports.collection.plan_report import plan_report
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer, show
     from lab.commands.matrix import MatrixRun, claimed, plan_for
     from lab.controller.progress import Progress
-    from lab.runners.session import Session
+    from lab.runners.session import Session, hide_from_git
 
     plan = plan_for(out, loaded, values, shard, command_line("matrix", keys, study, shard=shard))
     if dry_run:
-        return print_answer(plan, plan_report(plan), json)
+        step = next_steps.NextStep("To measure them", plan.command)
+        return print_answer(plan, plan_report(plan), json, None, step)
     show(terminal.draw(plan_report(plan)), stderr=True)
     # This locks a new folder, or the one in which the same matrix was stopped.
     with claimed(out, plan) as folder:
+        hide_from_git(folder, (cell.scenario for cell in plan.cells))
         with Session(Progress()) as session:
             run = MatrixRun(session, plan, folder)
             try:
@@ -69,7 +72,9 @@ def matrix(
                 document = run.save()
         overview = Overview(collect([folder]))
         write_overview(overview, folder)
-    print_answer(document, overview.report(), json, folder)
+    print_answer(
+        document, overview.report(), json, folder, next_steps.after_matrix(document, folder)
+    )
     return check_cells(document.cells)
 
 
@@ -83,8 +88,8 @@ def check_cells(cells: "Sequence[Cell]") -> None:
 
     statuses = [cell.status for cell in cells]
     if failed := statuses.count("failed"):
-        raise MeasurementFailed(f"{failed} of {len(cells)} cells failed; the report says why.")
+        raise MeasurementFailed(f"{failed} of {len(cells)} scenarios failed; the report says why.")
     if "ok" not in statuses and "unsupported" in statuses:
-        raise Unsupported("No cell could be measured here; the report says why.")
+        raise Unsupported("No scenario could be measured here; the report says why.")
     if statuses and "ok" not in statuses:
-        raise InvalidInput(f"Every cell was skipped. The first: {cells[0].reason}")
+        raise InvalidInput(f"Every scenario was skipped. The first: {cells[0].reason}")

@@ -48,6 +48,7 @@ def negotiate(
     Example: ovpnlab negotiate --server openvpn
     """
     from analysis.formats import store
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
     from lab.commands.negotiate import Negotiator, check_cipher_string
     from lab.controller.progress import Progress
@@ -64,5 +65,5 @@ def negotiate(
         negotiator = Negotiator(session, servers, nginx and nginx.absolute(), own)
         folder = store.claim(out, "negotiate")
         document, report, deferred = negotiator.run(folder, budget, command)
-    print_answer(document, report, json, folder)
+    print_answer(document, report, json, folder, next_steps.BENCHMARK_CIPHERS)
     deferred.raise_failure()

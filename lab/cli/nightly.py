@@ -53,10 +53,12 @@ def nightly(
     from analysis.views.reports.collection.collection_report import Overview
     from analysis.views.reports.history import history_report
     from analysis.views.reports.history.junit import to_junit, unfinished_junit
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
     from lab.cli.matrix import check_cells
     from lab.commands.nightly import DOCUMENT, NightlyRun, jobs_of, prune_raw_files
     from lab.controller.interrupts import uninterrupted
+    from lab.runners.session import hide_from_git
 
     labels = [word.strip().lower() for text in label or [] for word in text.split(",")]
     jobs = jobs_of(matrix, parse_values(keys.items()), labels)
@@ -64,6 +66,7 @@ def nightly(
     started_at, night = now(), NightlyRun(out, matrix, command)
     # If this night is killed, CI must not read the last one's verdict.
     store.write(out / "junit.xml", unfinished_junit(matrix.name), replace=True)
+    hide_from_git(out, (cell.scenario for job in jobs for cell in job.cells))
     night.run(jobs, budget)
 
     # This looks for changes in all the nights under `out`, including the new one.
@@ -77,7 +80,8 @@ def nightly(
         history=found,
     )
     overview = Overview(collect([night.folder]))
-    overview.findings[:0] = history_report.sentences(found, out)
+    overview.findings.answer.insert(0, history_report.answer(found))
+    overview.findings.details[:0] = history_report.findings(found)
     for outcome in outcomes:
         if outcome.error:
             overview.cautions.append(caution("runner-idle", name=outcome.name, why=outcome.error))
@@ -93,7 +97,7 @@ def nightly(
             write_overview(overview, folder)
         history_report.write_history(out / "history", found, trends, out)
     prune_raw_files(out, keep_raw)
-    print_answer(document, overview.report(), json, out)
+    print_answer(document, overview.report(), json, out, next_steps.after_nightly(found, out))
     check_regressions(found)
     cells = [cell for outcome in outcomes for cell in outcome.cells]
     if idle := [o.name for o in outcomes if all(cell.status == "skipped" for cell in o.cells)]:

@@ -83,6 +83,12 @@ def command_line(name: str, keys: Keys, *words: Path | str, **flags: Any) -> str
     return shell_line(line)
 
 
+def machine_flags(host: str | None, keys: Keys) -> list[str]:
+    """Returns the flags with which another command reaches the same machine."""
+    remote = {"host": host} | {name: keys.get(name) for name in ("ssh_config", "inventory")}
+    return [f"--{name.replace('_', '-')}={value}" for name, value in remote.items() if value]
+
+
 def _one_pid(text: str) -> int:
     """Parses --pid. Users fill it from `pidof`, which can print no PID or several."""
     if not re.fullmatch(r"[1-9][0-9]{0,8}", text.strip()):

@@ -16,6 +16,7 @@ from lab.cli.options import (
     Pid,
     Seconds,
     check_duration,
+    machine_flags,
 )
 from scenarios.errors import InvalidInput, nearest
 from tracing.probes import SCRIPTS
@@ -41,6 +42,7 @@ def probe(
     """
     from analysis.formats import store
     from analysis.views.reports.probe_report import write_probe
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
     from lab.commands.probe import probe_process
     from lab.controller.interrupts import uninterrupted
@@ -67,7 +69,10 @@ def probe(
         store.write(folder / store.RAW / "bpftrace.jsonl", output)
         report = write_probe(folder, document)
         store.finish(folder / "probe.json", document)
-    print_answer(document, report, json, folder)
+    step = (
+        None if document.process_ended else next_steps.after_probe(pid, machine_flags(host, keys))
+    )
+    print_answer(document, report, json, folder, step)
     if document.process_ended:
         raise running_openvpn.ProcessEnded(
             f"OpenVPN (PID {pid}) ended. The counts until then are saved."

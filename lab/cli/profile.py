@@ -3,8 +3,6 @@
 `store.claim` reserves the output folder: the one given, or else a new one under results/.
 """
 
-from dataclasses import replace
-
 import typer
 
 from lab.cli.command import given_keys
@@ -17,6 +15,7 @@ from lab.cli.options import (
     StatusFile,
     Symbols,
     check_duration,
+    machine_flags,
     wants_download,
 )
 from scenarios.errors import InvalidInput
@@ -39,8 +38,8 @@ def profile(
     Example: ovpnlab profile --duration 30
     """
     from analysis.formats import store
-    from analysis.views.reports.profile.diagnosis import next_step
     from analysis.views.reports.profile.profile_report import save_profiles
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
     from lab.commands.profile import find_servers, profile_servers
     from lab.controller.interrupts import uninterrupted
@@ -76,14 +75,15 @@ def profile(
         first = profiled.processes[0].profile
         first.cautions += downloads.cautions
         if users:
-            first.users, first.users_seconds = users.since_last_reading(pids)
+            writers = {server.pid for server in servers if server.writes_status(status or "")}
+            profiles = (each.profile for each in profiled.processes)
+            own = next((each for each in profiles if each.pid in writers), first)
+            own.users, own.users_seconds = users.since_last_reading(pids)
     with uninterrupted():
         folder = store.claim(out, "profile")
         document, report = save_profiles(folder, profiled.processes)
-    remote = {"host": host} | {name: keys.get(name) for name in ("ssh_config", "inventory")}
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in remote.items() if value]
-    report = replace(report, next_step=next_step(document, folder, flags))
-    print_answer(document, report, json, folder)
+    step = next_steps.after_profile(document, folder, machine_flags(host, keys))
+    print_answer(document, report, json, folder, step)
     if profiled.interrupted:
         raise KeyboardInterrupt
     for process in (each.profile for each in profiled.processes if each.profile.process_ended):

@@ -9,12 +9,15 @@ on all the results that were found.
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lab.cli.options import Json
 from scenarios.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from analysis.views.model import Report
 
 
 def report(
@@ -40,7 +43,6 @@ def report(
     from analysis.judgements.collection.collecting import collect
     from analysis.judgements.recovery import recover, was_cut_short
     from analysis.views import rebuild
-    from analysis.views.model import Report
     from analysis.views.reports.collection.collection_page import write_overview
     from analysis.views.reports.collection.collection_report import Overview
     from analysis.views.reports.result.result_report import write_result
@@ -83,9 +85,10 @@ def report(
         overview.cautions.insert(0, caution("cut-short"))
     if document_path and found.entries:
         overview.write_csv(folder)  # A comparison's own CSV then replaces this one.
+    own_report = None
     try:
         if document_path and draw:
-            draw(document_path, folder)
+            own_report = draw(document_path, folder)
     except store.Damaged as error:
         if not found.entries:
             raise
@@ -94,11 +97,15 @@ def report(
     document = (
         overview.write_document(folder) if document_path else write_overview(overview, folder)
     )
-    rebuilt = Report("The report was rebuilt.", cautions=[drafts.CUT_SHORT] if is_draft else [])
-    print_answer(document, overview.report() if found.entries else rebuilt, json, folder)
+    if own_report:
+        cut_short = [drafts.CUT_SHORT] if is_draft else []
+        errors = [own_report.failure.error] if own_report.failure else []
+        said = [*errors, *cut_short, *map(str, overview.left_out()), *own_report.cautions]
+        own_report.cautions = list(dict.fromkeys(said))
+    print_answer(document, own_report or overview.report(), json, folder)
 
 
-def _find_document(folder: Path) -> tuple[Path | None, Callable[[Path, Path], object] | None]:
+def _find_document(folder: Path) -> "tuple[Path | None, Callable[[Path, Path], Report] | None]":
     """Returns the folder's document, or else its draft, and the function that draws it."""
     from analysis.formats.drafts import draft_of
     from analysis.views import rebuild

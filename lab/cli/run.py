@@ -27,6 +27,7 @@ def run(
         store.check_free(out)
 
     from analysis.views.reports.result.result_report import result_report
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
     from lab.commands.run import run_scenario
     from lab.controller.progress import Progress
@@ -37,5 +38,5 @@ def run(
         folder = store.claim(out, scenario.cipher.lower())
         hide_from_git(folder, [scenario])
         result, deferred = run_scenario(session, scenario, folder, download)
-    print_answer(result, result_report(result), json, folder)
+    print_answer(result, result_report(result), json, folder, next_steps.after_run(result))
     deferred.raise_failure()

@@ -73,6 +73,7 @@ def speed(
     if out:
         store.check_free(out)
 
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
     from lab.commands.speed import Request, SpeedRun
     from lab.controller.progress import Progress
@@ -94,5 +95,5 @@ def speed(
         folder = store.claim(out, "speed")
         with SpeedRun(session, request, folder) as run:
             document, report, deferred = run.measure(command)
-    print_answer(document, report, json, folder)
+    print_answer(document, report, json, folder, next_steps.after_speed(document))
     deferred.raise_failure()

@@ -124,12 +124,13 @@ def _tell(watched: "Watched", saved: "SavedProfiles", as_json: bool) -> None:
         write(f"{entry.model_dump_json(exclude={'folder'})}\n", sys.stdout)
     for cause in (each for each in profile.causes if each.code not in watched.previous_codes):
         say(f"{start} is slow because {cause.title} ({cause.code}). {cause.evidence}\n", stream)
-    if not watched.codes and (watched.previous_codes or not watched.previous):
+    is_news = watched.previous_codes or not watched.previous
+    if is_news and not (watched.codes or profile.process_ended):
         say(f"{start} shows no fault.\n", stream)
-    if watched.is_worth_saving():
+    if code := watched.cause_to_save():
         try:
             with uninterrupted():
-                folder = saved.save(watched.latest, watched.previous)
+                folder = saved.save(code, watched.latest, watched.previous)
             say(f"The fix is in {folder / 'report.html'}\n", stream)
         except (StoreError, OSError) as error:  # A full disk must not end the metrics.
             say(f"ovpnlab: The profile could not be saved: {error}\n", sys.stderr)

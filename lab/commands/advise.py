@@ -122,7 +122,9 @@ def advise(
         found["cautions"] = [*rebuilt.cautions, *found["cautions"]]
         # The configs have a feature that the lab cannot reproduce, such as a tap device.
         if rebuilt.doubt_about("config") and found["throughput_mbps"]:
-            found["summary"] = f"These figures are of a stand-in, not of yours. {found['summary']}"
+            found["summary"] = (
+                f"These figures are of a stand-in for your set-up. {found['summary']}"
+            )
         if (seconds := track.seconds) > _TOLERATED_OVERRUN * settings.time_limit_seconds + 1:
             times = {"limit_seconds": settings.time_limit_seconds, "seconds": seconds}
             found["cautions"].append(caution("over-time", None, **times))

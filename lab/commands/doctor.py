@@ -99,7 +99,7 @@ def _sampler(testbed: Testbed) -> str:
         # Borrowed ticks are the kernel's work for the tunnel while another task ran. They do not
         # show that OpenVPN itself can be sampled.
         if samples := tally.stacks.total() - tally.borrowed_ticks:
-            return f"{samples} of OpenVPN's stacks taken: crypto share, budget and flame graphs"
+            return f"{samples} of OpenVPN's stacks were sampled, so flame graphs will work"
     raise Unsupported(
         f"The sampler ran for {seconds:g} s and caught no sample of a working OpenVPN. The kernel "
         "may not deliver perf's timer events. Throughput can still be measured."

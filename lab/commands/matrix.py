@@ -65,7 +65,7 @@ def _notes(cells: Sequence[Planned]) -> Iterator[str]:
     merged = [cell for cell in cells if cell.spellings > 1]
     for cell in merged[:_MOST_NOTES]:
         yield (
-            f"{cell.spellings} cells come to the same tunnel, which is measured once: "
+            f"{cell.spellings} scenarios come to the same tunnel, which is measured once: "
             f"{wording.describe(cell.scenario)}."
         )
     if len(merged) > _MOST_NOTES:
@@ -315,7 +315,9 @@ class MatrixRun(Schedule):
         """Measures the open cells. At the time limit, each ends with the trials that it has."""
         possible = sum(not cell.reason for cell in self._plan.cells)
         if finished := possible - len(self._open):
-            self._session.progress.note(f"Resuming: {finished} of {possible} cells are finished.")
+            self._session.progress.note(
+                f"Resuming: {finished} of {possible} scenarios are finished."
+            )
         for open_cell in self._open:
             try:
                 if open_cell.wanted:
@@ -343,7 +345,7 @@ class MatrixRun(Schedule):
             for scenario, each in zip(scenarios, cells, strict=True)
         ]
         counts_calls = any(each.done + each.queued < COUNTED_TRIALS for each in cells)
-        name = cells[0].name if len(cells) == 1 else f"{len(cells)} cells in turns"
+        name = cells[0].name if len(cells) == 1 else f"{len(cells)} scenarios in turns"
         start = Start(f"{label}  {name}", orders, counts_calls)
         self._queue.insert(0 if at_once else len(self._queue), start)
         self._cells_of_start[start] = cells

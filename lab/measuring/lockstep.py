@@ -126,6 +126,8 @@ def _slice(testbed: Testbed, ends: dict[Role, EndCounters], packets: int, turns:
     for sender in scenario.senders():
         payload_bytes = packets * scenario.packet_bytes // len(scenario.senders())
         ends[peer_of(sender)].payload_bytes = payload_bytes
+    if size := packet_size(scenario, None):
+        ends = {role: size.corrected(end) for role, end in ends.items()}
     seconds = ends["client"].seconds
     mbps = packets * scenario.packet_bytes * 8 / seconds / 1e6
     found = Slice(
@@ -162,6 +164,7 @@ def _timed(testbeds: Sequence[Testbed], references: Sequence[Reference | None]) 
         testbed.tunnel.processes.check()
         turns = costs_of(run, own, start)
         if reference:
+            reference.testbed.tunnel.processes.check()
             reference_ns = costs_of(run, next(of_references), start).ns_per_packet
             turns.reference = ReferenceCost(build=reference.build, ns_per_packet=reference_ns)
         try:
@@ -169,6 +172,8 @@ def _timed(testbeds: Sequence[Testbed], references: Sequence[Reference | None]) 
         except LookupError:
             raise testbed.tunnel.processes.failure("The counters could not be read") from None
         slices.append(_slice(testbed, ends, own.packets, turns))
+        if reference and (rest := reference.testbed.tunnel.state.unplanned_rest()):
+            slices[-1].disturbances.append(rest)
         slices[-1].health = {role: health.between(sensors[role], later[role]) for role in later}
     return slices
 

@@ -76,6 +76,11 @@ class ReferenceBuilds:
             listing = self._folder / f"{name}.json"
             self._known[name] = self._load(listing, testbed)
             if not self._known[name]:
+                if listing.exists():
+                    testbed.tunnel.progress.note(
+                        f"The reference build in {listing} is damaged or no longer runs, so "
+                        "tonight's build takes its place, and this scenario's history starts again."
+                    )
                 testbed.tunnel.await_connected()  # Only then is a wrapper script's child known.
                 copies = {node.role: self._copy(testbed, node) for node in testbed.topology.nodes}
                 store.save(listing, _Listing(**copies), replace=True)

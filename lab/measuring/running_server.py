@@ -5,7 +5,6 @@ program's trouble is not blamed on it. The kernel counts IP fragments only for a
 namespace, and `_own_fragments` says when those count as the server's.
 """
 
-import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -22,7 +21,7 @@ from lab.errors import MeasurementFailed, Unsupported
 from lab.machines import control_groups, counters
 from lab.machines.counters import Snapshot, ThreadState
 from lab.programs import firewall, ip
-from lab.programs.running_config import read_directives
+from lab.programs.running_config import read_config
 from lab.programs.running_openvpn import RunningOpenVPN
 from scenarios.configs.side import Side
 from scenarios.configs.versions import running_version
@@ -68,7 +67,7 @@ class RunningServer:
     def __init__(self, openvpn: RunningOpenVPN) -> None:
         self.openvpn = openvpn
         self._machine, self.pid = machine, pid = openvpn.machine, openvpn.pid
-        directives, self._config_path = read_directives(machine, pid)
+        directives, self._config_path, self._is_config_whole = read_config(machine, pid)
         self._config = Side("server", running_version(openvpn.version), directives)
         # A namespace may have the DCO devices of several servers, and only a config tells whose.
         devices = openvpn.devices_by_pid.get(pid, [])
@@ -135,10 +134,13 @@ class RunningServer:
         if call.startswith("wait"):
             return "script", state.child
         # libc sends a message for syslog on a socket.
+        is_a_file = PurePosixPath(target).is_absolute()
         if _FILE_CALLS.fullmatch(call) or (
             call.startswith("send") and not self._config.all("plugin")
         ):
-            return "file", target if os.path.isabs(target) else ""  # noqa: PTH117  It is remote.
+            return "file", target if is_a_file else ""
+        if call == "read" and is_a_file:
+            return "other", call
         return ("socket", "") if _SOCKET_CALLS.fullmatch(call) else ("other", call)
 
     def _thread(self, snapshots: Sequence[Snapshot], load: Load) -> None:
@@ -215,7 +217,9 @@ class RunningServer:
 
         passed_on = grown("IpForwDatagrams", "IpOutForwDatagrams")
         sent = grown("UdpOutDatagrams", "IcmpOutMsgs") + passed_on
-        received = grown("UdpInDatagrams", "UdpNoPorts", "UdpInErrors", "IcmpInMsgs") + passed_on
+        received = grown("UdpInDatagrams", "UdpNoPorts", "UdpInErrors", "IcmpInMsgs")
+        # Connection tracking also joins the fragments of forwarded packets, and splits them again.
+        received += min(passed_on, grown("IpFragOKs"))
         was_seen = sampled.counts[FRAGMENTING] >= _FEWEST_FRAGMENTING_SAMPLES
         load.fragmented_out = _own_fragments(
             grown("IpFragOKs"), load.packets_out or 0, sent, was_seen
@@ -240,6 +244,9 @@ class RunningServer:
         if not offloaded:
             self._thread(snapshots, load)
             load.quota = self._quota(first, last)
+            # If the server ended, its throttling is unknown, and might explain any waiting.
+            if self._quotas and not load.quota:
+                load.waiting_share = None
         if cores := [core for core in self._cores if core in first.cores and core in last.cores]:
             stolen = sum(
                 last.cores[c].stolen_seconds - first.cores[c].stolen_seconds for c in cores
@@ -253,12 +260,15 @@ class RunningServer:
     def installation(self, codes: Sequence[str]) -> Installation:
         """Describes the server. It reads only what the fixes for the causes in `codes` need."""
         machine, pid = self._machine, self.pid
+        in_container = any(group.container for group in self._groups)
         known = Installation(
             self._config,
             pid,
-            self._config_path,
-            tuple(self._devices),
-            self.openvpn.uses_dco,
+            self._config_path if self._is_config_whole else None,
+            is_config_whole=self._is_config_whole,
+            sees_the_labs_files=not (machine.remote or in_container or self._config.last("chroot")),
+            devices=tuple(self._devices),
+            uses_dco=self.openvpn.uses_dco,
             pinned_among=self._online_cores if len(self._cores) < self._online_cores else None,
             throttling_group=self._throttling_group,
         )

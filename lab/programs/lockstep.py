@@ -81,6 +81,11 @@ def parse_run(text: str, count: int, burst: int) -> DriverRun:
     return DriverRun(policy == "policy fifo", burst, tunnels)
 
 
+def burst_of(packet_bytes: int) -> int:
+    """Returns how many datagrams of this size are sent at a time."""
+    return min(max(_MOST_BYTES_IN_A_BURST // packet_bytes, 1), _LARGEST_BURST)
+
+
 def drive(
     machine: Machine,
     core: int,
@@ -89,8 +94,7 @@ def drive(
     fewest_rounds: int = 1,
 ) -> DriverRun:
     """Lets the tunnels take turns on the core, for `seconds` in all by the machine's clock."""
-    largest = max(tunnel.packet_bytes for tunnel in tunnels)
-    burst = min(max(_MOST_BYTES_IN_A_BURST // largest, 1), _LARGEST_BURST)
+    burst = min(burst_of(tunnel.packet_bytes) for tunnel in tunnels)
     patience_ns = int(PATIENCE_SECONDS * machine.timeout_scale * 1e9)
     command: list[str | int] = [machine.tool("lockstep"), int(seconds * 1e9), fewest_rounds]
     command += [burst, patience_ns]

@@ -51,6 +51,11 @@ def observe(log: str) -> Observed | None:
     )
 
 
+def handshakes(log: str) -> int:
+    """Counts the TLS handshakes that have ended, of logins and of renegotiations."""
+    return log.count("Control Channel: TLS")
+
+
 def renegotiates_every_mb(log: str) -> int | None:
     """Returns the rekeying limit that OpenVPN sets itself for a small-block cipher, or for none."""
     found = _OWN_KEY_LIMIT.search(log)

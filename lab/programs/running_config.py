@@ -7,6 +7,7 @@ relies on them, and no cause does.
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from lab.machines.machine import Machine
 from scenarios.configs.lines import Directive, directive_of, split_directives
@@ -38,25 +39,42 @@ def file_of(machine: Machine, pid: int, path: str, limit: int = MAX_BYTES) -> by
     return machine.get(f"/proc/{pid}/root{path}", limit=limit) or machine.get(path, limit=limit)
 
 
-def read_directives(machine: Machine, pid: int) -> tuple[tuple[Directive, ...], str | None]:
-    """Returns the directives in the order in which OpenVPN read them, and its config's path."""
+def _directives_in(machine: Machine, pid: int, path: str) -> list[Directive] | None:
+    if (data := file_of(machine, pid, path)) is not None:
+        with suppress(InvalidInput):
+            return list(split_directives(text_of(data, path).split("\n"), None))
+    return None
+
+
+class RunningConfig(NamedTuple):
+    directives: tuple[Directive, ...]  # in the order in which OpenVPN read them
+    path: str | None
+    # A file may be gone, or have a relative path that `--daemon` or `chroot` has left behind.
+    is_whole: bool
+
+
+def read_config(machine: Machine, pid: int) -> RunningConfig:
     paths: list[str] = []
+    unread: list[str] = []
 
     def with_files(directives: Sequence[Directive]) -> Iterator[Directive]:
         for found in directives:
             if found.name != "config":
                 yield found
-            elif len(paths) < _MOST_FILES:
-                paths.append(found.first)
-                with suppress(InvalidInput):
-                    text = text_of(file_of(machine, pid, found.first) or b"", found.first)
-                    yield from with_files(list(split_directives(text.split("\n"), None)))
+                continue
+            paths.append(found.first)
+            inside = (
+                _directives_in(machine, pid, found.first) if len(paths) <= _MOST_FILES else None
+            )
+            if inside is None:
+                unread.append(found.first)
+            yield from with_files(inside or ())
 
     directives: tuple[Directive, ...] = ()
     with suppress(InvalidInput):
         words = machine.text(f"/proc/{pid}/cmdline").split("\0")[1:]
         directives = tuple(with_files(parse_command_line(words)))
     if not paths:
-        return directives, None
+        return RunningConfig(directives, None, bool(directives))
     folder = machine.attempt(["readlink", f"/proc/{pid}/cwd"]).stdout.rstrip("\n")
-    return directives, printable(str(PurePosixPath(folder, paths[0])))
+    return RunningConfig(directives, printable(str(PurePosixPath(folder, paths[0]))), not unread)

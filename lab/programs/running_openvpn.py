@@ -4,7 +4,7 @@ A snapshot is one reading of the kernel's counters, by the supervisor's `watch` 
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -125,6 +125,13 @@ def _open_files(machine: Machine, pid: int) -> dict[int, str]:
     return {int(fd): name for fd, name in re.findall(r"(?m) (\d{1,9}) -> (.*)$", listing)}
 
 
+def _has_network_socket(machine: Machine, pid: int, open_files: Iterable[str]) -> bool:
+    inodes = set(re.findall(r"socket:\[(\d+)\]", " ".join(open_files)))
+    tables = (machine.text(f"/proc/{pid}/net/{name}") for name in ("udp", "udp6", "tcp", "tcp6"))
+    rows = (line.split() for table in tables for line in table.splitlines())
+    return any(inodes.intersection(row[9:10]) for row in rows)
+
+
 def _dco_devices(machine: Machine, pid: int) -> list[str]:
     with machine.netns(of_pid=pid) as netns:
         kinds = ip.device_kinds(machine, netns)
@@ -164,7 +171,7 @@ def find(machine: Machine, pid: int) -> RunningOpenVPN:
     """Describes the OpenVPN with this PID. Raises InvalidInput if there is none.
 
     Its tun devices show in /proc/PID/fdinfo. If it has none, but its namespace has a DCO device, it
-    counts as using DCO.
+    counts as using DCO. A plug-in's helper process does not, since it has no network socket.
     """
     status = machine.text(f"/proc/{pid}/status")
     if not (start_time := _start_time(machine, pid)) or f"\nTgid:\t{pid}\n" not in status:
@@ -174,7 +181,10 @@ def find(machine: Machine, pid: int) -> RunningOpenVPN:
         raise InvalidInput(f"Process {pid} is {name}, not OpenVPN. Give an OpenVPN's; {_FIND_IT}")
     listing = machine.attempt(["sh", "-c", f"grep -rs ^iff: /proc/{pid}/fdinfo"]).stdout
     tun = {int(fd): name for fd, name in re.findall(r"(?m)/(\d+):iff:\t([\w.-]+)$", listing)}
-    devices = {pid: sorted(set(tun.values()))} if tun else _all_dco_devices(machine, pid)
+    devices, open_files = {pid: sorted(set(tun.values()))}, _open_files(machine, pid)
+    if not tun:
+        has_socket = _has_network_socket(machine, pid, open_files.values())
+        devices = _all_dco_devices(machine, pid) if has_socket else {}
     architecture = of_elf_header(machine.get(f"/proc/{pid}/exe", limit=20) or b"")
     return RunningOpenVPN(
         machine,
@@ -185,5 +195,5 @@ def find(machine: Machine, pid: int) -> RunningOpenVPN:
         tun_descriptors=list(tun),
         devices_by_pid=devices,
         uses_dco=bool(devices and not tun),
-        open_files=_open_files(machine, pid),
+        open_files=open_files,
     )

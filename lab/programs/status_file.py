@@ -139,7 +139,11 @@ class UserCounter:
             raise InvalidInput(f"--status needs the whole path of the file on {machine.name}.")
         # The supervisor hides the machine's /run from itself, and status files are often there.
         self._own_pid = 1 if machine.remote else os.getpid()
-        self._machine, self._path = machine, str(Path(path).absolute())
+        # Under /proc/PID/root, the usual link from /var/run would lead to that hidden /run.
+        self._machine, self._path = (
+            machine,
+            re.sub("^/var/run/", "/run/", str(Path(path).absolute())),
+        )
         self._last = self._read(pids)
 
     def _read(self, pids: Sequence[int]) -> Status:

@@ -1,6 +1,7 @@
 """Holds all that one command uses: machines, their locks, and the runners on them."""
 
 import math
+import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -46,5 +47,6 @@ class Session(HeldMachines):
 def hide_from_git(folder: Path, scenarios: Iterable[Scenario]) -> None:
     """Makes git ignore a new folder of results, if it lies in a checkout that is being measured."""
     sources = (source_of(scenario.end(role).build) for scenario in scenarios for role in ROLES)
-    if any(source and folder.resolve().is_relative_to(source.folder) for source in sources):
+    is_inside = any(source and folder.resolve().is_relative_to(source.folder) for source in sources)
+    if is_inside and not os.path.lexists(folder / ".gitignore"):
         store.write(folder / ".gitignore", "*\n")

@@ -104,8 +104,20 @@ class _Toolchain:
         # An upgrade of a library changes these headers, and so must give a new build.
         patterns = f"{target.library}/*v*.h", "features.h", "lz4.h", "lzo/lzoconf.h"
         headers = sorted(path for each in patterns for path in root.glob(f"usr/include/{each}"))
+        linked_in = library.names if library.variable and target.is_portable else ()
+        archives = sorted(
+            path for n in linked_in for path in root.glob(f"usr/lib/{triplet}/lib{n}.a")
+        )
         self.digest = digest(
-            [self.version, self.flags, *self.options, *self.variables, self.shim, *headers]
+            [
+                self.version,
+                self.flags,
+                *self.options,
+                *self.variables,
+                self.shim,
+                *headers,
+                *archives,
+            ]
         )
 
 

@@ -97,7 +97,8 @@ class OpenVpnTunnel(Tunnel):
         which a ping would prolong."""
         if not self.processes.is_ready and self._scenario.keying != "static":
             self.await_connected()
-            self._polling.await_first_packet()
+            running = self.ends.running_builds.items()
+            self._polling.await_first_packet({node: builds.program for node, builds in running})
         super().await_ready()
 
     def verify(self) -> Observed:
@@ -160,9 +161,14 @@ class OpenVpnTunnel(Tunnel):
         )
 
     def check_samples(self, node: Node, tally: Tally) -> None:
-        """Fails if the samples caught AES instructions that a CPU mask should have hidden."""
+        """Fails if the samples caught AES instructions that a CPU mask should have hidden.
+
+        It also notes whether the node's build has gone on polling.
+        """
         if self._scenario.dco == "on":
             return  # only a guest's CPU can be masked then, and it cannot run what it lacks
+        build = self.ends.running_builds[node].program
+        self._polling.note_samples(node, build, tally, self.processes.log(node))
         # These are the samples in the cipher whose code has AES instructions.
         caught = tally.counts.cipher_code["aes"]
         if self._surveys[node].end.cpu_mask and caught >= _AES_SAMPLES_THAT_DISPROVE_A_MASK:

@@ -9,6 +9,9 @@ For `state=fresh` the lab waits until the polling has ended before it sends any 
 `state=busy` it gives each end a trickle of packets to send from the start, so that the polling goes
 on. Each end has its own trickle, so no delay or loss on the link can interrupt it.
 
+A build without this fault polls for those first seconds too, and they must not be measured. So a
+busy tunnel also waits for them to pass, unless the lab has seen that very build go on polling.
+
 A rest is a pause in an end's packets that is long enough to end the polling. A node is the place
 where one client or server runs, and its calendar clock is its machine's time of day.
 """
@@ -19,16 +22,17 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 
-from analysis.formats.result import Disturbance
+from analysis.formats.result import BuildFile, Disturbance
 from lab.errors import MeasurementFailed
 from lab.machines.machine import SUPERVISOR, Process
 from lab.programs import openvpn_log
-from lab.setup.sources import source_of
+from lab.setup.cache import cache_root
 from lab.topology.crowd import CROWD_NICENESS
 from lab.topology.nodes import Node, Topology
 from lab.tunnels.tunnel import TunnelState
-from scenarios.scenario import ROLES, Scenario
+from scenarios.scenario import Scenario
 from tracing.classification.classify import label_of
+from tracing.naming.build_memo import BuildMemo
 from tracing.tally import Tally
 
 _POLLING_SECONDS = 2
@@ -40,6 +44,8 @@ _LAST_ACKS_SECONDS = 0.03
 _SMALLEST_ZONE_OFFSET_SECONDS = 900
 _CLOCK_LAG_SECONDS = 0.02  # OpenVPN reads a clock that moves only at the kernel's ticks
 _POLLING_SHARE = 0.01  # with more of its samples in the control channel, an end is polling
+# A build is remembered as one that goes on polling only on clearer evidence than that.
+_SURE_POLLING_SHARE, _SURE_POLLING_SAMPLES = 0.04, 5
 
 _TRICKLE_SECONDS = 0.25  # between two packets to the same peer
 _SLOWEST_TRICKLE_SECONDS = 0.6
@@ -88,6 +94,11 @@ def longest_rest_seconds(report: str, last_control: float) -> int | None:
         for began, seen in re.findall(r"(?m)^(\d{1,15}) (\d{1,15})\n", report)
     )
     return max((seconds for seconds in pauses if seconds >= _POLLING_SECONDS), default=None)
+
+
+def _control_channel_ticks(tally: Tally) -> int:
+    stacks = tally.stacks.items()
+    return sum(ticks for (_, frames), ticks in stacks if label_of(frames) == "control-channel")
 
 
 def await_end(topology: Topology, last_control: Mapping[Node, float]) -> None:
@@ -163,16 +174,36 @@ class TlsPolling(ExitStack, TunnelState):
         else:
             self._last_control[node] = now
 
-    def await_first_packet(self) -> None:
-        """Waits until traffic may begin. In a fresh tunnel it would keep the polling going.
+    def _memo(self, node: Node, build: BuildFile | None) -> tuple[BuildMemo, str]:
+        """Returns where the cache notes that this build goes on polling in this node's part."""
+        memo = BuildMemo(cache_root() / "facts", build.sha256 if build else None)
+        return memo, f"polls-as-{self._scenario.mode}-{self._scenario.proto}-{node.role}"
 
-        Every OpenVPN polls just after its handshake, but a build from source may then stop for
-        good. So a busy tunnel waits too, while its trickle keeps the other builds polling.
-        """
-        scenario = self._scenario
-        is_from_source = any(source_of(scenario.end(role).build) for role in ROLES)
-        if scenario.state == "fresh" or (is_from_source and may_poll(scenario)):
+    def _goes_on_polling(self, node: Node, build: BuildFile | None) -> bool:
+        memo, part = self._memo(node, build)
+        return memo.read(part) is not None
+
+    def await_first_packet(self, builds: Mapping[Node, BuildFile | None]) -> None:
+        """Waits until the handshake's polling has ended, or would have in a build without the
+        fault. `builds` has the program that each role's first node runs."""
+        stays_as_it_is = self._scenario.state == "busy" and (
+            not may_poll(self._scenario)
+            or all(self._goes_on_polling(node, build) for node, build in builds.items())
+        )
+        if not stays_as_it_is:
             await_end(self._topology, self._last_control)
+
+    def note_samples(self, node: Node, build: BuildFile | None, tally: Tally, log: str) -> None:
+        """Remembers a build that still polled after the wait, so that it needs none again.
+
+        A later handshake would explain the samples too, so the log must show only the first.
+        """
+        if self._scenario.state != "busy" or self._goes_on_polling(node, build):
+            return
+        least = max(_SURE_POLLING_SAMPLES, _SURE_POLLING_SHARE * tally.stacks.total())
+        if openvpn_log.handshakes(log) == 1 and _control_channel_ticks(tally) >= least:
+            memo, part = self._memo(node, build)
+            memo.write(part, b"")
 
     def unplanned_rest(self) -> Disturbance | None:
         """Returns a disturbance if an end's trickle has paused for long enough to end the polling,
@@ -195,10 +226,7 @@ class TlsPolling(ExitStack, TunnelState):
         OpenVPN's control channel."""
         if self._scenario.state == "busy":
             return False
-        ticks = (
-            n for (_, frames), n in tally.stacks.items() if label_of(frames) == "control-channel"
-        )
-        return sum(ticks) > _POLLING_SHARE * tally.stacks.total()
+        return _control_channel_ticks(tally) > _POLLING_SHARE * tally.stacks.total()
 
     def rest(self) -> None:
         if self._scenario.keying != "static":

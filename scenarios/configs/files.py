@@ -14,6 +14,7 @@ from pathlib import Path
 from scenarios.configs import network_manager, openwrt, other_forms
 from scenarios.configs.lines import Directive, checked, marked_optional, split_directives
 from scenarios.configs.names import SIGNS_OF_A_CONFIG, is_known
+from scenarios.configs.quotable import quotable
 from scenarios.configs.side import Form, Side
 from scenarios.configs.versions import (
     DEFAULT_VERSION,
@@ -24,7 +25,7 @@ from scenarios.configs.versions import (
 )
 from scenarios.errors import InvalidInput
 from scenarios.scenario import Role, peer_of
-from scenarios.user_files import read_text
+from scenarios.user_files import read_bytes, text_of
 
 MOST_DIRECTIVES = 10_000
 MOST_FILTERS = 100
@@ -110,7 +111,7 @@ def read_file(path: Path, instance: str | None = None) -> ConfigFile:
 
     `instance` chooses among the tunnels in an OpenWrt file.
     """
-    text = read_text(path)
+    text = text_of(data := read_bytes(path), str(path))
     lines, notes, instances = text.split("\n"), list[str](), list[str]()
     form: Form
     if openwrt.SIGN.search(text):
@@ -126,6 +127,8 @@ def read_file(path: Path, instance: str | None = None) -> ConfigFile:
     if form != "openvpn":
         directives = [x if is_known(x.name) else replace(x, optional=True) for x in directives]
     side = Side("client", DEFAULT_VERSION, checked(directives), path, form)
+    if form == "openvpn":
+        side = replace(side, quotable=quotable(data, side.directives))
     side = _with_included_role(side, notes)
     return ConfigFile(replace(side, role=_role(side)), notes, instances)
 

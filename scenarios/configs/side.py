@@ -6,13 +6,14 @@ its <connection> block, or 0 outside any.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from scenarios.configs import openvpn3
 from scenarios.configs.lines import Directive, checked, split_directives
+from scenarios.configs.quotable import QuotableFile
 from scenarios.configs.versions import DEFAULT_VERSION, Version, why_unknown
 from scenarios.scenario import Role
 
@@ -28,6 +29,8 @@ class Side:
     # This is the format of the file that the directives came from.
     form: Form = "openvpn"
     is_version_told: bool = False  # The user named the version, so it is not an assumption.
+    # This is set for a file in OpenVPN's own format, as it was before any change.
+    quotable: QuotableFile | None = field(default=None, compare=False)
 
     @property
     def given(self) -> bool:

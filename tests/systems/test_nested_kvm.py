@@ -3,24 +3,21 @@ and the lab runs inside that guest, from this machine's own files."""
 
 import json
 import sys
-from contextlib import ExitStack
 
 import pytest
 
 from bench.rig import quiet_session
 from lab.controller.progress import Progress
-from lab.guests import image, qemu
-from lab.guests.spec import GuestSpec
-from lab.runners.qemu import QemuRunner
+from lab.guests import image
 from lab.runners.vagrant import VagrantRunner
 from lab.setup.cache import cache_root
 from scenarios.parse import parse_scenario
-from scenarios.tunnels import TunnelRow
+from tests.systems.mirror_guest import MOUNT_THIS_MACHINE, mirror_guest
 
 pytestmark = pytest.mark.systems
 
 MODULES = (
-    *("kvm-amd", "vhost_net", "9pnet_virtio", "9p", "overlay"),
+    *("kvm-amd", "vhost_net"),
     # For the firewall rules that libvirt gives its networks.
     *("nft_compat", "nft_chain_nat", "nft_ct", "nft_reject_ipv4", "nft_reject_ipv6"),
     *("xt_tcpudp", "xt_conntrack", "xt_CHECKSUM", "ipt_REJECT", "ip6t_REJECT"),
@@ -45,12 +42,7 @@ with quiet_session() as session:
 from lab.cli.main import main
 main()
 """
-SHARING = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"
-ENTER = """
-cd /tmp
-mkdir host changes work root
-mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host host
-mount -t overlay -o lowerdir=host,upperdir=changes,workdir=work overlay root
+ENTER = f"""{MOUNT_THIS_MACHINE}
 for folder in proc sys dev; do mount --rbind /$folder root/$folder; done
 mount -t tmpfs run root/run
 exec busybox chroot root "$@"
@@ -59,19 +51,12 @@ exec busybox chroot root "$@"
 
 @pytest.fixture
 def hypervisor(root, monkeypatch):
-    with quiet_session() as session, ExitStack() as stack:
+    with quiet_session() as session:
         session.lock = lambda _: None  # nothing here depends on this machine's clock
         VagrantRunner(session).check(parse_scenario({"runner": "vagrant", "arch": "x86_64"}))
         image.box_for(image.image_for("x86_64", Progress(quiet=True)))
-
-        extra = TunnelRow("", features=(), modules=MODULES)
-        monkeypatch.setattr(image, "TUNNELS", {**image.TUNNELS, "hypervisor": extra})
-        monkeypatch.setattr(qemu, "MEMORY_MIB", 5120)
-        plain = qemu.command
-        monkeypatch.setattr(qemu, "command", lambda *given: [*plain(*given), "-virtfs", SHARING])
-        spec = GuestSpec("both", "x86_64", CPU)
-        (machine,) = QemuRunner(session).boot({spec: stack})
-        yield machine
+        with mirror_guest(session, monkeypatch, CPU, MODULES) as machine:
+            yield machine
 
 
 def test_vagrant_on_kvm_passes_the_cpu_through_with_and_without_aes(hypervisor):

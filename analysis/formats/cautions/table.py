@@ -70,7 +70,7 @@ def _other_version(role: str, series: str, software: str, is_assumed: bool = Tru
 def _search_disturbed(role: None, count: int, evidence: str) -> str:
     trials = "1 trial was" if count == 1 else f"{count} trials were"
     return (
-        f"{trials} disturbed, which left too few clean starts to compare the changes. The longest "
+        f"{trials} disturbed, which left too few clean ones to compare the changes. The longest "
         f"disturbance: {evidence}"
     )
 
@@ -103,6 +103,9 @@ _OF_ANY_DOCUMENT = {
 _OF_A_RESULT = {
     DISTURBED: CautionRow(_disturbed, ("throughput", "cpu", "call", "bottleneck", "ratio")),
     "trials-left-out": CautionRow(_left_out),
+    "contradictions": CautionRow(
+        "Its figures contradict one another, so they are compared with no others.", ("ratio",)
+    ),
     "stall": CautionRow(_event),
     "silent-streams": CautionRow(_event),
     "emulated": CautionRow(
@@ -148,7 +151,8 @@ _OF_A_RESULT = {
         ("throughput", "cpu", "call", "bottleneck"),
     ),
     "instructions": CautionRow(
-        "Instructions are not cycles: they rank set-ups on one CPU, not CPUs."
+        "A count of instructions can rank set-ups on one CPU. It cannot tell which of two CPUs is "
+        "faster."
     ),
     "no-real-time": CautionRow(
         "The kernel refused real-time priority, so other tasks could interrupt the turns. The "
@@ -280,11 +284,11 @@ _OF_A_COMPARISON = {
     ),
     "failed-variant": CautionRow("{variant} failed, and only its finished trials count."),
     "not-interleaved": CautionRow(
-        "These did not alternate, so the intervals allow for a drift of {drift:.0%} in the "
-        "machine's speed. `ovpnlab compare --vary` gives narrower ones."
+        "These results did not take turns, so the intervals allow for a drift of {drift:.0%} in "
+        "the machine's speed. `ovpnlab compare --vary` gives narrower ones."
     ),
     "time-limit-too-short": CautionRow(
-        "A time limit of {limit_seconds:.3g} s cannot be kept: an interval takes {starts} starts "
+        "A time limit of {limit_seconds:.3g} s cannot be kept: an interval needs {starts} trials "
         "of every variant, which take about {seconds:.0f} s."
     ),
 }
@@ -340,7 +344,7 @@ _OF_MANY_RESULTS = {
     "left-out": CautionRow("Left out: {why}."),
     "cut-short": CautionRow("The command did not end. This is what it had measured by then."),
     "several-setups": CautionRow(
-        "These cells were not all measured with the same machine and software: {difference}. "
+        "These scenarios were not all measured with the same machine and software: {difference}. "
         "Each set-up has a table of its own, and no ratio is given between them. For one table, "
         "measure the whole matrix with a new --out."
     ),

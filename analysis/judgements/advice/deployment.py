@@ -11,6 +11,7 @@ from typing import Any
 from analysis.formats.advice import FileDiff, OutOfReach
 from analysis.judgements.advice.scope import Scope
 from scenarios.advice import old_clients
+from scenarios.advice.patches import patch_for
 from scenarios.advice.setup import Candidate, Setup, diff
 from scenarios.configs.lines import Directive
 from scenarios.scenario import ROLES, peer_of
@@ -24,21 +25,29 @@ def _text_without_secrets(directive: Directive) -> str:
     return f"{directive.text} ..." if has_more else directive.text
 
 
-def file_diffs(setup: Setup, changes: Sequence[Candidate]) -> list[FileDiff]:
-    """Returns the lines to remove and to add, for each end whose config the changes affect. The
-    server comes first.
+def file_diffs(today: Setup, before: Setup, changes: Sequence[Candidate]) -> list[FileDiff]:
+    """Returns the lines to remove from `before` and to add, for each end whose config the changes
+    affect. The server comes first. `today` is the set-up without any change.
     """
     found = []
     for role in reversed(ROLES):
-        side = setup.sides[role]
+        side = before.sides[role]
         own = diff(side, changes)
         if own.added or own.removed:
             removed = list(dict.fromkeys(map(_text_without_secrets, own.removed)))
             file = side.path.name if side.path else None
             # If the config has <connection> blocks, the new lines must go above the first of them.
             blocks = any(directive.connection for directive in side.directives)
+            patch = patch_for(today.sides[role], before.made, changes)
             found.append(
-                FileDiff(role=role, file=file, remove=removed, add=own.added, above_blocks=blocks)
+                FileDiff(
+                    role=role,
+                    file=file,
+                    remove=removed,
+                    add=own.added,
+                    above_blocks=blocks,
+                    patch=patch,
+                )
             )
     return found
 
@@ -49,7 +58,7 @@ def deployment(today: Setup, before: Setup, changes: Sequence[Candidate]) -> dic
     `today` is the set-up without any change. `locks_out` describes the clients that connect to it,
     but no longer would if only the server were changed.
     """
-    diffs = file_diffs(before, changes)
+    diffs = file_diffs(today, before, changes)
     by_hand = [text for change in changes for text in change.by_hand]
     lines = [f"# remove: {line}" for each in diffs for line in each.remove]
     lines += [line for each in diffs for line in each.add]
@@ -77,7 +86,7 @@ def out_of_reach(setup: Setup, scope: Scope) -> list[OutOfReach]:
             title=candidate.title,
             needs=peer_of(scope.change),
             fault=candidate.fault,
-            diff=file_diffs(setup, [candidate]),
+            diff=file_diffs(setup, setup, [candidate]),
             by_hand=list(candidate.by_hand),
             security=candidate.security if candidate.fixes_weakness else None,
         )

@@ -57,8 +57,8 @@ def throughputs_text(results: Sequence[Result], at_least: bool = False) -> str |
 def as_it_is(amount: str | None) -> str:
     """Returns the sentence about the unchanged set-up's throughput, without its full stop."""
     if amount:
-        return f"As it is, this set-up gives {amount} here"
-    return f"The throughput of this set-up is {shown.NOT_MEASURED_YET}"
+        return f"With today's config, one user gets {amount} on this machine"
+    return f"The throughput with today's config is {shown.NOT_MEASURED_YET}"
 
 
 def _bottleneck_clause(baselines: Sequence[Result]) -> str:

@@ -6,16 +6,24 @@ too wide ("not measured yet"), or if a caution invalidates it ("withheld").
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from analysis.formats.advice import Gain, Ratios
 from analysis.formats.ratio import Metric
 from analysis.judgements.advice import shown
 from analysis.judgements.advice.contender import Contender, OneDirection
+from analysis.ratio_wording import CALL_LATENCY, THROUGHPUT, TRAFFIC_PER_CPU_SECOND, Quantity
+from analysis.wording import listed
 
 METRICS: dict[Metric, str] = {
     "throughput": "throughput",
-    "cpu": "payload per CPU second",
+    "cpu": "traffic per CPU second",
     "call": "voice-call responsiveness",
+}
+_QUANTITIES: dict[Metric, Quantity] = {
+    "throughput": replace(THROUGHPUT, better="{} more throughput", worse="{} less throughput"),
+    "cpu": TRAFFIC_PER_CPU_SECOND,
+    "call": CALL_LATENCY,
 }
 
 
@@ -77,8 +85,20 @@ def ratio_text(ratios: Ratios, metric: Metric) -> str:
     )
 
 
+def _in_words(ratios: Ratios, metric: Metric) -> str:
+    """Returns one ratio as a noun phrase, as in 55% more throughput (×1.55; interval ...)."""
+    quantity, ratio = _QUANTITIES[metric], ratios.on(metric)
+    if not (ratio and shown.is_informative(ratio)):
+        text = ratio_text(ratios, metric)
+        return text and f"{METRICS[metric]} that is {text}"
+    change = (
+        quantity.change(ratio) if shown.is_clear(ratio) else f"no clear change in {quantity.noun}"
+    )
+    return f"{change} {ratio.in_brackets()}"
+
+
 def _listed(ratios: Ratios, metrics: Sequence[Metric]) -> list[str]:
-    return [f"{METRICS[m]} {text}" for m in metrics if (text := ratio_text(ratios, m))]
+    return list(filter(None, (_in_words(ratios, metric) for metric in metrics)))
 
 
 def _one_direction_text(ratios: Ratios) -> str:
@@ -88,7 +108,7 @@ def _one_direction_text(ratios: Ratios) -> str:
     if {ratio_text(ratios, metric) for metric in METRICS} - {""} == {shown.NOT_MEASURED_YET}:
         return shown.NOT_MEASURED_YET
     clear = (*ratios.gains, *ratios.losses)
-    return ", ".join(_listed(ratios, sorted(METRICS, key=lambda metric: metric not in clear)))
+    return listed(_listed(ratios, sorted(METRICS, key=lambda metric: metric not in clear)))
 
 
 def named_directions(gain: Gain) -> list[tuple[str, Ratios]]:
@@ -109,6 +129,19 @@ def _metrics_text(gain: Gain, metrics: Callable[[Ratios], Sequence[Metric]]) -> 
         if texts := _listed(ratios, metrics(ratios)):
             parts.append(" and ".join(texts) + (f" for {name}" if name else ""))
     return ", and ".join(parts)
+
+
+def clear_changes_text(gain: Gain) -> str:
+    """Describes the clear gains and losses briefly, without their intervals."""
+    parts = []
+    for name, ratios in named_directions(gain):
+        changes = [
+            _QUANTITIES[metric].change(ratio)
+            for metric in (*ratios.gains, *ratios.losses)
+            if (ratio := ratios.on(metric)) and shown.is_informative(ratio)
+        ]
+        parts += [listed(changes) + (name and f" for {name}")] if changes else []
+    return "; ".join(parts)
 
 
 def trade_text(gain: Gain) -> str:

@@ -187,7 +187,7 @@ class Verdict:
             closing = diagnosis.no_plan(advice, search.scope, bool(left_open), titles)
         summary = [opening, closing]
         if not all(proof.connected for proof in proofs):
-            summary.append("But its proof failed, so do not deploy it untested.")
+            summary.append("But a client could not connect with it, so do not deploy it untested.")
         is_unconfirmed = has_measured_gain and not (search.stall or search.is_confirmed)
         if left_open or is_unconfirmed:
             summary.append(self._about_more_time(left_open, is_unconfirmed))
@@ -209,7 +209,7 @@ class Verdict:
             "left_open": left_open,
             "needs_other_end": out_of_reach(search.today, search.scope),
             "security_after": list(security_flags(search.planned)),
-            "diff": file_diffs(search.today, search.planned.made),
+            "diff": file_diffs(search.today, search.today, search.planned.made),
             "promise": promise,
             "planned_scenario": search.planned.scenario if search.steps else None,
             "planned_mbps": planned_mbps,

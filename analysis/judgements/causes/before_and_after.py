@@ -25,6 +25,8 @@ def _doubt(code: CauseCode, earlier: ProcessProfile, later: ProcessProfile) -> s
     """
     if not later.load:
         return "the later profile is from a release that finds no causes"
+    if later.process_ended:
+        return "OpenVPN ended during the later profile"
     is_one_server = len(earlier.processes) == len(later.processes) == 1
     for server in (each for each in earlier.processes if code in [c.code for c in each.causes]):
         namesakes = [each for each in later.processes if is_one_server or each.name == server.name]
@@ -44,6 +46,8 @@ def _doubt_at_server(code: CauseCode, before: Load, later: ProcessEntry) -> str 
     if code in _AT_ANY_LOAD:
         is_enough = after.packets >= _FEWEST_PACKETS and (later.per_packet or code == "fragments")
         return None if is_enough else "the later profile has too little traffic to show it"
+    if None in (before.packets_in, after.packets_in):
+        return "the packets could not be counted, so the later load may have been lighter"
     if after.packets_per_second >= before.packets_per_second / _ALIKE:
         return None
     return (

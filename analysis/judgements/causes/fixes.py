@@ -59,9 +59,13 @@ def _cpu(_load: Load, sampled: SampledShares, server: Installation) -> Remedy:
         others = others or "AES-256-GCM:AES-128-GCM"
         names = dict.fromkeys([best, *filter(None, others.upper().split(":"))])
         why = "this CPU runs AES in software" if wants_chacha else "it needs a separate HMAC"
+        advice = f"The cipher takes {sampled.share('crypto'):.0%} of the time, since {why}."
+        if not server.is_config_whole:  # A new list would lock out the clients of the unread one.
+            return Remedy(
+                advice=f"{advice} Put {best} first in its `{directive}`, and keep the rest."
+            )
         return Remedy(
-            advice=f"The cipher takes {sampled.share('crypto'):.0%} of the time, since {why}. "
-            f"Prefer {best}. Clients that do not offer it keep their cipher.",
+            advice=f"{advice} Prefer {best}. Clients that do not offer it keep their cipher.",
             config_lines=[f"{directive} {_config_word(':'.join(names))}"],
         )
     return Remedy(
@@ -160,7 +164,8 @@ def _fragments(_load: Load, _sampled: SampledShares, server: Installation) -> Re
         return Remedy(advice=advice, config_lines=[f"mssfix {mtu - 48}"])
     lines = [f"mssfix {mtu} mtu", f"tun-mtu {(inner := mtu - _MOST_HEADER_BYTES)}"]
     advice += " `mssfix` does it for TCP inside the tunnel, and `tun-mtu` for all other traffic."
-    if inner < _SAFE_MTU and config.last("server-ipv6", "ifconfig-ipv6"):
+    may_carry_ipv6 = config.last("server-ipv6", "ifconfig-ipv6") or not server.is_config_whole
+    if inner < _SAFE_MTU and may_carry_ipv6:
         return Remedy(advice=f"{advice} IPv6 allows no smaller `tun-mtu`.", config_lines=lines[:1])
     if config.in_server_mode:
         lines.append(f'push "tun-mtu {inner}"')
@@ -200,7 +205,13 @@ def _script(name: str, server: Installation) -> Remedy:
         advice.append(
             "Let the script run in the background, through the lab's wrapper. Its answer still "
             "decides, but several copies of it may then run at once. Skip this for a script that "
-            "asks for a second factor."
+            "asks for a second factor. Under systemd, raise the unit's `LimitNPROC` and "
+            "`TasksMax`, or logins may be refused."
+        )
+    if deferrable and not server.sees_the_labs_files:
+        advice.append(
+            f"First copy the lab's `{WRAPPER}` to where this OpenVPN sees it as "
+            f"`{INSTALLED_WRAPPER}`, and make it executable."
         )
     if others := [f"`{each.name}`" for each in suspects if each not in deferrable]:
         advice.append(
@@ -210,7 +221,7 @@ def _script(name: str, server: Installation) -> Remedy:
     install = shell_line(["install", "-m", "755", WRAPPER, INSTALLED_WRAPPER])
     return Remedy(
         advice=" ".join(advice) or "Make the script return at once, and work in the background.",
-        commands=_commands(server, install) if deferrable else [],
+        commands=_commands(server, install) if deferrable and server.sees_the_labs_files else [],
         config_lines=list(map(_deferred_line, deferrable)),
     )
 
@@ -232,8 +243,14 @@ def _blocked(load: Load, _sampled: SampledShares, server: Installation) -> Remed
             "any other `log` or `log-append` line.",
             config_lines=["verb 3", "log-append /var/log/openvpn.log"],
         )
+    if stall.kind != "socket" or (server.is_config_whole and not config.all("plugin")):
+        return Remedy(
+            advice="It waits for something that the lab cannot name. See whether the machine "
+            "swaps or its disk is slow, with `vmstat 1`."
+        )
     uses_pam = any("auth-pam" in plugin.first for plugin in config.all("plugin"))
-    if uses_pam and config.version >= (2, 5):
+    is_deferred = any(each.first == "deferred_auth_pam" for each in config.all("setenv"))
+    if uses_pam and not is_deferred and config.version >= (2, 5):
         advice = "Let the PAM plug-in check passwords in the background."
         return Remedy(advice=advice, config_lines=["setenv deferred_auth_pam 1"])
     return Remedy(advice="A plug-in that waits stops all traffic. Turn on its deferred mode.")
@@ -244,7 +261,7 @@ def _logging(_load: Load, _sampled: SampledShares, server: Installation) -> Reme
         advice = "From `verb 5` on, OpenVPN logs every packet. Level 3 keeps logins and errors."
         return Remedy(advice=advice, config_lines=["verb 3"])
     return Remedy(
-        advice="Look in the log for a message that repeats, and mend what it names. Until then, "
+        advice="Look in the log for a message that repeats, and fix what it names. Until then, "
         "let OpenVPN skip repeats.",
         config_lines=["verb 3", "mute 20"],
     )
@@ -253,8 +270,8 @@ def _logging(_load: Load, _sampled: SampledShares, server: Installation) -> Reme
 def _firewall(_load: Load, _sampled: SampledShares, server: Installation) -> Remedy:
     advice = (
         "Accept the packets of connections that the rules have already allowed, before the other "
-        "rules. Then only a connection's first packet passes them all. Rules that count or limit "
-        "every packet must stay in front."
+        "rules. Then only a connection's first packet passes them all. Rules that count, limit or "
+        "mark every packet must stay in front."
     )
     if not (chain := server.longest_chain):
         return Remedy(advice=f"{advice} With nftables that is `ct state established accept`.")

@@ -32,6 +32,8 @@ class Installation:
     config: Side  # It has no directives if the config cannot be read.
     pid: int | None = None  # A tunnel of the lab's has none, and so gets no commands.
     config_path: str | None = None
+    is_config_whole: bool = True  # All its config files could be read.
+    sees_the_labs_files: bool = True  # It runs on this machine, in no container and no chroot.
     devices: tuple[str, ...] = ()
     uses_dco: bool = False
     in_own_network: bool = False  # It is in another network namespace than the machine's.

@@ -14,10 +14,11 @@ from analysis.formats import store
 from analysis.formats.cautions import Caution
 from analysis.formats.collection import CellStatus, Plan
 from analysis.formats.line import LimitReason
-from analysis.formats.result import Bottleneck, Result
+from analysis.formats.result import Bottleneck, Estimate, Result
 from analysis.formats.result_folder import Summary, load_summary
 from analysis.judgements.collection.equipment import Equipment, equipment_of
 from analysis.judgements.result.invariants import contradictions
+from analysis.statistics import intervals
 from scenarios.meters import MeterRow
 from scenarios.scenario import ROLES, Scenario
 
@@ -48,7 +49,7 @@ class ResultSummary:
     bottleneck: Bottleneck
     cause: LimitReason | None
     crypto_shares: tuple[float | None, ...]
-    server_packet_ns: float | None  # This is known only for a result with many clients.
+    server_packet_ns: Estimate | None  # This is given only for many clients or a fixed rate.
     login_ms: float | None
     caution_kinds: tuple[object, ...]
 
@@ -80,6 +81,17 @@ def _setting(result: Result, equipment: Equipment) -> object:
     return _interned((equipment, ends, cpus, result.meter, path))
 
 
+def _server_packet_ns(result: Result) -> Estimate | None:
+    """Returns the server's sampled CPU time for a packet, from each trial's own figure."""
+    ends = [trial.slice.ends["server"] for trial in result.trials if not trial.slice.is_disturbed]
+    costs = [
+        1e9 * end.tunnel_cpu_seconds / end.tun_packets
+        for end in ends
+        if end.tunnel_cpu_seconds and end.tun_packets
+    ]
+    return intervals.estimate(costs) if costs and len(costs) == len(ends) else None
+
+
 def summary_of(result: Result) -> ResultSummary | None:
     """Returns the few figures of a result that stay in memory, or None if it has no figure.
 
@@ -92,7 +104,7 @@ def summary_of(result: Result) -> ResultSummary | None:
     times, profiles = [trial.started_at for trial in result.trials], result.profiles
     shares = {} if result.doubt_about("crypto") else profiles
     has_costs = not result.doubt_about("cpu")
-    server = profiles.get("server") if has_costs and result.crowd else None
+    shows_server_cost = has_costs and (result.crowd or result.cause == "offered")
     login = result.storm.cpu_seconds_per_login if has_costs and result.storm else None
     interval = None
     if figure.low is not None and figure.high is not None and not result.is_lower_bound:
@@ -128,7 +140,7 @@ def summary_of(result: Result) -> ResultSummary | None:
         bottleneck=result.bottleneck,
         cause=result.cause,
         crypto_shares=tuple(shares[r].crypto_share if r in shares else None for r in ROLES),
-        server_packet_ns=server.total_per_packet if server else None,
+        server_packet_ns=_server_packet_ns(result) if shows_server_cost else None,
         login_ms=None if login is None else 1000 * login,
         caution_kinds=tuple(dict.fromkeys(map(kind_of, result.cautions))),
     )

@@ -25,7 +25,7 @@ from analysis.judgements.comparison.efficiency import efficiencies
 from analysis.judgements.comparison.function_changes import function_changes
 from analysis.judgements.comparison.system_calls import syscall_changes
 from analysis.statistics import ratios
-from analysis.wording import category_names, number, value_text
+from analysis.wording import category_names, listed, number, value_text
 from scenarios.meters import CPU_TIME
 from scenarios.scenario import ROLES, Role
 
@@ -70,8 +70,9 @@ def explain(result: Result, baseline: Result, metric: Metric = "throughput") -> 
     if (after.per_packet_unit, *after.per_packet) != (before.per_packet_unit, *before.per_packet):
         return None
     totals = sum(before.per_packet.values()), sum(after.per_packet.values())
-    text = f"At the {role} a packet costs {number(totals[1])} {after.per_packet_unit}"
-    text += f", against {number(totals[0])}"
+    unit = after.per_packet_unit
+    text = f"At the {role}, a packet's cost went from {number(totals[0])} to {number(totals[1])} "
+    text += unit
     changes = {
         name: change
         for name, cost in after.per_packet.items()
@@ -84,10 +85,12 @@ def explain(result: Result, baseline: Result, metric: Metric = "throughput") -> 
     largest = sorted(changes, key=lambda name: -abs(changes[name]))[:3]
     if largest:
         names = category_names([result.scenario, baseline.scenario])
-        text += ": " + ", ".join(f"{names.get(n, n)} {changes[n]:+,.0f}" for n in largest)
+        moves = {n: "rose" if changes[n] > 0 else "fell" for n in largest}
+        parts = [f"{names.get(n, n)} {moves[n]} by {abs(changes[n]):,.0f}" for n in largest]
+        text += f": {listed(parts)}"
     sizes = baseline.bytes_per_packet(role), result.bytes_per_packet(role)
     if sizes[0] and sizes[1] and abs(sizes[1] / sizes[0] - 1) > 0.1:
-        text += f"; and it carries {number(sizes[1])} bytes, against {number(sizes[0])}"
+        text += f". Its payload went from {number(sizes[0])} to {number(sizes[1])} bytes"
     return f"{text}."
 
 

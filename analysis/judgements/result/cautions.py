@@ -182,5 +182,11 @@ def state_note(result: Result) -> str | None:
     if scenario.keying != "tls" or scenario.dco == "on" or max(versions) < [2, 6]:
         return None
     if scenario.state == "fresh":
-        return "Fresh. Minutes of traffic make OpenVPN poll TLS; `--state busy` measures that."
-    return "Busy, as after minutes of unbroken traffic. Polling TLS shows as control-channel."
+        return (
+            "Measured just after connecting. Minutes of traffic make OpenVPN check its TLS session "
+            "on every packet, which is slower; `--state busy` measures that."
+        )
+    return (
+        "Measured as after minutes of unbroken traffic, when OpenVPN 2.6 and 2.7 check their TLS "
+        "session on every packet. That time shows as control-channel."
+    )

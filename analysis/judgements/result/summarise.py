@@ -158,6 +158,7 @@ def _summary(
         end.causes = causes_at(result, role, end, folded.get(role, Stacks()))
     if wrong:
         result.status = "failed"
+        result.cautions.append(caution("contradictions"))
         explanation = (
             f"Its figures contradict one another, so none can be trusted: {'; '.join(wrong)}."
         )

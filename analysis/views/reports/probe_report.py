@@ -1,6 +1,9 @@
 """Builds the report of what a bpftrace probe found."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 from analysis.formats.probe_result import ProbeResult
@@ -25,9 +28,55 @@ def _counts_section(name: str, counts: dict[str, int]) -> Section:
     return Section(name.replace("_", " "), [Table(("", "Count", ""), rows)])
 
 
+def _median_span(buckets: Sequence[Bucket]) -> str:
+    so_far = list(accumulate(bucket.count for bucket in buckets))
+    return _span(buckets[bisect_left(so_far, so_far[-1] / 2)])
+
+
+def _commonest(table: Mapping[str, int]) -> str:
+    name = max(table, key=table.__getitem__)
+    return f"{name} ({table[name] / sum(table.values()):.0%})"
+
+
+# Each row has the total that a script counts, and the sentence for it. Then comes a table or a
+# histogram, with the sentence for its commonest row or its median.
+_ANSWERS = (
+    ("all_calls", "OpenVPN made {} system calls.", "calls", "The commonest was {}."),
+    (
+        "waits",
+        "OpenVPN left its core {} times.",
+        "run_queue_us",
+        "Once it was ready again, it waited {} µs for a core, in the median.",
+    ),
+    (
+        "on_this_machine",
+        "The kernel dropped {} packets, on the whole machine.",
+        "by_reason",
+        "The commonest reason was {}.",
+    ),
+    (
+        "payload_calls",
+        "OpenVPN called the cipher {} times.",
+        "call_ns",
+        "A call took {} ns, in the median.",
+    ),
+)
+
+
+def _answer(result: ProbeResult) -> Iterator[str]:
+    """A script that counted nothing has a caution instead, which says what that means."""
+    for total, sentence, part, about_the_part in _ANSWERS:
+        if count := result.counts.get(total):
+            yield sentence.format(f"{count:,}")
+            if any((table := result.tables.get(part, {})).values()):
+                yield about_the_part.format(_commonest(table))
+            elif buckets := result.histograms.get(part):
+                yield about_the_part.format(_median_span(buckets))
+
+
 def _facts(result: ProbeResult) -> list[Fact]:
     counts = [(name.replace("_", " ").capitalize(), f"{n:,}") for name, n in result.counts.items()]
-    facts = [("Found", "; ".join(result.lines)), *counts, ("Cost", result.cost)]
+    facts = [("Found", "; ".join(result.lines)), *counts, ("The probe's cost", result.cost)]
     return [(label, text) for label, text in facts if text]
 
 
@@ -41,6 +90,7 @@ def write_probe(folder: Path, result: ProbeResult) -> Report:
     report = Report(
         f"Probe {result.probe} on PID {result.pid}, for {result.seconds:.1f} s",
         result.started_at,
+        answer=list(filter(None, [" ".join(_answer(result))])),
         facts=_facts(result),
         cautions=result.warnings,
         sections=[_counts_section(name, counts) for name, counts in tables.items()],

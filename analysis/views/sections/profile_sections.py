@@ -24,7 +24,7 @@ def hottest(profiles: Mapping[str, Profile]) -> list[Fact]:
         ]
         if top:
             lines.append(f"{name}: {', '.join(top)}")
-    return [("Hottest", ";\n".join(lines))] if lines else []
+    return [("Costliest functions", ";\n".join(lines))] if lines else []
 
 
 def _packet_costs(profiles: Mapping[str, Profile]) -> Section:

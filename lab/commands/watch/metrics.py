@@ -50,7 +50,9 @@ class Metrics:
         self._cause = gauge("cause", "1 if the last interval showed this cause.", "code")
         self._up = gauge("server_up", "1 if the server ran in the last interval.")
         self._updated = Gauge(
-            "ovpnlab_last_interval_timestamp_seconds", "When it ended.", registry=registry
+            "ovpnlab_last_interval_timestamp_seconds",
+            "When a server was last judged.",
+            registry=registry,
         )
 
     def _add(self, name: str, profile: ProcessProfile) -> None:
@@ -91,7 +93,8 @@ class Metrics:
             self._busy.labels(name).set(running.load.busy_share if running and running.load else 0)
             for code in TITLES:
                 self._cause.labels(name, code).set(code in codes)
-        self._updated.set(time.time())
+        if profiles:
+            self._updated.set(time.time())
 
     def serve(self, address: str, port: int) -> None:
         try:

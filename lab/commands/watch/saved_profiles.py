@@ -15,6 +15,7 @@ from pathlib import Path
 from pydantic import RootModel
 
 from analysis.formats import store
+from analysis.formats.causes import CauseCode
 from analysis.formats.profile_folder import SampledProcess
 from analysis.views.reports.profile.profile_report import save_profiles
 
@@ -47,8 +48,8 @@ class SavedProfiles:
     def __init__(self, folder: Path, most_bytes: float) -> None:
         self._folder, self._most_bytes = folder, most_bytes
 
-    def save(self, process: SampledProcess, before: SampledProcess | None) -> Path:
-        """Saves a profile, with the interval before it in its subfolder `before`."""
+    def save(self, code: CauseCode, process: SampledProcess, before: SampledProcess | None) -> Path:
+        """Saves a profile under a cause's name, and the earlier interval in its subfolder."""
         self._folder.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(prefix=".partial-", dir=self._folder))
         try:
@@ -57,8 +58,7 @@ class SavedProfiles:
                 save_profiles(inner / "before", [before])
             digests = {str(path.relative_to(inner)): _digest(path) for path in _files_in(inner)}
             store.save(inner / _LIST, _Digests(digests))
-            profile = process.profile
-            name = f"{profile.started_at.astimezone(UTC):%Y%m%d-%H%M%SZ}-{profile.causes[0].code}"
+            name = f"{process.profile.started_at.astimezone(UTC):%Y%m%d-%H%M%SZ}-{code}"
             places = (self._folder / store.numbered(name, attempt) for attempt in count(1))
             saved = inner.rename(next(place for place in places if not place.exists()))
         finally:

@@ -1,5 +1,6 @@
 """Profiles the servers one interval after another, and follows them through restarts."""
 
+import gc
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -44,8 +45,8 @@ class Watched:
     def previous_codes(self) -> list[CauseCode]:
         return [cause.code for cause in self.previous.profile.causes] if self.previous else []
 
-    def is_worth_saving(self) -> bool:
-        """Tells whether a cause has not been saved since it appeared, and may be saved by now.
+    def cause_to_save(self) -> CauseCode | None:
+        """Returns the worst cause that has not been saved since it appeared, and may be by now.
 
         It takes note that the cause is then saved.
         """
@@ -58,7 +59,7 @@ class Watched:
         }
         self._saved_at |= dict.fromkeys(new, now)
         self._unsaved = waiting - new
-        return bool(new)
+        return next((code for code in self.codes if code in new), None)
 
 
 class Watcher:
@@ -153,6 +154,7 @@ class Watcher:
                     raise
                 self._progress.note(f"This interval is lost: {error}")
                 continue
+            gc.collect()  # An interval's samples are in cycles, and `main` makes collections rare.
             yield [watched for watched in self._running if watched.latest]
             if interrupted:
                 raise KeyboardInterrupt

@@ -28,7 +28,7 @@ function offerCsv(shown) {
   const isWhole = shown.length === rows.length && shown.every((row, place) => row === rows[place]);
   if (csv.href.startsWith("blob:")) URL.revokeObjectURL(csv.href);
   csv.href = wholeCsv;
-  csv.textContent = "CSV of all cells";
+  csv.textContent = "CSV of all scenarios";
   if (isWhole) return;
   if (!csvLines) {
     loadPart(csv.dataset.part).then((text) => {

@@ -28,10 +28,12 @@ from analysis.views.model import (
 from analysis.views.render.files import PAGE, save_report
 from analysis.views.reports.advice import advice_sections as parts
 from analysis.views.reports.advice.advice_sections import ChangeText
+from analysis.views.reports.advice.patch_files import save_patches
 from analysis.views.sections.what_ran import what_ran_under
 
 _RESULT_FOLDERS = ("as-it-is*", "bases/*", "changes/*", "plan*", "*/arms/*")
 _ITS_PAGE = "Its cost per packet and flame graphs"
+_SAVED = Medium.FILES | Medium.TEXT  # The terminal has the plan in brief instead.
 
 Pages = Mapping[str, str]  # the URL of each result's page, by its folder
 
@@ -41,7 +43,7 @@ def _link(pages: Pages, folder: str, text: str = _ITS_PAGE) -> list[Caption]:
 
 
 def _change(
-    change: ChangeText, pages: Pages, prefix: str = "", media: Medium = Medium.ALL, name: str = ""
+    change: ChangeText, pages: Pages, prefix: str = "", media: Medium = _SAVED, name: str = ""
 ) -> Section:
     blocks: list[Block] = [*change.edits, Facts(change.facts)]
     blocks += _link(pages, change.result)
@@ -49,17 +51,24 @@ def _change(
 
 
 def _plan(advised: Advised, pages: Pages) -> Iterator[Section]:
-    """Yields a section for each step, one for the whole plan, and one for each change beside the
-    plan.
+    """Yields the plan in brief. Then come a section for each step, one for the whole plan, and one
+    for each change that has a condition.
     """
+    in_brief = parts.steps_in_brief(advised)
+    title = "The plan, in this order" if in_brief[1:] else "The plan"
+    yield Section(title, [Facts(in_brief)], name="brief")
+    to_do = Facts([*parts.by_hand(advised), *parts.connection_tests(advised)])
+    yield Section("", [*parts.edits(advised.diff), to_do], Medium.TERMINAL)
+    conditional = Facts(parts.conditional_in_brief(advised))
+    yield Section("Also worth doing, under a condition", [conditional], name="brief")
     yield from (_change(step, pages) for step in parts.steps(advised))
     whole = ChangeText(
-        "The whole plan", parts.whole_diff(advised), parts.whole_plan(advised), "plan"
+        "All steps together", parts.whole_diff(advised), parts.whole_plan(advised), "plan"
     )
     if whole.edits or whole.facts:
         yield _change(whole, pages, name="whole")
     yield from (
-        _change(change, pages, "Beside the plan. ") for change in parts.beside_the_plan(advised)
+        _change(change, pages, "Under a condition: ") for change in parts.beside_the_plan(advised)
     )
 
 
@@ -68,7 +77,7 @@ def _measured(advised: Advised, pages: Pages) -> Iterator[Section]:
 
     The terminal is too narrow for the table, so it only lists the changes that were not chosen.
     """
-    yield Section("Not in the plan", [Facts(list(parts.not_advised(advised)))], Medium.TERMINAL)
+    yield Section("Not in the plan", [Facts(parts.not_advised(advised))], Medium.TERMINAL)
     if rows := parts.measured(advised):
         notes = map(Paragraph, [parts.LEGEND, *parts.reasons(advised)])
         table = Table(parts.HEADINGS, rows)
@@ -95,7 +104,8 @@ def _as_it_is(rebuilt: RebuiltSetup, pages: Pages) -> Section:
     facts: list[Fact] = [("Set-up", wording.describe(rebuilt.scenario)), *parts.reading(rebuilt)]
     links = *_link(pages, "as-it-is"), *_link(pages, "as-it-is-upload", "The same for uploads")
     command = Code([wording.command(rebuilt.scenario)])
-    return Section("The set-up as it is", [Facts(facts), command, *links])
+    media = _SAVED if isinstance(rebuilt, Advised) else Medium.ALL
+    return Section("How the lab read your config", [Facts(facts), command, *links], media)
 
 
 def advice_report(rebuilt: RebuiltSetup, folder: Path | None = None) -> Report:
@@ -106,7 +116,10 @@ def advice_report(rebuilt: RebuiltSetup, folder: Path | None = None) -> Report:
     report = Report(
         "What would make this VPN faster?",
         rebuilt.started_at,
-        answer=["This was a dry run, so nothing was measured."],
+        answer=[
+            f"The lab has {wording.counted(len(rebuilt.to_try), 'change')} to try. "
+            "This was a dry run, so nothing was measured."
+        ],
         facts=[
             *(("Assumed", text) for text in rebuilt.assumptions),
             *(("Security", text) for text in parts.weaknesses(rebuilt)),
@@ -123,4 +136,6 @@ def advice_report(rebuilt: RebuiltSetup, folder: Path | None = None) -> Report:
 
 
 def write_advice(folder: Path, rebuilt: RebuiltSetup) -> Report:
+    if isinstance(rebuilt, Advised):
+        save_patches(folder, rebuilt)
     return save_report(folder, advice_report(rebuilt, folder))

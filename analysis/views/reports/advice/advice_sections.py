@@ -12,6 +12,7 @@ which a real client connected with the planned configs.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from analysis import wording
 from analysis.formats.advice import (
@@ -25,9 +26,17 @@ from analysis.formats.advice import (
 )
 from analysis.formats.result import Estimate
 from analysis.judgements.advice import shown
-from analysis.judgements.advice.gains import METRICS, gain_text, named_directions, ratio_text
-from analysis.views.model import Block, Code, Fact, Paragraph
+from analysis.judgements.advice.gains import (
+    METRICS,
+    clear_changes_text,
+    gain_text,
+    named_directions,
+    ratio_text,
+)
+from analysis.views.model import Block, Caption, Code, Fact, Paragraph
+from analysis.views.reports.advice import patch_files
 from scenarios.candidates import ChangedEnd
+from scenarios.text import shell_line
 
 HEADINGS = ("Change", "Outcome", *map(wording.sentence, METRICS.values()))
 LEGEND = (
@@ -44,8 +53,22 @@ class ChangeText:
     result: str
 
 
-def _edits(diffs: Sequence[FileDiff]) -> list[Block]:
-    """Says what to remove from and add to each config, in lines that can be pasted as they are."""
+def _patching(diff: FileDiff, stem: str) -> list[Block]:
+    if not diff.file:
+        return []
+    if not diff.patch:
+        why = "A patch could reveal a private line, or does not suit its format"
+        return [Caption(f"Edit {diff.file} by hand. {why}.")]
+    name = patch_files.file_name(stem, diff)
+    command = shell_line(["patch", "--backup", Path(diff.file), name])
+    return [Caption(f"The same edit as a patch file: {name}", name), Code([command], is_shell=True)]
+
+
+def edits(diffs: Sequence[FileDiff], patch_stem: str = "") -> list[Block]:
+    """Says what to remove from and add to each config, in lines that can be pasted as they are.
+
+    With `patch_stem`, it also offers each config's patch file.
+    """
     blocks: list[Block] = []
     for diff in diffs:
         config = f"the {diff.role}'s config" + (f", {diff.file}" if diff.file else "")
@@ -54,17 +77,18 @@ def _edits(diffs: Sequence[FileDiff]) -> list[Block]:
         if diff.add:
             place = ", above the first <connection>" if diff.above_blocks else ""
             blocks += [Paragraph(f"Add to {config}{place}:"), Code(diff.add, "added")]
+        blocks += _patching(diff, patch_stem) if patch_stem else []
     return blocks
 
 
 def _place(advice: Advice, change: ChangedEnd) -> str:
-    """Says where a change must be made, such as "the server alone"."""
+    """Says where a change must be made, such as "on the server only"."""
     if advice.end == "hypervisor":
         return "outside OpenVPN"
     if change != "both":
-        return f"the {change} alone"
+        return f"on the {change} only"
     if advice.server_alone is not None:
-        return "the server alone" if advice.server_alone else "needs new client files"
+        return "on the server only" if advice.server_alone else "every client needs a new file"
     return "at both ends" if advice.end == "both" else f"at the {advice.end}"
 
 
@@ -87,7 +111,7 @@ def _step(advice: Advice, number: str, change: ChangedEnd) -> ChangeText:
     """
     known = advice.server_alone is not None  # results of the first releases lack this field
     facts = [
-        ("Mends", advice.fault and f"{wording.sentence(advice.fault)}."),
+        ("Problem", advice.fault and f"{wording.sentence(advice.fault)}."),
         ("Only if", advice.only_if and f"{wording.sentence(advice.only_if)}."),
         *(("By hand", text) for text in advice.by_hand),
         ("Gain", " ".join(filter(None, [_gain(advice), advice.remark]))),
@@ -96,19 +120,40 @@ def _step(advice: Advice, number: str, change: ChangedEnd) -> ChangeText:
         ("Locks out", f"{advice.locks_out or 'Nobody'}." if known and change != "client" else None),
         ("Security", advice.security),
     ]
-    edits: list[Block] = _edits(advice.diff) if known else [Code(advice.directives)]
-    heading = f"{number}{advice.title}: {_place(advice, change)}"
-    return ChangeText(heading, edits, [(name, text) for name, text in facts if text], advice.result)
+    stem = patch_files.stem_of(advice.step) if advice.step else ""
+    lines: list[Block] = edits(advice.diff, stem) if known else [Code(advice.directives)]
+    heading = f"{number}{advice.title} ({_place(advice, change)})"
+    return ChangeText(heading, lines, [(name, text) for name, text in facts if text], advice.result)
+
+
+def _planned(advised: Advised) -> list[Advice]:
+    """A document of the first releases has no `diagnosis` and no step numbers, so there every
+    recommended change is a step."""
+    return [each for each in advised.recommended if each.step or not advised.diagnosis]
 
 
 def steps(advised: Advised) -> list[ChangeText]:
-    """Words the plan's steps. A document of the first releases has no `diagnosis` and no step
-    numbers, so there every recommended change is a step.
-    """
-    planned = [a for a in advised.recommended if a.step or not advised.diagnosis]
-    return [
-        _step(advice, f"{number}. ", advised.change) for number, advice in enumerate(planned, 1)
-    ]
+    numbered = enumerate(_planned(advised), 1)
+    return [_step(advice, f"Step {number}. ", advised.change) for number, advice in numbered]
+
+
+def steps_in_brief(advised: Advised) -> list[Fact]:
+    """Returns a row for each step: what it is, where to make it, its gain and who is locked out."""
+    rows = []
+    for number, advice in enumerate(_planned(advised), 1):
+        sentences = [f"{advice.title} ({_place(advice, advised.change)})."]
+        if gain := clear_changes_text(advice):
+            sentences.append(f"It gives {gain}.")
+        sentences += filter(None, [advice.remark])
+        if advice.server_alone is not None and advised.change != "client":
+            sentences.append(f"Locked out: {advice.locks_out or 'Nobody'}.")
+        rows.append((f"Step {number}", " ".join(sentences)))
+    return rows
+
+
+def by_hand(advised: Advised) -> list[Fact]:
+    numbered = enumerate(_planned(advised), 1)
+    return [(f"For step {n}", text) for n, advice in numbered for text in advice.by_hand]
 
 
 def _is_beside_the_plan(advice: Advice) -> bool:
@@ -124,15 +169,24 @@ def beside_the_plan(advised: Advised) -> list[ChangeText]:
     ]
 
 
+def conditional_in_brief(advised: Advised) -> list[Fact]:
+    rows = []
+    for advice in filter(_is_beside_the_plan, advised.advice):
+        gain = clear_changes_text(advice)
+        text = f"{advice.title}, if {advice.only_if}." + (gain and f" It then gives {gain}.")
+        rows.append(("-", text))
+    return rows
+
+
 def _others(advised: Advised) -> list[Advice]:
     return [each for each in advised.advice if not (each.recommended or _is_beside_the_plan(each))]
 
 
 def _out_of_reach(change: OutOfReach) -> ChangeText:
-    facts = [("Would mend", f"{wording.sentence(change.fault)}.")]
+    facts = [("Problem", f"{wording.sentence(change.fault)}.")]
     facts += [("By hand", text) for text in change.by_hand]
     facts += [("Security", change.security)] if change.security else []
-    return ChangeText(change.title, _edits(change.diff), facts, "")
+    return ChangeText(change.title, edits(change.diff), facts, "")
 
 
 def in_one_sentence(change: OutOfReach) -> str:
@@ -155,14 +209,16 @@ def whole_diff(advised: Advised) -> list[Block]:
     """Returns the diff of the whole plan, or nothing if one step's diff already shows it."""
     if sum(bool(advice.step and advice.diff) for advice in advised.advice) < 2:
         return []
-    return _edits(advised.diff)
+    return edits(advised.diff, patch_files.WHOLE_PLAN)
 
 
 def _connection_test(proof: ConnectionTest) -> str:
-    who = f"{proof.client}, against {proof.server}"
-    if proof.connected:
-        return f"{who}: connects with {proof.cipher}, and passes packets ({proof.software})."
-    return f"{who}: FAILED. {proof.error}"
+    if not proof.connected:
+        return f"{proof.client} FAILED to connect to {proof.server}. {proof.error}"
+    return (
+        f"{proof.client} connected to {proof.server} with {proof.cipher}, and passed packets "
+        f"({proof.software})."
+    )
 
 
 def _speed(figure: Estimate | None) -> str:
@@ -183,9 +239,12 @@ def whole_plan(advised: Advised) -> list[Fact]:
         rows.append(("Downloads", _speed(advised.planned_mbps)))
         rows.append(("Uploads", _speed(advised.planned_upload_mbps)))
     elif advised.planned_mbps or (promise and "throughput" in promise.not_measured_yet):
-        rows.append(("Gives", _speed(advised.planned_mbps)))
-    rows += [("Proof", _connection_test(proof)) for proof in advised.proofs]
-    return rows
+        rows.append(("Throughput", _speed(advised.planned_mbps)))
+    return rows + connection_tests(advised)
+
+
+def connection_tests(advised: Advised) -> list[Fact]:
+    return [("Tested", _connection_test(proof)) for proof in advised.proofs]
 
 
 def _outcome(advice: Advice) -> str:
@@ -215,10 +274,18 @@ def measured(advised: Advised) -> list[list[str]]:
     ]
 
 
-def not_advised(advised: Advised) -> Iterator[Fact]:
+def not_advised(advised: Advised) -> list[Fact]:
+    """Returns a row for each outcome, with the changes that had it and are not in the plan. A
+    change that is left out although it may help comes with the reason."""
+    titles: dict[str, dict[str, None]] = {}
+    rows = [("Not tried", why) for why in advised.not_tried]
     for advice in _others(advised):
-        text = f"{advice.label}: {gain_text(advice)}. {advice.remark or ''}"
-        yield wording.sentence(_outcome(advice).partition(",")[0]), text.strip()
+        outcome = wording.sentence(_outcome(advice).partition(",")[0])
+        if advice.remark and advice.outcome not in ("worse", "no gain"):
+            rows.insert(0, (outcome, f"{advice.title}. {advice.remark}"))
+        else:
+            titles.setdefault(outcome, {})[advice.title] = None
+    return [*((outcome, "; ".join(own)) for outcome, own in titles.items()), *rows]
 
 
 def reasons(advised: Advised) -> list[str]:
@@ -230,7 +297,7 @@ def weaknesses(rebuilt: RebuiltSetup) -> list[str]:
     if not (isinstance(rebuilt, Advised) and rebuilt.planned_scenario):
         return rebuilt.security
     after = rebuilt.security_after
-    mended = [f"{flag} The plan mends this." for flag in rebuilt.security if flag not in after]
+    mended = [f"{flag} The plan fixes this." for flag in rebuilt.security if flag not in after]
     return [*mended, *after]
 
 

@@ -16,7 +16,14 @@ from analysis.formats.collection import Cell
 from analysis.judgements.collection.entries import CollectedResult
 from analysis.views.model import Table
 
-_HEADINGS = ("Cell", "Result", "95% interval", "Bottleneck", "Crypto: client, server", "Packets/s")
+_HEADINGS = (
+    "Scenario",
+    "Result",
+    "95% interval",
+    "Bottleneck",
+    "Crypto: client, server",
+    "Packets/s",
+)
 
 
 @dataclass(slots=True)
@@ -45,7 +52,11 @@ class CellRow:
             return self.name, self.entry.status, "", "", "", ""
         span = " to ".join(map(wording.number, summary.interval or ()))
         shares = ", ".join(map(wording.percent, summary.crypto_shares))
-        limit = "none" if summary.cause == "offered" else summary.bottleneck
+        limit: str = summary.bottleneck
+        if summary.cause == "offered":
+            limit = "none"
+            if cost := summary.server_packet_ns:
+                limit += f"; a packet costs the server {wording.with_interval(cost, 'ns')}"
         figure = summary.figure_text
         if summary.is_incomplete:
             figure += f", from {wording.counted(summary.trials, 'trial')}"
@@ -72,7 +83,7 @@ def tables_of(rows: Sequence[CellRow]) -> dict[str, list[CellRow]]:
     tables: dict[str, list[CellRow]] = {}
     is_one_setup = not any(row.setup for row in rows)
     for row in rows:
-        title = "" if is_one_setup else "Other cells"
+        title = "" if is_one_setup else "Other scenarios"
         tables.setdefault(f"With {row.setup}" if row.setup else title, []).append(row)
     return tables
 

@@ -41,7 +41,7 @@ _MOST_GAPS = 5
 
 
 def _named(rows: Sequence[CellRow]) -> str:
-    others = f" and {wording.counted(len(rows) - 1, 'other cell')}" if rows[1:] else ""
+    others = f" and {wording.counted(len(rows) - 1, 'other scenario')}" if rows[1:] else ""
     return rows[0].full_name + others
 
 
@@ -66,7 +66,9 @@ class Overview:
         self._cases = cases_of(ranked)
         self.findings = findings(entries, keys, self._cases, len(self.tables) < 2)
         questions = {plan.question or plan.name for plan in collection.plans}
-        self.title = questions.pop() if len(questions) == 1 else f"{len(entries)} scenarios"
+        self.title = (
+            questions.pop() if len(questions) == 1 else wording.counted(len(entries), "scenario")
+        )
         self.notes = list(dict.fromkeys(note for plan in collection.plans for note in plan.notes))
         self.cautions: list[Caution] = []
         if differing := equipment.first_difference(labels):
@@ -113,17 +115,17 @@ class Overview:
             self.cautions += [each.about(_named(rows)) for each in found[:1]]
         if len(having) > _MOST_CAUTIONS:
             self.notes.append(
-                f"{len(having) - _MOST_CAUTIONS} more cautions are in the cells' details."
+                f"{len(having) - _MOST_CAUTIONS} more cautions are in the scenarios' own reports."
             )
 
-    def _left_out(self) -> list[Caution]:
+    def left_out(self) -> list[Caution]:
         return [caution("left-out", why=why) for why in self.collection.damaged[:_MOST_DAMAGED]]
 
     @property
     def warnings(self) -> list[str]:
         """Returns all that the report warns of: the damaged files that were left out, the cautions,
         and the notes. A note is a matrix's own remark, or a count of the cautions not shown."""
-        cautions = (*self._left_out(), *self.cautions)
+        cautions = (*self.left_out(), *self.cautions)
         said = [f"In {each}" if each.where else str(each) for each in cautions]
         if (more := len(self.collection.damaged) - _MOST_DAMAGED) > 0:
             said.append(f"{more:,} more files were left out; report.json names them.")
@@ -140,7 +142,7 @@ class Overview:
     def _effect_rows(self) -> Sequence[Sequence[str]]:
         """Returns the effects' rows, or none if they are too many to read. report.json has all."""
         rows = [
-            (str(contrast), wording.keys_text(e.under) or "all cells", e.verdict, str(e.ratio))
+            (str(contrast), wording.keys_text(e.under) or "all scenarios", e.verdict, str(e.ratio))
             for contrast, cases in self._cases.items()
             for e in as_effects({contrast: cases})
         ]
@@ -160,8 +162,8 @@ class Overview:
     def write_document(self, folder: Path) -> ResultIndex:
         document = ResultIndex(
             started_at=now(),
-            cautions=[*self._left_out(), *self.cautions],
-            findings=self.findings,
+            cautions=[*self.left_out(), *self.cautions],
+            findings=[*self.findings.answer, *self.findings.details],
             effects=as_effects(self._cases),
             cells=[row.cell(folder) for row in self.rows],
             damaged=self.collection.damaged,
@@ -177,25 +179,30 @@ class Overview:
             row.entry.reason for row in self.rows if row.entry.reason and not row.entry.measured
         )
         about_ratios = Caption(
-            "A ratio is of geometric means, and above 1 is better. These sentences have "
-            "simultaneous 95% intervals."
+            "A ratio compares the geometric means of two scenarios' trials, and above 1 is better. "
+            "All their intervals hold together, with 95% confidence."
         )
         about_effects = Caption(
-            "Each row compares cells that differ in one key alone. Where the other keys change "
+            "Each row compares scenarios that differ in one key alone. Where the other keys change "
             "the answer, each of their values has a row."
         )
         effects = Table(_EFFECT_HEADINGS, self._effect_rows(), key_columns=2)
         return Report(
             self.title,
             min((summary.started_at for summary in summaries), default=None),
+            answer=self.findings.answer,
             facts=[
-                *(("Found", sentence) for sentence in self.findings),
+                *(("Found", sentence) for sentence in self.findings.details),
                 *(("Not measured", reason) for reason in list(gaps)[:_MOST_GAPS]),
             ],
             cautions=self.warnings,
             sections=[
                 Section(
-                    "", [Chart("sections.settings", scenarios=scenarios, noun="cell"), about_ratios]
+                    "",
+                    [
+                        Chart("sections.settings", scenarios=scenarios, noun="scenario"),
+                        about_ratios,
+                    ],
                 ),
                 *(
                     Section(title, [cell_rows.text_table(rows)], Medium.ALL & ~Medium.PAGE)

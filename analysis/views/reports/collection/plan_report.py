@@ -18,13 +18,18 @@ def plan_report(plan: Plan) -> Report:
     possible = [cell.scenario for cell in plan.cells if not cell.reason]
     minutes = plan.estimated_seconds / 60
     estimate = f"{minutes / 60:.1f} hours" if minutes > 120 else f"{minutes:.1f} minutes"
+    skipped = len(plan.cells) - len(possible)
     shared = wording.shared_text(scenarios)
     return Report(
         plan.question or plan.name,
         answer=[
-            f"{len(plan.cells):,} cells, {len(possible):,} to measure in "
-            f"{sum(scenario.repeats for scenario in possible):,} trials: about {estimate}."
+            f"Measuring {wording.counted(len(possible), 'scenario')} in "
+            f"{wording.counted(sum(each.repeats for each in possible), 'trial')} will take about "
+            f"{estimate}." + (f" {skipped:,} more cannot be measured." if skipped else "")
         ],
-        facts=[*([("All with", shared)] if shared else []), *(("Note", n) for n in plan.notes)],
-        sections=[Section("", [Table(("Cell", "Skipped because"), rows)])],
+        facts=[
+            *([("Settings", f"Every scenario has {shared}.")] if shared else []),
+            *(("Note", n) for n in plan.notes),
+        ],
+        sections=[Section("", [Table(("Scenario", "Skipped because"), rows)])],
     )

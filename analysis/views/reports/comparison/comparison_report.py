@@ -1,8 +1,7 @@
 """Builds the report of a comparison, and writes its CSV files.
 
-Of the metrics that a variant is judged on, `comparison.metric` is the main one.
- A `Summary` is a result with its sampled stacks. `Medium.FILES`
-means the page and Markdown, but not the terminal.
+Of the metrics that a variant is judged on, `comparison.metric` is the main one. A `Summary` is a
+result with its sampled stacks. `Medium.FILES` means the page and Markdown, but not the terminal.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -104,9 +103,9 @@ def _function_sections(comparison: Comparison, names: Sequence[str]) -> Iterator
     for name, arm in zip(names, comparison.arms, strict=True):
         if rows := comparison_rows.function_rows(arm.functions):
             caption = (
-                f"Of {arm.functions_tested} that were tested, with simultaneous intervals. Clear "
-                "changes come first. A cost is that of the function's own code. For one that is "
-                "mostly new or mostly gone, it includes its callees."
+                f"{arm.functions_tested} functions were tested, and their intervals hold together. "
+                "Clear changes come first. A cost is that of the function's own code. For one "
+                "that is mostly new or mostly gone, it includes its callees."
             )
             captions = map(Caption, [caption, *frame_notes(row[0] for row in rows)])
             yield Section(
@@ -131,27 +130,22 @@ def _syscall_sections(comparison: Comparison, names: Sequence[str]) -> Iterator[
 def _cost_sections(results: dict[str, Result]) -> Iterator[Section]:
     for role in ROLES:
         profiles = {name: r.profiles[role] for name, r in results.items() if role in r.profiles}
-        title = f"What one packet costs the {role}"
         yield Section(
-            title,
-            [PacketCosts(profiles, role)],
-            Medium.FILES | Medium.TERMINAL if role == "client" else Medium.FILES,
+            f"What one packet costs the {role}", [PacketCosts(profiles, role)], Medium.FILES
         )
 
 
 def _facts(comparison: Comparison) -> Iterator[Fact]:
-    """Yields the labelled rows at the top: the evidence for each verdict, the shared settings, the
-    method, and whether the tunnels were busy or fresh.
+    """Yields the labelled rows at the top: the evidence for each verdict, the shared settings and
+    the method.
     """
-    numbers = [place + 1 for place, arm in enumerate(comparison.arms) if arm.baseline != place]
-    for number, (_, evidence) in zip(numbers, comparison_rows.findings(comparison), strict=True):
+    arms = comparison.judged_arms
+    for arm, (_, evidence) in zip(arms, comparison_rows.findings(comparison), strict=True):
         if evidence:
-            yield "Found" if len(comparison.arms) == 2 else f"Variant {number}", evidence
+            yield "Evidence", f"For {comparison.label(arm)}: {evidence}" if arms[1:] else evidence
     if shared := wording.shared_text([arm.scenario for arm in comparison.arms]):
-        yield "All with", shared
+        yield "Settings", f"Every variant has {shared}."
     yield "Method", comparison_rows.method(comparison)
-    if comparison.state_note:
-        yield "State", comparison.state_note
 
 
 def _variants_section(results: dict[str, Result], pages: Sequence[str | None]) -> Section:
@@ -177,6 +171,7 @@ def _report(
     first = [arm.model_copy(update={"group": None}) for arm in comparison.arms if not arm.baseline]
     others = " and others" if first[_MOST_IN_A_TITLE:] else ""
     starts = Chart("sections.figures", results=list(results.values()), names=list(results))
+    state = Facts([("State", comparison.state_note)] if comparison.state_note else [])
     return Report(
         " against ".join(map(comparison.label, first[:_MOST_IN_A_TITLE])) + others,
         comparison.started_at,
@@ -185,10 +180,11 @@ def _report(
         facts=list(_facts(comparison)),
         cautions=comparison.warnings,
         sections=[
+            Section("", [state], Medium.FILES | Medium.TEXT),
             *_ratio_sections(comparison, results),
             *_syscall_sections(comparison, list(results)),
             *_function_sections(comparison, list(results)),
-            Section("Each start", [starts]),
+            Section("Each trial", [starts]),
             *_cost_sections(results),
             profile_sections.flame_graphs("Differential flame graphs", flames),
             _variants_section(results, pages),

@@ -11,13 +11,14 @@ from typing import NamedTuple, get_args
 from analysis import wording
 from analysis.formats.comparison import ComparedArm, Comparison, FunctionChange
 from analysis.formats.ratio import Metric, Ratio, Verdict
+from analysis.ratio_wording import cost_change, quantity_of
 from scenarios.scenario import ROLES
 from tracing import stacks
 
 METRICS: tuple[Metric, ...] = get_args(Metric)
 METRIC_TITLES: dict[Metric, str] = {
     "throughput": "Throughput",
-    "cpu": "Payload per CPU second",
+    "cpu": "Traffic per CPU second",
     "call": "Voice-call latency under load",
     "cost": "CPU time per packet",
 }
@@ -25,32 +26,6 @@ METRIC_TITLES: dict[Metric, str] = {
 _MOST_NAMED = 3
 _MOST_LISTED = 6
 _MOST_SYSCALLS_NAMED = 6
-_CLAIMS: dict[Metric, dict[str, str]] = {
-    "throughput": {
-        "faster": "{name} is {by}faster than {first}",
-        "slower": "{name} is {by}slower than {first}",
-        "same": "{name} is the same as {first}, within {margin}",
-        "undecided": "It is undecided whether {name} is faster than {first}",
-    },
-    "cpu": {
-        "faster": "{name} carries {by}more per CPU second than {first}",
-        "slower": "{name} carries {by}less per CPU second than {first}",
-        "same": "{name} carries as much per CPU second as {first}, within {margin}",
-        "undecided": "It is undecided whether {name} carries more per CPU second than {first}",
-    },
-    "call": {
-        "faster": "A voice call's latency is {by}lower with {name} than with {first}",
-        "slower": "A voice call's latency is {by}higher with {name} than with {first}",
-        "same": "A voice call's latency is the same with {name} as with {first}, within {margin}",
-        "undecided": "It is undecided whether {name} gives a voice call less latency than {first}",
-    },
-    "cost": {
-        "faster": "{name} uses less CPU time per packet than {first}",
-        "slower": "{name} uses more CPU time per packet than {first}",
-        "same": "{name} uses the same CPU time per packet as {first}, within {margin}",
-        "undecided": "It is undecided whether {name} uses more CPU time per packet than {first}",
-    },
-}
 
 
 class Judged(NamedTuple):
@@ -60,15 +35,6 @@ class Judged(NamedTuple):
 
 def judged(comparison: Comparison, metric: Metric) -> list[Judged]:
     return [Judged(*arm.judged_on(metric)) for arm in comparison.arms]
-
-
-def _difference(ratio: Ratio, metric: Metric) -> str:
-    """Returns by how much a variant's figure differs from the baseline's, without the direction.
-
-    A ratio of latencies is the baseline's over the variant's, so that above 1 is better.
-    """
-    change = abs((1 / ratio.estimate if metric == "call" else ratio.estimate) - 1)
-    return f"{change:.1%}" if change < 0.095 or 0.995 <= change < 1 else f"{change:,.0%}"
 
 
 def claim(comparison: Comparison, arm: ComparedArm, metric: Metric) -> str:
@@ -82,14 +48,9 @@ def claim(comparison: Comparison, arm: ComparedArm, metric: Metric) -> str:
         comparison.label(each.model_copy(update={"group": None}))
         for each in (arm, comparison.arms[arm.baseline])
     )
-    text = _CLAIMS[metric].get(verdict, _CLAIMS[metric]["undecided"])
-    if arm.group:
-        text = f"With {arm.group}, {text[0].lower()}{text[1:]}"
-    by = f"{_difference(ratio, metric)} " if ratio else ""
-    text = text.format(name=name, first=first, by=by, margin=f"{100 * comparison.margin:.3g}%")
-    if not ratio:
-        return f"{text}."
-    return f"{text}: {wording.cost_change(ratio) if metric == 'cost' else ratio}."
+    quantity = quantity_of(arm.scenario.meter, metric)
+    text = f"{name} {quantity.claim(ratio, verdict, comparison.margin, first)}."
+    return f"With {arm.group}, {text}" if arm.group else text
 
 
 def shown_metrics(comparison: Comparison) -> list[Metric]:
@@ -119,13 +80,15 @@ def about_functions(arm: ComparedArm) -> str | None:
     if not (clear := [change for change in arm.functions if change.is_clear]):
         return f"None of {arm.functions_tested} functions clearly changed its cost per packet."
     named = [
-        f"{_name(change)} {change.after - change.before:+,.0f} at the {change.role}"
+        _name(change)
         + (f" ({change.source_file}:{change.lines[0].line})" if change.lines else "")
+        + f" costs the {change.role} {abs(change.after - change.before):,.0f} {_unit(arm)} "
+        + ("more" if change.after > change.before else "less")
         for change in clear[:_MOST_NAMED]
     ]
-    more = ", and more" if clear[_MOST_NAMED:] else ""
+    more = "; the report has the others" if clear[_MOST_NAMED:] else ""
     count = f"{len(clear)} of {arm.functions_tested} functions"
-    return f"{count} changed, in {_unit(arm)} per packet: {', '.join(named)}{more}."
+    return f"{count} changed their cost per packet: {'; '.join(named)}{more}."
 
 
 def about_syscalls(arm: ComparedArm) -> str | None:
@@ -144,8 +107,8 @@ def about_syscalls(arm: ComparedArm) -> str | None:
 
 
 def about_ends(arm: ComparedArm) -> str | None:
-    changes = [f"{wording.cost_change(c.ratio)} at the {role}" for role, c in arm.end_costs.items()]
-    return f"The change is {' and '.join(changes)}." if changes else None
+    changes = [f"{cost_change(c.ratio)} at the {role}" for role, c in arm.end_costs.items()]
+    return f"The cost changed by {' and by '.join(changes)}." if changes else None
 
 
 def about_rare_costs(arm: ComparedArm) -> str | None:
@@ -157,8 +120,9 @@ def about_rare_costs(arm: ComparedArm) -> str | None:
     if not is_apart or abs(typical.estimate - 1) > abs(whole.estimate - 1) / 2:
         return None
     return (
-        "Most of that is rare and large: without the dearest and the cheapest fifth of the turns, "
-        f"the change is {wording.cost_change(typical)}."
+        "Most of that comes from rare, large costs. Without the slowest and the fastest fifth of "
+        "the measurements, "
+        f"the change is {cost_change(typical)}."
     )
 
 
@@ -177,7 +141,11 @@ def findings(comparison: Comparison) -> Iterator[tuple[str, str]]:
     """Yields, for each variant but the baseline, its verdict and the supporting sentences."""
     first, *others = shown_metrics(comparison)
     for arm in comparison.judged_arms:
-        rest = [claim(comparison, arm, metric) for metric in others if _worth_saying(arm, metric)]
+        rest = [
+            f"It {quantity_of(arm.scenario.meter, m).claim(*arm.judged_on(m), comparison.margin)}."
+            for m in others
+            if _worth_saying(arm, m)
+        ]
         rest += filter(None, [about_ends(arm), about_rare_costs(arm), about_syscalls(arm)])
         rest += filter(None, [arm.explanation, about_functions(arm)])
         yield claim(comparison, arm, first), " ".join(rest)
@@ -186,22 +154,18 @@ def findings(comparison: Comparison) -> Iterator[tuple[str, str]]:
 def method(comparison: Comparison) -> str:
     """Says how the variants were measured. `interleaved` means that they took turns."""
     if not comparison.interleaved:
-        return "From stored results. A metric's intervals are simultaneous, at 95%."
-    text = f"{wording.counted(comparison.starts, 'start')} of each variant"
+        return "These are stored results, which did not take turns. Intervals are at 95%."
+    text = f"Each variant was measured on {wording.counted(comparison.starts, 'new tunnel')}"
     if comparison.seconds is not None:
-        text += f" in {comparison.seconds:.0f} s"
+        text += f", in {comparison.seconds:.0f} s for all"
     if comparison.metric == "cost":
         text += (
-            ", in lock-step turns on one core. That measures CPU time, and not throughput: it "
-            "leaves out waiting, and waking another core."
+            ". They took turns on one core, a few packets at a time. That measures CPU time, and "
+            "not throughput: it leaves out waiting, and waking another core."
         )
     else:
-        text += ", in alternating slices."
-    text += " A metric's intervals are simultaneous, at 95% or more."
-    if any(
-        each.ratio and each.verdict == "undecided" for each in judged(comparison, comparison.metric)
-    ):
-        text += " A larger --budget narrows them."
+        text += ". They took short turns, so that the machine's drift favours none."
+    text += " All the intervals hold together, with 95% confidence."
     if comparison.lock_wait_seconds:
         text += f" Before that it waited {comparison.lock_wait_seconds:.0f} s for another run."
     return text

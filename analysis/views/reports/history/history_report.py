@@ -15,8 +15,9 @@ from analysis import wording
 from analysis.formats import store
 from analysis.formats.history import Change, Failing, History
 from analysis.judgements.history.trends import Trend, figure_of, level
+from analysis.ratio_wording import quantity_of
 from analysis.views.charts.axes import Axis, axis
-from analysis.views.model import Caption, Chart, Code, Report, Section
+from analysis.views.model import Caption, Chart, Code, Medium, Report, Section
 from analysis.views.render import exports
 from analysis.views.render.files import save_report
 from scenarios.text import shell_line
@@ -46,8 +47,10 @@ def sentence(change: Change) -> str:
         kind = "Other cores"
     elif change.ratio.estimate < 1 and (change.accepted or not change.standing):
         kind += ", accepted" if change.accepted else ", since undone"
-    text = f"{kind} [{change.id}]: {change.machine}: {wording.describe(change.scenario)}: "
-    text += f"{change.ratio} from {wording.moment(change.started_at)}."
+    quantity = quantity_of(change.meter)
+    text = f"{kind} [{change.id}] on {change.machine}, with {wording.describe(change.scenario)}. "
+    text += f"Since {wording.moment(change.started_at)}, it {quantity.verb} "
+    text += f"{quantity.change(change.ratio)} {quantity.figures(change.ratio)}."
     if change.before and change.after:
         text += f" As measured, it went from {wording.number(change.before)} to "
         text += f"{wording.number(change.after)} {change.unit}."
@@ -55,10 +58,12 @@ def sentence(change: Change) -> str:
         text += " The cause is that the lab measured on other cores, not the tunnel."
     elif change.category:
         moved = "grew" if change.ratio.estimate < 1 else "shrank"
-        text += f" In the packet budget, {change.category} {moved} most."
+        text += f" Of a packet's cost, the part for {change.category} {moved} most."
     if change.commits:
         text += f" It came with the commits {change.commits}."
-    return f"{text} Changed then: {'; '.join(change.changed) or 'no version or flag'}."
+    if not change.changed:
+        return f"{text} No version and no CPU flag changed at that time."
+    return f"{text} At that time, these changed too: {'; '.join(change.changed)}."
 
 
 def failing_sentence(failing: Failing) -> str:
@@ -68,38 +73,38 @@ def failing_sentence(failing: Failing) -> str:
     return f"Failing [{failing.id}]: {name}: {night}. {failing.reason}".strip()
 
 
-def accept_command(change: Change, root: Path) -> str:
-    """Returns the command that accepts a change. Its path is absolute, so it works anywhere."""
-    return shell_line(["ovpnlab", "history", root.absolute(), "--accept", change.id])
+def accept_command(changes: Sequence[Change], root: Path) -> str:
+    """Returns the command that accepts the changes. Its path is absolute, so it works anywhere."""
+    flags = (word for change in changes for word in ("--accept", change.id))
+    return shell_line(["ovpnlab", "history", root.absolute(), *flags])
 
 
-def _findings(history: History, root: Path) -> list[tuple[str, str | None]]:
-    """Returns the findings as sentences, each with a command or None.
-
-    A regression that still stands comes with the command that accepts it.
-    """
-    standing = len(history.regressions)
-    verdict = f"{wording.counted(standing, 'regression')} that nobody has accepted"
+def answer(history: History) -> str:
+    """Says whether anything has become slower, and how much the history can tell."""
+    count = len(history.regressions)
+    standing = f"{wording.counted(count, 'regression')} that nobody has fixed or accepted"
     if history.failing:
-        verdict = f"{len(history.failing):,} failing, so a regression there would go unseen"
-        verdict += f"; {wording.counted(standing, 'regression')} in the other nights"
+        text = (
+            f"The latest night of {len(history.failing):,} series gave no figure, so a regression "
+            f"there would go unseen. The other nights show {standing if count else 'none'}."
+        )
     elif history.too_short == history.series:
-        verdict = "too few nights to show a regression"
-    text = f"{history.results:,} results in {history.series:,} series: {verdict}."
+        text = "There are too few nights so far to show a regression."
+    else:
+        text = f"The nights show {standing if count else 'no open regression'}."
     if 0 < history.too_short < history.series:
-        text += f" {history.too_short:,} of the series have too few nights to show a regression."
-    return [
-        (text, None),
-        *((failing_sentence(each), None) for each in history.failing[:_MOST_FAILING]),
-        *((sentence(change), accept_command(change, root)) for change in history.regressions),
-        *((sentence(c), None) for c in history.changes if c.accepted or not c.standing),
-    ]
+        text += f" {history.too_short:,} of the series have too few nights to show one."
+    return text
 
 
-def sentences(history: History, root: Path) -> list[str]:
+def findings(history: History) -> list[str]:
+    """Words the failing series, then the regressions that stand, and then the other changes."""
     return [
-        f"{text} To accept it, run: {command}" if command else text
-        for text, command in _findings(history, root)
+        *map(failing_sentence, history.failing[:_MOST_FAILING]),
+        *map(sentence, history.regressions),
+        *(sentence(change) for change in history.changes if change.accepted or not change.standing),
+        f"The history has {wording.counted(history.results, 'result')} in {history.series:,} "
+        "series. A series is one scenario on one machine.",
     ]
 
 
@@ -199,8 +204,9 @@ def _to_csv(trends: Sequence[Trend]) -> str:
 
 def _trends_section(history: History, trends: Sequence[Trend]) -> Section:
     caption = (
-        "A dot is a night as measured, a line the level between changes, a dashed line a change. "
-        "A ratio leaves out the machine's own drift, so it may differ from that of the levels."
+        "Each dot is one night. A solid line is the level between two changes, and a dashed line "
+        "marks a change. The percentages above leave out the machine's own drift, so they may "
+        "differ from the step between two levels."
     )
     if history.series > len(trends):
         caption += f" These are {len(trends)} of {history.series} series, those that changed first."
@@ -219,16 +225,15 @@ def write_history(folder: Path, history: History, trends: list[Trend], root: Pat
         + ", ".join(f"{name} {fact}" for name, fact in trend.series.nights[-1].facts.items())
         for trend in shown
     }
-    summary, *findings = (text for text, _ in _findings(history, root))
-    accepting = Code([accept_command(change, root) for change in history.regressions])
+    accepting = Code([accept_command([change], root) for change in history.regressions])
     report = Report(
         "What changed?",
         history.started_at,
-        answer=[summary],
-        facts=[("Found", text) for text in findings],
+        answer=[answer(history)],
+        facts=[("Found", text) for text in findings(history)],
         cautions=cautions(history),
         sections=[
-            Section("To accept a regression", [accepting], name="accepting"),
+            Section("To accept a regression", [accepting], Medium.FILES | Medium.TEXT, "accepting"),
             _trends_section(history, shown),
         ],
         what_ran=sorted(latest),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from analysis.formats.causes import TITLES, Load
 from analysis.formats.profile_comparison import ComparedProfile, Outcome, ProfileComparison
-from analysis.views.model import Facts, NextStep, Report, Section, Table
+from analysis.views.model import Facts, Report, Section, Table
 from analysis.views.render.files import save_report
 from analysis.wording import number, percent
 from tracing.classification.rules import CATEGORIES
@@ -68,7 +68,6 @@ def write_profile_comparison(folder: Path, comparison: ProfileComparison) -> Rep
         for category in CATEGORIES
         if any((arm.shares or {}).get(category) for arm in arms)
     ]
-    step = NextStep("To learn when a fault comes back", "ovpnlab watch")
     report = Report(
         f"A running server: {arms[0].value}, and then {arms[1].value}",
         comparison.started_at,
@@ -80,6 +79,5 @@ def write_profile_comparison(folder: Path, comparison: ProfileComparison) -> Rep
         ],
         facts=[("Cost", _cost_text(arms[1]))],
         commands=[comparison.command],
-        next_step=None if arms[1].causes else step,
     )
     return save_report(folder, report)

@@ -1,14 +1,12 @@
 """Words a running server's diagnosis: the answer, each cause with its fix, and the users."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 
 from analysis.formats.causes import Cause, Load
 from analysis.formats.process_profile import ProcessProfile
-from analysis.views.model import Block, Code, NextStep, Paragraph, Section, Table
+from analysis.views.model import Block, Code, Paragraph, Section, Table
 from analysis.views.reports.profile.profile_rows import load_text
 from analysis.wording import number, percent, sentence
-from scenarios.text import shell_line
 
 IDLE_PACKETS_PER_SECOND = 20
 # Below this share of a core, waking up is most of the cost, so the room cannot be told.
@@ -36,6 +34,11 @@ def answer(profile: ProcessProfile) -> list[str]:
     if not profile.load:
         return []
     count, causes = len(profile.processes), profile.causes
+    if not causes and profile.process_ended:
+        return [
+            "Whether the server is healthy is unknown. It ended during the profile, before its "
+            "drops could be counted."
+        ]
     if not causes:
         who = (
             f"None of the {count} servers shows a fault. The busiest" if count > 1 else "The server"
@@ -96,15 +99,5 @@ def sections(profile: ProcessProfile) -> Iterator[Section]:
     if len(profile.processes) > 1:
         yield Section("The servers", [_processes(profile)])
     if profile.users is not None:
-        yield Section("Who carries the load", list(_users(profile)))
-
-
-def next_step(profile: ProcessProfile, folder: Path, machine_flags: Sequence[str]) -> NextStep:
-    """`machine_flags` are those that named a remote machine. A restart changes the PID."""
-    if not profile.causes:
-        command = shell_line(["ovpnlab", "watch", *machine_flags])
-        return NextStep("To catch a fault that comes and goes", command)
-    seconds = f"{max(round(profile.window_seconds), 1)}"
-    again = ["ovpnlab", "profile", *machine_flags, "--duration", seconds, "--out", "after"]
-    command = f"{shell_line(again)} && {shell_line(['ovpnlab', 'compare', folder, 'after'])}"
-    return NextStep("After the fix, see whether it worked", command)
+        whose = f" of PID {profile.users_pid}" if profile.users_pid else ""
+        yield Section(f"Who carries the load{whose}", list(_users(profile)))

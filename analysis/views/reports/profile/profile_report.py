@@ -76,6 +76,12 @@ def save_profiles(
         save_profiles(folder / name, [process])
         whole.processes += [entry.model_copy(update={"folder": name}) for entry in own.processes]
         whole.causes += own.causes
+        if own.users is not None:
+            whole.users, whole.users_seconds, whole.users_pid = (
+                own.users,
+                own.users_seconds,
+                own.pid,
+            )
     whole.causes.sort(key=lambda cause: -cause.harm)
     save_stacks(folder / "profile.folded", first.stacks, first.steps)
     report = write_profile(folder, replace(first, profile=whole))

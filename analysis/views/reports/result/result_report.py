@@ -21,9 +21,6 @@ from analysis.views.reports.result.result_columns import columns_of, to_csv
 from analysis.views.sections import end_facts, profile_sections
 from analysis.views.sections.what_ran import what_ran_in
 
-# The terminal leaves these rows to the report's files, so that a normal run fits one screen.
-_DETAILS = "Round trip", "System calls", "State"
-
 
 def _headline(result: Result) -> Headline | None:
     if not result.figure:
@@ -34,9 +31,17 @@ def _headline(result: Result) -> Headline | None:
 
 
 def _answer(result: Result) -> list[str]:
-    """A cost or a failure needs no sentence beside its headline."""
-    if result.error or not (result.figure and result.is_throughput):
+    """A failure needs no sentence beside its error."""
+    if result.error or not result.figure:
         return []
+    if not result.is_throughput:
+        cost = f"{wording.number(result.figure.median)} ns of CPU time for each packet"
+        if result.meter.counts_instructions:
+            cost = f"{wording.number(result.figure.median)} instructions for each byte of payload"
+        if result.is_lower_bound or result.timed_an_emulated_cpu:
+            why = "the trials were disturbed" if result.is_lower_bound else "the CPU was emulated"
+            return [f"Both ends together took {cost}, but {why}. Do not quote that figure."]
+        return [f"Both ends together took {cost}. That is a cost, and not a throughput."]
     who = "The link" if result.scenario.tunnel == "none" else "The tunnel"
     text = f"{who} carried {wording.amount(result)} Mbit/s"
     if result.timed_an_emulated_cpu:
@@ -63,17 +68,14 @@ def result_report(result: Result, drawn: Graphs | None = None) -> Report:
         charts.append(Chart("sections.trials", result=result, with_throughput=not drawn.timeline))
     if result.crowd:
         charts.append(Chart("sections.clients", result=result))
-    rows = result_rows.rows_of(result)
-    names = _DETAILS if result.line or result.crowd else (*_DETAILS, "Voice call")
-    details = [(name, rows.pop(name)) for name in names if name in rows]
-    details += profile_sections.hottest(result.profiles)
+    details = [*result_rows.details_of(result).items(), *profile_sections.hottest(result.profiles)]
     return Report(
         title,
         result.started_at,
         failure_of(result.status, result.error),
         _headline(result),
         answer=_answer(result),
-        facts=list(rows.items()),
+        facts=list(result_rows.rows_of(result).items()),
         cautions=result.warnings,
         sections=[
             Section("", [Facts(details)], Medium.FILES | Medium.TEXT),

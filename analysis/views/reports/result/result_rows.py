@@ -1,4 +1,7 @@
-"""Words the labelled rows at the top of a result's report. To add a row, extend `rows_of`."""
+"""Words the labelled rows at the top of a result's report.
+
+To add a row, extend `rows_of`, or `details_of` if the terminal should leave it to the files.
+"""
 
 from collections.abc import Callable
 
@@ -30,7 +33,7 @@ def rows_of(result: Result) -> dict[str, str]:
     """Returns each row's text by its label, without the rows that do not apply. "Changed" tells of
     lasting shifts in how an end's CPU time was split.
     """
-    trip, both = result.round_trip_ms, directions(result)
+    both = directions(result)
     tunnelled = result.observed and result.observed.data_path in DATA_PATHS
     changes = [
         (f"in trial {number}, " if len(result.trials) > 1 else "", change)
@@ -45,17 +48,32 @@ def rows_of(result: Result) -> dict[str, str]:
         "Bottleneck": None if result.scenario.in_lockstep else bottleneck_text(result),
         "Causes": _causes(result),
         "Crypto": crypto_text(result) if tunnelled else None,
-        "System calls": _system_calls(result),
         "Changed": share_shifts_text(changes, category_names([result.scenario])),
-        "Round trip": trip and f"{number(trip.idle)} ms idle, {number(trip.loaded)} ms loaded",
-        "Voice call": result.call and _call(result.call),
+        "Voice call": _call(result.call) if result.call and _call_matters(result) else None,
         "Line": _line(result),
-        "State": result.state_note,
         "Ran": ran_text(result),
         "Built from": _sources(result),
     }
     if result.lock_wait_seconds:
         found["Waited"] = f"{result.lock_wait_seconds:.0f} s for another run to end"
+    return {name: text for name, text in found.items() if text}
+
+
+def _call_matters(result: Result) -> bool:
+    """On a perfect wire with one client, a call's slowest packets are mostly noise."""
+    return bool(result.line or result.crowd)
+
+
+def details_of(result: Result) -> dict[str, str]:
+    """Returns the rows that only the report's files have, so that a run fits one screen."""
+    trip = result.round_trip_ms
+    found = {
+        "Round trip": trip
+        and f"{number(trip.idle)} ms when idle, and {number(trip.loaded)} ms under load",
+        "Voice call": _call(result.call) if result.call and not _call_matters(result) else None,
+        "System calls": _system_calls(result),
+        "State": result.state_note,
+    }
     return {name: text for name, text in found.items() if text}
 
 
@@ -78,7 +96,7 @@ def _cost_of_each_end(result: Result) -> str | None:
     ]
     if not costs:
         return None
-    return f"{' and '.join(costs)}, as medians of lock-step turns. This is not a throughput."
+    return f"{' and '.join(costs)}, as medians of the trials"
 
 
 def _system_calls(result: Result) -> str | None:
@@ -235,8 +253,9 @@ def _clients(result: Result, crowd: Crowd) -> str:
 def _logins(logins: Logins) -> str:
     return (
         f"{logins.completed:,} of {logins.attempted:,} completed, {number(logins.per_second)} a "
-        f"second; median {number(logins.p50_ms)} ms, p99 {number(logins.p99_ms)} ms. Each takes "
-        f"{number(logins.server_cpu_ms)} ms of the server's CPU."
+        f"second; median {number(logins.p50_ms)} ms, 99th percentile "
+        f"{number(logins.p99_ms)} ms. Each takes {number(logins.server_cpu_ms)} ms of the "
+        "server's CPU."
     )
 
 

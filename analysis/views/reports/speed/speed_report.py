@@ -30,6 +30,7 @@ _TITLES: dict[Tool, str] = {
     "boringssl": "BoringSSL's speed, sealing",
     "per-packet": "Per packet: the calls that OpenVPN makes",
 }
+_MOST_LIKE_OPENVPN: tuple[Tool, ...] = ("per-packet", "openssl", "boringssl")
 _CHACHA20 = "CHACHA20-POLY1305"
 _PACKET_BYTES = 1500
 
@@ -58,15 +59,18 @@ def _range(row: SpeedRow, factor: float) -> Range:
 
 
 def _measured(speed: Speed) -> Iterator[Section]:
-    """Yields a table with a chart for each benchmark tool that has figures."""
+    """Yields a table with a chart for each benchmark tool that has figures. The terminal has
+    room only for the tool that is most like OpenVPN."""
+    shown = min((row.tool for row in speed.rows), key=_MOST_LIKE_OPENVPN.index, default=None)
     for tool, title in _TITLES.items():
         if rows := [row for row in speed.rows if row.tool == tool]:
             name, factor = unit(speed, tool)
-            headings = "CPU", "Cipher", "", "Bytes", name, "95% interval", "Of AES-256"
+            headings = "CPU", "Cipher", "Operation", "Bytes", name, "95% interval", "Of AES-256-GCM"
             ranges = [_range(row, factor) for row in rows]
             chart = RangeColumn(axis(max(*r.trials, r.high or 0) for r in ranges), ranges)
             texts = [_texts(row, factor) for row in rows]
-            yield Section(title, [Table(headings, texts, key_columns=3, chart=chart)])
+            table = Table(headings, texts, key_columns=3, chart=chart)
+            yield Section(title, [table], Medium.ALL if tool == shown else ~Medium.TERMINAL)
 
 
 def _prediction_texts(row: Prediction) -> Sequence[str]:
@@ -114,12 +118,12 @@ def _beside_devices(speed: Speed) -> Section:
     ]
     title = f"Beside figures published by others, in {published.SOURCES['modern-crypto-iii']}"
     headings = "openssl speed, 1500 bytes", "", "AES kB/s", "ChaCha20 kB/s", "Of AES"
-    return Section(title, [Table(headings, rows, key_columns=2)])
+    return Section(title, [Table(headings, rows, key_columns=2)], Medium.FILES)
 
 
 def _through_a_tunnel(speed: Speed) -> Section:
     name = sentence(speed.unit)
-    headings = "CPU", "Cipher", name, "Tunnel's ratio", "Benchmark's ratio"
+    headings = "CPU", "Cipher", name, "Against the first row", "The same for the cipher alone"
     rows = [_prediction_texts(row) for row in speed.predictions]
     return Section("Through a tunnel", [Table(headings, rows, key_columns=2)])
 
@@ -156,7 +160,8 @@ def _answer(speed: Speed) -> Iterator[str]:
             text += f", and {others[0].cipher} cannot be told from it"
         elif others:
             gain = (best.share_of_aes or 0) / (others[0].share_of_aes or 1) - 1
-            text += f", which is {gain:.0%} faster than the next best, {others[0].cipher}"
+            by = f"{gain:.0%} faster than" if gain < 1 else f"{1 + gain:.1f} times as fast as"
+            text += f", which is {by} the next best, {others[0].cipher}"
         yield f"{text}."
 
 
