@@ -73,7 +73,7 @@ def test_no_secret_leaves_no_script_runs_and_no_packet_goes_to_the_remote(lab, t
     assert (tmp_path / "listened").exists() and not (tmp_path / "heard").exists()
     assert "marker" not in (done.stdout + done.stderr + all_text(tmp_path / "out")).lower()
     assert not (tmp_path / "ran").exists()
-    assert "up, plugin (never run)" in done.stdout and "VORACLE" in done.stdout
+    assert "up, plugin (never run)" in all_text(tmp_path / "out") and "VORACLE" in done.stdout
 
 
 @pytest.fixture

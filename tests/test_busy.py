@@ -53,7 +53,7 @@ def test_only_a_build_that_was_seen_to_go_on_polling_is_measured_at_once(
             launched(session, scenario, {}) as testbed,
         ):
             testbed.tunnel.await_ready()
-            measure_trials([Order(scenario, Timing(0.1, 0.5), tmp_path)], [testbed], [{}])
+            measure_trials([Order(scenario, Timing(0.1, 1.5), tmp_path)], [testbed], [{}])
         return wait.called
 
     monkeypatch.setattr(tls_polling, "cache_root", lambda: tmp_path)

@@ -69,6 +69,10 @@ def ratio_text(ratio):
     return str(Ratio(**ratio))
 
 
+def ratio_in_brackets(ratio):
+    return Ratio(**ratio).in_brackets()
+
+
 def profiles_of(document):
     """By role, of a result or of a running process."""
     if "ends" not in document:

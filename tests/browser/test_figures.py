@@ -15,6 +15,7 @@ from tests.browser.reading import (
     on_both_screens,
     percentages,
     profiles_of,
+    ratio_in_brackets,
     ratio_text,
     rows,
 )
@@ -181,7 +182,10 @@ def test_history_gives_levels_and_a_command_that_works(page, show, folder):
     (change,) = show("history")["changes"]
     assert (change["before"], change["after"]) == pytest.approx((400, 280), rel=0.001)
     said = page.locator(".findings").inner_text()
-    assert ratio_text(change["ratio"]) in said and "from 400 to 280 Mbit/s" in said
+    assert (
+        f"30% slower {ratio_in_brackets(change['ratio'])}" in said
+        and "from 400 to 280 Mbit/s" in said
+    )
     assert page.locator(".dot").count() == 12 and page.locator(".centre").count() == 2
     _, *words = shlex.split(page.locator(".accepting pre").inner_text())
     in_process(*words, "--out", folder / "accepted")
@@ -202,8 +206,8 @@ def test_plan(page, show):
         for each in found["advice"]
     ]
     whole = page.locator(".whole")
-    assert ratio_text(found["promise"]["cpu_ratio"]) in whole.inner_text()
-    assert whole.inner_text().count("connects with") == len(found["proofs"]) > 1
+    assert ratio_in_brackets(found["promise"]["cpu_ratio"]) in whole.inner_text()
+    assert whole.inner_text().count("passed packets") == len(found["proofs"]) > 1
     for kind, key in ((".added", "add"), (".removed", "remove")):
         texts = ["\n".join(each[key]) for each in found["diff"] if each[key]]
         assert whole.locator(kind).all_inner_texts() == texts
@@ -271,5 +275,5 @@ def test_negotiate(page, show):
     shown = [cipher for row in rows(page.locator("table")) for cipher in row[3:]]
     for cipher, handshake in zip(shown, handshakes, strict=True):
         assert cipher in handshake["cipher"].replace("_", "-")
-    gains = [ratio_text(each["ratio"]) for each in handshakes if each["ratio"]]
+    gains = [ratio_in_brackets(each["ratio"]) for each in handshakes if each["ratio"]]
     assert gains and gains[-1] in page.locator(".verdict").last.inner_text()

@@ -31,10 +31,10 @@ def test_a_measured_zero_sorts_as_zero_and_the_unknown_last(page, show):
 
 def test_the_csv_follows_the_filter_and_keeps_text_as_text(page, show, folder):
     show("matrix")
-    page.get_by_label("Filter cells").fill("<SCRIPT> =1+1 Mbit")
+    page.get_by_label("Filter scenarios").fill("<SCRIPT> =1+1 Mbit")
     assert column(page, 2) == ["1,000 Mbit/s"]
     with page.expect_download() as download:
-        page.get_by_role("link", name="CSV of the 1 cell shown").click()
+        page.get_by_role("link", name="CSV of the 1 scenario shown").click()
     shown = list(csv.reader(download.value.path().read_text().splitlines()))
     every = list(csv.reader((folder / "matrix/report.csv").read_text().splitlines()))
     assert shown == [every[0], every[3]] and f"'{HOSTILE}" in shown[1]
@@ -87,10 +87,10 @@ def test_a_late_close_event_does_not_go_back_a_second_time(page, show):
 def test_the_filter_still_holds_after_leaving_and_coming_back(page, show):
     show("speed")
     show("matrix")
-    page.get_by_label("Filter cells").fill("=/b")
+    page.get_by_label("Filter scenarios").fill("=/b")
     page.go_back()
     page.go_forward()
-    expect(page.get_by_label("Filter cells")).to_have_value("=/b")
+    expect(page.get_by_label("Filter scenarios")).to_have_value("=/b")
     expect(page.locator("#count")).to_have_text("1 of 4")
 
 
@@ -106,9 +106,9 @@ def test_what_does_not_fit_in_the_page_is_loaded_from_beside_it(page, tmp_path, 
     page.goto((out / "report.html").as_uri())
     expect(page.locator("#count")).to_have_text("3 of 3")
     assert page.locator("table.cells").count() == 2
-    page.get_by_label("Filter cells").fill("streams=2")
+    page.get_by_label("Filter scenarios").fill("streams=2")
     with page.expect_download() as download:
-        page.get_by_role("link", name="CSV of the 1 cell shown").click()
+        page.get_by_role("link", name="CSV of the 1 scenario shown").click()
     (row,) = csv.DictReader(download.value.path().read_text().splitlines())
     assert (row["streams"], float(row["median"])) == ("2", 200)
     page.get_by_role("button", name="Details").click()

@@ -33,7 +33,7 @@ def label_after(label: str, frame: str) -> str:
     return label
 
 
-@lru_cache(maxsize=1 << 13)
+@lru_cache(maxsize=1 << 11)
 def label_of(frames: Frames) -> str:
     """Returns the label of a whole stack, such as `tun-io` or `crypto/encrypt`."""
     return reduce(label_after, frames, ROOT_LABEL)

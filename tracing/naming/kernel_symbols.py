@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from functools import lru_cache
 
 from tracing import stacks
 
@@ -16,17 +17,13 @@ class KernelSymbols:
         # an address falls into it.
         self._lines = sorted(re.findall(rb"(?m)^[0-9a-f]+ [tTwW] " + _A_FUNCTION, kallsyms))
         self._width = self._lines[0].index(b" ") if self._lines else 0
-        self._frames: dict[int, str] = {}
+        # Other tasks reach ever new addresses, and `watch` runs for weeks, so this is bounded.
+        self.frame = lru_cache(maxsize=1 << 12)(self._name)
 
     @property
     def hidden(self) -> bool:
         """Tells whether the addresses are hidden. With kptr_restrict=2, even root reads 0."""
         return not self._lines or int(self._lines[-1][: self._width], 16) == 0
-
-    def frame(self, address: int) -> str:
-        if (known := self._frames.get(address)) is None:
-            known = self._frames[address] = self._name(address)
-        return known
 
     def _name(self, address: int) -> str:
         """Returns the frame, as `function [kernel]` or `function [kernel:MODULE]`, of the last

@@ -40,7 +40,7 @@ function offerCsv(shown) {
   }
   const lineOf = new Map(rows.map((row, place) => [row, csvLines[place + 1]]));
   csv.href = URL.createObjectURL(new Blob([csvLines[0], ...shown.map((row) => lineOf.get(row))], { type: "text/csv" }));
-  if (shown.length < rows.length) csv.textContent = `CSV of the ${counted(shown.length, "cell")} shown`;
+  if (shown.length < rows.length) csv.textContent = `CSV of the ${counted(shown.length, "scenario")} shown`;
 }
 
 function applyFilter() {
