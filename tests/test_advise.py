@@ -98,7 +98,10 @@ def test_a_planted_brake_is_found_and_its_plan_is_proved(lab, tmp_path, shaped):
     assert [(each["client"], each["connected"]) for each in found["proofs"]] == [
         ("The new client", True)
     ]
-    assert "perfect wire" in found["assumptions"][0] and shaped[1].read_text() == SHAPED
+    assert (
+        "no delay, loss or rate limit" in found["assumptions"][0]
+        and shaped[1].read_text() == SHAPED
+    )
     assert not [*tmp_path.rglob("*.draft.json"), *tmp_path.rglob("underway.json")]
 
 

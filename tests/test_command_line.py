@@ -117,7 +117,7 @@ def test_make_passes_text_as_text_and_ignores_the_environment(tmp_path):
     hostile = f"$(shell touch {tmp_path}/a)`touch {tmp_path}/b`';touch {tmp_path}/c;'"
     assert hostile in make("scenario", f"PROTO={hostile}").stderr
     assert list(tmp_path.iterdir()) == []
-    assert "4 cells" in make("matrix", "DRY_RUN=1", CPU="m68k", ARCH="vax", HOST="x").stdout
+    assert "4 scenarios" in make("matrix", "DRY_RUN=1", CPU="m68k", ARCH="vax", HOST="x").stdout
     assert "Did you mean CIPHER" in make("scenario", "CIHPER=x").stderr
     assert "make scenario" in make("help").stdout
 

@@ -30,6 +30,7 @@ def test_a_clear_finding_is_not_crowded_out_by_undecided_ones(tmp_path):
     found = findings_of(tmp_path, results)
     assert found[1].startswith("The clearest difference is that streams=30 is 50% slower than")
     assert any(sentence.startswith("streams=30 is 50% slower") for sentence in found)
+    assert (tmp_path / "out/report.md").read_text().count("streams=30 is 50% slower") == 1
 
 
 @pytest.mark.parametrize("limited", [0, 1])
@@ -108,6 +109,7 @@ def test_opposite_effects_are_given_apart_however_noisy(tmp_path, noise):
     for text in (said, *((tmp_path / f"out/report.{k}").read_text() for k in ("md", "html"))):
         assert "×0.85" in text and "×1.51" in text and "×1.13" not in text
         assert noise > 0.01 or "depends on cpu" in " ".join(text.split())
+        assert noise < 0.3 or "depend on cpu" not in " ".join(text.split())
     (streams,) = (e for e in load(tmp_path / "out/report.json")["effects"] if e["key"] == "streams")
     assert (streams["under"], streams["pairs"]) == ({}, 4)
 

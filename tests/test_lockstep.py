@@ -122,7 +122,8 @@ def test_a_matrixs_cells_take_turns_and_one_that_fails_stops_no_other(lab, tmp_p
         load(tmp_path / "out" / cell["result"] / "result.json") for cell in found["cells"][:5]
     ]
     starts = [{trial["slice"]["turns"]["start"] for trial in each["trials"]} for each in results]
-    assert len(set.intersection(*starts)) == 3
+    assert len(set.intersection(*starts[:4])) == 3
+    assert not starts[4] & starts[0], "Large packets go in smaller bursts, so they are apart."
     (effect,) = [e for e in load(tmp_path / "out/report.json")["effects"] if e["key"] == "openvpn"]
     assert effect["ratio"]["estimate"] < 0.8
 
@@ -142,6 +143,8 @@ def test_a_night_is_held_against_the_first_nights_build(lab, tmp_path):
         (t["client_ns"] + t["server_ns"]) / t["reference"]["ns_per_packet"] for t in (first, second)
     ]
     assert 0.8 < costs[0] < 1.25 < costs[1]
-    next(tmp_path.glob("out/reference/*/*.json")).write_text("{")
+    for path in tmp_path.glob("out/reference/*/[!.]*"):
+        path.write_text("{")
     said = ovpnlab(*words, "--openvpn", program, "--out", tmp_path / "out").stderr
     assert "history starts again" in said
+    assert {path.read_text() for path in tmp_path.glob("out/reference/*/*.old-*")} == {"{"}

@@ -210,7 +210,7 @@ def test_arms_take_turns_and_get_budgets_side_by_side(sampler, able, tmp_path):
     trials = load(tmp_path / "out/arms/2/result.json")["trials"]
     assert {(t["windows"]["count"], t["windows"]["seconds"]) for t in trials} == {(2, 0.2)}
     assert all(sum(step["samples"].values()) for trial in trials for step in trial["timeline"])
-    assert found["state_note"].startswith("Busy") and arm["cpu_ratio"]["low"]
+    assert "after minutes" in found["state_note"] and arm["cpu_ratio"]["low"]
     assert "openvpn" in (tmp_path / "out/client-arm-2.svg").read_text()
 
 

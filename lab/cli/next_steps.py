@@ -11,6 +11,7 @@ from typing import NamedTuple
 from analysis import wording
 from analysis.formats.advice import Advised, RebuiltSetup
 from analysis.formats.capacity import Capacity
+from analysis.formats.cautions.table import DISTURBED
 from analysis.formats.collection import MatrixResult
 from analysis.formats.comparison import Comparison
 from analysis.formats.history import History
@@ -18,6 +19,7 @@ from analysis.formats.process_profile import ProcessProfile
 from analysis.formats.profile_comparison import ProfileComparison
 from analysis.formats.result import Result
 from analysis.formats.speed import Speed
+from analysis.views.model import Report
 from analysis.views.reports.advice.patch_files import whole_plans_patches
 from analysis.views.reports.history.history_report import accept_command
 from scenarios.errors import InvalidInput
@@ -27,6 +29,7 @@ from scenarios.text import shell_line
 
 _AES, _CHACHA20 = "AES-256-GCM", "CHACHA20-POLY1305"
 _MOST_ACCEPTED = 8
+_WHEN_QUIET = "To measure again, once the machine is quiet"
 
 
 class NextStep(NamedTuple):
@@ -61,7 +64,7 @@ def after_run(result: Result) -> NextStep | None:
     if result.error:
         return None
     if result.is_disturbed:
-        return NextStep("To measure again, once the machine is quiet", wording.command(scenario))
+        return NextStep(_WHEN_QUIET, wording.command(scenario))
     if result.bottleneck == "link" and scenario.sends_tcp and scenario.congestion == "cubic":
         purpose = "To see whether TCP does better on this link with BBR"
         return _trying(scenario, "congestion", "bbr", purpose)
@@ -111,6 +114,11 @@ def after_nightly(history: History, root: Path) -> NextStep:
     return after_history(history, root) or NextStep("To see the trend of all nights", trends)
 
 
+def after_report(report: Report) -> NextStep | None:
+    commands = list(filter(None, report.commands))
+    return NextStep("To measure it again", commands[0]) if len(commands) == 1 else None
+
+
 def after_speed(speed: Speed) -> NextStep | None:
     if speed.error or speed.predictions:
         return None
@@ -126,6 +134,8 @@ def after_advice(
         return NextStep("To measure what would help", command)
     if advice.error or not all(proof.connected for proof in advice.proofs):
         return None
+    if any(each.code in (DISTURBED, "search-disturbed") for each in advice.cautions):
+        return NextStep(_WHEN_QUIET, command)
     by_name = {path.name: path for path in configs}
     patches = whole_plans_patches(advice)
     if patches and folder and len(by_name) == len(configs):

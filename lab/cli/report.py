@@ -46,6 +46,7 @@ def report(
     from analysis.views.reports.collection.collection_page import write_overview
     from analysis.views.reports.collection.collection_report import Overview
     from analysis.views.reports.result.result_report import write_result
+    from lab.cli import next_steps
     from lab.cli.answer import print_answer
 
     dirs = [path.parent if path.suffix == ".json" and path.is_file() else path for path in dirs]
@@ -102,7 +103,8 @@ def report(
         errors = [own_report.failure.error] if own_report.failure else []
         said = [*errors, *cut_short, *map(str, overview.left_out()), *own_report.cautions]
         own_report.cautions = list(dict.fromkeys(said))
-    print_answer(document, own_report or overview.report(), json, folder)
+    shown = own_report or overview.report()
+    print_answer(document, shown, json, folder, next_steps.after_report(shown))
 
 
 def _find_document(folder: Path) -> "tuple[Path | None, Callable[[Path, Path], Report] | None]":

@@ -32,6 +32,7 @@ _FILE_CALLS = re.compile(r"p?writev?(64)?|f(data)?sync|ftruncate(64)?|open(at)?|
 _SOCKET_CALLS = re.compile(r"read|recv.*|send.*|connect")
 _FEWEST_FRAGMENTING_SAMPLES = 3
 _SAME_COUNT = 0.03  # Two counters that differ by less than this share count the same packets.
+_SKEW = 0.01
 
 
 def parse_udp_drops(table: str) -> dict[int, int]:
@@ -58,7 +59,9 @@ def _own_fragments(fragmented: int, own_packets: int, all_packets: int, was_seen
     """
     if was_seen or abs(fragmented - own_packets) <= _SAME_COUNT * own_packets:
         return min(fragmented, own_packets)
-    return min(max(fragmented - max(all_packets - own_packets, 0), 0), own_packets)
+    others = max(all_packets - own_packets, 0)
+    # The counters are not read in one instant, so a few of the others' packets may be missing.
+    return min(fragmented - others, own_packets) if fragmented > (1 + _SKEW) * others else 0
 
 
 class RunningServer:

@@ -159,9 +159,9 @@ def assumptions(setup: Setup, scope: Scope) -> Iterator[str]:
     scenario = setup.scenario
     if not has_line(scenario):
         yield (
-            "A perfect wire, where only the CPUs limit the speed, with "
-            f"{_TRAFFIC[scenario.direction]}. Give your users' line with `--line` fibre, cable, "
-            "dsl, lte or satellite, or with the link keys."
+            "The link has no delay, loss or rate limit, and carries "
+            f"{_TRAFFIC[scenario.direction]}. To imitate your users' line, give `--line` with "
+            "fibre, cable, dsl, lte or satellite."
         )
     if scope.change != "both":
         yield (

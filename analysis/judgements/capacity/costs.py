@@ -99,7 +99,9 @@ def _changes(cost: PacketCost, sizes: ByteCosts | None, largest: Result) -> Iter
     for change in sizes.with_change if sizes else ():
         assert sizes
         if 0 < (saved := sizes.saved_ns(change, cost.mean_bytes)) < cost.ns:
-            evidence = f"In lock-step turns it saved {saved:,.0f} of a packet's {cost.ns:,.0f} ns."
+            evidence = (
+                f"Measured side by side, it saved {saved:,.0f} of a packet's {cost.ns:,.0f} ns."
+            )
             yield BestChange(change=change, factor=cost.ns / (cost.ns - saved), evidence=evidence)
     profile = largest.profiles.get("server")
     share = (profile.shares or {}).get("firewall", 0) if profile else 0

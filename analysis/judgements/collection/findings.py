@@ -89,6 +89,9 @@ def _sentence(contrast: Contrast, cases: Sequence[Case]) -> _Sentence:
     if len(cases) == 1:
         return _Sentence(_one_case(contrast, cases[0]), cases)
     claims, (name, baseline) = [case.ratio for case in cases], _names(contrast)
+    if len(cases) <= _MOST_LISTED and all(case.verdict == "undecided" for case in cases):
+        ratios = "; ".join(f"{case.ratio} with {wording.keys_text(case.under)}" for case in cases)
+        return _Sentence(f"{name} shows no clear difference from {baseline}: {ratios}.", cases)
     names = dict.fromkeys(name for case in cases for name in case.under)
     differing_keys = " and ".join(
         n for n in names if len({case.under.get(n) for case in cases}) > 1

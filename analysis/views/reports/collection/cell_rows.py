@@ -24,6 +24,7 @@ _HEADINGS = (
     "Crypto: client, server",
     "Packets/s",
 )
+_COST_INSTEAD = "none; a packet costs the server "
 
 
 @dataclass(slots=True)
@@ -54,9 +55,8 @@ class CellRow:
         shares = ", ".join(map(wording.percent, summary.crypto_shares))
         limit: str = summary.bottleneck
         if summary.cause == "offered":
-            limit = "none"
-            if cost := summary.server_packet_ns:
-                limit += f"; a packet costs the server {wording.with_interval(cost, 'ns')}"
+            cost = summary.server_packet_ns
+            limit = _COST_INSTEAD + wording.with_interval(cost, "ns") if cost else "none"
         figure = summary.figure_text
         if summary.is_incomplete:
             figure += f", from {wording.counted(summary.trials, 'trial')}"
@@ -89,11 +89,16 @@ def tables_of(rows: Sequence[CellRow]) -> dict[str, list[CellRow]]:
 
 
 def text_table(rows: Sequence[CellRow]) -> Table:
-    """Returns the rows as a table of text. A unit that all cells share goes into the heading."""
+    """Returns the rows as a table of text. Words that all cells of a column share go into its
+    heading."""
     headings, texts = list(_HEADINGS), [list(row.texts()) for row in rows]
     units = {row.entry.measured.unit for row in rows if row.entry.measured}
     if len(units) == 1:
         headings[1] = unit = units.pop()
         for line in texts:
             line[1] = line[1].replace(f" {unit}", "")
+    if {line[3].startswith(_COST_INSTEAD) for line in texts if line[3]} == {True}:
+        headings[3] = "A packet costs the server"
+        for line in texts:
+            line[3] = line[3].removeprefix(_COST_INSTEAD)
     return Table(headings, texts)

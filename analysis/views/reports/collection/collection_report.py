@@ -186,13 +186,14 @@ class Overview:
             "Each row compares scenarios that differ in one key alone. Where the other keys change "
             "the answer, each of their values has a row."
         )
+        answer = " ".join(self.findings.answer)
         effects = Table(_EFFECT_HEADINGS, self._effect_rows(), key_columns=2)
         return Report(
             self.title,
             min((summary.started_at for summary in summaries), default=None),
             answer=self.findings.answer,
             facts=[
-                *(("Found", sentence) for sentence in self.findings.details),
+                *(("Found", text) for text in self.findings.details if text not in answer),
                 *(("Not measured", reason) for reason in list(gaps)[:_MOST_GAPS]),
             ],
             cautions=self.warnings,

@@ -17,7 +17,9 @@ def plan_report(plan: Plan) -> Report:
     ]
     possible = [cell.scenario for cell in plan.cells if not cell.reason]
     minutes = plan.estimated_seconds / 60
-    estimate = f"{minutes / 60:.1f} hours" if minutes > 120 else f"{minutes:.1f} minutes"
+    estimate = f"{minutes / 60:.1f} hours" if minutes > 120 else f"{minutes:.0f} minutes"
+    if minutes < 2:
+        estimate = f"{plan.estimated_seconds:.0f} s"
     skipped = len(plan.cells) - len(possible)
     shared = wording.shared_text(scenarios)
     return Report(

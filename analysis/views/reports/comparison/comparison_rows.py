@@ -155,16 +155,17 @@ def method(comparison: Comparison) -> str:
     """Says how the variants were measured. `interleaved` means that they took turns."""
     if not comparison.interleaved:
         return "These are stored results, which did not take turns. Intervals are at 95%."
-    text = f"Each variant was measured on {wording.counted(comparison.starts, 'new tunnel')}"
+    times = wording.counted(comparison.starts, "time")
+    text = f"Each variant's tunnel was started and measured {times}"
     if comparison.seconds is not None:
-        text += f", in {comparison.seconds:.0f} s for all"
+        text += f", which took {comparison.seconds:.0f} s in all"
     if comparison.metric == "cost":
         text += (
-            ". They took turns on one core, a few packets at a time. That measures CPU time, and "
-            "not throughput: it leaves out waiting, and waking another core."
+            ". The variants took turns on one core, a few packets at a time. That measures CPU "
+            "time, and not throughput: it leaves out waiting, and waking another core."
         )
     else:
-        text += ". They took short turns, so that the machine's drift favours none."
+        text += ". The variants took short turns, so that the machine's drift favours none."
     text += " All the intervals hold together, with 95% confidence."
     if comparison.lock_wait_seconds:
         text += f" Before that it waited {comparison.lock_wait_seconds:.0f} s for another run."
