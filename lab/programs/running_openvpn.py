@@ -121,7 +121,7 @@ def _version(machine: Machine, pid: int) -> str | None:
 
 
 def _open_files(machine: Machine, pid: int) -> dict[int, str]:
-    listing = machine.attempt(["ls", "-lq", f"/proc/{pid}/fd"]).stdout
+    listing = machine.attempt(["ls", "-l", f"/proc/{pid}/fd"]).stdout
     return {int(fd): name for fd, name in re.findall(r"(?m) (\d{1,9}) -> (.*)$", listing)}
 
 
