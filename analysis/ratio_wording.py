@@ -30,7 +30,11 @@ class Quantity:
         """Returns the brackets that follow the words. A cost's interval is given in percent."""
         if self is not CPU_TIME_PER_PACKET or not (ratio.low and ratio.high):
             return ratio.in_brackets()
-        return f"(interval {cost_interval(ratio)})"
+        low, high = (_cost_percent(ratio, value) for value in (ratio.high, ratio.low))
+        if low[0] != high[0]:
+            return f"(95% interval: {low[1:]} less to {high[1:]} more)"
+        span = f"{high[1:]} to {low[1:]} less" if low[0] == "-" else f"{low[1:]} to {high[1:]} more"
+        return f"(95% interval: {span})"
 
     def claim(self, ratio: Ratio | None, verdict: Verdict, margin: float, other: str = "") -> str:
         """Returns a sentence without its subject, as in: is 34% slower than `other` (×0.66; ...).
@@ -95,13 +99,9 @@ def _cost_percent(ratio: Ratio, value: float) -> str:
     return f"{1 / value - 1:+.{2 if is_narrow else 1}%}"
 
 
-def cost_interval(ratio: Ratio) -> str:
-    """Returns the interval of the change in cost: +1.31% to +1.73%."""
-    assert ratio.low and ratio.high
-    return f"{_cost_percent(ratio, ratio.high)} to {_cost_percent(ratio, ratio.low)}"
-
-
 def cost_change(ratio: Ratio) -> str:
     """Returns the change in cost with its interval: +1.52% (+1.31% to +1.73%)."""
-    interval = cost_interval(ratio) if ratio.low and ratio.high else "no interval"
+    interval = "no interval"
+    if ratio.low and ratio.high:
+        interval = f"{_cost_percent(ratio, ratio.high)} to {_cost_percent(ratio, ratio.low)}"
     return f"{_cost_percent(ratio, ratio.estimate)} ({interval})"

@@ -237,7 +237,7 @@ def sampling(profile: Profile) -> str:
     if profile.sampled_on == "cycles":
         text += ", on the cycle counter"
     if profile.whole_stack_share is not None:
-        text += f"; {percent(profile.whole_stack_share)} of stacks whole"
+        text += f"; {percent(profile.whole_stack_share)} of their call stacks are complete"
     failures = ", ".join(f"{count} {why}" for why, count in profile.unwind_failures.items())
     return f"{text} ({failures})" if failures else text
 

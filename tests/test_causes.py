@@ -12,6 +12,7 @@ from analysis.formats.causes import TITLES, Load, Quota, Stall
 from analysis.judgements.causes import diagnose
 from analysis.judgements.causes.installation import Chain, Installation
 from analysis.judgements.causes.sampled import SampledShares, sampled_shares
+from analysis.views.reports.profile.diagnosis import _healthy
 from lab.machines.control_groups import parse_groups, throttling
 from lab.measuring.running_server import _own_fragments
 from lab.programs.firewall import parse_iptables
@@ -64,6 +65,11 @@ CASES = {
     "full, and so dropping": (
         {"cpu_share": 0.97, "socket_drops": 150_000, "tun_drops": 9000},
         ["cpu"],
+    ),
+    "nearly full, and dropping": ({"cpu_share": 0.82, "socket_drops": 900}, ["cpu"]),
+    "nearly full, and dropping only because its buffer is tiny": (
+        {"cpu_share": 0.82, "socket_drops": 900, "socket_buffer_bytes": 8192},
+        ["socket-buffer"],
     ),
     "full with a tiny buffer": (
         {"cpu_share": 0.97, "socket_drops": 900, "socket_buffer_bytes": 8192},
@@ -261,3 +267,12 @@ def test_a_command_line_is_read_as_directives():
         ("config", "a.conf"),
     ]
     assert parse_command_line(["a.conf"])[0].name == "config"
+
+
+@pytest.mark.parametrize(
+    ("running", "waiting", "room"),
+    [(0.3, 0.05, "at least 2.5 times"), (0.68, 0.18, "little room"), (0.07, 0, "least 12 times")],
+)
+def test_a_healthy_servers_room_ends_where_its_core_would_count_as_full(running, waiting, room):
+    load = HEALTHY.model_copy(update={"cpu_share": running, "waiting_share": waiting})
+    assert room in _healthy(load, "The server")

@@ -1,8 +1,10 @@
 """`history` tells a change of the cores that measured from a change of the tunnel."""
 
+import pytest
+
 from analysis.judgements.history.archive import read_archive
 from analysis.judgements.history.trends import judge
-from analysis.views.reports.history.history_report import sentence
+from analysis.views.reports.history.history_report import answer, sentence
 from bench.synthetic import result_like, save
 
 STEADY = [400, 402, 398]
@@ -52,3 +54,10 @@ def test_an_upgrade_is_named_though_a_slow_night_came_just_before_it(tmp_path):
     nights = [(1, 0)] * 5 + [(0.7, 0)] + [(0.7, 0, "2.7.0")] * 3
     (change,) = history_of(tmp_path, nights).regressions
     assert change.changed == ["OpenVPN 2.6.14 to (client 2.7.0, server 2.6.14), a night later"]
+
+
+@pytest.mark.parametrize(("last", "count"), [((0.6, 0), 1), ((0.99, 0), 0), ((0.6, 2), 0)])
+def test_one_slow_night_is_named_but_is_no_regression_yet(tmp_path, last, count):
+    history = history_of(tmp_path, [(1, 0)] * 5 + [last])
+    assert [round(each.ratio.estimate, 1) for each in history.unconfirmed] == [0.6] * count
+    assert not history.changes and ("clearly slower" in answer(history)) == bool(count)

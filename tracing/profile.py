@@ -196,7 +196,7 @@ def build_profile(tally: Tally, packets_per_second: float | None, encrypts: bool
     shares = {category: n / max(samples, 1) for category, n in hits.items()}
     unknown, unseen = counts.blind, None
     if samples < FEWEST_SAMPLES:
-        unknown = f"too few samples: {samples}, where shares need {FEWEST_SAMPLES}"
+        unknown = f"too few samples ({samples}; at least {FEWEST_SAMPLES} are needed)"
     elif encrypts and (unseen := unseen_crypto.why_unknown(shares, samples, packets)):
         unknown = unknown or unseen
     if not unknown and unclassified > _MAX_UNCLASSIFIED_SHARE * samples:

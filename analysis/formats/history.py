@@ -64,6 +64,9 @@ class History(Document):
     series: int
     too_short: int = Field(default=0, description="Series with too few nights to show a change")
     changes: list[Change]
+    unconfirmed: list[Change] = Field(
+        default=[], description="Clear falls in the latest night alone. They are no regressions yet"
+    )
     failing: list[Failing] = Field(
         default=[], description="The series whose latest night failed, is missing or cannot be read"
     )

@@ -290,8 +290,7 @@ def judge(result: Result) -> Limit:
     """
     scenario, ends = result.scenario, result.known_ends
     if scenario.meter.shares_one_core:
-        how = "In lock-step" if scenario.in_lockstep else "Under the instruction clock"
-        return Limit("unknown", f"{how} both ends share one core.")
+        return Limit("unknown", "No bottleneck was measured, since both ends share one core.")
     demand = {role: _demand(scenario, ends[role]) for role in ROLES}
     facts = ", ".join(_load_text(scenario, role, ends[role]) for role in ROLES)
     facts = facts[0].upper() + facts[1:]

@@ -4,7 +4,7 @@ rates."""
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from analysis.statistics.intervals import t_quantile
@@ -137,3 +137,13 @@ def find_steps(
         if not (weak := [found for found in steps if not is_confirmed(found)]):
             return steps
         edges.remove(min(weak, key=lambda found: abs(found.size) / found.half_width).at)
+
+
+def fall_in_the_last_night(
+    values: Sequence[float], noise: Noise, limits: StepLimits, nights_searched: int
+) -> ChangePoint | None:
+    """Returns a clear fall that is no step yet, only because it has lasted a single night."""
+    if limits.fewest_after == 1 or len(values) < 2 or values[-1] > values[-2] - limits.min_size:
+        return None
+    steps = find_steps(values, noise, replace(limits, fewest_after=1), nights_searched)
+    return next((step for step in steps if step.at == len(values) - 1 and step.size < 0), None)

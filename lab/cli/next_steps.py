@@ -159,10 +159,14 @@ def after_capacity(capacity: Capacity) -> NextStep | None:
     return NextStep(purpose, "ovpnlab profile --duration 60 --out busy-hour")
 
 
-def after_profile(profile: ProcessProfile, folder: Path, machine_flags: Sequence[str]) -> NextStep:
-    """`machine_flags` are those that named a remote machine. A restart changes the PID."""
+def after_profile(
+    profile: ProcessProfile, folder: Path, machine_flags: Sequence[str], pids: Sequence[int]
+) -> NextStep:
+    """`machine_flags` are those that named a remote machine, and `pids` are those that were given.
+    A fix needs a restart, which changes them."""
     if not profile.causes:
-        command = shell_line(["ovpnlab", "watch", *machine_flags])
+        chosen = (word for pid in pids for word in ("--pid", str(pid)))
+        command = shell_line(["ovpnlab", "watch", *chosen, *machine_flags])
         return NextStep("To catch a fault that comes and goes", command)
     seconds = f"{max(round(profile.window_seconds), 1)}"
     after = Path(f"{folder}-after") if folder.name not in ("", "..") else folder / "after"

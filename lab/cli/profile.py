@@ -82,7 +82,7 @@ def profile(
     with uninterrupted():
         folder = store.claim(out, "profile")
         document, report = save_profiles(folder, profiled.processes)
-    step = next_steps.after_profile(document, folder, machine_flags(host, keys))
+    step = next_steps.after_profile(document, folder, machine_flags(host, keys), pid or [])
     print_answer(document, report, json, folder, step)
     if profiled.interrupted:
         raise KeyboardInterrupt

@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from lab.cli.command import given_keys
+from lab.cli.options import machine_flags
+from scenarios.text import shell_line
 
 
 def provision(
@@ -31,4 +33,5 @@ def provision(
         with session.progress.step(f"Installing what {machine.name} lacks"):
             # These are groups of system packages, from lab/setup/packages.txt.
             said = hosts.provision(machine, ["run", "probe"] if probes else ["run"])
-    print(said)
+    check = shell_line(["ovpnlab", "doctor", *machine_flags(host, keys)])
+    print(f"{said}\n\nTo check what it can measure:\n  {check}")

@@ -151,7 +151,7 @@ class _ComparisonSchedule(Schedule):
         digits, every = (3, _LOCKSTEP_STARTS_PER_NOTE) if start.scenarios[0].in_lockstep else (2, 1)
         if len(trials[0]) % every == 0:
             so_far = ", ".join(f"×{ratios.paired(pairs, 1).estimate:.{digits}f}" for pairs in arms)
-            self._progress.note(f"{start.name}: {so_far} so far")
+            self._progress.note(f"{start.name}: {so_far} against the baseline so far")
         if self._settings.stops_early and len(trials[0]) >= start.scenarios[0].repeats:
             self.early_error_rate = ratios.early_stop_error_rate(arms, self._settings.margin)
 

@@ -76,7 +76,10 @@ def _openvpn(machine: Machine) -> str:
 def _link(machine: Machine, **keys: object) -> str | None:
     """Builds a link with these scenario keys, and says what shapes it, if anything does."""
     with on_one_machine(machine, parse_scenario(keys), cpus.usable_cores(machine)) as topology:
-        return f"by {topology.line.record().engine}" if topology.line else None
+        if not topology.line:
+            return None
+        engine = topology.line.record().engine
+        return "imitated by the lab's own relay" if engine == "relay" else f"imitated by {engine}"
 
 
 def _sampler(testbed: Testbed) -> str:

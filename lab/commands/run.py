@@ -41,7 +41,10 @@ class _Repeats(Schedule):
         first = 1 + sum(not trial.slice.is_disturbed for trial in trials)
         wanted = clean_trials.still_wanted(trials, repeats, self._attempts)
         for number in range(first, first + wanted if self._has_time() else 0):
-            yield Start(f"Trial {number} of {repeats}", [self._order], number <= COUNTED_TRIALS)
+            name = f"Trial {number} of {repeats}"
+            if len(trials) >= repeats:
+                name = "In place of a disturbed trial"
+            yield Start(name, [self._order], number <= COUNTED_TRIALS)
 
     def still_wants(self, start: Start) -> bool:
         return self._has_time()

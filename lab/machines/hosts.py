@@ -76,7 +76,8 @@ def provision(machine: Machine, groups: list[str]) -> str:
         raise Unsupported(f"Could not provision {machine.name}:{quote(done.stderr, 12)}")
     installed = re.search(r"installing system packages:([\w .+-]*)", done.stderr)
     system = machine_facts(machine).system or "Linux"
-    return f"{machine.name} ({system}): " + (f"installed{installed[1]}." if installed else "ready.")
+    what = f"The lab installed{installed[1]}." if installed else "Nothing had to be installed."
+    return f"{machine.name} ({system}) is ready. {what}"
 
 
 def ensure_programs(machine: Machine, wanted: Mapping[str, str], progress: Progress) -> None:

@@ -236,7 +236,7 @@ def _other_tasks(
         at_seconds=_seconds(snapshots[0], first),
         seconds=_seconds(first, last),
         evidence=f"other tasks took at least {min(share, 1):.0%} of the {name}'s {where} for "
-        f"{_seconds(first, last):.1f} s. Stop them, and run again.",
+        f"{_seconds(first, last):.1f} s.",
     )
 
 

@@ -51,7 +51,8 @@ def _cipher_notes(sides: Sides, found: Connection, forced: str | None) -> Iterat
         return
     for role, side in sides.items():
         if not side.given:
-            yield f"The {role} is taken to offer {cipher_options(side).offer}."
+            offer = cipher_options(side).offer
+            yield f"No {role} config was given, so the lab assumes that the {role} offers {offer}."
             continue
         options, line = cipher_options(side), side.last("cipher", "data-ciphers-fallback")
         if not line or options.own in (found.cipher, forced):

@@ -21,14 +21,14 @@ def _disturbed(role: None, clean: int, trials: int, evidence: str, is_cost: bool
     count = f"Only 1 of {trials} trials was" if clean == 1 else count
     effect = "the cost cannot be trusted" if is_cost else "the throughput is only a lower bound"
     return (
-        f"{count} free of disturbance, so {effect}, and nothing is derived from it. The longest "
-        f"disturbance: {evidence}"
+        f"{count} free of disturbance, so {effect}, and nothing is derived from it. For example, "
+        f"{evidence} Remove the cause, and measure again."
     )
 
 
 def _left_out(role: None, count: int, evidence: str) -> str:
     trials = "1 trial was" if count == 1 else f"{count} trials were"
-    return f"{trials} disturbed, and left out of every figure. The longest disturbance: {evidence}"
+    return f"{trials} disturbed, and left out of every figure. For example, {evidence}"
 
 
 def _event(role: None, trial: int, at_seconds: float, evidence: str, times: int) -> str:

@@ -44,7 +44,7 @@ def _loss_text(share: float) -> str:
 def _losses(load: Load) -> str:
     if load.dropped_share < _MIN_LOSS_IF_SHORT:
         return ""
-    return f" Meanwhile {_loss_text(load.dropped_share)} of the packets were dropped."
+    return f" Meanwhile {_loss_text(load.dropped_share)} of all packets, in and out, were dropped."
 
 
 def _stall_text(stall: Stall) -> str:
@@ -95,8 +95,18 @@ def _is_busy(load: Load, share: float) -> bool:
     return load.busy_share + (waiting if waiting < _MIN_WAITING_SHARE else 0) >= share
 
 
+def _is_small(size: int | None, limit: int) -> bool:
+    return size is not None and size < limit
+
+
 def _full_core(load: Load) -> Finding | None:
-    is_dropping = load.dropped_share >= _MIN_LOSS_IF_SHORT
+    # A queue that is too short overflows at any load, so its drops say nothing about the core.
+    queues = (
+        (load.socket_drops, _is_small(load.socket_buffer_bytes, _SMALL_BUFFER_BYTES)),
+        (load.tun_drops, _is_small(load.tun_queue_packets, _SHORT_QUEUE_PACKETS)),
+    )
+    drops = sum(count or 0 for count, is_small in queues if not is_small)
+    is_dropping = drops >= _MIN_LOSS_IF_SHORT * (drops + load.packets) > 0
     if not _is_busy(load, _NEARLY_SATURATED_SHARE if is_dropping else _SATURATED_SHARE):
         return None
     text = f"OpenVPN moves all packets in one thread, which ran {load.busy_share:.0%} of the time"
@@ -124,20 +134,20 @@ def _harm_of(loss: float) -> float:
 
 def _overflows(load: Load, held_up: bool) -> Iterator[Finding]:
     size = load.socket_buffer_bytes
-    small = size is not None and size < _SMALL_BUFFER_BYTES
+    small = _is_small(size, _SMALL_BUFFER_BYTES)
     if loss := _loss_of_its_own(load.socket_drops, load.packets_in, small, held_up):
         text = (
-            f"{_loss_text(loss)} of the packets from its peers ({load.socket_drops:,}) were "
-            "dropped before OpenVPN read them."
+            f"{load.socket_drops:,} incoming packets ({_loss_text(loss)}) were dropped before "
+            "OpenVPN read them."
         )
         text += f" Its socket buffer holds {size:,} bytes." if size else ""
         yield Finding("socket-buffer", _harm_of(loss), text)
     length = load.tun_queue_packets
-    short = length is not None and length < _SHORT_QUEUE_PACKETS
+    short = _is_small(length, _SHORT_QUEUE_PACKETS)
     if loss := _loss_of_its_own(load.tun_drops, load.packets_out, short, held_up):
         text = (
-            f"{_loss_text(loss)} of the packets for its peers ({load.tun_drops:,}) were dropped "
-            "before OpenVPN read them."
+            f"{load.tun_drops:,} outgoing packets ({_loss_text(loss)}) were dropped before "
+            "OpenVPN read them."
         )
         text += f" The tun device's queue holds {length:,} packets." if length else ""
         yield Finding("tun-queue", _harm_of(loss), text)

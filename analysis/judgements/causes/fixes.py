@@ -258,7 +258,7 @@ def _blocked(load: Load, _sampled: SampledShares, server: Installation) -> Remed
 
 def _logging(_load: Load, _sampled: SampledShares, server: Installation) -> Remedy:
     if server.config.logs_each_packet or not server.config.directives:
-        advice = "From `verb 5` on, OpenVPN logs every packet. Level 3 keeps logins and errors."
+        advice = "Lower the log level. From `verb 5` on, OpenVPN logs every packet; 3 keeps logins."
         return Remedy(advice=advice, config_lines=["verb 3"])
     return Remedy(
         advice="Look in the log for a message that repeats, and fix what it names. Until then, "

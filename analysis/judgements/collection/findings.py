@@ -204,7 +204,8 @@ def _count_sentences(entries: Sequence[CollectedResult]) -> Iterator[str]:
     measured = f"{counts['ok']} of {wording.counted(len(entries), 'scenario')} could be measured"
     if counts["ok"] == len(entries):
         measured = f"All {len(entries)} scenarios were measured"
-        measured = measured if entries[1:] else "One scenario was measured"
+        few = {1: "One scenario was measured", 2: "Both scenarios were measured"}
+        measured = few.get(len(entries), measured)
     rest = ", ".join(f"{n} {status}" for status, n in counts.items() if status != "ok")
     yield f"{measured}; {rest}." if rest else f"{measured}."
     summaries = [entry.measured for entry in entries if entry.measured]

@@ -86,7 +86,7 @@ def explain(result: Result, baseline: Result, metric: Metric = "throughput") -> 
     if largest:
         names = category_names([result.scenario, baseline.scenario])
         moves = {n: "rose" if changes[n] > 0 else "fell" for n in largest}
-        parts = [f"{names.get(n, n)} {moves[n]} by {abs(changes[n]):,.0f}" for n in largest]
+        parts = [f"{names.get(n, n)} {moves[n]} by {abs(changes[n]):,.0f} {unit}" for n in largest]
         text += f": {listed(parts)}"
     sizes = baseline.bytes_per_packet(role), result.bytes_per_packet(role)
     if sizes[0] and sizes[1] and abs(sizes[1] / sizes[0] - 1) > 0.1:

@@ -30,6 +30,7 @@ from analysis.statistics.change_points import (
     STEADY,
     ChangePoint,
     StepLimits,
+    fall_in_the_last_night,
     find_steps,
     noise_of,
     pool_noises,
@@ -51,6 +52,7 @@ class Trend:
     series: Series
     change_points: list[ChangePoint]
     changes: list[Change]
+    unconfirmed: Change | None = None  # a fall in the latest night, which needs another night
 
 
 def _drift(series: Series) -> list[float]:
@@ -272,19 +274,26 @@ def _trends(group: list[Series], limits: StepLimits, nights_searched: int) -> It
         ]
     )
     for series, drift, values, noise in zip(group, drifts, adjusted, noises, strict=True):
-        change_points = []
-        for step in find_steps(values, noise, limits, nights_searched):
-            # The control may explain all of a step, even if it explains only part of the noise. So
-            # a step is kept only if enough of it remains after the control's full change is
-            # subtracted.
-            moved = statistics.fmean(drift[step.at : step.end]) - statistics.fmean(
-                drift[step.start : step.at]
+        steps = find_steps(values, noise, limits, nights_searched)
+        change_points = [step for step in steps if _outlasts_drift(step, drift, weight, limits)]
+        trend = Trend(series, change_points, list(_changes(series, values, change_points)))
+        latest = fall_in_the_last_night(values, noise, limits, nights_searched)
+        if latest and _outlasts_drift(latest, drift, weight, limits):
+            trend.unconfirmed = next(
+                (change for change in _changes(series, values, [latest]) if change.standing), None
             )
-            if (step.size - (1 - weight) * moved) / step.size * abs(step.size) >= max(
-                limits.min_size, abs(step.size) / 3
-            ):
-                change_points.append(step)
-        yield Trend(series, change_points, list(_changes(series, values, change_points)))
+        yield trend
+
+
+def _outlasts_drift(
+    step: ChangePoint, drift: Sequence[float], weight: float, limits: StepLimits
+) -> bool:
+    """The control may explain all of a step, even if it explains only part of the noise. So a step
+    is kept only if enough of it remains after the control's full change is subtracted."""
+    before, after = drift[step.start : step.at], drift[step.at : step.end]
+    moved = statistics.fmean(after) - statistics.fmean(before)
+    remaining = (step.size - (1 - weight) * moved) / step.size * abs(step.size)
+    return remaining >= max(limits.min_size, abs(step.size) / 3)
 
 
 def _is_worse(change: Change, accepted: Change, limits: StepLimits) -> bool:
@@ -357,6 +366,7 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
         series=len(trends),
         too_short=sum(len(s.nights) < _limits(s).fewest for s in archive.series),
         changes=sorted((c for trend in trends for c in trend.changes), key=lambda c: c.started_at),
+        unconfirmed=[trend.unconfirmed for trend in trends if trend.unconfirmed],
         failing=[each for each in archive.failing if not _acceptance_path(root, each).exists()],
         unusable=archive.unusable,
         damaged=damaged,

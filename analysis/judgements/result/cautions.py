@@ -187,6 +187,6 @@ def state_note(result: Result) -> str | None:
             "on every packet, which is slower; `--state busy` measures that."
         )
     return (
-        "Measured as after minutes of unbroken traffic, when OpenVPN 2.6 and 2.7 check their TLS "
-        "session on every packet. That time shows as control-channel."
+        "The lab put OpenVPN in the state that it reaches after minutes of unbroken traffic. In "
+        "it, 2.6 and 2.7 check their TLS session on every packet, which shows as control-channel."
     )

@@ -153,7 +153,8 @@ def _cores(block: CoreBars) -> RenderableType:
     table = rich.table.Table.grid(padding=(0, 2))
     for core in block.bars[:_MOST_BARS]:
         table.add_row(core.name, _bar(core.seconds), f"{core.busy_share:4.0%} busy")
-    legend = [_swatch(name) + f" {name}" for name in BYSTANDERS]
+    drawn = [name for name in BYSTANDERS if any(core.seconds.get(name) for core in block.bars)]
+    legend = [_swatch(name) + f" {name}" for name in drawn]
     if all(core.crypto_share is None for core in block.bars):
         legend.insert(0, _swatch("openvpn") + " the tunnel")
     table.add_row("", Text("  ").join(legend), "")

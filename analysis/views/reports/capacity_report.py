@@ -167,7 +167,7 @@ def _best_change(capacity: Capacity) -> str | None:
     more = "A second process on another core would double it."
     if not (best := capacity.best_change):
         tried = "No setting that the lab tried would raise the limit by 3%. "
-        return f"{tried if capacity.cost else ''}{more}"
+        return f"{tried if capacity.cost else 'No other settings were tried. '}{more}"
     gain = f"would raise the limit by about {best.factor - 1:.0%}"
     return f"{wording.sentence(best.change)} {gain}. {best.evidence} {more}"
 
@@ -186,7 +186,7 @@ def _server_text(capacity: Capacity, limit: ServerLimit) -> str:
     if limit.saturated:
         return f"{text}, measured with its core full."
     most = max((step.server_busy for step in capacity.steps), default=0)
-    text += f", estimated from its cost per packet, since it was at most {most:.0%} busy."
+    text += f". This is extrapolated, since the steps filled at most {most:.0%} of its core."
     if any(step.cause == "clients" for step in capacity.steps):
         text += " The lab's own clients gave out first, which is not the server's limit."
         text += " --client-hosts gives them more machines."

@@ -23,26 +23,27 @@ def build_text(name: str, build: BuildFile | None) -> str:
     return f"{name}: sha256 {build.sha256}, build id {build.build_id or 'none'}"
 
 
-def _of_end(end: End) -> Iterator[str]:
+def _of_end(end: End, uses_iperf3: bool) -> Iterator[str]:
     yield build_text(end.software, end.build)
     if end.source:
         yield f"Built from {end.source}"
     if end.crypto_library:
         yield build_text(end.crypto_library, end.crypto_build)
-    yield f"iperf {end.iperf3_version}"
+    if uses_iperf3:
+        yield f"iperf {end.iperf3_version}"
     yield f"{end.arch}, {wording.hardware(end)}; {machine_text(end.machine)}"
     if end.guest:
         yield f"As a guest of {machine_text(end.guest.host)}"
 
 
-def what_ran(ends: Mapping[str, Sequence[End]]) -> list[str]:
+def what_ran(ends: Mapping[str, Sequence[End]], uses_iperf3: bool = True) -> list[str]:
     """Lists the software and machines of the ends, which are keyed by their variant's name.
 
     A fact that holds for all variants is given once, without a name.
     """
     names: dict[str, list[str]] = {}
     for name, own in ends.items():
-        for fact in dict.fromkeys(fact for end in own for fact in _of_end(end)):
+        for fact in dict.fromkeys(fact for end in own for fact in _of_end(end, uses_iperf3)):
             names.setdefault(fact, []).append(name)
     everyone = len([name for name, own in ends.items() if own])
     facts = []
@@ -53,7 +54,8 @@ def what_ran(ends: Mapping[str, Sequence[End]]) -> list[str]:
 
 
 def what_ran_in(results: Mapping[str, Result]) -> list[str]:
-    return what_ran({name: list(result.known_ends.values()) for name, result in results.items()})
+    ends = {name: list(result.known_ends.values()) for name, result in results.items()}
+    return what_ran(ends, not all(result.scenario.in_lockstep for result in results.values()))
 
 
 def what_ran_under(folder: Path) -> list[str]:

@@ -31,6 +31,7 @@ from analysis.views.reports.result.result_columns import Columns, columns_of, to
 from analysis.views.sections.what_ran import what_ran_in
 
 _EFFECT_HEADINGS = ("Value", "With", "Verdict", "Ratio; above 1 is better")
+_MEANS_AND_MEDIANS = "Ratios compare the trials' means, so they differ from the medians' ratios."
 
 _MOST_CAUTIONS = 4
 _MOST_DAMAGED = 20
@@ -42,6 +43,12 @@ _MOST_GAPS = 5
 
 def _named(rows: Sequence[CellRow]) -> str:
     others = f" and {wording.counted(len(rows) - 1, 'other scenario')}" if rows[1:] else ""
+    return rows[0].full_name + others
+
+
+def _first_of(rows: Sequence[CellRow]) -> str:
+    """Names the cell whose figures a caution gives, and counts those that have a like one."""
+    others = f" (and likewise in {len(rows) - 1:,} more)" if rows[1:] else ""
     return rows[0].full_name + others
 
 
@@ -112,7 +119,7 @@ class Overview:
         for kind, rows in sorted(having.items(), key=lambda item: -len(item[1]))[:_MOST_CAUTIONS]:
             result = self.load(rows[0])
             found = [each for each in result.cautions if kind_of(each) == kind] if result else []
-            self.cautions += [each.about(_named(rows)) for each in found[:1]]
+            self.cautions += [each.about(_first_of(rows)) for each in found[:1]]
         if len(having) > _MOST_CAUTIONS:
             self.notes.append(
                 f"{len(having) - _MOST_CAUTIONS} more cautions are in the scenarios' own reports."
@@ -180,7 +187,7 @@ class Overview:
         )
         about_ratios = Caption(
             "A ratio compares the geometric means of two scenarios' trials, and above 1 is better. "
-            "All their intervals hold together, with 95% confidence."
+            "With 95% confidence, every interval holds its true value."
         )
         about_effects = Caption(
             "Each row compares scenarios that differ in one key alone. Where the other keys change "
@@ -194,6 +201,7 @@ class Overview:
             answer=self.findings.answer,
             facts=[
                 *(("Found", text) for text in self.findings.details if text not in answer),
+                *([("Method", _MEANS_AND_MEDIANS)] if self._cases else []),
                 *(("Not measured", reason) for reason in list(gaps)[:_MOST_GAPS]),
             ],
             cautions=self.warnings,

@@ -4,7 +4,7 @@ Of the metrics that a variant is judged on, `comparison.metric` is the main one.
 result with its sampled stacks. `Medium.FILES` means the page and Markdown, but not the terminal.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from analysis import wording
@@ -13,12 +13,14 @@ from analysis.formats.comparison import COMPARE, Comparison
 from analysis.formats.ratio import Metric
 from analysis.formats.result import Result
 from analysis.formats.result_folder import Summary
+from analysis.ratio_wording import quantity_of
 from analysis.views.charts.axes import ratio_axis
 from analysis.views.charts.differential_flames import differentials
 from analysis.views.charts.flamegraph import Flame
 from analysis.views.charts.frame_notes import frame_notes
 from analysis.views.links import link_to
 from analysis.views.model import (
+    Block,
     Caption,
     Chart,
     Fact,
@@ -44,6 +46,9 @@ from analysis.views.sections.what_ran import what_ran_in
 from scenarios.scenario import ROLES
 
 _MOST_IN_A_TITLE = 3
+_ABOUT_MEDIANS = (
+    "A ratio compares trials that ran side by side, so it is more exact than the medians' ratio."
+)
 _RATIO_COLUMNS = {"throughput": "", "cpu": "cpu_", "call": "call_p99_", "cost": "cost_"}
 # This gives the attribute of a FunctionChange for each heading of functions.csv.
 _FUNCTION_COLUMNS = {
@@ -55,7 +60,8 @@ _FUNCTION_COLUMNS = {
 
 
 def _cores(result: Result) -> str:
-    return " + ".join(str(len(end.tunnel_cores)) for end in result.known_ends.values())
+    counts = [len(end.tunnel_cores) for end in result.known_ends.values()]
+    return f"{counts[0]} each" if len(set(counts)) == 1 else " + ".join(map(str, counts))
 
 
 def _login_cost(result: Result) -> str:
@@ -88,9 +94,14 @@ def _ratio_sections(comparison: Comparison, results: dict[str, Result]) -> Itera
     meter = comparison.arms[0].scenario.meter
     for metric in comparison_rows.shown_metrics(comparison):
         title = meter.title if metric == "throughput" else comparison_rows.METRIC_TITLES[metric]
+        is_cost = quantity_of(meter, metric).is_cost
+        how = "the baseline's over each variant's" if is_cost else "against the baseline"
+        blocks: list[Block] = [_ratio_table(comparison, results, metric)]
+        if metric == comparison.metric and comparison.interleaved:
+            blocks.append(Caption(_ABOUT_MEDIANS))
         yield Section(
-            f"{title}, against the baseline; above 1 is better",
-            [_ratio_table(comparison, results, metric)],
+            f"{title}, {how}; above 1 is better",
+            blocks,
             Medium.ALL if metric == comparison.metric else Medium.FILES,
             name=f"metric-{metric}",
         )
@@ -103,7 +114,7 @@ def _function_sections(comparison: Comparison, names: Sequence[str]) -> Iterator
     for name, arm in zip(names, comparison.arms, strict=True):
         if rows := comparison_rows.function_rows(arm.functions):
             caption = (
-                f"{arm.functions_tested} functions were tested, and their intervals hold together. "
+                f"{arm.functions_tested} functions were tested, and the intervals allow for that. "
                 "Clear changes come first. A cost is that of the function's own code. For one "
                 "that is mostly new or mostly gone, it includes its callees."
             )
@@ -135,7 +146,7 @@ def _cost_sections(results: dict[str, Result]) -> Iterator[Section]:
         )
 
 
-def _facts(comparison: Comparison) -> Iterator[Fact]:
+def _facts(comparison: Comparison, results: Iterable[Result]) -> Iterator[Fact]:
     """Yields the labelled rows at the top: the evidence for each verdict, the shared settings and
     the method.
     """
@@ -143,7 +154,11 @@ def _facts(comparison: Comparison) -> Iterator[Fact]:
     for arm, (_, evidence) in zip(arms, comparison_rows.findings(comparison), strict=True):
         if evidence:
             yield "Evidence", f"For {comparison.label(arm)}: {evidence}" if arms[1:] else evidence
-    if shared := wording.shared_text([arm.scenario for arm in comparison.arms]):
+    were_counted = all(any(trial.syscalls for trial in each.trials) for each in results)
+    if comparison.metric == "cost" and were_counted and not any(arm.syscalls for arm in arms):
+        yield "Evidence", "No system call is made more or less often per packet."
+    shared = wording.shared_text([arm.scenario for arm in comparison.arms])
+    if shared and shared != "traffic=lockstep":  # The method says that in words.
         yield "Settings", f"Every variant has {shared}."
     yield "Method", comparison_rows.method(comparison)
 
@@ -177,7 +192,7 @@ def _report(
         comparison.started_at,
         failure_of(comparison.status, comparison.error),
         answer=[claim for claim, _ in comparison_rows.findings(comparison)],
-        facts=list(_facts(comparison)),
+        facts=list(_facts(comparison, results.values())),
         cautions=comparison.warnings,
         sections=[
             Section("", [state], Medium.FILES | Medium.TEXT),

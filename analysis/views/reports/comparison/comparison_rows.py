@@ -71,6 +71,17 @@ def _unit(arm: ComparedArm) -> str:
     return "instructions" if arm.scenario.meter.counts_instructions else "ns"
 
 
+def _whose_lines(change: FunctionChange) -> str:
+    """A function's lines are numbered as in the build in which it costs more."""
+    return "" if change.after > change.before else " in the baseline"
+
+
+def _costliest_line(change: FunctionChange) -> str:
+    if not change.lines:
+        return ""
+    return f" ({change.source_file}:{change.lines[0].line}{_whose_lines(change)})"
+
+
 def about_functions(arm: ComparedArm) -> str | None:
     """Returns a sentence on the functions whose cost per packet clearly changed, or None if none
     was tested.
@@ -78,17 +89,25 @@ def about_functions(arm: ComparedArm) -> str | None:
     if not arm.functions_tested:
         return None
     if not (clear := [change for change in arm.functions if change.is_clear]):
-        return f"None of {arm.functions_tested} functions clearly changed its cost per packet."
+        return f"No function clearly changed its cost per packet ({arm.functions_tested} tested)."
+    by_name: dict[str, list[FunctionChange]] = {}
+    for change in clear:
+        by_name.setdefault(_name(change), []).append(change)
     named = [
-        _name(change)
-        + (f" ({change.source_file}:{change.lines[0].line})" if change.lines else "")
-        + f" costs the {change.role} {abs(change.after - change.before):,.0f} {_unit(arm)} "
-        + ("more" if change.after > change.before else "less")
-        for change in clear[:_MOST_NAMED]
+        f"{name}{_costliest_line(own[0])} costs "
+        + " and ".join(
+            f"the {each.role} {abs(each.after - each.before):,.0f} {_unit(arm)} "
+            + ("more" if each.after > each.before else "less")
+            for each in own
+        )
+        for name, own in by_name.items()
     ]
-    more = "; the report has the others" if clear[_MOST_NAMED:] else ""
-    count = f"{len(clear)} of {arm.functions_tested} functions"
-    return f"{count} changed their cost per packet: {'; '.join(named)}{more}."
+    more = "; the report has the others" if named[_MOST_NAMED:] else ""
+    count = wording.counted(len(named), "function")
+    text = f"The cost per packet of {count} changed: {'; '.join(named[:_MOST_NAMED])}{more}."
+    if any(own[0].inferred for own in list(by_name.values())[:_MOST_NAMED]):
+        text += f" A name with {stacks.INFERRED} is the lab's own, for code that has no symbol."
+    return text
 
 
 def about_syscalls(arm: ComparedArm) -> str | None:
@@ -166,7 +185,7 @@ def method(comparison: Comparison) -> str:
         )
     else:
         text += ". The variants took short turns, so that the machine's drift favours none."
-    text += " All the intervals hold together, with 95% confidence."
+    text += " With 95% confidence, every interval holds its true value."
     if comparison.lock_wait_seconds:
         text += f" Before that it waited {comparison.lock_wait_seconds:.0f} s for another run."
     return text
@@ -179,7 +198,8 @@ def function_headings(arm: ComparedArm) -> Sequence[str]:
 
 def lines_text(change: FunctionChange) -> str:
     """Returns a function's costliest lines, each with its cost per packet: forward.c:12 (340)."""
-    return ", ".join(f"{change.source_file}:{n.line} ({n.per_packet:,.0f})" for n in change.lines)
+    text = ", ".join(f"{change.source_file}:{n.line} ({n.per_packet:,.0f})" for n in change.lines)
+    return text and text + _whose_lines(change)
 
 
 def clear_changes(arm: ComparedArm) -> Iterator[str]:
@@ -189,7 +209,7 @@ def clear_changes(arm: ComparedArm) -> Iterator[str]:
             f"{_name(change)}{', with its callees,' * change.with_callees} at the {change.role}: "
         )
         text += f"{change.before:,.0f} → {change.after:,.0f} {_unit(arm)} per packet "
-        text += f"({change.low:+,.0f} to {change.high:+,.0f})."
+        text += f"(the change is between {change.low:+,.0f} and {change.high:+,.0f})."
         yield f"{text} Costliest lines: {lines_text(change)}." if change.lines else text
 
 

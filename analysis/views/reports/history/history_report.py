@@ -38,7 +38,7 @@ _CHANGE_COLUMNS = (
 )
 
 
-def sentence(change: Change) -> str:
+def sentence(change: Change, is_confirmed: bool = True) -> str:
     """Words a change: its kind, its size, the category of CPU time whose cost moved most, and the
     versions that changed on that night.
     """
@@ -48,7 +48,8 @@ def sentence(change: Change) -> str:
     elif change.ratio.estimate < 1 and (change.accepted or not change.standing):
         kind += ", accepted" if change.accepted else ", since undone"
     quantity = quantity_of(change.meter)
-    text = f"{kind} [{change.id}] on {change.machine}, with {wording.describe(change.scenario)}. "
+    kind = f"{kind} [{change.id}]" if is_confirmed else "A possible regression"
+    text = f"{kind} on {change.machine}, with {wording.describe(change.scenario)}. "
     text += f"Since {wording.moment(change.started_at)}, it {quantity.verb} "
     text += f"{quantity.change(change.ratio)} {quantity.figures(change.ratio)}."
     if change.before and change.after:
@@ -57,8 +58,8 @@ def sentence(change: Change) -> str:
     if change.cause == "cores":
         text += " The cause is that the lab measured on other cores, not the tunnel."
     elif change.category:
-        moved = "grew" if change.ratio.estimate < 1 else "shrank"
-        text += f" Of a packet's cost, the part for {change.category} {moved} most."
+        moved = "rise" if change.ratio.estimate < 1 else "fall"
+        text += f" The largest {moved} in CPU time is in {change.category}."
     if change.commits:
         text += f" It came with the commits {change.commits}."
     if not change.changed:
@@ -88,10 +89,17 @@ def answer(history: History) -> str:
             f"The latest night of {len(history.failing):,} series gave no figure, so a regression "
             f"there would go unseen. The other nights show {standing if count else 'none'}."
         )
+    elif history.unconfirmed and not count:
+        text = (
+            f"The latest night was clearly slower in {len(history.unconfirmed):,} series. That "
+            "becomes a regression if the next night confirms it."
+        )
     elif history.too_short == history.series:
         text = "There are too few nights so far to show a regression."
     else:
-        text = f"The nights show {standing if count else 'no open regression'}."
+        was_any = any(change.ratio.estimate < 1 for change in history.changes)
+        none = "no regression that still needs attention" if was_any else "no regression"
+        text = f"The nights show {standing if count else none}."
     if 0 < history.too_short < history.series:
         text += f" {history.too_short:,} of the series have too few nights to show one."
     return text
@@ -102,6 +110,7 @@ def findings(history: History) -> list[str]:
     return [
         *map(failing_sentence, history.failing[:_MOST_FAILING]),
         *map(sentence, history.regressions),
+        *(sentence(change, is_confirmed=False) for change in history.unconfirmed),
         *(sentence(change) for change in history.changes if change.accepted or not change.standing),
         f"The history has {wording.counted(history.results, 'result')} in {history.series:,} "
         "series. A series is one scenario on one machine.",

@@ -13,10 +13,10 @@ from tracing.classification.rules import CATEGORIES
 _ROWS: dict[str, Callable[[Load], str]] = {
     "Traffic, Mbit/s": lambda load: number(load.mbps),
     "Packets a second": lambda load: f"{load.packets_per_second:,.0f}",
-    "Packets dropped": lambda load: percent(load.dropped_share),
+    "Packets dropped, in and out": lambda load: percent(load.dropped_share),
     "Time running": lambda load: percent(load.busy_share),
     "Time waiting for a core": lambda load: percent(load.waiting_share),
-    "Time standing still": lambda load: percent(load.blocked_share),
+    "Time blocked, as by a script": lambda load: percent(load.blocked_share),
 }
 
 
@@ -43,7 +43,10 @@ def _answer(comparison: ProfileComparison) -> Iterator[str]:
 
 def _cost_text(after: ComparedProfile) -> str:
     if not after.cost_ratio:
-        return "The loads differ, and a packet costs more under a light load. Compare the shares."
+        return (
+            "The cost per packet cannot be compared, since the traffic differed and a packet costs "
+            "more under a light load. Compare the percentages below."
+        )
     change = 1 / after.cost_ratio.estimate - 1
     text = f"A packet takes {abs(change):.0%} {'more' if change > 0 else 'less'} CPU time"
     if after.cost_verdict == "undecided":

@@ -1,5 +1,6 @@
 """Words a running server's diagnosis: the answer, each cause with its fix, and the users."""
 
+import math
 from collections.abc import Iterator
 
 from analysis.formats.causes import Cause, Load
@@ -12,6 +13,7 @@ IDLE_PACKETS_PER_SECOND = 20
 # Below this share of a core, waking up is most of the cost, so the room cannot be told.
 _LEAST_SHARE_FOR_ROOM = 0.03
 _FULL_SHARE = 0.9
+_LEAST_ROOM = 1.2
 _MOST_USERS = 10
 
 
@@ -25,8 +27,12 @@ def _healthy(load: Load, who: str) -> str:
     if load.busy_share < _LEAST_SHARE_FOR_ROOM:
         return f"{text} That is too little to tell how much more it could carry."
     # A packet gets cheaper as the load rises, since OpenVPN sleeps less often.
-    room = _FULL_SHARE / load.busy_share
-    return f"{text} Its core has room for at least {room:.{int(room < 10)}f} times this load."
+    # Waiting for a core counts as busy time, as it does for the cause `cpu`.
+    room = math.floor(10 * _FULL_SHARE / (load.busy_share + (load.waiting_share or 0))) / 10
+    if room < _LEAST_ROOM:
+        return f"{text} Its core has little room for more."
+    times = room if room < 10 else int(room)
+    return f"{text} Its core has room for at least {times} times this load."
 
 
 def answer(profile: ProcessProfile) -> list[str]:
@@ -88,6 +94,11 @@ def _users(profile: ProcessProfile) -> Iterator[Block]:
         yield Paragraph(
             "These are means since each user connected, because OpenVPN did not rewrite its status "
             "file meanwhile. For the rates of now, use `--duration 70`."
+        )
+    else:
+        yield Paragraph(
+            f"These are means over the {profile.users_seconds:.0f} s between two versions of the "
+            "status file, so their sum can differ from the profile's own rate."
         )
 
 

@@ -123,13 +123,15 @@ def crypto_text(result: Result) -> str:
     `share_error` is set only if an end's shares are known. `free_cipher_gain` is the most that
     throughput could be multiplied by if encryption took no time.
     """
-    shares, gaps = [], {}
+    shares: list[str] = []
+    gaps = {}
     for role, end in result.known_ends.items():
         if end.profile and end.profile.share_error:
-            shares.append(f"{crypto_share(end.profile)} at the {role}")
+            whole = "" if shares else " of the tunnel's CPU time"
+            shares.append(f"{crypto_share(end.profile)}{whole} at the {role}")
         else:
             gaps[role] = (end.profile.unknown if end.profile else end.no_profile) or "no profile"
-    text = f"{' and '.join(shares)}, of the tunnel's CPU time. " if shares else ""
+    text = f"{', and '.join(shares)}. " if shares else ""
     if len(gaps) == 2 and len(set(gaps.values())) == 1:
         text += f"Unknown: {gaps['client'].rstrip('.')}. "
     else:
