@@ -14,15 +14,16 @@ pytestmark = pytest.mark.systems
 SERVER = "dev tun\nifconfig 198.19.0.1 198.19.0.2\nlocal 127.0.0.1\nremote 127.0.0.1 9\nverb 9"
 STEPS = """
 exec >/said 2>&1
-trap 'journalctl -u ovpnlab-watch -o cat | tail -40; systemctl exit' EXIT
-systemctl start openvpn-server@office ovpnlab-watch
+trap 'journalctl -o cat | tail -40; systemctl exit' EXIT
+systemctl start openvpn-server@office
+systemctl start ovpnlab-watch
 python3 -c "import socket, time
 udp = socket.socket(2, 2)
 while True: udp.sendto(b'x', ('198.19.0.2', 9)); time.sleep(0.02)" &
-for second in $(seq 600); do
+for attempt in $(seq 90); do
     ls /var/lib/ovpnlab-watch/*/report.html 2>/dev/null && break
     [ "$(systemctl show --value -p NRestarts ovpnlab-watch)" = 0 ]
-    sleep 1
+    sleep 10
 done
 sleep 5
 python3 -c "import urllib.request as r; print(r.urlopen('http://127.0.0.1:9731/metrics').read().decode())"
@@ -37,7 +38,7 @@ mount -t sysfs sysfs sys
 mount -t cgroup2 cgroup2 sys/fs/cgroup
 mount --rbind /dev dev
 mount -t tmpfs run run
-mkdir -p etc/openvpn/server var/cache/ovpnlab-watch/ovpnlab
+mkdir -p run/openvpn-server etc/openvpn/server var/cache/ovpnlab-watch/ovpnlab
 ln -sfn "$1" opt/ovpnlab
 cp -r ".$2" var/cache/ovpnlab-watch/ovpnlab/names
 cp ".$1/deploy/ovpnlab-watch.service" etc/systemd/system
@@ -45,7 +46,7 @@ echo "$3" >etc/openvpn/server/office.conf
 echo "$4" >steps.sh
 printf '[Unit]\\nWants=systemd-journald.service\\n[Service]\\nExecStart=sh -e /steps.sh\\n' \\
     >etc/systemd/system/steps.service
-rm -f etc/systemd/system/*.wants/* etc/fstab
+rm -f etc/systemd/system/*.wants/* lib/systemd/system/sysinit.target.wants/* etc/fstab
 busybox pivot_root . mnt
 container=test exec /lib/systemd/systemd --unit=steps.service
 """
