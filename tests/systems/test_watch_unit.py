@@ -1,5 +1,7 @@
 """The unit of `watch` under a running systemd, beside an OpenVPN that Debian's unit starts."""
 
+import re
+
 import pytest
 
 from bench.rig import ROOT, quiet_session
@@ -10,23 +12,26 @@ from tests.systems.mirror_guest import MOUNT_THIS_MACHINE, mirror_guest
 
 pytestmark = pytest.mark.systems
 
-# It logs every packet and talks to itself on loopback, which gives `watch` a cause to save.
-SERVER = "dev tun\nifconfig 198.19.0.1 198.19.0.2\nlocal 127.0.0.1\nremote 127.0.0.1 9\nverb 9"
+# It talks to itself on loopback. The steps stop it now and then, which gives `watch` a cause to
+# save, and leaves the emulated core free.
+SERVER = "dev tun\nifconfig 198.19.0.1 198.19.0.2\nlocal 127.0.0.1\nremote 127.0.0.1 9"
 STEPS = """
 exec >/said 2>&1
-trap 'journalctl -o cat | tail -40; systemctl exit' EXIT
+trap 'journalctl -o cat | grep -v ECONNREFUSED | tail -40; systemctl exit' EXIT
 systemctl start openvpn-server@office
 systemctl start ovpnlab-watch
 python3 -c "import socket, time
 udp = socket.socket(2, 2)
-while True: udp.sendto(b'x', ('198.19.0.2', 9)); time.sleep(0.02)" &
+while True: udp.sendto(b'x', ('198.19.0.2', 9)); time.sleep(0.1)" &
+pid=$(systemctl show --value -p MainPID openvpn-server@office)
 for attempt in $(seq 90); do
     ls /var/lib/ovpnlab-watch/*/report.html 2>/dev/null && break
     [ "$(systemctl show --value -p NRestarts ovpnlab-watch)" = 0 ]
-    sleep 10
+    kill -STOP $pid; sleep 5; kill -CONT $pid; sleep 5
 done
 sleep 5
 python3 -c "import urllib.request as r; print(r.urlopen('http://127.0.0.1:9731/metrics').read().decode())"
+cat /var/lib/ovpnlab-watch/*/report.txt
 systemctl stop ovpnlab-watch
 systemctl show -p Result ovpnlab-watch
 """
@@ -62,5 +67,6 @@ def test_the_unit_lets_watch_build_sample_save_and_serve(root, needs, monkeypatc
             done = guest.attempt(["unshare", "-mpf", "sh", "-ec", BOOT, "sh", *words], 400)
             said = guest.text("/tmp/changes/said") or done.stdout + done.stderr
     print(said)
-    assert 'ovpnlab_cause{code="logging",server="office"} 1' in said
-    assert "-logging/report.html" in said and "Result=success" in said
+    assert 'ovpnlab_cause{code="blocked",server="office"} 1' in said
+    assert "-blocked/report.html" in said and "Result=success" in said
+    assert re.search(r"Samples: [1-9]", said)

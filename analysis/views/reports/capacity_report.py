@@ -164,10 +164,10 @@ def _best_change(capacity: Capacity) -> str | None:
         return "A faster link. No change to the server would help."
     if capacity.runs_out_first != "server-cpu":
         return None
-    more = "A second process on another core would double it."
+    more = "A second process on another core would double the limit."
     if not (best := capacity.best_change):
         tried = "No setting that the lab tried would raise the limit by 3%. "
-        return f"{tried if capacity.cost else 'No other settings were tried. '}{more}"
+        return f"{tried}{more}" if capacity.cost else f"{more} No other settings were tried."
     gain = f"would raise the limit by about {best.factor - 1:.0%}"
     return f"{wording.sentence(best.change)} {gain}. {best.evidence} {more}"
 

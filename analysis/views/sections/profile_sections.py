@@ -23,7 +23,7 @@ def hottest(profiles: Mapping[str, Profile]) -> list[Fact]:
             for function in profile.functions[:_MOST_HOTTEST]
         ]
         if top:
-            lines.append(f"{name}: {', '.join(top)}")
+            lines.append((f"{name}: " if len(profiles) > 1 else "") + ", ".join(top))
     return [("Costliest functions", ";\n".join(lines))] if lines else []
 
 
