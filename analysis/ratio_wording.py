@@ -19,6 +19,7 @@ class Quantity:
     better: str
     worse: str
     is_cost: bool = False  # Less of it is better.
+    fall_and_rise: tuple[str, str] | None = None  # Only a time has these words.
 
     def change(self, ratio: Ratio) -> str:
         """Returns the change without a verb or an interval, as in 34% slower."""
@@ -27,14 +28,17 @@ class Quantity:
         return (self.better if ratio.estimate > 1 else self.worse).format(text)
 
     def figures(self, ratio: Ratio) -> str:
-        """Returns the brackets that follow the words. A cost's interval is given in percent."""
-        if self is not CPU_TIME_PER_PACKET or not (ratio.low and ratio.high):
+        """Returns the brackets that follow the words. For a time, a ratio above 1 would read as
+        more of it, so its interval is given in percent."""
+        if not (self.fall_and_rise and ratio.low and ratio.high):
             return ratio.in_brackets()
+        fall, rise = self.fall_and_rise
         low, high = (_cost_percent(ratio, value) for value in (ratio.high, ratio.low))
         if low[0] != high[0]:
-            return f"(95% interval: {low[1:]} less to {high[1:]} more)"
-        span = f"{high[1:]} to {low[1:]} less" if low[0] == "-" else f"{low[1:]} to {high[1:]} more"
-        return f"(95% interval: {span})"
+            return f"(95% interval: {low[1:]} {fall} to {high[1:]} {rise})"
+        if low[0] == "-":
+            return f"(95% interval: {high[1:]} to {low[1:]} {fall})"
+        return f"(95% interval: {low[1:]} to {high[1:]} {rise})"
 
     def claim(self, ratio: Ratio | None, verdict: Verdict, margin: float, other: str = "") -> str:
         """Returns a sentence without its subject, as in: is 34% slower than `other` (×0.66; ...).
@@ -66,6 +70,7 @@ CALL_LATENCY = Quantity(
     "{} lower voice-call latency under load",
     "{} higher voice-call latency under load",
     is_cost=True,
+    fall_and_rise=("lower", "higher"),
 )
 CPU_TIME_PER_PACKET = Quantity(
     "CPU time per packet",
@@ -73,6 +78,7 @@ CPU_TIME_PER_PACKET = Quantity(
     "{} less CPU time per packet",
     "{} more CPU time per packet",
     is_cost=True,
+    fall_and_rise=("less", "more"),
 )
 INSTRUCTIONS_PER_BYTE = Quantity(
     "instructions per byte",

@@ -149,9 +149,9 @@ def test_a_new_cipher_keeps_the_old_clients_own():
         "data-ciphers-fallback AES-256-CBC",
     ]
     assert client.add and locked_out(today, [change]) is None
-    assert "joins the list" not in change.security  # a 2.5 server accepts its `cipher` already
+    assert "is in the list" not in change.security  # a 2.5 server accepts its `cipher` already
     change = by_title(setup_of(*OFFICE, cpu="like-kvm64"))["CHACHA20-POLY1305"]
-    assert "AES-256-CBC joins the list" in change.security
+    assert "AES-256-CBC is in the list" in change.security
 
 
 def test_a_change_says_whom_it_locks_out(pair):

@@ -29,7 +29,12 @@ COMMANDS = typer.main.get_command(app).commands
             "is 34% slower than B (×0.66; interval 0.63 to 0.69)",
         ),
         (meters.THROUGHPUT, "cpu", 1.5, "carries 50% more traffic per CPU second than B"),
-        (meters.THROUGHPUT, "call", 4, "gives 75% lower voice-call latency under load than B"),
+        (
+            meters.THROUGHPUT,
+            "call",
+            4,
+            "gives 75% lower voice-call latency under load than B (95% interval: 73.7% to 76.2%",
+        ),
         (
             meters.CPU_TIME,
             "cost",

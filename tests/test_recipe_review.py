@@ -33,7 +33,7 @@ def test_a_new_cipher_gets_past_the_clients_filter(tmp_path, action):
     connection = after(found, GCM).connection
     assert connection.connects and connection.cipher == GCM
     assert found.locks_out(GCM) and "above the client's other filters" in found.said(GCM)
-    assert "Another client is locked out" in found.said(GCM)
+    assert "A client is locked out" in found.said(GCM)
     assert for_one_end(found.setup, found[GCM], "server") is None
 
 

@@ -42,7 +42,10 @@ def compare(
         list[str] | None,
         typer.Option(metavar="'KEY=V KEY=V'", help="The keys of one variant; repeatable."),
     ] = None,
-    budget: Annotated[float, typer.Option(metavar="SECONDS", help="The time limit.")] = 60,
+    budget: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="The time limit: 60, or 150 with --bisect."),
+    ] = None,
     margin: Annotated[
         float | None,
         typer.Option(
@@ -83,6 +86,8 @@ def compare(
     from scenarios.parse import key_name, parse_values
 
     keys = given_keys(context)
+    if budget is None:  # One undecided step can leave a whole bisection without an answer.
+        budget = 150 if bisect else 60
     check_time_limit(budget)
     asked_metric = None if metric is None else one_of("metric", metric, _METRICS)
     if margin is not None and not 0 < margin <= 100:
@@ -113,7 +118,7 @@ def compare(
     key = key_name(vary[0].partition("=")[0]) if vary else None
     uses_given_duration = "duration" in keys or len({each.scenario.duration for each in arms}) > 1
     settings = measuring.CompareSettings(
-        budget, margin / 100, uses_given_duration, metric=judged_metric
+        budget, margin / 100, uses_given_duration, metric=judged_metric, only_gates=bisect
     )
     command = command_line(
         "compare", keys, vary=vary, arm=arm, budget=budget, margin=margin, metric=judged_metric

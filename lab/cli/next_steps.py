@@ -153,7 +153,13 @@ def after_advice(
 
 
 def after_capacity(capacity: Capacity) -> NextStep | None:
-    if capacity.error or capacity.like:
+    if capacity.error:
+        return None
+    if capacity.users is None and any(step.is_lower_bound for step in capacity.steps):
+        return NextStep(_WHEN_QUIET, capacity.command)
+    if capacity.users is None and any(c.code == "steps-out-of-time" for c in capacity.cautions):
+        return NextStep("To give it time for larger steps", _with_more_time(capacity.command, 3))
+    if capacity.like:
         return None
     purpose = "To size it for your real load, record that on the server for `capacity --like`"
     return NextStep(purpose, "ovpnlab profile --duration 60 --out busy-hour")

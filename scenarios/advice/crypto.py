@@ -41,8 +41,8 @@ _PER_CLIENT_COMPRESSION_STEP = (
     "client. A client that still gets it there may be locked out."
 )
 MIGRATION = (
-    "`compress migrate` needs each client to say that it has a compression line. A small build "
-    "before 2.5, as on an old router, does not, and is locked out until that line is removed."
+    "An old router's cut-down OpenVPN, before 2.5, is locked out until you remove compression from "
+    "its own config. It does not tell the server about that line, which `compress migrate` needs."
 )
 _TO_TLS: dict[Role, tuple[str, ...]] = {
     "server": (
@@ -120,7 +120,9 @@ def other_clients_warning(setup: Setup, cipher: str) -> Iterator[str]:
     """
     server = setup.sides["server"]
     if server.given and server.in_server_mode and cipher != setup.scenario.cipher:
-        text = 'Another client is locked out if a `pull-filter` of its own bars "cipher"'
+        text = (
+            'A client is locked out if its config filters out the pushed "cipher" (`pull-filter`)'
+        )
         if cipher == _GCM:
             text += f", or if it runs 2.4 and its `ncp-ciphers` lacks {_GCM}"
         yield f"{text}."
@@ -229,7 +231,8 @@ def _newly_accepted(setup: Setup, cipher: str, edit: Edit) -> Iterator[str]:
     after = setup.connection_after(edit).ends.get("server")
     for name in after.ciphers if after else ():
         if name not in (cipher, *setup.ciphers("server")):
-            yield f"{name} joins the list for clients too old to negotiate. With none, drop it."
+            why = "is in the list for clients that are too old to negotiate"
+            yield f"{name} {why}. If you have none, remove it."
 
 
 def _cipher_changes(setup: Setup) -> Iterator[Candidate]:

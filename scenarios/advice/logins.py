@@ -45,6 +45,11 @@ def _new_line(server: Side, name: str) -> str:
 
 def _manual_steps(server: Side, names: list[str]) -> Iterator[str]:
     """Yields the instructions for installing the wrapper, and the warnings that go with it."""
+    if _PASSWORDS in names:
+        yield (
+            "Skip this step for a script that writes `auth_pending_file`, as for a second factor. "
+            "OpenVPN would read that file too early, and its clients would be locked out."
+        )
     yield (
         f"Copy the lab's `{shell_word(WRAPPER)}` to the server as `{INSTALLED_WRAPPER}`, and make "
         "it executable."
@@ -64,11 +69,6 @@ def _manual_steps(server: Side, names: list[str]) -> Iterator[str]:
         "OpenVPN's systemd units allow as few as 10 processes, and a login that finds none free "
         "is refused. Raise `LimitNPROC` and `TasksMax` with `systemctl edit`."
     )
-    if _PASSWORDS in names:
-        yield (
-            "Skip this step for a script that writes `auth_pending_file`, as for a second factor. "
-            "OpenVPN would read that file too early, and its clients would be locked out."
-        )
     if server.last("chroot"):
         yield "With `chroot`, the wrapper belongs inside it, with sh, cat, mktemp, rm and sleep."
 

@@ -96,7 +96,9 @@ def diagnosis(baselines: Sequence[Result], advice: Sequence[Advice], stalled: bo
         suffering = "It wastes CPU time" if "cpu" in gains else "Calls suffer"
         text += f"{_bottleneck_clause(baselines)}. {suffering} because {first.fault}."
     if clear and clear[0].only_if:
-        text += f" What matters most, if {clear[0].only_if}, is that {clear[0].fault}."
+        text += (
+            f" The worst problem is that {clear[0].fault}. That assumes that {clear[0].only_if}."
+        )
     return text
 
 

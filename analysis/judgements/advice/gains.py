@@ -94,7 +94,7 @@ def _in_words(ratios: Ratios, metric: Metric) -> str:
     change = (
         quantity.change(ratio) if shown.is_clear(ratio) else f"no clear change in {quantity.noun}"
     )
-    return f"{change} {ratio.in_brackets()}"
+    return f"{change} {quantity.figures(ratio)}"
 
 
 def _listed(ratios: Ratios, metrics: Sequence[Metric]) -> list[str]:

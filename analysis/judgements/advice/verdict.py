@@ -14,7 +14,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from analysis import wording
 from analysis.formats.advice import ConnectionTest, RebuiltSetup
 from analysis.formats.base import Status, now
 from analysis.formats.cautions import Caution, caution
@@ -231,4 +230,5 @@ class Verdict:
         more = f"--budget {math.ceil(seconds / 10) * 10}"
         if not left_open:
             return f"Try {more}."
-        return f"The time limit left {wording.counted(len(left_open), 'change')} open; try {more}."
+        what = f"“{left_open[0]}”" if len(left_open) == 1 else f"{len(left_open)} changes"
+        return f"There was too little time to judge {what}; try {more}."

@@ -116,7 +116,7 @@ def _needs(capacity: Capacity) -> str:
     if capacity.runs_out_first == "link" and wanted > (capacity.users or 0):
         parts.append(f"a link for {number(wanted * capacity.mbps_per_user)} Mbit/s of payload")
     if capacity.bytes_per_client is not None:
-        parts.append(f"{number(wanted * capacity.bytes_per_client / 1e6)} MB of memory")
+        parts.append(f"{number(wanted * capacity.bytes_per_client / 1e6)} MB of memory in all")
     text = f" For {counted(wanted, 'user')} you need {' and '.join(parts)}."
     fewest_users = math.floor((capacity.server_limit_mbps.low or 0) / capacity.mbps_per_user)
     if fewest_users and (most := math.ceil(wanted / fewest_users)) > capacity.processes:
@@ -134,6 +134,8 @@ def answer(capacity: Capacity) -> str:
             why = ", because the measurement did not finish."
         elif any(step.is_lower_bound for step in capacity.steps):
             why = ", because something outside the tunnel held a step back."
+        elif any(each.code == "too-few-steps" for each in capacity.cautions):
+            why = ", because the steps loaded it too lightly to tell."
         return f"How many users this server carries is unknown{why}"
     like, scenario, how = capacity.like, capacity.scenario, ""
     if capacity.runs_out_first == "server-cpu" and (limit := capacity.server_limit_mbps):
@@ -216,8 +218,11 @@ def facts(capacity: Capacity) -> Iterator[tuple[str, str]]:
         text = f"{number(rate)} a second at most, with {kind} certificates."
         if seconds := capacity.relogin_seconds:
             text += (
-                f" After a restart, your users need {number(seconds)} s or more to log in again."
+                f" After a restart, the users of one process need {number(seconds)} s or more to "
+                "log in again."
             )
+            if not capacity.scenario.login_delay_ms:
+                text += " A login script would add to that."
         yield "Logins", text
     if capacity.bytes_per_client is not None:
         yield "Memory", f"{capacity.bytes_per_client / 1000:,.0f} kB for each client"

@@ -57,10 +57,12 @@ def _plan(advised: Advised, pages: Pages) -> Iterator[Section]:
     in_brief = parts.steps_in_brief(advised)
     title = "The plan, in this order" if in_brief[1:] else "The plan"
     yield Section(title, [Facts(in_brief)], name="brief")
-    to_do = Facts([*parts.by_hand(advised), *parts.connection_tests(advised)])
+    to_do = Facts([*parts.by_hand(advised), *parts.connection_tests_in_brief(advised)])
     yield Section("", [*parts.edits(advised.diff), to_do], Medium.TERMINAL)
     conditional = Facts(parts.conditional_in_brief(advised))
-    yield Section("Also worth doing, under a condition", [conditional], name="brief")
+    title = "Worth doing under a condition"
+    yield Section(f"{title}; the report says how", [conditional], Medium.TERMINAL)
+    yield Section(title, [conditional], _SAVED, "brief")
     yield from (_change(step, pages) for step in parts.steps(advised))
     whole = ChangeText(
         "All steps together", parts.whole_diff(advised), parts.whole_plan(advised), "plan"
@@ -104,8 +106,9 @@ def _as_it_is(rebuilt: RebuiltSetup, pages: Pages) -> Section:
     facts: list[Fact] = [("Set-up", wording.describe(rebuilt.scenario)), *parts.reading(rebuilt)]
     links = *_link(pages, "as-it-is"), *_link(pages, "as-it-is-upload", "The same for uploads")
     command = Code([wording.command(rebuilt.scenario)])
+    blocks = Facts(facts), Paragraph("This command measures that set-up by itself:"), command
     media = _SAVED if isinstance(rebuilt, Advised) else Medium.ALL
-    return Section("How the lab read your config", [Facts(facts), command, *links], media)
+    return Section("How the lab read your config", [*blocks, *links], media)
 
 
 def advice_report(rebuilt: RebuiltSetup, folder: Path | None = None) -> Report:
@@ -129,7 +132,9 @@ def advice_report(rebuilt: RebuiltSetup, folder: Path | None = None) -> Report:
     )
     if isinstance(rebuilt, Advised):
         report.failure = failure_of(rebuilt.status, rebuilt.error)
-        report.answer, report.commands = [rebuilt.summary], [rebuilt.command]
+        opening = rebuilt.diagnosis if rebuilt.summary.startswith(rebuilt.diagnosis or "") else ""
+        rest = rebuilt.summary.removeprefix(opening or "").strip()
+        report.answer, report.commands = list(filter(None, [opening, rest])), [rebuilt.command]
         report.sections += [*_plan(rebuilt, pages), *_measured(rebuilt, pages)]
     report.sections += [*_other_end(rebuilt), _as_it_is(rebuilt, pages)]
     return report

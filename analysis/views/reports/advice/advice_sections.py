@@ -41,7 +41,8 @@ from scenarios.text import shell_line
 HEADINGS = ("Change", "Outcome", *map(wording.sentence, METRICS.values()))
 LEGEND = (
     "Each is a ratio with its interval, and above 1 is better. Voice-call responsiveness is the "
-    "old latency under load (99th percentile) over the new."
+    "old latency under load (99th percentile) over the new. “Not measured yet” means that the "
+    "interval is still too wide to show."
 )
 
 
@@ -105,6 +106,16 @@ def _gain(advice: Advice) -> str:
     return f"{wording.sentence(text)}{on_top}."
 
 
+def _locked_out(advice: Advice) -> str:
+    """The lab knows only the clients that the configs describe. A step's notes name others."""
+    if advice.locks_out:
+        return f"{advice.locks_out}."
+    has_notes = advice.by_hand and advice.end != "hypervisor"
+    return (
+        "No usual client; the notes for this step name any exception." if has_notes else "Nobody."
+    )
+
+
 def _step(advice: Advice, number: str, change: ChangedEnd) -> ChangeText:
     """Words one change: a heading, its diff, and the labelled facts that are known. "Locks out"
     names the clients that could no longer connect.
@@ -113,11 +124,11 @@ def _step(advice: Advice, number: str, change: ChangedEnd) -> ChangeText:
     facts = [
         ("Problem", advice.fault and f"{wording.sentence(advice.fault)}."),
         ("Only if", advice.only_if and f"{wording.sentence(advice.only_if)}."),
-        *(("By hand", text) for text in advice.by_hand),
+        *(("Note", text) for text in advice.by_hand),
         ("Gain", " ".join(filter(None, [_gain(advice), advice.remark]))),
         *(("Compared", _against_alternative(gain)) for gain in advice.against if advice.step),
         ("Why", advice.why),
-        ("Locks out", f"{advice.locks_out or 'Nobody'}." if known and change != "client" else None),
+        ("Locks out", _locked_out(advice) if known and change != "client" else None),
         ("Security", advice.security),
     ]
     stem = patch_files.stem_of(advice.step) if advice.step else ""
@@ -146,7 +157,7 @@ def steps_in_brief(advised: Advised) -> list[Fact]:
             sentences.append(f"It gives {gain}.")
         sentences += filter(None, [advice.remark])
         if advice.server_alone is not None and advised.change != "client":
-            sentences.append(f"Locked out: {advice.locks_out or 'Nobody'}.")
+            sentences.append(f"Locked out: {_locked_out(advice)}")
         rows.append((f"Step {number}", " ".join(sentences)))
     return rows
 
@@ -171,10 +182,10 @@ def beside_the_plan(advised: Advised) -> list[ChangeText]:
 
 def conditional_in_brief(advised: Advised) -> list[Fact]:
     rows = []
-    for advice in filter(_is_beside_the_plan, advised.advice):
+    for number, advice in enumerate(filter(_is_beside_the_plan, advised.advice), 1):
         gain = clear_changes_text(advice)
         text = f"{advice.title}, if {advice.only_if}." + (gain and f" It then gives {gain}.")
-        rows.append(("-", text))
+        rows.append((f"Option {number}", text))
     return rows
 
 
@@ -184,7 +195,7 @@ def _others(advised: Advised) -> list[Advice]:
 
 def _out_of_reach(change: OutOfReach) -> ChangeText:
     facts = [("Problem", f"{wording.sentence(change.fault)}.")]
-    facts += [("By hand", text) for text in change.by_hand]
+    facts += [("Note", text) for text in change.by_hand]
     facts += [("Security", change.security)] if change.security else []
     return ChangeText(change.title, edits(change.diff), facts, "")
 
@@ -247,6 +258,13 @@ def connection_tests(advised: Advised) -> list[Fact]:
     return [("Tested", _connection_test(proof)) for proof in advised.proofs]
 
 
+def connection_tests_in_brief(advised: Advised) -> list[Fact]:
+    if len(advised.proofs) < 2 or not all(proof.connected for proof in advised.proofs):
+        return connection_tests(advised)
+    text = f"All {len(advised.proofs)} tests of a real connection with the new config passed."
+    return [("Tested", text)]
+
+
 def _outcome(advice: Advice) -> str:
     """Words a change's outcome, and explains it where it seems to contradict the advice. Without an
     outcome, as in the first releases, it gives the verdict on throughput alone.
@@ -265,7 +283,7 @@ def measured(advised: Advised) -> list[list[str]]:
     return [
         [
             f"{advice.label} ({name})" if name else advice.label,
-            _outcome(advice),
+            "judged together with downloads" if name == "uploads" else _outcome(advice),
             *(ratio_text(ratios, metric) for metric in METRICS),
         ]
         for advice in advised.advice
