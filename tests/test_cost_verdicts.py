@@ -173,11 +173,3 @@ def test_the_drivers_output_is_whole_or_refused():
             parse_run(damaged, 1, 32)
     with pytest.raises(PacketsLost, match="5 of a burst of 32"):
         parse_run("policy fifo\nlost 0 5\n", 1, 32)
-
-
-def test_a_bisection_stops_once_one_variant_is_slower_and_not_before():
-    noise = [0.01, -0.01] * 4
-    slower, unclear = ([(1, mean + each) for each in noise] for mean in (0.97, 0.995))
-    assert ratios.early_stop_error_rate([slower, unclear], 0.01) is None
-    assert ratios.early_stop_error_rate([slower, unclear], 0.01, only_gates=True)
-    assert ratios.early_stop_error_rate([unclear, unclear], 0.01, only_gates=True) is None

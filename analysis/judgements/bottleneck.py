@@ -266,7 +266,7 @@ def _full_link(result: Result) -> Limit | None:
         mbps, rate = carried * 8 / own.seconds / 1e6, scenario.link_rate(role) or measured
         if not rate or mbps < SATURATED * rate:
             continue
-        figures = f"it carries {mbps:.1f} Mbit/s, at a rate of {rate:.4g}"
+        figures = f"it carries {mbps:.1f} of its {rate:.4g} Mbit/s"
         if role not in scenario.senders():
             way, payload = ("uplink", "download") if role == "client" else ("downlink", "upload")
             text = f"The {way} is full of acknowledgements, which throttles the {payload}"

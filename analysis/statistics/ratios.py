@@ -111,13 +111,12 @@ def paired(pairs: Sequence[Sequence[float]], error_rate: float) -> Ratio:
 
 
 def early_stop_error_rate(
-    arms: Sequence[Sequence[Sequence[float]]], margin: float = MARGIN, only_gates: bool = False
+    arms: Sequence[Sequence[Sequence[float]]], margin: float = MARGIN
 ) -> float | None:
     """Returns the error rate of an early check if the comparison can stop now, or else None.
 
     `arms` has the pairs of each variant. It can stop if a check is due after this many starts, and
     every variant is either the same as the baseline or differs by at least twice its uncertainty.
-    With `only_gates`, one variant that is clearly slower is enough.
     """
     if not (error_rate := _EARLY_ERROR_RATES.get(len(arms[0]))):
         return None
@@ -127,9 +126,9 @@ def early_stop_error_rate(
         is_size_known = math.log(ratio.high / ratio.estimate) <= abs(math.log(ratio.estimate)) / 2
         return verdict_of(ratio, margin) == "same" or is_size_known
 
-    found = [paired(own, error_rate / len(arms)) for own in arms]
-    fails_the_gate = only_gates and any(verdict_of(each, margin) == "slower" for each in found)
-    return error_rate if fails_the_gate or all(map(is_clear, found)) else None
+    return (
+        error_rate if all(is_clear(paired(own, error_rate / len(arms))) for own in arms) else None
+    )
 
 
 def alternated(first: Result, second: Result) -> bool:

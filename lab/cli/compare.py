@@ -118,7 +118,7 @@ def compare(
     key = key_name(vary[0].partition("=")[0]) if vary else None
     uses_given_duration = "duration" in keys or len({each.scenario.duration for each in arms}) > 1
     settings = measuring.CompareSettings(
-        budget, margin / 100, uses_given_duration, metric=judged_metric, only_gates=bisect
+        budget, margin / 100, uses_given_duration, metric=judged_metric
     )
     command = command_line(
         "compare", keys, vary=vary, arm=arm, budget=budget, margin=margin, metric=judged_metric

@@ -41,7 +41,8 @@ def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
     """Raises RegressionFound if a variant is slower than the baseline.
 
     It raises MeasurementFailed if the comparison is incomplete, or too uncertain to pass. With
-    `must_decide`, any undecided variant is too uncertain.
+    `must_decide`, any undecided variant is too uncertain. So is one that is slower by less than the
+    margin: a harmless commit can do that by moving code, and would get the blame.
     """
     failures = [str(each) for each in comparison.cautions if each.code == "failed-variant"]
     if failures or comparison.status != "ok":
@@ -53,7 +54,8 @@ def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
         for arm in comparison.judged_arms
     ]
     for name, baseline, ratio, verdict in judged:
-        if verdict == "slower":
+        is_small = ratio and ratio.estimate > 1 / (1 + comparison.margin)
+        if verdict == "slower" and not (must_decide and is_small):
             raise RegressionFound(f"{name} is slower than {baseline} by {metric}: {ratio}.")
     for name, baseline, ratio, verdict in judged:
         if not ratio or ratio.low is None:
@@ -64,6 +66,11 @@ def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
             raise MeasurementFailed(
                 f"{name} cannot be judged against {baseline} by {metric}: {ratio} leaves room "
                 "for a large loss. A larger --budget narrows the interval."
+            )
+        if must_decide and verdict == "slower":
+            raise MeasurementFailed(
+                f"{name} is slower than {baseline} by {metric}, but perhaps by less than the "
+                f"margin: {ratio}. Set --margin to about half of the loss that you look for."
             )
         if must_decide and verdict == "undecided":
             raise MeasurementFailed(

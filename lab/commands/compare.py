@@ -51,7 +51,6 @@ class CompareSettings:
     # Measuring stops once the answer is clear. Going on would narrow the intervals.
     stops_early: bool = True
     metric: Metric = "throughput"  # The answer must be clear for this metric.
-    only_gates: bool = False  # It is enough to know whether any variant is slower.
 
 
 def _with_window_length(scenario: Scenario, settings: CompareSettings) -> Scenario:
@@ -154,8 +153,7 @@ class _ComparisonSchedule(Schedule):
             so_far = ", ".join(f"×{ratios.paired(pairs, 1).estimate:.{digits}f}" for pairs in arms)
             self._progress.note(f"{start.name}: {so_far} against the baseline so far")
         if self._settings.stops_early and len(trials[0]) >= start.scenarios[0].repeats:
-            margin, only_gates = self._settings.margin, self._settings.only_gates
-            self.early_error_rate = ratios.early_stop_error_rate(arms, margin, only_gates)
+            self.early_error_rate = ratios.early_stop_error_rate(arms, self._settings.margin)
 
 
 @dataclass
