@@ -134,6 +134,11 @@ def test_cpu_time_is_counted_in_one_way_for_all_arms():
         ([900, 901, 902], ["--bisect"], 0),
         ([500, 501, 502], ["--bisect", "--margin", 30], 0),
         ([500, 501, 502], ["--bisect"], 125),
+        ([400, 401, 402], ["--bisect", "--margin", 30], 0),
+        ([490, 491, 492], ["--bisect", "--margin", 12], 0),
+        ([490, 491, 492], ["--bisect", "--margin", 5], 125),
+        ([400, 401, 402], ["--bisect", "--margin", 15], 1),
+        ([400, 401, 402], ["--fail-if-slower", "--margin", 30], 4),
         ([500, 501, 502], ["--fail-if-slower"], 0),
         ([100], ["--fail-if-slower"], 1),
         ([100], ["--bisect"], 125),
@@ -252,7 +257,7 @@ def test_git_bisect_finds_the_commit_that_planted_a_cost(lab, needs, tmp_path):
     library = tmp_path / "planted.so"
     build = shlex.join(planted.compile_command("COST", 0, library)).replace("=COST", "=$(cat cost)")
     vary = f"openvpn=openvpn,{planted.wrapper(tmp_path, library)}"
-    compare = f"{PROGRAM} compare --bisect --margin 40 --trace off --vary {vary}"
+    compare = f"{PROGRAM} compare --bisect --budget 60 --margin 40 --trace off --vary {vary}"
     git("bisect", "start", "HEAD", "HEAD~3")
     git("bisect", "run", "sh", "-c", f"{build} || exit 125; {compare}")
     assert git("log", "-1", "--format=%s", "refs/bisect/bad") == "Commit 2\n"

@@ -40,9 +40,10 @@ _WORST_UNDECIDED = 0.8
 def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
     """Raises RegressionFound if a variant is slower than the baseline.
 
-    It raises MeasurementFailed if the comparison is incomplete, or too uncertain to pass. With
-    `must_decide`, any undecided variant is too uncertain. So is one that is slower by less than the
-    margin: a harmless commit can do that by moving code, and would get the blame.
+    It raises MeasurementFailed if the comparison is incomplete, or too uncertain to pass. `must_decide`
+    is for a bisection, which looks for a loss of about twice the margin. A variant then fails if it
+    is slower by more than the margin, and passes if its interval rules out that loss. A harmless
+    commit can cost a little by moving code, and must not get the blame.
     """
     failures = [str(each) for each in comparison.cautions if each.code == "failed-variant"]
     if failures or comparison.status != "ok":
@@ -60,22 +61,19 @@ def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
     for name, baseline, ratio, verdict in judged:
         if not ratio or ratio.low is None:
             raise MeasurementFailed(f"{name} cannot be judged against {baseline} by {metric}.")
-        if verdict == "undecided" and ratio.low < min(
+        if must_decide:
+            is_small = ratio.estimate > 1 / (1 + comparison.margin)
+            if not (is_small and ratio.low > 1 / (1 + 2 * comparison.margin)):
+                raise MeasurementFailed(
+                    f"{name} against {baseline} is undecided by {metric}: {ratio}. A longer time "
+                    "limit (--budget) or a larger --margin may decide it."
+                )
+        elif verdict == "undecided" and ratio.low < min(
             _WORST_UNDECIDED, 1 / (1 + comparison.margin)
         ):
             raise MeasurementFailed(
                 f"{name} cannot be judged against {baseline} by {metric}: {ratio} leaves room "
                 "for a large loss. A larger --budget narrows the interval."
-            )
-        if must_decide and verdict == "slower":
-            raise MeasurementFailed(
-                f"{name} is slower than {baseline} by {metric}, but perhaps by less than the "
-                f"margin: {ratio}. Set --margin to about half of the loss that you look for."
-            )
-        if must_decide and verdict == "undecided":
-            raise MeasurementFailed(
-                f"{name} against {baseline} is undecided by {metric}: {ratio}. A longer time "
-                "limit (--budget) or a larger --margin may decide it."
             )
 
 
