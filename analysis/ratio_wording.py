@@ -35,10 +35,10 @@ class Quantity:
         fall, rise = self.fall_and_rise
         low, high = (_cost_percent(ratio, value) for value in (ratio.high, ratio.low))
         if low[0] != high[0]:
-            return f"(95% interval: {low[1:]} {fall} to {high[1:]} {rise})"
+            return f"(interval: {low[1:]} {fall} to {high[1:]} {rise})"
         if low[0] == "-":
-            return f"(95% interval: {high[1:]} to {low[1:]} {fall})"
-        return f"(95% interval: {low[1:]} to {high[1:]} {rise})"
+            return f"(interval: {high[1:]} to {low[1:]} {fall})"
+        return f"(interval: {low[1:]} to {high[1:]} {rise})"
 
     def claim(self, ratio: Ratio | None, verdict: Verdict, margin: float, other: str = "") -> str:
         """Returns a sentence without its subject, as in: is 34% slower than `other` (×0.66; ...).

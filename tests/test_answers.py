@@ -33,19 +33,19 @@ COMMANDS = typer.main.get_command(app).commands
             meters.THROUGHPUT,
             "call",
             4,
-            "gives 75% lower voice-call latency under load than B (95% interval: 73.7% to 76.2%",
+            "gives 75% lower voice-call latency under load than B (interval: 73.7% to 76.2%",
         ),
         (
             meters.CPU_TIME,
             "cost",
             0.8,
-            "uses 25% more CPU time per packet than B (95% interval: 19.0% to 31.6% more)",
+            "uses 25% more CPU time per packet than B (interval: 19.0% to 31.6% more)",
         ),
         (
             meters.CPU_TIME,
             "cost",
             1.25,
-            "uses 20% less CPU time per packet than B (95% interval: 15.8% to 23.8% less)",
+            "uses 20% less CPU time per packet than B (interval: 15.8% to 23.8% less)",
         ),
         (meters.INSTRUCTIONS, "throughput", 2, "needs 50% fewer instructions per byte than B"),
         (meters.INSTRUCTIONS, "cost", 0.5, "needs 100% more instructions per byte than B"),
@@ -63,7 +63,7 @@ def test_an_undecided_ratio_is_given_no_direction():
     )
     assert claim == "shows no clear difference in throughput (×1.10; interval 0.90 to 1.30)"
     figures = quantity_of(meters.CPU_TIME).figures(Ratio(estimate=1, low=0.8, high=1.25))
-    assert figures == "(95% interval: 20.0% less to 25.0% more)"
+    assert figures == "(interval: 20.0% less to 25.0% more)"
 
 
 @pytest.mark.parametrize(

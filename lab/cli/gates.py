@@ -40,10 +40,11 @@ _WORST_UNDECIDED = 0.8
 def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
     """Raises RegressionFound if a variant is slower than the baseline.
 
-    It raises MeasurementFailed if the comparison is incomplete, or too uncertain to pass. `must_decide`
-    is for a bisection, which looks for a loss of about twice the margin. A variant then fails if it
-    is slower by more than the margin, and passes if its interval rules out that loss. A harmless
-    commit can cost a little by moving code, and must not get the blame.
+    It raises MeasurementFailed if the comparison is incomplete, or too uncertain to pass.
+
+    `must_decide` is for a bisection, which looks for a loss of about twice the margin. A variant
+    then fails if it is slower by more than the margin, and passes if its interval rules out that
+    loss. A harmless commit can cost a little by moving code, and must not get the blame.
     """
     failures = [str(each) for each in comparison.cautions if each.code == "failed-variant"]
     if failures or comparison.status != "ok":

@@ -65,8 +65,8 @@ def ratio_axis(ratios: Sequence[Ratio]) -> Axis:
 
 
 def figure_axis(results: Sequence[Result], wanted_unit: str) -> Axis:
-    """Returns an axis for the trials and intervals of the results with this unit. A very wide
-    interval is cut off.
+    """Returns an axis for the trials and intervals of the results with this unit. An interval
+    that reaches beyond three times its median is cut off, so that the others stay readable.
     """
     figures = [r.figure for r in results if r.figure and unit(r) == wanted_unit]
-    return axis(max(*f.trials, min(f.high or 0, 1.5 * f.median)) for f in figures)
+    return axis(max(*f.trials, min(f.high or 0, 3 * f.median)) for f in figures)

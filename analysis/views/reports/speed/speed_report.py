@@ -62,15 +62,16 @@ def _measured(speed: Speed) -> Iterator[Section]:
     """Yields a table with a chart for each benchmark tool that has figures. The terminal has
     room only for the tool that is most like OpenVPN."""
     shown = min((row.tool for row in speed.rows), key=_MOST_LIKE_OPENVPN.index, default=None)
-    for tool, title in _TITLES.items():
+    for tool in _MOST_LIKE_OPENVPN:
         if rows := [row for row in speed.rows if row.tool == tool]:
             name, factor = unit(speed, tool)
             headings = "CPU", "Cipher", "Operation", "Bytes", name, "95% interval", "Of AES-256-GCM"
             ranges = [_range(row, factor) for row in rows]
             chart = RangeColumn(axis(max(*r.trials, r.high or 0) for r in ranges), ranges)
             texts = [_texts(row, factor) for row in rows]
-            table = Table(headings, texts, key_columns=3, chart=chart)
-            yield Section(title, [table], Medium.ALL if tool == shown else ~Medium.TERMINAL)
+            kept = None if any(row.share_of_aes is not None for row in rows) else -1
+            table = Table(headings[:kept], [t[:kept] for t in texts], key_columns=3, chart=chart)
+            yield Section(_TITLES[tool], [table], Medium.ALL if tool == shown else ~Medium.TERMINAL)
 
 
 def _prediction_texts(row: Prediction) -> Sequence[str]:
@@ -157,7 +158,7 @@ def _answer(speed: Speed) -> Iterator[str]:
         text = f"With cpu={cpu}, {best.cipher} encrypts blocks of {best.block_bytes:,} bytes at "
         text += f"{number(best.median)} {unit_name}"
         if others and _overlap(best, others[0]):
-            text += f", and {others[0].cipher} cannot be told from it"
+            text += f", and {others[0].cipher} is not clearly slower"
         elif others:
             gain = (best.share_of_aes or 0) / (others[0].share_of_aes or 1) - 1
             by = f"{gain:.0%} faster than" if gain < 1 else f"{1 + gain:.1f} times as fast as"
