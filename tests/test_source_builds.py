@@ -42,7 +42,7 @@ def state_of(folder):
 @pytest.fixture(scope="module")
 def compared(repository):
     """The one command of docs/patch.md, run twice in a checkout with an edit."""
-    plant_steps(repository, 5000)
+    plant_steps(repository, 30_000)
     insert(repository, "forward.c", "encrypt_sign", "getppid();")
     before = state_of(repository)
     runs = [ovpnlab(*COST, "--vary", "openvpn=.@HEAD,.", "--json", cwd=repository) for _ in "12"]
@@ -176,7 +176,7 @@ def test_a_history_names_the_commits_between_two_nights(source, tmp_path):
     study.write_text('[base]\ntraffic = "lockstep"\nduration = 0.1\nrepeats = 4\ntrace = "off"\n')
     for night in range(6):
         if night == 4:
-            plant_steps(source, 5000)
+            plant_steps(source, 30_000)
             commits.append(commit(source, "A slow change"))
         words = "nightly", study, "--openvpn", f"{source}@HEAD", "--out", tmp_path / "nights"
         ovpnlab(*words, check=False)
