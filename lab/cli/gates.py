@@ -55,23 +55,21 @@ def check_verdicts(comparison: "Comparison", must_decide: bool) -> None:
         (label(arm), label(comparison.arms[arm.baseline]), *arm.judged_on(comparison.metric))
         for arm in comparison.judged_arms
     ]
+    at_margin = 1 / (1 + comparison.margin)  # the ratio of a variant that is slower by the margin
     for name, baseline, ratio, verdict in judged:
-        is_small = ratio and ratio.estimate > 1 / (1 + comparison.margin)
+        is_small = ratio and ratio.estimate > at_margin
         if verdict == "slower" and not (must_decide and is_small):
             raise RegressionFound(f"{name} is slower than {baseline} by {metric}: {ratio}.")
     for name, baseline, ratio, verdict in judged:
         if not ratio or ratio.low is None:
             raise MeasurementFailed(f"{name} cannot be judged against {baseline} by {metric}.")
         if must_decide:
-            is_small = ratio.estimate > 1 / (1 + comparison.margin)
-            if not (is_small and ratio.low > 1 / (1 + 2 * comparison.margin)):
+            if not (ratio.estimate > at_margin and ratio.low > 1 / (1 + 2 * comparison.margin)):
                 raise MeasurementFailed(
                     f"{name} against {baseline} is undecided by {metric}: {ratio}. A longer time "
                     "limit (--budget) or a larger --margin may decide it."
                 )
-        elif verdict == "undecided" and ratio.low < min(
-            _WORST_UNDECIDED, 1 / (1 + comparison.margin)
-        ):
+        elif verdict == "undecided" and ratio.low < min(_WORST_UNDECIDED, at_margin):
             raise MeasurementFailed(
                 f"{name} cannot be judged against {baseline} by {metric}: {ratio} leaves room "
                 "for a large loss. A larger --budget narrows the interval."

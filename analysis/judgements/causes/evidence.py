@@ -95,17 +95,18 @@ def _is_busy(load: Load, share: float) -> bool:
     return load.busy_share + (waiting if waiting < _MIN_WAITING_SHARE else 0) >= share
 
 
-def _is_small(size: int | None, limit: int) -> bool:
-    return size is not None and size < limit
+def _has_small_buffer(load: Load) -> bool:
+    return load.socket_buffer_bytes is not None and load.socket_buffer_bytes < _SMALL_BUFFER_BYTES
+
+
+def _has_short_queue(load: Load) -> bool:
+    return load.tun_queue_packets is not None and load.tun_queue_packets < _SHORT_QUEUE_PACKETS
 
 
 def _full_core(load: Load) -> Finding | None:
     # A queue that is too short overflows at any load, so its drops say nothing about the core.
-    queues = (
-        (load.socket_drops, _is_small(load.socket_buffer_bytes, _SMALL_BUFFER_BYTES)),
-        (load.tun_drops, _is_small(load.tun_queue_packets, _SHORT_QUEUE_PACKETS)),
-    )
-    drops = sum(count or 0 for count, is_small in queues if not is_small)
+    drops = 0 if _has_small_buffer(load) else load.socket_drops or 0
+    drops += 0 if _has_short_queue(load) else load.tun_drops or 0
     is_dropping = drops >= _MIN_LOSS_IF_SHORT * (drops + load.packets) > 0
     if not _is_busy(load, _NEARLY_SATURATED_SHARE if is_dropping else _SATURATED_SHARE):
         return None
@@ -134,7 +135,7 @@ def _harm_of(loss: float) -> float:
 
 def _overflows(load: Load, held_up: bool) -> Iterator[Finding]:
     size = load.socket_buffer_bytes
-    small = _is_small(size, _SMALL_BUFFER_BYTES)
+    small = _has_small_buffer(load)
     if loss := _loss_of_its_own(load.socket_drops, load.packets_in, small, held_up):
         text = (
             f"{load.socket_drops:,} incoming packets ({_loss_text(loss)}) were dropped before "
@@ -143,7 +144,7 @@ def _overflows(load: Load, held_up: bool) -> Iterator[Finding]:
         text += f" Its socket buffer holds {size:,} bytes." if size else ""
         yield Finding("socket-buffer", _harm_of(loss), text)
     length = load.tun_queue_packets
-    short = _is_small(length, _SHORT_QUEUE_PACKETS)
+    short = _has_short_queue(load)
     if loss := _loss_of_its_own(load.tun_drops, load.packets_out, short, held_up):
         text = (
             f"{load.tun_drops:,} outgoing packets ({_loss_text(loss)}) were dropped before "
