@@ -7,6 +7,8 @@ from tests.browser import sample_pages
 from tests.rig import load
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+# On a busy machine, Chromium can lose an animated scroll that follows a script's scroll.
+NOT_ANIMATED = ["--disable-smooth-scrolling"]
 SCREENS = {
     "wide": {"viewport": {"width": 1280, "height": 800}},
     "phone": {"viewport": {"width": 390, "height": 800}, "is_mobile": True, "has_touch": True},
@@ -16,7 +18,8 @@ SCREENS = {
 @pytest.fixture(scope="package")
 def browser(needs):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=needs("chromium"), args=QUIET)
+        flags = QUIET + NOT_ANIMATED
+        browser = playwright.chromium.launch(executable_path=needs("chromium"), args=flags)
         yield browser
         browser.close()
 
@@ -51,6 +54,7 @@ def screen():
 def page(tabs, screen):
     by_screen, trouble = tabs
     trouble.clear()
+    by_screen[screen].set_viewport_size(SCREENS[screen]["viewport"])  # A test may have changed it.
     yield by_screen[screen]
     assert by_screen[screen].evaluate("window.hacked") is None and trouble == []
 
