@@ -149,17 +149,25 @@ def figure_text(result: Result) -> str:
     return f"{text} ({both})" if both else text
 
 
+def _bounds(low: float, high: float | None) -> str:
+    """Returns an interval's two ends, with two more decimals if they would read the same."""
+    if high is None or low == high or number(low) != number(high):
+        return f"{number(low)} to {number(high)}"
+    decimals = len(number(low).partition(".")[2]) + 2
+    return f"{low:,.{decimals}f} to {high:,.{decimals}f}"
+
+
 def interval(figure: Estimate) -> str:
     trials = counted(len(figure.trials), "trial")
     if figure.low is None:
         return f"{trials}, too few for an interval" if len(figure.trials) < 3 else trials
-    return f"95% interval {number(figure.low)} to {number(figure.high)}, {trials}"
+    return f"95% interval {_bounds(figure.low, figure.high)}, {trials}"
 
 
 def with_interval(figure: Estimate, unit: str) -> str:
     """Returns a figure in the short form: 324 Mbit/s (290 to 350)."""
     text = f"{number(figure.median)} {unit}"
-    return text if figure.low is None else f"{text} ({number(figure.low)} to {number(figure.high)})"
+    return text if figure.low is None else f"{text} ({_bounds(figure.low, figure.high)})"
 
 
 def sentence(text: str) -> str:

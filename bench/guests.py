@@ -104,7 +104,7 @@ def instruction_clock() -> Iterator[Figure]:
         costs, case = [], f"{arch} {cpu}"
         for cipher in ("AES-256-GCM", "CHACHA20-POLY1305"):
             flags = f"--arch {arch} --cpu {cpu} --cipher {cipher} --repeats 4 --duration 2"
-            result = ovpnlab(f"run --runner qemu --clock instructions {flags}")
+            result = ovpnlab(f"run --runner qemu --clock instructions --traffic tcp {flags}")
             trials = result["instructions_per_byte"]["trials"]
             costs.append(result["instructions_per_byte"]["median"])
             spread = 100 * (max(trials) / min(trials) - 1)
@@ -120,9 +120,7 @@ def instruction_clock() -> Iterator[Figure]:
 def in_lockstep() -> Iterator[Figure]:
     """Each case is run twice, so that the spread includes two boots."""
     for arch, cpu in (("x86_64", "host"), ("aarch64", "pi4"), ("armv7", "pi4")):
-        flags = (
-            f"--arch {arch} --cpu {cpu} --traffic lockstep --repeats 4 --duration 0.5 --trace off"
-        )
+        flags = f"--arch {arch} --cpu {cpu} --repeats 4 --duration 0.5 --trace off"
         results = [ovpnlab(f"run --runner qemu --clock instructions {flags}") for _ in range(2)]
         trials = [count for each in results for count in each["instructions_per_byte"]["trials"]]
         name = f"{arch} {cpu} ({min(trials):.1f} per byte): the spread of {len(trials)} trials, %"

@@ -8,7 +8,7 @@ from typing import Any
 
 from scenarios.errors import InvalidInput
 from scenarios.identity import machine_keys, same_tunnel
-from scenarios.parse import complete, key_name, parse_value, parse_values
+from scenarios.parse import complete, key_name, parse_value, parse_values, preferring_lockstep
 from scenarios.scenario import KEYS, ROLES, Scenario
 
 MAX_ARMS = 16
@@ -26,29 +26,38 @@ class Arm:
     group: str | None = None  # The lab added this key to the variant and to its baseline.
 
 
-def _arm(value: str, base: Mapping[str, Any], own: Mapping[str, Any]) -> Arm:
-    """Returns the variant that has its `own` keys on top of the `base` keys that all variants
-    share. Its directives add to the shared ones."""
-    added = {key: base.get(key, ()) + own[key] for key in own if KEYS[key].is_list}
-    try:
-        return Arm(value, complete({**base, **own, **added}), repr(sorted(own.items())))
-    except InvalidInput as error:
-        raise InvalidInput(f"The variant {value}: {error}") from None
+@dataclass(frozen=True)
+class _Typed:
+    """A variant as the user typed it: its label, and the parsed keys that it alone has."""
+
+    label: str
+    own: Mapping[str, Any]
+
+    def on_top_of(self, base: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns its keys with those that all variants share. Its directives add to theirs."""
+        added = {key: base.get(key, ()) + own for key, own in self.own.items() if KEYS[key].is_list}
+        return {**base, **self.own, **added}
+
+    def arm(self, values: Mapping[str, Any]) -> Arm:
+        try:
+            return Arm(self.label, complete(values), repr(sorted(self.own.items())))
+        except InvalidInput as error:
+            raise InvalidInput(f"The variant {self.label}: {error}") from None
 
 
-def _arms_from_vary(vary: str, base: Mapping[str, Any]) -> list[Arm]:
+def _from_vary(vary: str) -> list[_Typed]:
     """Returns a variant for each value in `--vary KEY=A,B`."""
     name, equals, texts = vary.partition("=")
     if not equals:
         raise InvalidInput(f"--vary takes KEY=A,B, such as proto=udp,tcp, not {vary!r}.")
-    key, arms = key_name(name), []
+    key, variants = key_name(name), []
     for text in map(str.strip, texts.split(",")):
         value = parse_value(key, text)
-        arms.append(_arm(value if isinstance(value, str) else text or "(none)", base, {key: value}))
-    return arms
+        variants.append(_Typed(value if isinstance(value, str) else text or "(none)", {key: value}))
+    return variants
 
 
-def _arm_from_flag(text: str, base: Mapping[str, Any]) -> Arm:
+def _from_flag(text: str) -> _Typed:
     """Returns the variant that one `--arm 'KEY=VALUE KEY=VALUE'` describes."""
     pairs = []
     for word in filter(None, re.split(r"\s+(?=[\w-]+=)", text.strip())):
@@ -58,10 +67,15 @@ def _arm_from_flag(text: str, base: Mapping[str, Any]) -> Arm:
         pairs.append((name, re.sub(r"""^(["'])(.*)\1$""", r"\2", value.strip())))
     own = parse_values(pairs)
     words = (f"{key_name(n)}={own['cipher'] if key_name(n) == 'cipher' else v}" for n, v in pairs)
-    return _arm(" ".join(words) or "(unchanged)", base, own)
+    return _Typed(" ".join(words) or "(unchanged)", own)
 
 
-def parse_arms(vary: Sequence[str], arm_flags: Sequence[str], base: Mapping[str, Any]) -> list[Arm]:
+def parse_arms(
+    vary: Sequence[str],
+    arm_flags: Sequence[str],
+    base: Mapping[str, Any],
+    may_choose_lockstep: bool = True,
+) -> list[Arm]:
     """Returns the variants in the order given, so the baseline comes first."""
     if len(vary) > 1 or (vary and arm_flags):
         raise InvalidInput(
@@ -71,11 +85,11 @@ def parse_arms(vary: Sequence[str], arm_flags: Sequence[str], base: Mapping[str,
     count = vary[0].count(",") + 1 if vary else len(arm_flags)
     if count > MAX_ARMS:
         raise InvalidInput(f"A comparison takes {MAX_ARMS} variants at most. Use `ovpnlab matrix`.")
-    arms = (
-        _arms_from_vary(vary[0], base)
-        if vary
-        else [_arm_from_flag(text, base) for text in arm_flags]
-    )
+    typed = _from_vary(vary[0]) if vary else list(map(_from_flag, arm_flags))
+    values: Sequence[Mapping[str, Any]] = [each.on_top_of(base) for each in typed]
+    if may_choose_lockstep:
+        values = preferring_lockstep(values)
+    arms = [each.arm(own) for each, own in zip(typed, values, strict=True)]
     if len(arms) < 2:
         raise InvalidInput("A comparison needs at least two variants, as in --vary proto=udp,tcp.")
     if len({arm.scenario.meter.clock for arm in arms}) > 1:

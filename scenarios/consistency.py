@@ -25,6 +25,15 @@ _FEWEST_LOGINS_PER_SECOND = 0.1
 
 def check(scenario: Scenario) -> None:
     """Raises ImpossibleScenario for the first conflict."""
+    if conflict := first_conflict(scenario):
+        raise ImpossibleScenario(conflict)
+
+
+def is_possible(scenario: Scenario) -> bool:
+    return first_conflict(scenario) is None
+
+
+def first_conflict(scenario: Scenario) -> str | None:
     kinds = (
         _unused_key_conflicts,
         _user_conflicts,
@@ -39,9 +48,7 @@ def check(scenario: Scenario) -> None:
         _cpu_conflicts,
         _meter_conflicts,
     )
-    for conflicts in kinds:
-        for conflict in conflicts(scenario):
-            raise ImpossibleScenario(conflict)
+    return next((conflict for conflicts in kinds for conflict in conflicts(scenario)), None)
 
 
 def _unused_key_conflicts(s: Scenario) -> Iterator[str]:

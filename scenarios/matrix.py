@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from scenarios import consistency
-from scenarios.errors import ImpossibleScenario, InvalidInput, nearest
-from scenarios.parse import key_name, parse_value, resolve
+from scenarios.errors import InvalidInput, nearest
+from scenarios.parse import key_name, parse_value, preferring_lockstep, resolve
 from scenarios.scenario import KEYS, Scenario
 from scenarios.studies import STUDIES
 from scenarios.user_files import Table, TomlFile
@@ -67,17 +67,19 @@ class Matrix:
                 "Shorten an axis, or split the file."
             )
 
-        def scenario_of(values: Values) -> Scenario:
-            return resolve({**self.base, **values, **overrides}, earlier)
+        def on_base(values: Values) -> Values:
+            return {**self.base, **values, **overrides}
 
         rows = itertools.product(*axes.values()) if self.axes or not self.includes else ()
-        crossed = (scenario_of(dict(zip(axes, row, strict=True))) for row in rows)
-        wanted = [scenario for scenario in crossed if not self._excluded(scenario)]
-        wanted += map(scenario_of, self.includes)
+        crossed = (on_base(dict(zip(axes, row, strict=True))) for row in rows)
+        wanted = [values for values in crossed if not self._excluded(resolve(values, earlier))]
+        wanted += map(on_base, self.includes)
         if not wanted:
             raise InvalidInput(f"{self.name} excludes every cell. Narrow its [[exclude]] tables.")
+        spellings = Counter(resolve(each, earlier) for each in preferring_lockstep(wanted, earlier))
         return [
-            _checked_cell(scenario, spellings) for scenario, spellings in Counter(wanted).items()
+            Planned(scenario, consistency.first_conflict(scenario), count)
+            for scenario, count in spellings.items()
         ]
 
     def _excluded(self, scenario: Scenario) -> bool:
@@ -85,15 +87,6 @@ class Matrix:
             all(getattr(scenario, key) in values for key, values in rule.items())
             for rule in self.excludes
         )
-
-
-def _checked_cell(scenario: Scenario, spellings: int) -> Planned:
-    """Returns the cell, with the reason if its keys cannot go together."""
-    try:
-        consistency.check(scenario)
-    except ImpossibleScenario as error:
-        return Planned(scenario, str(error), spellings)
-    return Planned(scenario, None, spellings)
 
 
 def _parse_choices(key: str, value: object) -> list[Any]:

@@ -7,7 +7,7 @@ such as `pi4`, that a guest imitates.
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -117,6 +117,35 @@ def resolve(values: Mapping[str, Any], earlier: Mapping[str, Any] | None = None)
     return with_defaults(Scenario(**keys))
 
 
+def preferring_lockstep(
+    variants: Sequence[Mapping[str, Any]], earlier: Mapping[str, Any] | None = None
+) -> list[Mapping[str, Any]]:
+    """Adds traffic=lockstep to the parsed values of each variant that counts instructions, since
+    those counts repeat far more closely.
+
+    Counts under two kinds of traffic cannot be compared. So nothing is added if one of the
+    variants can only be counted otherwise, or was asked to be.
+    """
+    chosen = list(variants)
+    for place, values in enumerate(variants):
+        as_given = resolve(values, earlier)
+        if not as_given.meter.counts_instructions:
+            continue
+        asked = {**(earlier or {}), **values}
+        in_lockstep = {"traffic": "tcp" if "congestion" in asked else "lockstep", **values}
+        scenario = resolve(in_lockstep, earlier)
+        if scenario.in_lockstep and consistency.is_possible(scenario):
+            chosen[place] = in_lockstep
+        elif consistency.is_possible(as_given):
+            return list(variants)
+    return chosen
+
+
+def parse_measured_scenario(given: Mapping[str, object]) -> Scenario:
+    """Returns the scenario that `ovpnlab run` measures when it is given these keys."""
+    return complete(*preferring_lockstep([parse_values(given.items())]))
+
+
 def with_defaults(given: Scenario) -> Scenario:
     """Fills in the values that follow from other keys, such as each end's CPU and architecture."""
     changes: dict[str, Any] = {key: KEYS[key].default for key in keys_without_effect(given)}
@@ -169,7 +198,7 @@ def _absolute_program(given: Scenario, program: str) -> str:
 
 @lru_cache(maxsize=1 << 14)  # A report asks several times for each of its cells.
 def differences(scenario: Scenario) -> Mapping[str, Any]:
-    """Returns the fewest keys that give this scenario again, on the same kind of machine.
+    """Returns the fewest keys with which `run` measures this scenario on the same kind of machine.
 
     It starts from the keys that are not at their defaults, and drops each one that the others
     imply. Without guests the architecture is the machine's own, so it is left out.
@@ -177,11 +206,13 @@ def differences(scenario: Scenario) -> Mapping[str, Any]:
     stored = {key: getattr(scenario, key) for key in KEYS}
     given = {key: value for key, value in stored.items() if value != scenario.default_of(key)}
     whole, guests = resolve(stored), scenario.runner_row.boots_guests
+    if whole.meter.counts_instructions:  # The default traffic then depends on all other keys.
+        given = {"traffic": scenario.traffic, **given}
     for key in reversed(list(given)):
         if key == "arch" and guests and whole.client_arch == whole.server_arch:
             continue  # The reader's own machine may have another architecture.
         fewer = {name: value for name, value in given.items() if name != key}
-        if resolve(fewer) == whole:
+        if resolve(*(preferring_lockstep([fewer]) if guests else [fewer])) == whole:
             given = fewer
     if not guests:
         given = {

@@ -340,7 +340,8 @@ class Scenario:
     traffic: TrafficName = _key(
         "tcp",
         "Traffic",
-        "What crosses the tunnel. lockstep measures CPU time per packet, instead of throughput",
+        "What crosses the tunnel. lockstep measures CPU time per packet, instead of throughput, "
+        "and is the default for counting OpenVPN's instructions",
         not_for=("capacity",),
     )
     packet_bytes: Annotated[int, Interval(ge=16, le=64972)] | None = _key(

@@ -9,7 +9,8 @@ from scenarios.arms import parse_arms, twins
 from scenarios.defaults import FORMAT_1
 from scenarios.errors import InvalidInput
 from scenarios.identity import identity
-from scenarios.parse import differences, parse_scenario
+from scenarios.matrix import load_matrix
+from scenarios.parse import differences, parse_measured_scenario, parse_scenario
 from scenarios.scenario import KEYS
 
 
@@ -110,7 +111,48 @@ VALUES = st.one_of(
 def test_any_input_is_refused_or_can_be_repeated(keys):
     with suppress(InvalidInput):
         scenario = parse_scenario(keys)
-        assert parse_scenario(differences(scenario)) == scenario
+        assert parse_measured_scenario(differences(scenario)) == scenario
+
+
+COUNTED = {"runner": "qemu", "clock": "instructions"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "traffic"),
+    [
+        ({}, "lockstep"),
+        ({"proto": "tcp", "direction": "down", "packet_bytes": 200}, "lockstep"),
+        ({"clock": "real"}, "tcp"),
+        ({"traffic": "tcp"}, "tcp"),
+        ({"traffic": "udp"}, "udp"),
+        ({"dco": "on"}, "tcp"),
+        ({"tunnel": "wireguard"}, "tcp"),
+        ({"streams": 2}, "tcp"),
+        ({"link_delay_ms": 5}, "tcp"),
+        ({"congestion": "default"}, "tcp"),  # This continues a series of the first release.
+    ],
+)
+def test_instructions_are_counted_in_lockstep_where_they_can_be(keys, traffic):
+    scenario = parse_measured_scenario(COUNTED | keys)
+    assert scenario.traffic == traffic
+    assert parse_measured_scenario(differences(scenario)) == scenario
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "traffic"),
+    [
+        ("proto", ["udp", "tcp"], {"lockstep"}),
+        ("dco", ["off", "on"], {"tcp"}),
+        ("tunnel", ["openvpn", "wireguard"], {"tcp"}),
+    ],
+)
+def test_counts_that_will_be_compared_share_their_traffic(tmp_path, key, values, traffic):
+    arms = parse_arms([f"{key}={','.join(values)}"], [], COUNTED)
+    assert {arm.scenario.traffic for arm in arms} == traffic
+    (tmp_path / "m.toml").write_text(f"[axes]\n{key} = {values}\n")
+    matrix = load_matrix(str(tmp_path / "m.toml"))
+    assert {cell.scenario.traffic for cell in matrix.cells(COUNTED)} == traffic
+    assert {cell.scenario.traffic for cell in matrix.cells(COUNTED, FORMAT_1)} == {"tcp"}
 
 
 def test_arms_are_validated_whole_and_may_repeat():

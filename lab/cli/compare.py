@@ -105,7 +105,8 @@ def compare(
             check_verdicts(stored, must_decide=bisect)
         return
     shared = {"traffic": "lockstep"} if asked_metric == "cost" else {}
-    arms = parse_arms(vary or [], arm or [], shared | parse_values(keys.items()))
+    base = shared | parse_values(keys.items())
+    arms = parse_arms(vary or [], arm or [], base, may_choose_lockstep=asked_metric is None)
     judged_metric, margin = _metric_and_margin(arms[0].scenario, asked_metric, margin)
 
     from lab.cli import next_steps

@@ -19,10 +19,10 @@ def run(
     Example: ovpnlab run --cipher chacha20-poly1305 --proto tcp
     """
     from analysis.formats import store
-    from scenarios.parse import parse_scenario
+    from scenarios.parse import parse_measured_scenario
 
     keys = given_keys(context)
-    scenario, download = parse_scenario(keys), wants_download(symbols)
+    scenario, download = parse_measured_scenario(keys), wants_download(symbols)
     if out:
         store.check_free(out)
 
