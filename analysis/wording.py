@@ -85,17 +85,19 @@ def keys_text(keys: Mapping[str, Any]) -> str:
     return " ".join(f"{key}={value_text(value)}" for key, value in keys.items())
 
 
-def shared_text(scenarios: Sequence[Scenario]) -> str:
-    """Returns, as key=value, the settings that all the scenarios share and that are not defaults.
-    The scenarios' labels leave these out, since they show only what differs."""
+def shared_settings(scenarios: Sequence[Scenario]) -> dict[str, Any]:
+    """Returns the settings that all the scenarios share and that are not defaults. The scenarios'
+    labels leave these out, since they show only what differs."""
     first, *rest = [differences(scenario) for scenario in scenarios] or [{}]
-    return keys_text(
-        {
-            key: value
-            for key, value in first.items()
-            if is_setting(key) and all(other.get(key) == value for other in rest)
-        }
-    )
+    return {
+        key: value
+        for key, value in first.items()
+        if is_setting(key) and all(other.get(key) == value for other in rest)
+    }
+
+
+def shared_text(scenarios: Sequence[Scenario]) -> str:
+    return keys_text(shared_settings(scenarios))
 
 
 def _is_in_title(key: str) -> bool:
@@ -142,11 +144,11 @@ def amount(result: Result) -> str:
     return f"at least {text}" if result.is_throughput else f"a disturbed {text}"
 
 
-def figure_text(result: Result) -> str:
+def figure_text(result: Result, with_unit: bool = True) -> str:
     if not result.figure:
         return result.status
-    text, both = f"{amount(result)} {unit(result)}", directions(result)
-    return f"{text} ({both})" if both else text
+    text = f"{amount(result)} {unit(result)}" if with_unit else amount(result)
+    return f"{text} ({both})" if (both := directions(result)) else text
 
 
 def _bounds(low: float, high: float | None) -> str:

@@ -192,7 +192,9 @@ def test_it_ends_on_time_and_no_figure_is_empty_or_beyond_the_link(lone, limit, 
             assert ratio.high <= 10 * ratio.low
     assert "for security" not in document.summary
     if not search.steps:
-        assert "try --budget" in document.summary and "clearly better" not in document.summary
+        assert "try --budget" in document.details["More time"]
+        assert "clearly better" not in document.summary
+    assert document.summary.count(". ") <= 1
 
 
 @pytest.mark.parametrize(
@@ -256,7 +258,7 @@ def test_udp_on_an_old_server_is_in_the_plan_or_the_reason_is_given(lone, views,
     assert track.seconds_left() >= -1e-9 and "other-version" in codes(document)
     for text in views(document):
         assert "--client-version" not in text
-        assert "UDP" in titles(search) or reasons[0] in text
+        assert "UDP" in titles(search) or reasons[0] in text or "to judge “UDP”" in text
 
 
 def test_a_lone_client_gets_only_what_works_against_its_server(lone, views):

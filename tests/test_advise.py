@@ -129,7 +129,7 @@ def test_an_interrupted_search_keeps_its_trials_and_gives_no_verdict(lab, tmp_pa
 
 def test_a_line_too_slow_for_the_time_limit_is_not_measured(lab, tmp_path, shaped):
     found = document(*shaped, "--line", "satellite", "--budget", 20, out=tmp_path / "out")
-    assert found["throughput_mbps"] is None and "try --budget" in found["summary"]
+    assert found["throughput_mbps"] is None and "try --budget" in found["details"]["More time"]
     assert "No shaper" in found["left_open"] and not list(tmp_path.rglob("trial.json"))
 
 

@@ -198,7 +198,7 @@ def test_a_full_link_is_named_and_caps_the_users():
     conclude(capacity, results)
     most = max(step.throughput_mbps for step in capacity.steps)
     assert capacity.users == most // capacity.user_mbps
-    assert "The link runs out first" in answer(capacity)
+    assert "and then the link is full" in answer(capacity)
 
 
 def step(clients, carries):
@@ -278,4 +278,4 @@ def test_the_answer_says_when_the_interval_leaves_the_number_of_processes_open()
     limit.estimate = limit.high = limit.low = users * capacity.user_mbps
     assert "low end" not in answer(capacity)
     limit.low *= 0.8
-    assert answer(capacity).endswith("At the low end of the interval you need 2 processes.")
+    assert "(2 at the low end of the interval)" in answer(capacity)

@@ -13,6 +13,7 @@ from analysis.judgements.history.archive import Archive
 from analysis.judgements.history.series import Night, Series
 from analysis.statistics import ratios
 from analysis.statistics.intervals import estimate
+from analysis.views.reports.history.history_report import answer
 from bench.rig import DATA
 from bench.synthetic import FIRST_NIGHT
 from scenarios.parse import parse_scenario
@@ -127,6 +128,19 @@ def test_a_drop_of_a_fifth_is_found_within_three_nights(tmp_path):
         (change,) = changes([series_of(draw, 0, [1] * 30 + [0.8] * 3), *quiet], tmp_path)
         assert change.standing and change.scenario.tun_mtu == 600
         assert abs(change.started_at - FIRST_NIGHT - timedelta(days=30)) <= timedelta(days=1)
+
+
+@pytest.mark.parametrize("nights", [6, 12, 40])
+def test_a_loss_is_found_or_within_what_the_history_says_that_it_may_miss(tmp_path, nights):
+    draw, understated, missed = random.Random(nights), 0, 0
+    for loss in (0.03, 0.06, 0.1, 0.15, 0.2, 0.3) * 20:
+        series = series_of(draw, 0, [1] * (nights - 2) + [1 - loss] * 2)
+        history, _ = trends.judge(Archive([series], 0, [], [], []), tmp_path)
+        if not history.regressions:
+            assert history.unconfirmed or f"up to {history.may_miss:.0%}" in answer(history)
+            missed += 1
+            understated += loss > history.may_miss
+    assert missed >= 20 and understated <= 3
 
 
 def test_five_percent_more_instructions_are_found_in_one_night(tmp_path):

@@ -167,10 +167,11 @@ class Advised(RebuiltSetup):
     bottleneck: Bottleneck
     bottleneck_evidence: str | None = None
     summary: str
+    details: dict[str, str] = Field(default={}, description="Sentences that follow it, by label")
     advice: list[Advice] = Field(description="Every change that was measured, the best first")
     not_tried: list[str]
     left_open: list[str] = Field(default=[], description="Changes that more time might add")
-    diagnosis: str | None = Field(default=None, description="How the summary begins")
+    diagnosis: str | None = Field(default=None, description="What it gives, and its problems")
     diff: list[FileDiff] = Field(default=[], description="Of the whole plan")
     promise: Gain | None = Field(default=None, description="Of the whole plan, measured afresh")
     planned_scenario: StoredScenario | None = None

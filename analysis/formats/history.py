@@ -63,6 +63,9 @@ class History(Document):
     results: int
     series: int
     too_short: int = Field(default=0, description="Series with too few nights to show a change")
+    may_miss: float | None = Field(
+        default=None, description="The share by which the noisiest series could have fallen unseen"
+    )
     changes: list[Change]
     unconfirmed: list[Change] = Field(
         default=[], description="Clear falls in the latest night alone. They are no regressions yet"

@@ -229,12 +229,25 @@ def _replace_own(partial: Path, path: Path, data: bytes) -> None:
         skipped.append(_refusal(path, why))
         return
     if origin is Origin.LIKELY_LAB and path.stat().st_size and path.read_bytes() != data:
-        names = (path.with_name(numbered(f"{path.name}.old", attempt)) for attempt in count(1))
         # The old file is renamed before its name is added to the list. Otherwise a kill between the
         # two would make it count as edited.
-        path.rename(next(name for name in names if not os.path.lexists(name)))
+        _move_aside(path)
     own_files.record(path, data)
     partial.replace(path)
+
+
+def _move_aside(path: Path) -> None:
+    names = (path.with_name(numbered(f"{path.name}.old", attempt)) for attempt in count(1))
+    path.rename(next(name for name in names if not os.path.lexists(name)))
+
+
+def write_keeping_old(path: Path, data: bytes) -> None:
+    """Makes sure that a file holds `data`. Other contents under its name are moved aside."""
+    if path.exists():
+        if path.read_bytes() == data:
+            return
+        _move_aside(path)
+    write(path, data)
 
 
 def _move_without_replacing(partial: Path, path: Path) -> None:

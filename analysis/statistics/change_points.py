@@ -95,6 +95,26 @@ def pool_noises(noises: Sequence[Noise]) -> list[Noise]:
     ]
 
 
+def _sigma(noise: Noise, limits: StepLimits) -> float:
+    return max(math.sqrt(noise.variance), limits.min_sigma)
+
+
+def _threshold(noise: Noise, nights_searched: int) -> float:
+    """Returns how many standard errors a step must measure to be significant."""
+    return t_quantile(noise.freedom, 1 - _EXPECTED_FALSE_ALARMS / nights_searched / 2)
+
+
+def largest_missed_step(
+    nights: int, noise: Noise, limits: StepLimits, nights_searched: int
+) -> float:
+    """Returns the size from which a step is found 19 times in 20, as soon as it has lasted the
+    fewest nights. `nights` counts those since the series' last step."""
+    before = max(nights - limits.fewest_after, 1)
+    error = _sigma(noise, limits) * math.sqrt(1 / before + 1 / limits.fewest_after)
+    needed = max(_threshold(noise, nights_searched) * error, limits.min_size)
+    return needed + t_quantile(noise.freedom, 0.95) * error
+
+
 def find_steps(
     values: Sequence[float], noise: Noise, limits: StepLimits, nights_searched: int
 ) -> list[ChangePoint]:
@@ -108,8 +128,7 @@ def find_steps(
     """
     if len(values) < limits.fewest or max(values) - min(values) < limits.min_size:
         return []
-    sigma = max(math.sqrt(noise.variance), limits.min_sigma)
-    threshold = t_quantile(noise.freedom, 1 - _EXPECTED_FALSE_ALARMS / nights_searched / 2)
+    sigma, threshold = _sigma(noise, limits), _threshold(noise, nights_searched)
     edges = best_edges(values, (threshold * sigma) ** 2, limits.fewest_after)
 
     def step(start: int, at: int, end: int) -> ChangePoint:

@@ -6,7 +6,7 @@ that is then empty.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import Flag, auto
 from typing import NamedTuple
@@ -56,6 +56,17 @@ class Table:
     key_columns: int = 1  # the number of leading columns that identify a row
     chart: RangeColumn | None = None
     links: Sequence[str | None] = ()  # on the page, the URL that each row's first cell links to
+
+    def without_columns_of(self, *texts: str) -> "Table":
+        """Returns the table without the columns in which every cell is one of these texts."""
+        columns = range(len(self.headings))
+        kept = [n for n in columns if any(row[n] not in texts for row in self.rows)]
+        return replace(
+            self,
+            headings=[self.headings[n] for n in kept],
+            rows=[[row[n] for n in kept] for row in self.rows],
+            key_columns=sum(n < self.key_columns for n in kept),
+        )
 
 
 @dataclass
@@ -138,7 +149,9 @@ class Section:
 
     @property
     def filled_blocks(self) -> list[Block]:
-        return [block for block in self.blocks if not _is_empty(block)]
+        """Returns the blocks that hold something, and of a table only such columns."""
+        filled = (block for block in self.blocks if not _is_empty(block))
+        return [each.without_columns_of("") if isinstance(each, Table) else each for each in filled]
 
 
 def _is_empty(block: Block) -> bool:

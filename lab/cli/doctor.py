@@ -26,8 +26,7 @@ def _answer(diagnosis: "Diagnosis") -> str:
         return f"The lab cannot measure here yet, because it needs this: {first.name}."
     if not missing:
         return "The lab can measure here, and every check passed."
-    # The checks of another machine start with its name, which their rows still show.
-    names = listed([check.name.rpartition(": ")[2] for check in missing])
+    names = listed(list(dict.fromkeys(check.subject for check in missing)))
     return f"The lab can measure here. Only these optional parts are not ready: {names}."
 
 

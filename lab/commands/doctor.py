@@ -50,6 +50,7 @@ class Check(Model):
     status: Status
     essential: bool = Field(description="Without it, nothing can be measured")
     detail: str = Field(description="What was found, or the cause and the fix")
+    subject: str = Field(exclude=True, description="The name, without that of an SSH host")
 
 
 class Diagnosis(Document):
@@ -60,12 +61,16 @@ class Diagnosis(Document):
         return all(check.status == "yes" for check in self.checks if check.essential)
 
 
+def _check(name: str, status: Status, detail: str, essential: bool = False) -> Check:
+    return Check(name=name, subject=name, status=status, essential=essential, detail=detail)
+
+
 def attempt(name: str, test: Callable[[], str | None], essential: bool = False) -> Check:
     """Runs one test, and returns its check with the detail that it gave or its error."""
     try:
-        return Check(name=name, status="yes", essential=essential, detail=test() or "")
+        return _check(name, "yes", test() or "", essential)
     except (LabError, InvalidInput) as error:
-        return Check(name=name, status="no", essential=essential, detail=str(error))
+        return _check(name, "no", str(error), essential)
 
 
 def _openvpn(machine: Machine) -> str:
@@ -128,7 +133,7 @@ def check_tunnel(machine: Machine) -> Iterator[Check]:
             yield attempt("eBPF sampling", partial(_sampler, testbeds[0]))
         else:
             detail = "There is no tunnel to sample."
-            yield Check(name="eBPF sampling", status="unknown", essential=False, detail=detail)
+            yield _check("eBPF sampling", "unknown", detail)
 
 
 def _aes_masking(machine: Machine) -> str:
@@ -211,7 +216,7 @@ def check_this_machine(session: Session) -> Iterator[Check]:
         yield attempt(f"{arch} guests", partial(_installed, "debian", "image", f"qemu-{arch}"))
     yield attempt("Vagrant", lambda: _installed("vagrant"))
     status, detail = _kvm(session.this_machine(locked=False) if root.status == "yes" else None)
-    yield Check(name="KVM", status=status, essential=False, detail=detail)
+    yield _check("KVM", status, detail)
 
 
 def _kvm(machine: Machine | None) -> tuple[Status, str]:

@@ -7,7 +7,6 @@ first night, so no upgrade changes it.
 
 import hashlib
 import re
-import secrets
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,7 +83,7 @@ class ReferenceBuilds:
                     )
                 testbed.tunnel.await_connected()  # Only then is a wrapper script's child known.
                 copies = {node.role: self._copy(testbed, node) for node in testbed.topology.nodes}
-                _keep(listing, store.to_json(_Listing(**copies)).encode())
+                store.write_keeping_old(listing, store.to_json(_Listing(**copies)).encode())
                 self._known[name] = self._load(listing, testbed)
         return self._known[name]
 
@@ -111,17 +110,8 @@ class ReferenceBuilds:
             ):
                 data = node.machine.get(mapped_file(pid, mapping)) or b""
                 names.append(_sha256(data))
-                _keep(self._folder / names[-1], data)
+                store.write_keeping_old(self._folder / names[-1], data)
         return names
-
-
-def _keep(path: Path, data: bytes) -> None:
-    """Saves a file of a reference build. Other contents under its name are moved aside."""
-    if path.exists():
-        if path.read_bytes() == data:
-            return
-        path.rename(path.with_name(f"{path.name}.old-{secrets.token_hex(4)}"))
-    store.write(path, data)
 
 
 def _sha256(data: bytes) -> str:

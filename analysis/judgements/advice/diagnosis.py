@@ -74,32 +74,28 @@ def _bottleneck_clause(baselines: Sequence[Result]) -> str:
     )
 
 
-def diagnosis(baselines: Sequence[Result], advice: Sequence[Advice], stalled: bool) -> str:
-    """Returns the summary's opening: what the set-up gives today, and what holds it back.
+def diagnosis(
+    baselines: Sequence[Result], advice: Sequence[Advice], stalled: bool
+) -> tuple[str, dict[str, str]]:
+    """Returns a sentence on what the set-up gives today and what holds it back, and any further
+    problems by their labels.
 
     `stalled` says that the unchanged set-up connects, but passes no large packets.
     """
     advised = [each for each in advice if each.recommended and not each.together]
     if stalled and advised:
-        return f"This set-up connects and then stalls, because {advised[0].fault}."
-    text = as_it_is(throughputs_text(baselines))
+        return f"This set-up connects and then stalls, because {advised[0].fault}.", {}
+    today, problems = as_it_is(throughputs_text(baselines)), {}
     clear = [each for each in advised if each.outcome in ("better", "mixed")]
-    first = next((each for each in clear if each.step), None)
-    gains = (
-        [metric for direction in first.directions for metric in direction.gains] if first else []
-    )
-    if not first:
-        text += f"{_bottleneck_clause(baselines)}."
-    elif "throughput" in gains:
-        text += f". It is held back because {first.fault}."
-    else:
-        suffering = "It wastes CPU time" if "cpu" in gains else "Calls suffer"
-        text += f"{_bottleneck_clause(baselines)}. {suffering} because {first.fault}."
-    if clear and clear[0].only_if:
-        text += (
-            f" The worst problem is that {clear[0].fault}. That assumes that {clear[0].only_if}."
-        )
-    return text
+    if clear and (worst := clear[0]).only_if:
+        problems["Worst problem"] = wording.sentence(f"{worst.fault}, if {worst.only_if}.")
+    if first := next((each for each in clear if each.step), None):
+        gains = [metric for direction in first.directions for metric in direction.gains]
+        if "throughput" in gains:
+            return f"{today}; it is held back because {first.fault}.", problems
+        suffering = "CPU time is wasted" if "cpu" in gains else "Calls suffer"
+        problems["Problem"] = f"{suffering} because {first.fault}."
+    return f"{today}{_bottleneck_clause(baselines)}.", problems
 
 
 def about_the_plans_gain(
@@ -114,16 +110,19 @@ def about_the_plans_gain(
         return f"The plan below gives {trade_text(whole_plan)}."
     if whole_plan and whole_plan.outcome == "mixed":
         return f"The plan below helps one direction and hurts the other: {trade_text(whole_plan)}."
-    whole_plan_text = ""
-    if whole_plan and any(
-        direction.ratio or direction.cpu_ratio for direction in whole_plan.directions
-    ):
-        whole_plan_text = f" Measured as a whole: {gain_text(whole_plan)}."
     if has_measured_gain:
-        return f"The gain of the plan below is not confirmed yet.{whole_plan_text}"
+        return "The gain of the plan below is not confirmed yet."
     if any(each.step and each.mends_weakness for each in advice):
-        return f"The plan below is for security.{whole_plan_text}"
+        return "The plan below is for security."
     return "The plan below was not measured."
+
+
+def unclear_gain(whole_plan: Gain | None) -> dict[str, str]:
+    """Returns the whole plan's figures by their label, if they are known but show no clear gain."""
+    if not whole_plan or whole_plan.outcome in ("better", "mixed"):
+        return {}
+    is_known = any(each.ratio or each.cpu_ratio for each in whole_plan.directions)
+    return {"Whole plan": f"{wording.sentence(gain_text(whole_plan))}."} if is_known else {}
 
 
 def no_plan(advice: Sequence[Advice], scope: Scope, is_open: bool, likely: Sequence[str]) -> str:
@@ -150,10 +149,10 @@ def no_plan(advice: Sequence[Advice], scope: Scope, is_open: bool, likely: Seque
             f"No change {where} is recommended, but the lab could not tell what each does to the "
             "throughput."
         )
-    text = f"No change {where} was clearly better, so none is recommended."
+    text = f"No change {where} was clearly better, so none is recommended"
     if any(each.outcome == "undecided" for each in advice):
-        text += " A larger --budget could find a small gain."
-    return text
+        return f"{text}; a larger --budget could find a small gain."
+    return f"{text}."
 
 
 def assumptions(setup: Setup, scope: Scope) -> Iterator[str]:

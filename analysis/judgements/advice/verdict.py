@@ -14,6 +14,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from analysis import wording
 from analysis.formats.advice import ConnectionTest, RebuiltSetup
 from analysis.formats.base import Status, now
 from analysis.formats.cautions import Caution, caution
@@ -172,7 +173,9 @@ class Verdict:
         search, plan, baselines = self._search, ChangePlan(self._search), self._baselines()
         advice, promise, left_open = plan.advice(), plan.whole_plan_gain(), search.left_open
         planned = self._clean_results(search.whole_plan.variant) if search.whole_plan else []
-        opening = diagnosis.diagnosis(list(filter(None, baselines)), advice, bool(search.stall))
+        measured = list(filter(None, baselines))
+        opening, problems = diagnosis.diagnosis(measured, advice, bool(search.stall))
+        details = dict(problems)
         has_measured_gain = any(step.wins for step in search.steps)
         if search.stall:
             throughputs = diagnosis.throughputs_text(list(filter(None, planned)))
@@ -180,16 +183,19 @@ class Verdict:
             closing = f"With the plan below it {effect}."
         elif search.steps:
             closing = diagnosis.about_the_plans_gain(advice, promise, has_measured_gain)
+            details |= diagnosis.unclear_gain(promise)
         else:
             likely = {each.candidate.title for each in search.tried if each.is_unconfirmed}
             titles = [each.title for each in advice if each.title in likely & set(left_open)]
             closing = diagnosis.no_plan(advice, search.scope, bool(left_open), titles)
-        summary = [opening, closing]
         if not all(proof.connected for proof in proofs):
-            summary.append("But a client could not connect with it, so do not deploy it untested.")
+            details["If it works"] = closing
+            closing = (
+                "A client could not connect with the plan below, so do not deploy it untested."
+            )
         is_unconfirmed = has_measured_gain and not (search.stall or search.is_confirmed)
         if left_open or is_unconfirmed:
-            summary.append(self._about_more_time(left_open, is_unconfirmed))
+            details["More time"] = self._about_more_time(left_open, is_unconfirmed)
         # If the lab itself limited the plan, its throughput is only a lower bound. That is left
         # out, since it would be read as the plan's true figure.
         planned = [None if not each or each.is_lower_bound else each for each in planned]
@@ -201,8 +207,9 @@ class Verdict:
             "proofs": proofs,
             "bottleneck": "link" if search.stall else bottleneck,
             "bottleneck_evidence": known.bottleneck_evidence if known else None,
-            "diagnosis": opening,
-            "summary": " ".join(summary),
+            "diagnosis": " ".join([opening, *problems.values()]),
+            "summary": f"{opening} {closing}",
+            "details": details,
             "advice": advice,
             "not_tried": plan.not_tried(),
             "left_open": left_open,
@@ -229,6 +236,6 @@ class Verdict:
         seconds = search.time_limit_seconds + starts * search.start_seconds()
         more = f"--budget {math.ceil(seconds / 10) * 10}"
         if not left_open:
-            return f"Try {more}."
-        what = f"“{left_open[0]}”" if len(left_open) == 1 else f"{len(left_open)} changes"
+            return f"To confirm the gain, try {more}."
+        what = wording.listed([f"“{title}”" for title in left_open])
         return f"There was too little time to judge {what}; try {more}."

@@ -34,6 +34,7 @@ class ResultSummary:
     setting: object  # This is equal for results that have the same machines, programs and cores.
     unit: str
     figure_text: str
+    figure_without_unit: str
     median: float
     trials: int
     interval: tuple[float, float] | None
@@ -126,6 +127,7 @@ def summary_of(result: Result) -> ResultSummary | None:
         setting=_setting(result, equipment),
         unit=wording.unit(result),
         figure_text=wording.figure_text(result),
+        figure_without_unit=wording.figure_text(result, with_unit=False),
         median=figure.median,
         trials=len(figure.trials),
         interval=interval,

@@ -32,6 +32,7 @@ from analysis.statistics.change_points import (
     StepLimits,
     fall_in_the_last_night,
     find_steps,
+    largest_missed_step,
     noise_of,
     pool_noises,
 )
@@ -53,6 +54,7 @@ class Trend:
     change_points: list[ChangePoint]
     changes: list[Change]
     unconfirmed: Change | None = None  # a fall in the latest night, which needs another night
+    may_miss: float | None = None  # the share by which it could have become slower unnoticed
 
 
 def _drift(series: Series) -> list[float]:
@@ -277,6 +279,10 @@ def _trends(group: list[Series], limits: StepLimits, nights_searched: int) -> It
         steps = find_steps(values, noise, limits, nights_searched)
         change_points = [step for step in steps if _outlasts_drift(step, drift, weight, limits)]
         trend = Trend(series, change_points, list(_changes(series, values, change_points)))
+        if len(values) >= limits.fewest:
+            nights = len(values) - (change_points[-1].at if change_points else 0)
+            size = largest_missed_step(nights, noise, limits, nights_searched)
+            trend.may_miss = 1 - math.exp(-size)
         latest = fall_in_the_last_night(values, noise, limits, nights_searched)
         if latest and _outlasts_drift(latest, drift, weight, limits):
             trend.unconfirmed = next(
@@ -365,6 +371,7 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
         results=archive.results,
         series=len(trends),
         too_short=sum(len(s.nights) < _limits(s).fewest for s in archive.series),
+        may_miss=max(filter(None, (trend.may_miss for trend in trends)), default=None),
         changes=sorted((c for trend in trends for c in trend.changes), key=lambda c: c.started_at),
         unconfirmed=[trend.unconfirmed for trend in trends if trend.unconfirmed],
         failing=[each for each in archive.failing if not _acceptance_path(root, each).exists()],

@@ -15,7 +15,10 @@ from scenarios.text import printable
 
 WIDTH = 72
 
-_IN_ASCII = str.maketrans({"×": "x", "±": "+/-", "→": "->", "µ": "u", "°": "", "–": "-"})
+_IN_ASCII = str.maketrans(
+    {"×": "x", "±": "+/-", "→": "->", "µ": "u", "°": "", "–": "-", "·": "-", "…": "..."}
+    | {"“": '"', "”": '"', "‘": "'", "’": "'"}
+)
 _MOST_ROWS = 60
 _DIGEST = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{20,}\b")
 
@@ -39,9 +42,8 @@ def _item(label: str, text: str) -> list[str]:
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     """Returns aligned columns if they fit, and otherwise an item for each row."""
-    kept = [n for n in range(len(headings)) if any(row[n] for row in rows)]
     cells = [
-        [_ascii(" ".join(row[n].split())) for n in kept] for row in (headings, *rows[:_MOST_ROWS])
+        [_ascii(" ".join(text.split())) for text in row] for row in (headings, *rows[:_MOST_ROWS])
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -76,15 +76,14 @@ def _plain_table() -> rich.table.Table:
 
 def _table(block: Table) -> RenderableType:
     """Draws a table without the columns that hold nothing known, since the terminal is narrow."""
+    block = block.without_columns_of("", "unknown")
     rows, table = block.rows[:_MOST_ROWS], _plain_table()
     table.show_header = any(block.headings)
-    kept = [n for n in range(len(block.headings)) if {row[n] for row in rows} - {"", "unknown"}]
-    for column in kept:
+    for column, heading in enumerate(block.headings):
         is_numeric = all(_NUMBER.fullmatch(row[column]) for row in rows)
-        heading = Text(block.headings[column])
-        table.add_column(heading, overflow="fold", justify="right" if is_numeric else "left")
+        table.add_column(Text(heading), overflow="fold", justify="right" if is_numeric else "left")
     for row in rows:
-        table.add_row(*(Text(row[column]) for column in kept))
+        table.add_row(*map(Text, row))
     more = len(block.rows) - len(rows)
     return Group(table, f"and {more:,} more") if more else table
 

@@ -20,6 +20,7 @@ from analysis.views.links import link_to
 from analysis.views.model import (
     Caption,
     Chart,
+    Facts,
     Medium,
     PacketCosts,
     Report,
@@ -41,10 +42,9 @@ _HEADINGS = (
 )
 _WAYS = {"up": "up", "down": "down", "both": "each way"}
 _RUNS_OUT = {
-    "server-cpu": "Its CPU core runs out first",
-    "link": "The link runs out first",
-    "unknown": "Something other than its core or the link's rate runs out first, as each step's "
-    "page tells",
+    "server-cpu": "and then its CPU core is full",
+    "link": "and then the link is full",
+    "unknown": "and then something other than its core or the link's rate holds it back",
 }
 _FAILURES = {
     "loss": "lose over 1% of their packets",
@@ -113,15 +113,14 @@ def _needs(capacity: Capacity) -> str:
         return " One user needs more than one process carries, and cannot be split over several."
     parts = ["one process" if capacity.processes == 1 else f"{capacity.processes:,} processes"]
     parts[0] += " on one core" if capacity.processes == 1 else " with a core each"
+    fewest_users = math.floor((capacity.server_limit_mbps.low or 0) / capacity.mbps_per_user)
+    if fewest_users and (most := math.ceil(wanted / fewest_users)) > capacity.processes:
+        parts[0] += f" ({most:,} at the low end of the interval)"
     if capacity.runs_out_first == "link" and wanted > (capacity.users or 0):
         parts.append(f"a link for {number(wanted * capacity.mbps_per_user)} Mbit/s of payload")
     if capacity.bytes_per_client is not None:
         parts.append(f"{number(wanted * capacity.bytes_per_client / 1e6)} MB of memory in all")
-    text = f" For {counted(wanted, 'user')} you need {' and '.join(parts)}."
-    fewest_users = math.floor((capacity.server_limit_mbps.low or 0) / capacity.mbps_per_user)
-    if fewest_users and (most := math.ceil(wanted / fewest_users)) > capacity.processes:
-        text += f" At the low end of the interval you need {most:,} processes."
-    return text
+    return f" For {counted(wanted, 'user')} you need {wording.listed(parts)}."
 
 
 def answer(capacity: Capacity) -> str:
@@ -154,11 +153,7 @@ def answer(capacity: Capacity) -> str:
         load = f"{number(like.times)} times today's load{how}"
     elif scenario.mix:
         load = f"{capacity.users:,} of these users{how}"
-    runs_out = _RUNS_OUT[capacity.runs_out_first]
-    if (first := capacity.fails_first) and first.kind in _WHO:
-        verb = "are the first to" if first.measured else "should be the first to"
-        runs_out += f", and {_WHO[first.kind]} {verb} {_FAILURES[first.need]}"
-    return f"{server} carries about {load}. {runs_out}.{_needs(capacity)}"
+    return f"{server} carries about {load}, {_RUNS_OUT[capacity.runs_out_first]}.{_needs(capacity)}"
 
 
 def _best_change(capacity: Capacity) -> str | None:
@@ -200,6 +195,9 @@ def facts(capacity: Capacity) -> Iterator[tuple[str, str]]:
     without_step_keys = replace(
         capacity.scenario, mode=Scenario.mode, clients=1, client_mbps=None, storm="off"
     )
+    if capacity.users is not None and (first := capacity.fails_first) and first.kind in _WHO:
+        verb = "are the first to" if first.measured else "should be the first to"
+        yield "Fails first", wording.sentence(f"{_WHO[first.kind]} {verb} {_FAILURES[first.need]}.")
     if change := _best_change(capacity):
         yield "Best change", change
     if like := capacity.like:
@@ -209,8 +207,6 @@ def facts(capacity: Capacity) -> Iterator[tuple[str, str]]:
             f"{today}, from {like.folder}. {number(like.clients)} users make that.",
         )
     yield "Set-up", wording.describe(without_step_keys)
-    if capacity.cost:
-        yield "Server's cost", _cost_text(capacity.cost)
     if limit := capacity.server_limit_mbps:
         yield "Server's limit", _server_text(capacity, limit)
     if rate := capacity.logins_per_second:
@@ -224,6 +220,12 @@ def facts(capacity: Capacity) -> Iterator[tuple[str, str]]:
             if not capacity.scenario.login_delay_ms:
                 text += " A login script would add to that."
         yield "Logins", text
+
+
+def _details(capacity: Capacity) -> Iterator[tuple[str, str]]:
+    """Yields the rows that the terminal has no room for."""
+    if capacity.cost:
+        yield "Server's cost", _cost_text(capacity.cost)
     if capacity.bytes_per_client is not None:
         yield "Memory", f"{capacity.bytes_per_client / 1000:,.0f} kB for each client"
     yield from (("Note", note) for note in capacity.notes)
@@ -281,6 +283,7 @@ def write_capacity(folder: Path, capacity: Capacity, source: Path) -> Report:
         cautions=capacity.warnings,
         sections=[
             _steps_section(capacity, [link_to(place / PAGE, folder) for place in places.values()]),
+            Section("Details", [Facts(list(_details(capacity)))], ~Medium.TERMINAL),
             Section("What one packet costs the server", [PacketCosts(profiles)], Medium.FILES),
             profile_sections.flame_graphs("The server's flame graph in each step", flames),
             *map(ends_section, list(results.values())[-1:]),

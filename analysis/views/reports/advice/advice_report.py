@@ -77,9 +77,11 @@ def _plan(advised: Advised, pages: Pages) -> Iterator[Section]:
 def _measured(advised: Advised, pages: Pages) -> Iterator[Section]:
     """Yields the sections about all the changes that were measured.
 
-    The terminal is too narrow for the table, so it only lists the changes that were not chosen.
+    The terminal is too narrow for the table, so it only lists changes that were not chosen. Beside
+    a plan, it has room only for those that may help.
     """
-    yield Section("Not in the plan", [Facts(parts.not_advised(advised))], Medium.TERMINAL)
+    left_out = parts.may_help(advised) + ([] if advised.recommended else parts.of_no_use(advised))
+    yield Section("Not in the plan", [Facts(left_out)], Medium.TERMINAL)
     if rows := parts.measured(advised):
         notes = map(Paragraph, [parts.LEGEND, *parts.reasons(advised)])
         table = Table(parts.HEADINGS, rows)
@@ -132,9 +134,8 @@ def advice_report(rebuilt: RebuiltSetup, folder: Path | None = None) -> Report:
     )
     if isinstance(rebuilt, Advised):
         report.failure = failure_of(rebuilt.status, rebuilt.error)
-        opening = rebuilt.diagnosis if rebuilt.summary.startswith(rebuilt.diagnosis or "") else ""
-        rest = rebuilt.summary.removeprefix(opening or "").strip()
-        report.answer, report.commands = list(filter(None, [opening, rest])), [rebuilt.command]
+        report.answer, report.commands = [rebuilt.summary], [rebuilt.command]
+        report.facts = [*rebuilt.details.items(), *report.facts]
         report.sections += [*_plan(rebuilt, pages), *_measured(rebuilt, pages)]
     report.sections += [*_other_end(rebuilt), _as_it_is(rebuilt, pages)]
     return report

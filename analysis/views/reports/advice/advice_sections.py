@@ -12,6 +12,7 @@ which a real client connected with the planned configs.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 from analysis import wording
@@ -111,9 +112,7 @@ def _locked_out(advice: Advice) -> str:
     if advice.locks_out:
         return f"{advice.locks_out}."
     has_notes = advice.by_hand and advice.end != "hypervisor"
-    return (
-        "No usual client; the notes for this step name any exception." if has_notes else "Nobody."
-    )
+    return "Nobody, unless a note for this step says so." if has_notes else "Nobody."
 
 
 def _step(advice: Advice, number: str, change: ChangedEnd) -> ChangeText:
@@ -292,18 +291,27 @@ def measured(advised: Advised) -> list[list[str]]:
     ]
 
 
-def not_advised(advised: Advised) -> list[Fact]:
-    """Returns a row for each outcome, with the changes that had it and are not in the plan. A
-    change that is left out although it may help comes with the reason."""
+def _may_help(advice: Advice) -> bool:
+    return bool(advice.remark) and advice.outcome not in ("worse", "no gain")
+
+
+def may_help(advised: Advised) -> list[Fact]:
+    """Returns a row for each change that is left out although it may help, with the reason."""
+    return [
+        (wording.sentence(advice.outcome or advice.verdict), f"{advice.title}. {advice.remark}")
+        for advice in filter(_may_help, _others(advised))
+    ]
+
+
+def of_no_use(advised: Advised) -> list[Fact]:
+    """Returns a row for each outcome, with the other changes that had it, and then a row for each
+    change that was not tried."""
     titles: dict[str, dict[str, None]] = {}
-    rows = [("Not tried", why) for why in advised.not_tried]
-    for advice in _others(advised):
-        outcome = wording.sentence(_outcome(advice).partition(",")[0])
-        if advice.remark and advice.outcome not in ("worse", "no gain"):
-            rows.insert(0, (outcome, f"{advice.title}. {advice.remark}"))
-        else:
-            titles.setdefault(outcome, {})[advice.title] = None
-    return [*((outcome, "; ".join(own)) for outcome, own in titles.items()), *rows]
+    for advice in filterfalse(_may_help, _others(advised)):
+        outcome = wording.sentence(advice.outcome or advice.verdict)
+        titles.setdefault(outcome, {})[advice.title] = None
+    rows = [(outcome, "; ".join(own)) for outcome, own in titles.items()]
+    return rows + [("Not tried", why) for why in advised.not_tried]
 
 
 def reasons(advised: Advised) -> list[str]:

@@ -24,7 +24,6 @@ _HEADINGS = (
     "Crypto: client, server",
     "Packets/s",
 )
-_COST_INSTEAD = "none; a packet costs the server "
 
 
 @dataclass(slots=True)
@@ -43,21 +42,25 @@ class CellRow:
         summary = self.entry.measured
         return "incomplete" if summary and summary.is_incomplete else self.entry.status
 
-    def texts(self) -> Sequence[str]:
-        """Returns the row's text for each of `_HEADINGS`.
+    @property
+    def cost_at_fixed_rate(self) -> str | None:
+        """Returns what a packet costs the server, if every client reached its fixed rate. That is
+        the cause `offered`, with which there is no bottleneck."""
+        summary = self.entry.measured
+        cost = summary.server_packet_ns if summary and summary.cause == "offered" else None
+        return wording.with_interval(cost, "ns") if cost else None
 
-        The cause `offered` means that every client reached its fixed rate, so there was no
-        bottleneck.
-        """
+    def texts(self, with_unit: bool = True, with_only_cost: bool = False) -> Sequence[str]:
+        """Returns the row's text for each of `_HEADINGS`. The arguments leave out words that a
+        table has in its headings."""
         if not (summary := self.entry.measured):
             return self.name, self.entry.status, "", "", "", ""
         span = " to ".join(map(wording.number, summary.interval or ()))
         shares = ", ".join(map(wording.percent, summary.crypto_shares))
-        limit: str = summary.bottleneck
-        if summary.cause == "offered":
-            cost = summary.server_packet_ns
-            limit = _COST_INSTEAD + wording.with_interval(cost, "ns") if cost else "none"
-        figure = summary.figure_text
+        limit: str = "none" if summary.cause == "offered" else summary.bottleneck
+        if cost := self.cost_at_fixed_rate:
+            limit = cost if with_only_cost else f"{limit}; a packet costs the server {cost}"
+        figure = summary.figure_text if with_unit else summary.figure_without_unit
         if summary.is_incomplete:
             figure += f", from {wording.counted(summary.trials, 'trial')}"
         return self.name, figure, span, limit, shares, summary.packets_text
@@ -91,14 +94,11 @@ def tables_of(rows: Sequence[CellRow]) -> dict[str, list[CellRow]]:
 def text_table(rows: Sequence[CellRow]) -> Table:
     """Returns the rows as a table of text. Words that all cells of a column share go into its
     heading."""
-    headings, texts = list(_HEADINGS), [list(row.texts()) for row in rows]
+    headings = list(_HEADINGS)
     units = {row.entry.measured.unit for row in rows if row.entry.measured}
-    if len(units) == 1:
-        headings[1] = unit = units.pop()
-        for line in texts:
-            line[1] = line[1].replace(f" {unit}", "")
-    if {line[3].startswith(_COST_INSTEAD) for line in texts if line[3]} == {True}:
+    if has_one_unit := len(units) == 1:
+        headings[1] = units.pop()
+    has_costs = {bool(row.cost_at_fixed_rate) for row in rows if row.entry.measured}
+    if all_have_costs := has_costs == {True}:
         headings[3] = "A packet costs the server"
-        for line in texts:
-            line[3] = line[3].removeprefix(_COST_INSTEAD)
-    return Table(headings, texts)
+    return Table(headings, [row.texts(not has_one_unit, all_have_costs) for row in rows])

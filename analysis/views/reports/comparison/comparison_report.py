@@ -157,9 +157,11 @@ def _facts(comparison: Comparison, results: Iterable[Result]) -> Iterator[Fact]:
     were_counted = all(any(trial.syscalls for trial in each.trials) for each in results)
     if comparison.metric == "cost" and were_counted and not any(arm.syscalls for arm in arms):
         yield "Evidence", "No system call is made more or less often per packet."
-    shared = wording.shared_text([arm.scenario for arm in comparison.arms])
-    if shared and shared != "traffic=lockstep":  # The method says that in words.
-        yield "Settings", f"Every variant has {shared}."
+    shared = wording.shared_settings([arm.scenario for arm in comparison.arms])
+    if comparison.metric == "cost":
+        shared.pop("traffic", None)  # The method says that in words.
+    if shared:
+        yield "Settings", f"Every variant has {wording.keys_text(shared)}."
     yield "Method", comparison_rows.method(comparison)
 
 

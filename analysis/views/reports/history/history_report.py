@@ -100,6 +100,12 @@ def answer(history: History) -> str:
         was_any = any(change.ratio.estimate < 1 for change in history.changes)
         none = "no regression that still needs attention" if was_any else "no regression"
         text = f"The nights show {standing if count else none}."
+        if history.may_miss and not count:
+            where = " in the noisiest series" if history.series > 1 else ""
+            text = (
+                f"The nights show {none}, but their noise could hide a recent loss of up to "
+                f"{history.may_miss:.0%}{where}."
+            )
     if 0 < history.too_short < history.series:
         text += f" {history.too_short:,} of the series have too few nights to show one."
     return text

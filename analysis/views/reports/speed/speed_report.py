@@ -69,8 +69,7 @@ def _measured(speed: Speed) -> Iterator[Section]:
             ranges = [_range(row, factor) for row in rows]
             chart = RangeColumn(axis(max(*r.trials, r.high or 0) for r in ranges), ranges)
             texts = [_texts(row, factor) for row in rows]
-            kept = None if any(row.share_of_aes is not None for row in rows) else -1
-            table = Table(headings[:kept], [t[:kept] for t in texts], key_columns=3, chart=chart)
+            table = Table(headings, texts, key_columns=3, chart=chart)
             yield Section(_TITLES[tool], [table], Medium.ALL if tool == shown else ~Medium.TERMINAL)
 
 
