@@ -44,6 +44,7 @@ BENCHMARKS = {
     "cost-nights": "bench.cost_meter:nights",
     "cost-throughput": "bench.cost_and_throughput:real_changes",
     "cost-instructions": "bench.guests:in_lockstep",
+    "cost-samples": "bench.guests:sampled_instructions",
     "cost-of-tracing": "bench.overhead:in_lockstep",
     "bisect": "bench.builds:bisect",
     "library-shares": "bench.builds:library_shares",

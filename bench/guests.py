@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import statistics
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from analysis.formats.trials import load_trials
 from bench.figure import Figure, ratio_of
 from bench.rig import ovpnlab, quiet_session
 from lab.controller import local
@@ -18,7 +21,8 @@ from lab.setup import debian
 from lab.setup.cache import cached
 from lab.setup.platforms import PLATFORMS
 from scenarios.parse import parse_scenario
-from scenarios.scenario import Arch
+from scenarios.scenario import ROLES, Arch
+from tracing.profile import Profile, build_profile
 
 _BOOTS = 3
 _STOCK = (
@@ -125,3 +129,27 @@ def in_lockstep() -> Iterator[Figure]:
         trials = [count for each in results for count in each["instructions_per_byte"]["trials"]]
         name = f"{arch} {cpu} ({min(trials):.1f} per byte): the spread of {len(trials)} trials, %"
         yield Figure(name, 100 * (max(trials) / min(trials) - 1), at_most=0.5)
+
+
+def sampled_instructions() -> Iterator[Figure]:
+    """Two ciphers differ only in crypto, so their exact counts give a truth for the samples."""
+    exact, sampled = [], []
+    for cipher, repeats in (("AES-256-GCM", 4), ("CHACHA20-POLY1305", 10)):
+        with tempfile.TemporaryDirectory() as name:
+            flags = f"--cpu pi4 --cipher {cipher} --repeats {repeats} --duration 2"
+            result = ovpnlab(f"run --runner qemu --clock instructions {flags}", out=name)
+            trials = load_trials(Path(name))
+        costs = [end["profile"]["per_packet"] for end in result["ends"].values()]
+        exact.append(sum(sum(each.values()) for each in costs))
+        sampled.append(sum(each["crypto"] for each in costs))
+        ends = [[build_profile(trial.tallies[role], None) for trial in trials] for role in ROLES]
+        scatter = statistics.fmean(map(_variance_over_stated, ends))
+        yield Figure(f"{cipher}: variance of the trials' shares / the stated", scatter, at_most=2)
+    ratio = (sampled[0] - sampled[1]) / (exact[0] - exact[1])
+    yield Figure("AES's extra crypto, by samples / by the exact counts", ratio, None, 0.95, 1.05)
+
+
+def _variance_over_stated(profiles: Sequence[Profile]) -> float:
+    shares = [profile.crypto_share or 0 for profile in profiles]
+    mean, samples = statistics.fmean(shares), statistics.fmean(each.samples for each in profiles)
+    return statistics.variance(shares) / (mean * (1 - mean) / samples)

@@ -45,9 +45,10 @@ def tunnel_pids(traffic: Traffic) -> dict[Role, int]:
     return {node.role: testbed.tunnel.work_at(node).pids[0] for node in testbed.topology.nodes}
 
 
-def ovpnlab(words: str, *whole_words: str | Path, may_fail: bool = False) -> Any:
-    """The command's saved document."""
-    with tempfile.TemporaryDirectory() as out:
+def ovpnlab(words: str, *whole_words: str | Path, may_fail: bool = False, out: str = "") -> Any:
+    """Returns the command's saved document. Its other files are kept only in a given `out`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        out = out or scratch
         command = [PROGRAM, *words.split(), *whole_words, "--json"]
         if may_fail:
             return json.loads(local.attempt([*map(str, command), "--out", out], 3600).stdout)

@@ -88,6 +88,8 @@ class Capture(ExitStack):
         self._window_file = self.enter_context(machine.scratch_file("window"))
         # This is the hardware event that takes a busy core's samples, where it works.
         counter = str(cycle_counter.counter_for(machine, hz) or "none")
+        if machine.ns_per_instruction:
+            counter = "icount"
         command = [program, str(hz), counter, self._window_file, *self._attribution.targets]
         self.process = self.enter_context(machine.spawn(command))
 

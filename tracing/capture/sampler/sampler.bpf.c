@@ -22,6 +22,9 @@
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 #define MAX_DEFERRED 4
+/* An uneven tick waits for up to about as long as a packet takes under the instruction clock. */
+#define LONGEST_WAIT_NS (1 << 19)
+#define MOST_CLOCK_READINGS 1024
 
 const volatile struct settings settings = {};
 
@@ -96,9 +99,7 @@ static __always_inline int take_sample(void *ctx)
 	return 0;
 }
 
-/* The kernel never runs one of these two programs inside the other. */
-SEC("perf_event")
-int ovpnlab_tick(void *ctx)
+static __always_inline int on_tick(void *ctx)
 {
 	__u32 zero = 0;
 	struct core_counts *core = bpf_map_lookup_elem(&counts, &zero);
@@ -113,6 +114,28 @@ int ovpnlab_tick(void *ctx)
 		return 0;
 	}
 	return take_sample(ctx);
+}
+
+/* The kernel never runs one of these programs inside another. */
+SEC("perf_event")
+int ovpnlab_tick(void *ctx)
+{
+	return on_tick(ctx);
+}
+
+/*
+ * Under the instruction clock every packet takes the same time, so even ticks
+ * can keep hitting the same code. This one holds the core for a random time,
+ * which moves the code that the next tick hits.
+ */
+SEC("perf_event")
+int ovpnlab_uneven(void *ctx)
+{
+	__u64 end_ns = bpf_ktime_get_ns() + bpf_get_prandom_u32() % LONGEST_WAIT_NS;
+
+	for (int i = 0; i < MOST_CLOCK_READINGS && bpf_ktime_get_ns() < end_ns; i++)
+		;
+	return on_tick(ctx);
 }
 
 SEC("perf_event")

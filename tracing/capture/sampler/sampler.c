@@ -8,7 +8,8 @@
  * tick is stamped with its step.
  *
  * COUNTER is "none", or the cycle counter as a perf event's TYPE:CONFIG:PERIOD.
- * A core that refuses that event is sampled by its timer alone.
+ * A core that refuses that event is sampled by its timer alone. A guest under
+ * the instruction clock has no counter, and gives "icount" instead.
  *
  * "stack" processes get user stacks; "task" processes are only told apart from
  * the rest. SIGINT ends the window early. Exits 3 when the kernel refuses BPF or
@@ -24,6 +25,7 @@
 #include <inttypes.h>
 #include <linux/perf_event.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,6 +84,7 @@ static struct wanted {
 static uint32_t wanted_count;
 static struct core *cores;
 static int core_count, possible_cores;
+static bool counts_instructions;
 static volatile sig_atomic_t interrupted;
 
 static uint64_t clock_ns(clockid_t clock)
@@ -145,6 +148,8 @@ static struct bpf_object *load_program(void)
 			errx(1, "libbpf cannot configure the BPF object");
 	map = bpf_object__find_map_by_name(object, "targets");
 	bpf_map__set_max_entries(map, wanted_count + 1);
+	bpf_program__set_autoload(bpf_object__find_program_by_name(object, "ovpnlab_uneven"),
+				  counts_instructions);
 	if (bpf_object__load(object))
 		err(EXIT_REFUSED, "the kernel refused the BPF program");
 	for (uint32_t task = 0; task < wanted_count; task++)
@@ -198,7 +203,8 @@ static int open_counter(struct perf_event_attr like_timer, int core, int ring_fd
 
 static void attach(struct bpf_object *object, uint64_t period_ns)
 {
-	int program = bpf_program__fd(bpf_object__find_program_by_name(object, "ovpnlab_tick"));
+	const char *on_tick = counts_instructions ? "ovpnlab_uneven" : "ovpnlab_tick";
+	int program = bpf_program__fd(bpf_object__find_program_by_name(object, on_tick));
 	int on_cycles = bpf_program__fd(bpf_object__find_program_by_name(object, "ovpnlab_cycles"));
 	int tick_rings = bpf_object__find_map_fd_by_name(object, "ticks");
 	long online = sysconf(_SC_NPROCESSORS_ONLN);
@@ -468,9 +474,11 @@ int main(int argc, char **argv)
 
 	if (argc > 1 && !strcmp(argv[1], "calls"))
 		return calls_main(argc - 2, argv + 2);
+	counts_instructions = argc > 2 && !strcmp(argv[2], "icount");
 	if (argc < 4 || atoi(argv[1]) < 1 ||
-	    (strcmp(argv[2], "none") && sscanf(argv[2], "%" SCNu32 ":%" SCNu64 ":%" SCNu64,
-					       &counter.type, &counter.config, &counter.period) != 3))
+	    (!counts_instructions && strcmp(argv[2], "none") &&
+	     sscanf(argv[2], "%" SCNu32 ":%" SCNu64 ":%" SCNu64, &counter.type, &counter.config,
+		    &counter.period) != 3))
 		errx(2, "usage: sampler HZ COUNTER WINDOW_FILE [stack:PID | task:PID]...");
 	period_ns = NS_PER_SECOND / atoi(argv[1]);
 
@@ -489,6 +497,9 @@ int main(int argc, char **argv)
 	output_prepare();
 
 	await_window(argv[3]);
+	/* Lock-step turns at real-time priority would leave it too little of the guest's one core. */
+	if (counts_instructions)
+		sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ .sched_priority = 2 });
 	drain_until(window.start_ns - period_ns + period_ns / core_count);
 	start_ns = start_sampling(period_ns);
 	cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
