@@ -151,25 +151,24 @@ def figure_text(result: Result, with_unit: bool = True) -> str:
     return f"{text} ({both})" if (both := directions(result)) else text
 
 
-def _bounds(low: float, high: float | None) -> str:
-    """Returns an interval's two ends, with two more decimals if they would read the same."""
-    if high is None or low == high or number(low) != number(high):
+def bounds(low: float, high: float | None) -> str:
+    """Returns an interval's two ends, or its half-width if they would read the same."""
+    if high is None or not low < high or number(low) != number(high):
         return f"{number(low)} to {number(high)}"
-    decimals = len(number(low).partition(".")[2]) + 2
-    return f"{low:,.{decimals}f} to {high:,.{decimals}f}"
+    return f"±{max((high - low) / abs(high + low), 0.0001):.2%}"
 
 
 def interval(figure: Estimate) -> str:
     trials = counted(len(figure.trials), "trial")
     if figure.low is None:
         return f"{trials}, too few for an interval" if len(figure.trials) < 3 else trials
-    return f"95% interval {_bounds(figure.low, figure.high)}, {trials}"
+    return f"95% interval {bounds(figure.low, figure.high)}, {trials}"
 
 
 def with_interval(figure: Estimate, unit: str) -> str:
     """Returns a figure in the short form: 324 Mbit/s (290 to 350)."""
     text = f"{number(figure.median)} {unit}"
-    return text if figure.low is None else f"{text} ({_bounds(figure.low, figure.high)})"
+    return text if figure.low is None else f"{text} ({bounds(figure.low, figure.high)})"
 
 
 def sentence(text: str) -> str:

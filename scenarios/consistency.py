@@ -142,7 +142,7 @@ def _offload_conflicts(s: Scenario) -> Iterator[str]:
         if _masks_only_openssl(s, end):
             yield (
                 f"Here cpu={end.cpu} hides AES from OpenSSL only, and DCO encrypts in the kernel. "
-                "Use --dco off, or an x86_64 guest, whose CPU can really lack AES."
+                "To measure DCO without AES instructions, use --runner qemu --arch x86_64."
             )
 
 

@@ -276,6 +276,6 @@ def test_the_answer_says_when_the_interval_leaves_the_number_of_processes_open()
     users = capacity.users = capacity.wanted_users = 100
     capacity.processes, limit = 1, capacity.server_limit_mbps
     limit.estimate = limit.high = limit.low = users * capacity.user_mbps
-    assert "low end" not in answer(capacity)
+    assert "if each carries" not in answer(capacity)
     limit.low *= 0.8
-    assert "(2 at the low end of the interval)" in answer(capacity)
+    assert "(2 if each carries only " in answer(capacity)

@@ -143,6 +143,13 @@ def test_a_loss_is_found_or_within_what_the_history_says_that_it_may_miss(tmp_pa
     assert missed >= 20 and understated <= 3
 
 
+def test_a_series_that_has_ended_does_not_count_for_what_may_be_missed(tmp_path):
+    draw = random.Random(8)
+    current, ended = series_of(draw, 0, [1] * 40), series_of(draw, 1, [1] * 5)
+    _, (own, other) = found = trends.judge(Archive([current, ended], 0, [], [], []), tmp_path)
+    assert own.may_miss <= found[0].may_miss < other.may_miss
+
+
 def test_five_percent_more_instructions_are_found_in_one_night(tmp_path):
     draw, counted = random.Random(5), NOISE["instructions_per_byte"]
     series = Series("m", ("m",), parse_scenario({"runner": "qemu", "clock": "instructions"}))

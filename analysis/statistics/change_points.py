@@ -107,8 +107,8 @@ def _threshold(noise: Noise, nights_searched: int) -> float:
 def largest_missed_step(
     nights: int, noise: Noise, limits: StepLimits, nights_searched: int
 ) -> float:
-    """Returns the size from which a step is found 19 times in 20, as soon as it has lasted the
-    fewest nights. `nights` counts those since the series' last step."""
+    """Returns a size that an unreported step rarely exceeds, once it has lasted the fewest nights.
+    `nights` counts those since the series' last step."""
     before = max(nights - limits.fewest_after, 1)
     error = _sigma(noise, limits) * math.sqrt(1 / before + 1 / limits.fewest_after)
     needed = max(_threshold(noise, nights_searched) * error, limits.min_size)

@@ -157,6 +157,8 @@ def why_incomparable(one: Scenario, other: Scenario) -> Caution | None:
         return caution("different-meters")
     if one.meter.counts_instructions and not same_cpus(one, other):
         return caution("different-cpus")
+    if one.in_lockstep != other.in_lockstep:
+        return caution("different-traffic")
     # With no tunnel, a count of instructions misses most of the work (`counted_whole` is false).
     if (
         one.meter.counts_instructions

@@ -18,15 +18,13 @@ if TYPE_CHECKING:
 
 
 def _answer(diagnosis: "Diagnosis") -> str:
-    from analysis.wording import listed
-
     missing = [check for check in diagnosis.checks if check.status != "yes"]
     if not diagnosis.usable:
         first = next(check for check in missing if check.essential)
         return f"The lab cannot measure here yet, because it needs this: {first.name}."
     if not missing:
         return "The lab can measure here, and every check passed."
-    names = listed(list(dict.fromkeys(check.subject for check in missing)))
+    names = "; ".join(dict.fromkeys(check.subject for check in missing))
     return f"The lab can measure here. Only these optional parts are not ready: {names}."
 
 

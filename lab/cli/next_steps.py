@@ -23,7 +23,7 @@ from analysis.views.model import Report
 from analysis.views.reports.advice.patch_files import whole_plans_patches
 from analysis.views.reports.history.history_report import accept_command
 from scenarios.errors import InvalidInput
-from scenarios.parse import complete, differences
+from scenarios.parse import complete, differences, preferring_lockstep
 from scenarios.scenario import Scenario
 from scenarios.text import shell_line
 
@@ -50,7 +50,7 @@ def _trying(scenario: Scenario, key: str, value: str, purpose: str) -> NextStep 
     """Suggests a comparison with another value of one key, if the other keys allow that value."""
     given = {name: each for name, each in differences(scenario).items() if name != key}
     try:
-        complete({**given, key: value})
+        complete(*preferring_lockstep([{**given, key: value}]))
     except InvalidInput:
         return None
     vary = f"{key}={getattr(scenario, key)},{value}"
@@ -106,7 +106,9 @@ def after_history(history: History, root: Path) -> NextStep | None:
     if not history.regressions:
         return None
     command = accept_command(history.regressions[:_MOST_ACCEPTED], root)
-    return NextStep("Undo the cause, and later nights will clear this. Or accept the loss", command)
+    return NextStep(
+        "This clears itself when the speed returns. To accept the loss instead", command
+    )
 
 
 def after_nightly(history: History, root: Path) -> NextStep:

@@ -222,7 +222,7 @@ def check_this_machine(session: Session) -> Iterator[Check]:
 def _kvm(machine: Machine | None) -> tuple[Status, str]:
     """Returns whether guests can use KVM, from what an earlier run found. It boots no guest.
     `machine` is None if the lab could not become root."""
-    fix = "so guests are emulated. Use --clock instructions."
+    fix = "so guests are emulated and give no true speed. Count with `--clock instructions`."
     if not Path("/dev/kvm").exists():
         return "no", f"There is no /dev/kvm, {fix}"
     if (worked := qemu.kvm_worked(machine) if machine else None) is None:

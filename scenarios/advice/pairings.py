@@ -93,7 +93,7 @@ def pairings(today: Setup, planned: Setup) -> Iterator[Pairing]:
         for old in on_each_version(client):
             who = "Today's client"
             if old is not client:
-                who += f", with the ciphers of OpenVPN {old.version.series}"
+                who += f" (limited to the ciphers of OpenVPN {old.version.series})"
             pairing = Pairing(
                 who, name, old, edited(server, compatible), offloaded and has_all_steps
             )

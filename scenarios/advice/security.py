@@ -41,6 +41,6 @@ def security_flags(setup: Setup) -> Iterator[str]:
         yield "Compression can leak plaintext through packet sizes (the VORACLE attack). Remove it."
     if scenario.cipher.startswith("AES") and (roles := setup.without_aes):
         yield (
-            f"At the {' and the '.join(roles)}, AES runs in software, which may leak keys through "
-            "timing. CHACHA20-POLY1305 does not. In a virtual machine, check the CPU type."
+            f"Without AES instructions at the {' and the '.join(roles)}, AES may leak keys through "
+            "its timing. CHACHA20-POLY1305 has no such leak."
         )

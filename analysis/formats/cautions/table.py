@@ -274,6 +274,11 @@ _OF_A_COMPARISON = {
         "ratio and no verdict on speed.",
         ("ratio",),
     ),
+    "different-traffic": CautionRow(
+        "Counts from lock-step traffic have no ratio to counts from other traffic, so there is no "
+        "verdict. Measure both with `--traffic tcp`.",
+        ("ratio",),
+    ),
     "count-without-tunnel": CautionRow(
         "A count with no tunnel leaves most of the work out, so it gets no ratio.", ("ratio",)
     ),
@@ -296,7 +301,8 @@ _OF_A_COMPARISON = {
 _OF_A_CAPACITY = {
     "too-little-memory": CautionRow("The steps end early. {why}"),
     "steps-out-of-time": CautionRow(
-        "The time limit ended the steps. A longer --budget would narrow the answer."
+        "The time limit ran out before more users were tried. A longer --budget would narrow the "
+        "answer."
     ),
     "too-few-steps": CautionRow(
         "No step filled the server, and the steps lie too close together to estimate its limit. "

@@ -88,7 +88,10 @@ def diagnosis(
     today, problems = as_it_is(throughputs_text(baselines)), {}
     clear = [each for each in advised if each.outcome in ("better", "mixed")]
     if clear and (worst := clear[0]).only_if:
-        problems["Worst problem"] = wording.sentence(f"{worst.fault}, if {worst.only_if}.")
+        problems["Worst problem"] = (
+            f"{wording.sentence(str(worst.fault))}. The lab cannot see that in a config, so it "
+            f"assumed that {worst.only_if}."
+        )
     if first := next((each for each in clear if each.step), None):
         gains = [metric for direction in first.directions for metric in direction.gains]
         if "throughput" in gains:
@@ -96,6 +99,13 @@ def diagnosis(
         suffering = "CPU time is wasted" if "cpu" in gains else "Calls suffer"
         problems["Problem"] = f"{suffering} because {first.fault}."
     return f"{today}{_bottleneck_clause(baselines)}.", problems
+
+
+def _leaves_the_speed(gain: Gain) -> bool:
+    """Tells whether the throughput was measured in every direction, and changed in none."""
+    return all(
+        each.ratio and "throughput" not in (*each.gains, *each.losses) for each in gain.directions
+    )
 
 
 def about_the_plans_gain(
@@ -107,6 +117,11 @@ def about_the_plans_gain(
     the steps won a race.
     """
     if whole_plan and whole_plan.outcome == "better":
+        if _leaves_the_speed(whole_plan):
+            return (
+                "The plan below makes one user no faster, as far as the lab can tell, but gives "
+                f"{trade_text(whole_plan)}."
+            )
         return f"The plan below gives {trade_text(whole_plan)}."
     if whole_plan and whole_plan.outcome == "mixed":
         return f"The plan below helps one direction and hurts the other: {trade_text(whole_plan)}."

@@ -77,12 +77,10 @@ def ratio_text(ratios: Ratios, metric: Metric) -> str:
         return str(ratio)
     if not (ratio or metric in (*ratios.withheld, *ratios.not_measured_yet)):
         return ""
-    trend = "higher" if metric in ratios.gains else "lower" if metric in ratios.losses else ""
+    trend = "better" if metric in ratios.gains else "worse" if metric in ratios.losses else ""
     if metric in ratios.withheld:
-        return f"{trend} by an unknown factor" if trend else "unknown"
-    return (
-        f"{trend} by a factor that is {shown.NOT_MEASURED_YET}" if trend else shown.NOT_MEASURED_YET
-    )
+        return f"{trend} by an unknown amount" if trend else "unknown"
+    return f"{trend} by an uncertain amount" if trend else shown.NOT_MEASURED_YET
 
 
 def _in_words(ratios: Ratios, metric: Metric) -> str:
@@ -90,7 +88,7 @@ def _in_words(ratios: Ratios, metric: Metric) -> str:
     quantity, ratio = _QUANTITIES[metric], ratios.on(metric)
     if not (ratio and shown.is_informative(ratio)):
         text = ratio_text(ratios, metric)
-        return text and f"{METRICS[metric]} that is {text}"
+        return text and f"{quantity.noun} that is {text}"
     change = (
         quantity.change(ratio) if shown.is_clear(ratio) else f"no clear change in {quantity.noun}"
     )

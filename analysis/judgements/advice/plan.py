@@ -77,7 +77,7 @@ class ChangePlan:
         if chosen := [
             step.candidate.title for step in search.steps if contender.is_alternative_to(step)
         ]:
-            return f"An alternative to {chosen[0]}."
+            return f"It addresses the same problem as “{chosen[0]}”, which is in the plan."
         if contender.awaits_other_direction:
             return "It is better in one direction, and may still hurt the other."
         if contender.wins:

@@ -100,13 +100,26 @@ def _turn_speeds(trials: Sequence[Trial], time_of: Callable[[Turns], float]) -> 
     return speeds if len(speeds) == len(trials) else None
 
 
+def _inverse_costs(
+    trials: Sequence[Trial], time_of: Callable[[Turns], float]
+) -> list[float] | None:
+    """Works like `_turn_speeds`, for a time that is a cost per packet. Instructions are counted
+    per byte instead, which matters if the variants' packets differ in size."""
+    if not (speeds := _turn_speeds(trials, time_of)):
+        return None
+    for place, own in enumerate(trial.slice for trial in trials):
+        if own.turns and own.instructions_per_byte:
+            speeds[place] *= own.turns.ns_per_packet / own.instructions_per_byte
+    return speeds
+
+
 def _figures(trials: Sequence[Trial], metric: Metric) -> list[float] | None:
     """Returns each trial's figure for the metric, in a form in which more is better.
 
     Returns None if any trial lacks one.
     """
     if metric == "cost":
-        return _turn_speeds(trials, lambda turns: turns.ns_per_packet)
+        return _inverse_costs(trials, lambda turns: turns.ns_per_packet)
     if any(trial.slice.meter is CPU_TIME for trial in trials):
         return None
     if metric == "throughput":
@@ -163,7 +176,7 @@ class _Judge:
         return mean.ratio(error_rate) if mean else None
 
     def _turn_ratio(self, result: Result, time_of: Callable[[Turns], float]) -> Ratio | None:
-        return self._ratio(result, "cost", partial(_turn_speeds, time_of=time_of))
+        return self._ratio(result, "cost", partial(_inverse_costs, time_of=time_of))
 
     def _add_costs(self, arm: ComparedArm, result: Result) -> None:
         """Adds the ratios of CPU time per packet, if the variants took lock-step turns."""
@@ -177,7 +190,8 @@ class _Judge:
 
     def about_waiting(self, value: str, result: Result) -> Iterator[Caution]:
         """Yields a caution if a variant's packets took longer than its CPU time explains."""
-        ratio = self._turn_ratio(result, lambda turns: turns.elapsed_ns / turns.ns_per_packet)
+        running = partial(_turn_speeds, time_of=lambda own: own.elapsed_ns / own.ns_per_packet)
+        ratio = self._ratio(result, "cost", running)
         if ratio and ratio.high and ratio.high < 1 - _MIN_WAITING_SHARE:
             yield caution("waiting", variant=value, share=1 / ratio.estimate - 1)
 

@@ -15,7 +15,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import count, pairwise
 from pathlib import Path
 
@@ -344,6 +344,22 @@ def _acceptance_path(root: Path, failing: Failing) -> Path:
     return root / _ACCEPTED / "failing" / f"{failing.id}.json"
 
 
+def _most_missed(trends: Sequence[Trend]) -> float | None:
+    """Returns the largest loss that a series may have missed, rounded up to a whole percent. A
+    series counts only if it was measured within a day of its machine's latest night."""
+    measured = [trend for trend in trends if trend.series.nights]
+    latest: dict[str, datetime] = {}
+    for series in sorted((t.series for t in measured), key=lambda s: s.nights[-1].started_at):
+        latest[series.machine] = series.nights[-1].started_at
+    losses = [
+        math.ceil(100 * trend.may_miss) / 100
+        for trend in measured
+        if trend.may_miss
+        and latest[trend.series.machine] - trend.series.nights[-1].started_at < timedelta(days=1)
+    ]
+    return max(losses, default=None)
+
+
 def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
     """Returns the history document, and each series with its change points.
 
@@ -371,7 +387,7 @@ def judge(archive: Archive, root: Path) -> tuple[History, list[Trend]]:
         results=archive.results,
         series=len(trends),
         too_short=sum(len(s.nights) < _limits(s).fewest for s in archive.series),
-        may_miss=max(filter(None, (trend.may_miss for trend in trends)), default=None),
+        may_miss=_most_missed(trends),
         changes=sorted((c for trend in trends for c in trend.changes), key=lambda c: c.started_at),
         unconfirmed=[trend.unconfirmed for trend in trends if trend.unconfirmed],
         failing=[each for each in archive.failing if not _acceptance_path(root, each).exists()],

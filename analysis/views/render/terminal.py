@@ -150,11 +150,15 @@ def _cores(block: CoreBars) -> RenderableType:
     one undivided category, which the legend then names.
     """
     table = rich.table.Table.grid(padding=(0, 2))
+    is_undivided = all(core.crypto_share is None for core in block.bars)
     for core in block.bars[:_MOST_BARS]:
-        table.add_row(core.name, _bar(core.seconds), f"{core.busy_share:4.0%} busy")
+        seconds = dict(core.seconds)
+        if is_undivided:
+            seconds["openvpn"] = sum(seconds.pop(name, 0) for name in CATEGORIES)
+        table.add_row(core.name, _bar(seconds), f"{core.busy_share:4.0%} busy")
     drawn = [name for name in BYSTANDERS if any(core.seconds.get(name) for core in block.bars)]
     legend = [_swatch(name) + f" {name}" for name in drawn]
-    if all(core.crypto_share is None for core in block.bars):
+    if is_undivided:
         legend.insert(0, _swatch("openvpn") + " the tunnel")
     table.add_row("", Text("  ").join(legend), "")
     return table

@@ -38,7 +38,7 @@ from scenarios.scenario import Scenario
 
 _HEADINGS = (
     *("Users", "Mbit/s", "Packets/s", "Server's core", "Clients' core"),
-    *("Latency, ms", "Outcome"),
+    *("Call latency, ms", "Outcome"),
 )
 _WAYS = {"up": "up", "down": "down", "both": "each way"}
 _RUNS_OUT = {
@@ -46,6 +46,7 @@ _RUNS_OUT = {
     "link": "and then the link is full",
     "unknown": "and then something other than its core or the link's rate holds it back",
 }
+_UNTRIED = "Unknown, since no other settings were tried. A longer --budget or `advise` tries some."
 _FAILURES = {
     "loss": "lose over 1% of their packets",
     "latency": "wait over 150 ms for their packets",
@@ -115,7 +116,7 @@ def _needs(capacity: Capacity) -> str:
     parts[0] += " on one core" if capacity.processes == 1 else " with a core each"
     fewest_users = math.floor((capacity.server_limit_mbps.low or 0) / capacity.mbps_per_user)
     if fewest_users and (most := math.ceil(wanted / fewest_users)) > capacity.processes:
-        parts[0] += f" ({most:,} at the low end of the interval)"
+        parts[0] += f" ({most:,} if each carries only {fewest_users:,})"
     if capacity.runs_out_first == "link" and wanted > (capacity.users or 0):
         parts.append(f"a link for {number(wanted * capacity.mbps_per_user)} Mbit/s of payload")
     if capacity.bytes_per_client is not None:
@@ -164,7 +165,7 @@ def _best_change(capacity: Capacity) -> str | None:
     more = "A second process on another core would double the limit."
     if not (best := capacity.best_change):
         tried = "No setting that the lab tried would raise the limit by 3%. "
-        return f"{tried}{more}" if capacity.cost else f"{more} No other settings were tried."
+        return f"{tried}{more}" if capacity.cost else _UNTRIED
     gain = f"would raise the limit by about {best.factor - 1:.0%}"
     return f"{wording.sentence(best.change)} {gain}. {best.evidence} {more}"
 
@@ -258,7 +259,7 @@ def _steps_section(capacity: Capacity, pages: list[str | None]) -> Section:
             "for the report of that step."
         ),
     )
-    return Section("The steps", blocks if capacity.steps else [], name="steps")
+    return Section("The loads that were measured", blocks if capacity.steps else [], name="steps")
 
 
 def write_capacity(folder: Path, capacity: Capacity, source: Path) -> Report:

@@ -112,7 +112,9 @@ def _locked_out(advice: Advice) -> str:
     if advice.locks_out:
         return f"{advice.locks_out}."
     has_notes = advice.by_hand and advice.end != "hypervisor"
-    return "Nobody, unless a note for this step says so." if has_notes else "Nobody."
+    return (
+        "No standard client, but read this step's notes for exceptions." if has_notes else "Nobody."
+    )
 
 
 def _step(advice: Advice, number: str, change: ChangedEnd) -> ChangeText:
@@ -163,7 +165,7 @@ def steps_in_brief(advised: Advised) -> list[Fact]:
 
 def by_hand(advised: Advised) -> list[Fact]:
     numbered = enumerate(_planned(advised), 1)
-    return [(f"For step {n}", text) for n, advice in numbered for text in advice.by_hand]
+    return [(f"Step {n}, note", text) for n, advice in numbered for text in advice.by_hand]
 
 
 def _is_beside_the_plan(advice: Advice) -> bool:
@@ -183,7 +185,9 @@ def conditional_in_brief(advised: Advised) -> list[Fact]:
     rows = []
     for number, advice in enumerate(filter(_is_beside_the_plan, advised.advice), 1):
         gain = clear_changes_text(advice)
-        text = f"{advice.title}, if {advice.only_if}." + (gain and f" It then gives {gain}.")
+        text = f"{advice.title}, if {advice.only_if}." + (
+            gain and f" It then gives {gain} than you would get without it."
+        )
         rows.append((f"Option {number}", text))
     return rows
 
@@ -260,7 +264,11 @@ def connection_tests(advised: Advised) -> list[Fact]:
 def connection_tests_in_brief(advised: Advised) -> list[Fact]:
     if len(advised.proofs) < 2 or not all(proof.connected for proof in advised.proofs):
         return connection_tests(advised)
-    text = f"All {len(advised.proofs)} tests of a real connection with the new config passed."
+    software = wording.listed(sorted({str(proof.software) for proof in advised.proofs}))
+    text = (
+        f"All {len(advised.proofs)} connections with the new config worked. They ran {software} "
+        "only, and imitated any older client by its ciphers."
+    )
     return [("Tested", text)]
 
 
@@ -282,7 +290,7 @@ def measured(advised: Advised) -> list[list[str]]:
     return [
         [
             f"{advice.label} ({name})" if name else advice.label,
-            "judged together with downloads" if name == "uploads" else _outcome(advice),
+            "as above" if name == "uploads" else _outcome(advice),
             *(ratio_text(ratios, metric) for metric in METRICS),
         ]
         for advice in advised.advice

@@ -55,7 +55,7 @@ class CellRow:
         table has in its headings."""
         if not (summary := self.entry.measured):
             return self.name, self.entry.status, "", "", "", ""
-        span = " to ".join(map(wording.number, summary.interval or ()))
+        span = wording.bounds(*summary.interval) if summary.interval else ""
         shares = ", ".join(map(wording.percent, summary.crypto_shares))
         limit: str = "none" if summary.cause == "offered" else summary.bottleneck
         if cost := self.cost_at_fixed_rate:

@@ -187,7 +187,7 @@ class Overview:
         )
         about_ratios = Caption(
             "A ratio compares the geometric means of two scenarios' trials, and above 1 is better. "
-            "With 95% confidence, every interval holds its true value."
+            "The 95% confidence is for all intervals together."
         )
         about_effects = Caption(
             "Each row compares scenarios that differ in one key alone. Where the other keys change "

@@ -76,7 +76,8 @@ def _ratio_table(comparison: Comparison, results: dict[str, Result], metric: Met
     judged, rows = comparison_rows.judged(comparison, metric), []
     further: dict[str, Callable[[Result], str]] = {}
     if metric == comparison.metric:
-        further["Median"] = wording.figure_text
+        is_cost = comparison.arms[0].scenario.meter.is_cost
+        further["Median, both ends" if is_cost else "Median"] = wording.figure_text
         if any(result.packets_per_second for result in results.values()):
             further |= {"Packets": wording.packets_text, "Cores": _cores}
         if any(result.logins for result in results.values()):

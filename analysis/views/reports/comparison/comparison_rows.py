@@ -89,7 +89,7 @@ def about_functions(arm: ComparedArm) -> str | None:
     if not arm.functions_tested:
         return None
     if not (clear := [change for change in arm.functions if change.is_clear]):
-        return f"No function clearly changed its cost per packet ({arm.functions_tested} tested)."
+        return f"Of {arm.functions_tested} functions, no single one changed clearly."
     by_name: dict[str, list[FunctionChange]] = {}
     for change in clear:
         by_name.setdefault(_name(change), []).append(change)
@@ -185,7 +185,7 @@ def method(comparison: Comparison) -> str:
         )
     else:
         text += ". The variants took short turns, so that the machine's drift favours none."
-    text += " With 95% confidence, every interval holds its true value."
+    text += " The 95% confidence is for all intervals together."
     if comparison.lock_wait_seconds:
         text += f" Before that it waited {comparison.lock_wait_seconds:.0f} s for another run."
     return text

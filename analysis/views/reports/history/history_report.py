@@ -63,7 +63,7 @@ def sentence(change: Change, is_confirmed: bool = True) -> str:
     if change.commits:
         text += f" It came with the commits {change.commits}."
     if not change.changed:
-        return f"{text} No version and no CPU flag changed at that time."
+        return f"{text} The cause is unknown: no version and no CPU flag changed at that time."
     return f"{text} At that time, these changed too: {'; '.join(change.changed)}."
 
 

@@ -13,7 +13,7 @@ from tracing.classification.rules import CATEGORIES
 _ROWS: dict[str, Callable[[Load], str]] = {
     "Traffic, Mbit/s": lambda load: number(load.mbps),
     "Packets a second": lambda load: f"{load.packets_per_second:,.0f}",
-    "Packets dropped, in and out": lambda load: percent(load.dropped_share),
+    "Dropped, of all packets in and out": lambda load: percent(load.dropped_share),
     "Time running": lambda load: percent(load.busy_share),
     "Time waiting for a core": lambda load: percent(load.waiting_share),
     "Time blocked, as by a script": lambda load: percent(load.blocked_share),
@@ -31,7 +31,7 @@ def _answer(comparison: ProfileComparison) -> Iterator[str]:
         yield "Neither profile shows a fault."
     if fixed := _codes(comparison, "fixed"):
         is_whole = len(comparison.with_outcome("fixed")) == len(comparison.changes)
-        rest = ", and the server is healthy" if is_whole else ""
+        rest = ", and no other fault was found" if is_whole else ""
         yield f"The fix worked: {fixed} no longer occurred{rest}."
     for change in comparison.with_outcome("unconfirmed"):
         yield f"`{change.code}` did not occur, but may not be fixed: {change.doubt}."
@@ -44,8 +44,9 @@ def _answer(comparison: ProfileComparison) -> Iterator[str]:
 def _cost_text(after: ComparedProfile) -> str:
     if not after.cost_ratio:
         return (
-            "The cost per packet cannot be compared, since the traffic differed and a packet costs "
-            "more under a light load. Compare the percentages below."
+            "The traffic differed, and a packet costs more under a light load. So the costs per "
+            "packet below are only a rough guide. Where one share fell, all others rose for that "
+            "reason alone."
         )
     change = 1 / after.cost_ratio.estimate - 1
     text = f"A packet takes {abs(change):.0%} {'more' if change > 0 else 'less'} CPU time"

@@ -97,8 +97,8 @@ def _users(profile: ProcessProfile) -> Iterator[Block]:
         )
     else:
         yield Paragraph(
-            f"These are means over the {profile.users_seconds:.0f} s between two versions of the "
-            "status file, so their sum can differ from the profile's own rate."
+            f"These come from OpenVPN's status file. They cover {profile.users_seconds:.0f} s, "
+            "which need not be the time of the profile."
         )
 
 

@@ -21,6 +21,8 @@ from analysis.views.reports.result.result_columns import columns_of, to_csv
 from analysis.views.sections import end_facts, profile_sections
 from analysis.views.sections.what_ran import what_ran_in
 
+_WAYS = {"up": "of uploads", "down": "of downloads", "both": "in both directions together"}
+
 
 def _headline(result: Result) -> Headline | None:
     if not result.figure:
@@ -44,6 +46,9 @@ def _answer(result: Result) -> list[str]:
         return [f"Both ends together took {cost}. That is a cost, and not a throughput."]
     who = "The link" if result.scenario.tunnel == "none" else "The tunnel"
     text = f"{who} carried {wording.amount(result)} Mbit/s"
+    scenario = result.scenario
+    if scenario.link_rate("client") != scenario.link_rate("server"):
+        text += f" {_WAYS[scenario.direction]}"
     if result.timed_an_emulated_cpu:
         return [f"{text} on an emulated CPU, which says nothing about real hardware."]
     if result.doubt_about("bottleneck"):

@@ -27,6 +27,7 @@ from analysis.wording import (
 from scenarios.scenario import Scenario
 
 _COMMON_PER_PACKET = 0.05
+_NOTICEABLE_SHARE = 0.05
 
 
 def rows_of(result: Result) -> dict[str, str]:
@@ -48,6 +49,7 @@ def rows_of(result: Result) -> dict[str, str]:
         "Bottleneck": None if result.scenario.in_lockstep else bottleneck_text(result),
         "Causes": _causes(result),
         "Crypto": crypto_text(result) if tunnelled else None,
+        "State": result.state_note if _shows_polling(result) else None,
         "Changed": share_shifts_text(changes, category_names([result.scenario])),
         "Voice call": _call(result.call) if result.call and _call_matters(result) else None,
         "Line": _line(result),
@@ -68,11 +70,11 @@ def details_of(result: Result) -> dict[str, str]:
     """Returns the rows that only the report's files have, so that a run fits one screen."""
     trip = result.round_trip_ms
     found = {
-        "Round trip": trip
+        "Median round trip": trip
         and f"{number(trip.idle)} ms when idle, and {number(trip.loaded)} ms under load",
         "Voice call": _call(result.call) if result.call and not _call_matters(result) else None,
         "System calls": _system_calls(result),
-        "State": result.state_note,
+        "State": None if _shows_polling(result) else result.state_note,
     }
     return {name: text for name, text in found.items() if text}
 
@@ -86,6 +88,12 @@ def _causes(result: Result) -> str | None:
         for cause in end.causes
         if cause.code not in ("cpu", "tls-polling")
     )
+
+
+def _shows_polling(result: Result) -> bool:
+    """Tells whether `control-channel` is large enough for a reader to take it for handshakes."""
+    shares = [(each.shares or {}).get("control-channel", 0) for each in result.profiles.values()]
+    return result.scenario.state == "busy" and max(shares, default=0) >= _NOTICEABLE_SHARE
 
 
 def _cost_of_each_end(result: Result) -> str | None:
@@ -183,7 +191,7 @@ def ran_text(result: Result) -> str | None:
 def _call(call: Call) -> str:
     idle, loaded = call.idle, call.loaded
     return (
-        f"Under load, its latency is {number(loaded.p99_ms)} ms (99th percentile of round trips), "
+        f"Under load, 99% of its round trips took less than {number(loaded.p99_ms)} ms, "
         f"with {number(loaded.jitter_ms)} ms of jitter and {loaded.loss_percent:.1f}% loss. When "
         f"idle: {number(idle.p99_ms)} ms, {number(idle.jitter_ms)} ms and {idle.loss_percent:.1f}%."
     )
@@ -192,7 +200,6 @@ def _call(call: Call) -> str:
 def _line_counts(counts: LineCounts) -> str:
     """Says how many packets entered the line in one direction, and what happened to them."""
     endings = {
-        "delayed": counts.delayed,
         "reordered": counts.reordered,
         "dropped by the queue": counts.dropped_by_queue,
         "dropped by chance": counts.dropped_by_chance,
