@@ -165,7 +165,7 @@ def _load_text(scenario: Scenario, role: Role, end: End) -> str:
     whose = f"the {role}s'" if end.processes > 1 else f"the {role}'s"
     if count == 1:
         text = f"{whose} core is {busy_share(end):.0%} busy"
-        return text if own is None else f"{text} ({name} itself {own:.0%})"
+        return text if own is None else f"{text} ({name} {own:.0%})"
     text = f"the busiest of {whose} {count} cores is {busy_share(end):.0%} busy"
     return text if own is None else f"{text} ({name} takes {own:.2f} cores)"
 

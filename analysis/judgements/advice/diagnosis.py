@@ -89,8 +89,8 @@ def diagnosis(
     clear = [each for each in advised if each.outcome in ("better", "mixed")]
     if clear and (worst := clear[0]).only_if:
         problems["Worst problem"] = (
-            f"{wording.sentence(str(worst.fault))}. The lab cannot see that in a config, so it "
-            f"assumed that {worst.only_if}."
+            f"{wording.sentence(str(worst.fault))}. That assumes that {worst.only_if}, which "
+            "the lab could not check."
         )
     if first := next((each for each in clear if each.step), None):
         gains = [metric for direction in first.directions for metric in direction.gains]
