@@ -100,21 +100,30 @@ def shared_text(scenarios: Sequence[Scenario]) -> str:
     return keys_text(shared_settings(scenarios))
 
 
-def _is_in_title(key: str) -> bool:
-    return key not in KEYS or (KEYS[key].is_setting and KEYS[key].in_title)
+def settings_in_title(scenario: Scenario) -> dict[str, Any]:
+    """Returns the changed settings, except those of `main_settings`."""
+    return {
+        key: value
+        for key, value in differences(scenario).items()
+        if key not in KEYS or (KEYS[key].is_setting and KEYS[key].in_title)
+    }
+
+
+def main_settings(scenario: Scenario) -> str:
+    if not scenario.tunnel_uses("cipher"):
+        return f"tunnel={scenario.tunnel}"
+    cipher = "No cipher" if scenario.cipher == "NONE" else scenario.cipher
+    keying = "TLS" if scenario.keying == "tls" else "static key"
+    return ", ".join([cipher, scenario.proto.upper(), keying])
 
 
 def describe(scenario: Scenario) -> str:
-    """Returns a scenario's title: its cipher, protocol, keying and other changed settings."""
-    rest = {key: value for key, value in differences(scenario).items() if _is_in_title(key)}
-    if not scenario.tunnel_uses("cipher"):
-        return ", ".join(filter(None, [f"tunnel={scenario.tunnel}", keys_text(rest)]))
-    cipher = "No cipher" if scenario.cipher == "NONE" else scenario.cipher
-    keying = "TLS" if scenario.keying == "tls" else "static key"
-    return ", ".join(filter(None, [cipher, scenario.proto.upper(), keying, keys_text(rest)]))
+    """Returns a scenario's name: its cipher, protocol, keying and other changed settings."""
+    rest = keys_text(settings_in_title(scenario))
+    return ", ".join(filter(None, [main_settings(scenario), rest]))
 
 
-def title(result: Result) -> str:
+def result_name(result: Result) -> str:
     return describe(result.scenario) + (" (emulated)" if result.timed_an_emulated_cpu else "")
 
 

@@ -147,4 +147,4 @@ def test_a_night_is_held_against_the_first_nights_build(lab, tmp_path):
         path.write_text("{")
     said = ovpnlab(*words, "--openvpn", program, "--out", tmp_path / "out").stderr
     assert "history starts again" in said
-    assert {path.read_text() for path in tmp_path.glob("out/reference/*/*.old-*")} == {"{"}
+    assert {path.read_text() for path in tmp_path.glob("out/reference/*/*.old")} == {"{"}

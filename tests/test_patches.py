@@ -105,6 +105,21 @@ def test_a_function_that_became_a_tail_call_has_not_changed(leaf):
     assert [(each.name, each.after) for each in found] == [("copy", 0)]  # `step` only wraps it
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_function_that_became_dear_is_named_and_not_its_caller(seed):
+    draw, caller = random.Random(seed), ("openvpn", "main [openvpn]", "outer [openvpn]")
+    inner, callee = (*caller, "inner [openvpn]"), (*caller, "inner [openvpn]", "leaf [x.so]")
+
+    def arm(in_inner):
+        drawn = drawn_arm(draw, 10, 0)
+        for step in drawn.steps["client"]:
+            step.update({(0, callee): 20, (0, inner): in_inner, (0, caller): bool(in_inner) * 4})
+        return drawn
+
+    found, _ = function_changes(arm(0), arm(200), True, 0.03)
+    assert found[0].name == "inner"
+
+
 def test_a_small_new_call_is_found_under_a_noisy_caller():
     draw, (_, common) = random.Random(3), RECORDED.most_common(1)[0][0]
     caller = tuple(frame for frame in common if not frame.endswith(("[kernel]", "[libc.so.6]")))

@@ -222,7 +222,7 @@ def test_capacity(page, show, folder):
     found = show("capacity")
     steps, limit = found["steps"], found["server_limit_mbps"]
     assert f"about {found['users']} users" in page.locator(".verdict").inner_text()
-    assert f"{number(limit['estimate'])} Mbit/s" in page.locator(".findings").inner_text()
+    assert f"{number(limit['estimate'])} Mbit/s" in page.locator(".findings").first.inner_text()
     assert [[row[n] for n in (0, 1, 3, 5)] for row in rows(page.locator(".steps"))] == [
         [
             *(str(step["clients"]), number(step["throughput_mbps"])),

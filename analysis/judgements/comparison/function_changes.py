@@ -249,7 +249,8 @@ class _EndComparison:
         }
         listed: list[_Tested] = []
         for each in sorted(ranks, key=lambda each: (ranks[each], self._depth(each))):
-            inners = (other for other in ranks if ranks[other] <= ranks[each])
+            # A wrapper's factor is much like its callee's, so chance decides which is larger.
+            inners = (other for other in ranks if ranks[other][0] <= ranks[each][0])
             is_wrapper = any(other != each and self._only_calls(each, other) for other in inners)
             if not (is_wrapper or self._is_covered(each, listed)):
                 listed.append(each)

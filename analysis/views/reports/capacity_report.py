@@ -14,6 +14,7 @@ from analysis.formats import store
 from analysis.formats.capacity import Capacity, LoadStep, PacketCost, ServerLimit
 from analysis.formats.result_folder import Summary, load_summary
 from analysis.judgements.capacity import without_unsupported_answers
+from analysis.scenario_wording import in_words
 from analysis.views.charts import graphs
 from analysis.views.charts.flamegraph import Flame
 from analysis.views.links import link_to
@@ -207,7 +208,7 @@ def facts(capacity: Capacity) -> Iterator[tuple[str, str]]:
             "Today's load",
             f"{today}, from {like.folder}. {number(like.clients)} users make that.",
         )
-    yield "Set-up", wording.describe(without_step_keys)
+    yield "Set-up", in_words(without_step_keys)
     if limit := capacity.server_limit_mbps:
         yield "Server's limit", _server_text(capacity, limit)
     if rate := capacity.logins_per_second:

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from analysis import wording
 from analysis.formats.advice import Advised, RebuiltSetup
+from analysis.scenario_wording import in_words
 from analysis.views.model import (
     Block,
     Caption,
@@ -105,7 +106,7 @@ def _other_end(rebuilt: RebuiltSetup) -> Iterator[Section]:
 
 
 def _as_it_is(rebuilt: RebuiltSetup, pages: Pages) -> Section:
-    facts: list[Fact] = [("Set-up", wording.describe(rebuilt.scenario)), *parts.reading(rebuilt)]
+    facts: list[Fact] = [("Set-up", in_words(rebuilt.scenario)), *parts.reading(rebuilt)]
     links = *_link(pages, "as-it-is"), *_link(pages, "as-it-is-upload", "The same for uploads")
     command = Code([wording.command(rebuilt.scenario)])
     blocks = Facts(facts), Paragraph("This command measures that set-up by itself:"), command

@@ -16,6 +16,7 @@ from analysis.formats import store
 from analysis.formats.history import Change, Failing, History
 from analysis.judgements.history.trends import Trend, figure_of, level
 from analysis.ratio_wording import quantity_of
+from analysis.scenario_wording import in_words
 from analysis.views.charts.axes import Axis, axis
 from analysis.views.model import Caption, Chart, Code, Medium, Report, Section
 from analysis.views.render import exports
@@ -49,7 +50,7 @@ def sentence(change: Change, is_confirmed: bool = True) -> str:
         kind += ", accepted" if change.accepted else ", since undone"
     quantity = quantity_of(change.meter)
     kind = f"{kind} [{change.id}]" if is_confirmed else "A possible regression"
-    text = f"{kind} on {change.machine}, with {wording.describe(change.scenario)}. "
+    text = f"{kind} on {change.machine}, with {in_words(change.scenario)}. "
     text += f"Since {wording.moment(change.started_at)}, it {quantity.verb} "
     text += f"{quantity.change(change.ratio)} {quantity.figures(change.ratio)}."
     if change.before and change.after:
@@ -68,7 +69,7 @@ def sentence(change: Change, is_confirmed: bool = True) -> str:
 
 
 def failing_sentence(failing: Failing) -> str:
-    names = [failing.machine, wording.describe(failing.scenario) if failing.scenario else None]
+    names = [failing.machine, in_words(failing.scenario) if failing.scenario else None]
     name = ": ".join(filter(None, names)) or "An unknown series"
     night = f"its latest night ({failing.folder}) {_CAUSES[failing.cause]}"
     return f"Failing [{failing.id}]: {name}: {night}. {failing.reason}".strip()

@@ -6,7 +6,7 @@ it on the page.
 
 from pathlib import Path
 
-from analysis import wording
+from analysis import scenario_wording, wording
 from analysis.formats import store
 from analysis.formats.result import Result
 from analysis.formats.result_folder import Summary
@@ -68,7 +68,7 @@ def ends_section(result: Result, title: str = "The two ends") -> Section:
 
 def result_report(result: Result, drawn: Graphs | None = None) -> Report:
     """Builds a result's report. Without `drawn`, its page has no flame graph or timeline."""
-    drawn, title, charts = drawn or Graphs({}, None), wording.title(result), []
+    drawn, title, charts = drawn or Graphs({}, None), scenario_wording.title(result), []
     if result.figure:
         charts.append(Chart("sections.trials", result=result, with_throughput=not drawn.timeline))
     if result.crowd:
@@ -96,7 +96,9 @@ def result_report(result: Result, drawn: Graphs | None = None) -> Report:
 
 def write_result(folder: Path, summary: Summary) -> Report:
     result = summary.result
-    row = columns_of(wording.title(result), result.scenario, result.status, result.error, result)
+    row = columns_of(
+        wording.result_name(result), result.scenario, result.status, result.error, result
+    )
     store.write(folder / "report.csv", to_csv([row]), replace=True)
     return save_report(folder, result_report(result, graphs.of_result(summary, folder, folder)))
 
@@ -111,9 +113,9 @@ def save_summary(folder: Path, summary: Summary) -> None:
 
 def write_flame_graphs(folder: Path, summary: Summary) -> None:
     for role, flame in graphs.flames_of(summary).items():
-        flame.title += f": {wording.title(summary.result)}"
+        flame.title += f": {scenario_wording.title(summary.result)}"
         save_flame_graph(folder / f"{role}.svg", flame)
     for own, stacks in summary.stacks.items():
         if profile := summary.result.profiles.get(own):
-            title = f"{own.capitalize()}: {wording.title(summary.result)}"
+            title = f"{own.capitalize()}: {scenario_wording.title(summary.result)}"
             save_profile_files(folder / own, title, stacks, profile)
