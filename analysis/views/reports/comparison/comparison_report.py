@@ -43,6 +43,7 @@ from analysis.views.reports.result.result_columns import columns_of, to_csv
 from analysis.views.reports.result.result_report import ends_section, save_summary, write_result
 from analysis.views.sections import profile_sections
 from analysis.views.sections.what_ran import what_ran_in
+from scenarios.meters import CPU_TIME
 from scenarios.scenario import ROLES
 
 _MOST_IN_A_TITLE = 3
@@ -94,7 +95,11 @@ def _ratio_table(comparison: Comparison, results: dict[str, Result], metric: Met
 def _ratio_sections(comparison: Comparison, results: dict[str, Result]) -> Iterator[Section]:
     meter = comparison.arms[0].scenario.meter
     for metric in comparison_rows.shown_metrics(comparison):
-        title = meter.title if metric == "throughput" else comparison_rows.METRIC_TITLES[metric]
+        title = (
+            meter.title
+            if metric in ("throughput", "cost")
+            else comparison_rows.METRIC_TITLES[metric]
+        )
         is_cost = quantity_of(meter, metric).is_cost
         how = "the baseline's over each variant's" if is_cost else "against the baseline"
         blocks: list[Block] = [_ratio_table(comparison, results, metric)]
@@ -159,7 +164,7 @@ def _facts(comparison: Comparison, results: Iterable[Result]) -> Iterator[Fact]:
     if comparison.metric == "cost" and were_counted and not any(arm.syscalls for arm in arms):
         yield "Evidence", "No system call is made more or less often per packet."
     shared = wording.shared_settings([arm.scenario for arm in comparison.arms])
-    if comparison.metric == "cost":
+    if comparison.arms[0].scenario.meter is CPU_TIME:
         shared.pop("traffic", None)  # The method says that in words.
     if shared:
         yield "Settings", f"Every variant has {wording.keys_text(shared)}."

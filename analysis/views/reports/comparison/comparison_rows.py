@@ -16,11 +16,10 @@ from scenarios.scenario import ROLES
 from tracing import stacks
 
 METRICS: tuple[Metric, ...] = get_args(Metric)
+# The other metrics have their meter's title.
 METRIC_TITLES: dict[Metric, str] = {
-    "throughput": "Throughput",
     "cpu": "Traffic per CPU second",
     "call": "Voice-call latency under load",
-    "cost": "CPU time per packet",
 }
 
 _MOST_NAMED = 3
@@ -127,7 +126,8 @@ def about_syscalls(arm: ComparedArm) -> str | None:
 
 def about_ends(arm: ComparedArm) -> str | None:
     changes = [f"{cost_change(c.ratio)} at the {role}" for role, c in arm.end_costs.items()]
-    return f"The cost changed by {' and by '.join(changes)}." if changes else None
+    cost = "The count per byte" if arm.scenario.meter.counts_instructions else "The cost"
+    return f"{cost} changed by {' and by '.join(changes)}." if changes else None
 
 
 def about_rare_costs(arm: ComparedArm) -> str | None:
@@ -178,7 +178,9 @@ def method(comparison: Comparison) -> str:
     text = f"Each variant's tunnel was started and measured {times}"
     if comparison.seconds is not None:
         text += f", which took {comparison.seconds:.0f} s in all"
-    if comparison.metric == "cost":
+    if comparison.arms[0].scenario.meter.counts_instructions:
+        text += ". An emulator counted the instructions, so this machine's speed does not matter."
+    elif comparison.metric == "cost":
         text += (
             ". The variants took turns on one core, a few packets at a time. That measures CPU "
             "time, and not throughput: it leaves out waiting, and waking another core."
