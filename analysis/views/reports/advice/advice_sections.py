@@ -155,7 +155,8 @@ def steps_in_brief(advised: Advised) -> list[Fact]:
     for number, advice in enumerate(_planned(advised), 1):
         sentences = [f"{advice.title} ({_place(advice, advised.change)})."]
         if gain := clear_changes_text(advice):
-            sentences.append(f"It gives {gain}.")
+            verb = "seems to give" if advice.outcome == "undecided" else "gives"
+            sentences.append(f"It {verb} {gain}.")
         sentences += filter(None, [advice.remark])
         if advice.server_alone is not None and advised.change != "client":
             sentences.append(f"Locked out: {_locked_out(advice)}")

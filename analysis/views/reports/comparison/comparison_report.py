@@ -95,11 +95,7 @@ def _ratio_table(comparison: Comparison, results: dict[str, Result], metric: Met
 def _ratio_sections(comparison: Comparison, results: dict[str, Result]) -> Iterator[Section]:
     meter = comparison.arms[0].scenario.meter
     for metric in comparison_rows.shown_metrics(comparison):
-        title = (
-            meter.title
-            if metric in ("throughput", "cost")
-            else comparison_rows.METRIC_TITLES[metric]
-        )
+        title = comparison_rows.METRIC_TITLES.get(metric, meter.title)
         is_cost = quantity_of(meter, metric).is_cost
         how = "the baseline's over each variant's" if is_cost else "against the baseline"
         blocks: list[Block] = [_ratio_table(comparison, results, metric)]
