@@ -84,4 +84,4 @@ def in_words(scenario: Scenario) -> str:
 
 
 def title(result: Result) -> str:
-    return in_words(result.scenario) + (" (emulated)" if result.timed_an_emulated_cpu else "")
+    return wording.result_name(result, in_words)

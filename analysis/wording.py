@@ -5,7 +5,7 @@ key except those that only say how long to measure, or how to reach a machine. A
 of work that CPU time is split into, such as `crypto`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -123,8 +123,8 @@ def describe(scenario: Scenario) -> str:
     return ", ".join(filter(None, [main_settings(scenario), rest]))
 
 
-def result_name(result: Result) -> str:
-    return describe(result.scenario) + (" (emulated)" if result.timed_an_emulated_cpu else "")
+def result_name(result: Result, name_of: Callable[[Scenario], str] = describe) -> str:
+    return name_of(result.scenario) + (" (emulated)" if result.timed_an_emulated_cpu else "")
 
 
 def flags(keys: Mapping[str, Any]) -> list[str]:

@@ -72,7 +72,7 @@ class Matrix:
 
         rows = itertools.product(*axes.values()) if self.axes or not self.includes else ()
         crossed = (on_base(dict(zip(axes, row, strict=True))) for row in rows)
-        wanted = [values for values in crossed if not self._excluded(resolve(values, earlier))]
+        wanted = [values for values in crossed if not self._excluded(values, earlier)]
         wanted += map(on_base, self.includes)
         if not wanted:
             raise InvalidInput(f"{self.name} excludes every cell. Narrow its [[exclude]] tables.")
@@ -82,7 +82,10 @@ class Matrix:
             for scenario, count in spellings.items()
         ]
 
-    def _excluded(self, scenario: Scenario) -> bool:
+    def _excluded(self, keys: Values, earlier: Mapping[str, Any] | None) -> bool:
+        if not self.excludes:
+            return False
+        scenario = resolve(keys, earlier)
         return any(
             all(getattr(scenario, key) in values for key, values in rule.items())
             for rule in self.excludes

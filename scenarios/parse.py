@@ -20,6 +20,7 @@ from scenarios.builds import INSTALLED
 from scenarios.cpus import BOARDS, host_arch
 from scenarios.defaults import keys_without_effect
 from scenarios.errors import InvalidInput, nearest
+from scenarios.runners import RUNNERS
 from scenarios.scenario import KEYS, ROLES, Scenario
 from scenarios.traffic import TRAFFIC
 from scenarios.tunnels import TUNNELS
@@ -128,6 +129,8 @@ def preferring_lockstep(
     """
     chosen = list(variants)
     for place, values in enumerate(variants):
+        if not RUNNERS[values.get("runner", Scenario.runner)].boots_guests:
+            continue  # Only a guest counts instructions, and a large matrix is slow to resolve.
         as_given = resolve(values, earlier)
         if not as_given.meter.counts_instructions:
             continue
@@ -212,7 +215,7 @@ def differences(scenario: Scenario) -> Mapping[str, Any]:
         if key == "arch" and guests and whole.client_arch == whole.server_arch:
             continue  # The reader's own machine may have another architecture.
         fewer = {name: value for name, value in given.items() if name != key}
-        if resolve(*(preferring_lockstep([fewer]) if guests else [fewer])) == whole:
+        if resolve(*preferring_lockstep([fewer])) == whole:
             given = fewer
     if not guests:
         given = {

@@ -204,7 +204,8 @@ class Report:
     script: PageScript | None = None
 
     def sections_for(self, medium: Medium) -> list[Section]:
-        return [each for each in self.sections if medium in each.media and each.filled_blocks]
+        shown = (each for each in self.sections if medium in each.media)
+        return [each for each in shown if not all(map(_is_empty, each.blocks))]
 
 
 def failure_of(status: str, error: str | None) -> Failure | None:
